@@ -1,0 +1,1 @@
+"""llmfun: a coding agent that works on a copy of your project, inside a container."""

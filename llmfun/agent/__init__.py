@@ -1,0 +1,1 @@
+"""The agent loop, its prompt, compaction and the tool broker."""

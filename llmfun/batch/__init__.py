@@ -1,0 +1,1 @@
+"""Many unattended tasks at once, on one machine or on a Ray cluster."""

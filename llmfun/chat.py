@@ -1,0 +1,93 @@
+"""The values that a conversation is made of, independent of any provider."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NewType
+
+SessionId = NewType("SessionId", str)
+TurnId = NewType("TurnId", int)
+EntryId = NewType("EntryId", int)
+
+Json = Mapping[str, Any]
+Role = Literal["user", "assistant", "tool"]
+# Who wrote an entry: the user, the model, a tool, the harness, compaction, or a memory agent.
+EntryKind = Literal["task", "reply", "result", "nudge", "summary", "memory"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSchema:
+    name: str
+    description: str
+    parameters: Json
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """`arguments` is the model's own text, so it may be empty or malformed."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    media_type: str
+    base64: str
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderState:
+    """Opaque fields, such as reasoning signatures, that go back only to the endpoint named by `origin`."""
+
+    origin: str
+    fields: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    content: str = ""
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    images: tuple[Image, ...] = ()
+    provider: ProviderState | None = None
+    # The last three describe a tool result.
+    call_id: str = ""
+    tool: str = ""
+    ok: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A message as a chat session stores it. Ids grow, and are never used twice."""
+
+    id: EntryId
+    turn: TurnId
+    kind: EntryKind
+    message: Message
+    time: float = 0.0
+    notes: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """`input_tokens` includes `cached_tokens`. `cost` is in US dollars, where a price is known."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            sum(costs) if costs else None,
+        )

@@ -1,0 +1,1 @@
+"""The command line: each module parses arguments, calls the product and renders the outcome."""

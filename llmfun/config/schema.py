@@ -1,0 +1,29 @@
+"""All settings, joined into the one validated value that the rest of llmfun reads."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from llmfun.config.resources import user_data_dir
+from llmfun.config.section import Paths
+from llmfun.config.sections.agent import AgentConfig
+from llmfun.config.sections.embedded import EmbeddedConfig
+from llmfun.config.sections.knowledge import KnowledgeSettings
+from llmfun.config.sections.models import ModelSettings
+from llmfun.config.sections.sandbox import SandboxConfig
+from llmfun.config.sections.skills import SkillSettings
+from llmfun.config.sections.tools import NameFilter, ToolBrokerConfig, ToolLimits
+from llmfun.config.sections.workarea import WorkareaConfig
+
+
+class Config(ModelSettings, KnowledgeSettings, SkillSettings):
+    data_dir: Path = Field(default_factory=user_data_dir, description="Holds one folder per project.")
+    work_area: Path | None = Field(None, description="The project, as `-w`.")
+    prompt_dir: Paths = Field((), description="Folders whose prompt files replace the shipped ones.")
+    agent: AgentConfig = Field(default_factory=AgentConfig)
+    embedded: EmbeddedConfig = Field(default_factory=EmbeddedConfig)
+    sandbox_config: SandboxConfig = Field(default_factory=SandboxConfig)
+    workarea_config: WorkareaConfig = Field(default_factory=WorkareaConfig)
+    tool_limits: ToolLimits = Field(default_factory=ToolLimits)
+    tool_filter: NameFilter = Field(default_factory=NameFilter)
+    tool_broker: ToolBrokerConfig = Field(default_factory=ToolBrokerConfig)

@@ -1,0 +1,24 @@
+"""Settings for tools: their limits, and which of them the model sees."""
+
+from pydantic import Field
+
+from llmfun.config.section import Section, Strings
+
+
+class ToolLimits(Section):
+    max_topic_length: int = Field(100, gt=0, description="The longest name of a memory or RAG topic.")
+    max_top_k: int = Field(20, gt=0, description="The most hits that one search returns.")
+    max_arg_length: int = Field(200, gt=0, description="Where getToolHistory cuts a call's arguments.")
+
+
+class NameFilter(Section):
+    include: Strings = Field((), description="Regular expressions. If there are any, a name must match one.")
+    exclude: Strings = Field((), description="Regular expressions. A name that matches one is left out.")
+
+
+class ToolBrokerConfig(Section):
+    enabled: bool = Field(True, description="Hide tagged tools until the model asks for them.")
+    tool_tag_descriptions: dict[str, str] = Field({}, description="What the model is told about each tag.")
+    never_hide_tools: Strings = Field(
+        ("taskDone",), description="Always visible, whatever `toolFilter` says."
+    )

@@ -1,0 +1,1 @@
+"""Execution environments: images, containers, the worker's client and the network gate."""

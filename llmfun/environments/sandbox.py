@@ -1,0 +1,72 @@
+"""What the rest of llmfun knows of a sandbox: a worker that runs operations and commands on one workarea.
+
+A failing command is a result. An operation that the worker refuses raises `ToolError`, a worker that dies
+raises `WorkerLost`, and one that cannot be started raises `SandboxError`.
+"""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeVar
+
+from pydantic import BaseModel
+
+from llmfun.chat import Json
+from llmfun.environments.environment import Environment
+
+ReplyT = TypeVar("ReplyT", bound=BaseModel)
+Stream = Literal["stdout", "stderr"]
+OnOutput = Callable[[Stream, bytes], None]
+
+
+@dataclass(frozen=True)
+class Command:
+    line: str | Sequence[str]  # A string for the environment's shell, or a list for its join mode.
+    timeout: float | None = None  # Default: the environment's. Below 1 is no limit.
+    max_output: int | None = None  # Bytes kept of each stream, from its two ends. Default: the setting.
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    """The two streams say in place what was cut from them."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+    seconds: float
+    ending: Literal["exited", "timeout", "out_of_memory", "disk_limit"] = "exited"
+    notes: tuple[str, ...] = ()  # Sentences for the model: blocked hosts, surviving children, limits hit.
+
+
+class Channel(Protocol):
+    """One operation's two byte streams, each with its own flow control."""
+
+    async def send(self, data: bytes) -> None: ...
+
+    async def end_input(self) -> None: ...
+
+    def __aiter__(self) -> AsyncIterator[bytes]: ...
+
+    async def reply(self, shape: type[ReplyT]) -> ReplyT:
+        """Waits for the operation's end, and checks what it returned against `shape`."""
+
+
+class Sandbox(Protocol):
+    @property
+    def environment(self) -> Environment: ...
+
+    @property
+    def generation(self) -> int:
+        """Grows each time the worker is replaced, which loses all that it held in memory."""
+
+    async def call(self, operation: str, arguments: Json, shape: type[ReplyT], timeout: float = 60) -> ReplyT:
+        """Runs an operation that needs no streams."""
+
+    def open(self, operation: str, arguments: Json) -> AbstractAsyncContextManager[Channel]:
+        """Starts an operation with streams. Leaving the block cancels it. The caller sets the deadline."""
+
+    async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
+        """Cancelling it kills the command's whole process group."""
+
+    async def close(self) -> None: ...

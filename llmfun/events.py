@@ -1,0 +1,248 @@
+"""The one event stream that every front end consumes.
+
+Text in an event may come from the model or the project. Pass it through `printable` before showing it.
+"""
+
+import asyncio
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, ClassVar, Literal
+
+import structlog
+
+from llmfun.chat import Entry, SessionId, TurnId, Usage
+
+MAIN_AGENT = "main"
+Status = Literal["finished", "failed", "error", "budget", "interrupted"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    type: ClassVar[str]
+    agent: str = MAIN_AGENT
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": self.type, **_plain(self)}
+
+
+@dataclass(frozen=True)
+class Notice(Event):
+    type = "notice"
+    text: str
+    level: Literal["info", "warning"] = "info"
+
+
+@dataclass(frozen=True)
+class Progress(Event):
+    """Slow work, such as a download or an image build. Events with one `task` replace each other."""
+
+    type = "progress"
+    task: str
+    detail: str = ""
+    done: int | None = None
+    total: int | None = None
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class TurnStarted(Event):
+    type = "turn_started"
+    turn: TurnId
+    task: str
+
+
+@dataclass(frozen=True)
+class TextDelta(Event):
+    type = "text_delta"
+    text: str
+
+
+@dataclass(frozen=True)
+class ReasoningDelta(Event):
+    type = "reasoning_delta"
+    text: str
+
+
+@dataclass(frozen=True)
+class AttemptDiscarded(Event):
+    """The deltas since the last `Replied` are void, and the request is being made again."""
+
+    type = "attempt_discarded"
+    reason: str
+
+
+@dataclass(frozen=True)
+class Replied(Event):
+    type = "replied"
+    text: str
+    reasoning: str
+    usage: Usage
+    context_tokens: int
+    window: int
+
+
+@dataclass(frozen=True)
+class ToolStarted(Event):
+    type = "tool_started"
+    call_id: str
+    tool: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class ToolOutput(Event):
+    """Live output of a running command."""
+
+    type = "tool_output"
+    call_id: str
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolFinished(Event):
+    type = "tool_finished"
+    call_id: str
+    tool: str
+    ok: bool
+    text: str
+    seconds: float
+    diff: str = ""
+
+
+@dataclass(frozen=True)
+class Nudged(Event):
+    type = "nudged"
+    text: str
+
+
+@dataclass(frozen=True)
+class FilesChanged(Event):
+    """Every path with unapplied changes, after a checkpoint, `apply`, `discard` or `undo` altered the set."""
+
+    type = "files_changed"
+    paths: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Verification:
+    command: str
+    passed: bool
+    exit_code: int
+    output: str
+
+
+@dataclass(frozen=True)
+class Verified(Event):
+    type = "verified"
+    verification: Verification
+
+
+@dataclass(frozen=True)
+class Compacted(Event):
+    type = "compacted"
+    evicted: tuple[Entry, ...]
+    first_turn: TurnId
+    last_turn: TurnId
+    summary: str
+    tokens_before: int
+    tokens_after: int
+
+
+@dataclass(frozen=True)
+class HostBlocked(Event):
+    """`flag` is the command-line text that would allow the connection."""
+
+    type = "host_blocked"
+    host: str
+    port: int
+    flag: str
+
+
+@dataclass(frozen=True)
+class TitleChanged(Event):
+    type = "title_changed"
+    session_id: SessionId
+    title: str
+
+
+@dataclass(frozen=True)
+class AgentChanged(Event):
+    """A pipeline node, subagent or memory agent, named by `agent`, moved to a new state."""
+
+    type = "agent_changed"
+    state: Literal["waiting", "running", "finished", "failed", "skipped"]
+    detail: str = ""
+    background: bool = False
+
+
+@dataclass(frozen=True)
+class Result(Event):
+    """How a turn ended. It is the turn's last event."""
+
+    type = "result"
+    status: Status
+    exit_code: int
+    answer: str = ""
+    session_id: SessionId | None = None
+    changed_files: tuple[str, ...] = ()
+    verify: Verification | None = None
+    blocked_hosts: tuple[str, ...] = ()
+    usage: Usage = Usage()  # noqa: RUF009 - frozen
+    error: str | None = None
+
+
+Emit = Callable[[Event], None]
+
+
+class EventBus:
+    """Hands each event to every listener, on the event loop, whichever thread emitted it."""
+
+    def __init__(self) -> None:
+        self._listeners: list[Emit] = []
+        self._loop = _running_loop()
+
+    def subscribe(self, listener: Emit) -> Callable[[], None]:
+        """Returns the function that unsubscribes."""
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
+
+    def emit(self, event: Event) -> None:
+        if self._loop and not self._loop.is_closed() and _running_loop() is not self._loop:
+            self._loop.call_soon_threadsafe(self.emit, event)
+            return
+        for listener in tuple(self._listeners):
+            try:
+                listener(event)
+            except Exception:
+                structlog.get_logger().exception("an event listener failed", event_type=event.type)
+
+
+# Control codes but for tab and newline, bidirectional overrides, and the bytes of undecodable file names.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out every character that a terminal would obey instead of showing."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {_camel(field.name): _plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return value
+
+
+def _camel(name: str) -> str:
+    return re.sub("_(.)", lambda match: match[1].upper(), name)

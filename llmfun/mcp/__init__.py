@@ -1,0 +1,1 @@
+"""The MCP server, which lends the sandbox to other agents."""

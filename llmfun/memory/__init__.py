@@ -1,0 +1,1 @@
+"""What agents remember between chat sessions, as one Markdown file per topic."""

@@ -1,0 +1,1 @@
+"""A record of tool calls, and statistics over it."""

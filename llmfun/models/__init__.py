@@ -1,0 +1,1 @@
+"""Model endpoints and embedders, remote and embedded."""

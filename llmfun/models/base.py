@@ -1,0 +1,71 @@
+"""What the rest of llmfun knows of a chat model and of an embedder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from llmfun.chat import Json, Message, ToolSchema, Usage
+from llmfun.events import Emit
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    window: int
+    reply_tokens: int  # The part of the window to keep free for the reply.
+    embedded: bool = False
+    can_constrain: bool = False  # Whether `Request.one_call` is enforced by a grammar.
+
+
+@dataclass(frozen=True)
+class Request:
+    """`messages` pair each call with its result, but need not alternate between user and assistant."""
+
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSchema] = ()
+    max_tokens: int | None = None
+    one_call: bool = False  # The reply should be exactly one tool call.
+    parameters: Json = field(default_factory=dict)  # Laid over the request body, last.
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Every call in `message` has a unique id. `usage` is zero where the server reported none."""
+
+    message: Message
+    usage: Usage
+    cut_off: bool = False  # The reply hit the output limit.
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    async def info(self) -> ModelInfo:
+        """Asks the server once, if need be, and remembers the answer."""
+
+    async def complete(self, request: Request, emit: Emit) -> Reply:
+        """Emits `TextDelta` and `ReasoningDelta`, and `AttemptDiscarded` before each retry.
+
+        Raises `ContextOverflow`, or `ModelError` when retrying is over. Cancelling it stops the request.
+        """
+
+    async def close(self) -> None: ...
+
+
+class Embedder(Protocol):
+    """Blocking: call it from a thread. Making one and reading `identity` load nothing."""
+
+    @property
+    def identity(self) -> str:
+        """Equal for two embedders only if their vectors can be compared."""
+
+    @property
+    def max_tokens(self) -> int: ...
+
+    def count_tokens(self, text: str) -> int: ...
+
+    def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
+        """One vector for each text. Raises `ModelError`."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Many agents: graphs, subagents and background memory agents."""

@@ -1,0 +1,100 @@
+"""Careful file access on the host: guarded reads of untrusted folders, and crash-safe writes to our stores."""
+
+import codecs
+import fcntl
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import structlog
+
+from llmfun.errors import UnsafeFile
+
+MAX_FILE_BYTES = 1 << 20
+_MARKED_ENCODINGS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_inside(root: Path, path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    """Reads a regular file that resolves inside `root`, and not into a `.git` folder, where tokens live.
+
+    Raises `UnsafeFile` for any other kind of file, and `OSError` for a missing or unreadable one.
+    """
+    root = Path(os.path.realpath(root))
+    target = Path(os.path.realpath(root / path))
+    if not target.is_relative_to(root):
+        raise UnsafeFile(f"{path} leads outside {root}, so it was not read.")
+    if any(part.lower() == ".git" for part in target.relative_to(root).parts):
+        raise UnsafeFile(f"{path} leads into .git, so it was not read.")
+    return read_regular(target, limit)
+
+
+def read_regular(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    """Reads a regular file of at most `limit` bytes, without following a final link or waiting on a pipe."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise UnsafeFile(f"{path} is not a regular file, so it was not read.")
+        if status.st_size > limit:
+            raise UnsafeFile(f"{path} is larger than the limit of {limit:,} bytes, so it was not read.")
+        with open(descriptor, "rb", closefd=False) as file:
+            return file.read(status.st_size)
+    finally:
+        os.close(descriptor)
+
+
+def decode_text(data: bytes) -> str:
+    """Text as people save it: UTF-8 or UTF-16 by its mark, else UTF-8, else Latin-1. Lines end in LF."""
+    encoding = next((name for mark, name in _MARKED_ENCODINGS if data.startswith(mark)), "utf-8")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        text = data.decode("latin-1")
+    return text.replace("\r\n", "\n")
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Replaces a private file whole, or not at all. `durable` also waits for the disk."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
+        os.replace(temporary, path)
+    except BaseException:
+        Path(temporary).unlink(missing_ok=True)
+        raise
+
+
+def set_aside(path: Path, reason: object) -> Path:
+    """Renames a damaged file to `<name>.corrupt`, keeping earlier ones, and warns about it."""
+    target = path.with_name(f"{path.name}.corrupt")
+    number = 1
+    while target.exists():
+        number += 1
+        target = path.with_name(f"{path.name}.{number}.corrupt")
+    path.rename(target)
+    structlog.get_logger().warning(f"{path} is damaged ({reason}). It was kept as {target.name}.")
+    return target
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
+    """Holds a lock that ends with the process. Without `wait`, a taken lock raises `BlockingIOError`."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        yield
+    finally:
+        os.close(descriptor)

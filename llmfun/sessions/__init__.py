@@ -1,0 +1,1 @@
+"""Chat sessions and their append-only histories."""

@@ -1,0 +1,1 @@
+"""Agent Skills: finding, reading and validating them."""

@@ -1,0 +1,116 @@
+"""What a tool is: a parameters model and a short function, joined by the `tool` decorator."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from llmfun.chat import Image, Json, SessionId, ToolSchema, TurnId
+from llmfun.config.schema import Config
+from llmfun.errors import ToolError
+from llmfun.events import Emit
+
+if TYPE_CHECKING:
+    from llmfun.workarea.workareas import Workareas
+
+Side = Literal["sandbox", "host"]
+ServiceT = TypeVar("ServiceT")
+
+
+class Parameters(BaseModel):
+    """A tool's parameters: camelCase for the model, snake_case in code."""
+
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    text: str
+    ok: bool = True
+    diff: str = ""  # For the user's eyes only.
+    images: tuple[Image, ...] = ()
+    notes: Json = field(default_factory=dict)  # Stored with the entry; the model does not see them.
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """All that a tool can reach."""
+
+    config: Config
+    workareas: "Workareas"
+    emit: Emit
+    session_id: SessionId
+    agent: str
+    result_bytes: int  # The cap on a result's text, which shrinks with the model's window.
+    services: Mapping[type, Callable[[], object]] = field(default_factory=dict)
+    turn: TurnId = TurnId(0)  # noqa: RUF009 - an int
+    call_id: str = ""
+
+    def service(self, kind: type[ServiceT]) -> ServiceT:
+        """One of the host's stores, opened on first use."""
+        if kind not in self.services:
+            raise ToolError("This tool is not available in this run. Go on without it.")
+        return cast(ServiceT, self.services[kind]())
+
+
+ToolFunction = Callable[[Any, ToolContext], Awaitable[str | ToolResult]]
+Describe = Callable[[ToolContext], str]
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str | Describe
+    parameters: type[Parameters]
+    function: ToolFunction
+    side: Side
+    tags: tuple[str, ...] = ()
+    writes: bool = False  # Whether it can change the workarea, or for a host tool its store.
+
+    def schema(self, context: ToolContext) -> ToolSchema:
+        text = self.description if isinstance(self.description, str) else self.description(context)
+        return ToolSchema(self.name, text, self._json_schema)
+
+    @cached_property
+    def _json_schema(self) -> Json:
+        schema = _lean(self.parameters.model_json_schema())
+        schema.pop("description", None)
+        return schema
+
+
+def tool(
+    description: str | Describe, *, side: Side, tags: tuple[str, ...] = (), writes: bool = False
+) -> Callable[[ToolFunction], Tool]:
+    """Makes `async def read_file(params: ReadFile, context: ToolContext)` into the tool `readFile`.
+
+    A tool with tags is hidden until the model asks for one of them. It reports a failure by raising
+    `ToolError`.
+    """
+
+    def decorate(function: ToolFunction) -> Tool:
+        first = next(iter(inspect.signature(function, eval_str=True).parameters.values()))
+        head, *rest = function.__name__.split("_")
+        name = head + "".join("RAG" if word == "rag" else word.capitalize() for word in rest)
+        return Tool(name, description, first.annotation, function, side, tags, writes)
+
+    return decorate
+
+
+def tools_in(*modules: ModuleType) -> list[Tool]:
+    return [value for module in modules for value in vars(module).values() if isinstance(value, Tool)]
+
+
+def _lean(schema: Json) -> dict[str, Any]:
+    """Drops what costs tokens and tells the model nothing: titles, and `null` as a way to omit a value."""
+    lean = {key: value for key, value in schema.items() if key != "title" and value is not None}
+    if "anyOf" in lean:
+        choices = [_lean(choice) for choice in lean.pop("anyOf") if choice.get("type") != "null"]
+        lean |= choices[0] if len(choices) == 1 else {"anyOf": choices}
+    for key in lean.keys() & {"properties", "$defs"}:
+        lean[key] = {name: _lean(part) for name, part in lean[key].items()}
+    return lean

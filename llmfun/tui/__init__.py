@@ -1,0 +1,1 @@
+"""The interactive front ends: a Textual app and a line REPL."""

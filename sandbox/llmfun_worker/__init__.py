@@ -1,0 +1,1 @@
+"""The worker: all the code that runs inside containers. Standard library only."""

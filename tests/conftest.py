@@ -1,0 +1,22 @@
+"""Keeps every test away from the real home folder and from the user's own settings."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+# Downloaded and converted models are too slow to fetch for each test, so that one cache is shared.
+os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
+os.environ.setdefault("DOCKER_CONFIG", str(Path.home() / ".docker"))
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(folder / "data"))
+    for name in list(os.environ):
+        if name.startswith("LLMFUN_") or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    return folder

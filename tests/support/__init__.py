@@ -1,0 +1,1 @@
+"""Servers, fixtures and builders that tests and benchmarks share."""
