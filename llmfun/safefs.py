@@ -1,4 +1,4 @@
-"""Careful file access on the host: guarded reads of untrusted folders, and crash-safe writes to our stores."""
+"""Careful file access on the host: guarded reads of untrusted folders, and crash-safe writes."""
 
 import codecs
 import fcntl

@@ -39,4 +39,4 @@ class Environment:
     variables: Mapping[str, str] = field(default_factory=dict)
     mounts: tuple[Mount, ...] = ()
     allow_net: tuple[str, ...] = ()
-    setup: Setup = Setup()  # noqa: RUF009 - frozen
+    setup: Setup = Setup()
