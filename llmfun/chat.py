@@ -1,6 +1,6 @@
 """The values that a conversation is made of, independent of any provider."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NewType
 
@@ -91,3 +91,33 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             sum(costs) if costs else None,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Utterance:
+    """One piece of text from a view of the history."""
+
+    entry: EntryId
+    turn: TurnId
+    role: Role
+    text: str
+
+
+def dialogue_view(entries: Iterable[Entry]) -> list[Utterance]:
+    """What the user and the model said to each other: no nudges, summaries or tool traffic."""
+    said = []
+    for entry in entries:
+        if entry.kind in ("task", "reply") and entry.message.content.strip():
+            said.append(Utterance(entry.id, entry.turn, entry.message.role, entry.message.content))
+        elif entry.kind == "result" and entry.notes.get("answer"):
+            said.append(Utterance(entry.id, entry.turn, "assistant", entry.notes["answer"]))
+    return said
+
+
+def reasoning_view(entries: Iterable[Entry]) -> list[Utterance]:
+    """What the model thought before it replied."""
+    return [
+        Utterance(entry.id, entry.turn, "assistant", entry.message.reasoning)
+        for entry in entries
+        if entry.kind == "reply" and entry.message.reasoning.strip()
+    ]

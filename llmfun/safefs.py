@@ -3,6 +3,7 @@
 import codecs
 import fcntl
 import os
+import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -76,14 +77,14 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
         raise
 
 
-def set_aside(path: Path, reason: object) -> Path:
-    """Renames a damaged file to `<name>.corrupt`, keeping earlier ones, and warns about it."""
+def set_aside(path: Path, reason: object, *, copy: bool = False) -> Path:
+    """Moves or copies a damaged file to `<name>.corrupt`, keeping earlier ones, and warns about it."""
     target = path.with_name(f"{path.name}.corrupt")
     number = 1
     while target.exists():
         number += 1
         target = path.with_name(f"{path.name}.{number}.corrupt")
-    path.rename(target)
+    (shutil.copy if copy else os.rename)(path, target)
     structlog.get_logger().warning(f"{path} is damaged ({reason}). It was kept as {target.name}.")
     return target
 

@@ -1,0 +1,5 @@
+"""Runs the command line as `python -m llmfun`."""
+
+from llmfun.cli.main import main
+
+main()

@@ -1,0 +1,78 @@
+"""What most commands do first and last: load the project, and run until done or signalled."""
+
+import asyncio
+import json
+import signal
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import typer
+
+from llmfun.cli.options import ProjectOptions, SettingOptions
+
+if TYPE_CHECKING:
+    from llmfun.invocation import Invocation
+    from llmfun.workarea.changes import Changes
+
+T = TypeVar("T")
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def load(project: ProjectOptions, flags: SettingOptions | None = None) -> "Invocation":
+    from llmfun.cli.diagnostics import show_diagnostics
+    from llmfun.invocation import Invocation
+
+    show_diagnostics(verbose=project.verbose)
+    return Invocation.load(
+        project.workarea,
+        config_file=project.config,
+        trusted_config=project.trusted_config,
+        no_cwd_config=project.no_cwd_config,
+        flags=flags.settings() if flags else {},
+    )
+
+
+def session_changes(invocation: "Invocation", session: str | None) -> "Changes":
+    """The changes of the named chat session, or of the active one. It may be running elsewhere."""
+    from llmfun.workarea.changes import Changes
+
+    return Changes(invocation.project, invocation.sessions.find(session).workarea_dir, invocation.config)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=str))
+
+
+def on_stop_signal(stop: Callable[[int], object]) -> None:
+    """Calls `stop` with the exit code at the first signal. A second one ends the process at once."""
+    loop = asyncio.get_running_loop()
+
+    def handle(number: int) -> None:
+        for each in _STOP_SIGNALS:
+            loop.remove_signal_handler(each)
+            signal.signal(each, signal.SIG_DFL)
+        stop(128 + number)
+
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # Respects nohup.
+            loop.add_signal_handler(number, handle, number)
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Runs `work`. A signal cancels it, lets it clean up, and exits with 128 plus the signal's number."""
+
+    async def guarded() -> T:
+        task = asyncio.ensure_future(work)
+        codes: list[int] = []
+
+        def stop(code: int) -> None:
+            codes.append(code)
+            task.cancel()
+
+        on_stop_signal(stop)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            raise typer.Exit(codes[0]) from None
+
+    return asyncio.run(guarded())

@@ -1,0 +1,113 @@
+"""The `llmfun` program: the table of commands, and the one place where errors become exit codes."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from llmfun.errors import ExitCode, LlmfunError
+
+# Each is `module:attribute` under llmfun.cli. A run imports only the one that it needs.
+COMMANDS = {
+    "agent": "agent:agent",
+    "diff": "review:diff",
+    "apply": "review:apply",
+    "discard": "review:discard",
+    "undo": "workarea:undo",
+    "shell": "workarea:shell",
+    "cp": "workarea:cp",
+    "exec": "workarea:execute",
+    "config": "config:app",
+    "images": "images:app",
+    "rag": "rag:app",
+    "skills": "skills:app",
+    "tool_metrics": "tool_metrics:tool_metrics",
+    "prune": "prune:prune",
+    "doctor": "doctor:doctor",
+}
+_SHARED_WITH_VALUE = {"-w", "--workarea", "-c", "--config"}
+_SHARED_SWITCHES = {"-v", "--verbose", "--trusted-config", "--no-cwd-config"}
+_HELP = """A coding agent that works on a copy of your project, inside a container.
+
+Run a task with `llmfun -p "TASK"`, review it with `llmfun diff`, and take it with `llmfun apply`.
+With no command, `agent` runs: see `llmfun agent --help`.
+"""
+
+
+def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        help=_HELP,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in names:
+        module, attribute = COMMANDS[name].split(":")
+        command = getattr(import_module(f"llmfun.cli.{module}"), attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main() -> None:
+    arguments = _command_first(sys.argv[1:])
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        _dispatch(arguments)
+    except LlmfunError as error:
+        _fail(str(error), error.exit_code)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(ExitCode.FAILED)
+    except OSError as error:
+        _fail(f"{error}. Check the path, its permissions and the free disk space.", ExitCode.FAILED)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if arguments[0] in COMMANDS:
+        from llmfun.cli.diagnostics import show_diagnostics
+
+        show_diagnostics(verbose=False)
+    build([arguments[0]] if arguments[0] in COMMANDS else COMMANDS)(arguments, prog_name="llmfun")
+
+
+def _command_first(arguments: Sequence[str]) -> list[str]:
+    """Puts `agent` first if no command is named, and moves shared flags from before a command to after it."""
+    index = 0
+    while index < len(arguments) and arguments[index].split("=")[0] in _SHARED_WITH_VALUE | _SHARED_SWITCHES:
+        index += 2 if arguments[index] in _SHARED_WITH_VALUE else 1
+    shared, rest = list(arguments[:index]), list(arguments[index:])
+    if not rest or (rest[0].startswith("-") and rest[0] not in {"-h", "--help", "--version"}):
+        return ["agent", *arguments]
+    is_group = COMMANDS.get(rest[0], "").endswith(":app")
+    words = 2 if is_group and rest[1:] and not rest[1].startswith("-") else 1
+    return [*rest[:words], *shared, *rest[words:]]
+
+
+def _fail(message: str, code: int) -> None:
+    from llmfun.cli.render import say
+
+    say(f"error: {message}")
+    sys.exit(code)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"llmfun {version('llmfun')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass

@@ -1,0 +1,122 @@
+"""The groups of flags that several commands share.
+
+A command takes a group as one parameter, such as `project: ProjectOptions`, and is decorated `@grouped`.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+_PROJECT, _SANDBOX, _RUN = "Project and settings", "Sandbox", "Model and budgets"
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+SessionRef = Annotated[
+    str | None,
+    Option("--session", metavar="REF", help="A chat session's number, id or title. Default: the active one."),
+]
+
+
+def _flag(panel: str, names: str, text: str, metavar: str | None = None, **more: Any) -> Any:
+    return Option(*names.split(), help=text, metavar=metavar, rich_help_panel=panel, **more)
+
+
+def _sets(key: str, default: object = None) -> Any:
+    return field(default=default, metadata={"key": key})
+
+
+@dataclass(frozen=True)
+class ProjectOptions:
+    workarea: Annotated[
+        Path | None, _flag(_PROJECT, "-w --workarea", "The project. Default: the current folder.", "DIR")
+    ] = None
+    config: Annotated[Path | None, _flag(_PROJECT, "-c --config", "A settings file.", "FILE")] = None
+    trusted_config: Annotated[
+        bool, _flag(_PROJECT, "--trusted-config", "Load the project's .llmfun.yaml, this once.")
+    ] = False
+    no_cwd_config: Annotated[
+        bool, _flag(_PROJECT, "--no-cwd-config", "Ignore the project's .llmfun.yaml, AGENTS.md and skills.")
+    ] = False
+    verbose: Annotated[bool, _flag(_PROJECT, "-v --verbose", "Print diagnostics.")] = False
+
+
+@dataclass(frozen=True)
+class SettingOptions:
+    """Flags that each stand for one setting."""
+
+    def settings(self) -> dict[str, object]:
+        given = {option.metadata["key"]: getattr(self, option.name) for option in fields(self)}
+        return {key: value for key, value in given.items() if value is not None and value is not False}
+
+
+@dataclass(frozen=True)
+class SandboxOptions(SettingOptions):
+    env: Annotated[
+        str | None, _flag(_SANDBOX, "--env", "The environment. Default: by the project's language.", "TAG")
+    ] = _sets("sandboxConfig.defaultEnvironment")
+    image: Annotated[str | None, _flag(_SANDBOX, "--image", "Run in any image that has sh.", "REF")] = _sets(
+        "sandboxConfig.image"
+    )
+    allow_net: Annotated[
+        list[str] | None,
+        _flag(_SANDBOX, "--allow-net", "Let commands reach a host, or 'packages'.", "HOST[:PORT]"),
+    ] = _sets("sandboxConfig.allowNet")
+    pass_env: Annotated[
+        list[str] | None, _flag(_SANDBOX, "--pass-env", "Give commands one of your variables.", "NAME")
+    ] = _sets("sandboxConfig.passEnv")
+    in_place: Annotated[
+        bool, _flag(_SANDBOX, "--in-place", "Work on the project itself, not a copy. For trusted work.")
+    ] = _sets("sandboxConfig.inPlace", False)
+    allow_host_environment: Annotated[
+        bool, _flag(_SANDBOX, "--allow-host-environment", "Permit environments that run with no container.")
+    ] = _sets("sandboxConfig.allowHostEnvironment", False)
+
+
+@dataclass(frozen=True)
+class RunOptions(SandboxOptions):
+    model: Annotated[
+        str | None,
+        _flag(_RUN, "--model", "PROVIDER:NAME, a name at --base-url, a .gguf file or a hub name.", "NAME"),
+    ] = _sets("model")
+    base_url: Annotated[
+        str | None, _flag(_RUN, "--base-url", "An OpenAI-compatible endpoint, ending in /v1.", "URL")
+    ] = _sets("baseUrl")
+    verify: Annotated[
+        str | None, _flag(_RUN, "--verify", "A command that must pass before the task is done.", "CMD")
+    ] = _sets("agent.verify")
+    max_steps: Annotated[
+        int | None, _flag(_RUN, "--max-steps", "The most model requests in a turn.", "N", min=1)
+    ] = _sets("agent.maxSteps")
+    max_tokens: Annotated[
+        int | None, _flag(_RUN, "--max-tokens", "The most tokens, in and out, in a turn.", "N", min=1)
+    ] = _sets("agent.maxTokens")
+    max_time: Annotated[float | None, _flag(_RUN, "--max-time", "The longest turn.", "SECONDS")] = _sets(
+        "agent.maxTime"
+    )
+    no_memory: Annotated[bool, _flag(_RUN, "--no-memory", "Neither read nor write memory.")] = _sets(
+        "noMemory", False
+    )
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the fields of each dataclass parameter as flags, and gathers them again for the call."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    flat = [parameter for name, parameter in own.items() if name not in groups]
+    for group in groups.values():
+        flat += inspect.signature(group).parameters.values()
+
+    @functools.wraps(command)
+    def gather(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{option.name: values.pop(option.name) for option in fields(group)})
+        command(**values)
+
+    signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat])
+    gather.__signature__ = signature  # type: ignore[attr-defined]
+    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return gather

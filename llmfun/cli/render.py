@@ -1,0 +1,85 @@
+"""Shows the event stream outside the interactive front ends: as progress lines, or as JSON."""
+
+import json
+import sys
+import time
+
+from llmfun import events
+from llmfun.chat import Usage
+from llmfun.events import MAIN_AGENT, Event, printable
+
+_LINE_WIDTH = 160
+_SECONDS_BETWEEN_PROGRESS_LINES = 5
+
+
+def print_event_as_json(event: Event) -> None:
+    print(json.dumps(event.to_json()), flush=True)
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def describe_usage(usage: Usage) -> str:
+    cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
+    return f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out{cost}"
+
+
+class ProgressPrinter:
+    """A listener that writes to standard error. `quiet` keeps only the warnings."""
+
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._progress_shown: dict[str, float] = {}
+
+    def __call__(self, event: Event) -> None:
+        line = _warning(event) or (not self._quiet and (self._progress(event) or _activity(event)))
+        if line:
+            say(line if event.agent == MAIN_AGENT else f"[{event.agent}] {line}")
+
+    def _progress(self, event: Event) -> str:
+        if not isinstance(event, events.Progress):
+            return ""
+        if event.finished:
+            return f"{event.task}: done" if self._progress_shown.pop(event.task, None) else ""
+        now, shown = time.monotonic(), self._progress_shown.get(event.task)
+        if shown and now - shown < _SECONDS_BETWEEN_PROGRESS_LINES:
+            return ""
+        self._progress_shown[event.task] = now
+        share = f" {event.done / event.total:.0%}" if event.done and event.total else ""
+        return _one_line(f"{event.task}{share} {event.detail}")
+
+
+def _warning(event: Event) -> str:
+    match event:
+        case events.Notice(text, "warning"):
+            return f"warning: {text}"
+        case events.HostBlocked(host, port, flag):
+            return f"warning: a connection to {host}:{port} was blocked. To allow it, add: {flag}"
+    return ""
+
+
+def _activity(event: Event) -> str:
+    match event:
+        case events.Notice(text):
+            return text
+        case events.ToolStarted(_, tool, arguments) if tool != "taskDone":
+            return _one_line(f"> {tool} {arguments}")
+        case events.ToolFinished(ok=False, text=text):
+            return _one_line(f"  failed: {text}")
+        case events.AttemptDiscarded(reason):
+            return _one_line(f"Retrying: {reason}")
+        case events.Nudged(text):
+            return _one_line(f"Told the model: {text}")
+        case events.Verified(check):
+            return f"Verify {'passed' if check.passed else 'failed'}: {check.command}"
+        case events.Compacted(tokens_before=before, tokens_after=after):
+            return f"Compacted the conversation from {before:,} to {after:,} tokens."
+        case events.AgentChanged(state, detail):
+            return _one_line(f"{state} {detail}")
+    return ""
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text[: _LINE_WIDTH * 4].split())
+    return line if len(line) <= _LINE_WIDTH else line[: _LINE_WIDTH - 1] + "…"

@@ -1,0 +1,127 @@
+"""One agent's conversation: every entry ever made, and the part of it that is in the prompt now."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from llmfun.chat import Entry, EntryId, EntryKind, Json, Message, TurnId
+from llmfun.sessions.journal import Journal
+from llmfun.sessions.records import Added, Cleared, Compaction, Discarded, Noted, Record, Undone
+
+TRIMMED = "[This output was removed to save room. Repeat the call if you need it.]"
+
+
+class History:
+    """Each change is written first and applied second, so replaying the file gives the same state."""
+
+    def __init__(self, path: Path, *, last_turn: int = 0, read_only: bool = False) -> None:
+        self.entries: list[Entry] = []  # All that were not undone or cleared, evicted or not.
+        self.context: list[Entry] = []  # What the model is sent.
+        self.state: dict[str, Any] = {}
+        self.turn = TurnId(last_turn)
+        self._last_id = 0
+        self._turn_starts: dict[TurnId, tuple[int, list[Entry]]] = {}
+        self._journal = Journal(path)
+        if not read_only:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for record in self._journal.read() if read_only else self._journal.repair():
+            self._apply(record)
+
+    @property
+    def last_undoable_turn(self) -> TurnId | None:
+        return next(reversed(self._turn_starts), None)
+
+    @property
+    def evicted(self) -> list[Entry]:
+        kept = {entry.id for entry in self.context}
+        return [entry for entry in self.entries if entry.id not in kept]
+
+    def next_turn(self) -> TurnId:
+        """The one place where turn ids come from."""
+        self.turn = TurnId(self.turn + 1)
+        return self.turn
+
+    def add(self, kind: EntryKind, message: Message, notes: Json | None = None) -> Entry:
+        entry = self._new_entry(kind, message, notes or {})
+        self._record(Added(entry))
+        return entry
+
+    def add_discarded(self, reason: str, text: str = "") -> None:
+        self._record(Discarded(self.turn, reason, text))
+
+    def compact(self, evicted: Iterable[Entry], trimmed: Iterable[Entry] = (), summary: str = "") -> None:
+        entry = self._new_entry("summary", Message("user", summary), {}) if summary else None
+        self._record(Compaction(self.turn, _ids(evicted), _ids(trimmed), entry))
+
+    def undo(self, turn: TurnId) -> None:
+        self._record(Undone(turn))
+
+    def clear(self) -> None:
+        self._record(Cleared(self.turn))
+
+    def note(self, key: str, value: Any) -> None:
+        self._record(Noted(self.turn, key, value))
+
+    def sync(self) -> None:
+        self._journal.sync()
+
+    def _new_entry(self, kind: EntryKind, message: Message, notes: Json) -> Entry:
+        return Entry(EntryId(self._last_id + 1), self.turn, kind, message, round(time.time(), 3), notes)
+
+    def _record(self, record: Record) -> None:
+        self._journal.append(record)
+        self._apply(record)
+
+    def _apply(self, record: Record) -> None:
+        match record:
+            case Added(entry):
+                self._append(entry)
+            case Compaction():
+                self._shrink(record)
+            case Undone(turn) if turn in self._turn_starts:
+                count, self.context = self._turn_starts.pop(turn)
+                del self.entries[count:]
+            case Cleared():
+                self.entries, self.context, self.state, self._turn_starts = [], [], {}, {}
+            case Noted(_, key, value):
+                self.state[key] = value
+
+    def _append(self, entry: Entry) -> None:
+        if entry.turn not in self._turn_starts:
+            self._turn_starts[entry.turn] = (len(self.entries), list(self.context))
+        self.turn = max(self.turn, entry.turn)
+        self._last_id = max(self._last_id, entry.id)
+        self.entries.append(entry)
+        self.context.append(entry)
+
+    def _shrink(self, compaction: Compaction) -> None:
+        evicted, trimmed = set(compaction.evicted), set(compaction.trimmed)
+        kept = [entry for entry in self.context if entry.id not in evicted]
+        self.context = [without_output(entry) if entry.id in trimmed else entry for entry in kept]
+        if compaction.summary:
+            self._last_id = max(self._last_id, compaction.summary.id)
+            self.context.insert(0, compaction.summary)
+
+
+def without_output(entry: Entry) -> Entry:
+    return replace(entry, message=replace(entry.message, content=TRIMMED, images=()))
+
+
+def recent_entries(path: Path, count: int) -> list[Entry]:
+    """The last `count` of a history's `entries`, without the cost of reading the rest."""
+    found: list[Entry] = []
+    undone: set[TurnId] = set()
+    for record in Journal(path).read_backwards():
+        if isinstance(record, Cleared) or len(found) == count:
+            break
+        if isinstance(record, Undone):
+            undone.add(record.turn)
+        elif isinstance(record, Added) and record.entry.turn not in undone:
+            found.append(record.entry)
+    return found[::-1]
+
+
+def _ids(entries: Iterable[Entry]) -> tuple[EntryId, ...]:
+    return tuple(entry.id for entry in entries)

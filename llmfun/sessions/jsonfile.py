@@ -1,0 +1,58 @@
+"""A small versioned JSON object on disk, which several processes may update."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from llmfun.errors import StoreError
+from llmfun.safefs import locked, set_aside, write_atomically
+
+VERSION = 1
+
+
+class Fields(BaseModel):
+    """Keys that this version does not know are kept."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, populate_by_name=True, extra="allow", frozen=True, defer_build=True
+    )
+    version: int = VERSION
+
+
+FieldsT = TypeVar("FieldsT", bound=Fields)
+
+
+class JsonFile(Generic[FieldsT]):
+    """A missing or damaged file reads as the defaults of `shape`."""
+
+    def __init__(self, path: Path, shape: type[FieldsT]) -> None:
+        self._path = path
+        self._shape = shape
+
+    def read(self) -> FieldsT:
+        try:
+            data = json.loads(self._path.read_bytes())
+            self._refuse_newer(data)
+            return self._shape.model_validate(data)
+        except FileNotFoundError:
+            return self._shape()
+        except ValueError as error:
+            set_aside(self._path, str(error).partition("\n")[0])
+            return self._shape()
+
+    def update(self, **values: Any) -> FieldsT:
+        return self.change(lambda old: old.model_copy(update=values))
+
+    def change(self, edit: Callable[[FieldsT], FieldsT]) -> FieldsT:
+        with locked(self._path.with_suffix(".lock")):
+            new = edit(self.read())
+            write_atomically(self._path, json.dumps(new.model_dump(by_alias=True)).encode(), durable=False)
+        return new
+
+    def _refuse_newer(self, data: object) -> None:
+        if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > VERSION:
+            raise StoreError(f"{self._path} was written by a newer llmfun. Upgrade llmfun to open it.")

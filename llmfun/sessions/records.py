@@ -1,0 +1,83 @@
+"""The lines of `history.jsonl`, and their JSON form."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from llmfun.chat import Entry, EntryId, TurnId
+
+
+@dataclass(frozen=True)
+class Added:
+    entry: Entry
+    type: Literal["entry"] = "entry"
+
+
+@dataclass(frozen=True)
+class Discarded:
+    """A model request that failed part way, and was made again."""
+
+    turn: TurnId
+    reason: str
+    text: str = ""
+    type: Literal["discarded"] = "discarded"
+
+
+@dataclass(frozen=True)
+class Compaction:
+    """`evicted` entries leave the prompt, `trimmed` ones lose their text, and `summary` goes first."""
+
+    turn: TurnId
+    evicted: tuple[EntryId, ...] = ()
+    trimmed: tuple[EntryId, ...] = ()
+    summary: Entry | None = None
+    type: Literal["compaction"] = "compaction"
+
+
+@dataclass(frozen=True)
+class Undone:
+    """The prompt goes back to what it was before `turn`."""
+
+    turn: TurnId
+    type: Literal["undo"] = "undo"
+
+
+@dataclass(frozen=True)
+class Cleared:
+    turn: TurnId
+    type: Literal["clear"] = "clear"
+
+
+@dataclass(frozen=True)
+class Noted:
+    """State that must survive a resume, such as the activated tools."""
+
+    turn: TurnId
+    key: str
+    value: Any
+    type: Literal["state"] = "state"
+
+
+Record = Added | Discarded | Compaction | Undone | Cleared | Noted
+
+
+@cache
+def _adapter() -> TypeAdapter[Record]:
+    return TypeAdapter(Annotated[Record, Field(discriminator="type")])
+
+
+def encode(record: Record) -> bytes:
+    # The standard library writes and reads the lone surrogates of undecodable names, which pydantic refuses.
+    body = _adapter().dump_python(record, exclude_defaults=True)
+    return json.dumps({"type": record.type, **body}, separators=(",", ":")).encode() + b"\n"
+
+
+def decode(line: bytes) -> Record | None:
+    """Nothing, if the line is damaged."""
+    try:
+        return _adapter().validate_python(json.loads(line))
+    except (ValueError, RecursionError):
+        return None

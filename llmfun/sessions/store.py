@@ -1,0 +1,127 @@
+"""A project's chat sessions: one folder each, and a note of which one is active."""
+
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from llmfun.chat import SessionId
+from llmfun.errors import UsageError
+from llmfun.safefs import locked
+from llmfun.sessions.jsonfile import Fields, JsonFile
+
+_SESSION_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{4}")
+
+
+class Meta(Fields):
+    title: str = ""
+    titled: bool = False  # Whether the user or the summary model has had its say on the title.
+    preview: str = ""
+    created_at: float = 0
+    updated_at: float = 0
+    branch: str | None = None
+    environment: str | None = None
+    last_turn: int = 0
+    messages: int = 0
+
+
+class State(Fields):
+    active_chat_session_id: str | None = None
+
+
+class ChatSession:
+    def __init__(self, chat_dir: Path, session_id: str) -> None:
+        if not _SESSION_ID.fullmatch(session_id):
+            raise UsageError(
+                f"{session_id!r} is not a chat session id, which looks like 20260301-120000-0a1f."
+            )
+        self.id = SessionId(session_id)
+        self.folder = chat_dir / session_id
+        self.history_path = self.folder / "history.jsonl"
+        self.workarea_dir = self.folder / "workarea"
+        self.meta = JsonFile(self.folder / "meta.json", Meta)
+
+    def rename(self, title: str) -> None:
+        if not title.strip():
+            raise UsageError("A title cannot be blank.")
+        self.meta.update(title=" ".join(title.split()), titled=True)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps every other process from running or deleting this chat session."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.folder / "run.lock", wait=False))
+            except BlockingIOError:
+                raise UsageError(
+                    f"Chat session {self.id} is in use by another llmfun process. "
+                    "Wait for it to end, or start another chat session with --new."
+                ) from None
+            yield
+
+
+class SessionStore:
+    def __init__(self, store_dir: Path) -> None:
+        self._chat_dir = store_dir / "chat"
+        self._state = JsonFile(store_dir / "state.json", State)
+
+    def create(self, branch: str | None = None, session_id: str | None = None) -> ChatSession:
+        """Takes `session_id` if it is free, and a new one otherwise."""
+        self._chat_dir.mkdir(mode=0o700, exist_ok=True)
+        while True:
+            session = ChatSession(self._chat_dir, session_id or _new_id())
+            try:
+                session.folder.mkdir(mode=0o700)
+            except FileExistsError:
+                session_id = None
+                continue
+            session.meta.update(created_at=time.time(), updated_at=time.time(), branch=branch)
+            return session
+
+    def listing(self) -> list[tuple[ChatSession, Meta]]:
+        """Most recently used first. A reference by number counts from 1 in this order."""
+        folders = self._chat_dir.iterdir() if self._chat_dir.is_dir() else ()
+        sessions = [session for folder in folders if (session := self.get(folder.name))]
+        rows = [(session, session.meta.read()) for session in sessions]
+        return sorted(rows, key=lambda row: (row[1].updated_at, row[0].id), reverse=True)
+
+    def get(self, session_id: str) -> ChatSession | None:
+        exists = _SESSION_ID.fullmatch(session_id) and (self._chat_dir / session_id).is_dir()
+        return ChatSession(self._chat_dir, session_id) if exists else None
+
+    def active(self) -> ChatSession | None:
+        return self.get(self._state.read().active_chat_session_id or "")
+
+    def activate(self, session: ChatSession) -> None:
+        self._state.update(active_chat_session_id=session.id)
+
+    def find(self, reference: str | None) -> ChatSession:
+        """By number, id or title; with no reference, the active one."""
+        if reference is not None:
+            return self.get(reference) or self._search(reference)
+        if active := self.active():
+            return active
+        raise UsageError('This project has no active chat session. Start one: llmfun -p "TASK"')
+
+    def delete(self, session: ChatSession) -> None:
+        with session.held():
+            shutil.rmtree(session.folder)
+
+    def _search(self, reference: str) -> ChatSession:
+        rows = self.listing()
+        if reference.isdecimal() and 1 <= int(reference) <= len(rows):
+            return rows[int(reference) - 1][0]
+        found = [session for session, meta in rows if meta.title.casefold() == reference.strip().casefold()]
+        if len(found) > 1:
+            ids = ", ".join(session.id for session in found)
+            raise UsageError(f"Several chat sessions are titled {reference!r}. Name one by id: {ids}")
+        if not found:
+            raise UsageError(f"No chat session matches {reference!r}. See: llmfun sessions list")
+        return found[0]
+
+
+def _new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
