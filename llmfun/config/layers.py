@@ -1,0 +1,157 @@
+"""One source of settings (a file, a variable or the flags), normalised and with its paths made absolute."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+from llmfun.config.normalise import Normaliser, UnknownKey
+from llmfun.config.resources import RESOURCES
+from llmfun.config.schema import Config
+from llmfun.config.shapes import dotted, fields_of, find_key, nearest
+from llmfun.config.upstream import Settings, migrate, why_no_effect
+from llmfun.config.yamlfile import Document, parse_yaml
+from llmfun.config.yamltree import KeyPath
+from llmfun.errors import ConfigError
+
+LayerKind = Literal["default", "user", "--config", "project", "variable", "flag"]
+
+_PREFIX = "LLMFUN_"
+_OTHER_VARIABLES = ("SYSTEM_CONFIG", "API_KEY", "NO_SPLASH")
+_MAGIC_WORD = re.compile(r"@\{([^{}]*)\}")
+_parse_once = lru_cache(maxsize=8)(parse_yaml)
+
+
+@dataclass(frozen=True)
+class Origin:
+    layer: LayerKind
+    source: str = ""  # A file and line, or a variable's name.
+
+    def __str__(self) -> str:
+        return f"{self.layer}: {self.source}" if self.source else self.layer
+
+
+@dataclass(frozen=True)
+class Layer:
+    kind: LayerKind
+    settings: Settings
+    name: str = ""
+    document: Document | None = None
+    paths: Mapping[KeyPath, Path] = field(default_factory=dict)  # All that its settings name on disk.
+    warnings: tuple[str, ...] = ()
+
+    def origin(self, path: KeyPath) -> Origin:
+        return Origin(self.kind, self.document.where(path) if self.document else self.name)
+
+
+@dataclass
+class _PathResolver:
+    """Without a project, a path that needs one is left out, and the layer below shows through."""
+
+    layer: Layer
+    folder: Path
+    project: Path | None
+    paths: dict[KeyPath, Path] = field(default_factory=dict)
+
+    def __call__(self, text: str, key: KeyPath) -> str | None:
+        words = {"llmfun": RESOURCES, "llmfun_workarea": self.project}
+        where = f"{self.layer.origin(key).source or 'The command line'}: {dotted(key)}"
+        for word in _MAGIC_WORD.findall(text):
+            if word not in words:
+                known = "@{llmfun} or @{llmfun_workarea}"
+                raise ConfigError(f"{where} has the unknown magic word @{{{word}}}. Use {known}.")
+            if words[word] is None:
+                return None
+        if "\0" in text:
+            raise ConfigError(f"{where} holds a NUL character, which no path can. Remove it.")
+        if not text.strip():
+            return None
+        expanded = _MAGIC_WORD.sub(lambda match: str(words[match[1]]), text)
+        self.paths[key] = Path(os.path.abspath(self.folder / os.path.expanduser(expanded)))
+        return str(self.paths[key])
+
+    def finish(self, settings: Settings) -> Layer:
+        model = settings.get("model")
+        if isinstance(model, str) and model.lower().endswith(".gguf") and self._is_local(model):
+            settings = settings | {"model": self(model, ("model",))}
+        return replace(self.layer, settings=settings, paths=self.paths)
+
+    def _is_local(self, model: str) -> bool:
+        """`owner/name/file.gguf` can also be a name on a hub."""
+        if self.layer.document is None:
+            return False
+        return model.count("/") != 2 or model[0] in "./~@" or os.path.lexists(self.folder / model)
+
+
+def file_layer(kind: LayerKind, path: Path, text: str, project: Path | None) -> Layer:
+    """Relative paths in a file start from the file's folder."""
+    document = _parse_once(text, str(path))
+    resolver = _PathResolver(Layer(kind, {}, str(path), document), path.parent, project)
+    normaliser = Normaliser(resolver)
+    settings = replace(document, data=migrate(document)).normalised(Config, normaliser)
+    warnings = (*document.warnings, *_unknown_key_warnings(document, normaliser.unknown))
+    return replace(resolver.finish(settings), warnings=warnings)
+
+
+def _unknown_key_warnings(document: Document, keys: list[UnknownKey]) -> list[str]:
+    idle = {str(key.path[-1]): reason for key in keys if (reason := why_no_effect(key.path))}
+    listed = "; ".join(f"{key} ({reason})" for key, reason in idle.items())
+    summary = (
+        [f"{document.name}: these keys of upstream llmfun have no effect here: {listed}."] if idle else []
+    )
+    return summary + [document.describe_unknown(key) for key in keys if not why_no_effect(key.path)]
+
+
+def variable_layers(environ: Mapping[str, str], project: Path | None) -> list[Layer]:
+    """`LLMFUN_BASE_URL` sets `baseUrl`, and `LLMFUN_AGENT__MAX_STEPS` sets `agent.maxSteps`."""
+    names = sorted(name for name, text in environ.items() if name.startswith(_PREFIX) and text.strip())
+    return [_variable_layer(name, environ[name].strip(), project) for name in names]
+
+
+def _variable_layer(name: str, text: str, project: Path | None) -> Layer:
+    layer = Layer("variable", {}, name)
+    found = find_key(Config, name.removeprefix(_PREFIX).split("__"))
+    if found is None:
+        return replace(layer, warnings=_unknown_variable_warnings(name))
+    value = _parse_once(text, name).data if text[0] in "[{" else text
+    return _given_layer(layer, {found[0]: value}, project)
+
+
+def _unknown_variable_warnings(name: str) -> tuple[str, ...]:
+    """Only what looks like a slip: `apiKeyEnv` may well name a variable with our prefix."""
+    word = name.removeprefix(_PREFIX)
+    if "__" in word:
+        return (f"{name} names no setting and has no effect. `llmfun config show` lists the settings.",)
+    known = [*_OTHER_VARIABLES, *(re.sub("(?=[A-Z])", "_", key).upper() for key in fields_of(Config))]
+    close = None if word in known else nearest(word, known, cutoff=0.8)
+    return (f"{name} names no setting and has no effect. Did you mean {_PREFIX}{close}?",) if close else ()
+
+
+def flag_layer(flags: Mapping[str, object], project: Path | None) -> Layer:
+    """None and an empty list stand for a flag that was not given."""
+    values: dict[tuple[str, ...], object] = {}
+    for key, value in flags.items():
+        found = find_key(Config, key.split("."))
+        if found is None:
+            raise ConfigError(f"{key} is not a setting. `llmfun config show` lists the settings.")
+        if value not in (None, [], ()):
+            values[found[0]] = value
+    return _given_layer(Layer("flag", {}), values, project)
+
+
+def _given_layer(layer: Layer, values: Mapping[tuple[str, ...], object], project: Path | None) -> Layer:
+    nested: dict[str, Any] = {}
+    for path, value in values.items():
+        section = nested
+        for key in path[:-1]:
+            section = section.setdefault(key, {})
+        section[path[-1]] = value
+    resolver = _PathResolver(layer, Path(), project)
+    normaliser = Normaliser(resolver)
+    settings = normaliser.normalise(nested, Config)
+    source = layer.name or "The command line"
+    warnings = [f"{source}: {dotted(key.path)} is not a known key." for key in normaliser.unknown]
+    return replace(resolver.finish(settings), warnings=tuple(warnings))

@@ -1,0 +1,159 @@
+"""Loads the settings. Lowest first: defaults, the user's file, `--config` or a trusted project file,
+`LLMFUN_*` variables, flags.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from llmfun.config.layers import Layer, file_layer, flag_layer, variable_layers
+from llmfun.config.merge import Merged
+from llmfun.config.resources import user_config_dir
+from llmfun.config.schema import Config
+from llmfun.config.trust import PROJECT_FILE, Grant, TrustStore, lies_in, read_project_file
+from llmfun.config.yamlfile import read_text
+from llmfun.config.yamltree import KeyPath
+from llmfun.errors import ConfigError
+
+_USER_ONLY = ("allowUnsafeOptions", "allowHostEnvironment")  # In sandboxConfig.
+_HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."
+
+
+@dataclass(frozen=True)
+class Loaded:
+    config: Config
+    project_trusted: bool  # Whether the project's skills may always-apply and shadow others.
+    use_project_files: bool  # Whether AGENTS.md and the project's skills are read at all.
+    warnings: tuple[str, ...]
+    merged: Merged
+
+    def origin(self, dotted_key: str | KeyPath) -> str:
+        """Such as `default`, `flag` or `user: /home/me/.config/llmfun/config.yaml, line 3`."""
+        path = tuple(dotted_key.split(".")) if isinstance(dotted_key, str) else dotted_key
+        return " + ".join(map(str, self.merged.origins(path)))
+
+
+def user_config_file() -> Path:
+    named = os.environ.get("LLMFUN_SYSTEM_CONFIG")
+    return Path(os.path.abspath(os.path.expanduser(named))) if named else user_config_dir() / "config.yaml"
+
+
+def user_config(config_file: Path | None = None) -> Config:
+    """The settings as they stand before the project is known, which is enough to find it."""
+    layers = [*_user_layers(None), *_named_layers(config_file, None), *variable_layers(os.environ, None)]
+    return Merged(layers).validate()
+
+
+def load_config(
+    *,
+    config_file: Path | None = None,
+    project: Path,
+    trusted_config: bool = False,
+    no_cwd_config: bool = False,
+    flags: Mapping[str, object] | None = None,
+) -> Loaded:
+    """`flags` has dotted keys, such as `sandboxConfig.allowNet`; a value of None was not given."""
+    project = Path(os.path.abspath(project))
+    below = _user_layers(project)
+    above = [*variable_layers(os.environ, project), flag_layer(flags or {}, project)]
+    middle, trusted = _named_layers(config_file, project), False
+    if not no_cwd_config:
+        grant = None if trusted_config else _trust_store(project, below, above).get()
+        layer, trusted = _project_layer(project, trusted_config, grant, replaced=bool(middle))
+        middle = middle or [layer]
+    layers = [*below, *middle, *above]
+    merged = Merged(layers)
+    warnings = tuple(warning for layer in layers for warning in layer.warnings)
+    return Loaded(merged.validate(), trusted, not no_cwd_config, warnings, merged)
+
+
+def trust_project(project: Path) -> tuple[Layer | None, Grant]:
+    """Pins the project's file, what it names, and its skills. A file with a mistake is not trusted."""
+    below, above = _user_layers(project), variable_layers(os.environ, project)
+    text = read_project_file(project)
+    layer = None if text is None else _trusted_layer(project, text)
+    Merged([*below, layer] if layer else below).validate()
+    grant = Grant.take(project, text, layer)
+    _trust_store(project, below, above).put(grant)
+    return layer, grant
+
+
+def distrust_project(project: Path) -> bool:
+    """Whether there was any trust to withdraw."""
+    store = _trust_store(project, _user_layers(project), variable_layers(os.environ, project))
+    trusted = store.get() is not None
+    if trusted:
+        store.put(None)
+    return trusted
+
+
+def _trust_store(project: Path, below: list[Layer], above: list[Layer]) -> TrustStore:
+    """Placed by the user's file and variables alone, so that no other file can point at its own store."""
+    given = [layer.paths[("dataDir",)] for layer in (*below, *above) if ("dataDir",) in layer.paths]
+    return TrustStore(given[-1] if given else Config().data_dir, project)
+
+
+def _user_layers(project: Path | None) -> list[Layer]:
+    path = user_config_file()
+    if os.path.lexists(path):
+        return [file_layer("user", path, read_text(path), project)]
+    if os.environ.get("LLMFUN_SYSTEM_CONFIG"):
+        raise ConfigError(
+            f"LLMFUN_SYSTEM_CONFIG names {path}, which does not exist. "
+            "Create it with `llmfun config init`, or unset the variable."
+        )
+    return []
+
+
+def _named_layers(config_file: Path | None, project: Path | None) -> list[Layer]:
+    if config_file is None:
+        return []
+    path = Path(os.path.abspath(os.path.expanduser(config_file)))
+    layer = file_layer("--config", path, read_text(path), project)
+    return [_without_user_only_keys(layer) if project and lies_in(project, path) else layer]
+
+
+def _project_layer(project: Path, flagged: bool, grant: Grant | None, replaced: bool) -> tuple[Layer, bool]:
+    """An untrusted file is never parsed, and whatever is wrong with it cannot stop a run."""
+    path, nothing = project / PROJECT_FILE, Layer("project", {})
+    if flagged:
+        text = None if replaced else read_project_file(project)
+        return nothing if text is None else _trusted_layer(project, text), True
+    if grant is None:
+        skipped = f"{path} was skipped, as the project is not trusted. {_HOW_TO_TRUST}"
+        return replace(nothing, warnings=(skipped,) if os.path.lexists(path) else ()), False
+    try:
+        text = read_project_file(project)
+    except ConfigError as error:
+        return replace(nothing, warnings=(str(error),)), False
+    if changed := grant.first_change(text):
+        skipped = f"{path} was skipped, as {changed} has changed since you trusted it. {_HOW_TO_TRUST}"
+        return replace(nothing, warnings=() if text is None else (skipped,)), False
+    layer = nothing if text is None or replaced else _trusted_layer(project, text)
+    return layer, all(pin.holds() for pin in grant.skills)
+
+
+def _trusted_layer(project: Path, text: str) -> Layer:
+    layer = _without_user_only_keys(file_layer("project", project / PROJECT_FILE, text, project))
+    if layer.paths.get(("workArea",), project) == project:
+        return layer
+    warning = f"{layer.origin(('workArea',)).source}: workArea has no effect in a project's own file. Use -w."
+    return replace(layer, settings=layer.settings | {"workArea": None}, warnings=(*layer.warnings, warning))
+
+
+def _without_user_only_keys(layer: Layer) -> Layer:
+    """A project's file may switch these off, but never on."""
+    sandbox = layer.settings.get("sandboxConfig")
+    if not isinstance(sandbox, dict):
+        return layer
+    refused = [key for key in _USER_ONLY if sandbox.get(key, False) is not False]
+    warnings = [
+        f"{layer.origin(('sandboxConfig', key)).source}: sandboxConfig.{key} has no effect in a file inside "
+        f"the project. Set it in {user_config_file()}."
+        for key in refused
+    ]
+    kept = {key: value for key, value in sandbox.items() if key not in refused}
+    return replace(
+        layer, settings=layer.settings | {"sandboxConfig": kept}, warnings=(*layer.warnings, *warnings)
+    )

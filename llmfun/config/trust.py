@@ -1,0 +1,127 @@
+"""The record of which projects the user trusts, and of exactly what they held at the time."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from llmfun.config.layers import Layer
+from llmfun.config.pins import digest_content, digest_place, digest_text
+from llmfun.config.resources import RESOURCES, user_data_dir
+from llmfun.config.shapes import dotted
+from llmfun.config.yamlfile import decode
+from llmfun.errors import ConfigError, StoreError, UnsafeFile
+from llmfun.safefs import locked, read_inside, set_aside, write_atomically
+
+PROJECT_FILE = ".llmfun.yaml"
+PROJECT_SKILL_FOLDERS = (".agents/skills", ".claude/skills")
+
+_VERSION = 1
+_STORE_KEYS = {"dataDir", "workArea", "memoryArea", "chatDir", "dialogueDir", "ragPrimary", "ragSecondary"}
+
+
+@dataclass(frozen=True)
+class Pin:
+    path: str
+    role: str  # The setting that names the path, or "skills".
+    covers: Literal["content", "place"]
+    digest: str
+
+    @classmethod
+    def take(cls, path: Path, role: str, covers: Literal["content", "place"]) -> "Pin":
+        digest = digest_content(path) if covers == "content" else digest_place(path)
+        return cls(str(path), role, covers, digest)
+
+    def holds(self) -> bool:
+        try:
+            return self == Pin.take(Path(self.path), self.role, self.covers)
+        except ConfigError:  # It has outgrown what can be pinned, so it has changed.
+            return False
+
+
+@dataclass(frozen=True)
+class Grant:
+    """Skills are pinned apart from the settings, so that editing a skill does not drop the settings."""
+
+    file_digest: str | None
+    named: tuple[Pin, ...]
+    skills: tuple[Pin, ...]
+
+    @classmethod
+    def take(cls, project: Path, text: str | None, layer: Layer | None) -> "Grant":
+        named = [
+            Pin.take(path, dotted(key), "place" if key[0] in _STORE_KEYS or _is_ours(path) else "content")
+            for key, path in (layer.paths if layer else {}).items()
+        ]
+        skills = [Pin.take(project / folder, "skills", "content") for folder in PROJECT_SKILL_FOLDERS]
+        return cls(None if text is None else digest_text(text), tuple(named), tuple(skills))
+
+    def first_change(self, text: str | None) -> str | None:
+        """What no longer is as it was trusted, given the project file's text now."""
+        if self.file_digest != (None if text is None else digest_text(text)):
+            return PROJECT_FILE
+        return next((pin.path for pin in self.named if not pin.holds()), None)
+
+
+def _is_ours(path: Path) -> bool:
+    return any(path.is_relative_to(RESOURCES / folder) for folder in ("config", "images", "skills"))
+
+
+def read_project_file(project: Path) -> str | None:
+    if not os.path.lexists(project / PROJECT_FILE):
+        return None
+    try:
+        return decode(read_inside(project, PROJECT_FILE))
+    except (OSError, UnsafeFile) as error:
+        raise ConfigError(f"{project / PROJECT_FILE} cannot be used: {error}") from None
+
+
+def lies_in(project: Path, path: Path) -> bool:
+    """Whether the project decides what `path` holds: some step of the way is inside it, links followed."""
+    root = os.path.realpath(project)
+    return any(Path(os.path.realpath(step)).is_relative_to(root) for step in (path, *path.parents))
+
+
+class TrustStore:
+    def __init__(self, data_dir: Path, project: Path) -> None:
+        # A store inside the project would let the project vouch for itself.
+        folder = next((path for path in (data_dir, user_data_dir()) if not lies_in(project, path)), None)
+        self._path = folder / "trust.json" if folder else None
+        self._key = os.path.realpath(project)
+
+    def get(self) -> Grant | None:
+        return self._read(self._path).get(self._key) if self._path else None
+
+    def put(self, grant: Grant | None) -> None:
+        """None withdraws the trust."""
+        if self._path is None:
+            raise ConfigError(
+                f"Trust cannot be recorded, as llmfun's data lies inside {self._key}. "
+                "Set LLMFUN_DATA_DIR to a folder outside it, or pass --trusted-config."
+            )
+        try:
+            with locked(self._path.with_suffix(".lock")):
+                grants = self._read(self._path) | {self._key: grant}
+                projects = {key: asdict(value) for key, value in grants.items() if value}
+                write_atomically(self._path, json.dumps({"version": _VERSION, "projects": projects}).encode())
+        except OSError as error:
+            raise StoreError(f"{self._path} cannot be written: {error.strerror}. Check dataDir.") from None
+
+    def _read(self, path: Path) -> dict[str, Grant]:
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["version"] > _VERSION:
+                raise StoreError(f"{path} was written by a newer llmfun. Upgrade this one.")
+            return {key: _grant(**fields) for key, fields in stored["projects"].items()}
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except OSError as error:
+            raise StoreError(f"{path} cannot be read: {error.strerror}. Check dataDir.") from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            set_aside(path, error)
+            return {}
+
+
+def _grant(file_digest: str | None, named: list[Any], skills: list[Any]) -> Grant:
+    return Grant(file_digest, tuple(Pin(**pin) for pin in named), tuple(Pin(**pin) for pin in skills))

@@ -1,0 +1,71 @@
+"""Files written for older versions, and for upstream llmfun: migrations, and keys that do nothing here."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llmfun.config.shapes import fold
+from llmfun.config.yamlfile import Document
+from llmfun.config.yamltree import KeyPath
+from llmfun.errors import ConfigError
+
+Settings = dict[str, Any]
+_MODEL_SECTIONS = {"codemodels", "summarymodel", "visionmodel", "embedconfig"}
+
+# Keyed by the end of a key's path. Looked up only for keys that the schema lacks.
+NO_EFFECT = {
+    "httpVerbosity": "use -v",
+    "promptUrl": "only the chat endpoint is used",
+}
+
+
+def _rename_model_names(settings: Settings) -> Settings:
+    """Version 1, which is upstream's layout, could call a model's `modelName` its `name`."""
+
+    def rename(model: Any) -> Any:
+        if isinstance(model, list):
+            return [rename(item) for item in model]
+        if not isinstance(model, dict):
+            return model
+        if "modelname" in map(fold, model):
+            return {key: value for key, value in model.items() if fold(key) != "name"}
+        return {"modelName" if fold(key) == "name" else key: value for key, value in model.items()}
+
+    return {key: rename(value) if fold(key) in _MODEL_SECTIONS else value for key, value in settings.items()}
+
+
+# Append only. The first one takes version 1 to version 2.
+_MIGRATIONS: tuple[Callable[[Settings], Settings], ...] = (_rename_model_names,)
+CONFIG_VERSION = len(_MIGRATIONS) + 1
+
+
+def migrate(document: Document) -> Settings:
+    """The file's settings in today's layout. A file that gives no version is taken as the oldest."""
+    if not isinstance(document.data, dict):
+        raise ConfigError(f"{document.where(())}: settings are `key: value` lines, such as `model: NAME`.")
+    settings = {key: value for key, value in document.data.items() if fold(key) != "configversion"}
+    for migration in _MIGRATIONS[max(_version(document), 1) - 1 :]:
+        settings = migration(settings)
+    return settings
+
+
+def _version(document: Document) -> int:
+    given = next((value for key, value in document.data.items() if fold(key) == "configversion"), None)
+    text, where = str(given or 1).removesuffix(".0"), document.where(["configVersion"])
+    if not (text.isdecimal() and len(text) < 10):
+        raise ConfigError(f"{where}: configVersion must be a whole number, such as {CONFIG_VERSION}.")
+    if int(text) > CONFIG_VERSION:
+        raise ConfigError(
+            f"{where}: configVersion {text} is newer than the {CONFIG_VERSION} that this llmfun reads. "
+            "Upgrade llmfun."
+        )
+    return int(text)
+
+
+def why_no_effect(path: KeyPath) -> str | None:
+    """What stands in for one of upstream's keys, or None if the key is not one of them."""
+    words = [fold(part) for part in path if isinstance(part, str)]
+    for key, reason in NO_EFFECT.items():
+        ending = [fold(word) for word in key.split(".")]
+        if words[-len(ending) :] == ending:
+            return reason
+    return None

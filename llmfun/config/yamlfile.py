@@ -1,0 +1,143 @@
+"""YAML files as people save them, with errors that give the file, the line, the key and the fix."""
+
+import codecs
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import structlog
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from llmfun.config.normalise import Normaliser, UnknownKey
+from llmfun.config.problems import explain
+from llmfun.config.shapes import dotted, fold
+from llmfun.config.yamltree import KeyPath, Refused, Tree
+from llmfun.errors import ConfigError, UnsafeFile
+from llmfun.safefs import MAX_FILE_BYTES, decode_text, read_regular
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+class YamlError(ConfigError):
+    """The text is not YAML that we take."""
+
+    def __init__(self, name: str, line: int, reason: str) -> None:
+        super().__init__(f"{name}, line {line}: {reason}")
+        self.line = line
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    data: Any  # Maps have text keys. An empty file is an empty map.
+    lines: Mapping[KeyPath, int]
+    warnings: tuple[str, ...] = ()
+
+    def line_of(self, key_path: Sequence[str | int]) -> int:
+        """The line of a key in any spelling, or else of the nearest thing that encloses it."""
+        for length in range(len(key_path), 0, -1):
+            path = tuple(key_path[:length])
+            if line := self.lines.get(path) or self._folded_lines.get(tuple(map(fold, path))):
+                return line
+        return self.lines.get((), 1)
+
+    def where(self, key_path: Sequence[str | int]) -> str:
+        return f"{self.name}, line {self.line_of(key_path)}"
+
+    def validate(self, model: type[ModelT], at: KeyPath = ()) -> ModelT:
+        """The data, or its part at the path `at`, as a model. Unknown keys are logged as warnings."""
+        normaliser = Normaliser(keep_unknown=True)
+        data = self.normalised(model, normaliser, at)
+        for warning in (*(() if at else self.warnings), *map(self.describe_unknown, normaliser.unknown)):
+            structlog.get_logger().warning(warning)
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:
+            raise explain(error, data, lambda path: self.where((*at, *path))) from None
+
+    def normalised(self, model: type[BaseModel], normaliser: Normaliser, at: KeyPath = ()) -> Any:
+        data = self.data
+        for part in at:
+            data = data[part]
+        data = normaliser.normalise(data, model, at)
+        for path in normaliser.repeated:
+            raise ConfigError(f"{self.where(path)}: {dotted(path)} is given in two spellings. Remove one.")
+        return data
+
+    def describe_unknown(self, key: UnknownKey) -> str:
+        advice = f"Did you mean {key.suggestion}?" if key.suggestion else "Correct it or remove it."
+        return f"{self.where(key.path)}: {dotted(key.path)} is not a known key and has no effect. {advice}"
+
+    @cached_property
+    def _folded_lines(self) -> dict[KeyPath, int]:
+        return {tuple(map(fold, path)): line for path, line in self.lines.items()}
+
+
+def read_yaml(path: Path) -> Document:
+    """Reads a file that the user named. Read a project's file with `safefs.read_inside` instead."""
+    return parse_yaml(read_text(path), str(path))
+
+
+def read_text(path: Path) -> str:
+    try:
+        return "" if str(path) == os.devnull else decode(read_regular(Path(os.path.realpath(path))))
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except UnsafeFile as error:
+        raise ConfigError(str(error)) from None
+
+
+def decode(data: bytes) -> str:
+    """As `decode_text`, and also UTF-32 and unmarked UTF-16, which YAML tells by their first character."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        data = data.decode("utf-32", "replace").encode()
+    elif data[:2].count(0) == 1:
+        data = (codecs.BOM_UTF16_LE if data[0] else codecs.BOM_UTF16_BE) + data
+    return decode_text(data).replace("\r", "\n")
+
+
+def parse_yaml(text: str, name: str) -> Document:
+    """`name` stands for the text in messages."""
+    if len(text) > MAX_FILE_BYTES:
+        raise ConfigError(f"{name} is larger than the limit of {MAX_FILE_BYTES:,} bytes. Shorten it.")
+    text = text.lstrip("\ufeff").replace("\r\n", "\n")
+    tree = _tree(text, name)
+    cut = "YAML reads the text from # on as a comment. If it is part of the value, put the value in quotes."
+    warnings = tuple(f"{name}, line {line}: {cut}" for line in tree.cut_lines)
+    return Document(name, {} if tree.data is None else tree.data, tree.lines, warnings)
+
+
+def _tree(text: str, name: str) -> Tree:
+    if unprintable := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        reason = f"The character U+{ord(unprintable[0]):04X} is not allowed. Save the file as UTF-8 text."
+        raise YamlError(name, text.count("\n", 0, unprintable.start()) + 1, reason)
+    try:
+        return Tree(text)
+    except Refused as refusal:
+        raise YamlError(name, refusal.line, str(refusal)) from None
+    except yaml.MarkedYAMLError as error:
+        raise YamlError(name, *_syntax_problem(error, text.split("\n"))) from None
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
+    """The line is never quoted, as it may hold a key."""
+    problem, context = error.problem or "", error.context or ""
+    unclosed = "flow" in context or "quoted" in context or "simple key" in context
+    mark = error.context_mark if unclosed and "escape" not in problem else error.problem_mark
+    row, column = (min(mark.line, len(lines) - 1), mark.column) if mark else (0, 0)
+    indent = lines[row][: len(lines[row]) - len(lines[row].lstrip())]
+    fixes = (
+        ("\t" in indent, "Indent with spaces, not tabs."),
+        (lines[row][column : column + 1] in ("@", "`", "%"), "Quote a value that starts with @, ` or %."),
+        ("escape" in problem or "hexdecimal" in problem, "Use single quotes around a value with a \\."),
+        ("simple key" in context, "Write `key: value`, with a space after the colon."),
+        (unclosed, "Close the bracket or quote that opens here, and quote values that hold { or [."),
+        ("mapping values" in problem, "Quote a value that holds a colon, and check the indentation."),
+        (True, "Check the indentation, and quote values that hold punctuation."),
+    )
+    return row + 1, f"This is not valid YAML ({problem}). {next(fix for suits, fix in fixes if suits)}"
