@@ -1,0 +1,72 @@
+"""Which paths and links are safe to put on the host, and how to show any path to a person."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+
+from llmfun.events import printable
+
+_MAX_PATH_BYTES = 1024  # The limit on macOS, the lower of the two hosts'.
+_MAX_NAME_BYTES = 255
+# HFS+ skips these characters when it compares names.
+_INVISIBLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+# NTFS also drops trailing dots and spaces, has short names and streams, and splits at a backslash.
+_GIT = re.compile(r"(?:^|[/\\])(?:\.git|git~\d)[. ]*(?:[/\\:]|\Z)")
+
+
+def fold(path: str) -> str:
+    """Equal for two spellings that some file system takes for the same file."""
+    if path.isascii():
+        return path.lower()
+    return unicodedata.normalize("NFD", _INVISIBLE.sub("", path)).casefold()
+
+
+def names_git(path: str) -> bool:
+    return _GIT.search(fold(path)) is not None
+
+
+def flaw(path: str) -> str | None:
+    """Why a path may not be written in the project, if there is a reason."""
+    encoded = os.fsencode(path)
+    names = encoded.split(b"/")
+    if b"\0" in encoded or any(name in (b"", b".", b"..") for name in names):
+        return "it is not a plain path inside the project"
+    if len(encoded) > _MAX_PATH_BYTES or max(map(len, names)) > _MAX_NAME_BYTES:
+        return "its path is too long"
+    return "its name is a spelling of .git" if names_git(path) else None
+
+
+def link_escapes(path: str, target: str) -> bool:
+    """A `..` after a name counts as leaving, since that name may itself be a link."""
+    names = [name for name in target.split("/") if name not in ("", ".")]
+    ups = names.count("..")
+    if not target or target.startswith("/") or "\0" in target or len(os.fsencode(target)) >= _MAX_PATH_BYTES:
+        return True
+    return ups > path.count("/") or ".." in names[ups:] or names_git(target)
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders above a path, nearest first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def folders_of(paths: Iterable[str]) -> set[str]:
+    nearest = {path.rpartition("/")[0] for path in paths} - {""}
+    return nearest.union(*map(parents, nearest))
+
+
+def is_under(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or lies in it. The empty folder is the project."""
+    return not folder or path == folder or path.startswith(folder + "/")
+
+
+def shown(path: str) -> str:
+    """A path on one line, with nothing in it that a terminal would obey."""
+    return printable(path.replace("\n", "\\n").replace("\t", "\\t"))
+
+
+def listed(paths: Sequence[str], limit: int = 8) -> str:
+    more = f" and {len(paths) - limit:,} more" if len(paths) > limit else ""
+    return ", ".join(map(shown, paths[:limit])) + more
