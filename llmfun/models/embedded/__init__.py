@@ -1,0 +1,1 @@
+"""Models that run inside llmfun, on llama.cpp."""
