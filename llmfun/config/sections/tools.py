@@ -6,6 +6,9 @@ from llmfun.config.section import Section, Strings
 
 
 class ToolLimits(Section):
+    read_file_max_lines: int = Field(2000, gt=0, description="The most lines that one readFile returns.")
+    max_dir_entries: int = Field(500, gt=0, description="The most entries that one listDirectory returns.")
+    grep_max_results: int = Field(200, gt=0, description="The most lines that one grepFiles returns.")
     max_topic_length: int = Field(100, gt=0, description="The longest name of a memory or RAG topic.")
     max_top_k: int = Field(20, gt=0, description="The most hits that one search returns.")
     max_arg_length: int = Field(200, gt=0, description="Where getToolHistory cuts a call's arguments.")

@@ -1,0 +1,136 @@
+"""Tools that run commands, and that describe where they run."""
+
+import time
+from dataclasses import replace
+
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
+from llmfun.environments.environment import Environment
+from llmfun.environments.sandbox import Command, CommandResult, Sandbox
+from llmfun.errors import ToolError, UsageError
+from llmfun.tools.capping import cut_end, cut_middle, size_of
+from llmfun.tools.live_output import LiveOutput
+from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
+from llmfun.tools.worker_calls import ask_worker
+
+_ENDINGS = {
+    "timeout": "Timed out: the command was stopped at its time limit.",
+    "out_of_memory": "Out of memory: the command was killed. Use less data or fewer parallel jobs.",
+    "disk_limit": "Out of disk: the command was stopped. Delete large files before you go on.",
+}
+_REST = "Output was cut. To see the rest, pipe the command through grep, head or tail."
+_FRAMING_BYTES = 100  # The exit code, the streams' labels, and the marks where they were cut.
+
+
+class CommandLine(Parameters):
+    command: str | SkipJsonSchema[list[str]]
+    environment_tag: str | None = None
+
+
+class ExecuteCommand(CommandLine):
+    timeout: float | None = Field(None, allow_inf_nan=False)
+    session_id: SkipJsonSchema[str] = ""  # Upstream takes it, and ignores it too.
+
+
+class NoParameters(Parameters):
+    pass
+
+
+def _describe_execute_command(context: ToolContext) -> str:
+    limit = _time_limit(context.workareas.current.timeout)
+    return f"Run a shell command in the project's root. Time limit: {limit}, or timeout seconds (0: none)."
+
+
+@tool(_describe_execute_command, side="sandbox", writes=True)
+async def execute_command(params: ExecuteCommand, context: ToolContext) -> ToolResult:
+    sandbox = await sandbox_for(params, context)
+    max_output = min(context.config.sandbox_config.max_output_bytes, context.result_bytes)
+    live = LiveOutput(context)
+    try:
+        result = await sandbox.run(Command(params.command, params.timeout, max_output), live)
+    finally:
+        live.flush()
+    limit = sandbox.environment.timeout if params.timeout is None else params.timeout
+    result = replace(result, notes=(*result.notes, *_advice(result, limit, context)))
+    return ToolResult(
+        format_result(result, context.result_bytes),
+        ok=result.ending == "exited",
+        notes={"exitCode": result.exit_code, "ending": result.ending, "seconds": round(result.seconds, 3)},
+    )
+
+
+@tool("List the environments that commands can run in, by environmentTag.", side="host", tags=("env",))
+async def list_environments(params: NoParameters, context: ToolContext) -> str:
+    current = context.workareas.current
+    others = [each for each in context.workareas.catalog.all() if each.tag != current.tag]
+    lines = [_describe(current, " (current)"), *map(_describe, others)]
+    return cut_end("\n".join(lines), context.result_bytes, "Ask the user for the others.")
+
+
+@tool("Give the user's date and time.", side="sandbox", tags=("env",))
+async def current_date_time(params: NoParameters, context: ToolContext) -> ToolResult:
+    return await ask_worker(context, "current_date_time", utc_offset=time.localtime().tm_gmtoff)
+
+
+async def sandbox_for(params: CommandLine, context: ToolContext) -> Sandbox:
+    """The sandbox that a command asks for. The model's mistakes become errors that it can act on."""
+    words = [params.command] if isinstance(params.command, str) else params.command
+    if not "".join(words).strip():
+        raise ToolError('command is empty. Give a shell command, such as "ls".')
+    if any("\0" in word for word in words):
+        raise ToolError("command has a NUL character, which no shell takes. Remove it.")
+    if params.environment_tag:
+        _check_tag(params.environment_tag, context)
+    return await context.workareas.sandbox(params.environment_tag or None)
+
+
+def format_result(result: CommandResult, limit: int | None = None) -> str:
+    """The text for the model, in at most `limit` bytes.
+
+    It leaves the duration out, so that the loop can tell when a repeated command gave the same result.
+    """
+    heading = _ENDINGS.get(result.ending, f"Exit code {result.exit_code}.")
+    stdout, stderr, notes = result.stdout.rstrip("\n"), result.stderr.rstrip("\n"), result.notes
+    if limit is not None:
+        room = limit - _FRAMING_BYTES - size_of("\n".join((heading, *notes)))
+        if size_of(stdout) + size_of(stderr) > room:
+            stdout, stderr = _share(stdout, stderr, room - size_of(_REST))
+            notes = (*notes, _REST)
+    streams = [stdout, stderr and f"stderr:\n{stderr}"] if stdout or stderr else ["(no output)"]
+    return "\n".join(filter(None, (heading, *streams, *notes)))
+
+
+def _share(stdout: str, stderr: str, room: int) -> tuple[str, str]:
+    """Each stream gets half the room, and whatever the other leaves."""
+    stderr = cut_middle(stderr, max(room // 2, room - size_of(stdout))) if stderr else ""
+    return cut_middle(stdout, room - size_of(stderr)) if stdout else "", stderr
+
+
+def _advice(result: CommandResult, limit: float, context: ToolContext) -> list[str]:
+    if result.ending == "timeout":
+        return [f"The limit was {_time_limit(limit)}. Give a larger timeout, or run less at a time."]
+    hint = result.exit_code and context.workareas.catalog.toolchain_hint(result.stderr or result.stdout)
+    return [hint] if hint else []
+
+
+def _check_tag(tag: str, context: ToolContext) -> None:
+    try:
+        context.workareas.catalog.get(tag)
+    except UsageError as error:
+        tags = ", ".join(each.tag for each in context.workareas.catalog.all())
+        raise ToolError(f"Nothing ran. Leave environmentTag out, or use one of: {tags}.") from error
+
+
+def _describe(environment: Environment, mark: str = "") -> str:
+    facts = [
+        environment.description.strip().rstrip("."),
+        environment.capabilities and f"Has {', '.join(environment.capabilities)}",
+        "Runs on the host, not isolated" if environment.type == "host" else f"Image {environment.image}",
+        f"Time limit: {_time_limit(environment.timeout)}",
+    ]
+    return f"{environment.tag}{mark}: " + " ".join(f"{fact}." for fact in facts if fact)
+
+
+def _time_limit(seconds: float) -> str:
+    return f"{seconds:g} s" if seconds >= 1 else "none"

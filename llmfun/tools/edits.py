@@ -1,0 +1,93 @@
+"""The four ways to edit part of a file. The worker runs them all through one engine."""
+
+from typing import Literal
+
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
+from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
+from llmfun.tools.worker_calls import ask_worker
+
+
+class SearchAndReplace(Parameters):
+    path: str
+    search: str
+    replace: str
+    replace_all: bool = False
+    dry_run: SkipJsonSchema[bool] = False
+
+
+class ApplyDiff(Parameters):
+    path: str
+    diff: str
+    dry_run: bool = False
+    fuzzy: bool = Field(True, description="Tolerate differences in indentation.")
+
+
+class _LineEdit(Parameters):
+    path: str
+    content: str = Field(description="Whole lines. Empty to remove.")
+    mode: Literal["replace", "remove", "insert_before", "insert_after", "append"] = Field(
+        "replace", description="append is insert_after."
+    )
+    count: int | None = Field(None, description="How many lines the target has. Default: 1, or as matched.")
+    dry_run: bool = False
+
+
+class EditFileByMarker(_LineEdit):
+    marker: str
+    match_index: int | None = Field(None, description="Which of several matches, from 1.")
+    replace_all: bool = False
+    scope_start: int | None = Field(None, description="The first line to search.")
+    scope_end: int | None = Field(None, description="The last line to search.")
+
+
+class EditFile(_LineEdit):
+    start_line: int | None = None
+    verify_content: str = Field("", description="If given, the target lines must equal it.")
+    # Upstream's editFile also finds its target by text. Here the other tools advertise that.
+    marker: SkipJsonSchema[str] = ""
+    search_content: SkipJsonSchema[str] = ""
+    match_index: SkipJsonSchema[int | None] = None
+    replace_all: SkipJsonSchema[bool] = False
+    scope_start: SkipJsonSchema[int | None] = None
+    scope_end: SkipJsonSchema[int | None] = None
+
+
+@tool(
+    "Replace text in a file. Copy search exactly from the file; it must occur once, unless replaceAll.",
+    side="sandbox",
+    writes=True,
+)
+async def search_and_replace(params: SearchAndReplace, context: ToolContext) -> ToolResult:
+    return await ask_worker(context, "search_and_replace", **params.model_dump())
+
+
+@tool(
+    "Apply a unified diff to one file: all hunks or none. Hunks are found by content; numbers are hints.",
+    side="sandbox",
+    tags=("workarea",),
+    writes=True,
+)
+async def apply_diff(params: ApplyDiff, context: ToolContext) -> ToolResult:
+    return await ask_worker(context, "apply_diff", **params.model_dump())
+
+
+@tool(
+    "Replace, remove or insert lines at startLine, counted from 1.",
+    side="sandbox",
+    tags=("workarea",),
+    writes=True,
+)
+async def edit_file(params: EditFile, context: ToolContext) -> ToolResult:
+    return await ask_worker(context, "edit_lines", **params.model_dump())
+
+
+@tool(
+    "Replace, remove or insert whole lines at the line that contains marker.",
+    side="sandbox",
+    tags=("workarea",),
+    writes=True,
+)
+async def edit_file_by_marker(params: EditFileByMarker, context: ToolContext) -> ToolResult:
+    return await ask_worker(context, "edit_lines", **params.model_dump())

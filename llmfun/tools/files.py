@@ -1,0 +1,117 @@
+"""Tools that read, write, list and search the workarea's files.
+
+A parameter marked `SkipJsonSchema` is one of upstream's: it is accepted, but costs no tokens in the prompt.
+"""
+
+import asyncio
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
+
+from llmfun.errors import ToolError
+from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
+from llmfun.tools.worker_calls import ask_worker
+
+_TRANSFER_SECONDS = 120
+
+
+class OneFile(Parameters):
+    path: str
+
+
+class ReadFile(OneFile):
+    start_line: int | None = None
+    count: int | None = None
+    append_loc: SkipJsonSchema[bool] = True
+
+
+class WriteFile(OneFile):
+    content: str
+
+
+class RemoveFile(OneFile):
+    recursive: bool = Field(False, description="Needed for a folder that is not empty.")
+
+
+class ListDirectory(Parameters):
+    path: str = "."
+    recursive: bool = False
+
+
+class GrepFiles(Parameters):
+    pattern: str
+    path: str = "."
+    glob: str | None = Field(None, description="Such as *.py")
+    max_results: SkipJsonSchema[int | None] = None
+    ignore_case: SkipJsonSchema[bool] = False
+    recursive: SkipJsonSchema[bool] = True
+
+
+@tool("Read a text file. The N→ before each line is its number, not part of the file.", side="sandbox")
+async def read_file(params: ReadFile, context: ToolContext) -> ToolResult:
+    count = _at_most(params.count, context.config.tool_limits.read_file_max_lines)
+    start = params.start_line or 1
+    return await ask_worker(
+        context, "read_file", path=params.path, start=start, count=count, numbered=params.append_loc
+    )
+
+
+@tool("Create a file, or replace all of its content.", side="sandbox", writes=True)
+async def write_file(params: WriteFile, context: ToolContext) -> ToolResult:
+    return await ask_worker(context, "write_file", **params.model_dump())
+
+
+@tool("Delete a file, link or folder.", side="sandbox", tags=("workarea",), writes=True)
+async def remove_file(params: RemoveFile, context: ToolContext) -> ToolResult:
+    return await ask_worker(context, "remove_file", **params.model_dump())
+
+
+@tool("List a folder's files, with their sizes in bytes.", side="sandbox")
+async def list_directory(params: ListDirectory, context: ToolContext) -> ToolResult:
+    most = context.config.tool_limits.max_dir_entries
+    return await ask_worker(context, "list_directory", **params.model_dump(), most=most)
+
+
+@tool("Find lines that match a regular expression. Start it with (?i) to ignore case.", side="sandbox")
+async def grep_files(params: GrepFiles, context: ToolContext) -> ToolResult:
+    most = _at_most(params.max_results, context.config.tool_limits.grep_max_results)
+    return await ask_worker(context, "grep_files", **params.model_dump(exclude={"max_results"}), most=most)
+
+
+@tool("Count a file's lines.", side="sandbox", tags=("workarea",))
+async def count_lines_in_file(params: OneFile, context: ToolContext) -> ToolResult:
+    return await ask_worker(context, "count_lines_in_file", path=params.path)
+
+
+@tool("Give a file's MD5 hash.", side="sandbox", tags=("workarea",))
+async def md5_hash_file(params: OneFile, context: ToolContext) -> ToolResult:
+    return await ask_worker(context, "md5_hash_file", path=params.path)
+
+
+class _Sent(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+    size: int
+
+
+async def read_bytes(context: ToolContext, path: str, limit: int) -> bytes:
+    """A workarea file's content, for host tools. Raises `ToolError` if it is larger than `limit` bytes."""
+    sandbox = await context.workareas.sandbox()
+    data = bytearray()
+    try:
+        async with (
+            asyncio.timeout(_TRANSFER_SECONDS),
+            sandbox.open("read_bytes", {"path": path, "limit": limit}) as channel,
+        ):
+            async for chunk in channel:
+                data += chunk
+                if len(data) > limit:
+                    raise ToolError(f"{path} is larger than {limit:,} bytes. Use a smaller file.")
+            await channel.reply(_Sent)
+    except TimeoutError:
+        raise ToolError(f"{path} did not arrive within {_TRANSFER_SECONDS} s. Try again.") from None
+    return bytes(data)
+
+
+def _at_most(asked: int | None, limit: int) -> int:
+    return min(asked, limit) if asked and asked > 0 else limit
