@@ -1,21 +1,117 @@
 """Settings for chat models and the servers behind them."""
 
-from pydantic import Field
+import json
+import re
+from typing import Annotated, Any, Literal, get_args
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
 
 from llmfun.config.section import Section
 
+ServerType = Literal[
+    "openAiv1",
+    "llamaCpp",
+    "deepseek",
+    "gemini",
+    "openRouter",
+    "ollama",
+    "lmStudio",
+    "anthropic",
+    "openAiResponses",
+]
+_TYPE_SPELLINGS = {"": "openAiv1", "generic": "openAiv1"} | {
+    name.lower(): name for name in get_args(ServerType)
+}
+
+
+def _server_type(value: object) -> object:
+    return _TYPE_SPELLINGS.get(re.sub("[-_.]", "", value.lower()), value) if isinstance(value, str) else value
+
+
+def _web_address(value: str) -> str:
+    url = value.strip()
+    parts = urlsplit(url)
+    is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    if url and (not is_address or " " in url or not url.isprintable()):
+        raise ValueError("write an http or https address, such as http://localhost:8080/v1")
+    return url
+
+
+def _json_object(value: object) -> object:
+    try:
+        fields = json.loads(value.strip() or "{}") if isinstance(value, str) else value
+        json.dumps(fields, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f'write a JSON object, such as {{"top_p": 0.9}} ({error})') from None
+    return fields
+
+
+def _unset_if_zero(value: object) -> object:
+    return None if value in (0, -1, "0", "-1") else value
+
+
+Url = Annotated[str, AfterValidator(_web_address)]
+TokenLimit = Annotated[Annotated[int, Field(gt=0)] | None, BeforeValidator(_unset_if_zero)]
+
+
+class ServerConfig(Section):
+    url: Url = Field("", description="The server's address. `/v1` is added unless it names a version.")
+    type: Annotated[ServerType, BeforeValidator(_server_type)] = Field(
+        "openAiv1", description="The protocol and dialect that the server speaks."
+    )
+    chat_url: str = Field("", description="The chat path under `url`. Default: the usual one for `type`.")
+    embed_url: str = Field("", description="The embeddings path under `url`. Default: `v1/embeddings`.")
+    slot_url: str = Field("", description="The path of llama.cpp's slot list. Default: `slots`.")
+    prompt_url: str = Field("", description="Accepted, and not used: every request is a chat request.")
+    api_key: SecretStr | None = Field(None, description="The key itself. Prefer `apiKeyEnv`.")
+    api_key_env: str = Field("", description="The variable that holds the key.")
+    warn_if_no_api_key: bool = Field(True, description="Warn when the variable in `apiKeyEnv` is not set.")
+    json_fields: Annotated[dict[str, Any], BeforeValidator(_json_object)] = Field(
+        {}, description="A mapping or a JSON string, laid over each request body. A null removes a field."
+    )
+    timeout_seconds: float = Field(
+        900, ge=0, description="The longest wait for the next piece of a reply; 0 is no limit."
+    )
+    connect_timeout_seconds: float = Field(10, gt=0, description="The longest wait for a connection.")
+    max_retries: int = Field(4, ge=0, description="How often a request is repeated after a passing failure.")
+    backoff_ms: float = Field(500, ge=0, description="The wait before the first retry; it then doubles.")
+    verify_ssl_cert: bool = Field(True, description="Check the server's certificate.")
+    http_verbosity: int = Field(
+        0, ge=0, description="Above 0, each request's path, size and status is logged."
+    )
+
+
+class Price(Section):
+    """US dollars for a million tokens."""
+
+    input: float = Field(ge=0, description="Input tokens.")
+    output: float = Field(ge=0, description="Output tokens, reasoning included.")
+    cached_input: float | None = Field(None, ge=0, description="Tokens read from cache. Default: as `input`.")
+    cache_write: float | None = Field(None, ge=0, description="Tokens written to cache. Default: as `input`.")
+
 
 class ModelConfig(Section):
-    model_name: str = Field("", description="The name that the server knows the model by.")
-    display: str = Field("", description="The name shown in menus.")
-    context_size: int | None = Field(
-        None, gt=0, description="The window, in tokens. Default: ask the server."
+    model_name: str = Field(
+        "", description="The server's name for the model, or a name as `--model` takes it."
     )
+    display: str = Field("", description="The name shown in menus.")
+    server: ServerConfig | None = Field(None, description="Where the model runs. Default: by `modelName`.")
+    context_size: TokenLimit = Field(None, description="The window, in tokens. Default: ask the server.")
+    max_tokens: TokenLimit = Field(None, description="The longest reply. 0 and -1 leave it to the server.")
+    temp: float | None = Field(None, ge=0, le=2, description="The temperature. Default: the server's.")
+    reasoning_budget: TokenLimit = Field(None, description="Tokens for thinking, on llama.cpp and Anthropic.")
+    preserve_thinking: bool = Field(False, description="Ask llama.cpp's template to keep earlier thinking.")
+    price: Price | None = Field(None, description="US dollars for a million tokens, to show the cost.")
+
+    @property
+    def label(self) -> str:
+        return self.display or self.model_name or ("default" if self.server else "embedded")
 
 
 class SummaryModelConfig(ModelConfig):
     prompt: str = Field("SUMMARY.md", description="The prompt file for summaries.")
-    context_chunk_size: int | None = Field(None, gt=0, description="The most tokens summarised per request.")
+    context_chunk_size: TokenLimit = Field(None, description="The most tokens summarised per request.")
 
 
 class VisionModelConfig(ModelConfig):
@@ -25,8 +121,20 @@ class VisionModelConfig(ModelConfig):
 
 class ModelSettings(Section):
     model: str | None = Field(None, description="The model to use, as `--model` takes it.")
-    base_url: str | None = Field(None, description="An OpenAI-compatible endpoint, as `--base-url` takes it.")
+    base_url: Url | None = Field(None, description="An OpenAI-compatible endpoint, as `--base-url` takes it.")
+    model_defaults: ModelConfig | None = Field(
+        None, description="Settings for a model that is named by `--model` and is not in `codeModels`."
+    )
     code_models: tuple[ModelConfig, ...] = Field((), description="The models that `/model` offers.")
     active_code_model_index: int = Field(0, ge=0, description="Which of `codeModels` runs, from 0.")
     summary_model: SummaryModelConfig | None = Field(None, description="Writes summaries and titles.")
     vision_model: VisionModelConfig | None = Field(None, description="Describes images for the main model.")
+    warn_if_no_api_key: bool = Field(True, description="Warn when a server's `apiKeyEnv` is not set.")
+
+    @field_validator("model_defaults")
+    @classmethod
+    def _name_no_endpoint(cls, defaults: ModelConfig | None) -> ModelConfig | None:
+        server = defaults.server if defaults else None
+        if server and (server.url or server.api_key or server.api_key_env):
+            raise ValueError("these settings apply to every endpoint, so put a url or a key under codeModels")
+        return defaults

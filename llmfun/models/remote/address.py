@@ -1,0 +1,79 @@
+"""The URLs of a server, and the key that goes with them."""
+
+import os
+import re
+from urllib.parse import urlsplit
+
+from llmfun.config.sections.models import ServerConfig
+from llmfun.errors import ConfigError
+
+_CHAT_PATHS = {"anthropic": "messages", "openAiResponses": "responses"}
+_VERSION = re.compile(r"/v\d\w*(/|$)")
+
+
+def server_at(server: ServerConfig, base_url: str) -> ServerConfig:
+    """`server`, moved to a base URL as OpenAI's clients take it: its path is the API's, whatever it is."""
+    parts = urlsplit(base_url)
+    path = parts.path.rstrip("/").removesuffix(f"/{_chat_path(server)}") or "/v1"
+    return server.model_copy(
+        update={"url": parts._replace(path=path).geturl(), "chat_url": _chat_path(server)}
+    )
+
+
+def same_site(one: str, other: str) -> bool:
+    return _site(one) == _site(other)
+
+
+def shown(url: str) -> str:
+    """Without the user, password and query, any of which may be a secret."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def chat_url(server: ServerConfig) -> str:
+    return _join(server, server.chat_url) if server.chat_url else api_url(server, _chat_path(server))
+
+
+def embed_url(server: ServerConfig) -> str:
+    return _join(server, server.embed_url) if server.embed_url else api_url(server, "embeddings")
+
+
+def api_url(server: ServerConfig, path: str) -> str:
+    """A path of the versioned API, such as `models`."""
+    if server.chat_url.endswith(_chat_path(server)):
+        return _join(server, server.chat_url.removesuffix(_chat_path(server)) + path)
+    return _join(server, path if _VERSION.search(urlsplit(server.url).path) else f"v1/{path}")
+
+
+def root_url(server: ServerConfig, path: str) -> str:
+    """A path beside the versioned API, such as llama.cpp's `props`."""
+    parts = urlsplit(server.url)
+    return parts._replace(path=f"{parts.path.rstrip('/').removesuffix('/v1')}/{path.lstrip('/')}").geturl()
+
+
+def api_key(server: ServerConfig) -> str:
+    written = server.api_key.get_secret_value() if server.api_key else ""
+    key = (os.environ.get(server.api_key_env) or written).strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(
+            f"The key in {server.api_key_env or 'apiKey'} has characters that no key has. Copy it again."
+        )
+    return key
+
+
+def _chat_path(server: ServerConfig) -> str:
+    return _CHAT_PATHS.get(server.type, "chat/completions")
+
+
+def _join(server: ServerConfig, path: str) -> str:
+    parts = urlsplit(server.url)
+    path, _, query = path.lstrip("/").partition("?")
+    base = parts.path.rstrip("/")
+    if path.startswith("v1/"):
+        base = base.removesuffix("/v1")
+    return parts._replace(path=f"{base}/{path}", query=query or parts.query).geturl()
+
+
+def _site(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)

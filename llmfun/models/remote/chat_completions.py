@@ -1,0 +1,227 @@
+"""OpenAI's chat completions, in the dialects of the many servers that speak it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from llmfun.chat import Json, Message, ToolCall, ToolSchema, Usage
+from llmfun.events import Emit
+from llmfun.models.base import Request
+from llmfun.models.remote.failures import Failure
+from llmfun.models.remote.history import alternate
+from llmfun.models.remote.wire import (
+    CACHE_MARK,
+    Body,
+    DraftCall,
+    Exchange,
+    Target,
+    count,
+    data_url,
+    own_fields,
+)
+
+# What Gemini documents for a call that another model made.
+FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+TOOL_IMAGES = "The images from the tool results above:"
+
+
+class ChatCompletion(Exchange):
+    def __init__(self, target: Target, request: Request, emit: Emit) -> None:
+        super().__init__(target, request, emit)
+        self._positions: dict[int, int] = {}
+        self._extra_content: dict[str, Json] = {}
+        self._reasoning_field = ""
+        self._reasoning_details: list[Body] = []
+
+    def body(self, history: Sequence[Message]) -> Body:
+        target, request, dialect = self.target, self.request, self.target.dialect
+        one_call = request.one_call and bool(request.tools)
+        return {
+            "model": target.name or None,
+            "stream": True,
+            "stream_options": {"include_usage": True} if dialect.stream_options else None,
+            "temperature": target.temperature,
+            dialect.cap_field: target.max_tokens,
+            "tools": [_tool(tool) for tool in request.tools] or None,
+            "tool_choice": "required" if one_call and dialect.llama_cpp else None,
+            "parallel_tool_calls": False if one_call and dialect.parallel_switch else None,
+            **(self._llama_cpp_thinking() if dialect.llama_cpp else {}),
+            "messages": self._messages(history),
+        }
+
+    def _llama_cpp_thinking(self) -> Body:
+        settings = self.target.settings
+        return {
+            "thinking_budget_tokens": settings.reasoning_budget,
+            "chat_template_kwargs": {"preserve_thinking": True} if settings.preserve_thinking else None,
+        }
+
+    def _messages(self, history: Sequence[Message]) -> list[Body]:
+        if any(message.images and message.role == "tool" for message in history):
+            history = alternate(list(_lift_images(history)), strict=self.target.dialect.strict_turns)
+        messages = [{"role": "system", "content": self.request.system}] if self.request.system else []
+        messages += map(self._message, history)
+        if self.target.dialect.cache_marks:
+            messages[0], messages[-1] = _marked(messages[0]), _marked(messages[-1])
+        return messages
+
+    def _message(self, message: Message) -> Body:
+        if message.role == "tool":
+            return {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
+        if message.role == "user":
+            return {"role": "user", "content": _parts(message) if message.images else message.content}
+        own = own_fields(message)
+        wire: Body = {"role": "assistant", "content": message.content or None}
+        if self.target.dialect.demands_reasoning:
+            wire["reasoning_content"] = ""
+        if own.get("reasoningField") in REASONING_FIELDS and "reasoningDetails" not in own:
+            wire[own["reasoningField"]] = message.reasoning
+        if "reasoningDetails" in own:
+            wire["reasoning_details"] = own["reasoningDetails"]
+        if message.calls:
+            wire["tool_calls"] = [self._call(call, index, own) for index, call in enumerate(message.calls)]
+        return wire
+
+    def _call(self, call: ToolCall, position: int, own: Json) -> Body:
+        wire = {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+        }
+        extra = own.get("extraContent", {}).get(str(position))
+        if not extra and position == 0 and self.target.dialect.demands_signatures:
+            extra = FOREIGN_SIGNATURE
+        return {**wire, "extra_content": extra} if extra else wire
+
+    def read(self, event: Json) -> bool:
+        self._read_usage(event)
+        for choice in event.get("choices") or ():
+            if not choice.get("index"):
+                self._read_delta(choice.get("delta") or choice.get("message") or {})
+                self._read_finish(choice)
+        return False
+
+    def provider_fields(self) -> Body:
+        return {
+            "reasoningField": self._reasoning_field,
+            "reasoningDetails": self._reasoning_details,
+            "extraContent": self._extra_content,
+        }
+
+    def _read_finish(self, choice: Json) -> None:
+        reason = choice.get("finish_reason")
+        if reason in ("error", "insufficient_system_resource") or choice.get("error"):
+            raise Failure(f"gave up on its reply: {choice.get('error') or reason}")
+        if reason == "content_filter":
+            raise Failure("withheld its reply (content filter)", "Reword the task.", passing=False)
+        self.complete = self.complete or bool(reason) or ("message" in choice and "delta" not in choice)
+        self.cut_off = self.cut_off or reason == "length"
+
+    def _read_delta(self, delta: Json) -> None:
+        if name := next((name for name in REASONING_FIELDS if delta.get(name)), None):
+            self._reasoning_field = name
+            self.add_reasoning(delta[name])
+        for detail in delta.get("reasoning_details") or ():
+            self._read_detail(detail)
+        content = delta.get("content")
+        if isinstance(content, list):  # Mistral's reasoning models send typed parts.
+            self.add_reasoning("".join(one["text"] for part in content for one in part.get("thinking", ())))
+            content = "".join(part.get("text", "") for part in content)
+        self.add_text(content or delta.get("refusal"))
+        for piece in delta.get("tool_calls") or ():
+            self._read_call(piece)
+
+    def _read_detail(self, detail: Json) -> None:
+        """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
+        last = self._reasoning_details[-1] if self._reasoning_details else {}
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
+        if key and all(last.get(name) == detail.get(name) for name in ("type", "index")):
+            text = (last.get(key) or "") + (detail.get(key) or "")
+            last.update({name: value for name, value in detail.items() if value}, **{key: text})
+        else:
+            self._reasoning_details.append(dict(detail))
+
+    def _read_call(self, piece: Json) -> None:
+        position = self._position(piece)
+        if position == len(self.calls):
+            self.calls.append(DraftCall())
+        if piece.get("index") is not None:
+            self._positions[piece["index"]] = position
+        call, function = self.calls[position], piece.get("function") or {}
+        call.id = call.id or piece.get("id") or ""
+        name, arguments = function.get("name") or "", function.get("arguments")
+        call.name += "" if name == call.name else name
+        if arguments is not None:
+            call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        if piece.get("extra_content"):
+            self._extra_content[str(position)] = piece["extra_content"]
+
+    def _position(self, piece: Json) -> int:
+        """Which call a piece belongs to. Servers omit or reuse `index`, and omit or repeat `id`."""
+        index, call_id = piece.get("index"), piece.get("id")
+        named = bool((piece.get("function") or {}).get("name"))
+        new = len(self.calls)
+        position = self._positions.get(index, new) if index is not None else max(new - 1, 0)
+        if position == new:
+            return new if named or call_id or not self.calls or "extra_content" not in piece else new - 1
+        call = self.calls[position]
+        if call_id and call.id and call_id != call.id:
+            known = [other.id for other in self.calls]
+            return known.index(call_id) if call_id in known else new if named else position
+        return new if named and _has_arguments(piece) and _is_whole(call) else position
+
+    def _read_usage(self, event: Json) -> None:
+        if usage := event.get("usage"):
+            details = usage.get("prompt_tokens_details")
+            read = count(usage, "prompt_tokens")
+            # Gemini counts thinking in the total only.
+            written = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - read)
+            cached = count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
+            cost = usage.get("cost")
+            self.usage = Usage(read, written, cached, cost if isinstance(cost, int | float) else None)
+            self.cache_writes = count(details, "cache_write_tokens")
+        if timings := event.get("timings"):
+            cached = count(timings, "cache_n")
+            self.usage = Usage(count(timings, "prompt_n") + cached, count(timings, "predicted_n"), cached)
+
+
+def _has_arguments(piece: Json) -> bool:
+    return bool(piece["function"].get("arguments"))
+
+
+def _is_whole(call: DraftCall) -> bool:
+    try:
+        return bool(call.name) and isinstance(json.loads("".join(call.arguments)), dict)
+    except ValueError:
+        return False
+
+
+def _tool(tool: ToolSchema) -> Body:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def _parts(message: Message) -> list[Body]:
+    text: list[Body] = [{"type": "text", "text": message.content}] if message.content else []
+    return text + [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in message.images]
+
+
+def _lift_images(history: Sequence[Message]) -> Iterator[Message]:
+    """A tool result can hold only text here, so its images follow the step's last result."""
+    for role, group in groupby(history, lambda message: message.role):
+        messages = list(group)
+        images = tuple(image for message in messages for image in message.images)
+        if role == "tool" and images:
+            yield from (replace(message, images=()) for message in messages)
+            yield Message("user", TOOL_IMAGES, images=images)
+        else:
+            yield from messages
+
+
+def _marked(message: Body) -> Body:
+    content: Any = message["content"]
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return {**message, "content": [*parts[:-1], {**parts[-1], **CACHE_MARK}]}

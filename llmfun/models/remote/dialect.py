@@ -1,0 +1,67 @@
+"""Where servers differ in the requests that they accept, and what a refusal teaches about that."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from llmfun.config.sections.models import ServerType
+from llmfun.models.remote.failures import Failure
+
+
+@dataclass(frozen=True)
+class Dialect:
+    cap_field: str = "max_tokens"
+    stream_options: bool = True
+    parallel_switch: bool = True  # It takes `parallel_tool_calls`.
+    temperature: bool = True
+    reasoning: bool = True  # It takes its own reasoning, and the signatures on it, back.
+    demands_reasoning: bool = False  # Every assistant message must have `reasoning_content`.
+    demands_signatures: bool = False  # Every step's first call must have a thought signature.
+    strict_turns: bool = False  # Mistral's rules: a reply between a result and the user; nine-letter ids.
+    cache_marks: bool = False  # It caches only up to Anthropic's `cache_control` marks.
+    llama_cpp: bool = False
+    template_has_tools: bool = True
+
+
+_DIALECTS = {
+    "llamaCpp": Dialect(llama_cpp=True),
+    "deepseek": Dialect(demands_reasoning=True, parallel_switch=False),
+    "gemini": Dialect(demands_signatures=True, parallel_switch=False),
+    "ollama": Dialect(parallel_switch=False),
+}
+STRICT_TURNS = re.compile(r"must alternate|role 'user' after role 'tool'|call id.{0,80}length (of )?9", re.I)
+_LESSONS: tuple[tuple[re.Pattern[str], dict[str, Any]], ...] = (
+    (STRICT_TURNS, {"strict_turns": True}),
+    (re.compile("max_tokens.*use.*max_completion_tokens", re.I), {"cap_field": "max_completion_tokens"}),
+    (re.compile("stream_options"), {"stream_options": False}),
+    (re.compile("parallel_tool_calls"), {"parallel_switch": False}),
+    (
+        re.compile("(unsupported|not support).*temperature|temperature.*(support|deprecated)", re.I),
+        {"temperature": False},
+    ),
+    (
+        re.compile("reasoning_content.*must be passed|missing.*reasoning_content", re.I),
+        {"demands_reasoning": True},
+    ),
+    (re.compile("missing a.{0,3}thought.signature", re.I), {"demands_signatures": True}),
+    (
+        re.compile(r"invalid.{0,12}signature|encrypted.content|reasoning.*(unsupported|not permitted)", re.I),
+        {"reasoning": False},
+    ),
+)
+
+
+def dialect_of(server_type: ServerType, model_name: str, host: str | None) -> Dialect:
+    if server_type == "openRouter":
+        return Dialect(cache_marks=model_name.startswith("anthropic/"))
+    if host == "api.openai.com":
+        return Dialect(cap_field="max_completion_tokens")
+    return _DIALECTS.get(server_type, Dialect())
+
+
+def learn(dialect: Dialect, failure: Failure) -> Dialect | None:
+    """A dialect that avoids what the server just refused, if there is one. No lesson is ever undone."""
+    if failure.passing or failure.overflow or failure.status not in (400, 422, 500):
+        return None
+    taught = (replace(dialect, **change) for pattern, change in _LESSONS if pattern.search(failure.what))
+    return next((other for other in taught if other != dialect), None)

@@ -1,0 +1,97 @@
+"""Reshapes a conversation into one that every server accepts, whichever models wrote it.
+
+Each message depends only on those before it, so a longer conversation extends a shorter one's request.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from llmfun.chat import Message, ToolCall
+
+# Fillers for the places where a server demands a message and the conversation has none.
+CONTINUE = Message("user", "Continue.")
+ACKNOWLEDGE = Message("assistant", "OK.")
+NO_OUTPUT = "(no output)"
+
+_PORTABLE_ID = re.compile("[a-zA-Z0-9_-]{1,40}")
+_STRICT_ID = re.compile("[a-zA-Z0-9]{9}")
+_NOT_IN_NAMES = re.compile("[^a-zA-Z0-9_-]")
+
+
+def normalise(messages: Sequence[Message], origin: str | None, *, strict: bool = False) -> list[Message]:
+    """Only messages that came from `origin` keep their provider fields."""
+    ids = _CallIds(_STRICT_ID if strict else _PORTABLE_ID)
+    cleaned = (_clean(message, origin, ids) for message in messages)
+    return alternate(
+        [one for one in cleaned if one.content.strip() or one.calls or one.images], strict=strict
+    )
+
+
+def alternate(messages: Sequence[Message], *, strict: bool = False) -> list[Message]:
+    """Opens with the user, never ends with the assistant, and lets neither speak twice in a row."""
+    turns = [] if messages and messages[0].role == "user" else [CONTINUE]
+    for message in messages:
+        if turns and turns[-1].role == message.role != "tool":
+            turns[-1] = _merge(turns[-1], message)
+        elif strict and turns and (turns[-1].role, message.role) == ("tool", "user"):
+            turns += [ACKNOWLEDGE, message]
+        else:
+            turns.append(message)
+    return [*turns, CONTINUE] if turns[-1].role == "assistant" else turns
+
+
+class _CallIds:
+    """Replaces ids that a server would refuse: some models number their calls anew in every reply."""
+
+    def __init__(self, pattern: re.Pattern[str]) -> None:
+        self._pattern = pattern
+        self._used: set[str] = set()
+        self._latest: dict[str, str] = {}
+
+    def for_call(self, original: str) -> str:
+        chosen = original
+        while chosen in self._used or not self._pattern.fullmatch(chosen):
+            chosen = hashlib.sha256(ascii((chosen, len(self._used))).encode()).hexdigest()[:9]
+        self._used.add(chosen)
+        self._latest[original] = chosen
+        return chosen
+
+    def for_result(self, original: str) -> str:
+        return self._latest.get(original, original)
+
+
+def _clean(message: Message, origin: str | None, ids: _CallIds) -> Message:
+    if message.role == "tool":
+        call_id, content = ids.for_result(message.call_id), message.content
+        if call_id == message.call_id and content.strip():
+            return message
+        return replace(message, call_id=call_id, content=content if content.strip() else NO_OUTPUT)
+    calls = tuple(_clean_call(call, ids) for call in message.calls)
+    provider = message.provider if message.provider and message.provider.origin == origin else None
+    if calls == message.calls and provider is message.provider:
+        return message
+    return replace(message, calls=calls, provider=provider)
+
+
+def _clean_call(call: ToolCall, ids: _CallIds) -> ToolCall:
+    name = _NOT_IN_NAMES.sub("_", call.name)[:64] or "unnamed"
+    return ToolCall(ids.for_call(call.id), name, call.arguments if _is_object(call.arguments) else "{}")
+
+
+@lru_cache(maxsize=1024)
+def _is_object(text: str) -> bool:
+    try:
+        value = json.loads(text)
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()  # Refuses NaN and lone surrogates.
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(value, dict)
+
+
+def _merge(first: Message, second: Message) -> Message:
+    content = "\n\n".join(text for text in (first.content, second.content) if text)
+    return replace(second, content=content, images=first.images + second.images)

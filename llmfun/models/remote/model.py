@@ -1,0 +1,179 @@
+"""A chat model behind an HTTP endpoint: its window, its retries, and what its replies cost."""
+
+import asyncio
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from llmfun.chat import Usage
+from llmfun.config.sections.models import ModelConfig, Price, ServerConfig
+from llmfun.events import AttemptDiscarded, Emit, Notice
+from llmfun.models.base import ModelInfo, Reply, Request
+from llmfun.models.presets import KnownModel
+from llmfun.models.remote.address import chat_url, shown
+from llmfun.models.remote.chat_completions import ChatCompletion
+from llmfun.models.remote.dialect import dialect_of, learn
+from llmfun.models.remote.discovery import Discovery, Findings
+from llmfun.models.remote.failures import Failure, from_event
+from llmfun.models.remote.history import normalise
+from llmfun.models.remote.transport import Transport, parse
+from llmfun.models.remote.wire import Body, Exchange, Target
+
+ASSUMED_WINDOW = 128_000
+USUAL_REPLY_TOKENS = 16_384
+SMALLEST_CUT_PROMPT = 1024
+
+_PROTOCOLS: dict[str, type[Exchange]] = {}
+# Their window is set when the model is loaded, so no setting of ours can know better.
+_LOCAL_TYPES = ("llamaCpp", "ollama", "lmStudio")
+# They report no window, so asking would only cost a round trip.
+_SILENT_TYPES = ("openAiResponses", "gemini", "deepseek")
+
+
+class RemoteModel:
+    def __init__(self, settings: ModelConfig, server: ServerConfig, known: KnownModel) -> None:
+        self._settings = settings
+        self._server = server
+        self._known = known
+        self._url = chat_url(server)
+        self._transport = Transport(server)
+        self._dialect = dialect_of(server.type, settings.model_name, urlsplit(server.url).hostname)
+        self._findings: Findings | None = None
+        self._asking = asyncio.Lock()
+        self._has_replied = False
+        self._warned_of_cut = False
+
+    @property
+    def name(self) -> str:
+        return self._settings.display or self._model_name or self._settings.label
+
+    async def info(self) -> ModelInfo:
+        findings = await self._discover()
+        limits = [size for size in (findings.window, self._settings.context_size) if size]
+        window = min(limits, default=self._known.context_size or ASSUMED_WINDOW)
+        wanted = self._settings.max_tokens or min(USUAL_REPLY_TOKENS, window // 4)
+        reserve = min(wanted, window // 2, findings.longest_reply or wanted)
+        return ModelInfo(window, reserve, can_constrain=self._dialect.llama_cpp)
+
+    async def complete(self, request: Request, emit: Emit) -> Reply:
+        retries = 0
+        while True:
+            try:
+                return await self._attempt(request, emit)
+            except Failure as failure:
+                if dialect := learn(self._dialect, failure):
+                    self._dialect = dialect
+                    emit(AttemptDiscarded(f"{failure.describe(self._server)} Adapting the request."))
+                    continue
+                self._note_window(failure.window)
+                wait = failure.wait(self._server, retries)
+                if wait is None:
+                    raise failure.to_error(self._server, retries) from None
+                emit(AttemptDiscarded(f"{failure.describe(self._server)} Trying again in {wait:.1f} s."))
+            retries += 1
+            await asyncio.sleep(wait)
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    @property
+    def _model_name(self) -> str:
+        return self._settings.model_name or (self._findings.model_name if self._findings else "")
+
+    async def _discover(self) -> Findings:
+        async with self._asking:
+            if self._findings is None:
+                found = self._findings = await self._ask()
+                self._dialect = replace(
+                    self._dialect,
+                    llama_cpp=self._dialect.llama_cpp or found.llama_cpp,
+                    strict_turns=self._dialect.strict_turns or found.strict_turns,
+                    template_has_tools=found.template_has_tools,
+                )
+            return self._findings
+
+    async def _ask(self) -> Findings:
+        settings, kind = self._settings, self._server.type
+        is_settled = kind in _SILENT_TYPES or (settings.context_size and kind not in _LOCAL_TYPES)
+        if is_settled and settings.model_name:
+            return Findings()
+        return await Discovery(self._transport, self._server, settings.model_name).run()
+
+    def _note_window(self, window: int | None) -> None:
+        if window and self._findings:
+            self._findings = replace(self._findings, window=window, provisional=False)
+
+    async def _attempt(self, request: Request, emit: Emit) -> Reply:
+        exchange = self._exchange(request, await self.info(), emit)
+        origin = f"{self._model_name} at {shown(self._url)}"
+        history = normalise(
+            request.messages, origin if self._dialect.reasoning else None, strict=self._dialect.strict_turns
+        )
+        body = _overlay(exchange.body(history) | self._server.json_fields | dict(request.parameters))
+        await self._transport.stream(self._url, body, lambda data: _read(exchange, data))
+        if not exchange.complete:
+            raise Failure("ended its reply before it was complete")
+        self._after_reply(request, exchange.usage, emit)
+        usage = _priced(exchange.usage, exchange.cache_writes, self._settings.price or self._known.price)
+        return Reply(exchange.message(origin), usage, exchange.cut_off)
+
+    def _exchange(self, request: Request, info: ModelInfo, emit: Emit) -> Exchange:
+        cap = request.max_tokens or (info.reply_tokens if self._settings.max_tokens else None)
+        target = Target(self._model_name, self._settings, self._dialect, cap, info.reply_tokens)
+        return _PROTOCOLS.get(self._server.type, ChatCompletion)(target, request, emit)
+
+    def _after_reply(self, request: Request, usage: Usage, emit: Emit) -> None:
+        if not self._has_replied and self._findings and self._findings.provisional:
+            self._findings = None  # The model is up now, so asking once more will tell.
+        self._has_replied = True
+        if not self._warned_of_cut and _was_cut(request, usage):
+            self._warned_of_cut = True
+            text = (
+                f"{self.name} read only {usage.input_tokens} tokens of a far longer prompt, so its server is "
+                "dropping text. Raise its window (for Ollama, OLLAMA_CONTEXT_LENGTH), or set contextSize."
+            )
+            emit(Notice(text, "warning"))
+
+
+def _overlay(body: Body) -> Body:
+    if not body.get("stream"):
+        body["stream_options"] = None
+    return {key: value for key, value in body.items() if value is not None}
+
+
+def _read(exchange: Exchange, data: str) -> bool:
+    if data.strip() in ("", "[DONE]"):
+        exchange.complete = exchange.complete or bool(data.strip())
+        return bool(data.strip())
+    event: Any = parse(data)
+    if (
+        not isinstance(event, dict)
+        or event.get("error")
+        or "error" in (event.get("type"), event.get("object"))
+    ):
+        raise from_event(event)
+    try:
+        return exchange.read(event)
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
+        raise Failure(
+            f"sent an event that breaks its protocol ({error!r}): {data}", "Check server.type."
+        ) from error
+
+
+def _was_cut(request: Request, usage: Usage) -> bool:
+    """A word is a token at least, so a prompt with clearly more words than tokens was not read whole."""
+    texts = [request.system, *(message.content for message in request.messages)]
+    # The cheap test on characters spares nearly every step the counting of words.
+    if usage.input_tokens < SMALLEST_CUT_PROMPT or sum(map(len, texts)) < usage.input_tokens * 5:
+        return False
+    return sum(len(text.split()) for text in texts) > usage.input_tokens * 1.1
+
+
+def _priced(usage: Usage, cache_writes: int, price: Price | None) -> Usage:
+    if price is None or usage.cost is not None or not usage.total_tokens:
+        return usage
+    fresh = max(0, usage.input_tokens - usage.cached_tokens - cache_writes)
+    rates = (price.input, price.cached_input, price.cache_write, price.output)
+    tokens = (fresh, usage.cached_tokens, cache_writes, usage.output_tokens)
+    total = sum(n * (price.input if rate is None else rate) for n, rate in zip(tokens, rates, strict=True))
+    return replace(usage, cost=total / 1e6)

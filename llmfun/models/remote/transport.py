@@ -1,0 +1,187 @@
+"""HTTP to one model server: a kept-alive connection, its key, its timeouts and its event streams."""
+
+import asyncio
+import ipaddress
+import json
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+import structlog
+
+from llmfun.chat import Json
+from llmfun.config.sections.models import ServerConfig
+from llmfun.errors import ConfigError
+from llmfun.models.remote.address import api_key, shown
+from llmfun.models.remote.failures import Failure, from_response
+from llmfun.models.remote.sse import EventParser
+
+ANTHROPIC_VERSION = "2023-06-01"
+LARGEST_REPLY = 128 * 2**20
+KEEP_ALIVE_SECONDS = 60
+DRAIN_SECONDS = 0.25
+
+
+def open_client(kind: Callable[..., Any], server: ServerConfig) -> Any:
+    """An httpx client of either kind. It follows no redirect, so its key reaches no other address."""
+    url = urlsplit(server.url)
+    try:
+        return kind(
+            headers=_headers(server),
+            # Loading the root certificates is most of a client's cost, and plain HTTP has no use for them.
+            verify=url.scheme == "https" and server.verify_ssl_cert and httpx.create_ssl_context(),
+            trust_env=not _is_loopback(
+                url.hostname or ""
+            ),  # A proxy would take local traffic off the machine.
+            timeout=httpx.Timeout(server.timeout_seconds or None, connect=server.connect_timeout_seconds),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS),
+            follow_redirects=False,
+        )
+    except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+        raise ConfigError(
+            f"No connection to {shown(server.url)} can be set up ({type(error).__name__}). Check the proxy "
+            "variables (HTTPS_PROXY, HTTP_PROXY, ALL_PROXY) and SSL_CERT_FILE."
+        ) from error
+
+
+def encode(body: Json) -> bytes:
+    """A lone surrogate, as in an undecodable file name, becomes `?`: servers reject its JSON escape."""
+    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+@contextmanager
+def network_failures(server: ServerConfig) -> Iterator[None]:
+    try:
+        yield
+    except httpx.ConnectTimeout as error:
+        what = f"accepted no connection in {server.connect_timeout_seconds:g} seconds"
+        raise Failure(what, "Check the address, or raise server.connectTimeoutSeconds.") from error
+    except (httpx.TimeoutException, TimeoutError) as error:
+        what = f"sent nothing for {server.timeout_seconds:g} seconds"
+        raise Failure(what, "If the model is that slow, raise server.timeoutSeconds.") from error
+    except (httpx.ConnectError, httpx.InvalidURL) as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            advice = "Name its authority's certificate in SSL_CERT_FILE."
+            raise Failure(f"is not trusted: {error}", advice, passing=False) from error
+        raise Failure(f"cannot be reached: {error}", "Start it, or correct the address.") from error
+    except httpx.RequestError as error:
+        raise Failure(f"broke off its reply: {str(error) or type(error).__name__}") from error
+
+
+def log_exchange(server: ServerConfig, response: httpx.Response) -> None:
+    if server.http_verbosity:
+        request = response.request
+        sent = f"{request.method} {shown(str(request.url))} ({len(request.content)} bytes)"
+        structlog.get_logger().info(f"{sent} was answered with {response.status_code}.")
+
+
+class Transport:
+    """Every method raises `Failure`."""
+
+    def __init__(self, server: ServerConfig) -> None:
+        self._server = server
+        self._open: httpx.AsyncClient | None = None
+
+    async def fetch(self, url: str, seconds: float | None, body: Json | None = None) -> Any:
+        with network_failures(self._server):
+            async with asyncio.timeout(seconds):
+                method, content = ("GET", None) if body is None else ("POST", encode(body))
+                async with self._client().stream(method, url, content=content) as response:
+                    await self._check(response)
+                    return parse(await _read_all(_capped(response)))
+
+    async def stream(self, url: str, body: Json, on_data: Callable[[str], bool]) -> None:
+        """Calls `on_data` with each event's data, or with a whole JSON reply, until it returns true."""
+        with network_failures(self._server):
+            async with (
+                asyncio.timeout(self._server.timeout_seconds or None) as idle,
+                self._client().stream("POST", url, content=encode(body)) as response,
+            ):
+                await self._check(response)
+                chunks = _capped(response)
+                if await self._read_events(chunks, on_data, idle):
+                    idle.reschedule(None)
+                    await _drain(chunks)
+
+    async def close(self) -> None:
+        client, self._open = self._open, None
+        if client:
+            await client.aclose()
+
+    def _client(self) -> httpx.AsyncClient:
+        client: httpx.AsyncClient = self._open or open_client(httpx.AsyncClient, self._server)
+        self._open = client
+        return client
+
+    async def _check(self, response: httpx.Response) -> None:
+        log_exchange(self._server, response)
+        if not response.is_success:
+            raise from_response(response.status_code, response.headers, await _read_all(_capped(response)))
+
+    async def _read_events(
+        self, chunks: AsyncIterator[bytes], on_data: Callable[[str], bool], idle: asyncio.Timeout
+    ) -> bool:
+        parser, started = EventParser(), False
+        async for chunk in chunks:
+            if not started and chunk.lstrip().startswith((b"{", b"[", b"<")):
+                return on_data((chunk + await _read_all(chunks)).decode(errors="replace"))
+            started = started or bool(chunk.strip())
+            events = parser.feed(chunk)
+            if any(map(on_data, events)):
+                return True
+            # Comments and pings show that the connection is alive, but not that the model is.
+            if self._server.timeout_seconds and not all(map(_is_ping, events)):
+                idle.reschedule(asyncio.get_running_loop().time() + self._server.timeout_seconds)
+        return any(map(on_data, parser.close()))
+
+
+def parse(data: str | bytes) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        text = data if isinstance(data, str) else data.decode(errors="replace")
+        advice = "Check that the address is the API's, which usually ends in /v1."
+        is_page = text.lstrip().startswith("<")
+        raise Failure(f"sent something that is not JSON: {text}", advice, 200, passing=not is_page) from error
+
+
+def _is_ping(data: str) -> bool:
+    return data.replace(" ", "") in ("", '{"type":"ping"}')
+
+
+async def _capped(response: httpx.Response) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in response.aiter_bytes():
+        size += len(chunk)
+        if size > LARGEST_REPLY:
+            raise Failure(f"sent over {LARGEST_REPLY >> 20} MB in one reply", "Set maxTokens.", passing=False)
+        yield chunk
+
+
+async def _read_all(chunks: AsyncIterator[bytes]) -> bytes:
+    return b"".join([chunk async for chunk in chunks])
+
+
+async def _drain(chunks: AsyncIterator[bytes]) -> None:
+    """Only a connection that was read to its end is used again. The reply is whole either way."""
+    with suppress(TimeoutError, httpx.RequestError):
+        async with asyncio.timeout(DRAIN_SECONDS):
+            await _read_all(chunks)
+
+
+def _headers(server: ServerConfig) -> dict[str, str]:
+    headers = {"content-type": "application/json", "user-agent": "llmfun"}
+    key = api_key(server)
+    if server.type == "anthropic":
+        return headers | {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
+    return headers | ({"authorization": f"Bearer {key}"} if key else {})
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified

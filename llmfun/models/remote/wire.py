@@ -1,0 +1,113 @@
+"""What the three wire protocols share: the settings of a request, and a reply while it arrives."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from llmfun.chat import Image, Json, Message, ProviderState, ToolCall, Usage
+from llmfun.config.sections.models import ModelConfig
+from llmfun.events import Emit, ReasoningDelta, TextDelta
+from llmfun.models.base import Request
+from llmfun.models.remote.dialect import Dialect
+
+Body = dict[str, Any]
+CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The model that a request is for. `max_tokens` is None where the server may choose."""
+
+    name: str
+    settings: ModelConfig
+    dialect: Dialect
+    max_tokens: int | None
+    reply_tokens: int
+
+    @property
+    def temperature(self) -> float | None:
+        return self.settings.temp if self.dialect.temperature else None
+
+
+@dataclass
+class DraftCall:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class Exchange(ABC):
+    """One attempt in one protocol: it writes the request's body, and gathers the reply from its events."""
+
+    def __init__(self, target: Target, request: Request, emit: Emit) -> None:
+        self.target = target
+        self.request = request
+        self.emit = emit
+        self.text: list[str] = []
+        self.reasoning: list[str] = []
+        self.calls: list[DraftCall] = []
+        self.usage = Usage()
+        self.cache_writes = 0
+        self.complete = False
+        self.cut_off = False
+
+    @abstractmethod
+    def body(self, history: Sequence[Message]) -> Body:
+        """Fields that are None are left out."""
+
+    @abstractmethod
+    def read(self, event: Json) -> bool:
+        """Returns whether the event was the stream's last."""
+
+    @abstractmethod
+    def provider_fields(self) -> Body:
+        """What the server needs to get back with this reply. Empty values are left out."""
+
+    def add_text(self, text: str | None) -> None:
+        if text:
+            self.text.append(_checked(text))
+            self.emit(TextDelta(text))
+
+    def add_reasoning(self, text: str | None) -> None:
+        if text:
+            self.reasoning.append(_checked(text))
+            self.emit(ReasoningDelta(text))
+
+    def message(self, origin: str) -> Message:
+        calls: dict[str, ToolCall] = {}
+        for call in self.calls[:1] if self.request.one_call else self.calls:
+            call_id = str(call.id) if call.id and str(call.id) not in calls else secrets.token_hex(5)[:9]
+            calls[call_id] = ToolCall(call_id, _joined([call.name]), _joined(call.arguments))
+        fields = {key: value for key, value in self.provider_fields().items() if value}
+        return Message(
+            "assistant",
+            _joined(self.text),
+            _joined(self.reasoning),
+            tuple(calls.values()),
+            provider=ProviderState(origin, fields) if fields else None,
+        )
+
+
+def own_fields(message: Message) -> Json:
+    return message.provider.fields if message.provider else {}
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.base64}"
+
+
+def count(usage: Json | None, key: str) -> int:
+    return max(0, int((usage or {}).get(key) or 0))
+
+
+def _checked(text: object) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"text is a {type(text).__name__}")
+    return text
+
+
+def _joined(pieces: Sequence[str]) -> str:
+    """A server may split a surrogate pair between two deltas."""
+    return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

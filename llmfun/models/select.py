@@ -1,0 +1,125 @@
+"""From the name that the user gave to a model: which endpoint it runs on, and which key may go there."""
+
+import os
+from urllib.parse import urlsplit
+
+from llmfun.config.schema import Config
+from llmfun.config.sections.models import ModelConfig, ServerConfig
+from llmfun.errors import ConfigError, UsageError
+from llmfun.events import Emit, Notice
+from llmfun.models.base import Model
+from llmfun.models.presets import KnownModel, Preset, presets
+from llmfun.models.remote.address import same_site, server_at
+
+EMBEDDED = "embedded"
+BASE_URL_KEY = "LLMFUN_API_KEY"
+
+
+def choose_model(config: Config, name: str | None = None) -> ModelConfig:
+    """The model called `name`, by default the one that the run starts with. No `server` means embedded."""
+    wanted = (name or config.model or "").strip()
+    model = _listed(config, wanted) or (config.model_defaults or ModelConfig()).model_copy(
+        update={"model_name": wanted, "display": ""}
+    )
+    return _locate(model, config, is_first=not name or name == config.model)
+
+
+def open_model(model_config: ModelConfig, config: Config, emit: Emit) -> Model:
+    """Does no I/O. Settings that name neither a model nor a server are laid over the main model's."""
+    if not model_config.model_name and not (model_config.server and model_config.server.url):
+        own = model_config.model_fields_set & ModelConfig.model_fields.keys() - {"model_name", "server"}
+        model_config = choose_model(config).model_copy(
+            update={key: getattr(model_config, key) for key in own}
+        )
+    model = _locate(model_config, config, is_first=False)
+    if model.server is None:
+        return _embedded(model, config, emit)
+
+    from llmfun.models.remote.model import RemoteModel
+
+    preset = _preset_at(model.server)
+    _check_key(model.server, preset, config, emit)
+    return RemoteModel(model, model.server, preset.known(model.model_name) if preset else KnownModel())
+
+
+def _embedded(model: ModelConfig, config: Config, emit: Emit) -> Model:
+    from llmfun.models.embedded.model import EmbeddedModel
+
+    return EmbeddedModel(
+        None if model.model_name in ("", EMBEDDED) else model.model_name, config.embedded, emit
+    )
+
+
+def _listed(config: Config, name: str) -> ModelConfig | None:
+    models = config.code_models
+    if not name and models:
+        if config.active_code_model_index >= len(models):
+            raise ConfigError(
+                f"activeCodeModelIndex is {config.active_code_model_index}, but codeModels has "
+                f"{len(models)} entries. Set it to a number from 0 to {len(models) - 1}."
+            )
+        return models[config.active_code_model_index]
+    matches = [model for model in models if model.display.casefold() == name.casefold()]
+    matches += [model for model in models if model.model_name == name]
+    matches += [model for index, model in enumerate(models) if str(index) == name]
+    return next(iter(matches), None)
+
+
+def _locate(model: ModelConfig, config: Config, *, is_first: bool) -> ModelConfig:
+    """`--base-url` moves the model that the run starts with, and serves names that say nothing of a place."""
+    model = _expand_preset(model, config)
+    server = model.server or ServerConfig()
+    is_local = model.model_name == EMBEDDED or (model.model_name.endswith(".gguf") and not is_first)
+    if config.base_url and (is_first if server.url else not is_local):
+        server = _move(server, config.base_url)
+    return model.model_copy(update={"server": server if server.url else None})
+
+
+def _expand_preset(model: ModelConfig, config: Config) -> ModelConfig:
+    provider, colon, name = model.model_name.partition(":")
+    is_hub_name_or_file = "/" in provider or name.endswith(".gguf")
+    if not colon or (model.server and model.server.url):
+        return model
+    preset = presets().get(provider.lower())
+    if preset is None and (config.base_url or is_hub_name_or_file):
+        return model
+    if preset is None:
+        raise UsageError(
+            f"The model {model.model_name} names no known provider. Use one of {', '.join(presets())}, "
+            f"as in --model ollama:{model.model_name}, or give its server with --base-url."
+        )
+    if not name:
+        raise UsageError(f"{model.model_name} names no model. Write --model {provider}:NAME.")
+    own = {key: getattr(model.server, key) for key in model.server.model_fields_set} if model.server else {}
+    server = preset.server.model_copy(
+        update={"api_key_env": preset.key_variable(), **own, "url": preset.server.url}
+    )
+    return model.model_copy(update={"model_name": name, "display": model.label, "server": server})
+
+
+def _move(server: ServerConfig, base_url: str) -> ServerConfig:
+    moved = server_at(server, base_url)
+    keeps_key = not server.url or same_site(server.url, base_url)
+    if keeps_key and (server.api_key or server.api_key_env) and not os.environ.get(BASE_URL_KEY):
+        return moved
+    return moved.model_copy(
+        update={"api_key": None, "api_key_env": BASE_URL_KEY, "warn_if_no_api_key": False}
+    )
+
+
+def _preset_at(server: ServerConfig) -> Preset | None:
+    # A generic server on plain HTTP is no provider's, which spares most local runs the presets file.
+    if server.type in ("openAiv1", "llamaCpp") and urlsplit(server.url).scheme == "http":
+        return None
+    return next((one for one in presets().values() if same_site(one.server.url, server.url)), None)
+
+
+def _check_key(server: ServerConfig, preset: Preset | None, config: Config, emit: Emit) -> None:
+    variable = server.api_key_env
+    if server.api_key or not variable or os.environ.get(variable, "").strip():
+        return
+    host = urlsplit(server.url).hostname
+    if preset and preset.needs_key:
+        raise UsageError(f"{host} needs a key, and {variable} is not set. Export it, and try again.")
+    if server.warn_if_no_api_key and config.warn_if_no_api_key:
+        emit(Notice(f"{variable} is not set, so requests to {host} carry no key.", "warning"))
