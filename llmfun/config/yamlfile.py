@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from llmfun.config.normalise import Normaliser, UnknownKey
 from llmfun.config.problems import explain
 from llmfun.config.shapes import dotted, fold
-from llmfun.config.yamltree import KeyPath, Refused, Tree
+from llmfun.config.yamltree import KeyPath, PastLimit, Refused, Tree
 from llmfun.errors import ConfigError, UnsafeFile
 from llmfun.safefs import MAX_FILE_BYTES, decode_text, read_regular
 
@@ -25,10 +25,9 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 class YamlError(ConfigError):
     """The text is not YAML that we take."""
 
-    def __init__(self, name: str, line: int, reason: str) -> None:
+    def __init__(self, name: str, line: int, reason: str, *, past_limit: bool = False) -> None:
         super().__init__(f"{name}, line {line}: {reason}")
-        self.line = line
-        self.reason = reason
+        self.past_limit = past_limit
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,7 @@ def _tree(text: str, name: str) -> Tree:
     try:
         return Tree(text)
     except Refused as refusal:
-        raise YamlError(name, refusal.line, str(refusal)) from None
+        raise YamlError(name, refusal.line, str(refusal), past_limit=isinstance(refusal, PastLimit)) from None
     except yaml.MarkedYAMLError as error:
         raise YamlError(name, *_syntax_problem(error, text.split("\n"))) from None
 

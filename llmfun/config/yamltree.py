@@ -28,6 +28,10 @@ class Refused(Exception):
         self.line = line
 
 
+class PastLimit(Refused):
+    """Too deep or too large."""
+
+
 class _Spelled:
     """A number that turns back into the text that was typed, so that version `1.10` is not `1.1`."""
 
@@ -165,10 +169,10 @@ class Tree:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise Refused(f"The nesting is deeper than the limit of {MAX_DEPTH}. Flatten it.", _line(event))
+            raise PastLimit(f"The nesting is deeper than the limit of {MAX_DEPTH}. Flatten it.", _line(event))
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
-            raise Refused(
+            raise PastLimit(
                 f"With aliases expanded, this passes the limit of {limit}. Shorten it.", _line(event)
             )
 

@@ -1,0 +1,104 @@
+"""`llmfun config`: show the settings in force, start a settings file, and trust a project's."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from llmfun.cli.common import load, print_json
+from llmfun.cli.options import Json, ProjectOptions, RunOptions, grouped
+from llmfun.events import printable
+
+if TYPE_CHECKING:
+    from llmfun.config.layers import Layer
+    from llmfun.config.trust import Grant
+
+app = typer.Typer(help="Show, start and trust settings.", no_args_is_help=True)
+
+
+@app.command()
+@grouped
+def show(
+    project: ProjectOptions,
+    flags: RunOptions,
+    origin: Annotated[bool, typer.Option("--origin", help="Say where each value comes from.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Print the settings in force, with keys masked."""
+    from llmfun.config.display import as_yaml, leaves, shown_settings
+    from llmfun.config.shapes import dotted
+
+    loaded = load(project, flags).loaded
+    settings = shown_settings(loaded.config)
+    rows = {dotted(path): {"value": value, "origin": loaded.origin(path)} for path, value in leaves(settings)}
+    if as_json:
+        print_json(rows if origin else settings)
+    elif origin:
+        for key, row in rows.items():
+            print(printable(f"{_setting(key, row['value']):<60}  # {row['origin']}"))
+    else:
+        print(printable(as_yaml(settings)))
+
+
+@app.command()
+@grouped
+def init(
+    project: ProjectOptions,
+    local: Annotated[bool, typer.Option("--project", help="Write the project's .llmfun.yaml.")] = False,
+) -> None:
+    """Write a commented settings file: your own, or the one that --config names."""
+    from llmfun.config.loader import user_config_file
+    from llmfun.config.starter import write_starter
+    from llmfun.config.trust import PROJECT_FILE
+
+    path = _root(project) / PROJECT_FILE if local else project.config or user_config_file()
+    write_starter(path)
+    print(printable(f"Wrote {path}. Edit it{', then run `llmfun config trust`' if local else ''}."))
+
+
+@app.command()
+@grouped
+def trust(
+    project: ProjectOptions,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Withdraw the trust.")] = False,
+) -> None:
+    """Trust the project's .llmfun.yaml, the files that it names and its skills, until they change."""
+    from llmfun.config.loader import distrust_project, trust_project
+
+    root = _root(project)
+    if revoke:
+        print(printable(f"{root} {'is no longer' if distrust_project(root) else 'was not'} trusted."))
+    else:
+        _print_trusted(root, *trust_project(root))
+
+
+def _root(project: ProjectOptions) -> Path:
+    return load(replace(project, no_cwd_config=True)).project.root
+
+
+def _print_trusted(root: Path, layer: "Layer | None", grant: "Grant") -> None:
+    from llmfun.cli.render import say
+    from llmfun.config.display import leaves, masked
+    from llmfun.config.shapes import dotted
+    from llmfun.skills.discovery import project_paths, skill_files
+
+    lines = [f"Trusted {root}, which has no .llmfun.yaml."]
+    if layer:
+        lines = [f"Trusted {layer.name} (sha256 {grant.file_digest}), which sets:"]
+        lines += [f"  {_setting(dotted(path), value)}" for path, value in leaves(masked(layer.settings))]
+    for pin in grant.named:
+        state = "its place" if pin.covers == "place" else "its content"
+        lines.append(f"Pinned {pin.path} ({pin.role}): {state if os.path.lexists(pin.path) else 'absent'}")
+    found = (file for path in project_paths(root) for file in skill_files(path.folder, root))
+    lines += [f"Pinned the skill {file}" for file in found if isinstance(file, Path)]
+    print(printable("\n".join(lines)))
+    for warning in layer.warnings if layer else ():
+        say(f"warning: {warning}")
+    say("The trust ends when any of this changes. To end it now: llmfun config trust --revoke")
+
+
+def _setting(key: str, value: Any) -> str:
+    return f"{key}: {json.dumps(value, ensure_ascii=False)}"

@@ -1,0 +1,103 @@
+"""Where skills are looked for, and the bounded search of each such place."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from llmfun.config.resources import RESOURCES, user_config_dir, user_data_dir
+from llmfun.config.schema import Config
+from llmfun.config.trust import PROJECT_SKILL_FOLDERS
+from llmfun.errors import ConfigError
+from llmfun.skills.frontmatter import has_front_matter
+from llmfun.skills.skill import Skill, Source, is_skill_file, parse_skill, read_skill_text
+
+MAX_DEPTH = 5
+MAX_ENTRIES = 2000
+NOISE = frozenset({".git", ".venv", "node_modules", "__pycache__", "__MACOSX", ".DS_Store"})
+
+
+@dataclass(frozen=True)
+class SearchPath:
+    folder: Path
+    source: Source
+    project: Path | None = None
+
+
+def user_skill_folders(config: Config) -> tuple[Path, ...]:
+    if config.skill_paths_user is not None:
+        return config.skill_paths_user
+    return (user_config_dir() / "skills", *(Path.home() / folder for folder in PROJECT_SKILL_FOLDERS))
+
+
+def own_paths(config: Config) -> list[SearchPath]:
+    """Every place but the project, highest priority first."""
+    system = config.skill_paths_system
+    if system is None:
+        system = (user_data_dir() / "skills", platformdirs.site_data_path("llmfun") / "skills")
+    return [
+        *(SearchPath(folder, "user") for folder in user_skill_folders(config)),
+        *(SearchPath(folder, "system") for folder in system if folder != RESOURCES / "skills"),
+        SearchPath(RESOURCES / "skills", "built-in"),
+    ]
+
+
+def project_paths(project: Path) -> list[SearchPath]:
+    return [SearchPath(project / folder, "project", project) for folder in PROJECT_SKILL_FOLDERS]
+
+
+def search(path: SearchPath) -> Iterator[Skill | ConfigError]:
+    """Each skill under a folder, shallowest first and then by name, or the reason that it cannot load."""
+    for found in skill_files(path.folder, path.project):
+        try:
+            if isinstance(found, ConfigError):
+                raise found
+            text = read_skill_text(found, path.project)
+            if is_skill_file(found.name) or has_front_matter(text):
+                yield parse_skill(text, found, path.source, path.project)
+        except ConfigError as error:
+            yield error
+
+
+def skill_files(top: Path, project: Path | None = None) -> Iterator[Path | ConfigError]:
+    """Skills may be grouped in folders, as in a cloned collection, or be loose Markdown files at the top."""
+    pending = deque([(top, 0)] if os.path.isdir(top) else [])
+    seen: set[str] = set()
+    budget = MAX_ENTRIES
+    while pending:
+        folder, depth = pending.popleft()
+        try:
+            entries = _entries(folder, project, seen)
+        except ConfigError as error:
+            yield error
+            continue
+        if own := [Path(entry) for entry in entries if is_skill_file(entry.name)]:
+            yield own[0]
+            if depth:
+                continue
+        kept = entries[:budget]
+        budget -= len(kept)
+        if len(kept) < len(entries):
+            yield ConfigError(f"{folder}: the search for skills stops after {MAX_ENTRIES:,} entries.")
+        if not (depth or own):
+            yield from (Path(entry) for entry in kept if entry.name.endswith(".md"))
+        pending += [(Path(entry), depth + 1) for entry in kept if depth < MAX_DEPTH and os.path.isdir(entry)]
+
+
+def _entries(folder: Path, project: Path | None, seen: set[str]) -> list[os.DirEntry[str]]:
+    real = os.path.realpath(folder)
+    if project and not Path(real).is_relative_to(os.path.realpath(project)):
+        raise ConfigError(f"{folder} leads outside the project. Add its target to skillPathsUser instead.")
+    if real in seen:
+        return []
+    seen.add(real)
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(
+                (entry for entry in entries if entry.name not in NOISE), key=lambda entry: entry.name
+            )
+    except OSError as error:
+        raise ConfigError(f"{folder} cannot be read: {error.strerror}.") from None

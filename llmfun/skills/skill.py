@@ -1,0 +1,117 @@
+"""One Agent Skill: what its SKILL.md says, and the files beside it."""
+
+import os
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from llmfun.config.shapes import fold
+from llmfun.config.yamlfile import decode
+from llmfun.errors import ConfigError, UnsafeFile
+from llmfun.safefs import read_inside, read_regular
+from llmfun.skills.frontmatter import FrontMatter, split
+
+Source = Literal["project", "user", "system", "built-in"]
+
+SKILL_FILE = "SKILL.md"
+MAX_NAME = 64
+MAX_DESCRIPTION = 1024
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str  # Letters, digits and hyphens, so it is safe as a folder's name.
+    description: str
+    body: str
+    file: Path
+    source: Source
+    project: Path | None = None  # For a project's skill: no read may leave this folder.
+    version: str = ""
+    environment: str | None = None
+    always_apply: bool = False
+    listed: bool = True  # False for a skill that is loaded only when the user asks for it by name.
+    warning: str | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        """None for a skill that is a single Markdown file."""
+        return self.file.parent if is_skill_file(self.file.name) else None
+
+
+def is_skill_file(name: str) -> bool:
+    return name.lower() == SKILL_FILE.lower()
+
+
+def skill_file_in(folder: Path) -> Path | None:
+    return next((folder / name for name in sorted(os.listdir(folder)) if is_skill_file(name)), None)
+
+
+def slug(name: str) -> str:
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower())
+    return "-".join(words).encode()[:200].decode(errors="ignore")
+
+
+def read_skill_text(file: Path, project: Path | None) -> str:
+    try:
+        return decode(read_inside(project, file) if project else read_regular(Path(os.path.realpath(file))))
+    except OSError as error:
+        raise ConfigError(f"{file} cannot be read: {error.strerror}.") from None
+    except UnsafeFile as error:
+        raise ConfigError(str(error)) from None
+
+
+def parse_skill(text: str, file: Path, source: Source, project: Path | None = None) -> Skill:
+    """Only a missing description or unreadable front matter is fatal. The rest is at most one warning."""
+    front = split(text, str(file))
+    fields = _folded(front.fields)
+    metadata = _folded(fields.get("metadata"))
+    description = _text(fields.get("description"))
+    if not description:
+        raise front.slip or ConfigError(f"{file} has no description. Add one that says when to use it.")
+    place = file.parent.name if is_skill_file(file.name) else file.stem
+    written = _text(fields.get("name"))
+    name = slug(written) or slug(place)
+    if not name:
+        raise ConfigError(f"{file} has no name with a letter or a digit in it. Add one.")
+    return Skill(
+        name=name,
+        description=description,
+        body=front.body,
+        file=file,
+        source=source,
+        project=project,
+        version=_text(metadata.get("version", fields.get("version"))),
+        environment=_text(metadata.get("llmfunenvironment")) or None,
+        always_apply=_is_on(metadata.get("llmfunalwaysapply", fields.get("alwaysapply"))),
+        listed=not _is_on(fields.get("disablemodelinvocation")),
+        warning=_warning(front, file, name, place),
+    )
+
+
+def _warning(front: FrontMatter, file: Path, name: str, place: str) -> str | None:
+    if front.slip:
+        return f"{front.slip} The skill {name} was loaded all the same."
+    if name != slug(place):
+        return f"{file}: the skill was loaded as {name}, which differs from its folder's name."
+    if len(name) > MAX_NAME:
+        return f"{file}: the skill was loaded, but its name is longer than {MAX_NAME} characters."
+    return None
+
+
+def _folded(fields: Any) -> dict[str, Any]:
+    return {fold(key): value for key, value in fields.items()} if isinstance(fields, dict) else {}
+
+
+def _text(value: Any) -> str:
+    """One line. An unquoted `[text]` or `Use when: x` parses as a list or a map, but was meant as text."""
+    if isinstance(value, dict):
+        return " ".join(f"{key}: {_text(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    return "" if value is None else " ".join(str(value).split())
+
+
+def _is_on(value: Any) -> bool:
+    return str(value).lower() in ("true", "yes", "on", "1")
