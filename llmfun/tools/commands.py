@@ -21,6 +21,7 @@ _ENDINGS = {
 }
 _REST = "Output was cut. To see the rest, pipe the command through grep, head or tail."
 _FRAMING_BYTES = 100  # The exit code, the streams' labels, and the marks where they were cut.
+_NOTE_BYTES = 400
 
 
 class CommandLine(Parameters):
@@ -45,10 +46,10 @@ def _describe_execute_command(context: ToolContext) -> str:
 @tool(_describe_execute_command, side="sandbox", writes=True)
 async def execute_command(params: ExecuteCommand, context: ToolContext) -> ToolResult:
     sandbox = await sandbox_for(params, context)
-    max_output = min(context.config.sandbox_config.max_output_bytes, context.result_bytes)
+    command = Command(params.command, params.timeout, output_bytes(context), sampled=True)
     live = LiveOutput(context)
     try:
-        result = await sandbox.run(Command(params.command, params.timeout, max_output), live)
+        result = await sandbox.run(command, live)
     finally:
         live.flush()
     limit = sandbox.environment.timeout if params.timeout is None else params.timeout
@@ -83,6 +84,12 @@ async def sandbox_for(params: CommandLine, context: ToolContext) -> Sandbox:
     if params.environment_tag:
         _check_tag(params.environment_tag, context)
     return await context.workareas.sandbox(params.environment_tag or None)
+
+
+def output_bytes(context: ToolContext) -> int:
+    """How much of a stream the worker keeps, so that it fits in a result with the worker's own notes."""
+    room = max(context.result_bytes - _NOTE_BYTES, context.result_bytes // 2)
+    return min(room, context.config.sandbox_config.max_output_bytes)
 
 
 def format_result(result: CommandResult, limit: int | None = None) -> str:

@@ -1,0 +1,93 @@
+"""Tools for commands that outlive a call, such as servers and watchers."""
+
+from pydantic import Field
+
+from llmfun.environments.jobs import JobOutput, Jobs, JobStatus
+from llmfun.errors import ToolError
+from llmfun.tools.capping import cut_end, cut_middle, size_of
+from llmfun.tools.commands import CommandLine, NoParameters, output_bytes, sandbox_for
+from llmfun.tools.registry import Parameters, ToolContext, tool
+
+_MOST_WAIT_SECONDS = 600
+_FRAMING_BYTES = 200
+_SHOWN_COMMAND = 100
+
+
+class OneJob(Parameters):
+    job_id: str
+
+
+class ReadJob(OneJob):
+    wait: float = Field(5, allow_inf_nan=False, description="Seconds to wait if there is no new output yet.")
+
+
+class WriteJob(OneJob):
+    input: str = Field(description="Sent as it is: end a line with a newline.")
+    close: bool = Field(False, description="Then end the job's input.")
+
+
+@tool(
+    "Start a shell command in the background, with no time limit. It ends with the run.",
+    side="sandbox",
+    tags=("jobs",),
+    writes=True,
+)
+async def start_job(params: CommandLine, context: ToolContext) -> str:
+    sandbox = await sandbox_for(params, context)
+    status = await Jobs(sandbox).start(params.command)
+    return f"Started job {_job_id(sandbox.environment.tag, status)}. Call readJob for its output."
+
+
+# Reading counts as writing, so that a checkpoint picks up what the job did meanwhile.
+@tool("Read a job's new output, and see whether it still runs.", side="sandbox", tags=("jobs",), writes=True)
+async def read_job(params: ReadJob, context: ToolContext) -> str:
+    jobs, own_id = await _locate(params.job_id, context)
+    wait = min(max(params.wait, 0), _MOST_WAIT_SECONDS)
+    return _format(await jobs.read(own_id, output_bytes(context), wait), context.result_bytes)
+
+
+@tool("Write to a job's standard input.", side="sandbox", tags=("jobs",), writes=True)
+async def write_job(params: WriteJob, context: ToolContext) -> str:
+    jobs, own_id = await _locate(params.job_id, context)
+    await jobs.write(own_id, params.input, params.close)
+    return f"Sent {size_of(params.input):,} bytes. Call readJob for the answer."
+
+
+@tool("Stop a job and its children, and read its last output.", side="sandbox", tags=("jobs",), writes=True)
+async def stop_job(params: OneJob, context: ToolContext) -> str:
+    jobs, own_id = await _locate(params.job_id, context)
+    return _format(await jobs.stop(own_id, output_bytes(context)), context.result_bytes)
+
+
+@tool("List the current environment's jobs, newest first.", side="sandbox", tags=("jobs",))
+async def list_jobs(params: NoParameters, context: ToolContext) -> str:
+    sandbox = await context.workareas.sandbox()
+    lines = [
+        f"{_job_id(sandbox.environment.tag, job)}: {_state(job)} {job.command[:_SHOWN_COMMAND]}"
+        for job in reversed(await Jobs(sandbox).all())
+    ]
+    return cut_end("\n".join(lines) or "There are no jobs.", context.result_bytes, "The rest are older.")
+
+
+def _job_id(tag: str, job: JobStatus) -> str:
+    """The model's id names the environment, so that the host needs no table of jobs."""
+    return f"{job.id}@{tag}"
+
+
+async def _locate(job_id: str, context: ToolContext) -> tuple[Jobs, str]:
+    own_id, _, tag = job_id.strip().partition("@")
+    workareas = context.workareas
+    if tag and tag not in {each.tag for each in (workareas.current, *workareas.catalog.all())}:
+        raise ToolError(f"There is no job {job_id}. Call listJobs, or copy the id that startJob gave.")
+    return Jobs(await workareas.sandbox(tag or None)), own_id
+
+
+def _format(job: JobOutput, limit: int) -> str:
+    cut = f"[{job.dropped_bytes:,} earlier bytes were cut. To keep all, start it with > FILE.]"
+    room = limit - _FRAMING_BYTES - size_of("\n".join(job.notes))
+    output = cut_middle(job.output.rstrip("\n"), room) if job.output else "(no new output)"
+    return "\n".join(filter(None, (_state(job), cut if job.dropped_bytes else "", output, *job.notes)))
+
+
+def _state(job: JobStatus) -> str:
+    return "Running." if job.exit_code is None else f"Ended with exit code {job.exit_code}."
