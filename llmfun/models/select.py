@@ -3,6 +3,7 @@
 import os
 from urllib.parse import urlsplit
 
+from llmfun.config.prompts import Prompts
 from llmfun.config.schema import Config
 from llmfun.config.sections.models import ModelConfig, ServerConfig
 from llmfun.errors import ConfigError, UsageError
@@ -39,7 +40,8 @@ def open_model(model_config: ModelConfig, config: Config, emit: Emit) -> Model:
 
     preset = _preset_at(model.server)
     _check_key(model.server, preset, config, emit)
-    return RemoteModel(model, model.server, preset.known(model.model_name) if preset else KnownModel())
+    known = preset.known(model.model_name) if preset else KnownModel()
+    return RemoteModel(model, model.server, known, Prompts(config.prompt_dir))
 
 
 def _embedded(model: ModelConfig, config: Config, emit: Emit) -> Model:

@@ -43,7 +43,7 @@ class ChatCompletion(Exchange):
             "model": target.name or None,
             "stream": True,
             "stream_options": {"include_usage": True} if dialect.stream_options else None,
-            "temperature": target.temperature,
+            "temperature": target.settings.temp,
             dialect.cap_field: target.max_tokens,
             "tools": [_tool(tool) for tool in request.tools] or None,
             "tool_choice": "required" if one_call and dialect.llama_cpp else None,

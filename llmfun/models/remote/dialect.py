@@ -36,7 +36,9 @@ _LESSONS: tuple[tuple[re.Pattern[str], dict[str, Any]], ...] = (
     (re.compile("stream_options"), {"stream_options": False}),
     (re.compile("parallel_tool_calls"), {"parallel_switch": False}),
     (
-        re.compile("(unsupported|not support).*temperature|temperature.*(support|deprecated)", re.I),
+        re.compile(
+            "(unsupported|not support).*temperature|temperature.*(support|deprecated|permitted)", re.I
+        ),
         {"temperature": False},
     ),
     (

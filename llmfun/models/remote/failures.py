@@ -33,8 +33,8 @@ _RATE_LIMIT = re.compile(r"rate.?limit|tokens per min|too many requests", re.IGN
 _NO_CREDIT_CODES = {"insufficient_quota", "billing_error"}
 # llama.cpp answers these with 500, though the same request fails every time.
 _DETERMINISTIC = re.compile(
-    r"jinja|raise_exception|must alternate|must be at the beginning|failed to parse (tool call|messages|tools)"
-    r"|image input is not supported|too large to process",
+    r"jinja|raise_exception|must alternate|must be at the beginning"
+    r"|failed to parse (tool call|messages|tools)|image input is not supported|too large to process",
     re.IGNORECASE,
 )
 # An error inside a stream has no HTTP status of its own.

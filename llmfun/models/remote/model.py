@@ -6,16 +6,20 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from llmfun.chat import Usage
+from llmfun.config.prompts import Prompts
 from llmfun.config.sections.models import ModelConfig, Price, ServerConfig
 from llmfun.events import AttemptDiscarded, Emit, Notice
 from llmfun.models.base import ModelInfo, Reply, Request
 from llmfun.models.presets import KnownModel
 from llmfun.models.remote.address import chat_url, shown
+from llmfun.models.remote.anthropic_messages import AnthropicMessage
 from llmfun.models.remote.chat_completions import ChatCompletion
 from llmfun.models.remote.dialect import dialect_of, learn
 from llmfun.models.remote.discovery import Discovery, Findings
 from llmfun.models.remote.failures import Failure, from_event
 from llmfun.models.remote.history import normalise
+from llmfun.models.remote.json_calls import JsonCall
+from llmfun.models.remote.openai_responses import OpenAiResponse
 from llmfun.models.remote.transport import Transport, parse
 from llmfun.models.remote.wire import Body, Exchange, Target
 
@@ -23,7 +27,7 @@ ASSUMED_WINDOW = 128_000
 USUAL_REPLY_TOKENS = 16_384
 SMALLEST_CUT_PROMPT = 1024
 
-_PROTOCOLS: dict[str, type[Exchange]] = {}
+_PROTOCOLS: dict[str, type[Exchange]] = {"anthropic": AnthropicMessage, "openAiResponses": OpenAiResponse}
 # Their window is set when the model is loaded, so no setting of ours can know better.
 _LOCAL_TYPES = ("llamaCpp", "ollama", "lmStudio")
 # They report no window, so asking would only cost a round trip.
@@ -31,10 +35,13 @@ _SILENT_TYPES = ("openAiResponses", "gemini", "deepseek")
 
 
 class RemoteModel:
-    def __init__(self, settings: ModelConfig, server: ServerConfig, known: KnownModel) -> None:
+    def __init__(
+        self, settings: ModelConfig, server: ServerConfig, known: KnownModel, prompts: Prompts
+    ) -> None:
         self._settings = settings
         self._server = server
         self._known = known
+        self._prompts = prompts
         self._url = chat_url(server)
         self._transport = Transport(server)
         self._dialect = dialect_of(server.type, settings.model_name, urlsplit(server.url).hostname)
@@ -109,7 +116,7 @@ class RemoteModel:
         history = normalise(
             request.messages, origin if self._dialect.reasoning else None, strict=self._dialect.strict_turns
         )
-        body = _overlay(exchange.body(history) | self._server.json_fields | dict(request.parameters))
+        body = self._overlay(exchange.body(history), request)
         await self._transport.stream(self._url, body, lambda data: _read(exchange, data))
         if not exchange.complete:
             raise Failure("ended its reply before it was complete")
@@ -119,8 +126,20 @@ class RemoteModel:
 
     def _exchange(self, request: Request, info: ModelInfo, emit: Emit) -> Exchange:
         cap = request.max_tokens or (info.reply_tokens if self._settings.max_tokens else None)
-        target = Target(self._model_name, self._settings, self._dialect, cap, info.reply_tokens)
+        target = Target(
+            self._model_name, self._settings, self._dialect, cap, info.reply_tokens, self._prompts
+        )
+        if request.tools and not self._dialect.template_has_tools:
+            return JsonCall(target, request, emit)
         return _PROTOCOLS.get(self._server.type, ChatCompletion)(target, request, emit)
+
+    def _overlay(self, body: Body, request: Request) -> Body:
+        body = {**body, **self._server.json_fields, **request.parameters}
+        if not body.get("stream"):
+            body["stream_options"] = None
+        if not self._dialect.temperature:
+            body["temperature"] = None
+        return {key: value for key, value in body.items() if value is not None}
 
     def _after_reply(self, request: Request, usage: Usage, emit: Emit) -> None:
         if not self._has_replied and self._findings and self._findings.provisional:
@@ -133,12 +152,6 @@ class RemoteModel:
                 "dropping text. Raise its window (for Ollama, OLLAMA_CONTEXT_LENGTH), or set contextSize."
             )
             emit(Notice(text, "warning"))
-
-
-def _overlay(body: Body) -> Body:
-    if not body.get("stream"):
-        body["stream_options"] = None
-    return {key: value for key, value in body.items() if value is not None}
 
 
 def _read(exchange: Exchange, data: str) -> bool:

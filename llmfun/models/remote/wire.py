@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llmfun.chat import Image, Json, Message, ProviderState, ToolCall, Usage
+from llmfun.config.prompts import Prompts
 from llmfun.config.sections.models import ModelConfig
 from llmfun.events import Emit, ReasoningDelta, TextDelta
 from llmfun.models.base import Request
@@ -25,10 +26,7 @@ class Target:
     dialect: Dialect
     max_tokens: int | None
     reply_tokens: int
-
-    @property
-    def temperature(self) -> float | None:
-        return self.settings.temp if self.dialect.temperature else None
+    prompts: Prompts
 
 
 @dataclass
