@@ -25,6 +25,7 @@ class Command:
     timeout: float | None = None  # Default: the environment's. Below 1 is no limit.
     max_output: int | None = None  # Bytes kept of each stream, from its two ends. Default: the setting.
     variables: Mapping[str, str] = field(default_factory=dict)
+    sampled: bool = False  # Whether live output may skip what comes faster than anyone could read it.
 
 
 @dataclass(frozen=True)

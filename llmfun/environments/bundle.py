@@ -1,0 +1,47 @@
+"""Packs the worker's code and settings into the bytes that a new worker reads from its standard input."""
+
+import marshal
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
+
+from llmfun_worker import protocol
+
+WORKER_FOLDER = Path(protocol.__file__).parent
+_LOAD = (
+    "import marshal,sys;bundle=marshal.load(sys.stdin.buffer);"
+    "exec(bundle['sources']['llmfun_worker.bootstrap']);start(bundle)"
+)
+# Isolated, so that no file of the workarea and no variable of the image can put code into the worker.
+PYTHON_ARGUMENTS = ("-ISB", "-X", "utf8", "-c", _LOAD)
+_MARSHAL_VERSION = 4  # Every Python 3 reads it.
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    """They go over the stream, so that `docker inspect` shows none of them."""
+
+    root: str
+    home: str
+    variables: Mapping[str, str]
+    secrets: Mapping[str, str]  # Each value to mask, and what to show instead.
+    limited_folders: tuple[str, ...]
+    disk_limit: int
+    heartbeat: float
+
+
+def pack(settings: WorkerSettings) -> bytes:
+    return marshal.dumps({**_code(), "settings": asdict(settings)}, _MARSHAL_VERSION)
+
+
+@cache
+def _code() -> dict[str, object]:
+    sources, bytecode = {}, {}
+    for path in sorted(WORKER_FOLDER.glob("*.py")):
+        name = f"llmfun_worker.{path.stem}".removesuffix(".__init__")
+        sources[name] = path.read_bytes()
+        bytecode[name] = marshal.dumps(SourceFileLoader(name, str(path)).get_code(name))
+    return {"sources": sources, "bytecode": bytecode, "magic": MAGIC_NUMBER}

@@ -1,0 +1,144 @@
+"""The connection to the container engine, and the translation of its failures into clear errors."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from llmfun.errors import SandboxError
+
+if TYPE_CHECKING:
+    from docker import DockerClient
+
+KIND_LABEL = "llmfun.kind"
+SCOPE_LABEL = "llmfun.scope"  # The data folder that a container or volume belongs to.
+OWNER_LABEL = "llmfun.owner"  # The process that it must not outlive.
+PROJECT_LABEL = "llmfun.project"
+DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    name: str
+    version: str
+    architecture: str
+    rootless: bool
+    runtimes: tuple[str, ...]
+    limits_memory: bool
+    limits_processes: bool
+
+    @property
+    def is_podman(self) -> bool:
+        return self.name == "Podman"
+
+
+class Engine:
+    """Connects on first use. Everything here blocks, and may be called from any thread."""
+
+    def __init__(self) -> None:
+        self._client: DockerClient | None = None
+        self._connecting = threading.Lock()
+
+    @cached_property
+    def endpoint(self) -> str:
+        return os.environ.get("DOCKER_HOST") or _context_endpoint() or DEFAULT_ENDPOINT
+
+    @property
+    def client(self) -> "DockerClient":
+        with self._connecting:
+            self._client = self._client or self._connect()
+            return self._client
+
+    @cached_property
+    def facts(self) -> EngineFacts:
+        with self.doing("describe itself"):
+            info = self.client.api.info()
+        if info.get("OSType", "linux") != "linux":
+            raise SandboxError(f"Docker at {self.endpoint} runs Windows containers. Switch it to Linux ones.")
+        return EngineFacts(
+            name="Podman" if "BuildahVersion" in info else "Docker",
+            version=info["ServerVersion"],
+            architecture=info["Architecture"],
+            rootless=any("rootless" in option for option in info.get("SecurityOptions") or ()),
+            runtimes=tuple(info.get("Runtimes") or ()),
+            limits_memory=bool(info.get("MemoryLimit")),
+            limits_processes=bool(info.get("PidsLimit")),
+        )
+
+    @contextmanager
+    def doing(self, task: str) -> Iterator[None]:
+        """Turns the SDK's errors into a `SandboxError` that says Docker could not do `task`."""
+        from docker.errors import APIError, DockerException
+
+        try:
+            yield
+        except APIError as error:
+            reason = str(error.explanation or error).rstrip(".")
+            raise SandboxError(f"Docker could not {task}: {reason}. Run `llmfun doctor`.") from error
+        except DockerException as error:
+            raise SandboxError(f"Docker could not {task}: {error}. Run `llmfun doctor`.") from error
+        except OSError as error:
+            if error.filename:
+                raise SandboxError(f"llmfun could not {task}: {error}. Check dataDir.") from error
+            raise self.unreachable(error) from error
+
+    def unreachable(self, error: Exception) -> SandboxError:
+        if "Permission denied" in str(error):
+            return SandboxError(
+                f"You are not allowed to use Docker at {self.endpoint}. "
+                "Join the docker group, or set DOCKER_HOST to a rootless Docker or Podman."
+            )
+        if any(sign in str(error) for sign in ("SSL", "TLS", "HTTPS server", "certificate")):
+            return SandboxError(
+                f"The TLS connection to Docker at {self.endpoint} failed: {error}. "
+                "Check DOCKER_TLS_VERIFY and DOCKER_CERT_PATH."
+            )
+        return SandboxError(f"Docker is not answering at {self.endpoint}. Start it, or set DOCKER_HOST.")
+
+    def await_answer(self, seconds: float) -> None:
+        """Gives a daemon that is restarting the time to come back."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                with self.doing("answer"):
+                    self.client.api.ping()
+                return
+            except SandboxError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.25)
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+
+    def _connect(self) -> "DockerClient":
+        import docker
+
+        if not self.endpoint.startswith(("unix://", "tcp://", "http://", "https://")):
+            raise SandboxError(
+                f"llmfun cannot attach to containers at {self.endpoint}. Set DOCKER_HOST to a unix:// or "
+                "tcp:// address; `ssh -L` can forward a remote daemon's socket to one."
+            )
+        try:
+            return docker.from_env()
+        except (docker.errors.DockerException, OSError) as error:
+            raise self.unreachable(error) from error
+
+
+def _context_endpoint() -> str | None:
+    """The SDK falls back to the default daemon if the chosen context is missing, which could be the wrong one."""
+    from docker.context import ContextAPI
+    from docker.context.config import get_current_context_name
+
+    name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
+    if name == "default":
+        return None
+    context = ContextAPI.get_context(name)
+    if context is None:
+        raise SandboxError(f"There is no Docker context named {name}. See `docker context ls`.")
+    return str(context.Host)

@@ -1,0 +1,66 @@
+"""Measures what the container has used: its cgroup's counts of refusals, and the size of its folders."""
+
+import os
+import stat
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+OOM_KILLS = (b"oom_kill", "/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+REFUSED_FORKS = (b"max", "/sys/fs/cgroup/pids.events", "/sys/fs/cgroup/pids/pids.events")
+REMEASURE_SECONDS = 30
+
+
+class Counter:
+    """One line of a cgroup file, version 2 or 1. It stays at zero where there is no such file."""
+
+    def __init__(self, key: bytes, *paths: str) -> None:
+        self._key = key
+        self._files = [os.open(path, os.O_RDONLY) for path in paths if os.access(path, os.R_OK)]
+
+    def read(self) -> int:
+        words = os.pread(self._files[0], 512, 0).split() if self._files else []
+        return int(words[words.index(self._key) + 1]) if self._key in words else 0
+
+
+class DiskWatch:
+    """Walking a large tree is slow, so it is done only when the disk has filled noticeably, or long ago."""
+
+    def __init__(self, folders: Sequence[str], limit: int) -> None:
+        self.limit = limit
+        self.size = 0
+        self._folders = folders
+        self._free = self._free_bytes()
+        self._filled = 0
+        self._measured_at = time.monotonic()
+
+    def grew_past_limit(self) -> bool:
+        """A workarea that is too large but not growing is left alone, so that it can be cleaned up."""
+        free = self._free_bytes()
+        self._filled += max(0, self._free - free)
+        self._free = free
+        if self._filled < self.limit / 20 and time.monotonic() - self._measured_at < REMEASURE_SECONDS:
+            return False
+        before, self.size = self.size, _size_of(self._folders)
+        self._filled, self._measured_at = 0, time.monotonic()
+        return self.size > max(before, self.limit)
+
+    def _free_bytes(self) -> int:
+        try:
+            status = os.statvfs(self._folders[0])
+        except OSError:  # A command removed the folder, which is possible outside a container.
+            return 0
+        return status.f_bfree * status.f_frsize
+
+
+def _size_of(folders: Sequence[str]) -> int:
+    size, pending = 0, list(folders)
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:  # Files come and go meanwhile.
+            for entry in entries:
+                with suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    if stat.S_ISDIR(status.st_mode):
+                        pending.append(entry.path)
+                    size += status.st_blocks * 512 // max(1, status.st_nlink)
+    return size

@@ -1,0 +1,214 @@
+"""Starts, signals and reaps every child of the worker.
+
+There is one reaper and one table: a second `wait` anywhere, as in `subprocess`, would steal exit codes.
+"""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Literal
+
+Wiring = Literal["command", "helper", "job", "terminal"]
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+class Process:
+    """A child that leads a session of its own. A stream that it was not given is -1."""
+
+    def __init__(self, pid: int, stdin: int, stdout: int, stderr: int) -> None:
+        self.pid = pid
+        self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
+        self.exit_code: int | None = None
+        self.killed_for: str | None = None  # The limit that it was killed for.
+        self.exited, self._exit_signal = os.pipe()  # Readable once the process has exited.
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def reaped(self, status: int) -> None:
+        code = os.waitstatus_to_exitcode(status)
+        self.exit_code = code if code >= 0 else 128 - code
+        os.close(self._exit_signal)
+        self._running.release()
+
+    def wait(self) -> int:
+        with self._running:
+            assert self.exit_code is not None
+            return self.exit_code
+
+    def exits_within(self, seconds: float) -> bool:
+        if self._running.acquire(timeout=seconds):
+            self._running.release()
+        return self.exit_code is not None
+
+    def group_is_alive(self) -> bool:
+        return _signal_group(self.pid, 0)
+
+    def terminate(self) -> None:
+        self._signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+
+    def end_input(self) -> None:
+        stdin, self.stdin = self.stdin, -1
+        if stdin >= 0:
+            os.close(stdin)
+
+    def close(self) -> None:
+        self.end_input()
+        for descriptor in (self.stdout, self.stderr, self.exited):
+            if descriptor >= 0:
+                os.close(descriptor)
+        self.stdout = self.stderr = self.exited = -1
+
+    def _signal(self, number: int) -> None:
+        if self.exit_code is None or self.group_is_alive():
+            for group in _groups_under(self.pid) | {self.pid}:
+                _signal_group(group, number)
+
+
+class Processes:
+    def __init__(self) -> None:
+        self.started = 0
+        self._table: dict[int, Process] = {}
+        self._groups: set[int] = set()  # Those that outlived their leader.
+        self._changed = threading.Condition()
+        self._oom_score = _OomScore()
+        threading.Thread(target=self._reap).start()
+
+    @property
+    def any_alive(self) -> bool:
+        with self._changed:
+            self._groups = {group for group in self._groups if _signal_group(group, 0)}
+            return bool(self._table or self._groups)
+
+    def spawn(self, argv: Sequence[str], variables: Mapping[str, str], wiring: Wiring) -> Process:
+        with _wired(wiring) as (ours, actions), self._changed:
+            with self._oom_score.raised():
+                pid = os.posix_spawn(
+                    argv[0],
+                    list(argv),
+                    variables,
+                    file_actions=actions,
+                    setsid=True,
+                    setsigdef=_IGNORED_BY_PYTHON,
+                )
+            process = self._table[pid] = Process(pid, *ours)
+            self.started += 1
+            self._changed.notify()
+            return process
+
+    def kill_all(self, limit: str | None = None) -> None:
+        with self._changed:
+            for process in self._table.values():
+                process.killed_for = limit
+            if os.getpid() == 1:
+                # Only here does -1 mean "the rest of this container". No fork can outrun it.
+                with suppress(ProcessLookupError):
+                    os.kill(-1, signal.SIGKILL)
+                return
+            for group in {*self._table, *self._groups, *_groups_under(os.getpid())} - {os.getpgrp()}:
+                _signal_group(group, signal.SIGKILL)
+
+    def _reap(self) -> None:
+        while True:
+            started = self.started
+            try:
+                pid, status = os.wait()
+            except ChildProcessError:
+                with self._changed:
+                    while self.started == started:
+                        self._changed.wait()
+                continue
+            with self._changed:
+                if process := self._table.pop(pid, None):
+                    if process.group_is_alive():
+                        self._groups.add(pid)
+                    process.reaped(status)
+
+
+class _OomScore:
+    """Makes children the kernel's first choice when memory runs out, instead of the worker.
+
+    A child inherits the score, so raising ours for the spawn leaves it no moment to fork with a low one.
+    """
+
+    def __init__(self) -> None:
+        try:
+            self._file: int | None = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+            self._usual = os.read(self._file, 16)
+        except OSError:  # macOS and gVisor have no such score.
+            self._file = None
+
+    @contextmanager
+    def raised(self) -> Iterator[None]:
+        if self._file is None:
+            yield
+            return
+        os.write(self._file, b"1000")
+        try:
+            yield
+        finally:
+            os.write(self._file, self._usual)
+
+
+@contextmanager
+def _wired(wiring: Wiring) -> Iterator[tuple[list[int], list[tuple[Any, ...]]]]:
+    """Our ends of a child's three streams, and the actions that give the child its ends."""
+    ours, theirs = [-1, -1, -1], []
+    actions: list[tuple[Any, ...]] = []
+    try:
+        if wiring == "terminal":
+            ours[1], device = os.openpty()
+            theirs.append(device)
+            ours[0] = os.dup(ours[1])
+            # A session leader that opens a terminal by name makes it its controlling terminal.
+            actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(device), os.O_RDWR, 0))
+            actions += [(os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+        for stream in {"command": (1, 2), "helper": (0, 1, 2), "job": (0, 1), "terminal": ()}[wiring]:
+            reader, writer = os.pipe()
+            ours[stream], their_end = (writer, reader) if stream == 0 else (reader, writer)
+            theirs.append(their_end)
+            actions.append((os.POSIX_SPAWN_DUP2, their_end, stream))
+        if wiring == "job":
+            actions.append((os.POSIX_SPAWN_DUP2, 1, 2))
+        yield ours, actions
+    except BaseException:
+        theirs += [descriptor for descriptor in ours if descriptor >= 0]
+        raise
+    finally:
+        for descriptor in theirs:
+            os.close(descriptor)
+
+
+def _signal_group(group: int, number: int) -> bool:
+    """Whether the group was there to be signalled."""
+    if group <= 1:  # The kernel reads these as "our own group" and "every process".
+        return False
+    try:
+        os.killpg(group, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _groups_under(leader: int) -> set[int]:
+    """The process groups of a session and its descendants: `timeout`, `setsid` and shells make their own."""
+    children: dict[int, list[tuple[int, int]]] = {}
+    for pid, parent, group, session in _process_table():
+        children.setdefault(leader if session == leader else parent, []).append((pid, group))
+    groups, parents = set(), [leader]
+    while parents:
+        for pid, group in children.pop(parents.pop(), ()):
+            groups.add(group)
+            parents.append(pid)
+    return groups
+
+
+def _process_table() -> Iterator[tuple[int, ...]]:
+    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:  # It may have just exited.
+            if fields := file.read().rpartition(b")")[2].split()[1:4]:
+                yield int(name), *map(int, fields)
