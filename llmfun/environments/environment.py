@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 JoinMode = Literal["single", "whitespace", "append"]
@@ -23,6 +24,7 @@ class Setup:
 
     commands: tuple[str, ...] = ()
     allow_net: tuple[str, ...] = ()
+    timeout: float = 1800  # Seconds per command; below 1 is no limit.
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,16 @@ class Environment:
     mounts: tuple[Mount, ...] = ()
     allow_net: tuple[str, ...] = ()
     setup: Setup = Setup()
+    packages: tuple[str, ...] = ()  # System packages, installed in a layer over the image.
+    dockerfile: Path | None = None  # Built, with its folder as the context, instead of `image`.
+    unsafe_options: tuple[str, ...] = ()  # Those of its options that weaken the sandbox.
+
+    @property
+    def privileges(self) -> frozenset[str]:
+        """What it may do that a plain container may not. Nothing in a project may select any of these."""
+        hosts = (f"network to {host}" for host in (*self.allow_net, *self.setup.allow_net))
+        return frozenset((*hosts, *self.unsafe_options, *(["no container"] if self.type == "host" else [])))
+
+    @property
+    def is_isolated(self) -> bool:
+        return self.type == "container" and not self.unsafe_options

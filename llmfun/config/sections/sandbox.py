@@ -1,18 +1,41 @@
 """Settings for containers, their images and their network."""
 
+from pathlib import Path
+
 from pydantic import Field
 
-from llmfun.config.section import Section, Strings
+from llmfun.config.section import Strings
+from llmfun.config.sections.container import ContainerLimits
 
 
-class SandboxConfig(Section):
+class SandboxConfig(ContainerLimits):
     default_environment: str | None = Field(
         None, description="As `--env`. Default: by the project's language."
     )
-    image: str | None = Field(None, description="As `--image`.")
+    image: str | None = Field(None, description="As `--image`. It wins over `defaultEnvironment`.")
+    system_execution_environments_file: Path | None = Field(
+        None, description="Environments that add to the shipped ones, or replace them by tag."
+    )
+    user_execution_environments_file: Path | None = Field(
+        None, description="Wins by tag. Default: execution_environments.yaml in your settings folder."
+    )
+    default_options: dict[str, Strings] = Field(
+        {}, description="Groups of `docker run` arguments for every container environment."
+    )
+    allow_unsafe_options: bool = Field(
+        False, description="Permit container options that weaken the sandbox. A project cannot set this."
+    )
     allow_net: Strings = Field((), description="Hosts that commands may reach, as `--allow-net`.")
+    package_registries: Strings = Field((), description="More hosts for `--allow-net packages` to stand for.")
+    forward: Strings = Field(
+        (), description="TCP services, as `[LOCAL_PORT:]HOST:PORT`, to offer on the container's loopback."
+    )
+    ca_bundle: Path | None = Field(
+        None, description="Extra certificates for commands to trust. Default: SSL_CERT_FILE and its kin."
+    )
     pass_env: Strings = Field((), description="Host variables that commands get, as `--pass-env`.")
     in_place: bool = Field(False, description="As `--in-place`.")
     allow_host_environment: bool = Field(False, description="As `--allow-host-environment`.")
     base_image: str | None = Field(None, description="A prebuilt image to use instead of building `base`.")
+    debian_mirror: str | None = Field(None, description="The mirror's URL when `base` comes from mmdebstrap.")
     max_output_bytes: int = Field(30_000, ge=256, description="How much of a command's output is kept.")

@@ -1,0 +1,136 @@
+"""The environments on offer: the shipped ones, then the system's file, then the user's, replaced by tag."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import structlog
+
+from llmfun.config.resources import RESOURCES, user_config_dir
+from llmfun.config.schema import Config
+from llmfun.config.sections.sandbox import SandboxConfig
+from llmfun.config.yamlfile import read_yaml
+from llmfun.environments.entries import Backend, Entry, EnvironmentsFile, environment_of
+from llmfun.environments.environment import Environment
+from llmfun.environments.options import translate
+from llmfun.environments.toolchains import Toolchain, missing_program, toolchain_of
+from llmfun.errors import ConfigError, UsageError
+
+FILE_NAME = "execution_environments.yaml"
+_FALLBACK = "base"
+_IMAGE_TAG = "image"  # The environment that `--image` makes.
+
+# An entry that cannot run is kept as the reason, so that it stops only those who select it.
+_Offer = Environment | UsageError
+
+
+class Catalog:
+    def __init__(self, offers: dict[str, _Offer], chosen: str | None, toolchain: Toolchain | None) -> None:
+        self._offers = offers
+        self.language = toolchain.language if toolchain else None
+        self.default = self._named(chosen) if chosen else self._by_language(toolchain)
+
+    @classmethod
+    def load(cls, config: Config, project_root: Path) -> "Catalog":
+        settings = config.sandbox_config
+        _check_defaults(settings)
+        offers = {tag: offer for path in _files(settings) for tag, offer in _read(path, settings).items()}
+        if settings.image:
+            entry = Entry(tag=_IMAGE_TAG, description=settings.image, config=Backend(image=settings.image))
+            offers[_IMAGE_TAG] = environment_of(entry, project_root, settings)
+        chosen = _IMAGE_TAG if settings.image else settings.default_environment
+        catalog = cls(offers, chosen, toolchain_of(project_root))
+        for offer in offers.values():
+            if isinstance(offer, ConfigError):
+                structlog.get_logger().warning(str(offer))
+        return catalog
+
+    def get(self, tag: str | None) -> Environment:
+        return self._named(tag) if tag else self.default
+
+    def get_for_project(self, tag: str | None) -> Environment:
+        """As `get`, for a tag that comes from the project, which may not gain anything by naming it."""
+        environment = self.get(tag)
+        if gained := environment.privileges - self.default.privileges:
+            raise UsageError(_needs_consent(environment, gained))
+        return environment
+
+    def all(self) -> tuple[Environment, ...]:
+        return tuple(offer for offer in self._offers.values() if isinstance(offer, Environment))
+
+    def toolchain_hint(self, stderr: str) -> str | None:
+        """Where to get the program that a failed command's output says is missing."""
+        if not (missing := missing_program(stderr)):
+            return None
+        program, toolchain = missing
+        if isinstance(self._offers.get(toolchain.environment), Environment):
+            return (
+                f"{program} is not in this image. It is in the environment {toolchain.environment}: pass that "
+                f"as environmentTag, or start llmfun with --env {toolchain.environment} "
+                f"or --image {toolchain.image}."
+            )
+        return f"{program} is not in this image. To get it, start llmfun with --image {toolchain.image}."
+
+    def _named(self, tag: str) -> Environment:
+        offer = self._offers.get(tag)
+        if offer is None:
+            tags = ", ".join(environment.tag for environment in self.all())
+            raise UsageError(f"There is no environment {tag!r}. Choose one of: {tags}.")
+        if isinstance(offer, UsageError):
+            raise offer
+        return offer
+
+    def _by_language(self, toolchain: Toolchain | None) -> Environment:
+        if not toolchain or toolchain.environment not in self._offers:
+            return self._named(_FALLBACK)
+        environment, fallback = self._named(toolchain.environment), self._named(_FALLBACK)
+        if gained := environment.privileges - fallback.privileges:
+            structlog.get_logger().warning(f"{_needs_consent(environment, gained)} Using {_FALLBACK}.")
+            return fallback
+        return environment
+
+
+def _needs_consent(environment: Environment, gained: frozenset[str]) -> str:
+    return (
+        f"A project cannot select the environment {environment.tag}, which has {', '.join(sorted(gained))}. "
+        f"Select it yourself with --env {environment.tag}."
+    )
+
+
+def _check_defaults(settings: SandboxConfig) -> None:
+    """Blames a bad default on the settings, and not on each environment that inherits it."""
+    try:
+        translate(settings.default_options, allow_unsafe=settings.allow_unsafe_options)
+    except ConfigError as error:
+        raise ConfigError(f"sandboxConfig.defaultOptions: {error}") from None
+
+
+def _files(settings: SandboxConfig) -> Iterator[Path]:
+    yield RESOURCES / "config" / FILE_NAME
+    for named in (settings.system_execution_environments_file, settings.user_execution_environments_file):
+        if named:
+            yield named
+    if not settings.user_execution_environments_file and (user_config_dir() / FILE_NAME).exists():
+        yield user_config_dir() / FILE_NAME
+
+
+def _read(path: Path, settings: SandboxConfig) -> dict[str, _Offer]:
+    document = read_yaml(path)
+    offers: dict[str, _Offer] = {}
+    for index, entry in enumerate(document.validate(EnvironmentsFile).environments):
+        where = document.where(("environments", index))
+        if entry.tag in offers:
+            raise ConfigError(f"{where}: the tag {entry.tag} is used twice. Rename or remove one entry.")
+        offers[entry.tag] = _offer(entry, path.parent, where, settings)
+    return offers
+
+
+def _offer(entry: Entry, folder: Path, where: str, settings: SandboxConfig) -> _Offer:
+    if entry.config.type == "host" and not settings.allow_host_environment:
+        return UsageError(
+            f"The environment {entry.tag} runs commands on this machine, with no container. "
+            "To permit that, start llmfun with --allow-host-environment."
+        )
+    try:
+        return environment_of(entry, folder, settings)
+    except ConfigError as error:
+        return ConfigError(f"{where}: the environment {entry.tag} cannot be used. {error}")

@@ -1,0 +1,93 @@
+"""Languages: how to tell a project's, and where to find the toolchain for each."""
+
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import structlog
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    language: str
+    environment: str  # The tag of the environment for it, if there is one.
+    image: str  # A public image that has it.
+    markers: str  # Files at the top of a project.
+    suffixes: str
+    programs: str
+
+
+TOOLCHAINS = (
+    Toolchain("Rust", "rust", "rust:1", "Cargo.toml", ".rs", "cargo rustc rustup"),
+    Toolchain("Go", "go", "golang:1", "go.mod", ".go", "go gofmt"),
+    Toolchain(
+        "Python",
+        "python",
+        "python:3",
+        "pyproject.toml setup.py setup.cfg requirements.txt Pipfile",
+        ".py",
+        "python python3 pip pip3",
+    ),
+    Toolchain(
+        "JavaScript", "node", "node:lts", "package.json", ".js .mjs .cjs .jsx .ts .tsx", "node nodejs npm npx"
+    ),
+    Toolchain(
+        "C or C++",
+        "c",
+        "gcc",
+        "CMakeLists.txt configure.ac meson.build",
+        ".c .h .cc .cpp .cxx .hpp",
+        "cc c++ gcc g++ cmake ninja autoreconf pkg-config x86_64-linux-gnu-gcc aarch64-linux-gnu-gcc",
+    ),
+    Toolchain("Java", "java", "maven:3", "pom.xml build.gradle build.gradle.kts", ".java", "java javac mvn"),
+    Toolchain("Ruby", "ruby", "ruby:3", "Gemfile", ".rb", "ruby gem bundle rake"),
+    Toolchain("PHP", "php", "composer:2", "composer.json", ".php", "php composer"),
+)
+_BY_SUFFIX = {suffix: chain for chain in TOOLCHAINS for suffix in chain.suffixes.split()}
+_BY_PROGRAM = {program: chain for chain in TOOLCHAINS for program in chain.programs.split()}
+_NOT_SOURCE = {"node_modules", "vendor", "third_party", "venv", "build", "dist", "target", "docs"}
+_MAX_ENTRIES = 2000  # This runs at every launch.
+# As dash, bash, make, env and setuptools say it.
+_MISSING = re.compile(
+    r"(?<![\w+-])([\w+-]{1,40})['’]?(?:: (?:command )?not found|(?: failed)?: No such file or directory)"  # noqa: RUF001
+)
+
+
+def toolchain_of(project: Path) -> Toolchain | None:
+    """Goes by names alone: a build file at the top decides, and the count of source files breaks a tie."""
+    marked = [c for c in TOOLCHAINS if any(os.path.lexists(project / name) for name in c.markers.split())]
+    if len(marked) == 1:
+        return marked[0]
+    counts = _count_sources(project)
+    return max(marked or [c for c in TOOLCHAINS if counts[c]], key=counts.__getitem__, default=None)
+
+
+def missing_program(output: str) -> tuple[str, Toolchain] | None:
+    """The first program of a known toolchain that `output` says was not found."""
+    names = (match[1] for match in _MISSING.finditer(output[-4000:]))
+    return next(((name, _BY_PROGRAM[name]) for name in names if name in _BY_PROGRAM), None)
+
+
+def _count_sources(project: Path) -> Counter[Toolchain]:
+    counts: Counter[Toolchain] = Counter()
+    folders, budget = [str(project)], _MAX_ENTRIES
+    while folders and budget > 0:
+        for entry in _entries(folders.pop(0), budget):
+            budget -= 1
+            if entry.is_dir(follow_symlinks=False):
+                folders += [] if entry.name[0] == "." or entry.name in _NOT_SOURCE else [entry.path]
+            elif chain := _BY_SUFFIX.get(os.path.splitext(entry.name)[1]):
+                counts[chain] += 1
+    return counts
+
+
+def _entries(folder: str, limit: int) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(islice(entries, limit), key=lambda entry: entry.name)
+    except OSError as error:
+        structlog.get_logger().debug("a folder does not count toward the language", error=str(error))
+        return []
