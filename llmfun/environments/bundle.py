@@ -31,6 +31,7 @@ class WorkerSettings:
     limited_folders: tuple[str, ...]
     disk_limit: int
     heartbeat: float
+    marker: str | None = None  # A file that is in the workarea if the right folder was mounted.
 
 
 def pack(settings: WorkerSettings) -> bytes:

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -125,9 +125,19 @@ class Engine:
                 "tcp:// address; `ssh -L` can forward a remote daemon's socket to one."
             )
         try:
-            return docker.from_env()
+            with closing(_client("1.41")) as probe:
+                return _client(probe.api.version(api_version=False)["ApiVersion"])
         except (docker.errors.DockerException, OSError) as error:
             raise self.unreachable(error) from error
+
+
+def _client(api_version: str) -> "DockerClient":
+    """Without `trust_env`, since REQUESTS_CA_BUNDLE and proxy variables would override Docker's own settings."""
+    import docker
+
+    client = docker.from_env(version=api_version)
+    client.api.trust_env = False
+    return client
 
 
 def _context_endpoint() -> str | None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 from llmfun.chat import Json
@@ -13,8 +14,11 @@ from llmfun.errors import SandboxError
 
 StartWorker = Callable[[int], Awaitable[Worker]]
 
+# Set for `equip` and the tasks that it starts. They serve one worker, and must never start another.
+_pinned: ContextVar[tuple["ResidentSandbox", Worker] | None] = ContextVar("pinned", default=None)
 
-async def _nothing() -> None:
+
+async def _nothing(*_: object) -> None:
     return None
 
 
@@ -23,12 +27,14 @@ class ResidentSandbox:
         self,
         environment: Environment,
         start_worker: StartWorker,
+        equip: Callable[[Worker], Awaitable[None]] = _nothing,
         take_notes: Callable[[], Sequence[str]] = tuple,
         after_close: Callable[[], Awaitable[None]] = _nothing,
     ) -> None:
-        """`start_worker` gets the new worker's generation. `take_notes` adds to each command's notes."""
+        """`start_worker` gets a generation, and `equip` the new worker before any call reaches it."""
         self.environment = environment
         self._start_worker = start_worker
+        self._equip = equip
         self._take_notes = take_notes
         self._after_close = after_close
         self._worker: Worker | None = None
@@ -45,6 +51,8 @@ class ResidentSandbox:
 
     async def start(self) -> Worker:
         """Cancelling a caller does not cancel the start, which would strand a half-made container."""
+        if (pinned := _pinned.get()) and pinned[0] is self:
+            return pinned[1]
         if self._closing:
             raise SandboxError("The sandbox is closed. Open another.")
         if self._worker and not self._worker.lost:
@@ -77,8 +85,15 @@ class ResidentSandbox:
                 f"The container was replaced before this command, because {old.lost}. "
                 "The workarea is the same, but background processes and /tmp are gone."
             ]
-        self._worker = await self._start_worker(self.generation)
-        return self._worker
+        worker = await self._start_worker(self.generation)
+        _pinned.set((self, worker))
+        try:
+            await self._equip(worker)
+        except BaseException:
+            await worker.close()
+            raise
+        self._worker = worker
+        return worker
 
     async def _close(self) -> None:
         if self._starting:

@@ -29,6 +29,7 @@ class Reply(BaseModel):
 
 class _Greeting(Reply):
     writable: bool
+    marked: bool
 
 
 class _CommandReply(Reply):
@@ -62,6 +63,11 @@ async def greet(connection: Connection, settings: WorkerSettings) -> None:
         said = printable(connection.diagnostics.decode(errors="replace")).strip()
         reason = said or connection.lost or f"it did not answer within {GREETING_SECONDS} s"
         raise SandboxError(f"The worker did not start: {reason}. Run `llmfun doctor`.") from error
+    if not greeting.marked:
+        raise SandboxError(
+            "Docker mounted another folder than the project, because it runs on another machine or outside "
+            "this container. Leave out --in-place, and the project is copied in."
+        )
     if not greeting.writable:
         raise FoldersNotWritable(
             f"The sandbox's user cannot write to {settings.root} or {settings.home}. "

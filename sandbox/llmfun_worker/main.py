@@ -25,10 +25,17 @@ def main(settings: dict[str, Any]) -> NoReturn:
     threading.Thread(target=_await_silence, args=(server, supervisor, settings["heartbeat"])).start()
     threading.Thread(target=_enforce_limits, args=(supervisor,)).start()
     try:
-        server.serve({"writable": all(os.access(path, os.W_OK) for path in (".", supervisor.home))})
+        server.serve(_greeting(settings))
     except Exception as error:
         _crash(supervisor, error)
     _exit(supervisor, 0)
+
+
+def _greeting(settings: dict[str, Any]) -> dict[str, bool]:
+    return {
+        "writable": all(os.access(settings[folder], os.W_OK) for folder in ("root", "home")),
+        "marked": os.path.exists(settings["marker"] or "."),
+    }
 
 
 def _take_streams() -> tuple[int, int]:

@@ -25,6 +25,7 @@ class Supervisor:
         self.root: str = settings["root"]
         self.home: str = settings["home"]
         self.variables = {"PATH": DEFAULT_PATH, **_inherited_variables(), **settings["variables"]}
+        self.variables["PATH"] = f"{self.home}/.local/bin:{self.variables['PATH']}"  # Where pip installs.
         self.secrets = {os.fsencode(value): label.encode() for value, label in settings["secrets"].items()}
         self.processes = Processes()
         self._contained = os.getpid() == 1

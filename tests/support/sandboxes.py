@@ -2,15 +2,21 @@
 
 import tempfile
 from contextlib import asynccontextmanager
+from pathlib import Path
 
+from llmfun.config.schema import Config
 from llmfun.environments.bundle import WorkerSettings
 from llmfun.environments.commands import standard_variables
+from llmfun.environments.engine import SCOPE_LABEL, Engine
 from llmfun.environments.environment import Environment
 from llmfun.environments.host import start_on_host
+from llmfun.environments.place import Place
 from llmfun.environments.resident import ResidentSandbox
+from llmfun.environments.volumes import remove_container, remove_volume
 from llmfun.environments.worker import Worker
 
 HOST = Environment("host", type="host")
+BASE = Environment("base", "llmfun/base")
 
 
 @asynccontextmanager
@@ -28,3 +34,46 @@ async def host_sandbox(folder, environment=HOST):
             yield sandbox
         finally:
             await sandbox.close()
+
+
+@asynccontextmanager
+async def open_launcher(data_dir, emit=lambda event: None, config=None, **sandbox_settings):
+    """A launcher with `data_dir` for its data folder."""
+    from llmfun.environments.launcher import Launcher
+
+    config = config or Config.model_validate({"sandbox_config": sandbox_settings})
+    launcher = Launcher(config.model_copy(update={"data_dir": data_dir}), emit)
+    try:
+        yield launcher
+    finally:
+        await launcher.close()
+
+
+@asynccontextmanager
+async def docker_sandbox(environment=None, config=None, **sandbox_settings):
+    with tempfile.TemporaryDirectory() as folder:
+        async with open_launcher(Path(folder), config=config, **sandbox_settings) as launcher:
+            yield await launcher.open(
+                environment or BASE, Place("test", "main", Path(folder), throwaway=True)
+            )
+
+
+def owned_by(data_dir, engine=None):
+    """The containers and the volume names that runs with this data folder have on the engine."""
+    scope = Path(data_dir) / "sandboxes" / "scope"
+    if not scope.exists():
+        return [], []
+    api, filters = (engine or Engine()).client.api, {"label": f"{SCOPE_LABEL}={scope.read_text()}"}
+    volumes = api.volumes(filters=filters)["Volumes"] or ()
+    return api.containers(all=True, filters=filters), sorted(volume["Name"] for volume in volumes)
+
+
+def remove_leftovers(data_dir):
+    """Removes them all: a workarea that is not a throwaway outlives its run on purpose."""
+    engine = Engine()
+    containers, volumes = owned_by(data_dir, engine)
+    for container in containers:
+        remove_container(engine, container["Id"])
+    for name in volumes:
+        remove_volume(engine, name)
+    engine.close()

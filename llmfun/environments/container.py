@@ -1,0 +1,211 @@
+"""Starts workers in containers, for one environment on one workarea."""
+
+import asyncio
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES
+from llmfun.config.schema import Config
+from llmfun.environments.attach import attach
+from llmfun.environments.bundle import WorkerSettings
+from llmfun.environments.engine import PROJECT_LABEL, Engine
+from llmfun.environments.environment import Environment, Mount
+from llmfun.environments.floor import DEFAULT_USER, container_parameters
+from llmfun.environments.in_place import hidden_data, in_place_parameters, protective_mounts, worktree_mounts
+from llmfun.environments.place import HOME, WORKAREA, Place
+from llmfun.environments.scope import Scope
+from llmfun.environments.toolbox import Toolbox
+from llmfun.environments.volumes import Volume, create_volume, remove_container, remove_volume, seed_volumes
+from llmfun.environments.worker import FoldersNotWritable, Link, greet
+from llmfun.errors import ConfigError, SandboxError
+from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
+
+RESTART_SECONDS = 60
+
+
+class WorkareaVolumes:
+    """A workarea's volume, its HOME, and its copies of shipped resources."""
+
+    def __init__(self, scope: Scope, place: Place, environment: Environment) -> None:
+        self._scope = scope
+        self._place = place
+        self._name = scope.name(
+            *(place.project_key, place.name, place.in_place, place.throwaway and scope.owner),
+            *(environment.image, environment.dockerfile, environment.packages),
+            environment.parameters.get("user", DEFAULT_USER),
+        )
+        self.workarea, self.home = self._volume("workarea"), self._volume("home")
+        subpaths = {mount.subpath for mount in environment.mounts if mount.source == "resources"}
+        self.resources = {subpath: self._resources(subpath) for subpath in subpaths}
+        self.all = [self.home, *self.resources.values(), *([] if place.in_place else [self.workarea])]
+
+    def note_use(self) -> None:
+        for volume in self.all:
+            self._scope.note_use(volume.name)
+
+    def remove(self, engine: Engine) -> None:
+        for volume in self.all:
+            if remove_volume(engine, volume.name):
+                self._scope.forget(volume.name)
+
+    def _volume(self, kind: str) -> Volume:
+        labels = self._scope.labels(kind, owned=self._place.throwaway)
+        return Volume(f"{self._name}-{kind}", {**labels, PROJECT_LABEL: self._place.project_key})
+
+    def _resources(self, subpath: str) -> Volume:
+        shipped = [RESOURCES / name for name in RESOURCE_FOLDERS]
+        folder = (RESOURCES / subpath).resolve()
+        if subpath and not (folder.is_dir() and any(map(folder.is_relative_to, shipped))):
+            raise ConfigError(f"@{{llmfun}}/{subpath} is not a folder that llmfun ships. Correct the mount.")
+        paths = [folder] if subpath else [path for path in shipped if path.is_dir()]
+        content = {str(path.relative_to(folder)): path for path in paths}
+        return Volume(self._scope.name(self._name, subpath), self._volume("resources").labels, content)
+
+
+class Containers:
+    def __init__(
+        self,
+        engine: Engine,
+        scope: Scope,
+        toolbox: Toolbox,
+        image: str,
+        environment: Environment,
+        place: Place,
+        config: Config,
+    ) -> None:
+        """It asks the engine questions, so it blocks."""
+        self._engine = engine
+        self._scope = scope
+        self._toolbox = toolbox
+        self._image = image
+        self._place = place
+        self._volumes = WorkareaVolumes(scope, place, environment)
+        self._parameters = self._parameters_for(environment, config)
+        self._started_before = False
+
+    async def start(self, settings: WorkerSettings) -> Link:
+        """A crash, or another process, may have left the volumes or the toolbox half made."""
+        if self._started_before:
+            await asyncio.to_thread(self._engine.await_answer, RESTART_SECONDS)
+        self._started_before = True
+        try:
+            return await self._start(settings, seed=False)
+        except FoldersNotWritable:
+            return await self._start(settings, seed=True)
+        except SandboxError as error:
+            if TOOLBOX_LOADER[0] not in str(error):
+                raise
+        await asyncio.to_thread(self._toolbox.fill)
+        return await self._start(settings, seed=True)
+
+    async def release(self) -> None:
+        with _warning_instead():
+            if self._place.throwaway:
+                await asyncio.to_thread(self._volumes.remove, self._engine)
+            elif self._scope.folder.exists():
+                self._volumes.note_use()
+
+    async def _start(self, settings: WorkerSettings, seed: bool) -> Link:
+        helper = await asyncio.to_thread(self._prepare_volumes, seed)
+        tidying = asyncio.create_task(self._remove(helper))
+        container_id = connection = None
+
+        async def stop() -> None:
+            if connection:
+                connection.drop("it was stopped")
+            await asyncio.gather(tidying, self._remove(container_id))
+
+        try:
+            container_id = await asyncio.to_thread(self._create)
+            connection = await attach(self._engine, container_id)
+            with self._marked_project() as marker:
+                await asyncio.to_thread(self._run, container_id)
+                await greet(connection, replace(settings, marker=marker))
+        except BaseException:
+            await stop()
+            raise
+        return Link(connection, stop)
+
+    def _prepare_volumes(self, seed: bool) -> str | None:
+        self._volumes.note_use()
+        new = [volume for volume in self._volumes.all if create_volume(self._engine, volume)]
+        if not (seed or new or self._volumes.resources):
+            return None
+        labels = self._scope.labels("helper", owned=True)
+        return seed_volumes(self._engine, self._image, self._volumes.all, self._parameters["user"], labels)
+
+    def _create(self) -> str:
+        with self._engine.doing("create the container"):
+            return str(self._engine.client.containers.create(self._image, **self._parameters).id)
+
+    def _run(self, container_id: str) -> None:
+        with self._engine.doing("start the container"):
+            self._engine.client.api.start(container_id)
+
+    async def _remove(self, container_id: str | None) -> None:
+        if container_id:
+            with _warning_instead():
+                await asyncio.to_thread(remove_container, self._engine, container_id)
+
+    @contextmanager
+    def _marked_project(self) -> Iterator[str | None]:
+        """The engine looks for the project on its own machine, where the same path can be another folder."""
+        if not self._place.in_place:
+            yield None
+            return
+        marker = self._place.project_root / f".llmfun-{secrets.token_hex(4)}"
+        try:
+            marker.touch()
+        except OSError as error:
+            raise SandboxError(f"--in-place cannot write to the project: {error}. Leave it out.") from error
+        try:
+            yield marker.name
+        finally:
+            marker.unlink(missing_ok=True)
+
+    def _parameters_for(self, environment: Environment, config: Config) -> dict[str, Any]:
+        facts, project, options = self._engine.facts, self._place.project_root, dict(environment.parameters)
+        if (runtime := options.get("runtime")) and runtime not in facts.runtimes:
+            raise SandboxError(
+                f"The environment {environment.tag} asks for the runtime {runtime}, but {facts.name} has only "
+                f"{', '.join(facts.runtimes)}. Install it, or choose another."
+            )
+        mounts = {mount.target: mount for mount in (Mount("workarea", WORKAREA), *environment.mounts)}
+        if self._place.in_place:
+            options |= in_place_parameters(project, facts)
+            options["tmpfs"] = {**options.get("tmpfs", {}), **hidden_data(project, config.data_dir)}
+            mounts |= {mount.target: mount for mount in _in_place_extras(project, list(mounts.values()))}
+        labels = {**self._scope.labels("worker", owned=True), PROJECT_LABEL: self._place.project_key}
+        parameters = container_parameters(options, config.sandbox_config, labels, facts.is_podman)
+        ours = [self._toolbox.volume.mount(TOOLBOX, read_only=True), self._volumes.home.mount(HOME)]
+        return {**parameters, "mounts": [*ours, *map(self._mount, mounts.values())]}
+
+    def _mount(self, mount: Mount) -> Any:
+        from docker.types import Mount as EngineMount
+
+        if mount.source == "resources":
+            return self._volumes.resources[mount.subpath].mount(mount.target, read_only=True)
+        if mount.source == "workarea" and not self._place.in_place:
+            return self._volumes.workarea.mount(mount.target, read_only=mount.read_only)
+        source = str(self._place.project_root) if mount.source == "workarea" else mount.source
+        return EngineMount(mount.target, source, type="bind", read_only=mount.read_only)
+
+
+def _in_place_extras(project: Path, mounts: list[Mount]) -> list[Mount]:
+    targets = [mount.target for mount in mounts if mount.source == "workarea"]
+    return [*worktree_mounts(project), *(m for target in targets for m in protective_mounts(project, target))]
+
+
+@contextmanager
+def _warning_instead() -> Iterator[None]:
+    """A failure to clean up must not hide the work's own outcome. The next run sweeps what is left."""
+    try:
+        yield
+    except SandboxError as error:
+        structlog.get_logger().warning(f"{error} `llmfun prune` removes what was left behind.")

@@ -1,0 +1,16 @@
+"""The name of one agent's workarea, whatever holds it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+WORKAREA = "/workarea"
+HOME = "/home/llmfun"
+
+
+@dataclass(frozen=True)
+class Place:
+    project_key: str
+    name: str
+    project_root: Path
+    in_place: bool = False  # The project itself is the workarea.
+    throwaway: bool = False  # The workarea is removed when its sandbox closes, or its owner dies.
