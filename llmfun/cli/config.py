@@ -28,8 +28,9 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Print the settings in force, with keys masked."""
-    from llmfun.config.display import as_yaml, leaves, shown_settings
+    from llmfun.config.display import as_yaml, shown_settings
     from llmfun.config.shapes import dotted
+    from llmfun.config.yamltree import leaves
 
     loaded = load(project, flags).loaded
     settings = shown_settings(loaded.config)
@@ -81,8 +82,9 @@ def _root(project: ProjectOptions) -> Path:
 
 def _print_trusted(root: Path, layer: "Layer | None", grant: "Grant") -> None:
     from llmfun.cli.render import say
-    from llmfun.config.display import leaves, masked
+    from llmfun.config.display import masked
     from llmfun.config.shapes import dotted
+    from llmfun.config.yamltree import leaves
     from llmfun.skills.discovery import project_paths, skill_files
 
     lines = [f"Trusted {root}, which has no .llmfun.yaml."]

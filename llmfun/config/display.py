@@ -1,14 +1,12 @@
 """Settings as they are shown to people: as plain data, with every key and password masked."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import yaml
 
 from llmfun.config.problems import is_secret
 from llmfun.config.schema import Config
-from llmfun.config.yamltree import KeyPath
 
 MASK = "********"
 
@@ -40,18 +38,6 @@ def _mask_assignment(match: re.Match[str]) -> str:
         return f"{name}{sign}{MASK}"
     option, _, inner = match[0].partition("=")  # `--env=TOKEN=...`
     return f"{option}={_ASSIGNMENT.sub(_mask_assignment, inner, 1)}" if option == "--env" else match[0]
-
-
-def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """Each single value or list of words, with its path."""
-    if isinstance(value, dict) and value:
-        for key, item in value.items():
-            yield from leaves(item, (*path, key))
-    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        for index, item in enumerate(value):
-            yield from leaves(item, (*path, index))
-    elif path:
-        yield path, value
 
 
 def as_yaml(value: Any) -> str:

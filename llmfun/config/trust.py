@@ -2,15 +2,17 @@
 
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from llmfun.config.layers import Layer
 from llmfun.config.pins import digest_content, digest_place, digest_text
-from llmfun.config.resources import RESOURCES, user_data_dir
-from llmfun.config.shapes import dotted
-from llmfun.config.yamlfile import decode
+from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES, user_data_dir
+from llmfun.config.shapes import dotted, fold
+from llmfun.config.yamlfile import decode, read_yaml
+from llmfun.config.yamltree import leaves
 from llmfun.errors import ConfigError, StoreError, UnsafeFile
 from llmfun.safefs import locked, read_inside, set_aside, write_atomically
 
@@ -54,6 +56,12 @@ class Grant:
             Pin.take(path, dotted(key), "place" if key[0] in _STORE_KEYS or _is_ours(path) else "content")
             for key, path in (layer.paths if layer else {}).items()
         ]
+        named += [
+            Pin.take(path, "dockerfile", "content")
+            for pin in named
+            if pin.role.endswith("ExecutionEnvironmentsFile") and os.path.isfile(pin.path)
+            for path in _build_inputs(Path(pin.path), project)
+        ]
         skills = [Pin.take(project / folder, "skills", "content") for folder in PROJECT_SKILL_FOLDERS]
         return cls(None if text is None else digest_text(text), tuple(named), tuple(skills))
 
@@ -64,8 +72,17 @@ class Grant:
         return next((pin.path for pin in self.named if not pin.holds()), None)
 
 
+def _build_inputs(environments_file: Path, project: Path) -> Iterator[Path]:
+    """Each Dockerfile's folder; or the Dockerfile alone, where its folder is the ever-changing project."""
+    for key, value in leaves(read_yaml(environments_file).data):
+        if fold(key[-1]) == "dockerfile" and value and "@{llmfun}" not in str(value):
+            path = environments_file.parent / os.path.expanduser(str(value))
+            dockerfile = Path(os.path.abspath(path / "Dockerfile" if path.is_dir() else path))
+            yield dockerfile if project.is_relative_to(dockerfile.parent) else dockerfile.parent
+
+
 def _is_ours(path: Path) -> bool:
-    return any(path.is_relative_to(RESOURCES / folder) for folder in ("config", "images", "skills"))
+    return any(path.is_relative_to(RESOURCES / folder) for folder in RESOURCE_FOLDERS)
 
 
 def read_project_file(project: Path) -> str | None:

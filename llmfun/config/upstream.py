@@ -11,10 +11,19 @@ from llmfun.errors import ConfigError
 Settings = dict[str, Any]
 _MODEL_SECTIONS = {"codemodels", "summarymodel", "visionmodel", "embedconfig"}
 
-# Keyed by the end of a key's path. Looked up only for keys that the schema lacks.
+# Keyed by the end of a key's path.
 NO_EFFECT = {
-    "httpVerbosity": "use -v",
-    "promptUrl": "only the chat endpoint is used",
+    "chatDir": "chat sessions are kept under dataDir; `llmfun sessions import` takes upstream's",
+    "dialogueDir": "dialogue indexes are kept under dataDir",
+    "server.promptUrl": "every request is a chat request",
+    "toolLimits.editFileMaxLines": "an edit may be of any length",
+    "toolLimits.filesystem": "tools reach only the workarea; use workareaConfig.hide",
+    "toolBroker.groups": "tools have fixed tags",
+    "toolBroker.hiddenTags": "use toolFilter",
+    "toolBroker.alwaysOn": "use toolBroker.neverHideTools",
+    "codeModels.toolBroker": "the top-level toolBroker applies to every model",
+    "codeModels.nudges": "the top-level nudges apply to every model",
+    "agentsMd": "AGENTS.md joins the prompt as far as the window allows",
 }
 
 

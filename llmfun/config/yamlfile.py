@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from llmfun.config.normalise import Normaliser, UnknownKey
 from llmfun.config.problems import explain
 from llmfun.config.shapes import dotted, fold
-from llmfun.config.yamltree import KeyPath, PastLimit, Refused, Tree
+from llmfun.config.yamltree import TOO_DEEP, KeyPath, PastLimit, Refused, Tree
 from llmfun.errors import ConfigError, UnsafeFile
 from llmfun.safefs import MAX_FILE_BYTES, decode_text, read_regular
 
@@ -120,7 +120,10 @@ def _tree(text: str, name: str) -> Tree:
     except Refused as refusal:
         raise YamlError(name, refusal.line, str(refusal), past_limit=isinstance(refusal, PastLimit)) from None
     except yaml.MarkedYAMLError as error:
-        raise YamlError(name, *_syntax_problem(error, text.split("\n"))) from None
+        line, reason = _syntax_problem(error, text.split("\n"))
+        if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and meets its own limit first.
+            raise YamlError(name, line, TOO_DEEP, past_limit=True) from None
+        raise YamlError(name, line, reason) from None
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:

@@ -10,6 +10,7 @@ import yaml
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4 << 20
+TOO_DEEP = f"The nesting is deeper than the limit of {MAX_DEPTH}. Flatten it."
 
 KeyPath = tuple[str | int, ...]
 
@@ -169,12 +170,24 @@ class Tree:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise PastLimit(f"The nesting is deeper than the limit of {MAX_DEPTH}. Flatten it.", _line(event))
+            raise PastLimit(TOO_DEEP, _line(event))
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
             raise PastLimit(
                 f"With aliases expanded, this passes the limit of {limit}. Shorten it.", _line(event)
             )
+
+
+def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Each single value or list of words, with its path."""
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from leaves(item, (*path, key))
+    elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        for index, item in enumerate(value):
+            yield from leaves(item, (*path, index))
+    elif path:
+        yield path, value
 
 
 def _line(event: Any) -> int:

@@ -1,0 +1,67 @@
+"""Reads the files of a skill, or of a test case's input, so that they can be copied into a workarea."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from llmfun.errors import UnsafeFile, UsageError
+from llmfun.safefs import read_inside
+from llmfun.skills.discovery import NOISE
+from llmfun.skills.skill import SKILL_FILE, Skill, read_skill_text
+
+MAX_FILES = 5000
+MAX_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes
+    executable: bool = False
+
+
+def files_of(skill: Skill) -> dict[str, File]:
+    """All but the skill's own test cases, which would give their checks away to a model."""
+    if skill.folder is None:
+        return {SKILL_FILE: File(read_skill_text(skill.file, skill.project).encode())}
+    files = read_folder(skill.folder, skill.project)
+    cases = tuple(name.removesuffix("case.yaml") for name in files if Path(name).match("tests/*/case.yaml"))
+    return {name: file for name, file in files.items() if not name.startswith(cases)}
+
+
+def read_folder(folder: Path, boundary: Path | None = None) -> dict[str, File]:
+    """Links are followed, but only within `boundary`, which by default is the folder itself."""
+    boundary = Path(os.path.realpath(boundary or folder))
+    files: dict[str, File] = {}
+    size = 0
+    for count, path in enumerate(_walk(folder, boundary, ()), 1):
+        if not os.path.isdir(path) and (file := _read(path, boundary)):
+            files[path.relative_to(folder).as_posix()] = file
+            size += len(file.data)
+        if count > MAX_FILES or size > MAX_BYTES:
+            limit = f"{MAX_FILES:,} files or {MAX_BYTES >> 20} MiB"
+            raise UsageError(f"{folder} passes the limit of {limit}. Remove what it does not need.")
+    return files
+
+
+def _walk(folder: Path, boundary: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
+    real = Path(os.path.realpath(folder))
+    if real in parents or not real.is_relative_to(boundary) or len(parents) > 64:
+        structlog.get_logger().warning(
+            f"{folder} leads outside {boundary} or in a circle, so it was left out."
+        )
+        return
+    for path in (folder / name for name in sorted(os.listdir(folder)) if name not in NOISE):
+        yield path
+        if os.path.isdir(path):
+            yield from _walk(path, boundary, (*parents, real))
+
+
+def _read(path: Path, boundary: Path) -> File | None:
+    try:
+        return File(read_inside(boundary, path, MAX_BYTES), bool(path.stat().st_mode & 0o100))
+    except (OSError, UnsafeFile) as error:
+        structlog.get_logger().warning(f"{path} was left out: {error}")
+        return None
