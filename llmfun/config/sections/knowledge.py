@@ -1,8 +1,93 @@
 """Settings for RAG, dialogue history and memory."""
 
-from pydantic import Field
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
 
 from llmfun.config.section import Paths, Section
+from llmfun.config.sections.models import ServerConfig
+from llmfun.config.sections.tools import NameFilter
+
+
+def _embedder_type(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _database(value: object) -> object:
+    return {"path": value} if isinstance(value, str | Path) else value
+
+
+def _databases(value: object) -> object:
+    return list(map(_database, value)) if isinstance(value, list | tuple) else [_database(value)]
+
+
+class EmbedConfig(Section):
+    type: Annotated[Literal["local", "remote", "none"] | None, BeforeValidator(_embedder_type)] = Field(
+        None,
+        description="Default: `remote` if there is a `server`, else `local`. `none` is text search only.",
+    )
+    server: ServerConfig | None = Field(None, description="An OpenAI-compatible embeddings endpoint.")
+    model_name: str = Field(
+        "", description="The server's or the hub's name for it. Default: all-MiniLM-L6-v2."
+    )
+    model_path: Path | None = Field(None, description="A GGUF file, for `local`.")
+    only_cpu: bool = Field(True, description="Keep a local embedder off the GPU.")
+    chunk_size: int = Field(
+        512, ge=32, description="The most tokens in a chunk, if the model takes that many."
+    )
+    n_batch: int | None = Field(None, ge=32, description="Lowers `chunkSize` to a server's batch size.")
+    dimensions: int = Field(0, ge=0, description="If set, vectors of another size are refused.")
+    query_prefix: str | None = Field(None, description="Put before each query. Default: by the model's name.")
+    document_prefix: str | None = Field(None, description="Put before each chunk. Default: likewise.")
+
+    @property
+    def is_remote(self) -> bool:
+        return self.type == "remote" or (self.type is None and self.server is not None)
+
+    @property
+    def model(self) -> str:
+        return str(self.model_path) if self.model_path and not self.is_remote else self.model_name
+
+    @property
+    def chunk_tokens(self) -> int:
+        return min(self.chunk_size, self.n_batch or self.chunk_size)
+
+    @model_validator(mode="after")
+    def _has_server(self) -> Self:
+        if self.is_remote and not (self.server and self.server.url):
+            raise ValueError("a remote embedder needs `server.url`")
+        return self
+
+
+class PrimaryDatabase(Section):
+    path: Path | None = Field(None, description="The writable database, as `--db`. Default: per project.")
+    description: str = Field("", description="What the model is told that it holds.")
+
+
+class SecondaryDatabase(Section):
+    path: Path = Field(description="A database made with `llmfun rag add --db`.")
+    description: str = Field("", description="What the model is told that it holds.")
+
+
+class RagConfig(Section):
+    window_overlap_percent: int = Field(
+        10, ge=0, le=99, description="How far the parts of a section that is too long overlap."
+    )
+    max_file_bytes: int = Field(2 << 20, gt=0, description="Larger files are skipped.")
+    max_chunks: int = Field(1_000_000, gt=0, description="A database with this many takes no more.")
+    max_agent_chunks: int = Field(
+        20_000, gt=0, description="The most that agents may load. Past it, their oldest sources go."
+    )
+    max_dialogue_turns: int = Field(
+        5000, gt=0, description="How many turns of a chat session stay searchable."
+    )
+
+
+class MemoryConfig(Section):
+    max_topics: int = Field(200, gt=0, description="Past it, the least recently used topics are archived.")
+    max_topic_bytes: int = Field(32 << 10, gt=0, le=1 << 19, description="A longer topic is refused.")
+    max_archived: int = Field(200, ge=0, description="Past it, the oldest archived topics are deleted.")
 
 
 class KnowledgeSettings(Section):
@@ -10,3 +95,13 @@ class KnowledgeSettings(Section):
     memory_area: Paths = Field(
         (), description="Memory folders; the first is written to. Default: per project."
     )
+    memory_config: MemoryConfig = Field(default_factory=MemoryConfig)
+    embed_config: EmbedConfig = Field(default_factory=EmbedConfig)
+    rag_primary: Annotated[PrimaryDatabase, BeforeValidator(_database)] = Field(
+        default_factory=PrimaryDatabase
+    )
+    rag_secondary: dict[str, Annotated[tuple[SecondaryDatabase, ...], BeforeValidator(_databases)]] = Field(
+        {}, description="Read-only databases, as lists of `{path, description}` under any group names."
+    )
+    rag_filter: NameFilter = Field(default_factory=NameFilter)
+    rag_config: RagConfig = Field(default_factory=RagConfig)

@@ -1,0 +1,80 @@
+"""A memory topic's file: plain Markdown, under a one-line comment that says who wrote it and when."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from llmfun.errors import StoreError
+from llmfun.safefs import decode_text, read_regular
+
+USER = "user"
+VERSION = 1
+_OPENING, _CLOSING = "<!-- llmfun-memory ", " -->"
+_SUMMARY_LENGTH = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Topic:
+    """`author` is the agent that last wrote it, or `USER` if it was written or edited by hand."""
+
+    name: str
+    path: Path
+    text: str
+    author: str
+    created: float
+    modified: float
+
+    @property
+    def summary(self) -> str:
+        return self.text.strip().partition("\n")[0][:_SUMMARY_LENGTH]
+
+    @property
+    def size(self) -> int:
+        return len(self.text.encode())
+
+
+class _Version(BaseModel):
+    version: int
+
+
+class _Stamp(_Version):
+    author: str
+    created: float
+    digest: str
+
+
+def read_topic(path: Path) -> Topic:
+    """Raises `StoreError` for a newer format, and what `read_regular` raises."""
+    whole, modified = decode_text(read_regular(path)), path.lstat().st_mtime
+    first, _, rest = whole.partition("\n")
+    stamp = _stamp_in(first, path)
+    if stamp is None:
+        return Topic(path.stem, path, whole, USER, modified, modified)
+    author = stamp.author if stamp.digest == _digest(rest) else USER
+    return Topic(path.stem, path, rest, author, stamp.created, modified)
+
+
+def topic_bytes(text: str, author: str, created: float) -> bytes:
+    stamp = _Stamp(version=VERSION, author=author, created=round(created), digest=_digest(text))
+    fields = json.dumps(stamp.model_dump()).replace(">", "\\u003e")
+    return f"{_OPENING}{fields}{_CLOSING}\n{text}".encode()
+
+
+def _stamp_in(line: str, path: Path) -> _Stamp | None:
+    """A mangled stamp is just text, so that nothing in the file is hidden or lost."""
+    if not line.startswith(_OPENING):
+        return None
+    fields = line.removeprefix(_OPENING).rstrip().removesuffix(_CLOSING)
+    try:
+        if _Version.model_validate_json(fields).version > VERSION:
+            raise StoreError(f"{path} is from a newer llmfun, so it was left alone. Upgrade llmfun.")
+        return _Stamp.model_validate_json(fields)
+    except ValidationError:
+        return None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.strip().encode()).hexdigest()[:16]

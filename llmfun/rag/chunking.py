@@ -1,0 +1,149 @@
+"""Cuts a text into chunks that follow its outline, fit a token limit, and know their exact lines."""
+
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from llmfun.rag.outline import Mark, is_prose, outline
+from llmfun.rag.records import Chunk, passage
+
+# A tokenizer may count a long blob as one unknown token, so length is limited too.
+_MAX_CHARACTERS_PER_TOKEN = 8
+_SHORT_CODE = 60  # Characters. Less than this says too little to be a chunk of its own.
+_MAX_DEPTH = 8
+_BREAKS = ("\n\n", ".\n", "\n", ". ", "。", " ")
+
+
+@dataclass(frozen=True)
+class Budget:
+    tokens: int
+    count: Callable[[str], int]
+    overlap_percent: int = 0
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    label: str
+
+
+def estimate_tokens(text: str) -> int:
+    return len(text.encode()) // 3 + 1
+
+
+def split(text: str, title: str, budget: Budget) -> list[Chunk]:
+    """Every character but white space is in some chunk. The label counts toward the limit."""
+    newlines = [match.start() for match in re.finditer("\n", text)]
+    chunks = []
+    for start, end, label in _Splitter(text, title, budget).spans():
+        if text[start:end].strip():
+            lines = bisect_left(newlines, start) + 1, bisect_left(newlines, end - 1) + 1
+            chunks.append(Chunk(start, end, *lines, label, text[start:end]))
+    return chunks
+
+
+class _Splitter:
+    def __init__(self, text: str, title: str, budget: Budget) -> None:
+        self._text = text
+        self._title = title
+        self._budget = budget
+        self._prose = is_prose(title)
+
+    def spans(self) -> Iterator[_Span]:
+        for span in self._sections(0, len(self._text), outline(self._text, prose=self._prose), ()):
+            yield self._trimmed(span)
+
+    def _sections(self, start: int, end: int, marks: Sequence[Mark], trail: Sequence[str]) -> Iterator[_Span]:
+        """Prose is cut at every heading. Code is cut inside a definition only if that does not fit."""
+        for last, mark, inner in _outermost(marks, end):
+            names = [*trail, mark.name] if mark else trail
+            if last < end and self._is_slight(start, last, mark) and not inner:
+                continue
+            span = _Span(start, last, self._label(names))
+            if inner and (self._prose or self._load(span) > 1) and len(names) < _MAX_DEPTH:
+                yield from self._sections(start, last, inner, names)
+            else:
+                yield from self._windows(span)
+            start = last
+
+    def _is_slight(self, start: int, end: int, mark: Mark | None) -> bool:
+        """Whether it should open the next section instead: a bare heading, or a line or so of code."""
+        text = self._text[start:end].strip()
+        if not self._prose:
+            return len(text) < _SHORT_CODE
+        return not text or (mark is None and text.startswith("#") and "\n" not in text)
+
+    def _label(self, names: Sequence[str]) -> str:
+        label = " > ".join(filter(None, [self._title, *names]))
+        while len(label.encode()) > (share := self._budget.tokens // 3) and self._budget.count(label) > share:
+            label = label[len(label) // 4 + 1 :]
+        return label
+
+    def _load(self, span: _Span) -> float:
+        """How many chunks' worth it is."""
+        by_length = (span.end - span.start) / (self._budget.tokens * _MAX_CHARACTERS_PER_TOKEN)
+        tokens = self._budget.count(passage(span.label, self._text[span.start : span.end].rstrip()))
+        return max(by_length, tokens / self._budget.tokens)
+
+    def _windows(self, span: _Span) -> Iterator[_Span]:
+        """Parts of about equal size, so that no scrap is left at the end."""
+        start, end, label = span
+        load = self._load(span)
+        if load <= 1:
+            yield span
+            return
+        room = max(int((end - start) / load * 0.95), 1)
+        fresh = 1 - self._budget.overlap_percent / 100
+        while True:
+            parts = 1 + max(math.ceil((end - start - room) / (room * fresh)), 0)
+            even = (end - start) / (1 + (parts - 1) * fresh)
+            window = self._window(_Span(start, end, label), min(math.ceil(even * 1.15), room))
+            yield window
+            if window.end == end:
+                return
+            start = self._overlapping(window)
+
+    def _window(self, rest: _Span, size: int) -> _Span:
+        while True:
+            window = rest._replace(
+                end=self._break(rest.start, size) if size < rest.end - rest.start else rest.end
+            )
+            if size == 1 or self._load(window) <= 1:
+                return window
+            size = max((window.end - rest.start) * 4 // 5, 1)
+
+    def _break(self, start: int, size: int) -> int:
+        """A line is cut only if it is too long by itself."""
+        for separator in _BREAKS:
+            earliest = start + (1 if separator == "\n" else size // 2)
+            if (found := self._text.rfind(separator, earliest, start + size)) >= 0:
+                return found + len(separator)
+        return start + size
+
+    def _overlapping(self, window: _Span) -> int:
+        shared = (window.end - window.start) * self._budget.overlap_percent // 100
+        separator = "\n" if self._text[window.end - 1] == "\n" else " "
+        found = self._text.find(separator, window.end - shared, window.end)
+        return window.end if found < 0 else found + 1
+
+    def _trimmed(self, span: _Span) -> _Span:
+        """Without blank lines around it, but with its first line's indentation."""
+        text = self._text[span.start : span.end]
+        lead = text.rfind("\n", 0, len(text) - len(text.lstrip())) + 1
+        return span._replace(start=span.start + lead, end=span.start + len(text.rstrip()))
+
+
+def _outermost(marks: Sequence[Mark], end: int) -> Iterator[tuple[int, Mark | None, list[Mark]]]:
+    """Each section's end, mark and inner marks. What comes before the first mark has none."""
+    current: Mark | None = None
+    inner: list[Mark] = []
+    for mark in marks:
+        if current and mark.depth > current.depth:
+            inner.append(mark)
+            continue
+        yield mark.offset, current, inner
+        current, inner = mark, []
+    yield end, current, inner

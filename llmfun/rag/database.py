@@ -1,0 +1,188 @@
+"""One SQLite file: opened on first use, migrated, shared between processes, and set aside if damaged."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import apsw
+
+from llmfun.errors import StoreError
+from llmfun.rag.schema import APPLICATION_ID, MIGRATIONS
+from llmfun.safefs import locked, set_aside
+
+# An `own` file lies in llmfun's data. A `named` one might be anything that the user pointed at by mistake.
+Access = Literal["own", "named", "read-only"]
+_BUSY_MILLISECONDS = 20_000
+_SIDE_FILES = ("-wal", "-shm")
+_DAMAGE = (apsw.CorruptError, apsw.NotADBError, UnicodeDecodeError)
+
+
+class Database:
+    def __init__(self, path: Path, access: Access = "own") -> None:
+        self.path = path
+        self._access = access
+        self._lock = threading.RLock()
+        self._connection: apsw.Connection | None = None
+        self._inode: int | None = None
+
+    def exists(self) -> bool:
+        return _inode(self.path) is not None
+
+    @contextmanager
+    def reading(self) -> Iterator[apsw.Connection]:
+        """One snapshot, whatever other processes write meanwhile."""
+        with self._transaction("BEGIN") as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self) -> Iterator[apsw.Connection]:
+        """All of it is stored, or none."""
+        with self._transaction("BEGIN IMMEDIATE") as connection:
+            yield connection
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close(True)
+            self._connection = None
+
+    def delete(self) -> None:
+        self.close()
+        for suffix in (*_SIDE_FILES, ".lock", ""):
+            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[apsw.Connection]:
+        with self._lock, self._explaining():
+            connection = self._connected()
+            if connection.in_transaction:
+                yield connection
+                return
+            connection.execute(begin)
+            try:
+                yield connection
+                connection.execute("COMMIT")
+            finally:
+                if connection is self._connection and connection.in_transaction:
+                    connection.execute("ROLLBACK")
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except _DAMAGE as error:
+                self._set_aside(error)
+                raise StoreError(
+                    f"{self.path} was damaged, so an empty database took its place. Index its sources again."
+                ) from error
+        except apsw.BusyError as error:
+            raise StoreError(f"Another process keeps {self.path} locked. Try again when it ends.") from error
+        except (apsw.Error, OSError) as error:
+            raise StoreError(
+                f"Cannot use {self.path}: {error}. Check the path, its permissions and the free disk space."
+            ) from error
+
+    def _connected(self) -> apsw.Connection:
+        if self._connection and _inode(self.path) != self._inode:  # Another process moved or deleted it.
+            self.close()
+        if not self._connection:
+            try:
+                self._connection = self._open()
+            except _DAMAGE as error:
+                self._set_aside(error)
+                self._connection = self._open()
+        return self._connection
+
+    def _open(self) -> apsw.Connection:
+        if self._access == "read-only":
+            return self._open_read_only()
+        # SQLite does not wait for a second process that is also turning a new file to WAL mode.
+        with locked(self._lock_path):
+            if not self.exists():  # Closing any descriptor of an open database would drop its locks.
+                os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600))
+            self._inode = _inode(self.path)
+            connection = _connect(self.path, "mode=rw")
+            self._migrate(connection)
+        connection.execute("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+        return connection
+
+    def _open_read_only(self) -> apsw.Connection:
+        self._inode = _inode(self.path)
+        # A reader needs SQLite's side files, and cannot make them in a read-only folder.
+        idle = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
+        connection = _connect(self.path, "immutable=1" if idle else "mode=ro")
+        if self._version(connection) < len(MIGRATIONS):
+            raise StoreError(f"{self.path} is empty or in an older format. Run `llmfun rag sync --db` on it.")
+        return connection
+
+    def _migrate(self, connection: apsw.Connection) -> None:
+        version = self._version(connection)
+        if version == 0:
+            connection.execute("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL").fetchall()
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            with connection:
+                connection.execute(script)
+                connection.pragma("application_id", APPLICATION_ID)
+                connection.pragma("user_version", number)
+
+    def _version(self, connection: apsw.Connection) -> int:
+        version: int = connection.pragma("user_version")
+        has_tables = connection.execute("SELECT count(*) FROM sqlite_schema").get
+        if (has_tables or version) and connection.pragma("application_id") != APPLICATION_ID:
+            raise StoreError(
+                f"{self.path} was made by another program, so it was left alone. "
+                "Name another database, and index the sources into that."
+            )
+        if version > len(MIGRATIONS):
+            raise StoreError(f"{self.path} is from a newer llmfun, so it was left alone. Upgrade llmfun.")
+        return version
+
+    def _set_aside(self, error: Exception) -> None:
+        self.close()
+        if self._access == "read-only" or (self._access == "named" and not _is_ours(self.path)):
+            raise StoreError(
+                f"{self.path} is damaged or is not a database ({error}), and was left alone. "
+                "Name another file, or remove this one and index its sources again."
+            ) from error
+        with locked(self._lock_path):
+            if _inode(self.path) == self._inode:
+                target = set_aside(self.path, error)
+                for suffix in _SIDE_FILES:
+                    if os.path.exists(f"{self.path}{suffix}"):
+                        os.rename(f"{self.path}{suffix}", f"{target}{suffix}")
+
+    @property
+    def _lock_path(self) -> Path:
+        return Path(f"{self.path}.lock")
+
+
+def rows(connection: apsw.Connection, sql: str, *values: Any) -> list[tuple[Any, ...]]:
+    return connection.execute(sql, values).fetchall()
+
+
+def column(connection: apsw.Connection, sql: str, *values: Any) -> list[Any]:
+    return [row[0] for row in connection.execute(sql, values)]
+
+
+def _connect(path: Path, parameter: str) -> apsw.Connection:
+    flags = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI
+    connection = apsw.Connection(f"{path.absolute().as_uri()}?{parameter}", flags=flags)
+    connection.set_busy_timeout(_BUSY_MILLISECONDS)
+    connection.pragma("trusted_schema", False)
+    return connection
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(72)[68:] == APPLICATION_ID.to_bytes(4)
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None

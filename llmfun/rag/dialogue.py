@@ -1,0 +1,129 @@
+"""Searchable history: what compaction evicts is indexed in the background, one database per chat session.
+
+Importing this module and making a `Dialogue` are cheap. SQLite and numpy come in at first use.
+"""
+
+import re
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import structlog
+
+from llmfun.chat import Entry, SessionId
+from llmfun.config.schema import Config
+from llmfun.errors import LlmfunError, UsageError
+from llmfun.events import Emit, Notice
+from llmfun.rag.embeddings import Embeddings
+from llmfun.rag.records import Found, Query
+from llmfun.workarea.project import Project
+
+if TYPE_CHECKING:
+    from llmfun.rag.episodes import Episodes, Summary
+
+_CLOSE_SECONDS = 2  # What is still queued after this is caught up at the next start.
+_FLUSH_SECONDS = 30
+_Job = tuple[SessionId, Callable[["Episodes"], None]]
+
+
+class Dialogue:
+    """`index_later` and `add_reasoning` neither block nor fail: trouble becomes a warning."""
+
+    def __init__(
+        self, config: Config, project: Project, emit: Emit, embeddings: Embeddings | None = None
+    ) -> None:
+        self._config = config
+        self._project = project
+        self._emit = emit
+        self._embeddings = embeddings or Embeddings(config.embed_config, emit)
+        self._owns_embeddings = embeddings is None
+        self._jobs: deque[_Job] = deque()  # The first is being worked on.
+        self._changed = threading.Condition()
+
+    def index_later(self, session_id: SessionId, entries: Sequence[Entry]) -> None:
+        if evicted := tuple(entries):
+            self._submit((session_id, lambda episodes: episodes.add_turns(evicted)))
+
+    def add_reasoning(self, session_id: SessionId, first_turn: int, last_turn: int, text: str) -> None:
+        self._submit((session_id, lambda episodes: episodes.add_reasoning(first_turn, last_turn, text)))
+
+    def flush(self, seconds: float = _FLUSH_SECONDS) -> None:
+        """Waits for the background work, but no longer than `seconds`."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._jobs, seconds)
+
+    def search(self, session_id: SessionId, query: Query) -> Found:
+        self.flush()
+        with self._opened(session_id) as episodes:
+            return episodes.search(query, self._embeddings)
+
+    def sessions(self) -> list[SessionId]:
+        """Those that have a database, oldest first."""
+        return sorted(SessionId(path.stem) for path in self._folder.glob("*.db"))
+
+    def summary(self, session_id: SessionId) -> "Summary":
+        """Never writes to the database, and needs no embedder."""
+        from llmfun.rag.episodes import Episodes
+
+        episodes = Episodes(self._path(session_id), self._config, "read-only")
+        with closing(episodes.database):
+            return episodes.summary()
+
+    def delete(self, session_id: SessionId) -> None:
+        self.flush()
+        if self._path(session_id).exists():
+            with self._opened(session_id) as episodes:
+                episodes.database.delete()
+        for damaged in self._folder.glob(f"{session_id}.db.*"):
+            damaged.unlink()
+
+    def close(self) -> None:
+        self.flush(_CLOSE_SECONDS)
+        if self._owns_embeddings:
+            self._embeddings.close()
+
+    @property
+    def _folder(self) -> Path:
+        return self._project.store_dir / "dialogue"
+
+    def _path(self, session_id: SessionId) -> Path:
+        if not re.fullmatch(r"[\w-]{1,100}", session_id, re.ASCII):
+            raise UsageError(
+                f"{session_id!r} is not a chat session id, which looks like 20260301-120000-0a1f."
+            )
+        return self._folder / f"{session_id}.db"
+
+    @contextmanager
+    def _opened(self, session_id: SessionId) -> Iterator["Episodes"]:
+        from llmfun.rag.episodes import Episodes
+
+        episodes = Episodes(self._path(session_id), self._config)
+        with closing(episodes.database):
+            yield episodes
+
+    def _submit(self, job: _Job) -> None:
+        with self._changed:
+            self._jobs.append(job)
+            if len(self._jobs) == 1:
+                threading.Thread(target=self._work, name="dialogue", daemon=True).start()
+
+    def _work(self) -> None:
+        while True:
+            self._run(*self._jobs[0])
+            with self._changed:
+                self._jobs.popleft()
+                self._changed.notify_all()
+                if not self._jobs:
+                    return
+
+    def _run(self, session_id: SessionId, work: Callable[["Episodes"], None]) -> None:
+        try:
+            with self._opened(session_id) as episodes:
+                work(episodes)
+        except LlmfunError as error:
+            self._emit(Notice(f"Earlier turns could not be made searchable. {error}", "warning"))
+        except Exception:
+            structlog.get_logger().exception("Earlier turns could not be made searchable.")

@@ -1,0 +1,135 @@
+"""Chooses which files under a path are indexed, and reads them as text."""
+
+import os
+import re
+import stat
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from llmfun.config.schema import Config
+from llmfun.errors import UsageError
+from llmfun.rag.records import storable
+from llmfun.safefs import decode_text
+from llmfun.workarea.ignore import IgnoreRules, looks_secret, read_ignore_file
+from llmfun.workarea.listing import SECRET, inside, list_files
+from llmfun.workarea.patterns import levels
+from llmfun.workarea.project import Project
+
+# Text that is neither source code nor documentation. An `include` pattern brings it in.
+_GENERATED = re.compile(
+    r"(\.(lock|sum|map|min\.js|min\.css|svg|csv|tsv|jsonl|ndjson|log|snap)|-lock\.(json|yaml))$",
+    re.IGNORECASE,
+)
+_BINARY_STARTS = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PK\x03\x04", b"\x1f\x8b")
+_CONTROL = re.compile("[\x01-\x08\x0e-\x1a\x1c-\x1f]")
+_NO_LIMIT = 1 << 40
+
+
+@dataclass(frozen=True)
+class Root:
+    """A file or folder that the user named. Patterns are regular expressions, searched for in each name."""
+
+    path: Path
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    removed: bool = False
+
+    def __post_init__(self) -> None:
+        for pattern in (*self.include, *self.exclude):
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise UsageError(
+                    f"{pattern!r} is not a regular expression ({error}). For an extension, write '\\.md$'."
+                ) from error
+
+    def holds(self, key: str) -> bool:
+        return key == str(self.path) or key.startswith(os.path.join(self.path, ""))
+
+    def admits(self, name: str) -> bool:
+        wanted = not self.include or any(re.search(pattern, name) for pattern in self.include)
+        return wanted and not any(re.search(pattern, name) for pattern in self.exclude)
+
+
+def as_text(data: bytes) -> str | None:
+    """None for a binary file."""
+    text = decode_text(data)
+    is_binary = data.startswith(_BINARY_STARTS) or "\0" in text or len(_CONTROL.findall(text, 0, 4096)) > 40
+    return None if is_binary else text
+
+
+def locate(path: Path, project: Project) -> Path:
+    """Where a path that the user typed really is. A project's link may not lead the user out of it."""
+    typed = Path(os.path.abspath(path.expanduser()))
+    real = Path(os.path.realpath(typed))
+    in_project = any(Path(os.path.realpath(folder)).is_relative_to(project.root) for folder in typed.parents)
+    if in_project and not real.is_relative_to(project.root):
+        raise UsageError(f"{path} is a link out of the project. If you do mean its target, name {real}.")
+    return real
+
+
+class Selector:
+    """Ignore files apply below a named path. Secret and hidden files stay out even when named."""
+
+    def __init__(self, project: Project, config: Config) -> None:
+        self._project = project
+        unlimited = dict.fromkeys(("max_files", "max_project_mb", "max_file_mb"), _NO_LIMIT)
+        workarea = config.workarea_config.model_copy(update=unlimited)
+        self._config = config.model_copy(update={"workarea_config": workarea})
+        private = inside(project.root, [project.data_dir])
+        self._rules = IgnoreRules(
+            project.root, workarea, lambda path: read_ignore_file(project.root / path), private
+        )
+        self.skipped: Counter[str] = Counter()
+
+    def files(self, root: Root) -> Iterator[str]:
+        """Absolute paths, in order."""
+        # A root's own patterns replace those of the settings.
+        default = self._config.rag_filter
+        root = Root(root.path, root.include or default.include, root.exclude or default.exclude)
+        for path, reason in self._candidates(root.path):
+            name = path.removeprefix(f"{self._project.root}/")
+            if not root.admits(name):
+                continue
+            if not root.include and path != str(root.path) and _GENERATED.search(name):
+                reason = "generated"
+            if reason := self._objection(name) or reason:
+                self.skipped[reason] += 1
+            else:
+                yield path
+
+    def _candidates(self, path: Path) -> Iterable[tuple[str, str]]:
+        """Each path with the reason, if any, why it cannot be read."""
+        if Path(os.path.realpath(path)) != path:
+            return [(str(path), "link")]
+        if not path.is_dir():
+            return [(str(path), "")] if path.exists() else []
+        name = "".join(inside(self._project.root, [path]))
+        if name == "." or (name and not self._rules.ignores(f"{name}/")):
+            return [pair for pair in self._project_files if pair[0].startswith(f"{path}/")]
+        return self._listed(path)
+
+    @cached_property
+    def _project_files(self) -> list[tuple[str, str]]:
+        return self._listed(self._project.root)
+
+    def _listed(self, folder: Path) -> list[tuple[str, str]]:
+        listing = list_files(folder, self._config)
+        reasons = {
+            name: "link" if stat.S_ISLNK(status.mode) else "" for name, status in listing.files.items()
+        }
+        reasons |= {
+            name: "secret" if why == SECRET else "unreadable" for name, why in listing.withheld.items()
+        }
+        return sorted((os.path.join(folder, name), reason) for name, reason in reasons.items())
+
+    def _objection(self, name: str) -> str:
+        steps = levels(name.lstrip("/"))
+        if storable(name) != name:
+            return "unreadable"
+        if ".git" in name.lower().split("/") or (name[0] != "/" and any(map(self._rules.hides, steps))):
+            return "hidden"
+        return "secret" if any(map(looks_secret, steps)) and not self._rules.includes(name) else ""

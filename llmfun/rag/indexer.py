@@ -1,0 +1,121 @@
+"""Chunks, embeds and stores documents a batch at a time, so memory stays flat and a kill costs little."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from llmfun.config.schema import Config
+from llmfun.errors import StoreError
+from llmfun.rag.chunking import Budget, estimate_tokens, split
+from llmfun.rag.embeddings import Embeddings, NoEmbedder
+from llmfun.rag.index import Index, Prepared
+from llmfun.rag.records import Document, Stored, digest_of
+
+_BATCH_CHUNKS = 64
+
+
+class Indexer:
+    """When the embedder fails, documents are stored without vectors and `problem` says why."""
+
+    def __init__(self, index: Index, embeddings: Embeddings | None, config: Config) -> None:
+        self._index = index
+        self._embeddings = embeddings
+        self._config = config
+        self.problem = ""
+        self.embedded_chunks = 0
+
+    def put(self, documents: Iterable[Document]) -> None:
+        """Stores each document in place of what its source held."""
+        room = self._config.rag_config.max_chunks - self._index.chunk_count()
+        for batch in self._batches(documents):
+            room -= sum(map(self._growth, batch))
+            if room < 0:
+                raise StoreError(
+                    f"{self._index.database.path} is full at {self._config.rag_config.max_chunks:,} chunks. "
+                    "Remove sources with `llmfun rag rm`, or raise ragConfig.maxChunks."
+                )
+            self._index.put(self._with_vectors(batch))
+
+    def unembedded(self) -> list[Stored]:
+        """The sources that the embedder has yet to see. Loads no model."""
+        try:
+            return self._index.unembedded(self._embeddings.identity()) if self._embeddings else []
+        except NoEmbedder as error:
+            self._give_up_vectors(error)
+            return []
+
+    def embed_stored(
+        self, sources: Sequence[Stored], on_start: Callable[[Stored], None] | None = None
+    ) -> None:
+        """Cuts and embeds them afresh from their stored text. If that fails, they stay as they are."""
+
+        def documents() -> Iterator[Document]:
+            for stored in sources:
+                if on_start:
+                    on_start(stored)
+                yield Document(stored.source, self._index.text(stored.source), stored.time)
+
+        for batch in self._batches(documents()):
+            embedded = self._with_vectors(batch)
+            if not self._embeddings:
+                return
+            with self._index.database.writing():
+                self._index.put([prepared for prepared in embedded if self._is_current(prepared.document)])
+
+    def _is_current(self, document: Document) -> bool:
+        """Another thread or process may have replaced or removed it while it was being embedded."""
+        stored = self._index.find(document.source.kind, document.source.key)
+        return stored is not None and stored.digest == digest_of(document.text)
+
+    def _growth(self, prepared: Prepared) -> int:
+        stored = self._index.find(prepared.document.source.kind, prepared.document.source.key)
+        return len(prepared.chunks) - (stored.chunks if stored else 0)
+
+    def _batches(self, documents: Iterable[Document]) -> Iterator[list[Prepared]]:
+        batch, size = [], 0
+        for document in documents:
+            batch.append(self._chunked(document))
+            size += len(batch[-1].chunks)
+            if size >= _BATCH_CHUNKS:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    def _chunked(self, document: Document) -> Prepared:
+        overlap = self._config.rag_config.window_overlap_percent
+        if self._embeddings:
+            try:
+                budget = Budget(self._embeddings.chunk_tokens(), self._embeddings.count_tokens, overlap)
+                return Prepared(document, split(document.text, document.source.title, budget))
+            except NoEmbedder as error:
+                self._give_up_vectors(error)
+        budget = Budget(self._config.embed_config.chunk_tokens, estimate_tokens, overlap)
+        return Prepared(document, split(document.text, document.source.title, budget))
+
+    def _with_vectors(self, batch: list[Prepared]) -> list[Prepared]:
+        try:
+            return self._embed(batch, self._embeddings) if self._embeddings else batch
+        except NoEmbedder as error:
+            self._give_up_vectors(error)
+            return batch
+
+    def _embed(self, batch: list[Prepared], embeddings: Embeddings) -> list[Prepared]:
+        embedder = embeddings.identity()
+        known: dict[str, bytes] = {}
+        for prepared in batch:
+            known |= self._index.known_vectors(prepared.document.source, embedder)
+        passages = dict.fromkeys(chunk.passage for prepared in batch for chunk in prepared.chunks)
+        missing = [passage for passage in passages if passage not in known]
+        fresh = embeddings.of_passages(missing)
+        if fresh and any(len(vector) != len(fresh[0]) for vector in known.values()):
+            missing = list(passages)  # The server has another model under the same name.
+            fresh = embeddings.of_passages(missing)
+        known.update(zip(missing, fresh, strict=True))
+        self.embedded_chunks += len(missing)
+        return [
+            replace(prepared, vectors=[known[chunk.passage] for chunk in prepared.chunks], embedder=embedder)
+            for prepared in batch
+        ]
+
+    def _give_up_vectors(self, error: NoEmbedder) -> None:
+        self._embeddings, self.problem = None, str(error)

@@ -1,0 +1,158 @@
+"""A project's RAG: one writable database, the read-only ones beside it, and the embedder.
+
+Importing this module and making a `Knowledge` are cheap. SQLite and numpy come in at first use.
+"""
+
+import threading
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from llmfun.config.schema import Config
+from llmfun.errors import StoreError, UnsafeFile, UsageError
+from llmfun.events import Emit, Notice
+from llmfun.rag.embeddings import Embeddings
+from llmfun.rag.records import Document, Found, Owner, Query, Source, Stored, digest_of, storable
+from llmfun.safefs import decode_text, read_regular
+from llmfun.workarea.project import Project
+
+if TYPE_CHECKING:
+    from llmfun.rag.index import Index
+
+EVERY_DATABASE = "*"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`problem` says why it has no vectors. `pruned` names the sources that made room for it."""
+
+    chunks: int
+    problem: str = ""
+    pruned: tuple[str, ...] = ()
+
+
+class Knowledge:
+    """Blocking, and safe across threads and processes."""
+
+    def __init__(
+        self, config: Config, project: Project, emit: Emit, embeddings: Embeddings | None = None
+    ) -> None:
+        self.config = config
+        self.project = project
+        self.emit = emit
+        self.embeddings = embeddings or Embeddings(config.embed_config, emit)
+        self._lock = threading.Lock()
+        self._indexes: list[Index] = []
+        self._warned: set[str] = set()
+
+    @property
+    def primary(self) -> "Index":
+        return self.indexes()[0]
+
+    def indexes(self, database: str = EVERY_DATABASE) -> list["Index"]:
+        """The writable one comes first."""
+        with self._lock:
+            self._indexes = self._indexes or self._configured()
+        chosen = [index for index in self._indexes if database in (EVERY_DATABASE, "", index.name)]
+        if not chosen:
+            names = ", ".join(index.name for index in self._indexes)
+            raise UsageError(
+                f"There is no RAG database named {database!r}. Use * for all, or one of: {names}."
+            )
+        return chosen
+
+    def search(self, query: Query, database: str = EVERY_DATABASE) -> Found:
+        from llmfun.rag.search import search
+
+        return search(self.indexes(database), self.embeddings, query)
+
+    def sources(self, database: str = EVERY_DATABASE) -> list[tuple["Index", Stored]]:
+        """A broken database is left out, with a warning, unless it is the only one."""
+        indexes = self.indexes(database)
+        found = []
+        for index in indexes:
+            try:
+                found += [(index, stored) for stored in index.sources()]
+            except StoreError as error:
+                if len(indexes) == 1:
+                    raise
+                self.warn_once(str(error))
+        return found
+
+    def put_topic(self, topic: str, text: str, owner: Owner = "user", *, embed: bool = True) -> Loaded:
+        """Without `embed` no model is loaded, and only text search finds it until the next sync."""
+        return self._put(Source("topic", topic, topic, owner), text, embed=embed)
+
+    def put_file(self, name: str, text: str) -> Loaded:
+        """Indexes the agent's version of a project file."""
+        return self._put(
+            Source("file", storable(f"{self.project.root}/{name}"), storable(name), "agent"), text
+        )
+
+    def remove_topic(self, topic: str) -> bool:
+        stored = self.primary.find("topic", topic)
+        self.primary.remove([stored.source] if stored else [])
+        return stored is not None
+
+    def differs_on_disk(self, stored: Stored) -> bool:
+        """Whether it is a file that has changed on the host, or is gone, since it was indexed."""
+        if stored.source.kind != "file":
+            return False
+        path = Path(stored.source.key)
+        try:
+            data = read_regular(path, self.config.rag_config.max_file_bytes)
+        except (OSError, UnsafeFile):
+            return True
+        return digest_of(decode_text(data)) != stored.digest
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.emit(Notice(text, "warning"))
+
+    def close(self) -> None:
+        for index in self._indexes:
+            index.database.close()
+        self.embeddings.close()
+
+    def _put(self, source: Source, text: str, *, embed: bool = True) -> Loaded:
+        from llmfun.rag.indexer import Indexer
+
+        text = storable(text).replace("\r\n", "\n")
+        indexer = Indexer(self.primary, self.embeddings if embed else None, self.config)
+        stored = self.primary.find(source.kind, source.key)
+        if not stored or stored.digest != digest_of(text):
+            # What the user added stays the user's, and so is never pruned.
+            owner = stored.source.owner if stored else source.owner
+            indexer.put([Document(replace(source, owner=owner), text, time.time())])
+        return Loaded(len(self.primary.chunks(source)), indexer.problem, self._prune())
+
+    def _prune(self) -> tuple[str, ...]:
+        """Keeps the newest of what agents loaded, up to the cap."""
+        loaded = [stored for stored in self.primary.sources() if stored.source.owner == "agent"]
+        loaded.sort(key=lambda stored: (stored.time, stored.id))
+        excess = sum(stored.chunks for stored in loaded) - self.config.rag_config.max_agent_chunks
+        doomed = []
+        for stored in loaded[:-1]:
+            if excess > 0:
+                doomed.append(stored.source)
+                excess -= stored.chunks
+        self.primary.remove(doomed)
+        return tuple(source.name(self.project.root) for source in doomed)
+
+    def _configured(self) -> list["Index"]:
+        from llmfun.rag.database import Database
+        from llmfun.rag.index import Index
+
+        primary = self.config.rag_primary
+        path = primary.path or self.project.store_dir / "rag.sqlite3"
+        indexes = [Index(Database(path, "named" if primary.path else "own"), description=primary.description)]
+        for entry in (entry for group in self.config.rag_secondary.values() for entry in group):
+            if not entry.path.is_file():
+                self.warn_once(f"The RAG database {entry.path} does not exist. Correct ragSecondary.")
+            elif all(index.database.path != entry.path for index in indexes):
+                taken = any(index.name == entry.path.stem for index in indexes)
+                name = f"{entry.path.stem}_{len(indexes)}" if taken else entry.path.stem
+                indexes.append(Index(Database(entry.path, "read-only"), name, entry.description))
+        return indexes

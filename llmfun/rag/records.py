@@ -1,0 +1,119 @@
+"""The values that indexing and searching pass around."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal
+
+Kind = Literal["file", "topic", "dialogue", "reasoning"]
+Owner = Literal["user", "agent"]
+
+
+class Mode(StrEnum):
+    HYBRID = "hybrid"
+    TEXT = "text"
+    VECTOR = "vector"
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """What a text is. A file's `key` is its absolute path; `title` is searched along with the text."""
+
+    kind: Kind
+    key: str
+    title: str
+    owner: Owner = "user"
+    first_turn: int = 0
+    last_turn: int = 0
+
+    def name(self, root: Path) -> str:
+        """How a project at `root` refers to it."""
+        return self.key.removeprefix(f"{root}/") if self.kind == "file" else self.key
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    source: Source
+    text: str
+    time: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A source as a database holds it. `embedder` is empty while it has no vectors."""
+
+    id: int
+    source: Source
+    digest: str
+    time: float
+    chunks: int
+    embedder: str
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Characters `start` to `end` of a text. `label` names its source and the headings above it."""
+
+    start: int
+    end: int
+    start_line: int
+    end_line: int
+    label: str
+    text: str
+
+    @property
+    def passage(self) -> str:
+        return passage(self.label, self.text)
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    database: str
+    stored: Stored
+    chunk: Chunk
+    score: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Narrows a search to one kind of source, from one turn on."""
+
+    kind: Kind
+    since_turn: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """Either side may be blank, and is then left out."""
+
+    words: str = ""
+    meaning: str = ""
+    limit: int = 5
+    scope: Scope | None = None
+
+    @classmethod
+    def of(cls, text: str, mode: Mode, limit: int) -> "Query":
+        return cls("" if mode is Mode.VECTOR else text, "" if mode is Mode.TEXT else text, limit)
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """`notes` say in what way the search fell short of what was asked."""
+
+    hits: tuple[Hit, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def passage(label: str, text: str) -> str:
+    """What the embedder is shown of a chunk."""
+    return f"{label}\n{text}" if label else text
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def storable(text: str) -> str:
+    """Without lone surrogates, which JSON and file names can hold but SQLite cannot."""
+    return text.encode(errors="replace").decode()

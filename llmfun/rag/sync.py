@@ -1,0 +1,185 @@
+"""Brings the files of a database in line with the disk, and remembers which paths the user asked for."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from llmfun.errors import UnsafeFile
+from llmfun.events import Progress
+from llmfun.rag import vectors
+from llmfun.rag.database import rows
+from llmfun.rag.files import Root, Selector, as_text
+from llmfun.rag.indexer import Indexer
+from llmfun.rag.knowledge import Knowledge
+from llmfun.rag.records import Document, Source, digest_of
+from llmfun.safefs import read_regular
+
+
+@dataclass
+class Report:
+    """Sources by name. `skipped` counts files by reason, and `problem` says why there are no vectors."""
+
+    added: list[str] = field(default_factory=list)
+    updated: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    unchanged: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+    embedded_chunks: int = 0
+    unembedded_sources: int = 0
+    problem: str = ""
+
+
+class Sync:
+    """One command's work. A dry run gives the same report, but writes nothing and loads no model."""
+
+    def __init__(self, knowledge: Knowledge, *, dry_run: bool = False) -> None:
+        self._knowledge = knowledge
+        self._index = knowledge.primary
+        self._dry_run = dry_run
+        self._indexer = Indexer(self._index, knowledge.embeddings, knowledge.config)
+        self._selector = Selector(knowledge.project, knowledge.config)
+        self._report = Report(skipped=self._selector.skipped)
+        self._kept: set[str] = set()
+
+    def add(self, roots: Sequence[Root]) -> Report:
+        self._remember(roots, replace_inner=False)
+        self._store([path for root in roots for path in self._selector.files(root)])
+        return self._finish(roots)
+
+    def sync(self, roots: Sequence[Root], *, reembed: bool = False) -> Report:
+        """Also drops what is gone or filtered out. With no `roots`, goes by the remembered ones."""
+        self._remember(roots, replace_inner=True)
+        roots = roots or self.remembered()
+        self._store(self._wanted(roots))
+        self._drop(
+            stored.source
+            for stored in self._index.sources("file")
+            if stored.source.key not in self._kept and any(root.holds(stored.source.key) for root in roots)
+        )
+        if reembed and not self._dry_run:
+            with self._index.database.writing() as connection:
+                vectors.retire_space(connection, self._knowledge.embeddings.identity())
+        return self._finish(None)
+
+    def remove(self, roots: Sequence[Root], topics: Sequence[str]) -> Report:
+        def is_named(source: Source) -> bool:
+            if source.kind == "topic":
+                return source.key in topics
+            return any(root.holds(source.key) and root.admits(self._name(source)) for root in roots)
+
+        sources = [stored.source for stored in self._index.sources() if is_named(stored.source)]
+        if sources:
+            paths = [root.path for root in roots if not root.include and not root.exclude]
+            files = [Path(source.key) for source in sources if source.kind == "file"]
+            paths += [file for file in files if not any(map(file.is_relative_to, paths))]
+            self._remember([Root(path, removed=True) for path in paths], replace_inner=True)
+        self._drop(sources)
+        return self._report
+
+    def remembered(self) -> list[Root]:
+        if not self._index.database.exists():
+            return []
+        with self._index.database.reading() as connection:
+            return [
+                Root(Path(path), tuple(json.loads(include)), tuple(json.loads(exclude)), bool(removed))
+                for path, include, exclude, removed in rows(connection, "SELECT * FROM roots ORDER BY path")
+            ]
+
+    def _remember(self, roots: Sequence[Root], *, replace_inner: bool) -> None:
+        if self._dry_run or not roots:
+            return
+        forget = """DELETE FROM roots WHERE (path = ?1 OR substr(path, 1, length(?1) + 1) = ?1 || '/')
+                    AND (removed OR ?2)"""
+        with self._index.database.writing() as connection:
+            connection.executemany(forget, [(str(root.path), replace_inner) for root in roots])
+            connection.executemany(
+                "INSERT OR IGNORE INTO roots VALUES(?, ?, ?, ?)",
+                [(str(r.path), json.dumps(r.include), json.dumps(r.exclude), r.removed) for r in roots],
+            )
+
+    def _wanted(self, roots: Sequence[Root]) -> list[str]:
+        """What was removed after a folder was added stays out of it."""
+        paths = []
+        for root in roots:
+            gaps = [gap for gap in roots if gap.removed and root.holds(str(gap.path))]
+            if not root.removed:
+                paths += [path for path in self._selector.files(root) if not any(g.holds(path) for g in gaps)]
+        return paths
+
+    def _store(self, paths: Sequence[str]) -> None:
+        documents = self._changed(list(dict.fromkeys(paths)))
+        if self._dry_run:
+            for _ in documents:
+                pass
+        else:
+            self._indexer.put(documents)
+        self._knowledge.emit(Progress("Indexing", finished=True))
+
+    def _changed(self, paths: Sequence[str]) -> Iterator[Document]:
+        digests = {stored.source.key: stored.digest for stored in self._index.sources("file")}
+        for done, path in enumerate(paths):
+            source = Source("file", path, self._title(path))
+            self._knowledge.emit(Progress("Indexing", source.title, done, len(paths)))
+            if (text := self._read(path)) is None:
+                continue
+            self._kept.add(path)
+            if digests.get(path) == digest_of(text):
+                self._report.unchanged += 1
+                continue
+            (self._report.updated if path in digests else self._report.added).append(self._name(source))
+            yield Document(source, text, time.time())
+
+    def _read(self, path: str) -> str | None:
+        limit = self._knowledge.config.rag_config.max_file_bytes
+        try:
+            if Path(path).lstat().st_size > limit:
+                reason = "too large"
+            elif (text := as_text(read_regular(Path(path), limit))) and text.strip():
+                return text
+            else:
+                reason = "binary" if text is None else "empty"
+        except (OSError, UnsafeFile):
+            reason = "unreadable"
+            self._kept.add(path)  # The fault may pass, so what was indexed stays.
+        self._report.skipped[reason] += 1
+        return None
+
+    def _drop(self, sources: Iterable[Source]) -> None:
+        doomed = list(sources)
+        self._report.removed += map(self._name, doomed)
+        if not self._dry_run:
+            self._index.remove(doomed)
+
+    def _finish(self, roots: Sequence[Root] | None) -> Report:
+        """Embeds what lacks vectors: under `roots`, or everywhere."""
+        pending = [
+            stored
+            for stored in self._indexer.unembedded()
+            if roots is None or any(root.holds(stored.source.key) for root in roots)
+        ]
+        if pending and not self._dry_run:
+            counter = iter(range(len(pending)))
+            self._indexer.embed_stored(
+                pending,
+                lambda stored: self._knowledge.emit(
+                    Progress("Embedding", stored.source.title, next(counter), len(pending))
+                ),
+            )
+            self._knowledge.emit(Progress("Embedding", finished=True))
+        self._report.unembedded_sources = len(self._indexer.unembedded())
+        self._report.embedded_chunks, self._report.problem = (
+            self._indexer.embedded_chunks,
+            self._indexer.problem,
+        )
+        return self._report
+
+    def _name(self, source: Source) -> str:
+        return source.name(self._knowledge.project.root)
+
+    def _title(self, path: str) -> str:
+        """Of a path outside the project only the end is kept: the rest says nothing about the text."""
+        name = path.removeprefix(f"{self._knowledge.project.root}/")
+        return "/".join(name.split("/")[-2:]) if name == path else name

@@ -1,0 +1,55 @@
+"""What the tools over the host's stores share: calling a store safely, and laying out what it found."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from datetime import datetime
+from itertools import accumulate
+from typing import TypeVar
+
+from llmfun.errors import LlmfunError, StoreError, ToolError
+from llmfun.events import Notice
+from llmfun.tools.registry import ToolContext
+
+T = TypeVar("T")
+_SPARE_BYTES = 100
+
+
+async def use_store(context: ToolContext, work: Callable[[], T]) -> T:
+    """Runs blocking `work`. A broken store fails this one call, and the user is warned."""
+    try:
+        return await asyncio.wrap_future(_in_background(work))
+    except StoreError as error:
+        context.emit(Notice(str(error), "warning"))
+        raise ToolError(f"{error} The user has been told. Go on without it.") from error
+    except LlmfunError as error:
+        raise ToolError(str(error)) from error
+
+
+def fitting(notes: Sequence[str], blocks: Sequence[str], context: ToolContext) -> str:
+    """The notes, then as many whole blocks as a result has room for, and at least one."""
+    room = context.result_bytes - len("".join(notes).encode()) - _SPARE_BYTES
+    sizes = accumulate(len(block.encode()) + 2 for block in blocks)
+    count = max(sum(size <= room for size in sizes), 1)
+    left_out = [f"[{len(blocks) - count} more did not fit.]"] if count < len(blocks) else []
+    return "\n\n".join([*notes, *blocks[:count], *left_out])
+
+
+def local_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M")
+
+
+def _in_background(work: Callable[[], T]) -> Future[T]:
+    """Not in the loop's pool, which is joined at exit: an interrupted run must not wait for a download."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="store", daemon=True).start()
+    return future
