@@ -64,7 +64,7 @@ class Catalog:
         program, toolchain = missing
         if isinstance(self._offers.get(toolchain.environment), Environment):
             return (
-                f"{program} is not in this image. It is in the environment {toolchain.environment}: pass that "
+                f"{program} is not in this image. The environment {toolchain.environment} has it: pass that "
                 f"as environmentTag, or start llmfun with --env {toolchain.environment} "
                 f"or --image {toolchain.image}."
             )
