@@ -3,7 +3,8 @@
 import asyncio
 import json
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
@@ -11,6 +12,7 @@ import typer
 from llmfun.cli.options import ProjectOptions, SettingOptions
 
 if TYPE_CHECKING:
+    from llmfun.app import App
     from llmfun.invocation import Invocation
     from llmfun.workarea.changes import Changes
 
@@ -30,6 +32,17 @@ def load(project: ProjectOptions, flags: SettingOptions | None = None) -> "Invoc
         no_cwd_config=project.no_cwd_config,
         flags=flags.settings() if flags else {},
     )
+
+
+@asynccontextmanager
+async def opened(project: ProjectOptions, flags: SettingOptions | None = None) -> AsyncIterator["App"]:
+    """The app, with its progress going to standard error."""
+    from llmfun.app import App
+    from llmfun.cli.render import ProgressPrinter
+
+    async with App(load(project, flags)) as app:
+        app.bus.subscribe(ProgressPrinter())
+        yield app
 
 
 def session_changes(invocation: "Invocation", session: str | None) -> "Changes":

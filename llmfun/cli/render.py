@@ -1,5 +1,6 @@
 """Shows the event stream outside the interactive front ends: as progress lines, or as JSON."""
 
+import codecs
 import json
 import sys
 import time
@@ -20,9 +21,39 @@ def say(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
+def print_result(result: events.Result, *, quiet: bool, applied: bool) -> None:
+    """Standard output gets the answer alone."""
+    if result.answer:
+        print(printable(result.answer.rstrip("\n")))
+    if quiet:
+        return
+    if result.usage.total_tokens:
+        say(f"Tokens: {describe_usage(result.usage)}.")
+    if (count := len(result.changed_files)) and not applied:
+        say(f"{count} changed file{'s' * (count > 1)}. Review with `llmfun diff`, then `llmfun apply`.")
+
+
 def describe_usage(usage: Usage) -> str:
     cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
     return f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out{cost}"
+
+
+class CommandPrinter:
+    """Passes a command's output on: byte for byte to a file or pipe, and made harmless to a terminal."""
+
+    def __init__(self) -> None:
+        self._decoders = {
+            name: codecs.getincrementaldecoder("utf-8")("replace") for name in ("stdout", "stderr")
+        }
+
+    def __call__(self, stream: str, data: bytes) -> None:
+        file = sys.stdout if stream == "stdout" else sys.stderr
+        if file.isatty():
+            data = printable(
+                self._decoders[stream].decode(data).replace("\r\n", "\n").replace("\r", "\n")
+            ).encode()
+        file.buffer.write(data)
+        file.buffer.flush()
 
 
 class ProgressPrinter:

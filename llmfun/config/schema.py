@@ -20,6 +20,7 @@ class Config(ModelSettings, KnowledgeSettings, SkillSettings):
     data_dir: Path = Field(default_factory=user_data_dir, description="Holds one folder per project.")
     work_area: Path | None = Field(None, description="The project, as `-w`.")
     prompt_dir: Paths = Field((), description="Folders whose prompt files replace the shipped ones.")
+    agent_prompt: str = Field("SYSTEM.md", description="The prompt file that the system prompt starts with.")
     agent: AgentConfig = Field(default_factory=AgentConfig)
     embedded: EmbeddedConfig = Field(default_factory=EmbeddedConfig)
     sandbox_config: SandboxConfig = Field(default_factory=SandboxConfig)

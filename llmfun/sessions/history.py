@@ -20,6 +20,7 @@ class History:
         self.entries: list[Entry] = []  # All that were not undone or cleared, evicted or not.
         self.context: list[Entry] = []  # What the model is sent.
         self.state: dict[str, Any] = {}
+        self.called_tools: set[str] = set()
         self.turn = TurnId(last_turn)
         self._last_id = 0
         self._turn_starts: dict[TurnId, tuple[int, list[Entry]]] = {}
@@ -93,6 +94,7 @@ class History:
             self._turn_starts[entry.turn] = (len(self.entries), list(self.context))
         self.turn = max(self.turn, entry.turn)
         self._last_id = max(self._last_id, entry.id)
+        self.called_tools.add(entry.message.tool)
         self.entries.append(entry)
         self.context.append(entry)
 

@@ -23,7 +23,6 @@ class Meta(Fields):
     created_at: float = 0
     updated_at: float = 0
     branch: str | None = None
-    environment: str | None = None
     last_turn: int = 0
     messages: int = 0
 

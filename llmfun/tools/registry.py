@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from llmfun.chat import Image, Json, SessionId, ToolSchema, TurnId
+from llmfun.chat import Image, Json, SessionId, ToolSchema, TurnId, Usage
 from llmfun.config.schema import Config
 from llmfun.errors import ToolError
 from llmfun.events import Emit
@@ -34,6 +34,7 @@ class ToolResult:
     ok: bool = True
     diff: str = ""  # For the user's eyes only.
     images: tuple[Image, ...] = ()
+    usage: Usage = field(default_factory=Usage)  # What the tool itself spent on a model.
     notes: Json = field(default_factory=dict)  # Stored with the entry; the model does not see them.
 
 
@@ -71,6 +72,7 @@ class Tool:
     side: Side
     tags: tuple[str, ...] = ()
     writes: bool = False  # Whether it can change the workarea, or for a host tool its store.
+    essential: bool = False  # Shown even in small-model mode.
 
     def schema(self, context: ToolContext) -> ToolSchema:
         text = self.description if isinstance(self.description, str) else self.description(context)

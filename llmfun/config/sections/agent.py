@@ -1,9 +1,27 @@
 """Settings for the agent loop."""
 
-from pydantic import Field
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
 
 from llmfun.config.section import Section
 
 
+def _switch(value: object) -> object:
+    return {True: "on", False: "off"}[value] if isinstance(value, bool) else value
+
+
 class AgentConfig(Section):
     max_steps: int = Field(200, gt=0, description="Model requests per turn, as `--max-steps`.")
+    max_tokens: int | None = Field(None, gt=0, description="Tokens in and out per turn, as `--max-tokens`.")
+    max_time: float | None = Field(None, gt=0, description="Seconds per turn, as `--max-time`.")
+    verify: str | None = Field(None, min_length=1, description="As `--verify`.")
+    verify_attempts: int = Field(3, gt=0, description="How often `verify` may fail before the turn does.")
+    small_model: Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)] = Field(
+        "auto",
+        description="Small-model mode. `auto`: for the embedded model, and windows up to 8,192 tokens.",
+    )
+    require_task_done: bool = Field(
+        False, description="Only `taskDone` ends a turn; other replies are nudged."
+    )
+    titles: bool = Field(True, description="Ask the summary model for each chat session's title.")

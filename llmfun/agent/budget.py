@@ -1,0 +1,45 @@
+"""All the limits on one turn. Subagents draw on their parent's."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from llmfun.chat import Usage
+from llmfun.config.sections.agent import AgentConfig
+from llmfun.errors import BudgetSpent
+
+
+class Budget:
+    def __init__(self, limits: AgentConfig) -> None:
+        self.usage = Usage()
+        self.steps = 0
+        self._limits = limits
+        self._start = time.monotonic()
+
+    def charge(self, usage: Usage) -> None:
+        self.usage += usage
+
+    def take_step(self) -> None:
+        """Raises `BudgetSpent` if no more model requests may be made."""
+        if self.steps >= self._limits.max_steps:
+            raise _spent(f"{self._limits.max_steps:,} steps", "--max-steps")
+        if self._limits.max_tokens and self.usage.total_tokens >= self._limits.max_tokens:
+            raise _spent(f"{self._limits.max_tokens:,} tokens", "--max-tokens")
+        self.steps += 1
+
+    @asynccontextmanager
+    async def timed(self) -> AsyncIterator[None]:
+        """Cancels the block, and raises `BudgetSpent`, when the time is up."""
+        limit = self._limits.max_time
+        try:
+            async with asyncio.timeout(limit and limit - (time.monotonic() - self._start)) as timer:
+                yield
+        except TimeoutError:
+            if not timer.expired():
+                raise
+            raise _spent(f"{limit:g} seconds", "--max-time") from None
+
+
+def _spent(amount: str, flag: str) -> BudgetSpent:
+    return BudgetSpent(f"The budget of {amount} is spent. The work is kept: run again, or raise {flag}.")

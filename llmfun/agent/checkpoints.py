@@ -1,0 +1,85 @@
+"""The workarea's side of a turn. Start-up and checkpoints run while a model request is in flight."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+import structlog
+
+from llmfun.chat import TurnId
+from llmfun.errors import LlmfunError
+from llmfun.workarea.workareas import Workareas
+
+T = TypeVar("T")
+
+
+class Checkpoints:
+    """An agent with no tools that reach a sandbox is not `enabled`, and never starts a container."""
+
+    def __init__(self, workareas: Workareas, *, enabled: bool) -> None:
+        self._workareas = workareas
+        self._enabled = enabled
+        self._pending: asyncio.Task[None] | None = None
+        self._began = False
+
+    @property
+    def nothing_changed(self) -> bool:
+        return self._enabled and not self._workareas.changes.changed_paths()
+
+    @asynccontextmanager
+    async def during(self, turn: TurnId) -> AsyncIterator[None]:
+        """However the block ends, the work done in it is kept."""
+        if not self._enabled:
+            yield
+            return
+        self._pending = asyncio.create_task(self._begin(turn))
+        try:
+            yield
+        except BaseException:
+            try:
+                await self._end(turn)
+            except LlmfunError as error:
+                structlog.get_logger().warning(f"The last step's edits were not checkpointed: {error}")
+            raise
+        await self._end(turn)
+
+    def start(self) -> None:
+        self._pending = asyncio.create_task(self._workareas.checkpoint())
+
+    async def settled(self) -> None:
+        if self._pending:
+            await asyncio.wait(
+                [self._pending]
+            )  # Unlike awaiting it, this leaves it running if we are cancelled.
+            pending, self._pending = self._pending, None
+            pending.result()
+
+    async def beside(self, request: Coroutine[Any, Any, T]) -> T:
+        """Waits for both. A sandbox that fails stops the request, which could only waste tokens."""
+        if not self._pending:
+            return await request
+        asking = asyncio.create_task(request)
+        try:
+            await asyncio.wait([asking, self._pending], return_when=asyncio.FIRST_EXCEPTION)
+            if self._pending.done():
+                await self.settled()
+            return await asking
+        finally:
+            asking.cancel()
+            await asyncio.gather(asking, return_exceptions=True)
+
+    async def _begin(self, turn: TurnId) -> None:
+        await self._workareas.begin_turn(turn)
+        await self._workareas.sandbox()
+        self._began = True
+
+    async def _end(self, turn: TurnId) -> None:
+        if self._pending and not self._began:
+            self._pending.cancel()
+            await asyncio.gather(self._pending, return_exceptions=True)
+            self._pending = None
+        await self.settled()
+        if self._began:
+            await self._workareas.checkpoint()
+        await self._workareas.end_turn(turn)

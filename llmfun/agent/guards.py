@@ -1,0 +1,86 @@
+"""Notices a turn that is going nowhere. Each guard gives a nudge first, and ends the turn after that."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from llmfun.chat import Message
+from llmfun.config.prompts import Prompts
+from llmfun.errors import LlmfunError, ModelError
+
+_IDLE_ROUNDS = 3
+_REPEATS_BEFORE_NUDGE, _REPEATS_BEFORE_STOP = 2, 4
+_SOFT_NUDGES, _HARD_NUDGES = 2, 1
+_FALSE_CLAIMS = 2
+_CALL_AS_TEXT = re.compile(
+    r'^\s*(?:<function=|(?:<tool_call>|\[TOOL_CALLS\]\s*\[?|```(?:json)?)?\s*\{\s*"name"\s*:\s*")(\w+)', re.M
+)
+_EDITED = (
+    "(?:fixed|changed|updated|modified|edited|added|removed|replaced|renamed|created|implemented|corrected)"
+)
+_CLAIM = re.compile(rf"(?:^|\bI(?:'ve| have)? |\b(?:has|have) been )(?:\w+ly )?{_EDITED}\b", re.I | re.M)
+
+
+class Stuck(LlmfunError):
+    """The model is making no progress."""
+
+
+class Guards:
+    """The counters of one turn. Each check returns a nudge or nothing, or raises."""
+
+    def __init__(self, prompts: Prompts) -> None:
+        self._prompts = prompts
+        self._seen: set[int] = set()
+        self._idle = self._repeats = self._written_calls = self._missing_done = self._claims = 0
+
+    def ran_nothing(self) -> None:
+        self._idle += 1
+        if self._idle >= _IDLE_ROUNDS:
+            raise Stuck(f"The model ran nothing in {_IDLE_ROUNDS} rounds in a row. Try a stronger model.")
+
+    def ran(self, calls: Sequence[tuple[str, str, str]]) -> str | None:
+        """Takes each call's name, arguments and result. Cycles count as repeats too."""
+        self._idle = self._missing_done = self._written_calls = 0
+        signatures = set(map(hash, calls))
+        self._repeats = self._repeats + 1 if signatures and signatures <= self._seen else 0
+        self._seen |= signatures
+        if self._repeats >= _REPEATS_BEFORE_STOP:
+            raise Stuck(f"The model kept repeating {calls[0][0]} with the same result, so it was stopped.")
+        return self._nudge("repeat") if self._repeats >= _REPEATS_BEFORE_NUDGE else None
+
+    def forget_results(self) -> None:
+        """After a compaction, fetching an evicted result again is no repeat."""
+        self._seen.clear()
+
+    def no_answer(self, message: Message, tools: Collection[str], *, cut_off: bool) -> str | None:
+        """Judges a reply that made no call. Nothing means that it is a real answer."""
+        if cut_off or not message.content.strip():
+            self.ran_nothing()
+            return self._nudge("cut_off" if cut_off else "empty")
+        written = _CALL_AS_TEXT.search(message.content)
+        if not written or (written[1] not in tools and "<" not in written[0]):
+            return None
+        self._written_calls += 1
+        if self._written_calls > 1:
+            raise ModelError(
+                "The model writes its tool calls as text, so nothing can run. Give its server a chat template "
+                "with tools (llama.cpp: --jinja; vLLM: --enable-auto-tool-choice and --tool-call-parser)."
+            )
+        return self._nudge("call_as_text")
+
+    def missing_task_done(self) -> str:
+        self._missing_done += 1
+        if self._missing_done > _SOFT_NUDGES + _HARD_NUDGES:
+            raise Stuck("The model never called taskDone, which agent.requireTaskDone demands.")
+        return self._nudge("task_done" if self._missing_done <= _SOFT_NUDGES else "task_done_last")
+
+    def nothing_changed(self, answer: str) -> str | None:
+        """Judges an answer that was given with no change on disk."""
+        if not _CLAIM.search(answer):
+            return None
+        self._claims += 1
+        if self._claims > _FALSE_CLAIMS:
+            raise Stuck("The model says that it made an edit, but no file changed.")
+        return self._nudge("false_claim")
+
+    def _nudge(self, name: str) -> str:
+        return self._prompts.render(f"nudges/{name}.md")

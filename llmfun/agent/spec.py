@@ -1,0 +1,40 @@
+"""What sets one agent apart from another, and how its turn can end."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from llmfun.chat import SessionId
+from llmfun.errors import BudgetSpent, ExitCode, LlmfunError
+from llmfun.events import MAIN_AGENT, Status, Verification
+from llmfun.sessions.history import History
+from llmfun.tools.registry import Tool
+from llmfun.workarea.workareas import Workareas
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    session_id: SessionId
+    history: History
+    workareas: Workareas
+    name: str = MAIN_AGENT
+    role: str = ""  # Added to the system prompt.
+    model: str | None = None  # Default: the run's.
+    tools: tuple[str, ...] | None = None  # Only these and `extra_tools`, none hidden. Default: all.
+    extra_tools: tuple[Tool, ...] = ()
+    services: Mapping[type, Callable[[], object]] = field(default_factory=dict)
+    verify: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    exit_code: int
+    answer: str = ""
+    verify: Verification | None = None
+    error: str | None = None
+
+    @classmethod
+    def of_error(cls, error: LlmfunError, verify: Verification | None = None) -> "Outcome":
+        is_failure = error.exit_code == ExitCode.FAILED
+        status: Status = "budget" if isinstance(error, BudgetSpent) else "failed" if is_failure else "error"
+        return cls(status, error.exit_code, verify=verify, error=str(error))

@@ -1,0 +1,88 @@
+"""How full the model's window is: estimates, cached per entry and corrected by what the server reports."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from llmfun.chat import Entry, EntryId, Message, ToolSchema
+
+BYTES_PER_TOKEN = 3
+_MESSAGE_TOKENS = 6
+_IMAGE_TOKENS = 1200
+_LEAST_SCALE, _MOST_SCALE = 0.5, 4.0
+
+
+@dataclass(frozen=True)
+class ContextReport:
+    """Tokens by section: system, tools, skills, memory and conversation."""
+
+    sections: dict[str, int]
+    window: int
+    reply_tokens: int
+
+    @property
+    def total(self) -> int:
+        return sum(self.sections.values())
+
+
+@lru_cache(maxsize=256)
+def estimate_text(text: str) -> int:
+    return len(text.encode(errors="replace")) // BYTES_PER_TOKEN
+
+
+def estimate_message(message: Message) -> int:
+    texts = (message.content, message.reasoning, *(call.name + call.arguments for call in message.calls))
+    size = sum(len(text.encode(errors="replace")) for text in texts)
+    frames = 1 + len(message.calls)
+    return size // BYTES_PER_TOKEN + _MESSAGE_TOKENS * frames + _IMAGE_TOKENS * len(message.images)
+
+
+def estimate_tools(tools: Iterable[ToolSchema]) -> int:
+    return sum(
+        estimate_text(json.dumps([tool.name, tool.description, tool.parameters])) + 20 for tool in tools
+    )
+
+
+class TokenCounter:
+    def __init__(self) -> None:
+        self.window = 0
+        self.reply_tokens = 0
+        self._scale = 1.0
+        self._counted: dict[EntryId, tuple[Message, int]] = {}
+
+    @property
+    def limit(self) -> int:
+        """The most that a request may hold."""
+        return self.window - self.reply_tokens
+
+    def resize(self, window: int, reply_tokens: int) -> bool:
+        """Returns whether that is news."""
+        changed = (window, reply_tokens) != (self.window, self.reply_tokens)
+        self.window, self.reply_tokens = window, reply_tokens
+        return changed
+
+    def scaled(self, estimate: int) -> int:
+        return round(estimate * self._scale)
+
+    def count(self, entries: Iterable[Entry]) -> int:
+        return self.scaled(sum(map(self._estimate, entries)))
+
+    def correct(self, counted: int, reported: int) -> None:
+        """Learns that a request which was counted as `counted` tokens really had `reported`."""
+        if counted and reported:
+            self._scale = min(max(self._scale * reported / counted, _LEAST_SCALE), _MOST_SCALE)
+
+    def overflowed(self, counted: int) -> None:
+        """Learns that a request of `counted` tokens did not fit."""
+        if counted < self.limit:
+            self.correct(counted, min(self.limit, counted * 3 // 2))
+
+    def forget_all_but(self, entries: Sequence[Entry]) -> None:
+        self._counted = {entry.id: self._counted[entry.id] for entry in entries if entry.id in self._counted}
+
+    def _estimate(self, entry: Entry) -> int:
+        known = self._counted.get(entry.id)
+        if not known or known[0] is not entry.message:
+            known = self._counted[entry.id] = (entry.message, estimate_message(entry.message))
+        return known[1]

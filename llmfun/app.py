@@ -1,0 +1,237 @@
+"""The one place where llmfun's parts are built and joined. Each is made on first use."""
+
+import asyncio
+import secrets
+import shutil
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from llmfun.agent import broker
+from llmfun.agent.broker import Broker
+from llmfun.agent.chores import Chores
+from llmfun.agent.loop import Agent
+from llmfun.agent.prompt import PromptBuilder
+from llmfun.agent.runner import SessionRunner
+from llmfun.agent.spec import AgentSpec
+from llmfun.agent.summarizer import Summarizer
+from llmfun.agent.window import Window
+from llmfun.chat import SessionId
+from llmfun.config.prompts import Prompts
+from llmfun.config.sections.models import ModelConfig
+from llmfun.environments.catalog import Catalog
+from llmfun.environments.launcher import Launcher
+from llmfun.events import MAIN_AGENT, Event, EventBus, Notice
+from llmfun.invocation import Invocation
+from llmfun.memory.store import Memory
+from llmfun.metrics.monitor import FILE_NAME as MONITOR_FILE
+from llmfun.metrics.monitor import Monitor
+from llmfun.models.base import Model
+from llmfun.models.select import choose_model, open_model
+from llmfun.rag.dialogue import Dialogue
+from llmfun.rag.knowledge import Knowledge
+from llmfun.sessions.history import History
+from llmfun.sessions.store import ChatSession
+from llmfun.skills.library import Skills
+from llmfun.tools import turn
+from llmfun.tools.builtin import builtin_tools, plugin_tools
+from llmfun.tools.dispatch import Dispatcher
+from llmfun.tools.registry import Tool, ToolContext, tools_in
+from llmfun.tools.vision import Vision
+from llmfun.workarea.changes import Changes
+from llmfun.workarea.workareas import Workareas
+
+_RESULT_BYTES = 30_000  # Until a model's window says otherwise.
+
+
+class App:
+    """One project, for as long as an `async with` block lasts."""
+
+    def __init__(self, invocation: Invocation, outputs: Sequence[Path] = ()) -> None:
+        """`outputs` are the files that this run will write, which no workarea may take in."""
+        self.invocation = invocation
+        self.config, self.project, self.sessions = invocation.config, invocation.project, invocation.sessions
+        self.prompts = Prompts(self.config.prompt_dir)
+        self.bus = EventBus()
+        self._outputs = outputs
+        self._models: dict[str, Model] = {}
+        self._closing = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._closing.aclose()
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog.load(self.config, self.project.root)
+
+    @cached_property
+    def launcher(self) -> Launcher:
+        launcher = Launcher(self.config, self.bus.emit)
+        self._closing.push_async_callback(launcher.close)
+        return launcher
+
+    @cached_property
+    def skills(self) -> Skills:
+        loaded = self.invocation.loaded
+        return Skills.discover(
+            self.config,
+            self.project.root,
+            trusted=loaded.project_trusted,
+            use_project_files=loaded.use_project_files,
+        )
+
+    @cached_property
+    def knowledge(self) -> Knowledge:
+        return self._closing.enter_context(closing(Knowledge(self.config, self.project, self.bus.emit)))
+
+    @cached_property
+    def dialogue(self) -> Dialogue:
+        dialogue = Dialogue(self.config, self.project, self.bus.emit, self.knowledge.embeddings)
+        return self._closing.enter_context(closing(dialogue))
+
+    @cached_property
+    def memory(self) -> Memory:
+        return self._closing.enter_context(closing(Memory(self.config, self.project)))
+
+    @cached_property
+    def dispatcher(self) -> Dispatcher:
+        monitor = Monitor(self.project.store_dir / MONITOR_FILE, self.prompts)
+        return Dispatcher(self._closing.enter_context(closing(monitor)), self.launcher.mask)
+
+    @cached_property
+    def tools(self) -> list[Tool]:
+        """Every tool that works without an agent loop."""
+        ours = builtin_tools(self.config)
+        return ours + plugin_tools({tool.name for tool in (*ours, *tools_in(turn, broker))})
+
+    @cached_property
+    def prompt_builder(self) -> PromptBuilder:
+        return PromptBuilder(
+            self.invocation, lambda: self.skills, self.catalog.language, self.launcher.gate.describe
+        )
+
+    def model(self, name: str | None = None) -> Model:
+        """By default, the one that the run starts with."""
+        return self._open(choose_model(self.config, name))
+
+    def choose_session(self, reference: str | None = None, *, new: bool = False) -> ChatSession:
+        """The named chat session; else the active one, if it belongs to this branch; else a new one."""
+        if reference is not None:
+            return self.sessions.find(reference)
+        branch = self.project.branch()
+        if not new and (active := self.sessions.active()):
+            began_on = active.meta.read().branch
+            if began_on == branch:
+                return active
+            text = (
+                f"The branch is now {branch or 'none'}, so this is a new chat session. {active.id} is kept."
+            )
+            self.bus.emit(Notice(text))
+        return self.sessions.create(branch)
+
+    @asynccontextmanager
+    async def open_session(
+        self, session: ChatSession, *, activate: bool = True
+    ) -> AsyncIterator[SessionRunner]:
+        """Holds a chat session against other processes. `activate` makes it the one that commands default to."""
+        async with AsyncExitStack() as stack:
+            stack.enter_context(session.held())
+            history = History(session.history_path, last_turn=session.meta.read().last_turn)
+            stack.callback(history.sync)
+            workareas = await stack.enter_async_context(self.workareas(session.workarea_dir, session.id))
+            agent = self.build_agent(
+                AgentSpec(session.id, history, workareas, verify=self.config.agent.verify)
+            )
+            runner = SessionRunner(session, agent, self.launcher.gate)
+            chores = Chores(session, agent.window, self.prompt_builder, lambda: self.dialogue, runner.charge)
+            stack.push_async_callback(chores.close)
+            stack.callback(self.bus.subscribe(runner.observe))
+            stack.callback(self.bus.subscribe(chores))
+            if activate:
+                self.sessions.activate(session)
+            if evicted := history.evicted:  # A crash may have left them unindexed.
+                self.dialogue.index_later(session.id, evicted)
+            yield runner
+
+    async def delete_session(self, session: ChatSession) -> None:
+        """Its volumes expire by themselves, or go with `llmfun prune`."""
+        await asyncio.to_thread(self.sessions.delete, session)
+        await asyncio.to_thread(self.dialogue.delete, session.id)
+
+    @asynccontextmanager
+    async def workareas(
+        self, state_dir: Path, name: str, *, throwaway: bool = False
+    ) -> AsyncIterator[Workareas]:
+        with closing(Changes(self.project, state_dir, self.config, self._outputs)) as changes:
+            workareas = Workareas(changes, self.launcher, self.catalog, name, self.bus.emit, throwaway)
+            try:
+                yield workareas
+            finally:
+                await workareas.close()
+
+    @asynccontextmanager
+    async def throwaway(self) -> AsyncIterator[Workareas]:
+        """A copy of the project that belongs to no chat session, and is gone afterwards."""
+        name = f"scratch-{secrets.token_hex(6)}"
+        folder = self.project.store_dir / "scratch" / name
+        try:
+            async with self.workareas(folder, name, throwaway=True) as workareas:
+                await asyncio.to_thread(workareas.changes.flow_in)
+                yield workareas
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def tool_context(
+        self, workareas: Workareas, session_id: SessionId, agent: str = MAIN_AGENT
+    ) -> ToolContext:
+        def emit(event: Event) -> None:
+            self.bus.emit(
+                event if agent == MAIN_AGENT or event.agent != MAIN_AGENT else replace(event, agent=agent)
+            )
+
+        return ToolContext(self.config, workareas, emit, session_id, agent, _RESULT_BYTES, self._services)
+
+    def build_agent(self, spec: AgentSpec) -> Agent:
+        offered = [*self.tools, *tools_in(turn, broker)]
+        if spec.tools is not None:
+            offered = [tool for tool in offered if tool.name in (*spec.tools, turn.task_done.name)]
+        tools = Broker([*offered, *spec.extra_tools], self.config, spec.history)
+        context = self.tool_context(spec.workareas, spec.session_id, spec.name)
+        context = replace(context, services={**context.services, Broker: lambda: tools, **spec.services})
+        window = Window(
+            spec, lambda: self.model(spec.model), self._summarizer, self.prompt_builder, tools, context
+        )
+        return Agent(spec, window, self.dispatcher, self.prompts)
+
+    @cached_property
+    def _services(self) -> dict[type, Callable[[], object]]:
+        services: dict[type, Callable[[], object]] = {
+            Skills: lambda: self.skills,
+            Knowledge: lambda: self.knowledge,
+            Dialogue: lambda: self.dialogue,
+            Monitor: lambda: self.dispatcher.monitor,
+        }
+        if not self.config.no_memory:
+            services[Memory] = lambda: self.memory
+        if eyes := self.config.vision_model:
+            system = eyes.system_prompt or self.prompts.render("VISION.md")
+            services[Vision] = lambda: Vision(self._open(eyes), system, eyes.timeout_secs)
+        return services
+
+    def _summarizer(self, main: Model) -> Summarizer:
+        if own := self.config.summary_model:
+            return Summarizer(self._open(own), self.prompts, own.prompt, own.context_chunk_size)
+        return Summarizer(main, self.prompts)
+
+    def _open(self, settings: ModelConfig) -> Model:
+        key = repr(settings)
+        if key not in self._models:
+            self._models[key] = open_model(settings, self.config, self.bus.emit)
+            self._closing.push_async_callback(self._models[key].close)
+        return self._models[key]

@@ -1,0 +1,93 @@
+"""Runs one tool call for any caller: checks its arguments, and turns every failure into a capped result."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import structlog
+from pydantic import ValidationError
+
+from llmfun.chat import ToolCall
+from llmfun.errors import BudgetSpent, LlmfunError, SandboxError, ToolError
+from llmfun.events import ToolFinished, ToolStarted
+from llmfun.metrics.monitor import Monitor
+from llmfun.tools.capping import cut_end
+from llmfun.tools.registry import Parameters, Tool, ToolContext, ToolResult
+
+# Tools cap their own results and add notes to them. This is for the ones that do not.
+_SPARE_BYTES = 500
+_ASK_FOR_LESS = "Ask for less at a time."
+
+
+class BadCall(ToolError):
+    """The call names no usable tool, or its arguments do not fit, so nothing ran."""
+
+
+@dataclass(frozen=True)
+class Dispatched:
+    result: ToolResult
+    tool: Tool | None  # Nothing, if nothing ran.
+
+
+@dataclass(frozen=True)
+class Dispatcher:
+    monitor: Monitor
+    mask: Callable[[str], str]  # Hides the values of passed variables.
+
+    async def dispatch(self, call: ToolCall, find: Callable[[str], Tool], context: ToolContext) -> Dispatched:
+        """`find` gives the tool of a name, or raises `BadCall`."""
+        context.emit(ToolStarted(call.id, call.name, call.arguments))
+        start, tool = time.monotonic(), None
+        try:
+            found = find(call.name)
+            parameters = _parse(found, call.arguments)
+        except BadCall as error:
+            result = _failure(f"{error} Nothing was run.")
+        else:
+            tool = found
+            result = await _run(tool, parameters, replace(context, call_id=call.id))
+        text = cut_end(self.mask(result.text), context.result_bytes + _SPARE_BYTES, _ASK_FOR_LESS)
+        result = replace(result, text=text, diff=self.mask(result.diff))
+        seconds = time.monotonic() - start
+        self.monitor.record_call(context.agent, call.name, call.arguments, result.ok, text, seconds)
+        context.emit(ToolFinished(call.id, call.name, result.ok, text, seconds, result.diff))
+        return Dispatched(result, tool)
+
+
+def _parse(tool: Tool, text: str) -> Parameters:
+    try:
+        arguments = json.loads(text.strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise BadCall(f"The arguments are not valid JSON ({error}). Send the whole call again.") from None
+    if not isinstance(arguments, dict):
+        raise BadCall(f"The arguments must be a JSON object. Call {_signature(tool)}.")
+    try:
+        # Some models send null for each parameter that they mean to leave out.
+        return tool.parameters.model_validate({k: v for k, v in arguments.items() if v is not None})
+    except ValidationError as error:
+        faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
+        raise BadCall(f"Wrong arguments ({faults}). Call {_signature(tool)}.") from None
+
+
+def _signature(tool: Tool) -> str:
+    fields = tool.parameters.model_fields
+    names = ((field.alias or name) + ("" if field.is_required() else "?") for name, field in fields.items())
+    return f"{tool.name}({', '.join(names)})"
+
+
+async def _run(tool: Tool, parameters: Parameters, context: ToolContext) -> ToolResult:
+    try:
+        result = await tool.function(parameters, context)
+    except (SandboxError, BudgetSpent):
+        raise
+    except LlmfunError as error:
+        return _failure(str(error))
+    except Exception as error:
+        structlog.get_logger().exception(f"The tool {tool.name} broke.")
+        return _failure(f"{tool.name} broke ({type(error).__name__}: {error}). Try another way.")
+    return ToolResult(result) if isinstance(result, str) else result
+
+
+def _failure(text: str) -> ToolResult:
+    return ToolResult(f"error: {text}", ok=False)
