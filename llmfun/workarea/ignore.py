@@ -12,12 +12,11 @@ from llmfun.workarea.paths import folders_of
 from llmfun.workarea.patterns import Patterns, levels
 
 IGNORE_FILE = ".gitignore"
-_BUILT_IN = Patterns(
-    """
+BUILT_IN_IGNORES = """
     .venv venv/ node_modules __pycache__/ *.py[co] *.egg-info/ .eggs/ .tox/ .nox/ .pytest_cache/ .mypy_cache/
     .ruff_cache/ .hypothesis/ .coverage .gradle/ .terraform/ .DS_Store .hg/ .svn/ .jj/
-    """.split()  # noqa: SIM905 - a list would take a line for each
-)
+""".split()  # noqa: SIM905 - a list would take a line for each
+_BUILT_IN = Patterns(BUILT_IN_IGNORES)
 _SECRETS = Patterns(
     """
     .env .env.* *.env .envrc .netrc _netrc .npmrc .pypirc .pgpass .my.cnf .htpasswd .git-credentials

@@ -1,6 +1,7 @@
 """Lists the files of a project that may leave the host folder: tracked ones, and others that are not ignored."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class Listing:
     withheld: dict[str, str] = field(default_factory=dict)  # With the reason. A folder ends in a slash.
     nested_checkouts: list[str] = field(default_factory=list)
     hides_tracked: bool = False
+    began_ns: int = field(default_factory=time.time_ns)
 
 
 class _Folder(NamedTuple):

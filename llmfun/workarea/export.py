@@ -1,0 +1,93 @@
+"""Copies files out of a workarea, such as ignored build output, under the same checks as `apply`."""
+
+import asyncio
+import os
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+
+from llmfun.environments.place import WORKAREA
+from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
+from llmfun.workarea.arrivals import Arrivals, Limits
+from llmfun.workarea.callouts import call_out
+from llmfun.workarea.changes import Changes
+from llmfun.workarea.disk import OTHER, Disk
+from llmfun.workarea.patch import FileDiff
+from llmfun.workarea.paths import flaw, link_escapes, listed, names_git, shown
+from llmfun.workarea.review import Diff
+from llmfun.workarea.snapshot import Edit, Entry, clashes
+from llmfun.workarea.wire import Nonsense, Reply, opened, read_records
+from llmfun.workarea.workareas import Workareas
+
+
+class _Exported(Reply):
+    is_folder: bool
+
+
+@dataclass(frozen=True)
+class _Target:
+    root: Path  # A folder that exists.
+    path: str  # What the copy is called, below the root.
+
+
+async def copy_out(workareas: Workareas, path: str, dest: Path, *, overwrite: bool = False) -> Diff:
+    """As `cp -R`: into `dest` if that is a folder, else as `dest`. Returns what was written and left out."""
+    changes = workareas.changes
+    source = posixpath.normpath(path).removeprefix(f"{WORKAREA}/")
+    if problem := flaw(source):
+        raise UsageError(f"Cannot copy {shown(path)}: {problem}. Name a file or folder in the workarea.")
+    target = _target(changes, dest / posixpath.basename(source) if dest.is_dir() else dest)
+    sandbox = await workareas.sandbox()
+    with Arrivals(changes.project.store_dir, Limits.of(changes.config.workarea_config)) as arrivals:
+        try:
+            async with opened(sandbox, "tree_export", {"path": source}) as channel:
+                async for record in read_records(channel):
+                    arrivals.take(record)
+                arrivals.end()
+                is_folder = (await channel.reply(_Exported)).is_folder
+        except ToolError as error:
+            refusal = ApplyRefused if isinstance(error, WorkerLost) else UsageError
+            raise refusal(f"Nothing was copied. {error}") from error
+        return await asyncio.to_thread(_write, changes, arrivals, target, is_folder, overwrite)
+
+
+def _target(changes: Changes, dest: Path) -> _Target:
+    """The user chose `dest`, so links above it are followed. None below it is."""
+    dest = Path(os.path.abspath(dest))
+    dest = dest.parent.resolve() / dest.name
+    if names_git(str(dest)) or dest.is_relative_to(changes.project.data_dir):
+        raise ApplyRefused(f"Nothing was copied: {shown(str(dest))} is in .git or in llmfun's data.")
+    in_project = changes.project.root in dest.parents
+    root = changes.project.root if in_project else next(filter(Path.is_dir, dest.parents))
+    return _Target(root, str(dest.relative_to(root)))
+
+
+def _write(changes: Changes, arrivals: Arrivals, target: _Target, is_folder: bool, overwrite: bool) -> Diff:
+    left_out = dict(arrivals.left_out)
+    for name in [name for name, link in arrivals.links.items() if link_escapes(name, link)]:
+        arrivals.drop(name)
+        left_out[name] = "it is a link that leads outside what was copied"
+    stored = arrivals.store(changes.contents)
+    if clashes({}, stored) or (len(stored) > 1 and not is_folder):
+        raise ApplyRefused(str(Nonsense("files that cannot exist together")))
+    entries = {f"{target.path}/{name}" if is_folder else target.path: entry for name, entry in stored.items()}
+    with changes.journal.project_lock():
+        edits = _edits(Disk(target.root), entries, overwrite)
+        changes.journal.write(target.root, edits)
+        changes.journal.done()
+    read = changes.contents.read
+    files = (FileDiff(path, Edit(None, new), read) for path, (_, new) in edits.items())
+    called = tuple(FileDiff(f.path, f.edit, read, call_out(f.path, f.edit, read)) for f in files)
+    return Diff(called, conflicts={}, left_out=left_out, withheld={}, in_place=False)
+
+
+def _edits(disk: Disk, entries: dict[str, Entry], overwrite: bool) -> dict[str, Edit]:
+    present = {path: disk.entry(path) for path in sorted(entries)}
+    edits = {
+        p: Edit(None if old == OTHER else old, entries[p]) for p, old in present.items() if old != entries[p]
+    }
+    if not overwrite and (taken := [path for path, edit in edits.items() if edit.old]):
+        raise ApplyRefused(
+            f"Nothing was copied: that would overwrite {listed(taken)}. Remove that, or pass --force."
+        )
+    return edits

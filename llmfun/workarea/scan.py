@@ -1,0 +1,102 @@
+"""The host's side of a scan: it decides which of the workarea's new paths count, and what may enter head."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+
+from llmfun.environments.sandbox import Sandbox
+from llmfun.workarea.arrivals import Arrivals, Limits
+from llmfun.workarea.changes import Changes
+from llmfun.workarea.ignore import IgnoreRules
+from llmfun.workarea.paths import flaw, folders_of, link_escapes
+from llmfun.workarea.snapshot import Entry
+from llmfun.workarea.state import State
+from llmfun.workarea.wire import QUESTION, Nonsense, Reply, opened, read_records
+
+_MAX_LEFT_OUT = 1000
+_MAX_ASKED = 1024
+
+
+class Adoption(Reply):
+    adopted: bool
+
+
+@dataclass
+class Findings:
+    delta: dict[str, Entry | None] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+
+class Scan:
+    def __init__(self, changes: Changes, limits: Limits) -> None:
+        self._changes = changes
+        self._limits = limits
+        self._refused: dict[str, str] = {}
+        self._accepted = 0
+        self._changed_folders: set[str] | None = None
+
+    async def run(self, sandbox: Sandbox, *, rejudge: bool) -> Findings | None:
+        """None if the worker has not adopted the workarea. `rejudge` has it ask again about ignored paths."""
+        limits = self._limits
+        arguments = {"rejudge": rejudge, "max_file_bytes": limits.file_bytes, "max_bytes": limits.total_bytes}
+        with Arrivals(self._changes.project.store_dir, limits) as arrivals:
+            async with opened(sandbox, "tree_scan", arguments) as channel:
+                async for record in read_records(channel):
+                    if record.kind == QUESTION:
+                        await channel.send(await asyncio.to_thread(self._answer, record.data))
+                    else:
+                        arrivals.take(record)
+                arrivals.end()
+                if not (await channel.reply(Adoption)).adopted:
+                    return None
+            return await asyncio.to_thread(self._keep, arrivals) if arrivals or self._refused else Findings()
+
+    def _answer(self, question: bytes) -> bytes:
+        paths = os.fsdecode(question).split("\0")
+        if len(paths) > _MAX_ASKED:
+            raise Nonsense("too many questions at once")
+        with self._changes.history.ledger.reading() as state:
+            rules = self._changes.history.rules(state)
+            return bytes(self._wants(path, state, rules) for path in paths)
+
+    def _wants(self, path: str, state: State, rules: IgnoreRules) -> bool:
+        if problem := flaw(path.removesuffix("/")):
+            return self._refuse(path, problem)
+        if self._is_ignored(path, state, rules):
+            return False
+        if len(state.head) + self._accepted >= self._limits.files and path not in state.base:
+            return self._refuse(path, "the workarea has more files than workareaConfig.maxFiles")
+        self._accepted += not path.endswith("/")
+        return True
+
+    def _is_ignored(self, path: str, state: State, rules: IgnoreRules) -> bool:
+        if path in state.head or path in state.base or not rules.ignores(path):
+            return False
+        if self._changed_folders is None:
+            self._changed_folders = {f"{folder}/" for folder in folders_of(state.changed)}
+        return path not in self._changed_folders
+
+    def _refuse(self, path: str, reason: str) -> bool:
+        if len(self._refused) < _MAX_LEFT_OUT:
+            self._refused[path[:300]] = reason
+        return False
+
+    def _keep(self, arrivals: Arrivals) -> Findings:
+        """Judges every path again, since a worker can send what it never asked about."""
+        with self._changes.history.ledger.reading() as state:
+            rules = self._changes.history.rules(state)
+            for path in arrivals.paths:
+                if self._is_ignored(path, state, rules):
+                    arrivals.drop(path)
+            delta: dict[str, Entry | None] = dict.fromkeys(arrivals.removed)
+            delta |= arrivals.store(self._changes.contents)
+            for path, target in arrivals.links.items():
+                if link_escapes(path, target) and delta[path] not in (
+                    state.base.get(path),
+                    state.head.get(path),
+                ):
+                    del delta[path]
+                    self._refuse(path, "it is a link that leads outside the project")
+        for path, reason in arrivals.left_out.items():
+            self._refuse(path, reason)
+        return Findings(delta, self._refused)
