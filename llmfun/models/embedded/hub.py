@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -113,16 +113,20 @@ def _sole_fetcher(entry: Path, name: str, emit: Emit) -> Iterator[None]:
     lock = entry.with_suffix(".lock")
     task = f"Waiting for another llmfun to fetch {name}"
     with ExitStack() as stack:
-        for attempt in count():
-            try:
-                stack.enter_context(locked(lock, wait=False))
-                break
-            except BlockingIOError:
+        if not _take(lock, stack):
+            while not _take(lock, stack):
                 emit(Progress(task))
                 time.sleep(0.5)
-        if attempt:
             emit(Progress(task, finished=True))
         yield
+
+
+def _take(lock: Path, stack: ExitStack) -> bool:
+    try:
+        stack.enter_context(locked(lock, wait=False))
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _list(repository: str) -> _Listing:

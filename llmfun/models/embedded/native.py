@@ -1,6 +1,6 @@
 """llama.cpp's weights and contexts, through its C interface. Blocking, and not safe across threads.
 
-llama-cpp-python's `Llama` class is not used: while loading, it points the whole process's output at /dev/null.
+The `Llama` class is not used: while loading, it points the whole process's output at /dev/null.
 """
 
 import ctypes
@@ -93,7 +93,7 @@ class Weights:
 
 
 class Context:
-    """The working memory in which `weights` evaluate tokens. `options` are fields of `llama_context_params`."""
+    """The memory in which `weights` evaluate tokens. `options` are fields of `llama_context_params`."""
 
     def __init__(self, weights: Weights, threads: int, **options: Any) -> None:
         settings = lib.llama_context_default_params()
@@ -107,7 +107,7 @@ class Context:
         self._batch = lib.llama_batch_init(settings.n_batch, 0, 1)
 
     def evaluate(self, sequences: Sequence[Tokens], start: int = 0, outputs: int | None = None) -> None:
-        """Each sequence continues from position `start`, with output for its last `outputs` tokens, or all."""
+        """Each sequence goes on from position `start`, with output for its last `outputs` tokens, or all."""
         batch, row = self._batch, 0
         for number, tokens in enumerate(sequences):
             for index, token in enumerate(tokens):

@@ -1,0 +1,149 @@
+"""A loaded chat model: from turns to tokens, and from tokens to text. Blocking, and for one thread."""
+
+import codecs
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import llama_cpp as lib
+
+from llmfun.chat import Usage
+from llmfun.config.resources import user_cache_dir
+from llmfun.config.sections.embedded import EmbeddedConfig
+from llmfun.errors import ContextOverflow, ModelError
+from llmfun.events import Emit, Notice, Progress
+from llmfun.models.embedded.kv_cache import KvCache
+from llmfun.models.embedded.native import Context, Tokens, Weights, can_offload
+from llmfun.models.embedded.prefixes import PrefixStore, shared_length
+from llmfun.models.embedded.repetition import guess_next, is_looping
+from llmfun.models.embedded.sampler import Sampler
+from llmfun.models.embedded.template import ChatTemplate
+from llmfun.models.embedded.transcript import Turn
+
+# A request can be cancelled only between batches, so on a CPU they are short.
+_CPU_BATCH, _GPU_BATCH = 64, 512
+_MIN_REPLY_TOKENS = 32
+_READING = "The model is reading the prompt"
+
+
+@dataclass(frozen=True)
+class Job:
+    turns: Sequence[Turn]
+    opening: Sequence[Turn]  # The same turns before any message: the prefix to keep between runs.
+    grammar: str | None
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class Generated:
+    text: str
+    usage: Usage
+    cut_off: bool
+
+
+class Generator:
+    def __init__(self, path: Path, config: EmbeddedConfig, emit: Emit) -> None:
+        offloads = bool(config.gpu_layers) and can_offload()
+        if config.gpu_layers and not offloads:
+            emit(
+                Notice(
+                    "embedded.gpuLayers is set, but this llama.cpp finds no GPU. The CPU is used.", "warning"
+                )
+            )
+        batch = _GPU_BATCH if offloads else _CPU_BATCH
+        self._temperature = config.temperature
+        with ExitStack() as stack:
+            self.weights = stack.enter_context(closing(Weights(path, config.gpu_layers)))
+            self._template, self._banned = _read_vocabulary(self.weights, path)
+            self.window = min(config.context_size, self.weights.trained_window)
+            context = Context(self.weights, config.threads, n_ctx=self.window, n_batch=batch, n_ubatch=batch)
+            stack.callback(context.close)
+            self._cache = KvCache(self.weights, context, _prefix_store(path, config), batch)
+            self.close = stack.pop_all().close
+
+    def tokenize(self, turns: Sequence[Turn]) -> list[int]:
+        pieces = self._template.pieces(turns)
+        tokens = [token for piece in pieces for token in self.weights.tokenize(piece, special=True)]
+        start = lib.llama_vocab_bos(self.weights.vocabulary)
+        lacks_start = lib.llama_vocab_get_add_bos(self.weights.vocabulary) and tokens[:1] != [start]
+        return [start, *tokens] if lacks_start else tokens
+
+    def generate(self, job: Job, emit: Emit, on_text: Callable[[str], None]) -> Generated:
+        """Either callback may raise, which ends the job and keeps what was evaluated."""
+        prompt = self.tokenize(job.turns)
+        room = self.window - len(prompt)
+        if room < min(job.max_tokens, _MIN_REPLY_TOKENS):
+            raise ContextOverflow(
+                f"The prompt has {len(prompt):,} tokens, and the embedded model's window is {self.window:,}. "
+                "Start a new chat session, or raise embedded.contextSize.",
+                self.window,
+            )
+        with closing(Sampler(self.weights, job.grammar, self._banned, self._temperature)) as sampler:
+            reused = self._read(prompt, job.opening, emit)
+            text, count, cut_off = self._write(
+                self._tokens(prompt[-1], sampler), min(job.max_tokens, room), on_text
+            )
+        return Generated(text, Usage(len(prompt), count, reused), cut_off)
+
+    def _read(self, prompt: Tokens, opening: Sequence[Turn], emit: Emit) -> int:
+        fixed = shared_length(prompt, self.tokenize(opening))
+
+        def progress(done: int, total: int) -> None:
+            if total > _CPU_BATCH:
+                emit(Progress(_READING, "tokens", done, total))
+
+        reused = self._cache.load(prompt, fixed, progress)
+        if len(prompt) - 1 - reused > _CPU_BATCH:
+            emit(Progress(_READING, finished=True))
+        return reused
+
+    def _write(
+        self, tokens: Iterator[int], limit: int, on_text: Callable[[str], None]
+    ) -> tuple[str, int, bool]:
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        text, reply = "", []
+        while len(reply) < limit and not is_looping(reply):
+            reply.append(token := next(tokens))
+            if self.weights.ends_reply(token):
+                return text, len(reply), False
+            text += decoder.decode(self.weights.piece(token))
+            on_text(text)
+        return text, len(reply), True
+
+    def _tokens(self, token: int, sampler: Sampler) -> Iterator[int]:
+        """Edits mostly copy what was read, so guessed tokens are checked in the same pass as the last one."""
+        cache = self._cache
+        while True:
+            start = len(cache.tokens)
+            guess = guess_next([*cache.tokens, token])[: self.window - start - 1] if cache.can_rewind else ()
+            cache.extend([token, *guess])
+            for index, guessed in enumerate([*guess, None]):
+                token = sampler.pick(cache.logits(index))
+                yield token
+                if token != guessed:
+                    break
+            cache.rewind(start + index + 1)
+
+
+def _read_vocabulary(weights: Weights, path: Path) -> tuple[ChatTemplate, list[int]]:
+    """The chat template, and the control tokens that a reply may not hold."""
+    source = lib.llama_model_chat_template(weights.handle, None)
+    if not source:
+        raise ModelError(f"{path} has no chat template, so it is not a chat model. Name an instruct model.")
+    vocabulary = weights.vocabulary
+    marked = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_USER_DEFINED | lib.LLAMA_TOKEN_ATTR_UNKNOWN
+    special = [t for t in range(weights.vocabulary_size) if lib.llama_vocab_get_attr(vocabulary, t) & marked]
+
+    def text(token: int) -> str:
+        return str(lib.llama_vocab_get_text(vocabulary, token).decode(errors="replace")) if token >= 0 else ""
+
+    ends = text(lib.llama_vocab_bos(vocabulary)), text(lib.llama_vocab_eos(vocabulary))
+    banned = [t for t in special if lib.llama_vocab_is_control(vocabulary, t) and not weights.ends_reply(t)]
+    return ChatTemplate(source.decode(errors="replace"), map(text, special), *ends), banned
+
+
+def _prefix_store(path: Path, config: EmbeddedConfig) -> PrefixStore:
+    status = path.stat()
+    identity = f"{path} {status.st_size} {status.st_mtime_ns} {lib.__version__} {config.gpu_layers}"
+    return PrefixStore(user_cache_dir() / "prefixes", identity, config.prefix_cache_mb << 20)
