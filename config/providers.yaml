@@ -43,9 +43,7 @@ openrouter:
   server: {url: "https://openrouter.ai/api/v1", type: openRouter, apiKeyEnv: OPENROUTER_API_KEY}
 ollama:
   server: {url: "http://localhost:11434/v1", type: ollama, apiKeyEnv: OLLAMA_API_KEY, warnIfNoApiKey: false}
-  needsKey: false
   contextSize: 4096
 lmstudio:
   server: {url: "http://localhost:1234/v1", type: lmStudio, apiKeyEnv: LM_API_TOKEN, warnIfNoApiKey: false}
-  needsKey: false
   contextSize: 4096

@@ -21,7 +21,6 @@ class KnownModel(Section):
 
 class Preset(Section):
     server: ServerConfig
-    needs_key: bool = True
     other_key_variables: tuple[str, ...] = ()
     context_size: int | None = None
     models: Mapping[str, KnownModel] = {}

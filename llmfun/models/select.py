@@ -38,18 +38,21 @@ def open_model(model_config: ModelConfig, config: Config, emit: Emit) -> Model:
 
     from llmfun.models.remote.model import RemoteModel
 
-    preset = _preset_at(model.server)
-    _check_key(model.server, preset, config, emit)
-    known = preset.known(model.model_name) if preset else KnownModel()
-    return RemoteModel(model, model.server, known, Prompts(config.prompt_dir))
+    _check_key(model.server, config, emit)
+    return RemoteModel(
+        model, model.server, _known(model.model_name, model.server), Prompts(config.prompt_dir)
+    )
 
 
 def _embedded(model: ModelConfig, config: Config, emit: Emit) -> Model:
     from llmfun.models.embedded.model import EmbeddedModel
 
-    return EmbeddedModel(
-        None if model.model_name in ("", EMBEDDED) else model.model_name, config.embedded, emit
+    own = {"context_size": model.context_size, "temperature": model.temp}
+    settings = config.embedded.model_copy(
+        update={key: value for key, value in own.items() if value is not None}
     )
+    name = None if model.model_name in ("", EMBEDDED) else model.model_name
+    return EmbeddedModel(name, settings, emit, config.prompt_dir)
 
 
 def _listed(config: Config, name: str) -> ModelConfig | None:
@@ -70,16 +73,18 @@ def _listed(config: Config, name: str) -> ModelConfig | None:
 def _locate(model: ModelConfig, config: Config, *, is_first: bool) -> ModelConfig:
     """`--base-url` moves the model that the run starts with, and serves names that say nothing of a place."""
     model = _expand_preset(model, config)
-    server = model.server or ServerConfig()
-    is_local = model.model_name == EMBEDDED or (model.model_name.endswith(".gguf") and not is_first)
+    name, server = model.model_name, model.server or ServerConfig()
+    is_file = name.lower().endswith(".gguf") and not server.url
+    is_local = name == EMBEDDED or (is_file and not is_first)
     if config.base_url and (is_first if server.url else not is_local):
-        server = _move(server, config.base_url)
-    return model.model_copy(update={"server": server if server.url else None})
+        # llama.cpp names a model after its file, and the server has no business knowing our folders.
+        name, server = os.path.basename(name) if is_file else name, _move(server, config.base_url)
+    return model.model_copy(update={"model_name": name, "server": server if server.url else None})
 
 
 def _expand_preset(model: ModelConfig, config: Config) -> ModelConfig:
     provider, colon, name = model.model_name.partition(":")
-    is_hub_name_or_file = "/" in provider or name.endswith(".gguf")
+    is_hub_name_or_file = "/" in provider or name.lower().endswith(".gguf")
     if not colon or (model.server and model.server.url):
         return model
     preset = presets().get(provider.lower())
@@ -100,28 +105,38 @@ def _expand_preset(model: ModelConfig, config: Config) -> ModelConfig:
 
 
 def _move(server: ServerConfig, base_url: str) -> ServerConfig:
-    moved = server_at(server, base_url)
-    keeps_key = not server.url or same_site(server.url, base_url)
-    if keeps_key and (server.api_key or server.api_key_env) and not os.environ.get(BASE_URL_KEY):
-        return moved
-    return moved.model_copy(
-        update={"api_key": None, "api_key_env": BASE_URL_KEY, "warn_if_no_api_key": False}
-    )
+    """A key stays behind when its server's address changes. A provider's own address brings its protocol."""
+    has_key = bool(server.api_key or server.api_key_env)
+    keeps_key = has_key and (not server.url or same_site(server.url, base_url))
+    changes: dict[str, object] = {}
+    if (preset := _hosted_at(base_url)) and "type" not in server.model_fields_set:
+        changes["type"] = preset.server.type
+    if os.environ.get(BASE_URL_KEY) or not keeps_key:
+        variable = preset.key_variable() if preset and not os.environ.get(BASE_URL_KEY) else BASE_URL_KEY
+        changes |= {"api_key": None, "api_key_env": variable, "warn_if_no_api_key": False}
+    return server_at(server.model_copy(update=changes), base_url)
 
 
-def _preset_at(server: ServerConfig) -> Preset | None:
-    # A generic server on plain HTTP is no provider's, which spares most local runs the presets file.
-    if server.type in ("openAiv1", "llamaCpp") and urlsplit(server.url).scheme == "http":
+def _hosted_at(url: str) -> Preset | None:
+    # Every hosted provider is on HTTPS, which spares a local run the reading of the presets.
+    if urlsplit(url).scheme != "https":
         return None
-    return next((one for one in presets().values() if same_site(one.server.url, server.url)), None)
+    return next((preset for preset in presets().values() if same_site(preset.server.url, url)), None)
 
 
-def _check_key(server: ServerConfig, preset: Preset | None, config: Config, emit: Emit) -> None:
+def _known(model_name: str, server: ServerConfig) -> KnownModel:
+    preset = _hosted_at(server.url)
+    if preset is None and server.type not in ("openAiv1", "llamaCpp"):
+        preset = next((one for one in presets().values() if one.server.type == server.type), None)
+    return preset.known(model_name) if preset else KnownModel()
+
+
+def _check_key(server: ServerConfig, config: Config, emit: Emit) -> None:
     variable = server.api_key_env
     if server.api_key or not variable or os.environ.get(variable, "").strip():
         return
     host = urlsplit(server.url).hostname
-    if preset and preset.needs_key:
+    if _hosted_at(server.url):
         raise UsageError(f"{host} needs a key, and {variable} is not set. Export it, and try again.")
     if server.warn_if_no_api_key and config.warn_if_no_api_key:
         emit(Notice(f"{variable} is not set, so requests to {host} carry no key.", "warning"))

@@ -123,7 +123,7 @@ class ModelServer:
         self._previous: Body = {}
         self._http = _Listener(("127.0.0.1", 0), _Handler)
         self._http.model = self
-        self._thread = threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
         self.root = f"http://127.0.0.1:{self._http.server_port}"
         self.url = f"{self.root}/v1"
 
@@ -133,9 +133,15 @@ class ModelServer:
 
     def __exit__(self, *_: object) -> None:
         self.closing.set()
-        self._http.shutdown()
+        with suppress(ConnectionError):  # Wakes the accepting thread, which spares polling.
+            socket.create_connection(self._http.server_address).close()
+        self._thread.join()
         self._http.server_close()
         self.drop_connections()
+
+    def _serve(self) -> None:
+        while not self.closing.is_set():
+            self._http.handle_request()
 
     def drop_connections(self) -> None:
         for connection in tuple(self.connections):
@@ -255,7 +261,8 @@ class _Listener(ThreadingHTTPServer):
     def server_bind(self) -> None:
         # The base class looks the host's name up, which takes seconds on some machines.
         self.socket.bind(self.server_address)
-        self.server_port = self.socket.getsockname()[1]
+        self.server_address = self.socket.getsockname()
+        self.server_port = self.server_address[1]
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -63,7 +63,6 @@ class ServerConfig(Section):
     chat_url: str = Field("", description="The chat path under `url`. Default: the usual one for `type`.")
     embed_url: str = Field("", description="The embeddings path under `url`. Default: `v1/embeddings`.")
     slot_url: str = Field("", description="The path of llama.cpp's slot list. Default: `slots`.")
-    prompt_url: str = Field("", description="Accepted, and not used: every request is a chat request.")
     api_key: SecretStr | None = Field(None, description="The key itself. Prefer `apiKeyEnv`.")
     api_key_env: str = Field("", description="The variable that holds the key.")
     warn_if_no_api_key: bool = Field(True, description="Warn when the variable in `apiKeyEnv` is not set.")
@@ -78,7 +77,7 @@ class ServerConfig(Section):
     backoff_ms: float = Field(500, ge=0, description="The wait before the first retry; it then doubles.")
     verify_ssl_cert: bool = Field(True, description="Check the server's certificate.")
     http_verbosity: int = Field(
-        0, ge=0, description="Above 0, each request's path, size and status is logged."
+        0, ge=0, description="Above 0, `-v` shows each request's path, size and status."
     )
 
 

@@ -8,13 +8,16 @@ from llmfun.config.sections.models import ServerConfig
 from llmfun.errors import ConfigError
 
 _CHAT_PATHS = {"anthropic": "messages", "openAiResponses": "responses"}
+_PASTED_ENDING = re.compile("/(chat/completions|messages|responses)$")
 _VERSION = re.compile(r"/v\d\w*(/|$)")
 
 
 def server_at(server: ServerConfig, base_url: str) -> ServerConfig:
     """`server`, moved to a base URL as OpenAI's clients take it: its path is the API's, whatever it is."""
     parts = urlsplit(base_url)
-    path = parts.path.rstrip("/").removesuffix(f"/{_chat_path(server)}") or "/v1"
+    path = _PASTED_ENDING.sub("", parts.path.rstrip("/"))
+    if not path or (server.type == "anthropic" and not _VERSION.search(path)):
+        path += "/v1"  # Anthropic's clients take the address without it.
     return server.model_copy(
         update={"url": parts._replace(path=path).geturl(), "chat_url": _chat_path(server)}
     )

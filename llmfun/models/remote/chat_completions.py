@@ -11,6 +11,7 @@ from llmfun.events import Emit
 from llmfun.models.base import Request
 from llmfun.models.remote.failures import Failure
 from llmfun.models.remote.history import alternate
+from llmfun.models.remote.think_tags import ThinkTags
 from llmfun.models.remote.wire import (
     CACHE_MARK,
     Body,
@@ -33,6 +34,7 @@ class ChatCompletion(Exchange):
         super().__init__(target, request, emit)
         self._positions: dict[int, int] = {}
         self._extra_content: dict[str, Json] = {}
+        self._think_tags = ThinkTags()
         self._reasoning_field = ""
         self._reasoning_details: list[Body] = []
 
@@ -111,6 +113,14 @@ class ChatCompletion(Exchange):
             "extraContent": self._extra_content,
         }
 
+    def message(self, origin: str) -> Message:
+        self._add(*self._think_tags.close())
+        return super().message(origin)
+
+    def _add(self, reasoning: str, text: str) -> None:
+        self.add_reasoning(reasoning)
+        self.add_text(text)
+
     def _read_finish(self, choice: Json) -> None:
         reason = choice.get("finish_reason")
         if reason in ("error", "insufficient_system_resource") or choice.get("error"):
@@ -130,7 +140,7 @@ class ChatCompletion(Exchange):
         if isinstance(content, list):  # Mistral's reasoning models send typed parts.
             self.add_reasoning("".join(one["text"] for part in content for one in part.get("thinking", ())))
             content = "".join(part.get("text", "") for part in content)
-        self.add_text(content or delta.get("refusal"))
+        self._add(*self._think_tags.feed(content or delta.get("refusal") or ""))
         for piece in delta.get("tool_calls") or ():
             self._read_call(piece)
 
@@ -174,18 +184,19 @@ class ChatCompletion(Exchange):
         return new if named and _has_arguments(piece) and _is_whole(call) else position
 
     def _read_usage(self, event: Json) -> None:
+        timings = event.get("timings")  # llama.cpp's own counts.
+        kept = count(timings, "cache_n")
         if usage := event.get("usage"):
             details = usage.get("prompt_tokens_details")
             read = count(usage, "prompt_tokens")
             # Gemini counts thinking in the total only.
             written = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - read)
-            cached = count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
+            cached = count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens") or kept
             cost = usage.get("cost")
             self.usage = Usage(read, written, cached, cost if isinstance(cost, int | float) else None)
             self.cache_writes = count(details, "cache_write_tokens")
-        if timings := event.get("timings"):
-            cached = count(timings, "cache_n")
-            self.usage = Usage(count(timings, "prompt_n") + cached, count(timings, "predicted_n"), cached)
+        elif count(timings, "prompt_n"):
+            self.usage = Usage(count(timings, "prompt_n") + kept, count(timings, "predicted_n"), kept)
 
 
 def _has_arguments(piece: Json) -> bool:

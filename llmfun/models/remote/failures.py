@@ -95,6 +95,10 @@ class Failure(Exception):
             return f"Check the key in {source}." if api_key(server) else f"No key was sent: set {source}."
         if self.retry_after and self.retry_after > LONGEST_WAIT:
             return f"It asks for a wait of {self.retry_after:.0f} seconds; try again then."
+        if self.status == 400 and "/v1/responses" in self.what:
+            return "Name the model as openai:NAME, or set server.type to openAiResponses."
+        if "enable-auto-tool-choice" in self.what or "--jinja" in self.what:
+            return "Tool calls are off on that server: restart it with the flags that it names."
         return self.advice
 
 

@@ -72,7 +72,7 @@ class RemoteModel:
                     self._dialect = dialect
                     emit(AttemptDiscarded(f"{failure.describe(self._server)} Adapting the request."))
                     continue
-                self._note_window(failure.window)
+                self._note(failure)
                 wait = failure.wait(self._server, retries)
                 if wait is None:
                     raise failure.to_error(self._server, retries) from None
@@ -106,9 +106,11 @@ class RemoteModel:
             return Findings()
         return await Discovery(self._transport, self._server, settings.model_name).run()
 
-    def _note_window(self, window: int | None) -> None:
-        if window and self._findings:
-            self._findings = replace(self._findings, window=window, provisional=False)
+    def _note(self, failure: Failure) -> None:
+        if self._findings and failure.window:
+            self._findings = replace(self._findings, window=failure.window, provisional=False)
+        elif self._findings and self._findings.provisional and failure.status == 503:
+            self._findings = None  # It is loading its model, and may have done so by the next attempt.
 
     async def _attempt(self, request: Request, emit: Emit) -> Reply:
         exchange = self._exchange(request, await self.info(), emit)

@@ -173,10 +173,12 @@ async def _drain(chunks: AsyncIterator[bytes]) -> None:
 
 def _headers(server: ServerConfig) -> dict[str, str]:
     headers = {"content-type": "application/json", "user-agent": "llmfun"}
-    key = api_key(server)
+    if key := api_key(server):
+        headers["authorization"] = f"Bearer {key}"
     if server.type == "anthropic":
-        return headers | {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
-    return headers | ({"authorization": f"Bearer {key}"} if key else {})
+        # Anthropic's clients have moved to the bearer header, but many gateways read only the older one.
+        headers |= {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
+    return headers
 
 
 def _is_loopback(host: str) -> bool:
