@@ -33,7 +33,7 @@ class ImageStore:
 
         with engine_errors(f"The image {reference} cannot be looked up"):
             try:
-                return str(self.api.inspect_image(reference)["Id"])
+                return str(self.api.inspect_image(reference)["Id"])  # type: ignore[no-untyped-call]
             except NotFound:
                 return None
 

@@ -103,7 +103,7 @@ def _departs(parameter: str, floor: object, parse: Callable[[str], object] = sub
 
     def row(into: Translation, value: str) -> bool:
         into.parameters[parameter] = parse(value)
-        return into.parameters[parameter] == floor
+        return parse(value) == floor
 
     return row
 

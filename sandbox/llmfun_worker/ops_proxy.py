@@ -6,7 +6,6 @@ The host asks for each connection, so the number of threads and sockets here is 
 import itertools
 import os
 import socket
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -65,15 +64,16 @@ def proxy_write(call: Call) -> dict[str, Any]:
         call.on_cancel(_waker(connection))
         while data := call.read():
             connection.sendall(data)
-        connection.shutdown(socket.SHUT_WR)
+        with suppress(OSError):  # The client has hung up already.
+            connection.shutdown(socket.SHUT_WR)
     return {}
 
 
 @operation
 def trust_certificates(call: Call) -> dict[str, Any]:
     """Writes the image's certificates and the host's into one file, as most programs take only one."""
-    descriptor, path = tempfile.mkstemp(".pem", ".llmfun-ca-", "/tmp")
-    with open(descriptor, "wb") as bundle:
+    path = f"/tmp/.llmfun-ca-{os.urandom(4).hex()}.pem"
+    with open(path, "xb") as bundle:
         if system := next((name for name in _SYSTEM_BUNDLES if os.access(name, os.R_OK)), None):
             with open(system, "rb") as file:
                 bundle.write(file.read() + b"\n")
