@@ -43,7 +43,7 @@ class _Parameter:
 
 
 def describe(tool: ToolSchema, *, brief: bool = False) -> str:
-    """A tool's entry in the prompt. `brief` leaves out optional parameters, which the grammar still allows."""
+    """A tool's entry in the prompt. `brief` leaves out optional parameters; the grammar keeps them."""
     parameters = [parameter for parameter in _parameters(tool) if parameter.required or not brief]
     names = ", ".join(parameter.name + "?" * (not parameter.required) for parameter in parameters)
     lines = [f"{tool.name}({names}): {tool.description}"]

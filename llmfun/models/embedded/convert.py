@@ -117,8 +117,8 @@ class Converter:
         writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
         if file := self._files.get("chat_template.jinja"):
             writer.add_chat_template(file.read_text("utf-8"))
-        else:
-            writer.add_chat_template(self._json("tokenizer_config.json").get("chat_template"))
+        elif template := self._json("tokenizer_config.json").get("chat_template"):
+            writer.add_chat_template(template)
 
     def _describe_bert(self, writer: gguf.GGUFWriter) -> None:
         first_token = self._json("1_Pooling/config.json").get("pooling_mode_cls_token")

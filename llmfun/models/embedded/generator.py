@@ -102,7 +102,7 @@ class Generator:
         self, tokens: Iterator[int], limit: int, on_text: Callable[[str], None]
     ) -> tuple[str, int, bool]:
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        text, reply = "", []
+        text, reply = "", list[int]()
         while len(reply) < limit and not is_looping(reply):
             reply.append(token := next(tokens))
             if self.weights.ends_reply(token):

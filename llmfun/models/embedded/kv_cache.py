@@ -21,6 +21,7 @@ class KvCache:
         )
         self.tokens: list[int] = []
         self._parked: Evaluated | None = None
+        self._last_prompt = 0  # How many of `tokens` were not generated.
 
     def load(self, prompt: Tokens, fixed: int, progress: Callable[[int, int], None]) -> int:
         """Evaluates all of `prompt` but its last token, and returns how many tokens were reused.
@@ -29,7 +30,7 @@ class KvCache:
         """
         wanted = prompt[:-1]
         self._restore_best(wanted, fixed)
-        reused = len(self.tokens)
+        reused, self._last_prompt = len(self.tokens), len(wanted)
         for end in (min(fixed, len(wanted)), len(wanted)):
             while (start := len(self.tokens)) < end:
                 progress(start - reused, len(wanted) - reused)
@@ -61,7 +62,7 @@ class KvCache:
             better = (
                 self._store.best(prompt, held + _WORTH_KEEPING) if held + _WORTH_KEEPING <= fixed else None
             )
-        if len(self.tokens) - held >= _WORTH_KEEPING:
+        if min(self._last_prompt, len(self.tokens)) - held >= _WORTH_KEEPING:
             # A summary or another agent is cutting in, and this conversation may well go on afterwards.
             self._parked = self._snapshot()
         if better:

@@ -43,7 +43,7 @@ def _opening(request: Request, prompts: Prompts) -> list[Turn]:
 
 
 def _example(request: Request, prompts: Prompts) -> list[Turn]:
-    """A small model learns the form of a call from seeing it, not from rules. It must have the tools shown."""
+    """A small model learns the form of a call from seeing it. Empty unless it has the example's tools."""
     text = prompts.render("EMBEDDED_EXAMPLE.md")
     if not text or not set(_CALLED.findall(text)) <= {tool.name for tool in request.tools}:
         return []

@@ -1,0 +1,139 @@
+"""The grammar as llama.cpp itself reads it."""
+
+import json
+from contextlib import closing
+
+import jsonschema
+import numpy as np
+import pytest
+
+from llmfun.chat import ToolCall, ToolSchema
+from llmfun.errors import ModelError
+from llmfun.models.embedded import calls
+from llmfun.models.embedded.hub import fetch_gguf
+
+pytestmark = pytest.mark.models
+
+STEP = {
+    "type": "object",
+    "properties": {
+        "note": {"type": ["string", "null"]},
+        "kind": {"enum": ["fix", 'say "é"', 3]},
+        "after": {"type": "array", "items": {"$ref": "#/$defs/Step"}, "maxItems": 1},
+    },
+    "required": ["kind"],
+    "additionalProperties": False,
+}
+PLAN = ToolSchema(
+    "plan",
+    "",
+    {
+        "type": "object",
+        "properties": {
+            "title": {"type": "string"},
+            "steps": {"type": "array", "items": {"$ref": "#/$defs/Step"}, "minItems": 1, "maxItems": 2},
+            "content": {"type": "string"},
+            "flags": {"properties": {"a": {"type": "boolean"}, "b": {"type": "integer", "minimum": 0}}},
+            "costs": {"type": "object", "additionalProperties": {"type": "number"}},
+        },
+        "required": ["title", "steps"],
+        "additionalProperties": False,
+        "$defs": {"Step": STEP},
+    },
+)
+TOOLS = [PLAN, ToolSchema("planned", "", {"type": "object", "additionalProperties": False})]
+
+
+@pytest.fixture(scope="module")
+def weights():
+    from llmfun.models.embedded.native import Weights
+
+    with closing(Weights(fetch_gguf("HuggingFaceTB/SmolLM2-135M-Instruct", lambda event: None), 0)) as loaded:
+        yield loaded
+
+
+def sampler(weights, tools=TOOLS, only_call=True):
+    from llmfun.models.embedded.sampler import Sampler
+
+    return closing(Sampler(weights, calls.grammar(tools, only_call=only_call), (), 0))
+
+
+def allows(weights, text, **options):
+    def wanting(token):
+        return (np.arange(weights.vocabulary_size) == token).astype(np.float32)
+
+    tokens = weights.tokenize(f"{text}<|im_end|>", special=True)
+    with sampler(weights, **options) as picker:
+        return all(picker.pick(wanting(token)) == token for token in tokens)
+
+
+def plan(**changes):
+    arguments = {"title": "t", "steps": [{"kind": "fix"}]} | changes
+    return calls.render(ToolCall("1", "plan", json.dumps(arguments)), TOOLS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "CALL planned",
+        plan(title="two\nlines", content="```\nfenced\n```\n"),
+        plan(steps=[{"kind": 'say "é"', "note": None, "after": [{"kind": 3, "note": "a\nb"}]}, {"kind": 3}]),
+        plan(flags={"b": 0}, costs={"x": -1.5, "y": 2}),
+    ],
+)
+def test_calls_that_fit_the_schema_are_allowed(weights, text):
+    assert allows(weights, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Hello",
+        "CALL other",
+        "CALL plan\ntitle: t",
+        plan(steps=[]),
+        plan(steps=[{"kind": "fix"}] * 3),
+        plan(steps=[{"kind": "fix", "after": [{"kind": "other"}]}]),
+        plan(flags={"b": -1}),
+        plan(costs={"x": "1"}),
+        plan(unknown=1),
+    ],
+)
+def test_other_text_is_not(weights, text):
+    assert not allows(weights, text)
+
+
+def test_without_one_call_prose_is_free_but_a_call_in_it_is_not(weights):
+    assert allows(weights, "CALLING it\n\nCA\nI CALL it done.", only_call=False)
+    assert allows(weights, f"First this.\n{plan()}", only_call=False)
+    assert not allows(weights, "First this.\nCALL other", only_call=False)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_even_a_random_model_makes_valid_calls(weights, seed):
+    random, text = np.random.default_rng(seed), b""
+    closers = [weights.tokenize(mark)[0] for mark in ("\n", "```", "````", '"', "]", "}")]
+    with sampler(weights, [PLAN]) as picker:
+        for _ in range(1000):
+            logits = random.random(weights.vocabulary_size, np.float32)
+            logits[closers] = 2 * random.random(len(closers))
+            if weights.ends_reply(token := picker.pick(logits)):
+                break
+            text += weights.piece(token)
+    assert weights.ends_reply(token)
+    _, arguments = calls.parse(text.decode(errors="replace"), TOOLS)
+    jsonschema.validate(json.loads(arguments), PLAN.parameters)
+
+
+def test_every_shipped_tool_has_a_grammar(weights):
+    from llmfun.config.schema import Config
+    from llmfun.tools.builtin import builtin_tools
+
+    schemas = [ToolSchema(t.name, "", t.parameters.model_json_schema()) for t in builtin_tools(Config())]
+    assert allows(weights, "CALL readFile\npath: a.py\nstartLine: 3", tools=schemas)
+
+
+def test_a_reference_to_nothing_is_an_error():
+    broken = ToolSchema("broken", "", {"properties": {"a": {"$ref": "#/$defs/Gone"}}})
+    with pytest.raises(ModelError, match="Gone"):
+        calls.grammar([broken], only_call=True)
