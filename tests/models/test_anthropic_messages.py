@@ -76,9 +76,17 @@ async def test_a_reply_goes_back_exactly_as_the_official_client_assembles_it():
     assert (message.content, message.reasoning) == ("Reading.", "Look first.")
     official, ours = link.server.visits[0], link.server.visits[-1]
     assert ours.path == official.path
-    shared = official.headers.keys() & {"authorization", "x-api-key", "anthropic-version"}
-    assert len(shared) >= 2
-    assert all(ours.headers[name] == official.headers[name] for name in shared)
+    assert ours.headers["authorization"] == official.headers["authorization"]
+    assert (ours.headers["x-api-key"], ours.headers["anthropic-version"]) == ("secret", "2023-06-01")
+
+
+async def test_a_model_that_refuses_a_budget_and_a_temperature_gets_neither():
+    complaints = ('"thinking.type.enabled" is not supported for this model.', "`temperature` is deprecated.")
+    script = [*(fail(400, {"error": {"message": text}}) for text in complaints), reply(TEXT)]
+    async with connect(script, server=SERVER, reasoningBudget=2000) as link:
+        await link.ask(parameters={"temperature": 0})
+    assert link.sent["thinking"] == {"type": "adaptive"}
+    assert mismatch(link.sent, MessageCreateParamsStreaming) is None
 
 
 async def test_requests_fit_the_official_types():

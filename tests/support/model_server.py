@@ -3,6 +3,7 @@
 import itertools
 import json
 import socket
+import ssl
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -108,6 +109,7 @@ class ModelServer:
         *,
         pages: Mapping[str, Any] | None = None,
         strict: bool = False,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         self.window = window
         self.requests: list[Body] = []
@@ -124,7 +126,9 @@ class ModelServer:
         self._http = _Listener(("127.0.0.1", 0), _Handler)
         self._http.model = self
         self._thread = threading.Thread(target=self._serve, daemon=True)
-        self.root = f"http://127.0.0.1:{self._http.server_port}"
+        if tls:
+            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
+        self.root = f"{'https' if tls else 'http'}://127.0.0.1:{self._http.server_port}"
         self.url = f"{self.root}/v1"
 
     def __enter__(self) -> Self:

@@ -38,7 +38,10 @@ class AnthropicMessage(Exchange):
         }
 
     def _thinking(self, max_tokens: int, history: Sequence[Message]) -> Body | None:
-        budget = min(self.target.settings.reasoning_budget or 0, max_tokens - SMALLEST_THINKING_BUDGET)
+        wanted = self.target.settings.reasoning_budget or 0
+        if wanted and not self.target.dialect.thinking_budget:
+            return {"type": "adaptive"}
+        budget = min(wanted, max_tokens - SMALLEST_THINKING_BUDGET)
         if budget < SMALLEST_THINKING_BUDGET or _began_without_thinking(history):
             return None
         return {"type": "enabled", "budget_tokens": budget}

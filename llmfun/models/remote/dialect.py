@@ -19,6 +19,7 @@ class Dialect:
     demands_signatures: bool = False  # Every step's first call must have a thought signature.
     strict_turns: bool = False  # Mistral's rules: a reply between a result and the user; nine-letter ids.
     cache_marks: bool = False  # It caches only up to Anthropic's `cache_control` marks.
+    thinking_budget: bool = True  # Newer Anthropic models choose their own.
     llama_cpp: bool = False
     template_has_tools: bool = True
 
@@ -33,6 +34,7 @@ STRICT_TURNS = re.compile(r"must alternate|role 'user' after role 'tool'|call id
 _LESSONS: tuple[tuple[re.Pattern[str], dict[str, Any]], ...] = (
     (STRICT_TURNS, {"strict_turns": True}),
     (re.compile("max_tokens.*use.*max_completion_tokens", re.I), {"cap_field": "max_completion_tokens"}),
+    (re.compile("thinking.type.enabled.*not supported"), {"thinking_budget": False}),
     (re.compile("stream_options"), {"stream_options": False}),
     (re.compile("parallel_tool_calls"), {"parallel_switch": False}),
     (

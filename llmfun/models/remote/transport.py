@@ -18,6 +18,7 @@ from llmfun.models.remote.address import api_key, shown
 from llmfun.models.remote.failures import Failure, from_response
 from llmfun.models.remote.sse import EventParser
 
+# Not the newest version, but the one that gateways and every Bedrock model accept.
 ANTHROPIC_VERSION = "2023-06-01"
 LARGEST_REPLY = 128 * 2**20
 KEEP_ALIVE_SECONDS = 60
