@@ -135,6 +135,11 @@ def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int,
     indent = lines[row][: len(lines[row]) - len(lines[row].lstrip())]
     fixes = (
         ("\t" in indent, "Indent with spaces, not tabs."),
+        (
+            "\xa0" in "".join(lines[max(row - 1, 0) : row + 1]),
+            "Retype the no-break space here or just above.",
+        ),
+        (lines[row].startswith("```"), "Remove the Markdown fence."),
         (lines[row][column : column + 1] in ("@", "`", "%"), "Quote a value that starts with @, ` or %."),
         ("escape" in problem or "hexdecimal" in problem, "Use single quotes around a value with a \\."),
         ("simple key" in context, "Write `key: value`, with a space after the colon."),

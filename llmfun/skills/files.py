@@ -1,5 +1,6 @@
 """Reads the files of a skill, or of a test case's input, so that they can be copied into a workarea."""
 
+import codecs
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from llmfun.safefs import read_inside
 from llmfun.skills.discovery import NOISE
 from llmfun.skills.skill import SKILL_FILE, Skill, read_skill_text
 
+CASE_FILES = "tests/*/case.yaml"
 MAX_FILES = 5000
 MAX_BYTES = 64 << 20
 
@@ -27,8 +29,15 @@ def files_of(skill: Skill) -> dict[str, File]:
     if skill.folder is None:
         return {SKILL_FILE: File(read_skill_text(skill.file, skill.project).encode())}
     files = read_folder(skill.folder, skill.project)
-    cases = tuple(name.removesuffix("case.yaml") for name in files if Path(name).match("tests/*/case.yaml"))
-    return {name: file for name, file in files.items() if not name.startswith(cases)}
+    cases = tuple(f"tests/{path.parent.name}/" for path in skill.folder.glob(CASE_FILES))
+    return {name: _runnable(name, file) for name, file in files.items() if not name.startswith(cases)}
+
+
+def _runnable(name: str, file: File) -> File:
+    """A script saved on Windows gets the line ends that a shell needs, and loses its byte order mark."""
+    data = file.data.removeprefix(codecs.BOM_UTF8)
+    is_script = (data.startswith(b"#!") or name.endswith(".sh")) and b"\0" not in data
+    return File(data.replace(b"\r\n", b"\n"), file.executable) if is_script else file
 
 
 def read_folder(folder: Path, boundary: Path | None = None) -> dict[str, File]:

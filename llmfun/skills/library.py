@@ -13,7 +13,7 @@ from llmfun.config.trust import lies_in
 from llmfun.errors import ConfigError, UsageError
 from llmfun.skills.discovery import SearchPath, own_paths, project_paths, search
 from llmfun.skills.manifest import render_prompt
-from llmfun.skills.skill import Skill, parse_skill, read_skill_text, skill_file_in, slug
+from llmfun.skills.skill import Skill, slug
 
 _MAX_WARNINGS = 20
 _TRUST = "Read it, then run `llmfun config trust`."
@@ -54,14 +54,6 @@ class Skills:
         guess = f" Did you mean {close}?" if close else ""
         raise UsageError(f"There is no skill named {name}.{guess} The skills are: {names}.")
 
-    def resolve(self, name_or_path: str) -> Skill:
-        """For the command line, where a skill that is being written need not be on any search path."""
-        path = Path(name_or_path)
-        is_name = os.sep not in name_or_path and slug(name_or_path) in self._skills
-        if is_name or not (os.sep in name_or_path or os.path.lexists(path)):
-            return self.get(name_or_path)
-        return read_skill_at(path)
-
     def including(self, skill: Skill) -> "Skills":
         others = [other for other in self._skills.values() if other.name != skill.name]
         return Skills([skill, *others], self._config, self.warnings)
@@ -69,17 +61,6 @@ class Skills:
     def prompt(self, budget_tokens: int) -> str:
         """Always-apply bodies and the manifest. The same skills give the same text, for the prompt cache."""
         return render_prompt(list(self._skills.values()), self._config, budget_tokens)
-
-
-def read_skill_at(path: Path) -> Skill:
-    """A skill from anywhere may be a stranger's, so it gets a project skill's rights, within its folder."""
-    path = Path(os.path.realpath(path)) if path.is_dir() else Path(os.path.abspath(path))
-    file = skill_file_in(path) if path.is_dir() else path
-    if file is None:
-        raise UsageError(
-            f"{path} has no SKILL.md. Name a skill's folder, or start one with `llmfun skills new`."
-        )
-    return parse_skill(read_skill_text(file, file.parent), file, "project", file.parent)
 
 
 def _owned(path: SearchPath, project: Path) -> SearchPath:

@@ -44,10 +44,6 @@ def is_skill_file(name: str) -> bool:
     return name.lower() == SKILL_FILE.lower()
 
 
-def skill_file_in(folder: Path) -> Path | None:
-    return next((folder / name for name in sorted(os.listdir(folder)) if is_skill_file(name)), None)
-
-
 def slug(name: str) -> str:
     words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower())
     return "-".join(words).encode()[:200].decode(errors="ignore")
@@ -88,6 +84,10 @@ def parse_skill(text: str, file: Path, source: Source, project: Path | None = No
         listed=not _is_on(fields.get("disablemodelinvocation")),
         warning=_warning(front, file, name, place),
     )
+
+
+def reread(skill: Skill) -> Skill:
+    return parse_skill(read_skill_text(skill.file, skill.project), skill.file, skill.source, skill.project)
 
 
 def _warning(front: FrontMatter, file: Path, name: str, place: str) -> str | None:

@@ -1,0 +1,46 @@
+"""Joins `skills run` and `skills test` to the app, which gives them throwaway workareas and agent turns."""
+
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from llmfun.agent.budget import Budget
+from llmfun.agent.spec import AgentSpec
+from llmfun.app import App
+from llmfun.environments.sandbox import CommandResult
+from llmfun.events import Emit
+from llmfun.invocation import Invocation
+from llmfun.sessions.history import History
+from llmfun.skills.skill import Skill
+from llmfun.skills.trial import Bench
+from llmfun.workarea.project import Project
+from llmfun.workarea.workareas import Workareas
+
+
+@asynccontextmanager
+async def open_bench(
+    invocation: Invocation, listener: Emit, out: Path | None, folder: Path | None
+) -> AsyncIterator[Bench]:
+    """A folder stands in as the project, with stores of its own that are gone afterwards."""
+    own = invocation.project
+    async with AsyncExitStack() as stack:
+        if folder:
+            data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="llmfun-skill-")))
+            loaded = replace(invocation.loaded, project_trusted=False)
+            invocation = Invocation(Project(folder, data_dir), loaded)
+        app = await stack.enter_async_context(App(invocation, [own.data_dir, *([out] if out else [])]))
+        app.bus.subscribe(listener)
+        workareas = await stack.enter_async_context(app.throwaway())
+        yield Bench(workareas, own.store_dir, partial(_ask, app, workareas))
+
+
+async def _ask(app: App, workareas: Workareas, skill: Skill, prompt: str) -> CommandResult:
+    app.skills = app.skills.including(skill)
+    session, start = app.sessions.create(None), time.monotonic()
+    agent = app.build_agent(AgentSpec(session.id, History(session.history_path), workareas))
+    outcome = await agent.run(prompt, Budget(app.config.agent))
+    return CommandResult(outcome.exit_code, outcome.answer, outcome.error or "", time.monotonic() - start)

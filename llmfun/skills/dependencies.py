@@ -1,0 +1,116 @@
+"""Installs a script's Python dependencies in the container, once: the result is cached for the project."""
+
+import asyncio
+import hashlib
+import posixpath
+import re
+import shlex
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import structlog
+
+from llmfun.environments.sandbox import Command, Sandbox
+from llmfun.environments.setup_cache import SetupCache
+from llmfun.environments.worker import Reply
+from llmfun.errors import StoreError, ToolError
+from llmfun.safefs import decode_text
+from llmfun.skills.files import File
+
+_INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
+_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    pip_arguments: tuple[str, ...]
+    folder: str = "."  # Where pip runs, within the skill.
+    digest: str = ""  # Of the files that a requirements file may name.
+
+
+def dependencies_of(script: str, files: Mapping[str, File]) -> Dependencies | None:
+    """The script's inline block (PEP 723), else the nearest requirements.txt at or above it."""
+    if block := _INLINE_BLOCK.search(decode_text(files[script].data)):
+        names = _inline_requirements(script, block[1])
+        return Dependencies(("--", *names)) if names else None
+    for folder in PurePosixPath(script).parents:
+        if str(folder / "requirements.txt") in files:
+            named = sorted(name for name in files if name.endswith((".txt", ".whl", ".tar.gz")))
+            digest = _digest([(name, hashlib.sha256(files[name].data).digest()) for name in named])
+            return Dependencies(("-r", "requirements.txt"), str(folder), digest)
+    return None
+
+
+def _inline_requirements(script: str, block: str) -> list[str]:
+    try:
+        names = tomllib.loads(re.sub(r"(?m)^# ?", "", block)).get("dependencies", [])
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ToolError(f"The `# /// script` block of {script} is not TOML: {error}. Correct it.") from None
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ToolError(f'In {script}, write dependencies as a list of strings, such as ["rich>=13"].')
+    return names
+
+
+class Installation:
+    """A virtual environment under HOME, so that it touches neither the project's packages nor the diff."""
+
+    def __init__(
+        self, sandbox: Sandbox, dependencies: Dependencies, skill_file: Path, cache_dir: Path
+    ) -> None:
+        self._sandbox = sandbox
+        self._dependencies = dependencies
+        # A skill never gets what another one installed, whatever the two are called.
+        key = _digest((sandbox.image_id, dependencies))
+        self._cache = SetupCache(cache_dir / _digest(skill_file), key)
+        self._name = f".skill-packages-{_digest((skill_file, key))}"
+        self.folder = f'"$HOME"/{self._name}'  # For a shell.
+
+    async def ensure(self, skill_dir: str) -> None:
+        if not (await self._sandbox.run(Command(f"test -e {self.folder}/done"))).exit_code:
+            return
+        async with self._cache.turn():
+            await self._run(f"rm -rf {self.folder}")
+            if not (self._cache.is_filled and await self._restore()):
+                await self._install(skill_dir)
+        await self._run(f"touch {self.folder}/done")
+
+    async def _install(self, skill_dir: str) -> None:
+        folder = posixpath.join(skill_dir, self._dependencies.folder)
+        await self._sandbox.call("cache_begin", {}, Reply, _SECONDS)
+        # It sees the image's packages, so what is already there needs no network.
+        await self._run(
+            f"python3 -m venv --clear --without-pip --system-site-packages {self.folder} && "
+            f"cd ./{shlex.quote(folder)} && {self.folder}/bin/python3 -m pip install --quiet --no-input "
+            f"--no-cache-dir --retries 1 {shlex.join(self._dependencies.pip_arguments)}"
+        )
+        try:
+            opened = self._sandbox.open("cache_pack", {"within": f"home/{self._name}"})
+            async with asyncio.timeout(_SECONDS), opened as channel:
+                await self._cache.fill(channel)
+        except (StoreError, ToolError, OSError) as error:
+            structlog.get_logger().warning(f"A skill's dependencies were installed, but not cached: {error}")
+
+    async def _restore(self) -> bool:
+        try:
+            async with asyncio.timeout(_SECONDS), self._sandbox.open("cache_unpack", {}) as channel:
+                await self._cache.send(channel)
+                await channel.reply(Reply)
+        except (StoreError, ToolError, OSError) as error:
+            structlog.get_logger().warning(f"A skill's cached dependencies cannot be used: {error}")
+            return False
+        return True
+
+    async def _run(self, line: str) -> None:
+        result = await self._sandbox.run(Command(line, _SECONDS, max_output=2000))
+        if result.exit_code or result.ending != "exited":
+            advice = "To download packages, llmfun must be started with --allow-net packages."
+            said = filter(None, (result.stdout.strip(), result.stderr.strip(), *result.notes, advice))
+            raise ToolError(
+                "\n".join(["The script did not run, as its dependencies did not install.", *said])
+            )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]

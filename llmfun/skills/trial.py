@@ -1,0 +1,73 @@
+"""One trial run of a skill's script, for its author: what it printed, how it ended and what it changed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from llmfun.environments.sandbox import CommandResult, OnOutput
+from llmfun.errors import UsageError
+from llmfun.skills.scripts import ScriptCall, environment_for, run_script
+from llmfun.skills.skill import Skill
+from llmfun.workarea.changes import Changes
+from llmfun.workarea.disk import OTHER, Disk
+from llmfun.workarea.patch import FileDiff
+from llmfun.workarea.snapshot import Edit
+from llmfun.workarea.workareas import Workareas
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A throwaway workarea, as the layers above provide it."""
+
+    workareas: Workareas
+    store_dir: Path  # Outlives the workarea.
+    ask: Callable[[Skill, str], Awaitable[CommandResult]]  # An agent's turn; its answer is the output.
+
+
+# Fills the workarea from a folder, or else from the project.
+OpenBench = Callable[[Path | None], AbstractAsyncContextManager[Bench]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    result: CommandResult
+    changed: dict[str, str]  # Path to "added", "modified" or "deleted".
+
+
+async def try_script(
+    skill: Skill, call: ScriptCall, bench: Bench, out: Path | None, on_output: OnOutput | None = None
+) -> Trial:
+    """Copies the added and modified files to `out`, also when the script failed."""
+    workareas = bench.workareas
+    workareas.select(environment_for(skill, workareas).tag)
+    result = await run_script(skill, call, workareas, bench.store_dir, on_output)
+    await workareas.checkpoint()
+    files = (await asyncio.to_thread(workareas.changes.diff)).files
+    if out:
+        await asyncio.to_thread(_copy_out, workareas.changes, files, out)
+    return Trial(result, {file.path: file.status for file in files})
+
+
+def check_folders(source: Path, out: Path | None) -> None:
+    if not source.is_dir():
+        raise UsageError(f"{source} is not a folder. Give --input a folder that exists.")
+    if out and out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is not a folder. Give --out a folder, or a new name.")
+    if out and source.resolve().is_relative_to(out.resolve()):
+        raise UsageError(f"{out} holds the script's input, which --out could overwrite. Name another folder.")
+
+
+def _copy_out(changes: Changes, files: Sequence[FileDiff], out: Path) -> None:
+    """Through the journal, which writes under no link and nothing into .git."""
+    out.mkdir(parents=True, exist_ok=True)
+    root = out.resolve()
+    with changes.journal.project_lock():
+        disk = Disk(root)
+        there = {file.path: (disk.entry(file.path), file.edit.new) for file in files if file.edit.new}
+        edits = {
+            path: Edit(None if old == OTHER else old, new) for path, (old, new) in there.items() if old != new
+        }
+        changes.journal.write(root, edits)
+        changes.journal.done()

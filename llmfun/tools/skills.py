@@ -1,0 +1,81 @@
+"""Tools that load an Agent Skill and run its scripts."""
+
+import asyncio
+
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
+from llmfun.config.section import Strings
+from llmfun.errors import ToolError, UsageError
+from llmfun.skills.files import files_of
+from llmfun.skills.library import Skills
+from llmfun.skills.scripts import ScriptCall, place, run_script, scripts_in, skill_dir
+from llmfun.skills.skill import Skill
+from llmfun.tools.capping import cut_end
+from llmfun.tools.commands import format_result
+from llmfun.tools.live_output import LiveOutput
+from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
+from llmfun.workarea.paths import listed
+
+
+class LoadSkill(Parameters):
+    skill_name: str
+    dest_dir: SkipJsonSchema[str] = ""  # Upstream's. Our default stays out of the project's way.
+    overwrite: SkipJsonSchema[bool] = False  # Upstream's. A copy is always made afresh.
+
+
+class RunSkillScript(Parameters):
+    skill_name: str
+    script: str = Field(description="Its path in the skill, such as scripts/run.py.")
+    args: Strings = ()
+    timeout: float | None = Field(None, allow_inf_nan=False)
+
+
+@tool("Get a skill's instructions, and copy its files into the workarea.", side="sandbox")
+async def load_skill(params: LoadSkill, context: ToolContext) -> ToolResult:
+    skill = _skill(params.skill_name, context)
+    dest = params.dest_dir or skill_dir(skill)
+    try:
+        heading = await _copy(skill, dest, context)
+    except (ToolError, UsageError, OSError) as error:
+        heading = f"Skill {skill.name}. Its files were not copied: {error}"
+    text = cut_end(f"{heading}\n\n{skill.body}", context.result_bytes, f"Read the rest in {dest}/SKILL.md.")
+    return ToolResult(text, notes={"keep": True, "skill": skill.name})
+
+
+@tool(
+    "Run a skill's script from the project's root, with the environment and packages that it needs.",
+    side="sandbox",
+    tags=("skills",),
+    writes=True,
+)
+async def run_skill_script(params: RunSkillScript, context: ToolContext) -> ToolResult:
+    skill, workareas = _skill(params.skill_name, context), context.workareas
+    max_output = min(context.config.sandbox_config.max_output_bytes, context.result_bytes)
+    call, live = ScriptCall(params.script, params.args, params.timeout, max_output), LiveOutput(context)
+    try:
+        result = await run_script(skill, call, workareas, workareas.changes.project.store_dir, live)
+    except UsageError as error:
+        raise ToolError(str(error)) from error
+    finally:
+        live.flush()
+    notes = {"exitCode": result.exit_code, "ending": result.ending}
+    return ToolResult(format_result(result, context.result_bytes), ok=result.ending == "exited", notes=notes)
+
+
+def _skill(name: str, context: ToolContext) -> Skill:
+    try:
+        return context.service(Skills).get(name)
+    except UsageError as error:
+        raise ToolError(str(error)) from error
+
+
+async def _copy(skill: Skill, dest: str, context: ToolContext) -> str:
+    files = await asyncio.to_thread(files_of, skill)
+    await place(context.workareas, files, dest)
+    others = [name for name in files if "/" in name or name.lower() != "skill.md"]
+    lines = [f"Skill {skill.name}, copied to {dest}/. The paths of its own files start there."]
+    lines += [f"Files: {listed(others, 20)}."] if others else []
+    if scripts_in(files):
+        lines.append("Run its scripts with runSkillScript (tag: skills), which provides what they need.")
+    return "\n".join(lines)
