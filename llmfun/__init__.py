@@ -1,1 +1,36 @@
-"""llmfun: a coding agent that works on a copy of your project, inside a container."""
+"""llmfun: a coding agent that works on a copy of your project, inside a container.
+
+`__all__` is the whole public API. Each name is imported on first use, so that the program starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from llmfun.api import open_sandbox, run_turn
+    from llmfun.environments.sandbox import CommandResult
+    from llmfun.errors import LlmfunError, ToolError
+    from llmfun.events import Event, Result
+    from llmfun.tools.registry import Parameters, ToolContext, tool
+
+__all__ = [
+    "CommandResult",
+    "Event",
+    "LlmfunError",
+    "Parameters",
+    "Result",
+    "ToolContext",
+    "ToolError",
+    "open_sandbox",
+    "run_turn",
+    "tool",
+]
+_MODULES = ("errors", "events", "environments.sandbox", "tools.registry", "api")
+
+
+def __getattr__(name: str) -> object:
+    if name in __all__:
+        for module in _MODULES:
+            if value := getattr(import_module(f"llmfun.{module}"), name, None):
+                return value
+    raise AttributeError(f"module 'llmfun' has no attribute {name!r}")

@@ -120,6 +120,12 @@ class App:
         """By default, the one that the run starts with."""
         return self._open(choose_model(self.config, name))
 
+    def check_settings(self, *, model: bool = True) -> None:
+        """Raises what a run would, but before it leaves an empty chat session behind."""
+        _ = self.catalog, self.launcher
+        if model:
+            self.model()
+
     def choose_session(self, reference: str | None = None, *, new: bool = False) -> ChatSession:
         """The named chat session; else the active one, if it belongs to this branch; else a new one."""
         if reference is not None:
@@ -139,7 +145,7 @@ class App:
     async def open_session(
         self, session: ChatSession, *, activate: bool = True
     ) -> AsyncIterator[SessionRunner]:
-        """Holds a chat session against other processes. `activate` makes it the one that commands default to."""
+        """Holds a chat session against other processes. `activate` makes commands default to it."""
         async with AsyncExitStack() as stack:
             stack.enter_context(session.held())
             history = History(session.history_path, last_turn=session.meta.read().last_turn)
@@ -182,7 +188,6 @@ class App:
         folder = self.project.store_dir / "scratch" / name
         try:
             async with self.workareas(folder, name, throwaway=True) as workareas:
-                await asyncio.to_thread(workareas.changes.flow_in)
                 yield workareas
         finally:
             shutil.rmtree(folder, ignore_errors=True)

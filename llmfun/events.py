@@ -193,16 +193,17 @@ class Result(Event):
 
 
 Emit = Callable[[Event], None]
+Listener = Callable[[Event], object]
 
 
 class EventBus:
     """Hands each event to every listener, on the event loop, whichever thread emitted it."""
 
     def __init__(self) -> None:
-        self._listeners: list[Emit] = []
+        self._listeners: list[Listener] = []
         self._loop = _running_loop()
 
-    def subscribe(self, listener: Emit) -> Callable[[], None]:
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Returns the function that unsubscribes."""
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)

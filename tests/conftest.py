@@ -20,3 +20,13 @@ def home(tmp_path_factory, monkeypatch):
         if name.startswith("LLMFUN_") or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     return folder
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """A project whose commands run in real containers, which are removed afterwards with their volumes."""
+    from tests.support.project import Bench
+
+    made = Bench(tmp_path)
+    yield made
+    made.clean_up()

@@ -23,9 +23,9 @@ class Checkpoints:
         self._pending: asyncio.Task[None] | None = None
         self._began = False
 
-    @property
-    def nothing_changed(self) -> bool:
-        return self._enabled and not self._workareas.changes.changed_paths()
+    def found_no_edit(self, turn: TurnId) -> bool:
+        with self._workareas.changes.history.ledger.reading() as state:
+            return self._enabled and all(move.turn != turn for move in state.moves)
 
     @asynccontextmanager
     async def during(self, turn: TurnId) -> AsyncIterator[None]:
@@ -48,10 +48,9 @@ class Checkpoints:
         self._pending = asyncio.create_task(self._workareas.checkpoint())
 
     async def settled(self) -> None:
+        """Cancelling this leaves the checkpoint running."""
         if self._pending:
-            await asyncio.wait(
-                [self._pending]
-            )  # Unlike awaiting it, this leaves it running if we are cancelled.
+            await asyncio.wait([self._pending])
             pending, self._pending = self._pending, None
             pending.result()
 
@@ -80,6 +79,4 @@ class Checkpoints:
             await asyncio.gather(self._pending, return_exceptions=True)
             self._pending = None
         await self.settled()
-        if self._began:
-            await self._workareas.checkpoint()
         await self._workareas.end_turn(turn)

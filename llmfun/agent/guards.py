@@ -1,11 +1,14 @@
 """Notices a turn that is going nowhere. Each guard gives a nudge first, and ends the turn after that."""
 
+import json
+import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from llmfun.chat import Message
+from llmfun.chat import Entry, Message, ToolCall
 from llmfun.config.prompts import Prompts
 from llmfun.errors import LlmfunError, ModelError
+from llmfun.tools.dispatch import BadCall
 
 _IDLE_ROUNDS = 3
 _REPEATS_BEFORE_NUDGE, _REPEATS_BEFORE_STOP = 2, 4
@@ -35,7 +38,7 @@ class Guards:
     def ran_nothing(self) -> None:
         self._idle += 1
         if self._idle >= _IDLE_ROUNDS:
-            raise Stuck(f"The model ran nothing in {_IDLE_ROUNDS} rounds in a row. Try a stronger model.")
+            raise Stuck(f"The model ran nothing in {_IDLE_ROUNDS} rounds in a row. Try another model.")
 
     def ran(self, calls: Sequence[tuple[str, str, str]]) -> str | None:
         """Takes each call's name, arguments and result. Cycles count as repeats too."""
@@ -62,7 +65,7 @@ class Guards:
         self._written_calls += 1
         if self._written_calls > 1:
             raise ModelError(
-                "The model writes its tool calls as text, so nothing can run. Give its server a chat template "
+                "The model writes its tool calls as text, so nothing can run. Give its server a template "
                 "with tools (llama.cpp: --jinja; vLLM: --enable-auto-tool-choice and --tool-call-parser)."
             )
         return self._nudge("call_as_text")
@@ -84,3 +87,20 @@ class Guards:
 
     def _nudge(self, name: str) -> str:
         return self._prompts.render(f"nudges/{name}.md")
+
+
+def refuse_blind_write(call: ToolCall, entries: Iterable[Entry], read: Callable[[str], bytes | None]) -> None:
+    """The smallest models replace files that they have never seen with invented text."""
+    if call.name != "writeFile" or not read(path := _path_in(call)):
+        return
+    entries = list(entries)
+    worked = {entry.message.call_id for entry in entries if entry.kind == "result" and entry.message.ok}
+    if not any(each.id in worked and _path_in(each) == path for e in entries for each in e.message.calls):
+        raise BadCall(f"{path} already exists. Call readFile on it first.")
+
+
+def _path_in(call: ToolCall) -> str:
+    try:
+        return posixpath.normpath(json.loads(call.arguments)["path"])
+    except (ValueError, LookupError, TypeError):
+        return ""

@@ -34,10 +34,7 @@ class Instructions:
         """The whole text if it fits; else its summary, once there is one; else its beginning."""
         if estimate_text(self.text) <= tokens:
             return self.text
-        if self._summary_path.exists():
-            short = decode_text(self._summary_path.read_bytes())
-        else:
-            short = self.text
+        short = decode_text(self._summary_path.read_bytes()) if self._summary_path.exists() else self.text
         return f"{short[: tokens * BYTES_PER_TOKEN]}\n[This is shortened. Read {_NAME} for all of it.]"
 
     def needs_summary(self, tokens: int) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from llmfun.agent.budget import Budget
 from llmfun.agent.checkpoints import Checkpoints
-from llmfun.agent.guards import Guards
+from llmfun.agent.guards import Guards, refuse_blind_write
 from llmfun.agent.pairing import cancelled, groups, unanswered
 from llmfun.agent.spec import AgentSpec, Outcome
 from llmfun.agent.verify import verify
@@ -120,7 +120,13 @@ class Turn:
         return None
 
     async def _run_call(self, call: ToolCall, *, cut_off: bool) -> Dispatched:
-        find = _refuse_cut_off_call if cut_off else self._window.broker.find
+        def find(name: str) -> Tool:
+            if cut_off:
+                raise BadCall("The reply hit the output limit in the middle of this call. Send less at once.")
+            if self._window.broker.small and self._window.constrained:
+                refuse_blind_write(call, self._history.context, self.agent.spec.workareas.changes.read)
+            return self._window.broker.find(name)
+
         done = await self.agent.dispatcher.dispatch(call, find, self._context)
         result = done.result
         message = Message(
@@ -148,7 +154,7 @@ class Turn:
     async def _conclude(self, answer: str) -> Outcome | None:
         """The model says that it is done. The disk and the verify command get the last word."""
         await self._checkpoints.settled()
-        unchanged = self._window.broker.small and self._checkpoints.nothing_changed
+        unchanged = self._window.broker.small and self._checkpoints.found_no_edit(self._history.turn)
         if unchanged and (nudge := self._guards.nothing_changed(answer)):
             self._nudge(nudge)
             return None
@@ -185,7 +191,3 @@ class Turn:
     def _context(self) -> ToolContext:
         context = self._window.context
         return replace(context, turn=self._history.turn, services={**context.services, Turn: lambda: self})
-
-
-def _refuse_cut_off_call(name: str) -> Tool:
-    raise BadCall("The reply hit the output limit in the middle of this call. Send less in one call.")

@@ -50,7 +50,7 @@ class PromptBuilder:
         invocation: Invocation,
         skills: Callable[[], Skills],
         language: str | None,
-        describe_network: Callable[[], str],
+        describe_network: Callable[[Environment], str],
     ) -> None:
         self._invocation = invocation
         self._prompts = Prompts(invocation.config.prompt_dir)
@@ -97,7 +97,7 @@ class PromptBuilder:
             tag=environment.tag,
             description=environment.description.strip().rstrip(".") or environment.image,
             language=self._language or "unknown",
-            network=self._describe_network(),
+            network=self._describe_network(environment),
         )
 
     def _file_list(self) -> str:
@@ -106,7 +106,8 @@ class PromptBuilder:
             files = list_files(self._invocation.project.root, self._invocation.config).files
         except UsageError:  # Too large to copy in, which the turn is about to report.
             return "too many to list"
-        names, room = [], _SMALL_FILE_LIST_BYTES
+        names: list[str] = []
+        room = _SMALL_FILE_LIST_BYTES
         for path in sorted(files, key=lambda path: (path.startswith("."), path.count("/"), path)):
             room -= len(path) + 2
             if room < 0:

@@ -41,6 +41,7 @@ class Window:
         self.context = context
         self.parameters: dict[str, Any] = {}  # Laid over each request.
         self.compactions = 0
+        self.constrained = False  # Whether a grammar shapes the model's calls.
         self._open_model = open_model
         self._spec = spec
         self._history = spec.history
@@ -78,6 +79,7 @@ class Window:
         info = await self.model.info()
         if not self._counter.resize(info.window, info.reply_tokens):
             return
+        self.constrained = info.can_constrain
         mode = self.context.config.agent.small_model
         self.broker.small = mode == "on" or (
             mode == "auto" and (info.embedded or info.window <= _SMALL_WINDOW)

@@ -62,6 +62,10 @@ def main() -> None:
         _dispatch(arguments)
     except LlmfunError as error:
         _fail(str(error), error.exit_code)
+    except SystemExit as ending:
+        if isinstance(ending.__context__, typer.TyperException) and _promises_result(arguments):
+            _print_usage_result(ending.__context__)
+        raise
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(ExitCode.FAILED)
@@ -88,6 +92,17 @@ def _command_first(arguments: Sequence[str]) -> list[str]:
     is_group = COMMANDS.get(rest[0], "").endswith(":app")
     words = 2 if is_group and rest[1:] and not rest[1].startswith("-") else 1
     return [*rest[:words], *shared, *rest[words:]]
+
+
+def _promises_result(arguments: Sequence[str]) -> bool:
+    return arguments[0] in ("agent", "pipeline") and "--json" in arguments
+
+
+def _print_usage_result(error: typer.TyperException) -> None:
+    from llmfun.cli.render import print_event_as_json
+    from llmfun.events import Result
+
+    print_event_as_json(Result("error", ExitCode.USAGE, error=error.format_message()))
 
 
 def _fail(message: str, code: int) -> None:

@@ -73,8 +73,7 @@ async def _run(project: ProjectOptions, flags: RunOptions, delivery: Delivery, j
         app.bus.subscribe(ProgressPrinter(quiet=delivery.quiet or delivery.as_json))
         if delivery.as_json:
             app.bus.subscribe(print_event_as_json)
-        # Bad settings should fail before they leave an empty chat session behind.
-        _ = app.catalog, app.launcher, job.needs_model and app.model()
+        app.check_settings(model=job.needs_model)
         async with app.open_session(app.choose_session(job.session, new=job.new)) as runner:
             on_stop_signal(runner.stop)
             result = await job.work(app, runner)

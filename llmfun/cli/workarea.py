@@ -53,13 +53,10 @@ def shell(project: ProjectOptions, sandbox: SandboxOptions, session: SessionRef 
         )
 
     async def work() -> int:
-        import asyncio
-
         async with (
             common.opened(project, sandbox) as app,
             app.open_session(app.choose_session(session)) as runner,
         ):
-            await asyncio.to_thread(runner.changes.flow_in)
             started = await runner.workareas.sandbox()
             try:
                 return await run_terminal(started)
@@ -74,19 +71,24 @@ def cp(
     project: ProjectOptions,
     sandbox: SandboxOptions,
     path: Annotated[str, Argument(help="A file or folder in the workarea.")],
-    destination: Annotated[Path, Argument(metavar="DEST", help="Where to put it. Nothing is overwritten.")],
+    destination: Annotated[Path, Argument(metavar="DEST", help="Where to put it.")],
     session: SessionRef = None,
+    force: Annotated[bool, Option("--force", help="Replace files that are there already.")] = False,
 ) -> None:
     """Copy build output, or anything else that the diff leaves out, from the workarea."""
     from llmfun.cli.render import say
+    from llmfun.workarea.export import copy_out
+    from llmfun.workarea.render import counted, note_lines
 
     async def work() -> None:
         async with (
             common.opened(project, sandbox) as app,
             app.open_session(app.sessions.find(session), activate=False) as runner,
         ):
-            copied = await runner.workareas.copy_out(path, destination)
-        say(f"Copied {len(copied):,} file{'s' * (len(copied) != 1)} to {destination}.")
+            copied = await copy_out(runner.workareas, path, destination, overwrite=force)
+        for line in note_lines(copied):
+            say(line.text)
+        say(f"Copied {counted(len(copied.files), 'file')} to {destination}.")
 
     common.run(work())
 
@@ -95,6 +97,7 @@ def cp(
 def undo(project: ProjectOptions, session: SessionRef = None) -> None:
     """Take back the last turn: its edits and its messages. Repeat to go further."""
     from llmfun.cli.render import say
+    from llmfun.workarea.render import counted
 
     async def work() -> None:
         async with (
@@ -103,6 +106,6 @@ def undo(project: ProjectOptions, session: SessionRef = None) -> None:
         ):
             turn = await runner.undo()
             count = len(runner.changes.changed_paths())
-        say(f"Undid turn {turn}. `llmfun diff` now shows {count} changed file{'s' * (count != 1)}.")
+        say(f"Undid turn {turn}. `llmfun diff` now shows {counted(count, 'changed file')}.")
 
     common.run(work())

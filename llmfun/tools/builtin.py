@@ -34,7 +34,7 @@ def plugin_tools(taken: set[str]) -> list[Tool]:
             continue
         for tool in tools:
             if tool.name in taken or tool.name in found or not _NAME.fullmatch(tool.name):
-                text = f"The tool {tool.name} of the plugin {point.name} is left out: its name is taken or invalid."
+                text = f"The plugin {point.name} cannot add {tool.name}: that name is taken or invalid."
                 structlog.get_logger().warning(text)
             else:
                 found[tool.name] = tool

@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_camel
 
 from llmfun.chat import Image, Json, SessionId, ToolSchema, TurnId, Usage
 from llmfun.config.schema import Config
+from llmfun.environments.sandbox import Command, CommandResult
 from llmfun.errors import ToolError
 from llmfun.events import Emit
 
@@ -51,6 +52,10 @@ class ToolContext:
     services: Mapping[type, Callable[[], object]] = field(default_factory=dict)
     turn: TurnId = TurnId(0)  # noqa: RUF009 - an int
     call_id: str = ""
+
+    async def run(self, command: str, *, timeout: float | None = None) -> CommandResult:
+        """Runs a line of shell in the current workarea."""
+        return await (await self.workareas.sandbox()).run(Command(command, timeout))
 
     def service(self, kind: type[ServiceT]) -> ServiceT:
         """One of the host's stores, opened on first use."""

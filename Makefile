@@ -1,0 +1,50 @@
+# Each target sets up what it needs, in .venv and .tools.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+LLAMA := $(CURDIR)/.tools/llama
+export PATH := $(BIN):$(PATH):$(LLAMA)/bin
+
+.PHONY: demo test test-slow test-models lint docs bench images
+
+demo: .venv/.local images
+	sh examples/demo.sh
+
+test: images
+	$(BIN)/pytest -q -n 2 -m "not slow and not models"
+
+test-slow: images .venv/.cluster
+	scripts/need podman
+	$(BIN)/llmfun images build
+	$(BIN)/pytest -q -n 2 -m "slow and not models"
+
+test-models: .venv/.local images
+	command -v llama-server >/dev/null || micromamba create -y -q -p $(LLAMA) -c conda-forge "llama.cpp=*=cpu*"
+	$(BIN)/pytest -q -m models
+
+lint: .venv/.dev
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/python -m tests.support.references
+
+bench: .venv/.local .venv/.bench images
+	scripts/need rg ripgrep
+	$(BIN)/python -m benchmarks $(BENCH)
+
+# With no registry to pull Debian from, the base image is made by mmdebstrap.
+images: .venv/.dev
+	-scripts/need mmdebstrap mmdebstrap debian-archive-keyring
+	$(BIN)/llmfun images build base python
+
+.venv/.dev: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+.venv/.local: export CMAKE_ARGS += -DCMAKE_PROJECT_llama_cpp_INCLUDE=$(CURDIR)/config/llama-build.cmake
+.venv/.local .venv/.cluster .venv/.bench: .venv/.%: .venv/.dev
+	$(BIN)/pip install -q -e ".[$*]"
+	touch $@

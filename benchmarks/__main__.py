@@ -1,0 +1,20 @@
+"""`make bench`: runs each benchmark in a process of its own. `BENCH="agent --quick"` picks and shortens them."""
+
+import subprocess
+import sys
+
+# `rag_quality` and `coding` need a data set or a model to be named, so they are run by hand.
+BENCHMARKS = ("sandbox", "agent", "workarea")
+
+
+def main() -> None:
+    options = [word for word in sys.argv[1:] if word.startswith("-")]
+    names = [word for word in sys.argv[1:] if word not in options] or BENCHMARKS
+    print("| Work | Measured | Target | |\n|---|---|---|---|", flush=True)
+    codes = [
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *options]).returncode for name in names
+    ]
+    sys.exit(any(codes))
+
+
+main()

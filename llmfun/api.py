@@ -1,0 +1,73 @@
+"""The Python API: run a turn, or run commands in a sandbox."""
+
+import shlex
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from llmfun.app import App
+from llmfun.environments.sandbox import Command, CommandResult
+from llmfun.errors import UsageError
+from llmfun.events import Event, Result
+from llmfun.invocation import Invocation
+from llmfun.workarea.workareas import Workareas
+
+Observer = Callable[[Event], object]
+Settings = Mapping[str, object]
+
+
+async def run_turn(
+    task: str,
+    *,
+    project: str | Path,
+    session: str | None = None,
+    settings: Settings | None = None,
+    observer: Observer | None = None,
+) -> Result:
+    """Runs one turn, in a new chat session unless `session` names one. The project is not changed.
+
+    `settings` has dotted keys, such as `agent.maxSteps`. A turn that fails is a `Result`; bad settings raise
+    `LlmfunError`. The observer gets every event, and the result last.
+    """
+    if not task.strip():
+        raise UsageError("The task is blank. Say what the agent should do.")
+    async with _app(project, settings, observer) as app:
+        app.check_settings()
+        async with app.open_session(app.choose_session(session, new=True)) as runner:
+            result = await runner.run_turn(task)
+    app.bus.emit(result)
+    return result
+
+
+class ProjectSandbox:
+    """A throwaway copy of a project, in a container."""
+
+    def __init__(self, workareas: Workareas) -> None:
+        self._workareas = workareas
+
+    async def run(self, command: str | Sequence[str], *, timeout: float | None = None) -> CommandResult:
+        """Takes a line of shell, or a program and its arguments. A command that fails is a result."""
+        line = command if isinstance(command, str) else shlex.join(command)
+        return await (await self._workareas.sandbox()).run(Command(line, timeout))
+
+    async def patch(self) -> bytes:
+        """What the commands have changed so far, as `git apply` takes it."""
+        await self._workareas.checkpoint()
+        return self._workareas.changes.patch()
+
+
+@asynccontextmanager
+async def open_sandbox(
+    project: str | Path, *, settings: Settings | None = None, observer: Observer | None = None
+) -> AsyncIterator[ProjectSandbox]:
+    """Starts a sandbox on a copy of the project, and removes both when the block ends."""
+    async with _app(project, settings, observer) as app, app.throwaway() as workareas:
+        await workareas.sandbox()
+        yield ProjectSandbox(workareas)
+
+
+def _app(project: str | Path, settings: Settings | None, observer: Observer | None) -> App:
+    app = App(Invocation.load(Path(project), flags=settings))
+    if observer:
+        app.bus.subscribe(observer)
+    return app

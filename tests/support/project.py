@@ -1,0 +1,101 @@
+"""A project on disk with its own data folder, and the two ways to drive llmfun on it."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.support.model_server import MODEL
+from tests.support.sandboxes import remove_leftovers
+
+# The worker as a subprocess: the same code as in a container, without the half second that one takes.
+HOST_ENVIRONMENT = {
+    "version": 1,
+    "environments": [{"tag": "here", "timeout": 60, "config": {"type": "host"}}],
+}
+
+
+@dataclass
+class Bench:
+    """`settings` is the user's configuration. Titles are off, so scripts hold only the turn's replies."""
+
+    folder: Path
+    settings: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        self.root, self.data_dir = self.folder / "project", self.folder / "data"
+        self.root.mkdir(parents=True, exist_ok=True)
+        self.configure(
+            dataDir=str(self.data_dir), agent={"titles": False}, modelDefaults={"server": {"backoffMs": 0}}
+        )
+
+    def write(self, files):
+        for name, content in files.items():
+            path = self.root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return self
+
+    def configure(self, **settings):
+        for key, value in settings.items():
+            self.settings[key] = {**self.settings.get(key, {}), **value} if isinstance(value, dict) else value
+        self.config_file.write_text(json.dumps(self.settings))
+        return self
+
+    def without_container(self):
+        path = self.folder / "environments.yaml"
+        path.write_text(json.dumps(HOST_ENVIRONMENT))
+        chosen = {"defaultEnvironment": "here", "allowHostEnvironment": True}
+        return self.configure(sandboxConfig={"userExecutionEnvironmentsFile": str(path), **chosen})
+
+    def use(self, server):
+        return self.configure(baseUrl=server.url, model=MODEL)
+
+    @property
+    def config_file(self):
+        return self.folder / "config.yaml"
+
+    def start(self, *arguments, env=None, **options):
+        """Starts the real program, in the project."""
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            [str(Path(sys.executable).with_name("llmfun")), *map(str, arguments)],
+            env={**os.environ, "LLMFUN_SYSTEM_CONFIG": str(self.config_file), **(env or {})},
+            **{"cwd": self.root, "text": True, **pipes, **options},
+        )
+
+    def run(self, *arguments, expect=0, input=None, **options):
+        with self.start(*arguments, stdin=subprocess.PIPE, **options) as process:
+            stdout, stderr = process.communicate(input)
+        assert process.returncode == expect, f"exit {process.returncode}\n{stdout}\n{stderr}"
+        assert "Traceback (most recent call last)" not in stderr, stderr
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def events(self, *arguments, **options):
+        return [json.loads(line) for line in self.run(*arguments, "--json", **options).stdout.splitlines()]
+
+    def invocation(self):
+        from llmfun.invocation import Invocation
+
+        return Invocation.load(self.root, config_file=self.config_file)
+
+    @asynccontextmanager
+    async def app(self, events=None):
+        from llmfun.app import App
+
+        async with App(self.invocation()) as app:
+            if events is not None:
+                app.bus.subscribe(events.append)
+            yield app
+
+    @asynccontextmanager
+    async def runner(self, events=None):
+        """The active chat session, opened in this process."""
+        async with self.app(events) as app, app.open_session(app.choose_session()) as runner:
+            yield runner
+
+    def clean_up(self):
+        remove_leftovers(self.data_dir)
