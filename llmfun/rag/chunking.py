@@ -60,7 +60,7 @@ class _Splitter:
         """Prose is cut at every heading. Code is cut inside a definition only if that does not fit."""
         for last, mark, inner in _outermost(marks, end):
             names = [*trail, mark.name] if mark else trail
-            if last < end and self._is_slight(start, last, mark) and not inner:
+            if last < end and not inner and self._is_slight(start, last, has_mark=mark is not None):
                 continue
             span = _Span(start, last, self._label(names))
             if inner and (self._prose or self._load(span) > 1) and len(names) < _MAX_DEPTH:
@@ -69,12 +69,12 @@ class _Splitter:
                 yield from self._windows(span)
             start = last
 
-    def _is_slight(self, start: int, end: int, mark: Mark | None) -> bool:
-        """Whether it should open the next section instead: a bare heading, or a line or so of code."""
+    def _is_slight(self, start: int, end: int, *, has_mark: bool) -> bool:
+        """Whether it should open the next section instead: a bare heading, or a short line of code."""
         text = self._text[start:end].strip()
-        if not self._prose:
-            return len(text) < _SHORT_CODE
-        return not text or (mark is None and text.startswith("#") and "\n" not in text)
+        if self._prose:
+            return not text or (not has_mark and text.startswith("#") and "\n" not in text)
+        return len(text) < _SHORT_CODE and "\n" not in text
 
     def _label(self, names: Sequence[str]) -> str:
         label = " > ".join(filter(None, [self._title, *names]))

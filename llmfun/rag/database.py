@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,7 +29,8 @@ class Database:
         self._inode: int | None = None
 
     def exists(self) -> bool:
-        return _inode(self.path) is not None
+        with self._explaining():
+            return _inode(self.path) is not None
 
     @contextmanager
     def reading(self) -> Iterator[apsw.Connection]:
@@ -51,7 +52,7 @@ class Database:
 
     def delete(self) -> None:
         self.close()
-        for suffix in (*_SIDE_FILES, ".lock", ""):
+        for suffix in (*_SIDE_FILES, ""):
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
     @contextmanager
@@ -100,13 +101,14 @@ class Database:
     def _open(self) -> apsw.Connection:
         if self._access == "read-only":
             return self._open_read_only()
-        # SQLite does not wait for a second process that is also turning a new file to WAL mode.
-        with locked(self._lock_path):
-            if not self.exists():  # Closing any descriptor of an open database would drop its locks.
-                os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600))
-            self._inode = _inode(self.path)
-            connection = _connect(self.path, "mode=rw")
-            self._migrate(connection)
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # Exclusive, as closing an open database's file would drop its locks.
+            os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        self._inode = _inode(self.path)
+        connection = _connect(self.path, "mode=rw")
+        if self._version(connection) < len(MIGRATIONS):
+            with self._alone():  # SQLite does not wait for another process that is also turning on WAL.
+                self._migrate(connection)
         connection.execute("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
         return connection
 
@@ -130,9 +132,9 @@ class Database:
                 connection.pragma("user_version", number)
 
     def _version(self, connection: apsw.Connection) -> int:
-        version: int = connection.pragma("user_version")
-        has_tables = connection.execute("SELECT count(*) FROM sqlite_schema").get
-        if (has_tables or version) and connection.pragma("application_id") != APPLICATION_ID:
+        sql = "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version, pragma_application_id"
+        version, application, tables = map(int, rows(connection, sql)[0])
+        if (tables or version) and application != APPLICATION_ID:
             raise StoreError(
                 f"{self.path} was made by another program, so it was left alone. "
                 "Name another database, and index the sources into that."
@@ -148,16 +150,20 @@ class Database:
                 f"{self.path} is damaged or is not a database ({error}), and was left alone. "
                 "Name another file, or remove this one and index its sources again."
             ) from error
-        with locked(self._lock_path):
+        with self._alone():
             if _inode(self.path) == self._inode:
                 target = set_aside(self.path, error)
                 for suffix in _SIDE_FILES:
                     if os.path.exists(f"{self.path}{suffix}"):
                         os.rename(f"{self.path}{suffix}", f"{target}{suffix}")
 
-    @property
-    def _lock_path(self) -> Path:
-        return Path(f"{self.path}.lock")
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """For work that is done once. The lock file can go afterwards, as latecomers find nothing to do."""
+        lock = Path(f"{self.path}.lock")
+        with locked(lock):
+            yield
+            lock.unlink(missing_ok=True)
 
 
 def rows(connection: apsw.Connection, sql: str, *values: Any) -> list[tuple[Any, ...]]:

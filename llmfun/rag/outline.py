@@ -22,7 +22,7 @@ _KEYWORDS = (
     "def|defp|defmodule|class|fn|fun|func|function|sub|proc|struct|enum|union|trait|impl|interface|protocol"
     "|extension|object|record|module|mod|namespace|type|macro_rules!"
 )
-_STATEMENTS = "if|else|elif|for|foreach|while|switch|catch|return|with|new|await|throw|case|using|assert"
+_STATEMENTS = "if|else|elif|for|foreach|while|switch|catch|return|with|new|await|throw|case|using"
 _DEFINITIONS = (
     re.compile(rf"{_MODIFIERS}(?:{_KEYWORDS})(?:<[^>]*>|\*)? +(?:\([^)]*\) *)?([\w$.:]*[\w$])"),
     re.compile(

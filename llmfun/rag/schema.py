@@ -39,7 +39,8 @@ MIGRATIONS = (
     );
     -- The paths that were added or removed, which a sync with no paths goes by.
     CREATE TABLE roots(
-        path TEXT PRIMARY KEY, include TEXT NOT NULL, exclude TEXT NOT NULL, removed INTEGER NOT NULL
+        path TEXT NOT NULL, include TEXT NOT NULL, exclude TEXT NOT NULL, removed INTEGER NOT NULL,
+        PRIMARY KEY(path, include, exclude)
     );
     -- What was said, from which a dialogue database's episodes are made.
     CREATE TABLE utterances(

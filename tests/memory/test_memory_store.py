@@ -1,0 +1,153 @@
+import os
+import resource
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from structlog.testing import capture_logs
+
+from llmfun.config.schema import Config
+from llmfun.errors import StoreError, UsageError
+from llmfun.memory.store import Memory
+from llmfun.workarea.project import Project
+
+
+@pytest.fixture
+def open_memory(tmp_path):
+    def open_one(project="project", **settings):
+        return Memory(Config.model_validate(settings), Project(tmp_path / project, tmp_path / "data"))
+
+    return open_one
+
+
+def texts(memory):
+    return {topic.name: topic.text for topic in memory.topics()}
+
+
+def test_each_write_records_its_author_and_a_hand_edit_is_the_users(open_memory):
+    memory = open_memory()
+    memory.write("build", "# Build\nmake -j", "main")
+    memory.write("build", "\n# Build\nninja", "scribe -->")
+    topic = open_memory().read("build")
+    assert (topic.text, topic.summary, topic.author) == ("\n# Build\nninja", "# Build", "scribe -->")
+    topic.path.write_text(topic.path.read_text() + "\nand more")
+    assert memory.read("build").author == "user"
+    assert open_memory("another").topics() == []
+
+
+def test_content_cannot_claim_another_author(open_memory):
+    memory = open_memory()
+    memory.write("a", "text", "reviewer")
+    copied = memory.read("a").path.read_text()
+    memory.write("b", copied, "main")
+    assert (memory.read("b").author, memory.read("b").text) == ("main", copied)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+def test_plain_files_in_further_folders_are_read_but_never_changed(open_memory, tmp_path, encoding):
+    (tmp_path / "team").mkdir()
+    (tmp_path / "team/tips.md").write_bytes("# Café\r\n".encode(encoding))
+    memory = open_memory(memoryArea=[tmp_path / "own", tmp_path / "team"])
+    assert texts(memory) == {"tips": "# Café\n"}
+    with pytest.raises(UsageError, match="read-only"):
+        memory.remove("tips")
+    memory.write("tips", "mine", "main")
+    assert texts(memory) == {"tips": "mine"}
+    assert memory.remove("tips")
+    assert texts(memory) == {"tips": "# Café\n"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("../a", "x"), ("", "x"), ("a\n", "x"), ("a" * 101, "x"), ("a", " "), ("a", "x" * 40_000)],
+)
+def test_bad_names_and_contents_are_refused(open_memory, name, text):
+    with pytest.raises(UsageError):
+        open_memory().write(name, text, "main")
+    assert open_memory().topics() == []
+
+
+def test_the_least_recently_used_topic_is_archived_but_never_the_users(open_memory):
+    memory = open_memory(memoryConfig={"maxTopics": 3, "maxArchived": 1})
+    for age, (name, author) in enumerate([("mine", "user"), ("used", "main"), ("idle", "main")]):
+        memory.write(name, name, author)
+        os.utime(memory.folder / f"{name}.md", (age, age))
+    memory.read("used")
+    assert memory.write("new", "new", "user") == ["idle"]
+    assert memory.write("newer", "newer", "user") == ["used"]
+    with pytest.raises(StoreError, match="maxTopics"):
+        memory.write("more", "more", "main")
+    assert [path.read_text().splitlines()[1] for path in (memory.folder / "archive").iterdir()] == ["used"]
+    health = memory.health()
+    assert (health.topics, health.total_bytes, health.archived) == (3, 12, 1)
+
+
+def test_search_ranks_by_rare_words_and_identifier_parts(open_memory):
+    memory = open_memory()
+    for name, text in {"a": "the parseHttpHeader bug", "b": "the tests", "c": "数据库"}.items():
+        memory.write(name, text, "main")
+    found = {
+        query: [topic.name for topic, _ in memory.search(query)] for query in ("the headers", "testing", "库")
+    }
+    assert found == {"the headers": ["a", "b"], "testing": ["b"], "库": ["c"]}
+
+
+def test_restore_brings_back_a_backup_and_archives_what_came_since(open_memory):
+    memory = open_memory()
+    memory.write("a", "one", "main")
+    memory.write("b", "two", "main")
+    before, backups = memory.topics(), [memory.backup() for _ in range(6)]
+    memory.remove("a")
+    memory.write("b", "changed", "gardener")
+    memory.write("c", "added", "gardener")
+    with pytest.raises(StoreError, match="is gone"):
+        memory.restore(backups[0])
+    memory.restore(backups[-1])
+    assert memory.topics() == before
+    assert memory.health().archived == 3
+
+
+def test_bad_files_are_skipped_with_one_warning_each_and_left_alone(open_memory, tmp_path):
+    memory = open_memory()
+    memory.write("good", "text", "main")
+    newer = '<!-- llmfun-memory {"version": 2} -->\ntext'
+    (memory.folder / "newer.md").write_text(newer)
+    (memory.folder / "torn.md").write_text('<!-- llmfun-memory {"vers')
+    (tmp_path / "secret").write_text("canary")
+    (memory.folder / "link.md").symlink_to(tmp_path / "secret")
+    os.mkfifo(memory.folder / "pipe.md")
+    with capture_logs() as logs:
+        assert texts(memory) == texts(memory) == {"good": "text", "torn": '<!-- llmfun-memory {"vers'}
+    assert len(logs) == 3
+    with pytest.raises(StoreError, match="newer llmfun"):
+        memory.write("newer", "over", "main")
+    assert (memory.folder / "newer.md").read_text() == newer
+
+
+def test_writers_at_once_keep_to_the_cap_and_lose_nothing(open_memory):
+    def write(number):
+        open_memory(memoryConfig={"maxTopics": 5}).write(f"topic{number}", "text", "main")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(12)))
+    health = open_memory().health()
+    assert (health.topics, health.archived) == (5, 7)
+
+
+def test_a_full_disk_keeps_the_old_text(open_memory, tmp_path):
+    memory = open_memory(memoryArea=tmp_path / "memory")
+    memory.write("a", "old", "main")
+    code = (
+        "from llmfun.memory.store import Config, Memory;"
+        "Memory(Config(memory_area='memory'), None).write('a', 'x' * 9000, 'main')"
+    )
+    run = subprocess.run(
+        [sys.executable, "-B", "-c", code],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096)),
+    )
+    assert "free disk space" in run.stderr.splitlines()[-1]
+    assert texts(memory) == {"a": "old"}

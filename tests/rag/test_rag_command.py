@@ -1,0 +1,134 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+import structlog
+
+from llmfun.cli.main import main
+from llmfun.rag.dialogue import Dialogue
+from tests.support.knowledge import turn, write_files
+
+
+@pytest.fixture
+def run(tmp_path, server, monkeypatch, capsys):
+    """Runs `llmfun rag` in a small project, and gives its exit code, output and errors."""
+    settings = {"dataDir": str(tmp_path / "data"), "embedConfig": server.settings()}
+    write_files(
+        tmp_path, {"config.yaml": json.dumps(settings), "project/src/a.py": "def bark():\n    dog()\n"}
+    )
+    write_files(tmp_path, {"project/docs/a.md": "Intro\n\n# Cars\nA car \x1b[2J.\n"})
+    monkeypatch.setenv("LLMFUN_SYSTEM_CONFIG", str(tmp_path / "config.yaml"))
+    monkeypatch.chdir(tmp_path / "project")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["llmfun", "rag", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, *capsys.readouterr()
+
+    yield run
+    structlog.reset_defaults()
+
+
+def listed(run, *arguments):
+    return [row["source"] for row in json.loads(run("list", "--json", *arguments)[1])]
+
+
+def test_add_then_query_as_json(run):
+    assert run("add", ".")[1].startswith("2 added")
+    code, output, errors = run("query", "automobile", "--mode", "vector", "-k", "1", "--json")
+    (hit,) = json.loads(output)
+    assert (code, errors, hit.pop("score") > 0) == (0, "", True)
+    assert hit == {"source": "docs/a.md", "startLine": 3, "endLine": 4, "text": "# Cars\nA car \x1b[2J."}
+    assert run("query", "", "--json")[:2] == (0, "[]\n")
+
+
+def test_hits_are_safe_to_show_and_marked_when_stale(run, tmp_path):
+    run("add")
+    output = run("query", "car")[1]
+    assert output.startswith("docs/a.md:3-4")
+    assert "\x1b" not in output
+    assert "stale" not in output
+    (tmp_path / "project/docs/a.md").write_text("changed")
+    assert "stale" in run("query", "car")[1].splitlines()[0]
+
+
+def test_upstream_spellings_work_in_any_order(run, tmp_path):
+    database = tmp_path / "other.db"
+    assert "would add docs/a.md" in run("--add", "--db", database, "--path", ".", "--dry-run")[1]
+    assert not database.exists()
+    assert run("--db", database, "--add", "--path", ".", "-i", r"\.(md|py)$", "-e", "^src")[0] == 0
+    assert (listed(run, "--db", database), listed(run)) == (["docs/a.md"], [])
+    assert run("--sync", "src", "--db", database)[1].startswith("1 added")
+    assert run("--rm", "--db", database, "-i", "md$")[1] == "removed docs/a.md\n"
+    assert "src/a.py" in run("--list", "--db", database)[1]
+
+
+def test_a_deleted_folder_can_be_synced_away(run, tmp_path):
+    run("add")
+    (tmp_path / "project/docs").rename(tmp_path / "moved")
+    assert "1 removed" in run("sync", "docs")[1]
+    run("add", tmp_path / "moved")
+    assert sorted(listed(run)) == [str(tmp_path / "moved/a.md"), "src/a.py"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["add", "absent"], 2, "does not exist"),
+        (["sync", "absent"], 2, "does not exist"),
+        (["add", "-i", "*.md"], 2, "not a regular expression"),
+        (["query", "x", "--db", "absent.db"], 2, "does not exist"),
+        (["add", "--db", "docs"], 1, "docs"),
+        (["rm"], 2, "Nothing was named"),
+        (["rm", "docs"], 1, "nothing was removed"),
+    ],
+)
+def test_mistakes_are_explained(run, arguments, code, message):
+    ending, output, errors = run(*arguments)
+    assert (ending, output, message in errors) == (code, "", True)
+
+
+def test_without_an_embedder_add_and_query_work_and_say_so(run, server):
+    server.broken = True
+    code, _, errors = run("add")
+    assert (code, "text search only" in errors) == (0, True)
+    code, output, errors = run("query", "bark")
+    assert (code, output.startswith("src/a.py:1-2"), "Only text search" in errors) == (0, True, True)
+
+
+def test_the_dialogue_report_changes_nothing_and_needs_no_embedder(run, rag, server):
+    knowledge = rag()
+    dialogue = Dialogue(knowledge.config, knowledge.project, print)
+    dialogue.index_later("20260301-120000-0a1f", turn(2, "hello", "ok") + turn(3, "more", "ok"))
+    dialogue.flush()
+    folder = knowledge.project.store_dir / "dialogue"
+    (folder / "20260301-120000-dead.db").write_text("garbage " * 100)
+    before = {path: path.read_bytes() for path in folder.glob("*.db")}
+    code, output, errors = run("--dialogue")
+    assert (code, "turns 2-3: 2 episodes" in output, "dead.db" in errors) == (0, True, True)
+    assert {path: path.read_bytes() for path in folder.glob("*.db")} == before
+    assert not server.requests
+
+
+def test_a_terminal_gets_a_progress_bar(run):
+    ours, theirs = pty.openpty()
+    variables = os.environ | {"TERM": "xterm", "COLUMNS": "100", "TTY_COMPATIBLE": "1"}
+    command = [sys.executable, "-m", "llmfun", "rag", "add"]
+    subprocess.run(command, stderr=theirs, env=variables, check=True)
+    shown = os.read(ours, 1 << 16).decode(errors="replace")
+    os.close(ours)
+    os.close(theirs)
+    assert "Indexing" in shown
+    assert "━" in shown
+
+
+def test_the_tools_and_the_command_import_no_heavy_library():
+    code = (
+        "import sys, llmfun.tools.rag, llmfun.tools.history, llmfun.tools.memory, llmfun.cli.rag;"
+        "print({'apsw', 'numpy', 'httpx', 'llama_cpp', 'dulwich'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
