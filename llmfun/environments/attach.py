@@ -20,6 +20,7 @@ ATTACH_SECONDS = 60
 MAX_RESPONSE_HEAD = 64 << 10
 _DOCKER_HEADER = struct.Struct(">BxxxI")
 _STDOUT = 1
+_STREAMS = "stream=1&stdin=1&stdout=1&stderr=1"
 
 
 class AttachedConnection(Connection):
@@ -89,11 +90,12 @@ async def _connect(engine: Engine, connection: Connection) -> None:
 
 
 async def _upgrade(api: "APIClient", connection: AttachedConnection, container_id: str) -> str:
-    connection.write(
-        f"POST /v{api.api_version}/containers/{container_id}/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1"
-        f"\r\nHost: {urlsplit(api.base_url).netloc}\r\nConnection: Upgrade\r\nUpgrade: tcp"
-        "\r\nContent-Length: 0\r\n\r\n".encode()
+    request = (
+        f"POST /v{api.api_version}/containers/{container_id}/attach?{_STREAMS} HTTP/1.1",
+        f"Host: {urlsplit(api.base_url).netloc}",
+        *("Connection: Upgrade", "Upgrade: tcp", "Content-Length: 0", "", ""),
     )
+    connection.write("\r\n".join(request).encode())
     try:
         return await connection.status_line
     except BaseException:

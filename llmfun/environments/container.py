@@ -23,7 +23,7 @@ from llmfun.environments.scope import Scope
 from llmfun.environments.toolbox import Toolbox
 from llmfun.environments.volumes import Volume, create_volume, remove_container, remove_volume, seed_volumes
 from llmfun.environments.worker import FoldersNotWritable, Link, greet
-from llmfun.errors import ConfigError, SandboxError
+from llmfun.errors import SandboxError
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
 
 RESTART_SECONDS = 60
@@ -59,12 +59,8 @@ class WorkareaVolumes:
         return Volume(f"{self._name}-{kind}", {**labels, PROJECT_LABEL: self._place.project_key})
 
     def _resources(self, subpath: str) -> Volume:
-        shipped = [RESOURCES / name for name in RESOURCE_FOLDERS]
-        folder = (RESOURCES / subpath).resolve()
-        if subpath and not (folder.is_dir() and any(map(folder.is_relative_to, shipped))):
-            raise ConfigError(f"@{{llmfun}}/{subpath} is not a folder that llmfun ships. Correct the mount.")
-        paths = [folder] if subpath else [path for path in shipped if path.is_dir()]
-        content = {str(path.relative_to(folder)): path for path in paths}
+        shipped = {name: RESOURCES / name for name in RESOURCE_FOLDERS if (RESOURCES / name).is_dir()}
+        content = {".": RESOURCES / subpath} if subpath else shipped
         return Volume(self._scope.name(self._name, subpath), self._volume("resources").labels, content)
 
 
@@ -112,33 +108,40 @@ class Containers:
                 self._volumes.note_use()
 
     async def _start(self, settings: WorkerSettings, seed: bool) -> Link:
-        helper = await asyncio.to_thread(self._prepare_volumes, seed)
-        tidying = asyncio.create_task(self._remove(helper))
+        is_new = await asyncio.to_thread(self._create_volumes)
+        # The worker does not look at its volumes before it is greeted, so the two can overlap.
+        seeding = asyncio.create_task(self._seed(seed or is_new))
         container_id = connection = None
 
         async def stop() -> None:
             if connection:
                 connection.drop("it was stopped")
-            await asyncio.gather(tidying, self._remove(container_id))
+            await asyncio.gather(seeding, return_exceptions=True)  # Its failure is the start's.
+            if container_id:
+                with _warning_instead():
+                    await asyncio.to_thread(remove_container, self._engine, container_id)
 
         try:
             container_id = await asyncio.to_thread(self._create)
             connection = await attach(self._engine, container_id)
             with self._marked_project() as marker:
                 await asyncio.to_thread(self._run, container_id)
+                await seeding
                 await greet(connection, replace(settings, marker=marker))
         except BaseException:
             await stop()
             raise
         return Link(connection, stop)
 
-    def _prepare_volumes(self, seed: bool) -> str | None:
-        self._volumes.note_use()
-        new = [volume for volume in self._volumes.all if create_volume(self._engine, volume)]
-        if not (seed or new or self._volumes.resources):
-            return None
-        labels = self._scope.labels("helper", owned=True)
-        return seed_volumes(self._engine, self._image, self._volumes.all, self._parameters["user"], labels)
+    def _create_volumes(self) -> bool:
+        with self._engine.doing("record the use of a volume"):
+            self._volumes.note_use()
+        return sum(create_volume(self._engine, volume) for volume in self._volumes.all) > 0
+
+    async def _seed(self, needed: bool) -> None:
+        if needed or self._volumes.resources:
+            user, labels = self._parameters["user"], self._scope.labels("helper", owned=True)
+            await asyncio.to_thread(seed_volumes, self._engine, self._image, self._volumes.all, user, labels)
 
     def _create(self) -> str:
         with self._engine.doing("create the container"):
@@ -147,11 +150,6 @@ class Containers:
     def _run(self, container_id: str) -> None:
         with self._engine.doing("start the container"):
             self._engine.client.api.start(container_id)
-
-    async def _remove(self, container_id: str | None) -> None:
-        if container_id:
-            with _warning_instead():
-                await asyncio.to_thread(remove_container, self._engine, container_id)
 
     @contextmanager
     def _marked_project(self) -> Iterator[str | None]:
@@ -173,8 +171,8 @@ class Containers:
         facts, project, options = self._engine.facts, self._place.project_root, dict(environment.parameters)
         if (runtime := options.get("runtime")) and runtime not in facts.runtimes:
             raise SandboxError(
-                f"The environment {environment.tag} asks for the runtime {runtime}, but {facts.name} has only "
-                f"{', '.join(facts.runtimes)}. Install it, or choose another."
+                f"The environment {environment.tag} asks for the runtime {runtime}, but {facts.name} has "
+                f"only {', '.join(facts.runtimes)}. Install it, or choose another."
             )
         mounts = {mount.target: mount for mount in (Mount("workarea", WORKAREA), *environment.mounts)}
         if self._place.in_place:

@@ -119,7 +119,7 @@ class Engine:
     def _connect(self) -> "DockerClient":
         import docker
 
-        if not self.endpoint.startswith(("unix://", "tcp://", "http://", "https://")):
+        if not self.endpoint.startswith(("unix://", "http+unix://", "tcp://", "http://", "https://")):
             raise SandboxError(
                 f"llmfun cannot attach to containers at {self.endpoint}. Set DOCKER_HOST to a unix:// or "
                 "tcp:// address; `ssh -L` can forward a remote daemon's socket to one."
@@ -132,7 +132,7 @@ class Engine:
 
 
 def _client(api_version: str) -> "DockerClient":
-    """Without `trust_env`, since REQUESTS_CA_BUNDLE and proxy variables would override Docker's own settings."""
+    """With `trust_env`, REQUESTS_CA_BUNDLE and proxy variables would override Docker's own settings."""
     import docker
 
     client = docker.from_env(version=api_version)
@@ -141,7 +141,7 @@ def _client(api_version: str) -> "DockerClient":
 
 
 def _context_endpoint() -> str | None:
-    """The SDK falls back to the default daemon if the chosen context is missing, which could be the wrong one."""
+    """If the chosen context is missing, the SDK would quietly use the default daemon instead."""
     from docker.context import ContextAPI
     from docker.context.config import get_current_context_name
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from llmfun.environments.bundle import PYTHON_ARGUMENTS, WorkerSettings
 from llmfun.environments.connection import Connection
-from llmfun.environments.environment import Environment
 from llmfun.environments.place import Place
 from llmfun.environments.scope import Scope
 from llmfun.environments.worker import Link, greet
@@ -36,8 +35,8 @@ class HostWorkarea:
         self._claim = ExitStack()
 
     @classmethod
-    def of(cls, scope: Scope, place: Place, environment: Environment) -> "HostWorkarea":
-        name = scope.name(place.project_key, place.name, environment.tag, place.throwaway and scope.owner)
+    def of(cls, scope: Scope, place: Place) -> "HostWorkarea":
+        name = scope.name(place.project_key, place.name, place.throwaway and scope.owner)
         return cls(scope, name + _THROWAWAY * place.throwaway)
 
     def claim(self) -> None:

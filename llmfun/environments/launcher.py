@@ -19,8 +19,7 @@ from llmfun.environments.host import HostWorkarea, start_on_host
 from llmfun.environments.images import ensure_base_image, ensure_image
 from llmfun.environments.masking import PassedVariables
 from llmfun.environments.network import Gate
-from llmfun.environments.place import HOME, WORKAREA
-from llmfun.environments.place import Place as Place
+from llmfun.environments.place import HOME, WORKAREA, Place
 from llmfun.environments.resident import ResidentSandbox
 from llmfun.environments.sandbox import Sandbox
 from llmfun.environments.scope import Scope
@@ -68,7 +67,7 @@ class Launcher:
     async def remove(self, place: Place, environment: Environment) -> None:
         """Removes a workarea and its HOME, unless a sandbox is using them."""
         if environment.type == "host":
-            await asyncio.to_thread(HostWorkarea.of(self._scope, place, environment).remove)
+            await asyncio.to_thread(HostWorkarea.of(self._scope, place).remove)
         else:
             await asyncio.to_thread(WorkareaVolumes(self._scope, place, environment).remove, self.engine)
 
@@ -113,7 +112,7 @@ class Launcher:
         self._warn(
             f"{environment.tag} is a host environment: commands can reach all your files and the network."
         )
-        workarea = HostWorkarea.of(self._scope, place, environment)
+        workarea = HostWorkarea.of(self._scope, place)
         workarea.claim()
         root = place.project_root if place.in_place else workarea.root
         settings = self._settings(str(root.resolve()), str(workarea.home), place)

@@ -37,7 +37,7 @@ class Toolbox:
     def fill(self) -> None:
         self._emit(Progress(_TASK))
         try:
-            with self._engine.doing("fill the toolbox from the base image, which needs python3 and ripgrep"):
+            with self._engine.doing("fill the toolbox from the base image"):
                 self._run_script()
         finally:
             self._emit(Progress(_TASK, finished=True))

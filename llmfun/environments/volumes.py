@@ -49,11 +49,8 @@ def create_volume(engine: Engine, volume: Volume) -> bool:
 
 def seed_volumes(
     engine: Engine, image: str, volumes: Sequence[Volume], user: str, labels: Mapping[str, str]
-) -> str:
-    """Hands volumes, which start as root's, to `user`, through a container that is never started.
-
-    Returns that container, for the caller to remove when it has the time.
-    """
+) -> None:
+    """Hands volumes, which start as root's, to `user`, through a container that is never started."""
     mounts = [volume.mount(f"/{_SEEDS}/{volume.name}") for volume in volumes]
     with engine.doing("prepare the workarea's volumes"):
         container = engine.client.containers.create(
@@ -61,10 +58,8 @@ def seed_volumes(
         )
         try:
             container.put_archive("/", _archive(volumes, user))
-        except BaseException:
+        finally:
             remove_container(engine, str(container.id))
-            raise
-    return str(container.id)
 
 
 def remove_volume(engine: Engine, name: str) -> bool:

@@ -1,8 +1,12 @@
 """Real workers for tests: as a subprocess on a folder, or in a container on a throwaway workarea."""
 
+import asyncio
+import inspect
 import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
+
+from pydantic import BaseModel
 
 from llmfun.config.schema import Config
 from llmfun.environments.bundle import WorkerSettings
@@ -12,6 +16,7 @@ from llmfun.environments.environment import Environment
 from llmfun.environments.host import start_on_host
 from llmfun.environments.place import Place
 from llmfun.environments.resident import ResidentSandbox
+from llmfun.environments.sandbox import Command
 from llmfun.environments.volumes import remove_container, remove_volume
 from llmfun.environments.worker import Worker
 
@@ -77,3 +82,26 @@ def remove_leftovers(data_dir):
     for name in volumes:
         remove_volume(engine, name)
     engine.close()
+
+
+async def output_of(sandbox, line, **options):
+    """The standard output of a command that must succeed."""
+    result = await sandbox.run(Command(line, **options))
+    assert result.exit_code == 0, result
+    return result.stdout
+
+
+async def eventually(condition, seconds=60):
+    """Polls a function, plain or async, until it returns something true."""
+    async with asyncio.timeout(seconds):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.02)
+
+
+class Value(BaseModel):
+    """What the operations in `probe_operations` return."""
+
+    value: str

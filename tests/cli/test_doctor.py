@@ -1,0 +1,46 @@
+"""`llmfun doctor` tries a real sandbox, and exits as the run that it stands for would."""
+
+import json
+import os
+import subprocess
+import sys
+
+from llmfun.config.schema import Config
+from llmfun.environments.engine import Engine
+from llmfun.environments.images import ensure_base_image
+from tests.support.sandboxes import owned_by
+
+
+def doctor(tmp_path, *flags, **variables):
+    (project := tmp_path / "project").mkdir()
+    variables = {**os.environ, "LLMFUN_DATA_DIR": str(tmp_path / "data"), **variables}
+    command = [sys.executable, "-m", "llmfun", "doctor", "--json", *flags]
+    run = subprocess.run(command, cwd=project, env=variables, capture_output=True, text=True)
+    return run.returncode, {
+        found["subject"]: (found["verdict"], found["detail"]) for found in json.loads(run.stdout)
+    }
+
+
+def test_a_healthy_machine_passes_and_is_left_as_it_was(tmp_path):
+    ensure_base_image(Engine(), Config(), lambda event: None)
+    code, findings = doctor(tmp_path, "--model", "name", "--base-url", "http://example.org/v1")
+    assert code == 0
+    assert [findings[subject][0] for subject in ("engine", "image", "sandbox", "model")] == ["ok"] * 4
+    assert owned_by(tmp_path / "data") == ([], [])
+
+
+def test_no_docker_is_exit_4_after_the_other_checks(tmp_path):
+    code, findings = doctor(tmp_path, DOCKER_HOST=f"unix://{tmp_path}/missing.sock")
+    assert (code, findings["settings"][0], findings["sandbox"][0]) == (4, "ok", "failed")
+    assert "missing.sock" in findings["sandbox"][1]
+
+
+def test_bad_settings_are_exit_2(tmp_path):
+    (tmp_path / "bad.yaml").write_text("sandboxConfig: {processLimit: many}")
+    code, findings = doctor(tmp_path, "--config", tmp_path / "bad.yaml")
+    assert code == 2 and "processLimit" in findings["settings"][1]
+
+
+def test_a_missing_image_is_reported_and_not_pulled(tmp_path):
+    code, findings = doctor(tmp_path, "--image", "example.org/missing:1")
+    assert (code, findings["image"][0]) == (0, "warning") and "sandbox" not in findings

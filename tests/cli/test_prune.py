@@ -1,0 +1,45 @@
+"""`llmfun prune` keeps recent workareas unless it is told otherwise, and needs no project."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+from llmfun.environments.engine import Engine
+from llmfun.environments.host import HostWorkarea
+from llmfun.environments.scope import Scope
+from llmfun.environments.volumes import Volume, create_volume
+from tests.support.sandboxes import owned_by, remove_leftovers
+
+
+def prune(data, *flags):
+    variables = {**os.environ, "LLMFUN_DATA_DIR": str(data)}
+    command = [sys.executable, "-m", "llmfun", "prune", "--json", *flags]
+    return json.loads(subprocess.check_output(command, cwd="/", env=variables))
+
+
+async def test_recent_workareas_go_only_with_all_and_busy_ones_never(tmp_path):
+    with closing(Scope(tmp_path)) as scope, closing(Engine()) as engine:
+        recent, old = (Volume(scope.name(name), scope.labels("workarea", owned=False)) for name in "ab")
+        idle, busy = HostWorkarea(scope, "idle"), HostWorkarea(scope, "busy")
+        try:
+            for volume in (recent, old):
+                create_volume(engine, volume)
+                scope.note_use(volume.name)
+            os.utime(scope.folder / "used" / old.name, (0, 0))
+            idle.claim()
+            await idle.release()
+            busy.claim()
+            assert prune(tmp_path) == {"containers": 0, "volumes": 1, "hostWorkareas": 0, "freedBytes": 0}
+            assert owned_by(tmp_path)[1] == [recent.name]
+            assert prune(tmp_path, "--all") == {
+                "containers": 0,
+                "volumes": 1,
+                "hostWorkareas": 1,
+                "freedBytes": 0,
+            }
+            assert busy.root.exists() and not idle.root.exists()
+        finally:
+            await busy.release()
+            remove_leftovers(tmp_path)

@@ -1,0 +1,36 @@
+"""An image needs `sh` and nothing else, and nothing that it asks for weakens the floor."""
+
+import pytest
+
+from llmfun.environments.environment import Environment
+from llmfun.environments.sandbox import Command
+from llmfun.errors import ToolError
+from tests.support import probe_operations
+from tests.support.busybox import busybox_image
+from tests.support.sandboxes import Value, docker_sandbox, output_of
+
+
+async def test_a_root_image_with_an_entrypoint_and_no_python_or_libc_runs_under_the_floor():
+    changes = (
+        "USER root",
+        'ENTRYPOINT ["/bin/false"]',
+        'CMD ["unused"]',
+        "WORKDIR /elsewhere",
+        "ENV FROM_IMAGE=kept PYTHONHOME=/nowhere PYTHONPATH=/workarea HOME=/root",
+    )
+    with busybox_image(*changes) as image, probe_operations.shipped():
+        async with docker_sandbox(Environment("odd", image)) as sandbox:
+            line = "echo needle | tee file /tmp/file ~/file >/dev/null && echo $(id -u) $PWD $FROM_IMAGE"
+            assert await output_of(sandbox, line) == "1000 /workarea kept\n"
+            found = await sandbox.call("run_helper", {"argv": ["rg", "needle", "."]}, Value)
+            assert found.value == "./file:needle\nstatus 0"
+            maps = (await sandbox.call("mapped_files", {}, Value)).value
+    files = {line.split()[-1] for line in maps.splitlines() if " /" in line}
+    assert files and all(file.startswith("/.llmfun/") for file in files)
+
+
+async def test_an_image_without_sh_names_what_is_missing():
+    with busybox_image(without=["sh"]) as image:
+        async with docker_sandbox(Environment("bare", image)) as sandbox:
+            with pytest.raises(ToolError, match="no program `sh`"):
+                await sandbox.run(Command("true"))

@@ -1,0 +1,65 @@
+"""Finding the engine, saying why it cannot be used, and reading its attach stream."""
+
+import struct
+
+import pytest
+
+from llmfun.environments.attach import AttachedConnection, attach
+from llmfun.environments.engine import Engine
+from llmfun.errors import SandboxError
+from llmfun_worker.protocol import CONTROL, Kind, encode
+from tests.support.sandboxes import Value, docker_sandbox
+
+
+async def test_no_docker_is_an_error_that_names_the_endpoint(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/missing.sock")
+    with pytest.raises(SandboxError, match=f"not answering at unix://{tmp_path}/missing.sock"):
+        async with docker_sandbox():
+            pass
+
+
+def test_a_forbidden_socket_is_told_apart_from_a_missing_one():
+    assert "not allowed" in str(
+        Engine().unreachable(ConnectionError(PermissionError(13, "Permission denied")))
+    )
+
+
+def test_a_context_is_honoured_and_an_unknown_one_is_never_the_default(tmp_path, monkeypatch):
+    from docker.context import ContextAPI
+
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    (tmp_path / "config.json").write_text("{}")
+    monkeypatch.setenv("DOCKER_CONTEXT", "mine")
+    with pytest.raises(SandboxError, match="no Docker context named mine"):
+        Engine().client.ping()
+    ContextAPI.create_context("mine", host=f"unix://{tmp_path}/mine.sock")
+    with pytest.raises(SandboxError, match=r"not answering at .*mine\.sock"):
+        Engine().client.ping()
+
+
+def test_an_ssh_endpoint_gets_a_way_forward(monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", "ssh://example.org")
+    with pytest.raises(SandboxError, match="ssh -L"):
+        Engine().client.ping()
+
+
+async def test_attaching_to_a_container_that_is_gone_fails_clearly():
+    with pytest.raises(SandboxError, match="could not attach"):
+        await attach(Engine(), "llmfun-no-such-container")
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+async def test_the_attach_stream_may_be_cut_anywhere_or_come_with_its_headers(size):
+    frame = encode(Kind.REPLY, CONTROL, b'{"value": "hello"}')
+    records = [(1, frame[:4]), (2, b"a warning"), (1, b""), (1, frame[4:])]
+    stream = b"HTTP/1.1 101 UPGRADED\r\nUpgrade: tcp\r\n\r\n"
+    stream += b"".join(struct.pack(">BxxxI", number, len(data)) + data for number, data in records)
+    connection = AttachedConnection()
+    for start in range(0, len(stream), size):
+        connection.data_received(stream[start : start + size])
+    assert (await connection.greeting.reply(Value)).value == "hello"
+    assert (connection.diagnostics, connection.status_line.result()) == (
+        b"a warning",
+        "HTTP/1.1 101 UPGRADED",
+    )

@@ -1,0 +1,86 @@
+"""`--in-place` mounts the project itself: as its owner, and with what runs on the host read-only."""
+
+import os
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from llmfun.environments import container
+from llmfun.environments.engine import Engine
+from llmfun.environments.in_place import in_place_parameters, protective_mounts, worktree_mounts
+from llmfun.environments.place import Place
+from llmfun.environments.sandbox import Command
+from llmfun.errors import SandboxError
+from tests.support.sandboxes import BASE, open_launcher, output_of
+
+
+def git(folder, *arguments):
+    identity = ("-c", "user.name=a", "-c", "user.email=a@example.org")
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    git(folder, "init")
+    git(folder, "commit", "--allow-empty", "-m", "first")
+    return folder
+
+
+def in_place(project):
+    return Place("project", "main", project, in_place=True, throwaway=True)
+
+
+async def test_files_belong_to_the_owner_and_git_settings_and_data_are_out_of_reach(project):
+    (project / ".llmfun.yaml").write_text("kept")
+    if os.getuid() == 0:
+        subprocess.run(["chown", "-R", "1001:1002", project], check=True)
+    events = []
+    async with open_launcher(project / "data", events.append) as launcher:
+        sandbox = await launcher.open(BASE, in_place(project))
+        assert await output_of(sandbox, "touch new ~/new; ls -A data; git log --format=%s") == "first\n"
+        for line in ("touch .git/hooks/pre-commit", "mv .git old", "echo >> .llmfun.yaml", "rm .llmfun.yaml"):
+            assert (await sandbox.run(Command(line))).exit_code != 0
+    new, owner = (project / "new").stat(), project.stat()
+    assert (new.st_uid, new.st_gid) == (owner.st_uid, owner.st_gid)
+    assert sorted(os.listdir(project)) == [".git", ".llmfun.yaml", "data", "new"]
+    assert (project / ".llmfun.yaml").read_text() == "kept"
+    assert any("--in-place" in getattr(event, "text", "") for event in events)
+
+
+async def test_git_reads_a_worktree_but_cannot_write_to_its_repository(project, tmp_path):
+    git(project, "worktree", "add", tmp_path / "tree")
+    async with open_launcher(tmp_path / "data") as launcher:
+        sandbox = await launcher.open(BASE, in_place(tmp_path / "tree"))
+        assert await output_of(sandbox, "git log --format=%s") == "first\n"
+        assert "Read-only" in (await sandbox.run(Command("git branch other"))).stderr
+
+
+async def test_an_engine_that_mounts_another_folder_is_noticed(project, tmp_path, monkeypatch):
+    """An engine on another machine finds its own folder at the project's path."""
+    (other := tmp_path / "other").mkdir()
+    mount = container.Containers._mount
+    monkeypatch.setattr(
+        container.Containers, "_mount", lambda *given: {**mount(*given), "Source": str(other)}
+    )
+    async with open_launcher(tmp_path / "data") as launcher:
+        with pytest.raises(SandboxError, match="another folder than the project"):
+            await launcher.open(BASE, in_place(project))
+    assert os.listdir(project) == [".git"]
+
+
+def test_a_project_cannot_have_other_host_files_mounted(project, tmp_path):
+    git(project, "worktree", "add", tmp_path / "tree")
+    (hostile := tmp_path / "hostile").mkdir()
+    (hostile / ".llmfun.yaml").symlink_to(project / ".git" / "config")
+    (hostile / ".git").write_text(f"gitdir: {project}/.git/worktrees/tree\n")
+    assert worktree_mounts(hostile) == []
+    assert [mount.target for mount in protective_mounts(hostile, "/workarea")] == ["/workarea/.git"]
+
+
+def test_a_rootless_engine_gets_the_user_that_maps_to_the_owner(project):
+    docker = replace(Engine().facts, name="Docker", rootless=True)
+    assert in_place_parameters(project, docker) == {"user": "0:0"}
+    assert in_place_parameters(project, replace(docker, name="Podman"))["userns_mode"] == "keep-id"

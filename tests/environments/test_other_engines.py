@@ -1,0 +1,65 @@
+"""Engines other than the machine's own: over TLS, restarted under a running command, and Podman."""
+
+import asyncio
+
+import pytest
+
+from llmfun.environments.sandbox import Command
+from llmfun.errors import SandboxError, WorkerLost
+from tests.support import probe_operations
+from tests.support.daemons import BASE_IMAGE, own_daemon, own_podman
+from tests.support.sandboxes import Value, docker_sandbox, eventually, output_of
+
+pytestmark = pytest.mark.slow
+
+
+def switch_to(daemon, monkeypatch):
+    daemon.load_base_image()
+    for name, value in daemon.variables.items():
+        monkeypatch.setenv(name, value)
+
+
+async def check_basics(sandbox):
+    assert await output_of(sandbox, "echo kept | tee file ~/file > /tmp/file; id -u") == "1000\n"
+    assert "Read-only" in (await sandbox.run(Command("touch /etc/file"))).stderr
+    assert (await sandbox.call("give_back", {"value": "x" * 5_000_000}, Value)).value == "x" * 5_000_000
+
+
+async def test_a_daemon_behind_tls_works_and_may_restart_under_a_command(monkeypatch):
+    with own_daemon(tls=True) as daemon, probe_operations.shipped():
+        switch_to(daemon, monkeypatch)
+        async with docker_sandbox(base_image=BASE_IMAGE) as sandbox:
+            await check_basics(sandbox)
+            started = asyncio.Event()
+            running = asyncio.create_task(sandbox.run(Command("echo; sleep 999"), lambda *_: started.set()))
+            await started.wait()
+            await asyncio.to_thread(daemon.stop)
+            with pytest.raises(WorkerLost):
+                await running
+            output, _ = await asyncio.gather(output_of(sandbox, "cat file"), asyncio.to_thread(daemon.start))
+            assert output == "kept\n"
+        assert daemon.docker("ps", "--all", "--quiet").stdout == b""
+
+
+async def test_a_daemon_with_a_certificate_from_another_authority_is_refused(monkeypatch):
+    with own_daemon(tls=True) as daemon, own_daemon(tls=True) as other:
+        for name, value in {**other.variables, "DOCKER_HOST": daemon.variables["DOCKER_HOST"]}.items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(SandboxError, match="DOCKER_CERT_PATH"):
+            async with docker_sandbox():
+                pass
+
+
+async def test_podman_works_through_its_docker_socket(monkeypatch):
+    with own_podman() as podman, probe_operations.shipped():
+        switch_to(podman, monkeypatch)
+        async with docker_sandbox(base_image=BASE_IMAGE) as sandbox:
+            await check_basics(sandbox)
+            status = await output_of(sandbox, "cat /proc/self/status; ls /sys/class/net")
+            assert (
+                "CapBnd:\t0000000000000000" in status and "NoNewPrivs:\t1" in status and "eth" not in status
+            )
+            (await sandbox.start())._connection.drop("its owner died")
+            await eventually(lambda: podman.docker("ps", "--all", "--quiet").stdout == b"")
+            assert await output_of(sandbox, "cat file") == "kept\n"
+        assert podman.docker("ps", "--all", "--quiet").stdout == b""

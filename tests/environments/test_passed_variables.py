@@ -1,0 +1,57 @@
+"""`--pass-env` gives commands a value, and keeps it out of all that comes back."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from llmfun.environments.engine import Engine
+from llmfun.environments.jobs import Jobs
+from llmfun.environments.masking import PassedVariables
+from llmfun.environments.sandbox import Command
+from llmfun.errors import UsageError
+from llmfun_worker.output import Masker
+from tests.support.sandboxes import docker_sandbox, output_of
+
+SECRET = "ZQXJ-KVWZ-QXJK"
+
+
+async def test_a_value_reaches_commands_but_not_their_output_nor_the_engine(monkeypatch):
+    monkeypatch.setenv("TOKEN", SECRET)
+    async with docker_sandbox(pass_env=["TOKEN"]) as sandbox:
+        assert await output_of(sandbox, "echo ${#TOKEN} $TOKEN") == "14 [masked:TOKEN]\n"
+        live = []
+        line = "for n in $(seq 20000); do printf $TOKEN; done >&2"
+        cut = await sandbox.run(Command(line, max_output=999), lambda _, data: live.append(data))
+        assert b"".join(live) == b"[masked:TOKEN]" * 20000
+        assert "were cut" in cut.stderr and not set("ZQXJ") & set(cut.stderr)
+        job = await Jobs(sandbox).start("echo $TOKEN")
+        assert (await Jobs(sandbox).read(job.id, 100, wait=60)).output == "[masked:TOKEN]\n"
+        container = Engine().client.api.inspect_container((await output_of(sandbox, "hostname")).strip())
+        assert SECRET not in str(container)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text("abc", min_size=1, max_size=5).map(str.encode), max_size=10))
+def test_masking_does_not_depend_on_how_the_output_was_read(reads):
+    labels = {b"aba": b"<1>", b"abab": b"<2>", b"ca": b"<3>"}
+    whole, piecewise = Masker(labels), Masker(labels)
+    expected = b"".join(map(whole.feed, [b"".join(reads), b""]))
+    assert b"".join(map(piecewise.feed, [*reads, b""])) == expected
+    assert not any(secret in expected for secret in labels)
+
+
+def test_other_results_are_masked_in_each_spelling_and_short_values_are_not(monkeypatch):
+    for name, value in {"KEY": 'first "line"\nsecond line', "CI": "true", "WORD": "masked"}.items():
+        monkeypatch.setenv(name, value)
+    mask = PassedVariables(["KEY", "CI", "WORD"]).mask
+    assert mask('1: first "line"\n2: second line true') == "1: [masked:KEY]\n2: [masked:KEY] true"
+    assert mask(mask(r'"first \"line\"\nsecond line"')) == '"[masked:KEY]"'
+
+
+@pytest.mark.parametrize(
+    ("given", "advice"), [("NOT_SET", "not set"), (f"A={SECRET}", "a name, not a value")]
+)
+def test_a_mistake_is_explained_without_showing_a_value(given, advice):
+    with pytest.raises(UsageError, match=advice) as error:
+        PassedVariables([given])
+    assert SECRET not in str(error.value)

@@ -1,0 +1,77 @@
+"""Sweeping removes what dead or long-gone runs left, and nothing of a live run or of another data folder."""
+
+import os
+from contextlib import closing
+
+import pytest
+
+from llmfun.config.schema import Config
+from llmfun.environments.engine import Engine
+from llmfun.environments.images import ensure_base_image
+from llmfun.environments.place import Place
+from llmfun.environments.scope import Scope
+from llmfun.environments.sweep import DAY, sweep_volumes
+from llmfun.environments.volumes import Volume, create_volume
+from tests.support.sandboxes import BASE, open_launcher, owned_by, remove_leftovers
+
+
+@pytest.fixture
+def scopes(tmp_path):
+    """Two runs with one data folder, and a run with another."""
+    made = [Scope(tmp_path / name) for name in ("ours", "ours", "theirs")]
+    yield made
+    for scope in made:
+        scope.close()
+        remove_leftovers(scope.folder.parent)
+
+
+def strand(engine, scope):
+    """What a run leaves if it is killed after creating a container, and before starting it."""
+    volume = Volume(scope.name(scope.owner), scope.labels("workarea", owned=True))
+    create_volume(engine, volume)
+    image, labels = (
+        ensure_base_image(engine, Config(), lambda event: None),
+        scope.labels("worker", owned=True),
+    )
+    mounts = [volume.mount("/workarea")]
+    container = engine.client.containers.create(
+        image, ["true"], auto_remove=True, labels=labels, mounts=mounts
+    )
+    return container.id, volume.name
+
+
+def keep(engine, scope, name, idle_days):
+    volume = Volume(scope.name(name), scope.labels("workarea", owned=False))
+    scope.note_use(volume.name)
+    create_volume(engine, volume)
+    used = (record := scope.folder / "used" / volume.name).stat().st_mtime - idle_days * DAY
+    os.utime(record, (used, used))
+    return volume.name
+
+
+async def test_a_run_sweeps_by_itself_and_only_what_is_its_to_sweep(scopes, tmp_path):
+    dead, alive, foreign = scopes
+    with closing(Engine()) as engine:
+        _, (container, volume), _ = (strand(engine, scope) for scope in scopes)
+        _, recent = keep(engine, dead, "old", idle_days=15), keep(engine, dead, "recent", idle_days=13)
+        keep(engine, foreign, "old", idle_days=15)
+    dead.close()
+    foreign.close()
+    async with open_launcher(tmp_path / "ours") as launcher:
+        await launcher.open(BASE, Place("project", "main", tmp_path, throwaway=True))
+    containers, volumes = owned_by(tmp_path / "ours")
+    assert ([each["Id"] for each in containers], volumes) == ([container], sorted([volume, recent]))
+    assert [len(found) for found in owned_by(tmp_path / "theirs")] == [1, 2]
+    assert alive.is_alive(alive.owner)
+
+
+def test_an_expired_volume_stays_while_a_container_uses_it(scopes):
+    scope, engine = scopes[0], Engine()
+    name = keep(engine, scope, "busy", idle_days=99)
+    image, labels = (
+        ensure_base_image(engine, Config(), lambda event: None),
+        scope.labels("worker", owned=True),
+    )
+    engine.client.containers.create(image, ["true"], labels=labels, mounts=[Volume(name, {}).mount("/a")])
+    assert sweep_volumes(engine, scope, 0) == 0
+    assert owned_by(scope.folder.parent)[1] == [name]

@@ -1,0 +1,72 @@
+"""A shell in the sandbox behaves as one on the user's own terminal."""
+
+import asyncio
+import os
+import signal
+import termios
+
+import pytest
+
+from llmfun.environments.terminal import run_terminal
+from llmfun.errors import UsageError
+from tests.support.sandboxes import docker_sandbox, eventually, host_sandbox
+
+
+class User:
+    """The far side of a pseudo-terminal."""
+
+    def __init__(self):
+        self.side, self.terminal = os.openpty()
+        self.seen = b""
+        self.modes = termios.tcgetattr(self.terminal)
+        termios.tcsetwinsize(self.terminal, (30, 100))
+
+    def look(self):
+        self.seen += os.read(self.side, 4096)
+
+    async def type(self, keys, expect):
+        os.write(self.side, keys)
+        await eventually(lambda: expect in self.seen)
+
+
+@pytest.fixture
+async def user():
+    user = User()
+    asyncio.get_running_loop().add_reader(user.side, user.look)
+    yield user
+    asyncio.get_running_loop().remove_reader(user.side)
+    os.close(user.side)
+    os.close(user.terminal)
+
+
+async def test_a_shell_gets_keys_sizes_and_ctrl_c_and_the_terminal_is_restored(user):
+    async with docker_sandbox() as sandbox:
+        shell = asyncio.create_task(run_terminal(sandbox, keyboard=user.terminal, screen=user.terminal))
+        await user.type(b"", expect=b"/workarea$")
+        await user.type(b"stty size\r", expect=b"30 100")
+        termios.tcsetwinsize(user.terminal, (40, 120))
+        os.kill(os.getpid(), signal.SIGWINCH)
+        await user.type(b"until stty size | grep 40; do sleep 0.02; done\r", expect=b"40 120")
+        await user.type(b"sh -c 'echo $((6 * 7))nd; exec sleep 999'\r", expect=b"42nd")
+        await user.type(b"\x03", expect=b"^C")
+        await user.type(b"echo status $?\r", expect=b"status 130")
+        await user.type(b"sleep 999 & exit 7\r", expect=b"exit 7")
+        assert await shell == 7
+    assert termios.tcgetattr(user.terminal) == user.modes
+
+
+async def test_cancelling_restores_the_terminal(user, tmp_path):
+    async with host_sandbox(tmp_path) as sandbox:
+        shell = asyncio.create_task(
+            run_terminal(sandbox, ["cat"], keyboard=user.terminal, screen=user.terminal)
+        )
+        await eventually(lambda: termios.tcgetattr(user.terminal) != user.modes)
+        shell.cancel()
+        await asyncio.wait([shell])
+    assert termios.tcgetattr(user.terminal) == user.modes
+
+
+async def test_without_a_terminal_the_error_names_exec(tmp_path):
+    async with host_sandbox(tmp_path) as sandbox:
+        with open(os.devnull) as nothing, pytest.raises(UsageError, match="llmfun exec"):
+            await run_terminal(sandbox, keyboard=nothing.fileno())
