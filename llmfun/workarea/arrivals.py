@@ -51,7 +51,7 @@ class Arrivals:
         self._limits = limits
         self._files: dict[str, _Spooled] = {}
         self._unfinished: str | None = None
-        self._spool = SpooledTemporaryFile(8 * CHUNK_BYTES, dir=store_dir)  # noqa: SIM115 - see __exit__
+        self._spool = SpooledTemporaryFile(8 * CHUNK_BYTES, dir=str(store_dir))  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self

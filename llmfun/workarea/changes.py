@@ -1,6 +1,6 @@
 """One agent's changes to the project: flow-in, diff, apply, discard, undo and forks.
 
-All of it blocks, needs no Docker, and is safe across threads and processes. Paths are relative to the project.
+All of it blocks, needs no Docker, and is safe across threads and processes. Paths count from the project.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

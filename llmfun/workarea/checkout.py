@@ -1,4 +1,4 @@
-"""Reads a git checkout's refs and index as plain data. Running git there would run its configured commands."""
+"""Reads a checkout's refs and index as plain data. Running git there would run its configured commands."""
 
 import os
 import re

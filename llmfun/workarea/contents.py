@@ -216,8 +216,8 @@ class Contents:
 
     def _lost(self) -> LostContents:
         return LostContents(
-            f"A file's stored contents in {self._pack} are damaged or missing. Try again, which restores what "
-            "the project or the workarea still holds. If that fails, `llmfun discard PATH` drops the change."
+            f"A file's stored contents in {self._pack} are damaged or missing. Try again, which restores "
+            "what the project or a workarea still holds. Else `llmfun discard PATH` drops the change."
         )
 
 

@@ -1,4 +1,4 @@
-"""The checks that come before any write to the project: what is really on the disk, and what is in the way."""
+"""The checks before any write to the project: what is really on the disk, and what is in the way."""
 
 import hashlib
 import os

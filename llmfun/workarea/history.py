@@ -37,15 +37,15 @@ class History:
         self.listing: Listing | None = None
         self._project, self._config, self._contents = project, config, contents
         self._private = set(private)
+        self._earlier_turn: int | None = None
         self._rules: tuple[object, IgnoreRules] | None = None
 
     def begin_turn(self, turn: int) -> tuple[str, ...]:
         conflicts = self.begin_work()
         with self.ledger.writing() as state:
-            if state.in_place:
-                self.ledger.record(Step(in_place_turn=turn))
             if self.inherited is None:
-                self.inherited = set(state.changed)
+                self.inherited, self._earlier_turn = set(state.changed), state.last_turn
+            self.ledger.record(Step(began=turn))
         self.turn = turn
         return conflicts
 
@@ -96,22 +96,28 @@ class History:
             if delta := delta_between(state.head, seen):
                 self.ledger.record(Step(head=delta))
 
-    def checkpoint_step(self, state: State, edits: Edits) -> Step:
-        """Merges what the agent did in a workarea into head, which may have moved since."""
+    def checkpoint_step(self, state: State, edits: Edits, *, leftover: bool) -> Step:
+        """Merges what the agent did in a workarea into head, which may have moved since.
+
+        `leftover` edits are those of an earlier run that was killed before its checkpoint.
+        """
         step = self._merge(state, edits, _CHECKPOINT)
-        step.turn = self.turn
+        step.turn = self._earlier_turn if leftover else self.turn
+        if leftover and self.inherited is not None:
+            self.inherited.update(edits)
         return step
 
     def undo(self, turn: int) -> tuple[str, ...]:
         with self.ledger.writing() as state:
             if turn in state.in_place_turns:
                 raise UsageError(
-                    "That turn ran with --in-place, and undo never touches the project. Revert its edits with "
+                    "That turn ran with --in-place, and undo never touches the project. Revert it with "
                     "git, or with `llmfun diff | git apply -R`."
                 )
             if turn in state.undone:
                 return ()
-            head, conflicts = dict(state.head), {}
+            head = dict(state.head)
+            conflicts: dict[str, str | None] = {}
             for edits in _reversals(state, turn):
                 step = self._merge(State(head=head, conflicts=state.conflicts), edits, _UNDO)
                 update(head, step.head)
@@ -149,7 +155,7 @@ class History:
                 self.ledger.record(Step(private=(path,)))
 
     def rules(self, state: State) -> IgnoreRules:
-        """New paths are judged by base's ignore files, so the agent cannot hide its own edits from the diff."""
+        """New paths are judged by base's ignore files, so the agent cannot hide its edits from the diff."""
         key = (id(state), state.base_version, len(state.private))
         if not self._rules or self._rules[0] != key:
 
@@ -190,7 +196,7 @@ class History:
         return Step(head=delta, conflicts={**dict.fromkeys(resolved), **merged.conflicts})
 
     def _is_resolved(self, state: State, path: str, delta: Mapping[str, Entry | None]) -> bool:
-        """An edit ends a conflict by taking the markers out, or by removing the version that was put beside."""
+        """An edit ends a conflict by taking the markers out, or by removing the version put beside it."""
         if beside := state.conflicts[path]:
             return beside in delta and not delta[beside]
         old, new = state.head.get(path), delta.get(path)

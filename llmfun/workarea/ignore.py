@@ -13,8 +13,8 @@ from llmfun.workarea.patterns import Patterns, levels
 
 IGNORE_FILE = ".gitignore"
 BUILT_IN_IGNORES = """
-    .venv venv/ node_modules __pycache__/ *.py[co] *.egg-info/ .eggs/ .tox/ .nox/ .pytest_cache/ .mypy_cache/
-    .ruff_cache/ .hypothesis/ .coverage .gradle/ .terraform/ .DS_Store .hg/ .svn/ .jj/
+    .venv venv/ node_modules __pycache__/ *.py[co] *.egg-info/ .eggs/ .tox/ .nox/ .pytest_cache/
+    .mypy_cache/ .ruff_cache/ .hypothesis/ .coverage .gradle/ .terraform/ .DS_Store .hg/ .svn/ .jj/
 """.split()  # noqa: SIM905 - a list would take a line for each
 _BUILT_IN = Patterns(BUILT_IN_IGNORES)
 _SECRETS = Patterns(
@@ -22,19 +22,19 @@ _SECRETS = Patterns(
     .env .env.* *.env .envrc .netrc _netrc .npmrc .pypirc .pgpass .my.cnf .htpasswd .git-credentials
     .dockercfg .vault-token .llmfun.yaml .ssh/ .aws/ .gnupg/ .kube/ .docker/ kubeconfig id_rsa* id_dsa*
     id_ecdsa* id_ed25519* *.pem *.key *.p8 *.p12 *.pfx *.ppk *.jks *.keystore *.kdbx *.tfvars *.tfstate
-    *.tfstate.backup credentials credentials.json credentials.toml client_secret*.json service[-_]account*.json
-    secrets.json secrets.toml secrets.yaml secrets.yml .secrets !credentials/ !*.example !*.sample !*.template
-    !*.pub
+    *.tfstate.backup credentials credentials.json credentials.toml client_secret*.json
+    service[-_]account*.json secrets.json secrets.toml secrets.yaml secrets.yml .secrets !credentials/
+    !*.example !*.sample !*.template !*.pub
     """.split(),  # noqa: SIM905
     ignore_case=True,
 )
 
-# The patterns in force in a folder, strongest first. Each sees the path after `cut` characters, behind `lead`.
+# The patterns for a folder, strongest first. Each sees the path after `cut` characters, behind `lead`.
 _Layers = tuple[tuple[Patterns, int, str], ...]
 
 
 class IgnoreRules:
-    """`read` gives the bytes of an ignore file by its path in the project, or none if there is no such file."""
+    """`read` gives the bytes of an ignore file by its path in the project, or none if it is absent."""
 
     def __init__(
         self, root: Path, config: WorkareaConfig, read: Callable[[str], bytes], private: Collection[str] = ()

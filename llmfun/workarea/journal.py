@@ -1,7 +1,7 @@
 """Writes edits to the project, all or nothing.
 
-New versions are first staged beside their targets, which is where a full disk shows. Only then does the journal
-say "commit". After a crash, the next command removes what was staged, or finishes what was committed.
+New versions are first staged beside their targets, which is where a full disk shows. Only then is the plan
+committed. After a crash, the next command removes what was staged, or finishes what was committed.
 """
 
 import json
@@ -105,6 +105,7 @@ class Journal:
                     replaced = plan.root / path if old and old.kind != LINK else None
                     self._stage_file(plan.root / plan.staged[path], new, replaced)
             self._contents.flush()
+            self._check(plan.root, plan.edits)  # Staging takes a while, and the user may be typing.
             _FORMAT.save(self._path, replace(plan, committed=True).encode(), durable=True)
             flush_to_disk(self._path.parent)
         except OSError as error:

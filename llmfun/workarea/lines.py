@@ -1,4 +1,4 @@
-"""Compares and merges texts line by line. Lines are bytes and keep their endings, so no encoding is assumed."""
+"""Compares and merges texts by line. Lines are bytes and keep their endings, so no encoding is assumed."""
 
 import re
 from bisect import bisect_left
@@ -107,7 +107,7 @@ def _overlaps(*sides: list[Change]) -> Iterator[tuple[int, int, tuple[list[Chang
     """Groups changes that touch, with the old lines that each group spans."""
     group: tuple[list[Change], list[Change]] = ([], [])
     start = end = -1
-    for change, side in sorted((change, side) for side in (0, 1) for change in sides[side]):
+    for change, side in sorted((each, number) for number in (0, 1) for each in sides[number]):
         if change.start > end:
             if end >= 0:
                 yield start, end, group

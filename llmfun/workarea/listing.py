@@ -1,4 +1,4 @@
-"""Lists the files of a project that may leave the host folder: tracked ones, and others that are not ignored."""
+"""Lists the files that may be copied: tracked ones, and others that are neither ignored nor secret."""
 
 import os
 import time

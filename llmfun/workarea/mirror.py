@@ -9,13 +9,12 @@ from llmfun.errors import WorkerLost
 from llmfun.events import Emit, Notice
 from llmfun.workarea.arrivals import Limits
 from llmfun.workarea.changes import Changes
-from llmfun.workarea.paths import listed, shown
-from llmfun.workarea.scan import Adoption, Findings, Scan
+from llmfun.workarea.paths import listed
+from llmfun.workarea.scan import MAX_LEFT_OUT, Adoption, Findings, Scan
 from llmfun.workarea.snapshot import Delta, Edit, Entry, update
 from llmfun.workarea.state import Match, State, Step
 from llmfun.workarea.wire import Reply, delta_records, file_records, upload
 
-_MAX_LEFT_OUT = 1000
 _NOT_STORED = Entry("f", bytes(32))
 
 
@@ -40,6 +39,7 @@ class Mirror:
         self._version = 0
         self._overlay: dict[str, Entry | None] = {}
         self._token = ""
+        self._was_used = False
         self._judged_by = (0, 0)
 
     @property
@@ -74,7 +74,7 @@ class Mirror:
             ).adopted:
                 raise WorkerLost("The worker was replaced while its workarea was being filled.")
         await asyncio.to_thread(self._record_match)
-        self._generation = generation
+        self._generation, self._was_used = generation, True
 
     async def _attach(self) -> None:
         """Edits that no checkpoint saw are kept if the workarea proves that it is the one last matched."""
@@ -122,17 +122,17 @@ class Mirror:
         return await Scan(self._changes, self._limits).run(self.sandbox, rejudge=judged_by != self._judged_by)
 
     async def _take(self, findings: Findings) -> None:
-        news = [
-            path for path, reason in findings.left_out.items() if self._state.left_out.get(path) != reason
-        ]
-        if not (findings.delta or news):
+        known = self._state.left_out
+        findings.left_out = {
+            path: reason
+            for path, reason in findings.left_out.items()
+            if known.get(path) != reason and (not reason or len(known) < MAX_LEFT_OUT)
+        }
+        if not (findings.delta or findings.left_out):
             return
         step = await asyncio.to_thread(self._merge, findings)
-        if news:
-            reason = findings.left_out[news[0]]
-            self._emit(
-                Notice(f"Left out of the changes: {listed(news)} ({shown(news[0])}: {reason}).", "warning")
-            )
+        if news := [f"{path} ({reason})" for path, reason in findings.left_out.items() if reason]:
+            self._emit(Notice(f"Left out of the changes: {listed(news, 4)}.", "warning"))
         if conflicts := step.new_conflicts:
             self._emit(conflict_notice(conflicts))
 
@@ -140,14 +140,13 @@ class Mirror:
         with self._ledger.writing() as state:
             held = self._differences(state)
             edits = {p: Edit(held.get(p, state.head.get(p)), new) for p, new in findings.delta.items()}
-            step = self._history.checkpoint_step(state, {p: e for p, e in edits.items() if e.old != e.new})
+            edits = {path: edit for path, edit in edits.items() if edit.old != edit.new}
+            step = self._history.checkpoint_step(state, edits, leftover=not self._was_used)
             held = {path: state.head.get(path) for path in step.head} | held | findings.delta
             overlay = {p: entry for p, entry in held.items() if entry != step.head.get(p, state.head.get(p))}
             version = state.version + bool(step.head)
             step.matches = {self._image: Match(self._token, version) if self._token and not overlay else None}
-            step.left_out = dict.fromkeys(state.left_out.keys() & findings.delta.keys())
-            if len(state.left_out) < _MAX_LEFT_OUT:
-                step.left_out = {**step.left_out, **findings.left_out}
+            step.left_out = dict.fromkeys(state.left_out.keys() & findings.delta.keys()) | findings.left_out
             self._ledger.record(step)
             self._version, self._overlay = version, overlay
             return step
@@ -174,7 +173,7 @@ class Mirror:
 
 def conflict_notice(paths: tuple[str, ...]) -> Notice:
     return Notice(
-        f"Edits to {listed(paths)} conflict, and both versions are kept. `llmfun apply` waits until the agent "
+        f"Edits to {listed(paths)} conflict. Both versions are kept. `llmfun apply` waits until the agent "
         "resolves that, or you run `llmfun discard PATH` or `llmfun apply --markers`.",
         "warning",
     )

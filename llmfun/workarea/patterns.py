@@ -1,6 +1,6 @@
 """Gitignore patterns, compiled to one regular expression per file.
 
-Projects write these patterns, so wildcards become atomic groups: no pattern can stall the host by backtracking.
+Projects write these patterns, so wildcards become atomic groups: none can stall the host by backtracking.
 """
 
 import os

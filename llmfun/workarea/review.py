@@ -35,7 +35,7 @@ class Shown:
         self._owner = str(state_dir)
 
     def note(self, edits: Edits, select: Select) -> None:
-        """`select` picks the paths that the diff was asked about. What earlier diffs showed of others stands."""
+        """`select` picks the paths that were asked about. What earlier diffs showed of others stands."""
         owner, seen = self._load()
         seen = seen if owner == self._owner else {}
         for path in select(seen):
@@ -55,7 +55,7 @@ class Shown:
         now = {path: _fingerprint(edit) for path, edit in edits.items()}
         if differing := sorted(path for path in {*now, *select(seen)} if now.get(path) != seen.get(path)):
             raise ApplyRefused(
-                f"Nothing was written: the last diff did not show the present changes to {listed(differing)}. "
+                f"Nothing was written: the last diff did not show these changes to {listed(differing)}. "
                 "Run `llmfun diff` again, then apply."
             )
 

@@ -11,10 +11,21 @@ from llmfun.workarea.ignore import IgnoreRules
 from llmfun.workarea.paths import flaw, folders_of, link_escapes
 from llmfun.workarea.snapshot import Entry
 from llmfun.workarea.state import State
-from llmfun.workarea.wire import QUESTION, Nonsense, Reply, opened, read_records
+from llmfun.workarea.wire import (
+    IGNORED,
+    NO_LONGER_LEFT_OUT,
+    QUESTION,
+    REFUSED,
+    WANTED,
+    Nonsense,
+    Reply,
+    opened,
+    read_records,
+)
 
-_MAX_LEFT_OUT = 1000
+MAX_LEFT_OUT = 1000
 _MAX_ASKED = 1024
+_MAX_PATH = 4096
 
 
 class Adoption(Reply):
@@ -24,14 +35,14 @@ class Adoption(Reply):
 @dataclass
 class Findings:
     delta: dict[str, Entry | None] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str | None] = field(default_factory=dict)  # None takes a path off the list.
 
 
 class Scan:
     def __init__(self, changes: Changes, limits: Limits) -> None:
         self._changes = changes
         self._limits = limits
-        self._refused: dict[str, str] = {}
+        self._left_out: dict[str, str | None] = {}
         self._accepted = 0
         self._changed_folders: set[str] | None = None
 
@@ -44,12 +55,14 @@ class Scan:
                 async for record in read_records(channel):
                     if record.kind == QUESTION:
                         await channel.send(await asyncio.to_thread(self._answer, record.data))
+                    elif record.kind == NO_LONGER_LEFT_OUT:
+                        self._leave_out(record.path, None)
                     else:
                         arrivals.take(record)
                 arrivals.end()
                 if not (await channel.reply(Adoption)).adopted:
                     return None
-            return await asyncio.to_thread(self._keep, arrivals) if arrivals or self._refused else Findings()
+            return await asyncio.to_thread(self._keep, arrivals) if arrivals or self._left_out else Findings()
 
     def _answer(self, question: bytes) -> bytes:
         paths = os.fsdecode(question).split("\0")
@@ -57,17 +70,17 @@ class Scan:
             raise Nonsense("too many questions at once")
         with self._changes.history.ledger.reading() as state:
             rules = self._changes.history.rules(state)
-            return bytes(self._wants(path, state, rules) for path in paths)
+            return bytes(self._judge(path, state, rules) for path in paths)
 
-    def _wants(self, path: str, state: State, rules: IgnoreRules) -> bool:
+    def _judge(self, path: str, state: State, rules: IgnoreRules) -> int:
         if problem := flaw(path.removesuffix("/")):
-            return self._refuse(path, problem)
+            return self._leave_out(path, problem)
         if self._is_ignored(path, state, rules):
-            return False
+            return IGNORED
         if len(state.head) + self._accepted >= self._limits.files and path not in state.base:
-            return self._refuse(path, "the workarea has more files than workareaConfig.maxFiles")
+            return self._leave_out(path, "the workarea has more files than workareaConfig.maxFiles")
         self._accepted += not path.endswith("/")
-        return True
+        return WANTED
 
     def _is_ignored(self, path: str, state: State, rules: IgnoreRules) -> bool:
         if path in state.head or path in state.base or not rules.ignores(path):
@@ -76,10 +89,10 @@ class Scan:
             self._changed_folders = {f"{folder}/" for folder in folders_of(state.changed)}
         return path not in self._changed_folders
 
-    def _refuse(self, path: str, reason: str) -> bool:
-        if len(self._refused) < _MAX_LEFT_OUT:
-            self._refused[path[:300]] = reason
-        return False
+    def _leave_out(self, path: str, reason: str | None) -> int:
+        if len(self._left_out) < MAX_LEFT_OUT:
+            self._left_out[path[:_MAX_PATH]] = reason
+        return REFUSED
 
     def _keep(self, arrivals: Arrivals) -> Findings:
         """Judges every path again, since a worker can send what it never asked about."""
@@ -96,7 +109,7 @@ class Scan:
                     state.head.get(path),
                 ):
                     del delta[path]
-                    self._refuse(path, "it is a link that leads outside the project")
+                    self._leave_out(path, "it is a link that leads outside the project")
         for path, reason in arrivals.left_out.items():
-            self._refuse(path, reason)
-        return Findings(delta, self._refused)
+            self._leave_out(path, reason)
+        return Findings(delta, self._left_out)

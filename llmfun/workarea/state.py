@@ -29,7 +29,7 @@ class Step:
     private: tuple[str, ...] = ()
     forked: bool = False
     in_place: bool | None = None
-    in_place_turn: int | None = None
+    began: int | None = None
     undone: int | None = None
 
     @property
@@ -76,6 +76,7 @@ class State:
     forked: bool = False
     in_place: bool = False
     in_place_turns: set[int] = field(default_factory=set)
+    last_turn: int | None = None
     undone: set[int] = field(default_factory=set)
 
     @property
@@ -114,8 +115,9 @@ class State:
             self.withheld = step.withheld
         if step.in_place is not None:
             self.in_place = step.in_place
-        if step.in_place_turn is not None:
-            self.in_place_turns.add(step.in_place_turn)
+        if step.began is not None:
+            self.last_turn = step.began
+            self.in_place_turns.update([step.began] if self.in_place else [])
         if step.undone is not None:
             self.undone.add(step.undone)
 

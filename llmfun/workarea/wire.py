@@ -1,4 +1,4 @@
-"""The records in which files travel to and from the worker. `llmfun_worker/tree_records.py` is the other end."""
+"""The records in which files travel to and from the worker. Its `tree_records.py` is the other end."""
 
 import asyncio
 import os
@@ -16,7 +16,8 @@ from llmfun.workarea.contents import CHUNK_BYTES, Contents, LostContents
 from llmfun.workarea.paths import shown
 from llmfun.workarea.snapshot import Delta
 
-REMOVED, LEFT_OUT, QUESTION = "-", "!", "?"
+REMOVED, LEFT_OUT, NO_LONGER_LEFT_OUT, QUESTION = "-", "!", "~", "?"
+IGNORED, WANTED, REFUSED = range(3)  # The answers to a question.
 _DEADLINE_SECONDS = 900
 _HEAD = struct.Struct(">c?HI32s")
 

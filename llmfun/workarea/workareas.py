@@ -12,6 +12,7 @@ from llmfun.environments.catalog import Catalog
 from llmfun.environments.environment import Environment
 from llmfun.environments.place import WORKAREA, Place
 from llmfun.environments.sandbox import Sandbox
+from llmfun.environments.setup import is_lock_file, prepare
 from llmfun.errors import SandboxError, ToolError, WorkerLost
 from llmfun.events import Emit, FilesChanged, Notice
 from llmfun.workarea.changes import Changes
@@ -19,7 +20,7 @@ from llmfun.workarea.contents import CHUNK_BYTES
 from llmfun.workarea.git_scratch import GitScratch
 from llmfun.workarea.mirror import Mirror, conflict_notice
 from llmfun.workarea.paths import flaw, is_under, listed, shown
-from llmfun.workarea.snapshot import EXECUTABLE, FILE
+from llmfun.workarea.snapshot import EXECUTABLE, FILE, encode
 from llmfun.workarea.wire import Reply, file_records, upload
 
 if TYPE_CHECKING:
@@ -40,7 +41,8 @@ class Workareas:
         self._launcher, self._emit = launcher, emit
         project, self._in_place = changes.project, changes.config.sandbox_config.in_place
         self._place = Place(project.key, name, project.root, self._in_place, throwaway)
-        self._lock = asyncio.Lock()
+        self._lock = asyncio.Lock()  # Held to use a mirror.
+        self._flowing_in = asyncio.Lock()
         self._opening: dict[str, asyncio.Task[Sandbox]] = {}  # By tag.
         self._ready: dict[str, Sandbox] = {}  # By tag.
         self._mirrors: dict[str, Mirror] = {}  # By image: tags that share one share a workarea.
@@ -72,8 +74,8 @@ class Workareas:
         return sandbox
 
     async def begin_turn(self, turn: int) -> None:
-        """Needs no Docker, and does not wait for a container that is starting."""
-        async with self._lock:
+        """Needs no Docker, and does not wait for a workarea that is being filled."""
+        async with self._flowing_in:
             await self._take_in(partial(self.changes.begin_turn, turn))
 
     async def checkpoint(self) -> None:
@@ -129,7 +131,7 @@ class Workareas:
             task = asyncio.create_task(self._launcher.open(environment, self._place))
             self._opening[environment.tag] = task
         if not self._has_base:
-            async with self._lock:
+            async with self._flowing_in:
                 if not self._has_base:
                     await self._take_in(self.changes.begin_work)
         return await asyncio.shield(task)
@@ -153,11 +155,10 @@ class Workareas:
     async def _bring_to_head(self, sandbox: Sandbox) -> None:
         image = _image_key(sandbox.environment)
         mirror = self._mirrors.setdefault(image, Mirror(self.changes, sandbox, image, self._emit))
-        was_attached = mirror.is_attached
         for each in self._mirrors.values():
             if each is mirror or each is self._last_mirror:
                 await each.checkpoint()
-        if not was_attached:
+        if sandbox.environment.tag not in self._ready:
             await GitScratch(self.changes, mirror, self._emit).build()
         await mirror.push()
         self._last_mirror = mirror
@@ -166,6 +167,15 @@ class Workareas:
     async def _furnish(self, sandbox: Sandbox) -> None:
         for folder, files in self._placed.items():
             await _place(sandbox, files, folder)
+        if sandbox.environment.setup.commands:
+            cache_dir = self.changes.project.store_dir / "setup"
+            await prepare(sandbox, self._launcher.gate, cache_dir, self._lock_hash(), self._emit)
+            await self._checkpoint()
+
+    def _lock_hash(self) -> str:
+        with self.changes.history.ledger.reading() as state:
+            locks = {path: state.head[path] for path in sorted(filter(is_lock_file, state.head))}
+        return hashlib.sha256(encode(locks)).hexdigest()
 
     async def _checkpoint(self) -> None:
         if self._in_place and self._ready:
@@ -203,7 +213,7 @@ async def _again_if_lost(work: Callable[[], Awaitable[None]]) -> None:
             await work()
         except WorkerLost as error:
             raise SandboxError(
-                f"The workarea cannot be checkpointed. {error} Earlier checkpoints are safe: see `llmfun diff`."
+                f"The workarea cannot be checkpointed. {error} Earlier ones are safe: see `llmfun diff`."
             ) from error
 
 
@@ -225,5 +235,7 @@ def _relative(path: str) -> str:
 
 def _image_key(environment: Environment) -> str:
     """Equal for environments that the launcher gives the same volume."""
-    parts = (environment.type, environment.image, environment.dockerfile, environment.packages)
+    if environment.type == "host":
+        return "host"
+    parts = (environment.image, environment.dockerfile, environment.packages)
     return hashlib.sha256(repr((parts, environment.parameters.get("user"))).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Builds a scratch `.git` with the image's own git, from history that the host sends or as one baseline commit."""
+"""Builds a scratch `.git` with the image's own git, from the host's history or as one baseline commit."""
 
 import os
 import threading

@@ -12,9 +12,12 @@ from llmfun_worker.tree_records import (
     CHUNK_BYTES,
     EXECUTABLE,
     FILE,
+    IGNORED,
     LEFT_OUT,
     LINK,
+    NO_LONGER_LEFT_OUT,
     QUESTION,
+    REFUSED,
     REMOVED,
     Records,
 )
@@ -44,6 +47,7 @@ class _Scan:
         self._pending = [""]
         self._new: list[str] = []
         self._seen: list[str] = []
+        self._unreadable: set[str] = set()
 
     def run(self) -> None:
         while self._pending or self._new:
@@ -54,7 +58,16 @@ class _Scan:
         if len(self._seen) != len(MEMORY.statuses):
             for path in MEMORY.statuses.keys() - self._seen:
                 self._remove(path)
+        self._withdraw_left_out()
         self._records.flush()
+
+    def _withdraw_left_out(self) -> None:
+        gone = {path for path in MEMORY.refused if not os.path.lexists(path)}
+        for path in gone | (MEMORY.unreadable - self._unreadable):
+            self._records.send(NO_LONGER_LEFT_OUT, path)
+        MEMORY.refused -= gone
+        MEMORY.skipped -= gone
+        MEMORY.unreadable = self._unreadable
 
     def _visit(self, prefix: str) -> None:
         try:
@@ -70,6 +83,7 @@ class _Scan:
             inside = {path for path in MEMORY.statuses if path.startswith(prefix)}
             self._seen += inside.difference(self._seen)
             self._pending = [path for path in self._pending if not path.startswith(prefix)]
+            self._unreadable.add(prefix[:-1] or ".")
             self._records.send(LEFT_OUT, prefix[:-1] or ".", b"unreadable")
 
     def _compare(self, prefix: str, folder: int) -> None:
@@ -104,9 +118,10 @@ class _Scan:
         del self._new[-_QUESTIONS_AT_ONCE:]
         self._records.send(QUESTION, "", os.fsencode("\0".join(asked)))
         self._records.flush()
-        for path, wanted in zip(asked, self._records.read(len(asked)), strict=True):
-            if not wanted:
+        for path, answer in zip(asked, self._records.read(len(asked)), strict=True):
+            if answer in (IGNORED, REFUSED):
                 MEMORY.skipped.add(path)
+                MEMORY.refused.update([path] if answer == REFUSED else [])
             elif path.endswith("/"):
                 MEMORY.folders.add(path)
                 self._pending.append(path)

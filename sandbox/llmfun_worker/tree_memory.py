@@ -1,4 +1,4 @@
-"""What the host believes is in the workarea, with each file's status, so that a scan reads only what changed."""
+"""What the host believes is in the workarea, with each file's status, so a scan reads only changes."""
 
 import os
 import threading
@@ -22,9 +22,19 @@ class Memory:
     identities: dict[str, Identity] = field(default_factory=dict)
     folders: set[str] = field(default_factory=set)  # Those that a scan enters, each with a trailing slash.
     skipped: set[str] = field(default_factory=set)  # Those that the host said to ignore.
+    refused: set[str] = field(default_factory=set)  # Skipped ones that the host lists until they are gone.
+    unreadable: set[str] = field(default_factory=set)  # Folders.
 
     def clear(self) -> None:
-        self.statuses, self.identities, self.folders, self.skipped = {}, {}, set(), set()
+        for part in (
+            self.statuses,
+            self.identities,
+            self.folders,
+            self.skipped,
+            self.refused,
+            self.unreadable,
+        ):
+            part.clear()
 
     def remember(self, path: str, identity: Identity, status: Status | None) -> None:
         self.statuses[path], self.identities[path] = status, identity

@@ -1,4 +1,4 @@
-"""The records in which files travel between the host and the workarea. `workarea/wire.py` is the other end."""
+"""The records in which files travel to and from the host. `workarea/wire.py` is the other end."""
 
 import io
 import os
@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from llmfun_worker.operations import Call
 
-FILE, EXECUTABLE, LINK, REMOVED, LEFT_OUT, QUESTION = b"f", b"x", b"l", b"-", b"!", b"?"
+FILE, EXECUTABLE, LINK, REMOVED = b"f", b"x", b"l", b"-"
+LEFT_OUT, NO_LONGER_LEFT_OUT, QUESTION = b"!", b"~", b"?"
+IGNORED, WANTED, REFUSED = range(3)  # The answers to a question.
 CHUNK_BYTES = 1 << 20
 _HEAD = struct.Struct(">c?HI32s")
 _BATCH_BYTES = 256 << 10

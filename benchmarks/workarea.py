@@ -1,0 +1,183 @@
+"""Copying a project in, checkpoints and grep, each beside the plain tool for the job.
+
+The project is generated from a seed: distinct text files of skewed sizes, about 9 KB on average, in nested
+folders. Each size runs in a process of its own, so that its peak memory is its own.
+
+- Copy-in runs from an empty data folder to the end of a first command, so it includes storing base and
+  starting the container. The baseline is `tar | docker cp` into a new volume of an existing container.
+- A checkpoint follows a one-file edit. The baseline is `git status` after the same edit, with a fresh index.
+- Git history is what one commit adds to copying in. Past `maxHistoryMb` it becomes a baseline commit.
+"""
+
+import asyncio
+import random
+import resource
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+from benchmarks.measure import duration, is_quick, median_seconds, median_seconds_async, report, report_ratio
+from llmfun.chat import SessionId
+from llmfun.config.schema import Config
+from llmfun.environments.catalog import Catalog
+from llmfun.environments.launcher import Launcher
+from llmfun.environments.sandbox import Command
+from llmfun.errors import UsageError
+from llmfun.tools.files import grep_files
+from llmfun.tools.registry import ToolContext
+from llmfun.workarea.changes import Changes
+from llmfun.workarea.listing import list_files
+from llmfun.workarea.project import Project
+from llmfun.workarea.workareas import Workareas
+
+_NEEDLE = r"needle_\d+_here"
+_EDITED = "part0/group0/file0.txt"
+_GIT = "git -c user.name=Bench -c user.email=bench@example.org -c gc.auto=0"
+
+
+def generate(root: Path, count: int) -> int:
+    pick, total = random.Random(0), 0
+    words = ["".join(pick.choices("abcdefghijklmnopqrstuvwxyz_", k=pick.randint(2, 12))) for _ in range(5000)]
+    text = "".join(" ".join(pick.choices(words, k=8)) + "\n" for _ in range(40_000)).encode()
+    for number in range(count):
+        size = min(int(pick.lognormvariate(8.4, 1.2)), len(text) // 2)
+        start = pick.randrange(len(text) - size)
+        first_line = f"needle_{number}_here\n" if number % (count // 10) == 5 else f"file {number}\n"
+        path = root / f"part{number // 400}/group{number // 12}/file{number}.txt"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        total += path.write_bytes(first_line.encode() + text[start : start + size])
+    return total
+
+
+def shell(line: str, folder: Path) -> str:
+    return subprocess.run(line, shell=True, cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+@asynccontextmanager
+async def agent_on(root: Path) -> AsyncIterator[Workareas]:
+    with tempfile.TemporaryDirectory() as folder:
+        config = Config.model_validate(
+            {"data_dir": folder, "sandbox_config": {"default_environment": "base"}}
+        )
+        project, launcher = Project(root, config.data_dir), Launcher(config, lambda event: None)
+        changes = Changes(project, project.store_dir / "scratch" / "bench", config)
+        workareas = Workareas(
+            changes, launcher, Catalog.load(config, root), "bench", lambda event: None, True
+        )
+        try:
+            yield workareas
+        finally:
+            await workareas.close()
+            await launcher.close()
+
+
+async def first_command(workareas: Workareas) -> float:
+    subprocess.run("sync", check=True)
+    start = time.perf_counter()
+    await (await workareas.sandbox()).run(Command("true"))
+    return time.perf_counter() - start
+
+
+async def copy_in(root: Path) -> float:
+    async with agent_on(root) as workareas:
+        return await first_command(workareas)
+
+
+@contextmanager
+def empty_container(image: str, root: Path) -> Iterator[str]:
+    container = shell(f"docker create --volume /copy {image} true", root).strip()
+    try:
+        yield container
+    finally:
+        shell(f"docker rm --volumes {container}", root)
+
+
+def tar_into_docker(root: Path, image: str) -> float:
+    with empty_container(image, root) as container:
+        subprocess.run("sync", check=True)
+        return median_seconds(lambda: shell(f"tar -c . | docker cp - {container}:/copy", root), 1)
+
+
+async def checkpoint_after_edit(workareas: Workareas) -> float:
+    await (await workareas.sandbox()).run(Command(f"echo edit >> {_EDITED}"))
+    return await median_seconds_async(workareas.checkpoint, 1)
+
+
+def status_after_edit(root: Path) -> float:
+    shell(f"echo edit >> {_EDITED}", root)
+    return median_seconds(
+        lambda: subprocess.run(["git", "status"], cwd=root, check=True, capture_output=True), 1
+    )
+
+
+async def grep(workareas: Workareas) -> float:
+    context = ToolContext(
+        workareas.changes.config, workareas, lambda event: None, SessionId(""), "main", 30_000
+    )
+    parameters = grep_files.parameters.model_validate({"pattern": _NEEDLE})
+    assert "needle_5_here" in str(await grep_files.function(parameters, context))
+    return await median_seconds_async(lambda: grep_files.function(parameters, context), 7)
+
+
+def refusal(root: Path) -> float:
+    start = time.perf_counter()
+    try:
+        list_files(root, Config.model_validate({"workarea_config": {"max_project_mb": 1}}))
+    except UsageError:
+        return time.perf_counter() - start
+    raise AssertionError("The project was not refused.")
+
+
+async def warm_up(empty: Path) -> str:
+    """Builds the image and the toolbox if need be, and times a small project. Returns the image."""
+    generate(empty, 20)
+    async with agent_on(empty) as workareas:
+        sandbox = await workareas.sandbox()
+        idle = await median_seconds_async(workareas.checkpoint, 300)
+        report("Checkpoint with no change: 20 files", duration(idle))
+        return sandbox.image_id
+
+
+async def measure(count: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        image, root = await warm_up(Path(folder, "small")), Path(folder, "project")
+        size = f"{count:,} files, {generate(root, count) / 1e6:,.0f} MB"
+        pairs = [(await copy_in(root), tar_into_docker(root, image)) for _ in range(3)]
+        ours, baseline = (statistics.median(times) for times in zip(*pairs, strict=True))
+        report_ratio(f"First command, against `tar \\| docker cp`: {size}", ours, baseline, 1.5)
+        report(f"Refusing a project past the limit: {size}", duration(refusal(root)))
+        shell(f"git init -q && git add -A && {_GIT} commit -qm First && git repack -adq --window=0", root)
+        async with agent_on(root) as workareas:
+            report(f"Git history adds: {size}", duration(max(0, await first_command(workareas) - ours)))
+            await compare_steps(workareas, root, size)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    report(f"Peak host memory: {size}", f"{peak:.0f} MB", "under 300 MB", peak < 300)
+
+
+async def compare_steps(workareas: Workareas, root: Path, size: str) -> None:
+    pairs = [(await checkpoint_after_edit(workareas), status_after_edit(root)) for _ in range(11)]
+    assert workareas.changes.changed_paths() == (_EDITED,)
+    ours, baseline = (statistics.median(times) for times in zip(*pairs, strict=True))
+    report_ratio(f"Checkpoint, against `git status`: {size}", ours, baseline, 3)
+    ripgrep = median_seconds(lambda: shell(f"exec rg -n {shlex.quote(_NEEDLE)} .", root), 7)
+    report_ratio(f"grepFiles, against the host's ripgrep: {size}", await grep(workareas), ripgrep, 1.5)
+
+
+def main() -> None:
+    """With a number for an argument, it measures a project of that many files."""
+    counts = [int(word) for word in sys.argv[1:] if word.isdigit()] or [1000] * is_quick()
+    if counts:
+        asyncio.run(measure(counts[0]))
+        return
+    for count in (11_000, 110_000):
+        subprocess.run([sys.executable, "-m", "benchmarks.workarea", str(count)], check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""Project folders for tests, and an agent's workareas on them with real workers."""
+
+import os
+import shutil
+import subprocess
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from llmfun.config.schema import Config
+from llmfun.environments.catalog import Catalog
+from llmfun.environments.launcher import Launcher
+from llmfun.workarea.changes import Changes
+from llmfun.workarea.project import Project
+from llmfun.workarea.snapshot import EXECUTABLE, FILE, LINK, Edit, Entry
+from llmfun.workarea.workareas import Workareas
+from tests.support.sandboxes import HOST, output_of
+
+_GIT = (
+    "git",
+    "-c",
+    "user.name=Test",
+    "-c",
+    "user.email=test@example.org",
+    "-c",
+    "protocol.file.allow=always",
+)
+
+
+@dataclass(frozen=True)
+class Link:
+    target: str
+
+
+@dataclass(frozen=True)
+class Script:
+    data: bytes
+
+
+def write_tree(root, tree):
+    """Values are text, bytes, a `Script`, a `Link`, or None to remove the path."""
+    root.mkdir(parents=True, exist_ok=True)
+    for name, value in sorted(tree.items(), key=lambda item: item[1] is not None):
+        path = root / name
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+        if value is not None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            kind, data = _parts(value)
+            if kind == LINK:
+                path.symlink_to(value.target)
+            else:
+                path.write_bytes(data)
+                path.chmod(0o755 if kind == EXECUTABLE else 0o644)
+    return root
+
+
+def read_tree(root):
+    tree = {}
+    for top, folders, files in os.walk(root):
+        folders[:] = [name for name in folders if name != ".git"]
+        for path in (root / top / name for name in folders + files):
+            name = str(path.relative_to(root))
+            if path.is_symlink():
+                tree[name] = Link(os.readlink(path))
+            elif path.is_file():
+                tree[name] = Script(path.read_bytes()) if path.stat().st_mode & 0o100 else path.read_bytes()
+    return tree
+
+
+def _parts(value):
+    if isinstance(value, Link):
+        return LINK, os.fsencode(value.target)
+    if isinstance(value, Script):
+        return EXECUTABLE, value.data
+    return FILE, value.encode() if isinstance(value, str) else value
+
+
+def git(root, *words, stdin=None):
+    done = subprocess.run([*_GIT, *map(str, words)], cwd=root, input=stdin, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return os.fsdecode(done.stdout)
+
+
+def commit(root, tree, message="Work"):
+    write_tree(root, tree)
+    if not (root / ".git").exists():
+        git(root, "init", "-q", "-b", "trunk")
+    git(root, "add", "-f", "--", *tree)
+    git(root, "commit", "-qm", message)
+    return root
+
+
+def open_changes(root, data_dir, session="one", outputs=(), **settings):
+    config = Config.model_validate({"data_dir": data_dir, **settings})
+    project = Project(root, data_dir)
+    return Changes(project, project.store_dir / "chat" / session / "workarea", config, outputs)
+
+
+def agent_edits(changes, tree):
+    """Moves head as a checkpoint does, for tests that are not about the worker."""
+    parts = {path: None if value is None else _parts(value) for path, value in tree.items()}
+    delta = {path: part and Entry(part[0], changes.contents.add(part[1])) for path, part in parts.items()}
+    with changes.history.ledger.writing() as state:
+        edits = {path: Edit(state.head.get(path), entry) for path, entry in delta.items()}
+        changes.history.ledger.record(changes.history.checkpoint_step(state, edits, leftover=False))
+
+
+@asynccontextmanager
+async def open_workareas(changes, *environments, events=None, name="main", throwaway=False):
+    """On host environments unless others are given. The first is the default."""
+    environments = environments or (HOST,)
+    emit = (events if events is not None else []).append
+    settings = changes.config.sandbox_config.model_copy(update={"allow_host_environment": True})
+    launcher = Launcher(changes.config.model_copy(update={"sandbox_config": settings}), emit)
+    catalog = Catalog({each.tag: each for each in environments}, environments[0].tag, None)
+    workareas = Workareas(changes, launcher, catalog, name, emit, throwaway)
+    try:
+        yield workareas
+    finally:
+        await workareas.close()
+        await launcher.close()
+
+
+async def step(workareas, line, tag=None):
+    """Runs a command and takes a checkpoint, as a step of the agent does."""
+    output = await output_of(await workareas.sandbox(tag), line)
+    await workareas.checkpoint()
+    return output

@@ -1,0 +1,94 @@
+import shutil
+
+import pytest
+
+from tests.support.projects import Link, commit, git, open_changes, open_workareas, step, write_tree
+
+WORK = "git fsck --no-progress --no-dangling; git status --short; echo x >> a; git commit -qam Agent; git log --format=%s"
+BASELINE = "Agent\nThe project as llmfun found it\n"
+ALL_OBJECTS = "git cat-file --batch-all-objects --batch | tr -cd '[:print:]\\n'"
+
+
+@pytest.fixture
+def run(data_dir):
+    async def run_in(project, line=WORK, **settings):
+        async with open_workareas(open_changes(project, data_dir, workarea_config=settings)) as workareas:
+            return await step(workareas, line)
+
+    return run_in
+
+
+@pytest.fixture
+def history(root):
+    text = "".join(f"line {number}\n" for number in range(300))
+    commit(root, {"a": text, "app/a": "inner\n"}, "First")
+    return commit(root, {"a": text + "more\n"}, "Second")
+
+
+@pytest.mark.parametrize("packing", [None, "true", "false"])
+async def test_only_what_head_reaches_goes_in_and_no_config_or_hooks(history, run, tmp_path, packing):
+    git(history, "checkout", "-qb", "private")
+    commit(history, {"a": (history / "a").read_text() + "canary on a branch\n"})
+    git(history, "checkout", "-q", "trunk")
+    if packing:
+        git(history, "-c", f"repack.useDeltaBaseOffset={packing}", "gc", "-q")
+    marker = tmp_path / "marker"
+    git(history, "config", "http.extraheader", "canary token")
+    git(history, "config", "core.fsmonitor", f"touch {marker}")
+    write_tree(history, {".git/hooks/pre-commit": "canary hook", "app/a": "uncommitted\n"})
+    output = await run(history, f"{WORK}; git branch; {ALL_OBJECTS}; cat .git/config; ls .git")
+    assert output.startswith(" M app/a\nAgent\nSecond\nFirst\n* trunk\n")
+    assert "canary" not in output and "hooks" not in output
+    assert not marker.exists()
+
+
+async def test_a_linked_worktree_has_its_history(history, run, tmp_path):
+    git(history, "worktree", "add", "-qb", "side", tmp_path / "linked", "HEAD~")
+    assert await run(tmp_path / "linked", f"{WORK}; git branch") == "Agent\nFirst\n* side\n"
+
+
+async def test_a_shallow_detached_checkout_has_its_one_commit(history, run, tmp_path):
+    git(tmp_path, "clone", "-q", "--depth=1", f"file://{history}", "ci")
+    git(tmp_path / "ci", "checkout", "-q", "--detach")
+    assert await run(tmp_path / "ci") == "Agent\nSecond\n"
+
+
+async def test_a_submodule_has_its_own_history_and_its_files_are_changes(history, run, tmp_path, data_dir):
+    git(history, "submodule", "add", "-q", commit(tmp_path / "library", {"a": "1\n"}, "Library"), "lib")
+    git(history, "commit", "-qm", "Third")
+    assert await run(history, f"{WORK} -2; cd lib; {WORK}") == "Agent\nThird\nAgent\nLibrary\n"
+    assert open_changes(history, data_dir).changed_paths() == ("a", "lib/a")
+
+
+async def test_a_subfolder_gets_a_baseline_without_the_files_outside_it(history, run):
+    output = await run(history / "app", f"{WORK}; {ALL_OBJECTS}")
+    assert output.startswith(BASELINE) and "line 1" not in output
+
+
+async def test_a_hidden_tracked_file_is_not_in_the_history(history, run):
+    output = await run(history, f"{WORK}; {ALL_OBJECTS}", hide="app")
+    assert output.startswith(BASELINE) and "inner" not in output
+
+
+async def test_history_past_the_limit_becomes_a_baseline(history, run):
+    assert await run(history, max_history_mb=0) == BASELINE
+
+
+@pytest.mark.parametrize("way", ["alternates", "link"])
+async def test_objects_of_another_repository_are_never_read(history, run, tmp_path, way):
+    git(tmp_path, "clone", "-q", "--shared", history, "borrower")
+    if way == "link":
+        shutil.rmtree(tmp_path / "borrower/.git/objects")
+        write_tree(tmp_path / "borrower", {".git/objects": Link(str(history / ".git/objects"))})
+    assert await run(tmp_path / "borrower") == BASELINE
+
+
+async def test_a_checkout_without_commits_gets_a_baseline_and_a_plain_folder_no_git(root, run, tmp_path):
+    git(write_tree(root, {"a": ""}), "init", "-q")
+    assert await run(root) == BASELINE
+    assert await run(write_tree(tmp_path / "plain", {"a": ""}), "ls -A") == "a\n"
+
+
+async def test_the_agents_commits_outlast_a_restart(history, run):
+    await run(history)
+    assert await run(history, "git log -1 --format=%s; git status --short") == "Agent\n"

@@ -1,0 +1,287 @@
+import asyncio
+import os
+import random
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from llmfun.environments.environment import Setup
+from llmfun.environments.sandbox import Command
+from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
+from llmfun.events import FilesChanged, Notice
+from llmfun.workarea.export import copy_out
+from tests.support.projects import (
+    Link,
+    Script,
+    commit,
+    git,
+    open_changes,
+    open_workareas,
+    read_tree,
+    step,
+    write_tree,
+)
+from tests.support.sandboxes import BASE, HOST, output_of, remove_leftovers
+
+NAMES = ["a", "b", "c d", " e ", "é", "\udcff", 'q"\\', "new\nline", "tab\t", "-f", "*", "\x1b[1m"]
+LINES = [b"\n", b"one\n", b"two\r\n", b"\xfc\n", b"-- x\n", b"\\ y\n", b"@@ -1 +1 @@\n", b"\x0c\n", b"no end"]
+
+
+async def folder_of(workareas):
+    return Path((await output_of(await workareas.sandbox(), "pwd")).strip())
+
+
+def random_tree(pick, start):
+    """Renames, mode changes, and files that become folders or links all come up."""
+    tree = {path: value for path, value in start.items() if pick.random() < 0.7}
+    for _ in range(pick.randrange(1, 12)):
+        fresh = "/".join(pick.choices(NAMES[: pick.choice([2, len(NAMES)])], k=pick.randint(1, 3)))
+        path = pick.choice([fresh, *pick.sample(sorted(start), min(1, len(start)))])
+        old = tree.get(path) if isinstance(tree.get(path), bytes) else b""
+        cut = pick.randint(0, len(old))
+        text = old[:cut] + b"".join(pick.choices(LINES, k=pick.randrange(20))) + old[cut:]
+        large = pick.randbytes(2_200_000 if pick.random() < 0.02 else 300)
+        tree = {
+            p: v for p, v in tree.items() if not (f"{p}/".startswith(f"{path}/") or path.startswith(f"{p}/"))
+        }
+        tree[path] = pick.choice([text, text, text, b"", Script(old), large, Link(pick.choice(NAMES))])
+    return tree
+
+
+def become(folder, tree):
+    present = read_tree(folder)
+    write_tree(folder, dict.fromkeys(present.keys() - tree.keys()))
+    write_tree(folder, {path: value for path, value in tree.items() if present.get(path) != value})
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_apply_and_git_apply_both_reproduce_the_workarea(start, root, tmp_path, seed):
+    pick = random.Random(seed)
+    tree = random_tree(pick, {})
+    changes = start(tree)
+    async with open_workareas(changes) as workareas:
+        for round_number in range(12):
+            workarea = await folder_of(workareas)
+            assert read_tree(workarea) == tree
+            copy = write_tree(tmp_path / f"copy{round_number}", tree)
+            for _ in range(pick.randint(1, 3)):
+                become(workarea, tree := random_tree(pick, tree))
+                await workareas.checkpoint()
+            git(copy, "apply", "--allow-empty", stdin=changes.diff().patch())
+            changes.apply()
+            assert read_tree(root) == read_tree(copy) == tree
+            become(root, tree := random_tree(pick, tree))
+            changes.flow_in()
+            assert changes.changed_paths() == ()
+
+
+async def test_ignoring_follows_base_so_the_agent_cannot_hide_an_edit(start):
+    changes = start({".gitignore": "*.log\nout/\n"})
+    async with open_workareas(changes) as workareas:
+        await step(
+            workareas, "echo '*' > .gitignore; mkdir out .venv sub; touch a.py a.log out/x .venv/x sub/.git"
+        )
+        assert changes.changed_paths() == (".gitignore", "a.py")
+        assert [workareas.is_ignored(p) for p in ("./a.py", "/workarea/out/y", "/tmp/x")] == [
+            False,
+            True,
+            True,
+        ]
+        await step(workareas, ": > .gitignore")
+        changes.apply()
+        await workareas.checkpoint()
+        assert changes.changed_paths() == ("a.log", "out/x")
+
+
+async def test_a_tracked_file_is_never_ignored_even_after_it_was_removed(start, root, data_dir):
+    commit(root, {".gitignore": "out/\n", "out/kept": "1"})
+    changes = start({})
+    async with open_workareas(changes) as workareas:
+        await step(workareas, "rm -r out")
+    async with open_workareas(open_changes(root, data_dir)) as workareas:
+        await step(workareas, "mkdir out; printf 2 > out/kept; touch out/junk")
+    assert (changes.changed_paths(), changes.read("out/kept")) == (("out/kept",), b"2")
+
+
+async def test_special_files_outside_links_and_huge_files_are_left_out_and_listed(start):
+    changes, events = start({"mine": Link("/etc/hostname")}, workarea_config={"max_file_mb": 1}), []
+    async with open_workareas(changes, events=events) as workareas:
+        await step(
+            workareas,
+            "mkfifo pipe; ln -s ../x up; ln -s mine2 in; head -c 2000000 /dev/zero > big; mkdir .GIT",
+        )
+        await step(workareas, "true")
+        assert set(changes.diff().left_out) == {"pipe", "up", "big", ".GIT/"}
+        assert [event.paths for event in events if isinstance(event, FilesChanged)] == [("in",)]
+        assert len([event for event in events if isinstance(event, Notice) and "Left out" in event.text]) == 1
+        await step(workareas, "rm pipe up; echo small > big; rmdir .GIT")
+        assert (changes.changed_paths(), changes.diff().left_out) == (("big", "in"), {})
+
+
+async def test_files_past_the_limit_are_left_out_instead_of_filling_the_store(start):
+    changes = start({}, workarea_config={"max_files": 5})
+    async with open_workareas(changes) as workareas:
+        await step(workareas, "touch 1 2 3 4 5 6 7 8")
+    assert (len(changes.changed_paths()), len(changes.diff().left_out)) == (5, 3)
+
+
+async def test_rewrites_within_one_clock_tick_are_all_seen(start):
+    changes = start({"a": "00"})
+    async with open_workareas(changes) as workareas:
+        file = await folder_of(workareas) / "a"
+        for number in range(10, 60):
+            file.write_text(str(number))
+            await workareas.checkpoint()
+            assert changes.read("a") == b"%d" % number
+
+
+async def test_a_discard_by_another_process_reaches_the_workarea_and_merges_with_unsaved_edits(
+    start, root, data_dir
+):
+    changes = start({"a": "old"})
+    async with open_workareas(changes) as workareas:
+        await step(workareas, "printf new > a; mkdir -p d/e; touch d/e/f; chmod 555 d/e")
+        await output_of(await workareas.sandbox(), "touch unsaved")
+        open_changes(root, data_dir).discard()
+        assert await step(workareas, "cat a; ls") == "olda\nunsaved\n"
+        assert changes.changed_paths() == ("unsaved",)
+
+
+async def test_edits_follow_the_agent_between_images_and_ignored_and_placed_files_stay_out(start):
+    # Another user means another workarea, as another image does, and needs no second image.
+    other, twin = replace(BASE, tag="other", parameters={"user": "1234:1234"}), replace(BASE, tag="twin")
+    changes = start({"a": "1"})
+    async with open_workareas(changes, BASE, other, twin, throwaway=True) as workareas:
+        await workareas.place_folder({"run": (b"echo ran", True)}, ".skill")
+        await output_of(await workareas.sandbox(), "printf 2 > a; mkdir node_modules")
+        assert await step(workareas, ".skill/run; cat a; ls; printf 3 > a", "other") == "ran\n2a\n"
+        assert await step(workareas, "cat a; ls; printf 4 > a", "twin") == "3a\nnode_modules\n"
+    assert (changes.changed_paths(), changes.read("a")) == (("a",), b"4")
+
+
+async def test_setup_runs_on_a_filled_workarea_and_only_its_unignored_output_is_a_change(start):
+    changes = start({"requirements.txt": "x"})
+    setup = Setup(("mkdir .venv; cp requirements.txt .venv; touch made.lock",))
+    async with open_workareas(changes, replace(HOST, setup=setup)) as workareas:
+        assert await output_of(await workareas.sandbox(), "cat .venv/*") == "x"
+        assert changes.changed_paths() == ("made.lock",)
+
+
+async def test_edits_of_a_killed_run_are_found_by_the_next_and_belong_to_the_earlier_turn(
+    start, root, data_dir
+):
+    async with open_workareas(start({"a": "1"})) as workareas:
+        await output_of(await workareas.sandbox(), "printf 2 > a")
+    changes = open_changes(write_tree(root, {"user": ""}), data_dir)
+    async with open_workareas(changes) as workareas:
+        await workareas.begin_turn(2)
+        assert await step(workareas, "cat a; ls") == "2a\nuser\n"
+    with pytest.raises(ApplyRefused, match="earlier runs"):
+        changes.apply(unattended=True)
+    changes.undo(2)
+    assert changes.changed_paths() == ("a",)
+    changes.undo(1)
+    assert changes.changed_paths() == ()
+
+
+@pytest.mark.parametrize("loss", ['rm -r "$PWD"/*', 'rm -r "$HOME/.llmfun"; rm a; touch stray'])
+async def test_a_workarea_that_cannot_prove_itself_is_rebuilt_and_never_read_as_deletions(
+    start, root, data_dir, loss
+):
+    async with open_workareas(start({"a": "1", "b": "1"})) as workareas:
+        await step(workareas, "printf 2 > a")
+        await output_of(await workareas.sandbox(), loss)
+    async with open_workareas(open_changes(root, data_dir)) as workareas:
+        assert await step(workareas, "cat a b; ls") == "21a\nb\n"
+        assert workareas.changes.changed_paths() == ("a",)
+
+
+async def test_a_checkpoint_survives_a_lost_worker_and_cancellation(start):
+    changes = start({})
+    async with open_workareas(changes) as workareas:
+        with pytest.raises(WorkerLost):
+            await (await workareas.sandbox()).run(Command("touch 0; kill -9 $PPID; sleep 5"))
+        await workareas.checkpoint()
+        assert changes.changed_paths() == ("0",)
+        folder = await folder_of(workareas)
+        for number in range(1, 10):
+            (folder / str(number)).touch()
+            task = asyncio.create_task(workareas.checkpoint())
+            await asyncio.sleep(number / 3000)
+            task.cancel()
+            await asyncio.wait([task])
+        await workareas.checkpoint()
+        assert changes.changed_paths() == tuple("0123456789")
+
+
+async def test_a_placed_folder_cannot_cover_project_files_or_leave_the_workarea(start):
+    async with open_workareas(start({"src/a": ""})) as workareas:
+        for dest in ("src", "../x", "."):
+            with pytest.raises(ToolError, match="new folder"):
+                await workareas.place_folder({"a": (b"", False)}, dest)
+
+
+async def test_cp_takes_ignored_output_under_the_checks_of_apply(start, root, tmp_path):
+    changes = start({".gitignore": "dist/\n"})
+    async with open_workareas(changes) as workareas:
+        await step(
+            workareas,
+            "mkdir -p dist/.git; cd dist; printf 1 > app; chmod +x app; touch .git/x; ln -s /etc/passwd out",
+        )
+        assert set((await copy_out(workareas, "dist", root)).left_out) == {"out"}
+        assert os.listdir(root / "dist") == ["app"]
+        await copy_out(workareas, "dist/app", tmp_path / "new/name")
+        assert read_tree(tmp_path / "new") == {"name": Script(b"1")}
+        await step(workareas, "printf 2 > dist/app")
+        with pytest.raises(ApplyRefused, match="overwrite dist/app"):
+            await copy_out(workareas, "dist", root)
+        await copy_out(workareas, "dist", root, overwrite=True)
+        assert (root / "dist/app").read_text() == "2"
+        shutil.rmtree(root / "dist")
+        write_tree(root, {"dist": Link(str(tmp_path / "new"))})
+        for dest, reason in ((root, "is a link"), (root / ".git/hooks/x", "in .git")):
+            with pytest.raises(ApplyRefused, match=reason):
+                await copy_out(workareas, "dist", dest)
+        for path in ("missing", "../x"):
+            with pytest.raises(UsageError):
+                await copy_out(workareas, path, root)
+
+
+async def test_in_place_reports_its_changes_and_says_why_it_cannot_undo(start, root, data_dir):
+    changes = start({"a": "1\n"}, sandbox_config={"in_place": True})
+    async with open_workareas(changes) as workareas:
+        await step(workareas, "echo 2 > a")
+        await workareas.end_turn(1)
+    later = open_changes(root, data_dir)
+    assert later.diff().in_place and b"-1\n+2\n" in later.patch()
+    assert later.apply() == ()
+    for refused in (later.discard, lambda: later.undo(1)):
+        with pytest.raises(UsageError, match="--in-place"):
+            refused()
+    write_tree(root, {"a": "1\n"})
+    async with open_workareas(later) as workareas:
+        await workareas.begin_turn(2)
+        assert await step(workareas, "cat a; touch b") == "1\n"
+    with pytest.raises(UsageError, match="unapplied changes"):
+        changes.begin_turn(3)
+
+
+async def test_in_docker_a_chat_session_resumes_after_its_volumes_are_deleted(start, root, data_dir):
+    commit(root, {"a": "1", "run": Script(b"echo ran")}, "First")
+    changes = start({".env": "canary"})
+    try:
+        async with open_workareas(changes, BASE) as workareas:
+            await step(workareas, "printf 2 > a; git commit -qam Second; mkdir d; touch d/new; chmod 0 d")
+            assert (changes.changed_paths(), set(changes.diff().left_out)) == (("a",), {"d"})
+            await step(workareas, "chmod 755 d")
+            assert not changes.diff().left_out
+        remove_leftovers(data_dir)
+        async with open_workareas(open_changes(root, data_dir), BASE) as workareas:
+            seen = await step(workareas, "./run; git log --format=%s; git status --short; ls -A")
+        assert seen.split("\n") == ["ran", "First", " M a", "?? d/", ".git", "a", "d", "run", ""]
+    finally:
+        remove_leftovers(data_dir)
+    changes.apply()
+    assert read_tree(root) == {"a": b"2", "run": Script(b"echo ran"), "d/new": b"", ".env": b"canary"}
