@@ -16,8 +16,8 @@ from llmfun.tools.worker_calls import ask_worker
 
 _ENDINGS = {
     "timeout": "Timed out: the command was stopped at its time limit.",
-    "out_of_memory": "Out of memory: the command was killed. Use less data or fewer parallel jobs.",
-    "disk_limit": "Out of disk: the command was stopped. Delete large files before you go on.",
+    "out_of_memory": "Out of memory: the command was killed.",
+    "disk_limit": "Out of disk: the command was stopped.",
 }
 _REST = "Output was cut. To see the rest, pipe the command through grep, head or tail."
 _FRAMING_BYTES = 100  # The exit code, the streams' labels, and the marks where they were cut.
@@ -134,6 +134,7 @@ def _describe(environment: Environment, mark: str = "") -> str:
         environment.description.strip().rstrip("."),
         environment.capabilities and f"Has {', '.join(environment.capabilities)}",
         "Runs on the host, not isolated" if environment.type == "host" else f"Image {environment.image}",
+        environment.allow_net and f"Can reach {', '.join(environment.allow_net)}",
         f"Time limit: {_time_limit(environment.timeout)}",
     ]
     return f"{environment.tag}{mark}: " + " ".join(f"{fact}." for fact in facts if fact)

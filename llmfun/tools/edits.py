@@ -30,7 +30,9 @@ class _LineEdit(Parameters):
     mode: Literal["replace", "remove", "insert_before", "insert_after", "append"] = Field(
         "replace", description="append is insert_after."
     )
-    count: int | None = Field(None, description="How many lines the target has. Default: 1, or as matched.")
+    line_count: int | None = Field(
+        None, alias="count", description="How many lines the target has. Default: 1, or as matched."
+    )
     dry_run: bool = False
 
 

@@ -13,7 +13,7 @@ class LineEdit(NamedTuple):
     content: str
     mode: str
     start_line: int | None = None
-    count: int | None = None
+    line_count: int | None = None
     verify_content: str = ""
     marker: str = ""
     search_content: str = ""
@@ -42,7 +42,7 @@ def _targets(lines: list[str], edit: LineEdit) -> list[Span]:
     if not edit.marker and not edit.search_content:
         return [_numbered(lines, edit)]
     spans = _chosen(_matches(lines, edit), edit)
-    return [_within(lines, start, _given(edit.count) or end - start) for start, end in spans]
+    return [_within(lines, start, _given(edit.line_count) or end - start) for start, end in spans]
 
 
 def _numbered(lines: list[str], edit: LineEdit) -> Span:
@@ -53,9 +53,9 @@ def _numbered(lines: list[str], edit: LineEdit) -> Span:
         return Span(len(lines), len(lines))
     if number is None or number < 1:
         raise Refusal("There is no target. Give startLine, counted from 1, or a marker.")
-    if not inserts and edit.count is not None and edit.count < 1:
+    if not inserts and edit.line_count is not None and edit.line_count < 1:
         raise Refusal('count must be 1 or more. To add lines, use mode "insert_before".')
-    return _within(lines, number - 1, _given(edit.count) or 1)
+    return _within(lines, number - 1, _given(edit.line_count) or 1)
 
 
 def _within(lines: list[str], start: int, count: int) -> Span:

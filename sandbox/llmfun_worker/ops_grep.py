@@ -88,7 +88,8 @@ def _listing(output: _Output, most: int, budget: int) -> list[str]:
     matches = sorted((name, int(number), text) for name, number, text in _MATCH.findall(output.data))
     if not matches:
         return ["No matches. Ignored and binary files were not searched."]
-    lines, room = [], budget - _NOTE_BYTES
+    lines: list[str] = []
+    room = budget - _NOTE_BYTES
     for name, number, text in matches[:most]:
         line = f"{name.decode(errors='replace').removeprefix('./')}:{number}:{_clipped(text)}"
         room -= len(line.encode()) + 1
