@@ -26,6 +26,8 @@ from benchmarks.measure import duration, is_quick, median_seconds, median_second
 from llmfun.chat import SessionId
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
+from llmfun.environments.engine import Engine
+from llmfun.environments.images import ensure_base_image
 from llmfun.environments.launcher import Launcher
 from llmfun.environments.sandbox import Command
 from llmfun.errors import UsageError
@@ -138,10 +140,10 @@ async def warm_up(empty: Path) -> str:
     """Builds the image and the toolbox if need be, and times a small project. Returns the image."""
     generate(empty, 20)
     async with agent_on(empty) as workareas:
-        sandbox = await workareas.sandbox()
+        await workareas.sandbox()
         idle = await median_seconds_async(workareas.checkpoint, 300)
         report("Checkpoint with no change: 20 files", duration(idle))
-        return sandbox.image_id
+        return ensure_base_image(Engine(), workareas.changes.config, lambda event: None)
 
 
 async def measure(count: int) -> None:

@@ -10,10 +10,11 @@ from llmfun.workarea.snapshot import LINK, Edit, Entry
 
 _BY_NAME = {
     "llmfun or another coding agent reads it as settings": """
-        .llmfun.yaml .llmfun .agents .claude .codex .cursor .gemini .mcp.json .aider.conf.yml opencode.json""",
+        .llmfun.yaml .llmfun .agents .claude .codex .cursor .gemini .mcp.json .aider.conf.yml
+        opencode.json""",
     "a shell or tool manager runs it on entering the folder": """
-        .envrc .env .autoenv* .mise.toml mise.toml .mise .tool-versions .bashrc .bash_profile .profile
-        .zshrc .zshenv .gdbinit .lldbinit""",
+        .envrc .env .autoenv* .mise.toml mise.toml .mise .tool-versions .bashrc .bash_profile
+        .profile .zshrc .zshenv .gdbinit .lldbinit""",
     "git runs or obeys it": """
         .githooks .git-hooks git-hooks githooks .hooks .husky .pre-commit-config.y*ml lefthook*.y*ml
         .lefthook* .lintstagedrc* .gitmodules .gitattributes .gitconfig .lfsconfig pre-commit pre-push

@@ -20,6 +20,7 @@ import structlog
 
 from llmfun.errors import StoreError
 from llmfun.safefs import locked, set_aside, write_atomically
+from llmfun.workarea.paths import shown
 from llmfun.workarea.storage import Damaged, Format, flush_to_disk, store_errors
 
 CHUNK_BYTES = 1 << 20
@@ -34,6 +35,15 @@ _Places = dict[bytes, tuple[int, int]]  # Offset and size, by digest.
 
 class LostContents(StoreError):
     """The store no longer has these bytes."""
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Says whose contents were lost, since the store knows only hashes."""
+    try:
+        yield
+    except LostContents as error:
+        raise LostContents(f"{shown(path)}: {error}") from error
 
 
 class Contents:
@@ -69,6 +79,12 @@ class Contents:
             if digest not in self._places:
                 raise
             return b"".join(self.chunks(digest))
+
+    def is_intact(self, digest: bytes) -> bool:
+        try:
+            return sum(map(len, self.chunks(digest))) == self.size(digest)
+        except LostContents:
+            return False
 
     def chunks(self, digest: bytes) -> Iterator[bytes]:
         """Raises instead of giving the last chunk if the bytes do not match their digest."""
@@ -157,6 +173,7 @@ class Contents:
             structlog.get_logger().warning(f"The first line of {self._pack} was damaged, and is repaired.")
             with open(self._pack, "r+b") as pack:
                 pack.write(_PACK.header)
+            self._index.unlink(missing_ok=True)
         self._descriptor = os.open(self._pack, os.O_RDONLY)
         self._held.callback(os.close, self._descriptor)
 
@@ -216,7 +233,7 @@ class Contents:
 
     def _lost(self) -> LostContents:
         return LostContents(
-            f"A file's stored contents in {self._pack} are damaged or missing. Try again, which restores "
+            f"Its stored contents in {self._pack} are damaged or missing. Try again, which restores "
             "what the project or a workarea still holds. Else `llmfun discard PATH` drops the change."
         )
 

@@ -170,18 +170,20 @@ class History:
     def _capture(self) -> tuple[Snapshot, Mapping[str, str]]:
         with self.ledger.reading() as state:
             base, private = dict(state.base), state.private | self._private
+            written = {path: state.head.get(path) for path in state.changed}
         listing = list_files(self._project.root, self._config, base, private)
         seen = capture(self._project, listing, self._contents, base)
         for path, reason in list(listing.withheld.items()):
-            if reason == SECRET and path in base and self._is_unchanged(path, base[path]):
-                seen[path] = base[path]
+            known = filter(None, (base.get(path), written.get(path)) if reason == SECRET else ())
+            if entry := next((entry for entry in known if self._is_unchanged(path, entry)), None):
+                seen[path] = entry
                 del listing.withheld[path]
         listing.files = {}
         self.listing = listing
         return seen, listing.withheld
 
     def _is_unchanged(self, path: str, entry: Entry) -> bool:
-        """An applied file with a secret's name tells the agent nothing new until the user edits it."""
+        """A file of the agent's with a secret's name tells it nothing new until the user edits it."""
         try:
             return hashlib.sha256(read_regular(self._project.root / path)).digest() == entry.digest
         except (OSError, UnsafeFile):

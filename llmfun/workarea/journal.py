@@ -17,7 +17,7 @@ import structlog
 
 from llmfun.errors import ApplyRefused
 from llmfun.safefs import locked
-from llmfun.workarea.contents import Contents
+from llmfun.workarea.contents import Contents, naming
 from llmfun.workarea.disk import Disk, obstacles
 from llmfun.workarea.ledger import LEDGER_NAME, Ledger
 from llmfun.workarea.paths import listed, parents, shown
@@ -103,7 +103,8 @@ class Journal:
             for path, (old, new) in plan.edits.items():
                 if new:
                     replaced = plan.root / path if old and old.kind != LINK else None
-                    self._stage_file(plan.root / plan.staged[path], new, replaced)
+                    with naming(path):
+                        self._stage_file(plan.root / plan.staged[path], new, replaced)
             self._contents.flush()
             self._check(plan.root, plan.edits)  # Staging takes a while, and the user may be typing.
             _FORMAT.save(self._path, replace(plan, committed=True).encode(), durable=True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from llmfun.workarea.contents import naming
 from llmfun.workarea.lines import is_text, merge_text
 from llmfun.workarea.snapshot import LINK, Delta, Edit, Edits, Entry, Snapshot, clashes
 
@@ -37,7 +38,8 @@ def merge(ours: Snapshot, edits: Edits, read: Read, sides: Sides) -> Merged:
         if own == edit.old:
             merged.delta[path] = edit.new
         elif own != edit.new:
-            _merge_path(path, own, edit, read, sides, merged, ours)
+            with naming(path):
+                _merge_path(path, own, edit, read, sides, merged, ours)
     for path in sorted(clashes(ours, merged.delta)):
         entry, merged.delta[path] = merged.delta.get(path) or ours[path], None
         _put_beside(path, entry, merged, ours)

@@ -1,6 +1,7 @@
 """Keeps one image's workarea and head in step: checkpoints one way, and pushes the other."""
 
 import asyncio
+import hashlib
 import secrets
 from collections.abc import Iterator
 
@@ -38,6 +39,7 @@ class Mirror:
         self._state = State()
         self._version = 0
         self._overlay: dict[str, Entry | None] = {}
+        self._owner = hashlib.sha256(bytes(changes.state_dir)).hexdigest()[:8]
         self._token = ""
         self._was_used = False
         self._judged_by = (0, 0)
@@ -67,7 +69,7 @@ class Mirror:
         generation, self._generation = self._generation, None
         delta = await asyncio.to_thread(self._plan, base)
         if delta or not self._token:
-            self._token = secrets.token_hex(8)
+            self._token = self._owner + secrets.token_hex(8)
             records = delta_records(delta, self._changes.contents)
             if not (
                 await upload(self.sandbox, "tree_write", {"token": self._token}, records, Adoption)
@@ -88,9 +90,24 @@ class Mirror:
                 raise WorkerLost("The worker was replaced while its workarea was being checked.")
             if self._token:
                 await self._take(findings)
+            elif status.token.startswith(self._owner) and self._image not in self._state.tracked:
+                await asyncio.to_thread(self._salvage, findings)
             else:
                 self._overlay.update(findings.delta)
         self._generation = generation
+
+    def _salvage(self, findings: Findings) -> None:
+        """The log has lost checkpoints that the workarea holds, and with them the ancestor to merge by."""
+        if changed := sorted(self._merge(findings).head):
+            with self._ledger.writing():
+                self._ledger.record(Step(conflicts=dict.fromkeys(changed, "")))
+            self._emit(
+                Notice(
+                    f"The record of changes was damaged, so {listed(changed)} came back from the workarea. "
+                    "That may undo later edits of yours: check `llmfun diff`, then `llmfun apply --markers`.",
+                    "warning",
+                )
+            )
 
     def _reload(self) -> State:
         with self._ledger.reading() as state:
@@ -113,8 +130,10 @@ class Mirror:
 
     def _manifest(self, believed: dict[str, Entry]) -> Iterator[bytes]:
         """A file whose contents the store has lost is misnamed, so that the worker sends it again."""
+        contents, changed = self._changes.contents, self._state.changed
         for path, entry in believed.items():
-            kind, digest = entry if entry.digest in self._changes.contents else _NOT_STORED
+            stored = entry.digest in contents and (path not in changed or contents.is_intact(entry.digest))
+            kind, digest = entry if stored else _NOT_STORED
             yield from file_records(kind, path, digest=digest)
 
     async def _scan(self) -> Findings | None:
@@ -153,11 +172,13 @@ class Mirror:
 
     def _plan(self, base: bool) -> Delta:
         """What to write. From here on the mirror describes the workarea as it will be afterwards."""
-        with self._ledger.reading() as state:
+        with self._ledger.writing() as state:
             overlay = {path: state.base.get(path) for path in state.changed} if base else {}
             held, head = self._differences(state), state.head
             wanted = {path: head.get(path) for path in held} | overlay
             self._version, self._overlay = state.version, overlay
+            if self._image not in state.tracked:
+                self._ledger.record(Step(tracked={self._image: True}))
             return {path: entry for path, entry in wanted.items() if held.get(path, head.get(path)) != entry}
 
     def _record_match(self) -> None:

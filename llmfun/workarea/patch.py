@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from llmfun.events import printable
+from llmfun.workarea.contents import naming
 from llmfun.workarea.lines import Change, Lines, compare, is_text, split
 from llmfun.workarea.snapshot import EXECUTABLE, FILE, LINK, Edit, Entry
 
@@ -51,7 +52,8 @@ class FileDiff:
         return sum(line.startswith(sign) for hunk in self.hunks or () for line in hunk.lines)
 
     def data(self, entry: Entry | None) -> bytes:
-        return self.read(entry.digest) if entry else b""
+        with naming(self.path):
+            return self.read(entry.digest) if entry else b""
 
     def patch(self) -> bytes:
         old, new = self.edit

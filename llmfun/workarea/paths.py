@@ -5,8 +5,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
-from llmfun.events import printable
-
 _MAX_PATH_BYTES = 1024  # The limit on macOS, the lower of the two hosts'.
 _MAX_NAME_BYTES = 255
 # HFS+ skips these characters when it compares names.
@@ -63,8 +61,8 @@ def is_under(path: str, folder: str) -> bool:
 
 
 def shown(path: str) -> str:
-    """A path on one line, with nothing in it that a terminal would obey."""
-    return printable(path.replace("\n", "\\n").replace("\t", "\\t"))
+    """A path on one line, with nothing in it that a terminal would obey or hide."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in path)
 
 
 def listed(paths: Sequence[str], limit: int = 8) -> str:

@@ -27,6 +27,7 @@ class Step:
     matches: Mapping[str, Match | None] = field(default_factory=dict)
     withheld: Mapping[str, str] | None = None
     private: tuple[str, ...] = ()
+    tracked: Mapping[str, bool | None] = field(default_factory=dict)
     forked: bool = False
     in_place: bool | None = None
     began: int | None = None
@@ -72,6 +73,7 @@ class State:
     left_out: dict[str, str] = field(default_factory=dict)  # In a workarea but not in head, and why.
     withheld: Mapping[str, str] = field(default_factory=dict)  # In the project but not in base, and why.
     matches: dict[str, Match] = field(default_factory=dict)  # By image.
+    tracked: dict[str, bool] = field(default_factory=dict)  # Images whose every checkpoint is on record.
     private: set[str] = field(default_factory=set)
     forked: bool = False
     in_place: bool = False
@@ -109,6 +111,7 @@ class State:
         _set(self.conflicts, step.conflicts)
         _set(self.left_out, step.left_out)
         _set(self.matches, {image: match and Match(*match) for image, match in step.matches.items()})
+        _set(self.tracked, step.tracked)
         self.private.update(step.private)
         self.forked |= step.forked
         if step.withheld is not None:

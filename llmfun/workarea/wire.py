@@ -12,8 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from llmfun.chat import Json
 from llmfun.environments.sandbox import Channel, ReplyT, Sandbox
 from llmfun.errors import WorkerLost
-from llmfun.workarea.contents import CHUNK_BYTES, Contents, LostContents
-from llmfun.workarea.paths import shown
+from llmfun.workarea.contents import CHUNK_BYTES, Contents, naming
 from llmfun.workarea.snapshot import Delta
 
 REMOVED, LEFT_OUT, NO_LONGER_LEFT_OUT, QUESTION = "-", "!", "~", "?"
@@ -84,11 +83,9 @@ def delta_records(delta: Delta, contents: Contents) -> Iterator[bytes]:
     for path in [path for path, entry in delta.items() if not entry]:
         yield from file_records(REMOVED, path)
     for path, entry in delta.items():
-        try:
-            if entry:
+        if entry:
+            with naming(path):
                 yield from file_records(entry.kind, path, contents.chunks(entry.digest), entry.digest)
-        except LostContents as error:
-            raise LostContents(f"{shown(path)}: {error}") from error
 
 
 async def read_records(channel: Channel) -> AsyncIterator[Record]:

@@ -16,7 +16,7 @@ from llmfun.environments.setup import is_lock_file, prepare
 from llmfun.errors import SandboxError, ToolError, WorkerLost
 from llmfun.events import Emit, FilesChanged, Notice
 from llmfun.workarea.changes import Changes
-from llmfun.workarea.contents import CHUNK_BYTES
+from llmfun.workarea.contents import CHUNK_BYTES, LostContents
 from llmfun.workarea.git_scratch import GitScratch
 from llmfun.workarea.mirror import Mirror, conflict_notice
 from llmfun.workarea.paths import flaw, is_under, listed, shown
@@ -67,7 +67,7 @@ class Workareas:
         async with self._lock:
             self._last_tag = None
             if not self._in_place:
-                await _again_if_lost(partial(self._bring_to_head, sandbox))
+                await self._synchronize(sandbox)
             if environment.tag not in self._ready:
                 await self._furnish(sandbox)
             self._ready[environment.tag], self._last_tag = sandbox, environment.tag
@@ -151,6 +151,14 @@ class Workareas:
             )
         self._has_base = True
         self._announce()
+
+    async def _synchronize(self, sandbox: Sandbox) -> None:
+        try:
+            await _again_if_lost(partial(self._bring_to_head, sandbox))
+        except LostContents:
+            # Now that the store knows of the damage, a flow-in restores what the project still holds.
+            await self._take_in(self.changes.flow_in)
+            await _again_if_lost(partial(self._bring_to_head, sandbox))
 
     async def _bring_to_head(self, sandbox: Sandbox) -> None:
         image = _image_key(sandbox.environment)

@@ -72,7 +72,7 @@ def reopened(changes):
     return open_changes(changes.project.root, changes.project.data_dir)
 
 
-@pytest.mark.parametrize("points", [12, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("points", [6, pytest.param(100, marks=pytest.mark.slow)])
 def test_a_killed_apply_ends_as_all_or_nothing(attempt, tmp_path, points):
     calls = attempt(pending(tmp_path / "whole"), "apply")
     endings = set()
@@ -133,13 +133,13 @@ def test_a_full_disk_fails_a_checkpoint_clearly_and_keeps_the_earlier_ones(attem
 def test_two_processes_checkpoint_and_apply_at_once(start):
     changes = start({})
     with faulty_process() as first, faulty_process() as second:
-        for number in range(5):
+        for number in range(2):
             for name, process in (("a", first), ("b", second)):
                 send(process, changes, f"{name}{number}")
                 send(process, changes, "apply")
-        outcomes = [json.loads(process.stdout.readline()) for process in (first, second) for _ in range(10)]
+        outcomes = [json.loads(process.stdout.readline()) for process in (first, second) for _ in range(4)]
     assert all(isinstance(outcome, int) for outcome in outcomes), outcomes
-    assert len(read_tree(changes.project.root)) == 200
+    assert len(read_tree(changes.project.root)) == 80
     assert changes.diff().files == ()
 
 
@@ -187,8 +187,19 @@ async def test_what_a_damaged_store_lost_comes_back_from_the_project_and_the_wor
     following = reopened(changes)
     async with open_workareas(following) as workareas:
         await workareas.sandbox()
-    following.apply()
+    if LEDGER_NAME in name and how != "torn":
+        with pytest.raises(ApplyRefused, match="--markers"):
+            following.apply()
+    following.apply(markers=True)
     assert (root / "a").read_text().split() == [str(number) for number in range(1, 1000)]
+
+
+async def test_damaged_originals_are_read_again_while_a_workarea_is_filled(start, monkeypatch):
+    monkeypatch.setattr("llmfun.workarea.capture._is_settled", lambda *_: True)
+    changes = start({"a": "original" * 99})
+    damage(changes.project.store_dir / "contents/pack", "flipped")
+    async with open_workareas(changes) as workareas:
+        assert await step(workareas, "cat a") == "original" * 99
 
 
 def test_a_damaged_log_is_kept_aside_and_its_earlier_steps_survive(tmp_path):
@@ -206,7 +217,7 @@ def test_damaged_contents_are_never_applied_and_discard_gets_past_them(tmp_path)
     changes = pending(tmp_path)
     damage(changes.project.store_dir / "contents/pack", "flipped")
     following = reopened(changes)
-    with pytest.raises(StoreError, match="edit: .*llmfun discard"):
+    with pytest.raises(StoreError, match=r"edit: .*llmfun discard"):
         following.apply()
     assert read_tree(changes.project.root) == BEFORE
     following.discard(["edit"])

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.projects import Link, commit, git, open_changes, open_workareas, step, write_tree
 
-WORK = "git fsck --no-progress --no-dangling; git status --short; echo x >> a; git commit -qam Agent; git log --format=%s"
+WORK = "git fsck --no-dangling; git status -s; echo x >> a; git commit -qam Agent; git log --format=%s"
 BASELINE = "Agent\nThe project as llmfun found it\n"
 ALL_OBJECTS = "git cat-file --batch-all-objects --batch | tr -cd '[:print:]\\n'"
 
