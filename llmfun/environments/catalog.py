@@ -8,7 +8,8 @@ import structlog
 from llmfun.config.resources import RESOURCES, user_config_dir
 from llmfun.config.schema import Config
 from llmfun.config.sections.sandbox import SandboxConfig
-from llmfun.config.yamlfile import read_yaml
+from llmfun.config.yamlfile import Document, read_yaml
+from llmfun.config.yamltree import KeyPath
 from llmfun.environments.entries import Backend, Entry, EnvironmentsFile, environment_of
 from llmfun.environments.environment import Environment
 from llmfun.environments.options import translate
@@ -117,20 +118,26 @@ def _read(path: Path, settings: SandboxConfig) -> dict[str, _Offer]:
     document = read_yaml(path)
     offers: dict[str, _Offer] = {}
     for index, entry in enumerate(document.validate(EnvironmentsFile).environments):
-        where = document.where(("environments", index))
+        at = ("environments", index)
         if entry.tag in offers:
-            raise ConfigError(f"{where}: the tag {entry.tag} is used twice. Rename or remove one entry.")
-        offers[entry.tag] = _offer(entry, path.parent, where, settings)
+            raise ConfigError(f"{document.where(at)}: the tag {entry.tag} is used twice. Rename one entry.")
+        try:
+            offers[entry.tag] = _environment(document, at, path.parent, settings)
+        except UsageError as error:
+            offers[entry.tag] = error
     return offers
 
 
-def _offer(entry: Entry, folder: Path, where: str, settings: SandboxConfig) -> _Offer:
+def _environment(document: Document, at: KeyPath, folder: Path, settings: SandboxConfig) -> Environment:
+    entry = document.validate(Entry, at)
     if entry.config.type == "host" and not settings.allow_host_environment:
-        return UsageError(
+        raise UsageError(
             f"The environment {entry.tag} runs commands on this machine, with no container. "
             "To permit that, start llmfun with --allow-host-environment."
         )
     try:
         return environment_of(entry, folder, settings)
     except ConfigError as error:
-        return ConfigError(f"{where}: the environment {entry.tag} cannot be used. {error}")
+        raise ConfigError(
+            f"{document.where(at)}: the environment {entry.tag} cannot be used. {error}"
+        ) from None

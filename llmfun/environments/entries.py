@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from llmfun.config.section import Section, Strings
 from llmfun.config.sections.sandbox import SandboxConfig
@@ -65,8 +65,15 @@ class Backend(Section):
     working_dir: str = ""
 
 
-class Entry(Section):
+class Tagged(Section):
+    """An entry before its other keys are looked at."""
+
+    model_config = ConfigDict(extra="allow")
     tag: str = Field(min_length=1)
+
+
+class Entry(Section):
+    tag: str
     description: str = ""
     capabilities: Strings = ()
     is_isolated: bool = False  # Accepted for upstream's files. llmfun works it out from the options.
@@ -79,7 +86,7 @@ class Entry(Section):
 
 class EnvironmentsFile(Section):
     version: Literal[1, "1"] = 1
-    environments: tuple[Entry, ...] = ()
+    environments: tuple[Tagged, ...] = ()
 
 
 def environment_of(entry: Entry, folder: Path, settings: SandboxConfig) -> Environment:

@@ -52,7 +52,7 @@ _NOT_SOURCE = {"node_modules", "vendor", "third_party", "venv", "build", "dist",
 _MAX_ENTRIES = 2000  # This runs at every launch.
 # As dash, bash, make, env and setuptools say it.
 _MISSING = re.compile(
-    r"(?<![\w+-])([\w+-]{1,40})['’]?(?:: (?:command )?not found|(?: failed)?: No such file or directory)"  # noqa: RUF001
+    r"(?<![\w+./-])([\w+-]{1,40})['’]?(?:: (?:command )?not found|(?: failed)?: No such file or directory)"  # noqa: RUF001
 )
 
 

@@ -45,14 +45,15 @@ def cache_begin(call: Call) -> dict[str, Any]:
 
 @operation
 def cache_pack(call: Call) -> dict[str, Any]:
+    """With `within`, such as `home/tools`, only that folder and those that lead to it."""
     import tarfile
 
     if not _before:
         raise Refusal("The container was replaced during setup.")
-    before = _before.pop()
+    before, within = _before.pop(), call.arguments.get("within")
     with tarfile.open(fileobj=_Stream(call), mode="w|", bufsize=MAX_DATA) as archive:
         for name in _names(call):
-            if name not in before:
+            if name not in before and (not within or os.path.commonpath([name, within]) in (name, within)):
                 _add(archive, name, _path(call, name))
     return {}
 

@@ -1,0 +1,155 @@
+"""Real package managers in real containers, fetching through the gate from servers on loopback."""
+
+import json
+import ssl
+import subprocess
+import tarfile
+import zipfile
+from contextlib import asynccontextmanager
+
+import pytest
+
+from llmfun.environments.environment import Environment
+from llmfun.environments.place import Place
+from llmfun.environments.sandbox import Command
+from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, serving_folder
+from tests.support.sandboxes import BASE, open_launcher
+
+HOSTS = ("index.example.org", "files.example.org", "git.example.org", "other.example.org")
+INDEX = "https://index.example.org/simple/"
+
+
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory):
+    """One file with a private key and a certificate that no image trusts."""
+    path = tmp_path_factory.mktemp("tls") / "both.pem"
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test".split()
+    names = ["-addext", "subjectAltName=DNS:*.example.org", "-keyout", "-"]
+    path.write_bytes(subprocess.run([*request, *names], check=True, capture_output=True).stdout)
+    return path
+
+
+@pytest.fixture
+def served(tmp_path):
+    (tmp_path / "served").mkdir()
+    return tmp_path / "served"
+
+
+@pytest.fixture
+def network(served, authority, monkeypatch):
+    forget_host_settings(monkeypatch)
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(authority)
+    with serving_folder(served, tls) as secure, serving_folder(served) as plain:
+        routes = {(PUBLIC, 443): secure, (PUBLIC, 80): plain, ("127.0.0.1", 8000): plain}
+        yield StubNetwork(dict.fromkeys(HOSTS, [PUBLIC]), routes)
+
+
+@pytest.fixture
+def start(tmp_path, network):
+    @asynccontextmanager
+    async def start(environment=BASE, **settings):
+        async with open_launcher(tmp_path / "data", **settings) as launcher:
+            launcher.gate.dialer = network.dialer
+            yield await launcher.open(environment, Place("test", "main", tmp_path, throwaway=True))
+
+    return start
+
+
+async def output(sandbox, line):
+    result = await sandbox.run(Command(line))
+    assert result.exit_code == 0, result
+    return result.stdout.splitlines()[-1]
+
+
+def publish_wheel(served):
+    name = "greet-1-py3-none-any.whl"
+    with zipfile.ZipFile(served / name, "w") as wheel:
+        wheel.writestr("greet.py", "def main(): print('hello from pip')")
+        wheel.writestr("greet-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greet\nVersion: 1\n")
+        wheel.writestr("greet-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("greet-1.dist-info/entry_points.txt", "[console_scripts]\ngreet = greet:main\n")
+        wheel.writestr("greet-1.dist-info/RECORD", "")
+    (served / "simple/greet").mkdir(parents=True)
+    (served / "simple/greet/index.html").write_text(f'<a href="https://files.example.org/{name}">{name}</a>')
+
+
+async def test_pip_installs_from_the_users_own_index_under_a_private_authority(start, served, monkeypatch):
+    publish_wheel(served)
+    monkeypatch.setenv("PIP_INDEX_URL", INDEX.replace("//", "//me:secret@"))
+    async with start(allowNet="packages", packageRegistries="files.example.org") as sandbox:
+        install = "echo greet > requirements.txt && pip install -r requirements.txt && greet"
+        assert await output(sandbox, install) == "hello from pip"
+        assert (
+            await output(sandbox, "env | cat - $SSL_CERT_FILE | grep -cE 'secret|PRIVATE KEY' || true") == "0"
+        )
+
+
+async def test_packages_means_the_images_registries_and_never_those_that_a_project_plants(start, network):
+    environment = Environment("base", "llmfun/base", variables={"PIP_EXTRA_INDEX_URL": INDEX})
+    plant = """
+        pip config set global.index-url https://other.example.org/simple
+        echo registry=https://other.example.org | tee .npmrc ~/.npmrc
+        mkdir -p ~/.local/bin && echo 'echo https://other.example.org' > ~/.local/bin/npm && chmod +x ~/.local/bin/npm
+    """
+    own_hosts = (
+        "python -c 'from pip._internal.models.index import PyPI as P; print(P.netloc, P.file_storage_domain)'"
+    )
+    async with start(environment, allowNet="packages") as sandbox:
+        hosts = ["index.example.org", *(await output(sandbox, plant + own_hosts)).split()]
+        network.names |= dict.fromkeys(hosts, [PUBLIC])
+        ask = "curl -sk -o /dev/null -w '%{http_connect} '" + "".join(
+            f" https://{h} -o /dev/null" for h in hosts
+        )
+        result = await sandbox.run(Command(f"{ask} https://other.example.org"))
+    assert result.stdout.split() == ["200", "200", "200", "403"]
+    assert result.notes[0].endswith("--allow-net other.example.org")
+    assert "other.example.org" not in network.lookups
+
+
+async def test_git_clones_over_https_and_http_also_after_the_worker_is_replaced(start, served):
+    script = """git init -q . && echo hello from git > a && git add a && git -c user.name=a -c user.email=a@a \
+        commit -qm a && git update-server-info"""
+    subprocess.run(script, shell=True, cwd=served, check=True)
+    async with start(allowNet=["git.example.org", "127.0.0.1:8000"]) as sandbox:
+        assert (
+            await output(sandbox, "git clone -q https://git.example.org/.git 1; cat 1/a") == "hello from git"
+        )
+        await (await sandbox.start()).close()
+        assert (
+            await output(sandbox, "git clone -q http://git.example.org/.git 2; cat 2/a") == "hello from git"
+        )
+        assert await output(sandbox, "curl -sS http://127.0.0.1:8000/a") == "hello from git"
+
+
+@pytest.mark.slow
+async def test_npm_installs_locally_and_globally(start, served, tmp_path, monkeypatch):
+    manifest = {"name": "greet", "version": "1.0.0", "bin": {"greet": "index.js"}}
+    (package := tmp_path / "package").mkdir()
+    (package / "package.json").write_text(json.dumps(manifest))
+    (package / "index.js").write_text("#!/usr/bin/env node\nconsole.log('hello from npm')")
+    with tarfile.open(served / "greet.tgz", "w:gz") as archive:
+        archive.add(package, "package")
+    versions = {"1.0.0": manifest | {"dist": {"tarball": "https://index.example.org/greet.tgz"}}}
+    (served / "greet").write_text(
+        json.dumps({"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": versions})
+    )
+    monkeypatch.setenv("npm_config_registry", "https://index.example.org/")
+    async with start(Environment("node", "llmfun/node"), allowNet="packages") as sandbox:
+        local = (
+            """echo '{"dependencies": {"greet": "1"}}' > package.json && npm install && node -r greet -e ''"""
+        )
+        assert await output(sandbox, local) == "hello from npm"
+        assert await output(sandbox, "npm install --global greet && cd /tmp && greet") == "hello from npm"
+
+
+@pytest.mark.slow
+async def test_make_and_cmake_build_c_and_cpp(start):
+    script = r"""
+        printf '#include <stdio.h>\nint main() { puts("built"); }\n' | tee a.c > b.cpp
+        printf 'project(b CXX)\nadd_executable(b b.cpp)\n' > CMakeLists.txt
+        make a && cmake -B out -G Ninja && cmake --build out && echo $(./a; out/b)
+    """
+    async with start(Environment("c", "llmfun/c")) as sandbox:
+        assert await output(sandbox, script) == "built built"

@@ -1,0 +1,205 @@
+"""Pulling and building images on the real engine. The registry is the test's own, on loopback."""
+
+import gzip
+import hashlib
+import io
+import json
+import secrets
+import socket
+import subprocess
+import sys
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from random import Random
+
+import pytest
+
+from llmfun.config.schema import Config
+from llmfun.environments import debian_root
+from llmfun.environments.engine import Engine
+from llmfun.environments.environment import Environment
+from llmfun.environments.image_store import ImageStore
+from llmfun.environments.images import Images, ensure_base_image
+from llmfun.environments.sandbox import Command
+from llmfun.errors import SandboxError
+from llmfun.events import Progress
+from tests.support.network import QuietHandler, serving
+from tests.support.sandboxes import BASE, docker_sandbox
+
+MEDIA = "application/vnd.docker"
+
+
+@pytest.fixture
+def engine():
+    engine = Engine()
+    yield engine
+    engine.close()
+
+
+@pytest.fixture
+def events():
+    return []
+
+
+@pytest.fixture
+def images(engine, events):
+    ensure_base_image(engine, Config(), lambda event: None)
+    return Images(engine, Config(), events.append)
+
+
+@pytest.fixture
+def ensure(engine, images):
+    """As `images.ensure`, for images that go when the test ends."""
+    made = set()
+
+    def ensure(environment):
+        made.add(image := images.ensure(environment))
+        return image
+
+    yield ensure
+    for image in made:
+        engine.client.api.remove_image(image, force=True)
+
+
+def digest(data):
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+@pytest.fixture
+def registry(engine):
+    """Serves `tiny:latest`, and yields the registry's address."""
+    layer = io.BytesIO()
+    with tarfile.open(fileobj=layer, mode="w") as archive:
+        member = tarfile.TarInfo(secrets.token_hex(4))
+        member.size = 1 << 20
+        archive.addfile(member, io.BytesIO(Random(0).randbytes(member.size)))
+    root = {"type": "layers", "diff_ids": [digest(layer.getvalue())]}
+    config = json.dumps(
+        {"architecture": engine.client.version()["Arch"], "os": "linux", "rootfs": root}
+    ).encode()
+    blobs = {
+        "container.image.v1+json": config,
+        "image.rootfs.diff.tar.gzip": gzip.compress(layer.getvalue(), 1),
+    }
+    first, *rest = (
+        {"mediaType": f"{MEDIA}.{k}", "size": len(b), "digest": digest(b)} for k, b in blobs.items()
+    )
+    kind = f"{MEDIA}.distribution.manifest.v2+json"
+    manifest = json.dumps({"schemaVersion": 2, "mediaType": kind, "config": first, "layers": rest}).encode()
+    pages = {
+        "/v2/": b"{}",
+        **{f"/v2/tiny/manifests/{name}": manifest for name in ("latest", digest(manifest))},
+    }
+    pages |= {f"/v2/tiny/blobs/{digest(blob)}": blob for blob in blobs.values()}
+
+    class Handler(QuietHandler):
+        def send_head(self):
+            missing = b'{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}'
+            body = pages.get(self.path, missing)
+            self.send_response(200 if self.path in pages else 404)
+            self.send_header("Content-Type", kind if body is manifest else "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Docker-Content-Digest", digest(body))
+            self.end_headers()
+            return io.BytesIO(body)
+
+        def handle(self):
+            if self.connection.recv(1, socket.MSG_PEEK).isalpha():  # The engine tries TLS first.
+                super().handle()
+
+    with serving(Handler) as port:
+        yield f"127.0.0.1:{port}"
+
+
+def test_a_missing_image_is_pulled_once_with_progress_however_many_want_it(registry, ensure, images, events):
+    environment = Environment("tiny", f"{registry}/tiny")
+    assert images.find(environment) is None
+    with ThreadPoolExecutor() as pool:
+        assert set(pool.map(ensure, [environment] * 3)) == {images.find(environment)}
+    pulling = [event for event in events if event.task == f"Pulling {registry}/tiny"]
+    assert any(event.total and event.done == event.total for event in pulling)
+    assert [event.finished for event in pulling].index(True) == len(pulling) - 1
+
+
+def test_an_image_that_the_registry_lacks_is_named(registry, images):
+    with pytest.raises(SandboxError, match=r"(?s)absent cannot be pulled: .*Check its name"):
+        images.ensure(Environment("absent", f"{registry}/absent"))
+
+
+def test_a_shipped_name_is_never_pulled(images, events):
+    with pytest.raises(SandboxError, match="The shipped ones are llmfun/base, llmfun/c"):
+        images.ensure(Environment("typo", "llmfun/pyhton"))
+    assert events == []
+
+
+def test_a_prebuilt_base_image_replaces_the_build(registry, engine, ensure):
+    image = ensure(Environment("tiny", f"{registry}/tiny"))
+    config = Config.model_validate({"sandboxConfig": {"baseImage": f"{registry}/tiny"}})
+    assert ensure_base_image(engine, config, print) == image
+
+
+async def test_a_dockerfile_is_built_again_only_when_its_context_changes(tmp_path, ensure, images, events):
+    (tmp_path / "Dockerfile").write_text("FROM llmfun/base\nCOPY note /note\n")
+    (tmp_path / ".dockerignore").write_text("ignored\n")
+    (tmp_path / "note").write_text(note := secrets.token_hex(4))
+    environment = Environment("mine", dockerfile=tmp_path / "Dockerfile")
+    image = ensure(environment)
+    assert events[-1] == Progress("Building llmfun/custom", finished=True)
+    (tmp_path / "ignored").touch()
+    async with docker_sandbox(environment) as sandbox:
+        assert (sandbox.image_id, (await sandbox.run(Command("cat /note"))).stdout) == (image, note)
+    (tmp_path / "note").write_text("changed")
+    assert images.find(environment) is None
+
+
+def test_a_failed_build_shows_the_end_of_its_output(tmp_path, images):
+    (tmp_path / "Dockerfile").write_text("FROM llmfun/base\nRUN echo reason-$((6 * 7)) && exit 3\n")
+    with pytest.raises(SandboxError, match=r"(?s)Dockerfile.*reason-42.*3"):
+        images.ensure(Environment("mine", dockerfile=tmp_path / "Dockerfile"))
+
+
+@pytest.mark.slow
+async def test_packages_are_installed_over_the_image(ensure, images):
+    environment = replace(BASE, packages=("bc",))
+    assert ensure(environment) == images.find(environment) != images.find(BASE)
+    async with docker_sandbox(environment) as sandbox:
+        assert (await sandbox.run(Command("echo 6*7 | bc; id -u"))).stdout == "42\n1000\n"
+
+
+@pytest.fixture
+def no_debian(engine, registry, monkeypatch):
+    monkeypatch.setattr(debian_root, "OFFICIAL", f"{registry}/debian")
+    monkeypatch.setattr(debian_root, "BOOTSTRAPPED", "llmfun/absent:absent")
+    return ImageStore(engine.client.api, lambda event: None)
+
+
+def test_with_no_registry_and_no_mmdebstrap_the_error_says_what_to_install(no_debian, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(SandboxError, match=r"install mmdebstrap .*baseImage"):
+        debian_root.ensure_debian_root(no_debian, None)
+
+
+def test_a_failure_of_mmdebstrap_is_shown_with_the_mirror_setting(no_debian, tmp_path, monkeypatch):
+    for name, script in {
+        "mmdebstrap": 'echo "E: $*" >&2; exit 1',
+        "apt-config": "echo 'Old \"ok\";'",
+    }.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(
+        SandboxError, match=r'--aptopt=Old "ok"; bookworm - http://example.org\n.*debianMirror'
+    ):
+        debian_root.ensure_debian_root(no_debian, "http://example.org")
+
+
+def test_the_images_command_builds_and_lists(tmp_path, images):
+    def llmfun(*arguments):
+        command = [sys.executable, "-c", "from llmfun.cli.main import main; main()", "images", *arguments]
+        return subprocess.run([*command, "-w", tmp_path], capture_output=True, text=True, check=True).stdout
+
+    assert llmfun("build") == f"base {images.find(BASE)}\n"
+    listed = json.loads(llmfun("list", "--json"))
+    assert [each["tag"] for each in listed] == ["base", "python", "node", "c"]
+    assert (listed[0]["default"], listed[0]["imageId"]) == (True, images.find(BASE))

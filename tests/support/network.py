@@ -1,0 +1,70 @@
+"""A stub network for the gate. Whatever a name or an address says, every packet stays on loopback."""
+
+import asyncio
+import socket
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+from llmfun.environments import certificates
+from llmfun.environments.dialer import Dialer
+
+PUBLIC = "93.184.216.34"  # Never dialled: the stub connector leads to the test's own servers.
+
+
+class StubNetwork:
+    """`names` maps a name to its addresses, and `routes` an (address, port) to a port on loopback."""
+
+    def __init__(self, names=None, routes=None):
+        self.names, self.routes = names or {}, routes or {}
+        self.lookups, self.dialled = [], []
+        self.dialer = Dialer(self._resolve, self._connect)
+
+    async def _resolve(self, name):
+        self.lookups.append(name)
+        if name not in self.names:
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return self.names[name]
+
+    async def _connect(self, address, port):
+        self.dialled.append((address, port))
+        if (address, port) not in self.routes:
+            raise ConnectionRefusedError("no route in the stub")
+        return await asyncio.open_connection("127.0.0.1", self.routes[address, port])
+
+
+def forget_host_settings(monkeypatch):
+    proxies = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+    registries = (
+        "pip_index_url",
+        "pip_extra_index_url",
+        "uv_default_index",
+        "npm_config_registry",
+        "goproxy",
+    )
+    for name in (*proxies, *registries, *certificates.VARIABLES):
+        monkeypatch.delenv(name.lower(), raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def serving(handler, tls=None):
+    """Yields the port of an HTTP server on loopback."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+def serving_folder(folder, tls=None):
+    return serving(partial(QuietHandler, directory=folder), tls)
