@@ -28,8 +28,8 @@ from llmfun.rag.records import Mode, Query
 from llmfun.rag.sync import Sync
 
 _MODULES = (
-    "shutil tempfile pathlib zipfile ftplib smtplib calendar statistics threading queue textwrap configparser "
-    "gzip http/client logging/handlers urllib/parse"
+    "shutil tempfile pathlib zipfile ftplib smtplib calendar statistics threading queue textwrap "
+    "configparser gzip http/client logging/handlers urllib/parse"
 )
 _WINDOW_LINES = 25
 

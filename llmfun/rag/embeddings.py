@@ -8,17 +8,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from llmfun.config.sections.knowledge import EmbedConfig
-from llmfun.errors import LlmfunError, ModelError
+from llmfun.errors import ContextOverflow, LlmfunError, ModelError
 from llmfun.events import Emit
 from llmfun.models.base import Embedder
 
 _RETRY_SECONDS = 120
+_FEWEST_TOKENS = 64
 # What models of these families were trained to see before a query, and before a document.
 _KNOWN_PREFIXES = {"nomic-embed": ("search_query: ", "search_document: "), "e5-": ("query: ", "passage: ")}
 
 
 class NoEmbedder(ModelError):
     """There are no vectors to be had for now. Text search goes on."""
+
+
+class TooLong(Exception):
+    """The server takes fewer tokens than was thought. `chunk_tokens` is lower now: cut the text again."""
 
 
 class Embeddings:
@@ -31,6 +36,7 @@ class Embeddings:
         self._lock = threading.Lock()
         self._failure = ""
         self._retry_at = 0.0
+        self._most_tokens = config.chunk_tokens
         self._query_prefix, self._document_prefix = _prefixes(config)
 
     def identity(self) -> str:
@@ -41,7 +47,7 @@ class Embeddings:
     def chunk_tokens(self) -> int:
         with self._using() as embedder:
             prefix = embedder.count_tokens(self._document_prefix) if self._document_prefix else 0
-            return max(min(self._config.chunk_tokens, embedder.max_tokens) - prefix, 8)
+            return max(min(self._most_tokens, embedder.max_tokens) - prefix, 8)
 
     def count_tokens(self, text: str) -> int:
         with self._using() as embedder:
@@ -49,7 +55,13 @@ class Embeddings:
 
     def of_passages(self, passages: Sequence[str]) -> list[bytes]:
         with self._using() as embedder:
-            return self._embed(embedder, [self._document_prefix + passage for passage in passages])
+            try:
+                return self._embed(embedder, [self._document_prefix + passage for passage in passages])
+            except ContextOverflow as error:
+                if self._most_tokens <= _FEWEST_TOKENS:
+                    raise
+                self._most_tokens //= 2
+                raise TooLong from error
 
     def of_query(self, query: str) -> bytes:
         with self._using() as embedder:

@@ -1,6 +1,7 @@
 """Reads and writes the sources of one database. A source is stored whole, with its chunks, or not at all."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -73,22 +74,30 @@ class Index:
             passages = [chunk.passage for chunk in self.chunks(source)]
             return dict(zip(passages, column(connection, sql, stored.id), strict=False))
 
-    def matching(self, expression: str, limit: int, scope: Scope | None) -> list[tuple[int, float]]:
-        """Chunk ids with their BM25 score, best first."""
+    def matching(self, expression: str, limit: int, scope: Scope | None) -> list[int]:
+        """Chunk ids by BM25, best first."""
         narrowed = f"AND +rowid IN ({CHUNKS_IN_SCOPE})" if scope else ""
-        sql = f"""SELECT rowid, -bm25(terms) AS score FROM terms WHERE terms MATCH ? {narrowed}
-                  ORDER BY score DESC, rowid LIMIT ?"""
+        sql = f"SELECT rowid FROM terms WHERE terms MATCH ? {narrowed} ORDER BY bm25(terms), rowid LIMIT ?"
         with self.database.reading() as connection:
-            return rows(connection, sql, expression, *(astuple(scope) if scope else ()), limit)
+            return column(connection, sql, expression, *(astuple(scope) if scope else ()), limit)
+
+    def describe(self, chunks: Sequence[int], embedder: str) -> list[tuple[int, Hashable, bytes | None]]:
+        """Each chunk's id, what it shares with the rest of its section, and its vector from `embedder`."""
+        sql = """SELECT c.id, source, label, vector FROM chunks c JOIN sources s ON s.id = source
+                 LEFT JOIN vectors v ON chunk = c.id AND v.space = (SELECT id FROM spaces WHERE embedder = ?)
+                 WHERE c.id IN (SELECT value FROM json_each(?))"""
+        with self.database.reading() as connection:
+            found = rows(connection, sql, embedder, json.dumps(chunks))
+            if len(found) != len(set(chunks)):
+                raise apsw.CorruptError("its search index names a chunk that is missing")
+        return [(chunk, (source, label), vector) for chunk, source, label, vector in found]
 
     def hit(self, chunk: int, score: float) -> Hit:
         sql = "SELECT source, start, stop, start_line, end_line, label FROM chunks WHERE id = ?"
         with self.database.reading() as connection:
-            found = rows(connection, sql, chunk)
-            owners = self._select("WHERE s.id = ?", found[0][0]) if found else []
-            if not owners:
-                raise apsw.CorruptError("its search index names a chunk that is missing")
-            return Hit(self.name, owners[0], _chunk(found[0][1:], self.text(owners[0].source)), score)
+            source, *place = rows(connection, sql, chunk)[0]
+            stored = self._select("WHERE s.id = ?", source)[0]
+            return Hit(self.name, stored, _chunk(place, self.text(stored.source)), score)
 
     def put(self, batch: Iterable[Prepared]) -> None:
         with self.database.writing() as connection:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from llmfun.config.schema import Config
 from llmfun.errors import StoreError
 from llmfun.rag.chunking import Budget, estimate_tokens, split
-from llmfun.rag.embeddings import Embeddings, NoEmbedder
+from llmfun.rag.embeddings import Embeddings, NoEmbedder, TooLong
 from llmfun.rag.index import Index, Prepared
 from llmfun.rag.records import Document, Stored, digest_of
 
@@ -95,6 +95,8 @@ class Indexer:
     def _with_vectors(self, batch: list[Prepared]) -> list[Prepared]:
         try:
             return self._embed(batch, self._embeddings) if self._embeddings else batch
+        except TooLong:
+            return self._with_vectors([self._chunked(prepared.document) for prepared in batch])
         except NoEmbedder as error:
             self._give_up_vectors(error)
             return batch

@@ -16,7 +16,8 @@ _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})")
 
 _MODIFIERS = (
     r"(?:(?:export|default|declare|public|private|protected|internal|static|final|abstract|sealed|open|data"
-    r"|override|async|unsafe|local|inline|partial|suspend|typedef|const|extern(?: \"C\")?|pub(?:\(\w+\))?) +)*"
+    r"|override|async|unsafe|local|inline|partial|suspend|typedef|const"
+    r"|extern(?: \"C\")?|pub(?:\(\w+\))?) +)*"
 )
 _KEYWORDS = (
     "def|defp|defmodule|class|fn|fun|func|function|sub|proc|struct|enum|union|trait|impl|interface|protocol"
@@ -81,16 +82,14 @@ def _is_underlined(lines: Sequence[str], number: int) -> bool:
 
 
 def _definitions(lines: Sequence[str]) -> Iterator[tuple[int, int, str]]:
+    """The comments and decorators just above a definition belong to it."""
+    start = 0
     for number, line in enumerate(lines):
         code = line.lstrip()
         if code.endswith(")") and number + 1 < len(lines) and lines[number + 1].strip() == "{":
             code += " {"
         if code and (match := next(filter(None, (pattern.match(code) for pattern in _DEFINITIONS)), None)):
-            yield _start_of_preamble(lines, number), len(line) - len(line.lstrip()), match[1]
-
-
-def _start_of_preamble(lines: Sequence[str], number: int) -> int:
-    """The comments and decorators just above a definition belong to it."""
-    while number > 0 and lines[number - 1].lstrip().startswith(_PREAMBLE):
-        number -= 1
-    return number
+            yield start, len(line) - len(line.lstrip()), match[1]
+            start = number + 1
+        elif not code.startswith(_PREAMBLE):
+            start = number + 1

@@ -119,7 +119,11 @@ class Sync:
         self._knowledge.emit(Progress("Indexing", finished=True))
 
     def _changed(self, paths: Sequence[str]) -> Iterator[Document]:
-        digests = {stored.source.key: stored.digest for stored in self._index.sources("file")}
+        # What an agent loaded is stored again, as the user's, so that it is no longer pruned.
+        digests = {
+            stored.source.key: stored.digest if stored.source.owner == "user" else ""
+            for stored in self._index.sources("file")
+        }
         for done, path in enumerate(paths):
             source = Source("file", path, self._title(path))
             self._knowledge.emit(Progress("Indexing", source.title, done, len(paths)))

@@ -36,6 +36,13 @@ def test_each_write_records_its_author_and_a_hand_edit_is_the_users(open_memory)
     assert open_memory("another").topics() == []
 
 
+def test_a_file_in_the_first_format_still_opens(open_memory, tmp_path):
+    stamp = '{"version": 1, "author": "main", "created": 1772366400.0, "digest": "2cf24dba5fb0a30e"}'
+    (tmp_path / "tips.md").write_text(f"<!-- llmfun-memory {stamp} -->\nhello\n")
+    topic = open_memory(memoryArea=tmp_path).read("tips")
+    assert (topic.text, topic.author, topic.created) == ("hello\n", "main", 1772366400)
+
+
 def test_content_cannot_claim_another_author(open_memory):
     memory = open_memory()
     memory.write("a", "text", "reviewer")

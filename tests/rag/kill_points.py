@@ -1,4 +1,4 @@
-"""Kills indexing with SIGKILL in the middle of seeded writes to the database's files, and checks what is left.
+"""Sends indexing SIGKILL in the middle of seeded writes to the database's files, and checks what is left.
 
 A program of its own, since it forks and replaces SQLite's file layer.
 """
@@ -18,20 +18,7 @@ from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.files import Root
 from llmfun.rag.records import Mode
 from llmfun.rag.sync import Sync
-from tests.support.knowledge import found_in, open_knowledge, word_vector, write_files
-
-
-class Words:
-    identity, max_tokens = "words", 100
-
-    def count_tokens(self, text):
-        return len(text.split())
-
-    def embed(self, texts):
-        return [word_vector(text) for text in texts]
-
-    def close(self):
-        pass
+from tests.support.knowledge import Words, found_in, open_knowledge, write_files
 
 
 class Fuse(apsw.VFS):

@@ -12,7 +12,7 @@ def places(text, title, budget=ROOMY):
 
 
 def test_markdown_is_cut_at_headings_but_not_inside_fences():
-    text = "# Guide\n\n## Install\nRun it.\n```sh\n# a comment\n```\n\n## Use\nCall it.\n\nLimits\n======\nFew.\n"
+    text = "# Guide\n\n## Install\nRun.\n```sh\n# a comment\n```\n\n## Use\nCall.\n\nLimits\n======\nFew.\n"
     assert places(text, "a.md") == [
         (1, 7, "a.md > Guide > Install"),
         (9, 10, "a.md > Guide > Use"),

@@ -82,6 +82,12 @@ def test_hybrid_ranks_first_what_both_sides_find(rag, server):
     assert found_in(knowledge, "automobile", Mode.HYBRID) == ["b.md", "a.md", "c.md"]
 
 
+def test_neighbouring_parts_of_a_section_do_not_crowd_out_other_sources(rag):
+    knowledge = rag({"type": "none", "chunkSize": 100})
+    add_files(knowledge, {"long.md": "car park\n" * 45, "short.md": "a car and a bus"})
+    assert found_in(knowledge, "car") == ["long.md", "short.md", "long.md"]
+
+
 def test_prefixes_reach_the_embedder_but_not_the_stored_text(rag, server):
     knowledge = rag(server.settings("nomic-embed-text"))
     add_files(knowledge, {"a.md": "car"})

@@ -148,6 +148,14 @@ def test_a_failing_embedder_costs_no_text_and_no_old_vectors(rag, server):
     assert Sync(rag(server.settings("new"))).sync([]).embedded_chunks == 2
 
 
+def test_chunks_shrink_until_the_server_takes_them(rag, server):
+    server.most_words = 150
+    knowledge = rag(server.settings())
+    report = add_files(knowledge, {"a.md": "word " * 400})
+    assert (report.problem, report.unembedded_sources) == ("", 0)
+    assert knowledge.primary.chunk_count() >= 3
+
+
 def test_the_oldest_of_what_agents_loaded_is_pruned_but_never_the_users(rag):
     knowledge = rag(ragConfig={"maxAgentChunks": 2})
     add_files(knowledge, {"a.md": "mine"})

@@ -11,7 +11,7 @@ from llmfun.rag.knowledge import Knowledge
 from llmfun.rag.records import Mode, Query
 from llmfun.rag.sync import Sync
 from llmfun.workarea.project import Project
-from tests.support.model_server import ModelServer, fail, whole
+from tests.support.model_server import ModelServer, fail, overflow, whole
 
 _SYNONYMS = {"automobile": "car", "puppy": "dog", "physician": "doctor"}
 
@@ -24,11 +24,27 @@ def word_vector(text, dimensions=256):
     return vector
 
 
+class Words:
+    """The same model, with no server."""
+
+    identity, max_tokens = "words", 100
+
+    def count_tokens(self, text):
+        return len(text.split())
+
+    def embed(self, texts):
+        return [word_vector(text) for text in texts]
+
+    def close(self):
+        pass
+
+
 class EmbeddingServer(ModelServer):
     def __init__(self):
         super().__init__(self._reply)
         self.dimensions = 256
         self.broken = False
+        self.most_words = 10_000
 
     @property
     def texts(self):
@@ -40,6 +56,8 @@ class EmbeddingServer(ModelServer):
     def _reply(self, body):
         if self.broken:
             return fail(500)
+        if any(len(text.split()) > self.most_words for text in body["input"]):
+            return overflow()
         vectors = [word_vector(text, self.dimensions) for text in body["input"]]
         return whole({"data": [{"index": index, "embedding": each} for index, each in enumerate(vectors)]})
 
