@@ -89,8 +89,8 @@ def _print_trusted(root: Path, layer: "Layer | None", grant: "Grant") -> None:
 
     lines = [f"Trusted {root}, which has no .llmfun.yaml."]
     if layer:
-        lines = [f"Trusted {layer.name} (sha256 {grant.file_digest}), which sets:"]
-        lines += [f"  {_setting(dotted(path), value)}" for path, value in leaves(masked(layer.settings))]
+        lines = [f"Trusted {layer.name} (sha256 {grant.file_digest})."]
+        lines += [f"Sets {_setting(dotted(path), value)}" for path, value in leaves(masked(layer.settings))]
     for pin in grant.named:
         state = "its place" if pin.covers == "place" else "its content"
         lines.append(f"Pinned {pin.path} ({pin.role}): {state if os.path.lexists(pin.path) else 'absent'}")

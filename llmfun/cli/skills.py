@@ -172,15 +172,9 @@ def test(
 
 
 def _skills(invocation: "Invocation") -> "Skills":
-    from llmfun.skills.library import Skills
+    from llmfun.app import App
 
-    loaded = invocation.loaded
-    return Skills.discover(
-        loaded.config,
-        invocation.project.root,
-        trusted=loaded.project_trusted,
-        use_project_files=loaded.use_project_files,
-    )
+    return App(invocation).skills
 
 
 def _chosen(targets: list[str], invocation: "Invocation", *, one: bool = False) -> list["Skill"]:

@@ -50,6 +50,8 @@ class Normaliser:
     def _map(self, data: dict[str, Any], annotation: Any, path: KeyPath) -> dict[str, Any]:
         if models := models_in(annotation):
             return self._section(data, max(models, key=lambda model: _fit(model, data)), path)
+        if models_in(item := item_type(annotation)):  # A model may take a list's one item for the list.
+            return self._map(data, item, path)
         kind = value_type(annotation) or Any
         return {key: self.normalise(value, kind, (*path, key)) for key, value in data.items()}
 
@@ -78,14 +80,20 @@ class Normaliser:
         kinds = [kind for kind in alternatives(annotation) if kind is not type(None)]
         if value is None or not isinstance(value, str | int | float | Path):
             return value
-        if kinds == [Path]:
+        if kinds == [Path] or _stands_for_path(annotation):
             return self.on_path(_text(value), path)
         if kinds == [str]:
             return _text(value)
-        if len(kinds) == 1 and item_type(annotation) is Path:
-            return self._list([value], Path, path)
+        if len(kinds) == 1 and (item_type(annotation) is Path or _stands_for_path(item_type(annotation))):
+            return self._list([value], item_type(annotation), path)
         words = [word for kind in kinds if get_origin(kind) is Literal for word in get_args(kind)]
         return next((word for word in words if fold(word) == fold(value)), value)
+
+
+def _stands_for_path(annotation: Any) -> bool:
+    """Whether it is a section with a `path`, which a model may let people write as that path alone."""
+    fields = (fields_of(model).get("path") for model in models_in(annotation))
+    return any(field and Path in alternatives(field.annotation) for field in fields)
 
 
 def _text(value: object) -> str:

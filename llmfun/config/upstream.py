@@ -22,8 +22,11 @@ NO_EFFECT = {
     "toolBroker.hiddenTags": "use toolFilter",
     "toolBroker.alwaysOn": "use toolBroker.neverHideTools",
     "codeModels.toolBroker": "the top-level toolBroker applies to every model",
-    "codeModels.nudges": "the top-level nudges apply to every model",
-    "agentsMd": "AGENTS.md joins the prompt as far as the window allows",
+    "toolLimits.maxSummaryLength": "the list of memory topics shows each first line at a fixed length",
+    "nudges": "to reword one, put a file of its name in nudges/ under promptDir",
+    "agentsMd": "AGENTS.md joins the prompt whole or summarised, by its size",
+    "consolidationInterval": "memory is not consolidated",
+    "tui": "there is no full-screen interface",
 }
 
 

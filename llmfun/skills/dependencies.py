@@ -20,6 +20,7 @@ from llmfun.safefs import decode_text
 from llmfun.skills.files import File
 
 _INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
+_SEARCHED_BYTES = 32 << 10
 _SECONDS = 1800
 
 
@@ -32,7 +33,7 @@ class Dependencies:
 
 def dependencies_of(script: str, files: Mapping[str, File]) -> Dependencies | None:
     """The script's inline block (PEP 723), else the nearest requirements.txt at or above it."""
-    if block := _INLINE_BLOCK.search(decode_text(files[script].data)):
+    if block := _INLINE_BLOCK.search(decode_text(files[script].data[:_SEARCHED_BYTES])):
         names = _inline_requirements(script, block[1])
         return Dependencies(("--", *names)) if names else None
     for folder in PurePosixPath(script).parents:

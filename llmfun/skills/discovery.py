@@ -17,6 +17,9 @@ from llmfun.skills.skill import Skill, Source, is_skill_file, parse_skill, read_
 
 MAX_DEPTH = 5
 MAX_ENTRIES = 2000
+MAX_PROJECT_TEXT = (
+    4 << 20
+)  # Of all SKILL.md files in one of a project's folders: they are read at each start.
 NOISE = frozenset({".git", ".venv", "node_modules", "__pycache__", "__MACOSX", ".DS_Store"})
 
 
@@ -51,11 +54,18 @@ def project_paths(project: Path) -> list[SearchPath]:
 
 def search(path: SearchPath) -> Iterator[Skill | ConfigError]:
     """Each skill under a folder, shallowest first and then by name, or the reason that it cannot load."""
+    characters = 0
     for found in skill_files(path.folder, path.project):
+        if path.project and characters > MAX_PROJECT_TEXT:
+            yield ConfigError(
+                f"{path.folder}: the search for skills stops after {MAX_PROJECT_TEXT >> 20} MiB."
+            )
+            return
         try:
             if isinstance(found, ConfigError):
                 raise found
             text = read_skill_text(found, path.project)
+            characters += len(text)
             if is_skill_file(found.name) or has_front_matter(text):
                 yield parse_skill(text, found, path.source, path.project)
         except ConfigError as error:

@@ -6,8 +6,9 @@ import pytest
 from llmfun.config.loader import load_config, user_config
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
+from llmfun.config.shapes import find_key
 from llmfun.config.starter import EXAMPLE
-from llmfun.config.upstream import CONFIG_VERSION
+from llmfun.config.upstream import CONFIG_VERSION, NO_EFFECT
 from llmfun.errors import ConfigError
 
 UPSTREAM = Path(__file__).with_name("upstream.yaml")
@@ -86,6 +87,14 @@ def test_paths_start_from_their_file_and_take_magic_words(project, user_file, ho
     assert config.model == str(user_file.parent / "m.gguf")
 
 
+def test_databases_get_absolute_paths_in_each_of_their_short_forms(project):
+    config = load_over(
+        project, "ragPrimary: p\nragSecondary: {a: a, b: [b], c: {Path: c}, d: [{path: d}]}"
+    ).config
+    paths = [config.rag_primary.path, *(group[0].path for group in config.rag_secondary.values())]
+    assert paths == [project / name for name in "pabcd"]
+
+
 def test_magic_words_are_substituted_once(tmp_path, user_file):
     user_file.write_text("promptDir: '@{llmfun_workarea}'")
     assert load_config(project=tmp_path / "@{llmfun}").config.prompt_dir == (tmp_path / "@{llmfun}",)
@@ -157,6 +166,10 @@ def test_an_upstream_file_loads_with_one_warning_for_its_idle_keys(project):
     assert loaded.config.code_models[0].model_name == "coder"
     assert loaded.config.sandbox_config.default_options["03_resources"][-1] == "0.5"
     assert loaded.config.sandbox_config.user_execution_environments_file is None
+
+
+def test_no_key_that_is_said_to_have_no_effect_is_a_setting():
+    assert [key for key in NO_EFFECT if find_key(Config, key.split("."))] == []
 
 
 def test_the_example_changes_nothing_and_each_of_its_suggestions_loads(project):

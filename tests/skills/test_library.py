@@ -72,6 +72,13 @@ def test_each_broken_skill_costs_one_warning_and_the_rest_load(discover, project
     )
 
 
+def test_a_project_cannot_make_each_start_read_without_end(discover, project):
+    for number in range(8):
+        write_skill(project / f".agents/skills/a{number}", body="x" * 1_000_000)
+    skills = discover()
+    assert len(added(skills)) == 5 and "stops after 4 MiB" in skills.warnings[0]
+
+
 def test_a_projects_links_to_the_outside_are_never_read(discover, project, tmp_path):
     outside = write_skill(tmp_path / "outside", "canary")
     skills = project / ".agents/skills"
