@@ -1,10 +1,10 @@
-"""`make bench`: runs each benchmark in a process of its own. `BENCH="agent --quick"` picks and shortens them."""
+"""`make bench`: runs each benchmark in its own process. `BENCH="agent --quick"` picks and shortens."""
 
 import subprocess
 import sys
 
 # `rag_quality` and `coding` need a data set or a model to be named, so they are run by hand.
-BENCHMARKS = ("sandbox", "agent", "workarea")
+BENCHMARKS = ("sandbox", "tools", "agent", "mcp", "workarea")
 
 
 def main() -> None:

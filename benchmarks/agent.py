@@ -1,8 +1,8 @@
 """The agent as a whole, against an instant scripted model behind a real HTTP server.
 
 - Step: the time between two model replies, when each reply runs `echo N > step.txt` in a container on the
-  example project. Ours includes HTTP, the history and a checkpoint that finds the edit. mini-swe-agent runs the
-  same commands on its Docker environment, in the same image, with its in-process scripted model.
+  example project. Ours includes HTTP, the history and a checkpoint that finds the edit. mini-swe-agent
+  runs the same commands on its Docker environment, in the same image, with its in-process scripted model.
 - Launch: from starting the process until the server sees the first completion request, against importing the
   libraries that any such program needs. The runs alternate.
 - Soak: the median step among the last and the first 300 of 2,000, in an 8k window with injected faults.

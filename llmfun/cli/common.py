@@ -35,13 +35,15 @@ def load(project: ProjectOptions, flags: SettingOptions | None = None) -> "Invoc
 
 
 @asynccontextmanager
-async def opened(project: ProjectOptions, flags: SettingOptions | None = None) -> AsyncIterator["App"]:
+async def opened(
+    project: ProjectOptions, flags: SettingOptions | None = None, *, quiet: bool = False
+) -> AsyncIterator["App"]:
     """The app, with its progress going to standard error."""
     from llmfun.app import App
     from llmfun.cli.render import ProgressPrinter
 
     async with App(load(project, flags)) as app:
-        app.bus.subscribe(ProgressPrinter())
+        app.bus.subscribe(ProgressPrinter(quiet=quiet))
         yield app
 
 

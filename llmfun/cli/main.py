@@ -20,6 +20,8 @@ COMMANDS = {
     "shell": "workarea:shell",
     "cp": "workarea:cp",
     "exec": "workarea:execute",
+    "sessions": "sessions:app",
+    "mcp": "mcp:mcp",
     "config": "config:app",
     "images": "images:app",
     "rag": "rag:app",

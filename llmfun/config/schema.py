@@ -13,6 +13,7 @@ from llmfun.config.sections.models import ModelSettings
 from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.config.sections.skills import SkillSettings
 from llmfun.config.sections.tools import NameFilter, ToolBrokerConfig, ToolLimits
+from llmfun.config.sections.tui import TuiConfig
 from llmfun.config.sections.workarea import WorkareaConfig
 
 
@@ -25,6 +26,7 @@ class Config(ModelSettings, KnowledgeSettings, SkillSettings):
     embedded: EmbeddedConfig = Field(default_factory=EmbeddedConfig)
     sandbox_config: SandboxConfig = Field(default_factory=SandboxConfig)
     workarea_config: WorkareaConfig = Field(default_factory=WorkareaConfig)
+    tui: TuiConfig = Field(default_factory=TuiConfig)
     tool_limits: ToolLimits = Field(default_factory=ToolLimits)
     tool_filter: NameFilter = Field(default_factory=NameFilter)
     tool_broker: ToolBrokerConfig = Field(default_factory=ToolBrokerConfig)

@@ -1,7 +1,7 @@
 """The append-only file behind a history."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import structlog
@@ -12,7 +12,7 @@ from llmfun.sessions.records import Record, decode, encode
 
 
 class Journal:
-    """Only the process that holds the chat session may `repair` or `append`. Anyone may read."""
+    """Only the process that holds the chat session may write. Anyone may read."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -29,10 +29,13 @@ class Journal:
         records = [decode(line) for line in lines]
         if None in records:
             set_aside(self.path, f"line {records.index(None) + 1} is unreadable", copy=True)
-            write_atomically(self.path, b"".join(encode(record) for record in records if record))
+            self.replace(record for record in records if record)
         elif lines and not lines[-1].endswith(b"\n"):
             self._write(b"\n")
         return [record for record in records if record]
+
+    def replace(self, records: Iterable[Record]) -> None:
+        write_atomically(self.path, b"".join(map(encode, records)))
 
     def append(self, record: Record) -> None:
         self._write(encode(record))

@@ -13,7 +13,7 @@ from llmfun.errors import UsageError
 from llmfun.safefs import locked
 from llmfun.sessions.jsonfile import Fields, JsonFile
 
-_SESSION_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{4}")
+SESSION_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{4}")
 
 
 class Meta(Fields):
@@ -33,7 +33,7 @@ class State(Fields):
 
 class ChatSession:
     def __init__(self, chat_dir: Path, session_id: str) -> None:
-        if not _SESSION_ID.fullmatch(session_id):
+        if not SESSION_ID.fullmatch(session_id):
             raise UsageError(
                 f"{session_id!r} is not a chat session id, which looks like 20260301-120000-0a1f."
             )
@@ -88,7 +88,7 @@ class SessionStore:
         return sorted(rows, key=lambda row: (row[1].updated_at, row[0].id), reverse=True)
 
     def get(self, session_id: str) -> ChatSession | None:
-        exists = _SESSION_ID.fullmatch(session_id) and (self._chat_dir / session_id).is_dir()
+        exists = SESSION_ID.fullmatch(session_id) and (self._chat_dir / session_id).is_dir()
         return ChatSession(self._chat_dir, session_id) if exists else None
 
     def active(self) -> ChatSession | None:

@@ -71,8 +71,8 @@ def _parse(tool: Tool, text: str) -> Parameters:
 
 
 def _signature(tool: Tool) -> str:
-    fields = tool.parameters.model_fields
-    names = ((field.alias or name) + ("" if field.is_required() else "?") for name, field in fields.items())
+    schema = tool.json_schema
+    names = (name if name in schema.get("required", ()) else f"{name}?" for name in schema["properties"])
     return f"{tool.name}({', '.join(names)})"
 
 

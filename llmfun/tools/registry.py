@@ -81,10 +81,10 @@ class Tool:
 
     def schema(self, context: ToolContext) -> ToolSchema:
         text = self.description if isinstance(self.description, str) else self.description(context)
-        return ToolSchema(self.name, text, self._json_schema)
+        return ToolSchema(self.name, text, self.json_schema)
 
     @cached_property
-    def _json_schema(self) -> Json:
+    def json_schema(self) -> Json:
         schema = _lean(self.parameters.model_json_schema())
         schema.pop("description", None)
         return schema

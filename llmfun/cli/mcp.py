@@ -1,0 +1,79 @@
+"""`llmfun mcp`: lends the sandbox to any MCP client."""
+
+import asyncio
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from llmfun.cli import common
+from llmfun.cli.options import Json, ProjectOptions, SandboxOptions, SessionRef, grouped
+from llmfun.errors import UsageError
+
+if TYPE_CHECKING:
+    from llmfun.app import App
+    from llmfun.chat import ToolSchema
+    from llmfun.tools.registry import Tool
+
+Patterns = list[str] | None
+
+
+@grouped
+def mcp(
+    project: ProjectOptions,
+    sandbox: SandboxOptions,
+    stdio: Annotated[bool, Option("--stdio", help="Serve on standard input and output.")] = False,
+    list_tools: Annotated[bool, Option("--list-tools", help="Print the tools on offer.")] = False,
+    include: Annotated[Patterns, Option(metavar="REGEX", help="Offer only the tools that match.")] = None,
+    exclude: Annotated[Patterns, Option(metavar="REGEX", help="Leave out the tools that match.")] = None,
+    new: Annotated[bool, Option("--new", help="Work in a new chat session.")] = False,
+    session: SessionRef = None,
+    as_json: Json = False,
+) -> None:
+    """Serve the sandbox's tools to an MCP client. Review its work with diff and apply."""
+    from llmfun.config.sections.tools import NameFilter
+    from llmfun.mcp.toolset import described_tools
+
+    if stdio == list_tools:
+        raise UsageError("Give one of --stdio and --list-tools.")
+    names = NameFilter(include=tuple(include or ()), exclude=tuple(exclude or ()))
+
+    async def work() -> int:
+        async with common.opened(project, sandbox, quiet=True) as app:
+            tools = await described_tools(app, names)
+            if stdio:
+                return await _serve(app, tools, session, new)
+        _print([schema for _, schema in tools], as_json)
+        return 0
+
+    raise typer.Exit(asyncio.run(work()))
+
+
+async def _serve(app: "App", tools: list[tuple["Tool", "ToolSchema"]], session: str | None, new: bool) -> int:
+    from llmfun.mcp.server import serve
+    from llmfun.mcp.stdio import Wire
+    from llmfun.mcp.toolset import Toolset
+
+    wire, toolset, codes = Wire(), Toolset(app, session, new=new), [0]
+
+    def stop(code: int) -> None:
+        codes.append(code)
+        wire.end_input()
+
+    common.on_stop_signal(stop)
+    skills = app.skills.prompt(4000) if any(tool.name == "loadSkill" for tool, _ in tools) else ""
+    try:
+        await serve(tools, toolset, app.prompts.render("MCP.md", skills=skills), wire)
+    finally:
+        await toolset.close()
+    return codes[-1]
+
+
+def _print(schemas: list["ToolSchema"], as_json: bool) -> None:
+    if as_json:
+        common.print_json(
+            [{"name": s.name, "description": s.description, "inputSchema": s.parameters} for s in schemas]
+        )
+        return
+    for schema in schemas:
+        print(f"{schema.name:<22} {schema.description}")

@@ -1,0 +1,89 @@
+import asyncio
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from mcp import Client, MCPError, StdioServerParameters
+
+from tests.support.sandboxes import eventually, owned_by
+
+HELLO = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+
+
+def connect(bench, *flags, mode="auto"):
+    """As clients do it: from the root folder, with the project named by a flag."""
+    arguments = ["mcp", "--stdio", "-w", str(bench.root), "-c", str(bench.config_file), *flags]
+    command = str(Path(sys.executable).with_name("llmfun"))
+    return Client(
+        StdioServerParameters(command=command, args=arguments, cwd="/", env=dict(os.environ)), mode=mode
+    )
+
+
+def send(process, method, number=None, **params):
+    message = {"jsonrpc": "2.0", "method": method, "params": params, **({"id": number} if number else {})}
+    print(json.dumps(message), file=process.stdin, flush=True)
+
+
+def ask(process, method, **params):
+    send(process, method, 1, **params)
+    return json.loads(process.stdout.readline())
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_client_works_in_a_container_and_the_user_applies(bench, mode):
+    bench.write({"a.txt": "one\n"})
+    async with connect(bench, "--exclude", "^md5", mode=mode) as client:
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert not {"md5Hash", "taskDone", "apply", "listToolTags"} & tools.keys()
+        assert [tools[name].annotations.read_only_hint for name in ("readFile", "writeFile")] == [True, False]
+        assert (await client.list_resources()).resources == (await client.list_prompts()).prompts == []
+        done = await client.call_tool("executeCommand", {"command": "echo two >> a.txt; pwd"})
+        assert "/workarea" in done.content[0].text
+        assert (await client.call_tool("readFile", {"file": "a.txt"})).is_error
+        with pytest.raises(MCPError, match="no tool named"):
+            await client.call_tool("md5Hash", {"data": "x"})
+    assert (bench.root / "a.txt").read_text() == "one\n"
+    bench.run("apply")
+    assert (bench.root / "a.txt").read_text() == "one\ntwo\n"
+    await eventually(lambda: owned_by(bench.data_dir)[0] == [])
+
+
+async def test_cancelling_a_call_stops_its_command(bench, tmp_path):
+    mark = tmp_path / "pid"
+    async with connect(bench.without_container()) as client:
+        line = f"echo $$ > {mark}; exec sleep 100"
+        running = asyncio.create_task(client.call_tool("executeCommand", {"command": line}))
+        pid = await eventually(lambda: mark.exists() and mark.read_text().strip())
+        running.cancel()
+        waiting = f"while kill -0 {pid}; do sleep 0.1; done; echo gone"
+        assert "gone" in (await client.call_tool("executeCommand", {"command": waiting})).content[0].text
+
+
+@pytest.mark.parametrize(
+    ("version", "number", "code"),
+    [("2024-11-05", None, 0), ("2025-03-26", signal.SIGINT, 130), ("2025-06-18", signal.SIGTERM, 143)],
+)
+async def test_an_old_client_is_served_and_any_ending_keeps_its_work(bench, tmp_path, version, number, code):
+    line = f"touch made; touch {tmp_path}/started; sleep 100"
+    with bench.without_container().start("mcp", "--stdio", stdin=-1) as process:
+        assert (
+            ask(process, "initialize", protocolVersion=version, **HELLO)["result"]["protocolVersion"]
+            == version
+        )
+        send(process, "notifications/initialized")
+        assert ask(process, "ping")["result"] == {}
+        send(process, "tools/call", 2, name="executeCommand", arguments={"command": line})
+        await eventually((tmp_path / "started").exists)
+        process.send_signal(number) if number else process.stdin.close()
+        assert all(json.loads(line)["jsonrpc"] == "2.0" for line in process.stdout)
+    assert process.returncode == code
+    assert "made" in bench.run("diff", "--stat").stdout
+
+
+def test_listing_tools_makes_no_chat_session(bench):
+    listed = json.loads(bench.run("mcp", "--list-tools", "--json", "--include", "^grep").stdout)
+    assert [tool["name"] for tool in listed] == ["grepFiles"]
+    assert bench.invocation().sessions.listing() == []
