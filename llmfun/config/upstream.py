@@ -26,7 +26,6 @@ NO_EFFECT = {
     "nudges": "to reword one, put a file of its name in nudges/ under promptDir",
     "agentsMd": "AGENTS.md joins the prompt whole or summarised, by its size",
     "consolidationInterval": "memory is not consolidated",
-    "tui": "there is no full-screen interface",
 }
 
 
