@@ -10,58 +10,23 @@ from typing import Any
 
 import structlog
 
-from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES
 from llmfun.config.schema import Config
 from llmfun.environments.attach import attach
 from llmfun.environments.bundle import WorkerSettings
 from llmfun.environments.engine import PROJECT_LABEL, Engine
 from llmfun.environments.environment import Environment, Mount
-from llmfun.environments.floor import DEFAULT_USER, container_parameters
+from llmfun.environments.floor import container_parameters
 from llmfun.environments.in_place import hidden_data, in_place_parameters, protective_mounts, worktree_mounts
 from llmfun.environments.place import HOME, WORKAREA, Place
 from llmfun.environments.scope import Scope
 from llmfun.environments.toolbox import Toolbox
-from llmfun.environments.volumes import Volume, create_volume, remove_container, remove_volume, seed_volumes
+from llmfun.environments.volumes import create_volume, remove_container, seed_volumes
+from llmfun.environments.workarea_volumes import WorkareaVolumes
 from llmfun.environments.worker import FoldersNotWritable, Link, greet
 from llmfun.errors import SandboxError
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
 
 RESTART_SECONDS = 60
-
-
-class WorkareaVolumes:
-    """A workarea's volume, its HOME, and its copies of shipped resources."""
-
-    def __init__(self, scope: Scope, place: Place, environment: Environment) -> None:
-        self._scope = scope
-        self._place = place
-        self._name = scope.name(
-            *(place.project_key, place.name, place.in_place, place.throwaway and scope.owner),
-            *(environment.image, environment.dockerfile, environment.packages),
-            environment.parameters.get("user", DEFAULT_USER),
-        )
-        self.workarea, self.home = self._volume("workarea"), self._volume("home")
-        subpaths = {mount.subpath for mount in environment.mounts if mount.source == "resources"}
-        self.resources = {subpath: self._resources(subpath) for subpath in subpaths}
-        self.all = [self.home, *self.resources.values(), *([] if place.in_place else [self.workarea])]
-
-    def note_use(self) -> None:
-        for volume in self.all:
-            self._scope.note_use(volume.name)
-
-    def remove(self, engine: Engine) -> None:
-        for volume in self.all:
-            if remove_volume(engine, volume.name):
-                self._scope.forget(volume.name)
-
-    def _volume(self, kind: str) -> Volume:
-        labels = self._scope.labels(kind, owned=self._place.throwaway)
-        return Volume(f"{self._name}-{kind}", {**labels, PROJECT_LABEL: self._place.project_key})
-
-    def _resources(self, subpath: str) -> Volume:
-        shipped = {name: RESOURCES / name for name in RESOURCE_FOLDERS if (RESOURCES / name).is_dir()}
-        content = {".": RESOURCES / subpath} if subpath else shipped
-        return Volume(self._scope.name(self._name, subpath), self._volume("resources").labels, content)
 
 
 class Containers:
@@ -79,7 +44,7 @@ class Containers:
         self._engine = engine
         self._scope = scope
         self._toolbox = toolbox
-        self._image = image
+        self.image = image
         self._place = place
         self._volumes = WorkareaVolumes(scope, place, environment)
         self._parameters = self._parameters_for(environment, config)
@@ -141,11 +106,11 @@ class Containers:
     async def _seed(self, needed: bool) -> None:
         if needed or self._volumes.resources:
             user, labels = self._parameters["user"], self._scope.labels("helper", owned=True)
-            await asyncio.to_thread(seed_volumes, self._engine, self._image, self._volumes.all, user, labels)
+            await asyncio.to_thread(seed_volumes, self._engine, self.image, self._volumes.all, user, labels)
 
     def _create(self) -> str:
         with self._engine.doing("create the container"):
-            return str(self._engine.client.containers.create(self._image, **self._parameters).id)
+            return str(self._engine.client.containers.create(self.image, **self._parameters).id)
 
     def _run(self, container_id: str) -> None:
         with self._engine.doing("start the container"):

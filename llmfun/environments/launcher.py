@@ -12,10 +12,11 @@ import structlog
 from llmfun.config.schema import Config
 from llmfun.environments.bundle import WorkerSettings
 from llmfun.environments.commands import standard_variables
-from llmfun.environments.container import Containers, WorkareaVolumes
+from llmfun.environments.container import Containers
 from llmfun.environments.engine import Engine
 from llmfun.environments.environment import Environment
-from llmfun.environments.host import HostWorkarea, start_on_host
+from llmfun.environments.host import start_on_host
+from llmfun.environments.host_workarea import HostWorkarea
 from llmfun.environments.images import ensure_base_image, ensure_image
 from llmfun.environments.masking import PassedVariables
 from llmfun.environments.network import Gate
@@ -25,6 +26,7 @@ from llmfun.environments.sandbox import Sandbox
 from llmfun.environments.scope import Scope
 from llmfun.environments.sweep import DAY, sweep_containers, sweep_host_workareas, sweep_volumes
 from llmfun.environments.toolbox import Toolbox
+from llmfun.environments.workarea_volumes import WorkareaVolumes
 from llmfun.environments.worker import Link, Worker
 from llmfun.errors import SandboxError, UsageError
 from llmfun.events import Emit, Notice
@@ -101,7 +103,9 @@ class Launcher:
         if place.in_place:
             self._warn("With --in-place, commands change the project directly: there is no diff to review.")
         settings = self._settings(WORKAREA, HOME, place)
-        return self._resident(environment, lambda: containers.start(settings), containers.release)
+        return self._resident(
+            environment, lambda: containers.start(settings), containers.release, containers.image
+        )
 
     async def _on_host(self, environment: Environment, place: Place) -> ResidentSandbox:
         if not self._limits.allow_host_environment:
@@ -123,6 +127,7 @@ class Launcher:
         environment: Environment,
         start: Callable[[], Awaitable[Link]],
         release: Callable[[], Awaitable[None]],
+        image_id: str = "",
     ) -> ResidentSandbox:
         async def start_worker(generation: int) -> Worker:
             return Worker(await start(), environment, generation, self._limits.max_output_bytes)
@@ -137,7 +142,7 @@ class Launcher:
             self._sandboxes.discard(sandbox)
 
         sandbox: ResidentSandbox = ResidentSandbox(
-            environment, start_worker, equip, lambda: self.gate.take_notes(sandbox), after_close
+            environment, start_worker, equip, lambda: self.gate.take_notes(sandbox), after_close, image_id
         )
         return sandbox
 

@@ -30,9 +30,11 @@ class ResidentSandbox:
         equip: Callable[[Worker], Awaitable[None]] = _nothing,
         take_notes: Callable[[], Sequence[str]] = tuple,
         after_close: Callable[[], Awaitable[None]] = _nothing,
+        image_id: str = "",
     ) -> None:
         """`start_worker` gets a generation, and `equip` the new worker before any call reaches it."""
         self.environment = environment
+        self.image_id = image_id
         self._start_worker = start_worker
         self._equip = equip
         self._take_notes = take_notes

@@ -58,6 +58,10 @@ class Sandbox(Protocol):
     def environment(self) -> Environment: ...
 
     @property
+    def image_id(self) -> str:
+        """Empty on the host."""
+
+    @property
     def generation(self) -> int:
         """Grows each time the worker is replaced, which loses all that it held in memory."""
 

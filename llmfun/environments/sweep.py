@@ -6,7 +6,7 @@ No change is lost with a workarea: its files are rebuilt from the snapshots on t
 from collections.abc import Mapping
 
 from llmfun.environments.engine import KIND_LABEL, OWNER_LABEL, SCOPE_LABEL, Engine
-from llmfun.environments.host import HostWorkarea
+from llmfun.environments.host_workarea import HostWorkarea
 from llmfun.environments.scope import Scope
 from llmfun.environments.toolbox import TOOLBOX_KIND
 from llmfun.environments.volumes import remove_container, remove_volume

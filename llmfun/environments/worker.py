@@ -77,7 +77,7 @@ async def greet(connection: Connection, settings: WorkerSettings) -> None:
 
 
 class Worker:
-    """A `Sandbox` that raises `WorkerLost` for good once its worker is gone."""
+    """Once the worker is gone, every call raises `WorkerLost`."""
 
     def __init__(self, link: Link, environment: Environment, generation: int, max_output: int) -> None:
         self.environment = environment

@@ -30,20 +30,30 @@ class DiskWatch:
         self.limit = limit
         self.size = 0
         self._folders = folders
+        self._tolerated = limit
         self._free = self._free_bytes()
         self._filled = 0
         self._measured_at = time.monotonic()
 
     def grew_past_limit(self) -> bool:
-        """A workarea that is too large but not growing is left alone, so that it can be cleaned up."""
         free = self._free_bytes()
         self._filled += max(0, self._free - free)
         self._free = free
         if self._filled < self.limit / 20 and time.monotonic() - self._measured_at < REMEASURE_SECONDS:
             return False
-        before, self.size = self.size, _size_of(self._folders)
+        self._measure()
+        if self.size <= self.limit:
+            self._tolerated = self.limit
+        return self.size > self._tolerated
+
+    def tolerate(self) -> None:
+        """Accepts the present size, and a little more, so that commands can run to clean up."""
+        self._measure()
+        self._tolerated = max(self.limit, self.size + self.limit // 20)
+
+    def _measure(self) -> None:
+        self.size = _size_of(self._folders)
         self._filled, self._measured_at = 0, time.monotonic()
-        return self.size > max(before, self.limit)
 
     def _free_bytes(self) -> int:
         try:

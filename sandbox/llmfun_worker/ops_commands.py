@@ -13,7 +13,7 @@ from llmfun_worker.processes import Process
 from llmfun_worker.protocol import MAX_DATA, STDERR, STDOUT
 
 READ_BYTES = 64 << 10
-TERMINATION_SECONDS = 1.0
+TERMINATION_SECONDS = 0.5
 DRAIN_SECONDS = 0.1
 SAMPLED_BYTES_PER_SECOND = 128 << 10
 SURVIVORS = (

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
+from llmfun_worker.process_groups import groups_under, signal_group
+
 Wiring = Literal["command", "helper", "job", "terminal"]
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
@@ -23,6 +25,8 @@ class Process:
         self.exit_code: int | None = None
         self.killed_for: str | None = None  # The limit that it was killed for.
         self.exited, self._exit_signal = os.pipe()  # Readable once the process has exited.
+        self._group_is_gone = False
+        self._warned_groups: set[int] = set()
         self._running = threading.Lock()
         self._running.acquire()
 
@@ -43,13 +47,20 @@ class Process:
         return self.exit_code is not None
 
     def group_is_alive(self) -> bool:
-        return _signal_group(self.pid, 0)
+        """Once it is gone, its number may come to name a stranger, so it is never asked for again."""
+        self._group_is_gone = self._group_is_gone or not signal_group(self.pid, 0)
+        return not self._group_is_gone
 
     def terminate(self) -> None:
-        self._signal(signal.SIGTERM)
+        """Follow it with `kill`, which then also reaches the descendants that this orphans."""
+        self._warned_groups = self._groups()
+        for group in self._warned_groups:
+            signal_group(group, signal.SIGTERM)
 
     def kill(self) -> None:
-        self._signal(signal.SIGKILL)
+        groups, self._warned_groups = self._groups() | self._warned_groups, set()
+        for group in groups:
+            signal_group(group, signal.SIGKILL)
 
     def end_input(self) -> None:
         stdin, self.stdin = self.stdin, -1
@@ -63,17 +74,16 @@ class Process:
                 os.close(descriptor)
         self.stdout = self.stderr = self.exited = -1
 
-    def _signal(self, number: int) -> None:
-        if self.exit_code is None or self.group_is_alive():
-            for group in _groups_under(self.pid) | {self.pid}:
-                _signal_group(group, number)
+    def _groups(self) -> set[int]:
+        return {self.pid, *groups_under(self.pid)} if self.group_is_alive() else set()
 
 
 class Processes:
     def __init__(self) -> None:
         self.started = 0
         self._table: dict[int, Process] = {}
-        self._groups: set[int] = set()  # Those that outlived their leader.
+        self._survived: list[Process] = []  # Those that exited before the rest of their group.
+        self.all_reaped = threading.Event()
         self._changed = threading.Condition()
         self._oom_score = _OomScore()
         threading.Thread(target=self._reap).start()
@@ -81,8 +91,8 @@ class Processes:
     @property
     def any_alive(self) -> bool:
         with self._changed:
-            self._groups = {group for group in self._groups if _signal_group(group, 0)}
-            return bool(self._table or self._groups)
+            self._survived = [process for process in self._survived if process.group_is_alive()]
+            return bool(self._table or self._survived)
 
     def spawn(self, argv: Sequence[str], variables: Mapping[str, str], wiring: Wiring) -> Process:
         with _wired(wiring) as (ours, actions), self._changed:
@@ -97,6 +107,7 @@ class Processes:
                 )
             process = self._table[pid] = Process(pid, *ours)
             self.started += 1
+            self.all_reaped.clear()
             self._changed.notify()
             return process
 
@@ -109,8 +120,9 @@ class Processes:
                 with suppress(ProcessLookupError):
                     os.kill(-1, signal.SIGKILL)
                 return
-            for group in {*self._table, *self._groups, *_groups_under(os.getpid())} - {os.getpgrp()}:
-                _signal_group(group, signal.SIGKILL)
+            led = {each.pid for each in (*self._table.values(), *self._survived) if each.group_is_alive()}
+            for group in (led | groups_under(os.getpid())) - {os.getpgrp()}:
+                signal_group(group, signal.SIGKILL)
 
     def _reap(self) -> None:
         while True:
@@ -120,12 +132,13 @@ class Processes:
             except ChildProcessError:
                 with self._changed:
                     while self.started == started:
+                        self.all_reaped.set()
                         self._changed.wait()
                 continue
             with self._changed:
                 if process := self._table.pop(pid, None):
                     if process.group_is_alive():
-                        self._groups.add(pid)
+                        self._survived.append(process)
                     process.reaped(status)
 
 
@@ -181,34 +194,3 @@ def _wired(wiring: Wiring) -> Iterator[tuple[list[int], list[tuple[Any, ...]]]]:
     finally:
         for descriptor in theirs:
             os.close(descriptor)
-
-
-def _signal_group(group: int, number: int) -> bool:
-    """Whether the group was there to be signalled."""
-    if group <= 1:  # The kernel reads these as "our own group" and "every process".
-        return False
-    try:
-        os.killpg(group, number)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
-
-
-def _groups_under(leader: int) -> set[int]:
-    """The process groups of a session and its descendants: `timeout`, `setsid` and shells make their own."""
-    children: dict[int, list[tuple[int, int]]] = {}
-    for pid, parent, group, session in _process_table():
-        children.setdefault(leader if session == leader else parent, []).append((pid, group))
-    groups, parents = set(), [leader]
-    while parents:
-        for pid, group in children.pop(parents.pop(), ()):
-            groups.add(group)
-            parents.append(pid)
-    return groups
-
-
-def _process_table() -> Iterator[tuple[int, ...]]:
-    for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
-        with suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:  # It may have just exited.
-            if fields := file.read().rpartition(b")")[2].split()[1:4]:
-                yield int(name), *map(int, fields)

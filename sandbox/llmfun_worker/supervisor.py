@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +16,8 @@ from llmfun_worker.threads import Task, Threads
 
 TOOLBOX_RIPGREP = f"{TOOLBOX}/bin/rg"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-RECOVERY_ATTEMPTS = 50
+RECOVERY_ATTEMPTS = 20
+REAPING_SECONDS = 5
 
 ResultT = TypeVar("ResultT")
 
@@ -34,21 +36,22 @@ class Supervisor:
         self.oom_kills = Counter(*OOM_KILLS) if self._contained else Counter(b"")
         self._refused_forks = Counter(*REFUSED_FORKS) if self._contained else Counter(b"")
         self._refused_forks_seen = 0
+        self._making_room = threading.Lock()
         self._disk = DiskWatch(settings["limited_folders"], settings["disk_limit"])
         self._started_seen = 0
         self._threads = Threads()
+        self._programs: dict[tuple[str, str], str] = {}
         self._notes: deque[str] = deque(maxlen=8)
 
     def spawn(self, argv: Sequence[str], variables: Mapping[str, str], wiring: Wiring) -> Process:
         variables = {**self.variables, **variables}
-        program = _find(argv[0], variables["PATH"])
-        if program is None:
-            raise Refusal(f"There is no program `{argv[0]}` in this environment. Choose one that has it.")
+        program = self._program(argv[0], variables["PATH"])
         try:
             return self._with_room(lambda: self.processes.spawn([program, *argv[1:]], variables, wiring))
         except ValueError as error:
             raise Refusal(f"The command cannot be run: {error}. Remove any NUL character.") from error
         except OSError as error:
+            self._programs.clear()
             if error.errno != errno.E2BIG:
                 raise
             raise Refusal("The command is too long. Write it to a file, and run that file.") from error
@@ -75,10 +78,21 @@ class Supervisor:
                 "killed. Delete the large files before going on."
             )
             self.processes.kill_all("disk_limit")
+            self.processes.all_reaped.wait(REAPING_SECONDS)
+            self._disk.tolerate()
+
+    def _program(self, name: str, path: str) -> str:
+        """Remembered, as a shell does: on some storage drivers the search costs as much as the spawn."""
+        program = self._programs.get((name, path)) or _find(name, path)
+        if program is None:
+            raise Refusal(f"There is no program `{name}` in this environment. Choose one that has it.")
+        self._programs[name, path] = program
+        return program
 
     def _enforce_process_limit(self) -> None:
-        if self._refused_forks.read() > self._refused_forks_seen:
-            self._make_room()
+        with self._making_room:
+            if self._refused_forks.read() > self._refused_forks_seen:
+                self._make_room()
 
     def _make_room(self) -> None:
         self._notes.append(
@@ -86,7 +100,7 @@ class Supervisor:
             "process was killed, background jobs too. Start fewer at a time."
         )
         self.processes.kill_all("process_limit")
-        time.sleep(0.05)  # A killed process counts against the limit until it is reaped.
+        self.processes.all_reaped.wait(REAPING_SECONDS)  # Until then, they still count against the limit.
         self._refused_forks_seen = self._refused_forks.read()
 
     def _with_room(self, start: Callable[[], ResultT]) -> ResultT:
@@ -95,7 +109,9 @@ class Supervisor:
             try:
                 return start()
             except (BlockingIOError, RuntimeError):
-                self._make_room()
+                with self._making_room:
+                    self._make_room()
+                time.sleep(0.05)  # Our own threads may be what fills it, and they end with their commands.
         return start()
 
 

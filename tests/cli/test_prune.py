@@ -7,7 +7,7 @@ import sys
 from contextlib import closing
 
 from llmfun.environments.engine import Engine
-from llmfun.environments.host import HostWorkarea
+from llmfun.environments.host_workarea import HostWorkarea
 from llmfun.environments.scope import Scope
 from llmfun.environments.volumes import Volume, create_volume
 from tests.support.sandboxes import owned_by, remove_leftovers

@@ -24,6 +24,8 @@ async def test_a_root_image_with_an_entrypoint_and_no_python_or_libc_runs_under_
             assert await output_of(sandbox, line) == "1000 /workarea kept\n"
             found = await sandbox.call("run_helper", {"argv": ["rg", "needle", "."]}, Value)
             assert found.value == "./file:needle\nstatus 0"
+            kinds = await output_of(sandbox, "find /.llmfun -name '*.py' -o -name os.pyc")
+            assert kinds.endswith("/os.pyc\n") and kinds.count("\n") == 1, "imports must need no compiling"
             maps = (await sandbox.call("mapped_files", {}, Value)).value
     files = {line.split()[-1] for line in maps.splitlines() if " /" in line}
     assert files and all(file.startswith("/.llmfun/") for file in files)

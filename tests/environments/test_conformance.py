@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import random
 from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
 import pytest_asyncio
@@ -97,12 +98,15 @@ async def test_live_output_loses_nothing(sandbox):
 
 
 async def test_timeout_kills_children_that_ignore_sigterm_or_leave_the_group(sandbox):
-    line = "trap '' TERM; sleep 999 & echo $!; setsid sleep 999 & echo $!; yes >&2"
-    result = await sandbox.run(Command(line, timeout=1))
-    assert result.ending == "timeout" and result.stderr.startswith("y\n")
-    first, second = result.stdout.split()
-    await eventually(lambda: is_gone(sandbox, first))
-    await eventually(lambda: is_gone(sandbox, second))
+    children = "trap '' TERM; sleep 999 & echo $!; setsid sleep 999 & echo $!"
+    lines = (f"{children}; yes >&2", f"{children}; trap - TERM; wait")
+    results = await asyncio.gather(*(sandbox.run(Command(line, timeout=1)) for line in lines))
+    assert [(result.ending, result.exit_code) for result in results] == [("timeout", 137), ("timeout", 143)]
+    assert results[0].stderr.startswith("y\n")
+    pids = [pid for result in results for pid in result.stdout.split()]
+    assert len(pids) == 4
+    for pid in pids:
+        await eventually(partial(is_gone, sandbox, pid))
 
 
 async def test_a_timeout_below_one_is_no_limit(sandbox):

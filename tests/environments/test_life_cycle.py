@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 
 from llmfun.environments import toolbox
-from llmfun.environments.container import WorkareaVolumes
 from llmfun.environments.engine import Engine
 from llmfun.environments.place import Place
 from llmfun.environments.volumes import create_volume, remove_volume
+from llmfun.environments.workarea_volumes import WorkareaVolumes
 from tests.support.sandboxes import BASE, eventually, open_launcher, output_of, owned_by, remove_leftovers
 
 OWNER = """

@@ -1,6 +1,7 @@
 """Container engines of a test's own: empty, with their own state, and with no bridge or firewall rules."""
 
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -90,13 +91,16 @@ def own_daemon(tls=False):
 def own_podman():
     """Podman's Docker-compatible service."""
     with tempfile.TemporaryDirectory(prefix="engine-") as name:
+        fuse = shutil.which("fuse-overlayfs")
         # Podman's default limits on files and processes are higher than some machines allow.
         Path(name, "containers.conf").write_text("[containers]\ndefault_ulimits = " + _LOW_LIMITS)
         command = [
             *("env", f"CONTAINERS_CONF={name}/containers.conf"),
             *("podman", f"--root={name}/data", f"--runroot={name}/run", f"--tmpdir={name}/tmp"),
             *(f"--network-config-dir={name}/networks", "--cgroup-manager=cgroupfs", "--events-backend=none"),
-            *("--storage-driver=vfs", "system", "service", "--time=0", f"unix://{name}/podman.sock"),
+            *("--storage-driver=overlay", "--storage-opt=overlay.skip_mount_home=true"),
+            *([f"--storage-opt=overlay.mount_program={fuse}"] if fuse else []),
+            *("system", "service", "--time=0", f"unix://{name}/podman.sock"),
         ]
         yield from _running(Daemon(Path(name), command, {"DOCKER_HOST": command[-1]}))
 

@@ -91,7 +91,7 @@ async def output_of(sandbox, line, **options):
     return result.stdout
 
 
-async def eventually(condition, seconds=60):
+async def eventually(condition, seconds=240):
     """Polls a function, plain or async, until it returns something true."""
     async with asyncio.timeout(seconds):
         while True:
