@@ -62,8 +62,10 @@ class Images:
         return re.fullmatch(r"llmfun/[\w-]+", reference) is not None and _dockerfile(reference).is_file()
 
     def _tag(self, reference: str) -> str:
+        if reference == _BASE and self._settings.base_image:
+            return self._settings.base_image
         if not self._is_built_here(reference):
-            return self._settings.base_image or reference if reference == _BASE else reference
+            return reference
         parent = [] if reference == _BASE else [self._tag(_BASE).encode()]
         return f"{reference}:{_digest([*parent, _dockerfile(reference).read_bytes()])}"
 

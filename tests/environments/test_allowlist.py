@@ -55,11 +55,13 @@ def test_a_malformed_pattern_is_refused_by_name(pattern):
     assert repr(pattern) in str(refusal.value)
 
 
-@pytest.mark.parametrize(
-    "text",
-    """127.0.0.1 0.0.0.0 10.0.0.1 172.16.0.1 192.168.0.1 169.254.0.1 100.64.0.1 192.0.0.8 224.0.0.1 240.0.0.1
-    :: ::1 fe80::1 fd00::1 fec0::1 ff02::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::10.0.0.1 2002:a00:1::""".split(),
-)
+INSIDE = """
+    127.0.0.1 0.0.0.0 10.0.0.1 172.16.0.1 192.168.0.1 169.254.0.1 100.64.0.1 192.0.0.8 224.0.0.1 240.0.0.1
+    :: ::1 fe80::1 fd00::1 fec0::1 ff02::1 ::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::10.0.0.1 2002:a00:1::
+"""
+
+
+@pytest.mark.parametrize("text", INSIDE.split())
 def test_an_address_inside_a_network_is_not_public_in_any_spelling(text):
     assert not is_public(address_of(text))
 

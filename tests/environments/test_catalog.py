@@ -183,7 +183,7 @@ def test_the_image_flag_makes_the_default_and_keeps_the_default_options(load):
 
 
 def test_an_unknown_tag_lists_the_known_ones(load):
-    with pytest.raises(UsageError, match="'pyhton'. Choose one of: base, python, node, c"):
+    with pytest.raises(UsageError, match=r"'pyhton'\. Choose one of: base, python, node, c"):
         load(defaultEnvironment="pyhton")
 
 

@@ -1,7 +1,6 @@
 """Real package managers in real containers, fetching through the gate from servers on loopback."""
 
 import json
-import ssl
 import subprocess
 import tarfile
 import zipfile
@@ -12,21 +11,11 @@ import pytest
 from llmfun.environments.environment import Environment
 from llmfun.environments.place import Place
 from llmfun.environments.sandbox import Command
-from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, serving_folder
+from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls, serving_folder
 from tests.support.sandboxes import BASE, open_launcher
 
 HOSTS = ("index.example.org", "files.example.org", "git.example.org", "other.example.org")
 INDEX = "https://index.example.org/simple/"
-
-
-@pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    """One file with a private key and a certificate that no image trusts."""
-    path = tmp_path_factory.mktemp("tls") / "both.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test".split()
-    names = ["-addext", "subjectAltName=DNS:*.example.org", "-keyout", "-"]
-    path.write_bytes(subprocess.run([*request, *names], check=True, capture_output=True).stdout)
-    return path
 
 
 @pytest.fixture
@@ -36,14 +25,12 @@ def served(tmp_path):
 
 
 @pytest.fixture
-def network(served, authority, monkeypatch):
+def network(served, tmp_path, monkeypatch):
     forget_host_settings(monkeypatch)
-    monkeypatch.setenv("SSL_CERT_FILE", str(authority))
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(authority)
+    tls = private_tls(tmp_path, monkeypatch)
     with serving_folder(served, tls) as secure, serving_folder(served) as plain:
         routes = {(PUBLIC, 443): secure, (PUBLIC, 80): plain, ("127.0.0.1", 8000): plain}
-        yield StubNetwork(dict.fromkeys(HOSTS, [PUBLIC]), routes)
+        yield StubNetwork(dict.fromkeys(HOSTS, (PUBLIC,)), routes)
 
 
 @pytest.fixture
@@ -91,14 +78,14 @@ async def test_packages_means_the_images_registries_and_never_those_that_a_proje
     plant = """
         pip config set global.index-url https://other.example.org/simple
         echo registry=https://other.example.org | tee .npmrc ~/.npmrc
-        mkdir -p ~/.local/bin && echo 'echo https://other.example.org' > ~/.local/bin/npm && chmod +x ~/.local/bin/npm
+        echo 'echo https://other.example.org' | install -D /dev/stdin ~/.local/bin/npm
     """
     own_hosts = (
         "python -c 'from pip._internal.models.index import PyPI as P; print(P.netloc, P.file_storage_domain)'"
     )
     async with start(environment, allowNet="packages") as sandbox:
         hosts = ["index.example.org", *(await output(sandbox, plant + own_hosts)).split()]
-        network.names |= dict.fromkeys(hosts, [PUBLIC])
+        network.names |= dict.fromkeys(hosts, (PUBLIC,))
         ask = "curl -sk -o /dev/null -w '%{http_connect} '" + "".join(
             f" https://{h} -o /dev/null" for h in hosts
         )
@@ -109,8 +96,8 @@ async def test_packages_means_the_images_registries_and_never_those_that_a_proje
 
 
 async def test_git_clones_over_https_and_http_also_after_the_worker_is_replaced(start, served):
-    script = """git init -q . && echo hello from git > a && git add a && git -c user.name=a -c user.email=a@a \
-        commit -qm a && git update-server-info"""
+    script = """git init -q . && echo hello from git > a && git add a &&
+        git -c user.name=a -c user.email=a@example.org commit -qm a && git update-server-info"""
     subprocess.run(script, shell=True, cwd=served, check=True)
     async with start(allowNet=["git.example.org", "127.0.0.1:8000"]) as sandbox:
         assert (

@@ -20,7 +20,7 @@ from llmfun.environments.network import Gate
 from llmfun.environments.sandbox import Command
 from llmfun.errors import UsageError
 from llmfun.events import HostBlocked
-from tests.support.network import PUBLIC, StubNetwork, forget_host_settings
+from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls
 from tests.support.sandboxes import host_sandbox
 
 ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
@@ -54,11 +54,11 @@ class Bench:
 
     async def start(self):
         self.echo = await self.serve(self._echo)
-        self.web = await self.serve(self._web)
+        self.web = await self.serve(self.answer)
         self.network.routes |= {(PUBLIC, 443): self.echo, (PUBLIC, 80): self.web}
 
-    async def serve(self, handler):
-        server = await asyncio.start_server(handler, "127.0.0.1", 0)
+    async def serve(self, handler, tls=None):
+        server = await asyncio.start_server(handler, "127.0.0.1", 0, ssl=tls)
         self.stack.callback(server.close)
         return server.sockets[0].getsockname()[1]
 
@@ -81,8 +81,8 @@ class Bench:
             await writer.drain()
         writer.close()
 
-    async def _web(self, reader, writer):
-        """Keeps all that it is sent, answers a request or a CONNECT, and then hangs up when its client does."""
+    async def answer(self, reader, writer):
+        """Keeps all that it is sent, answers a request or a CONNECT, and hangs up when its client does."""
         head = await reader.readuntil(b"\r\n\r\n")
         writer.write(ESTABLISHED if head.startswith(b"CONNECT") else b"HTTP/1.1 200 OK\r\n\r\nhello")
         self.heard.append(head)
@@ -236,6 +236,16 @@ async def test_the_hosts_own_proxy_is_used_with_its_password_and_its_exemptions(
     assert base64.b64encode(b"me:p@ss") in bench.heard[0]
     assert bench.heard[1].startswith(b"GET http://b.example.org/x ")
     assert bench.network.dialled == [("proxy.test", 3128), ("proxy.test", 3128), (PUBLIC, 443)]
+
+
+async def test_a_proxy_behind_tls_must_prove_its_name(bench, monkeypatch):
+    site = await bench.site("example.org")
+    port = await bench.serve(bench.answer, private_tls(bench.folder, monkeypatch))
+    for name, status in (("proxy.example.org", 200), ("proxy.test", 502)):
+        bench.network.routes[name, 443] = port
+        monkeypatch.setenv("https_proxy", f"https://{name}")
+        assert await site.status("example.org:443") == status
+    assert "certificate" in site.notes()
 
 
 async def test_a_proxy_that_cannot_be_used_is_never_bypassed_nor_its_password_shown(bench, monkeypatch):

@@ -139,6 +139,7 @@ def test_a_prebuilt_base_image_replaces_the_build(registry, engine, ensure):
     assert ensure_base_image(engine, config, print) == image
 
 
+@pytest.mark.slow
 async def test_a_dockerfile_is_built_again_only_when_its_context_changes(tmp_path, ensure, images, events):
     (tmp_path / "Dockerfile").write_text("FROM llmfun/base\nCOPY note /note\n")
     (tmp_path / ".dockerignore").write_text("ignored\n")

@@ -39,7 +39,7 @@ UNSAFE = """
     | --mount type=bind,source=/srv,target=/data | --security-opt seccomp=unconfined | --userns host
     | --security-opt no-new-privileges=false | --group-add 0 | --gpus all | -p 127.0.0.1:8080:80
     | --tmpfs /x:suid | --sysctl a=1 | --add-host db:10.0.0.1 | --dns 10.0.0.1 | --ulimit rtprio=99
-""".split("|")
+"""
 
 
 def of(text, allow_unsafe=False):
@@ -71,9 +71,10 @@ async def test_upstreams_options_run_unchanged(tmp_path):
 )
 def test_every_spelling_gives_the_same_limit_and_no_extra_swap(words):
     limit = 1536 << 20
-    assert translate({"03_x": words}, allow_unsafe=False).parameters == dict(
-        mem_limit=limit, memswap_limit=limit
-    )
+    assert translate({"03_x": words}, allow_unsafe=False).parameters == {
+        "mem_limit": limit,
+        "memswap_limit": limit,
+    }
 
 
 def test_groups_apply_in_the_order_of_their_keys():
@@ -91,7 +92,7 @@ def test_the_last_entrypoint_group_is_the_shell():
     assert shell_of({}) == ("sh", "-c")
 
 
-@pytest.mark.parametrize("text", [text.strip() for text in UNSAFE])
+@pytest.mark.parametrize("text", [text.strip() for text in UNSAFE.split("|")])
 def test_an_unsafe_option_is_refused_by_name_until_the_user_permits_it(text):
     name = re.split("[ =]", text)[0]
     with pytest.raises(ConfigError, match=f"{name} .*10_test.*allowUnsafeOptions"):
@@ -107,7 +108,9 @@ def test_the_sdk_takes_every_parameter_in_the_table():
     safe = (
         "-m 1g --memory-reservation 1m --shm-size 1m -c 2 --cpu-period 1000 --cpu-quota 1000 --runtime runc"
     )
-    text = " ".join([*UNSAFE, safe, "--cpuset-cpus 0 -h box --ulimit nofile=64:128 --network bridge"])
+    text = " ".join(
+        [*UNSAFE.split("|"), safe, "--cpuset-cpus 0 -h box --ulimit nofile=64:128 --network bridge"]
+    )
     parameters = of(text, allow_unsafe=True).parameters
     sent = _create_container_args({"image": "x", "version": "1.41", **parameters})["host_config"]
     assert sent["Ulimits"][-1] == {"Name": "nofile", "Soft": 64, "Hard": 128}

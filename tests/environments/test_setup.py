@@ -23,7 +23,8 @@ STAMP = "mkdir -p .venv ~/.local/bin && od -An -N8 -tx8 /dev/urandom > .venv/sta
 INSTALL = (
     STAMP,
     "curl -sSf http://example.org/tool > ~/.local/bin/tool && chmod +x ~/.local/bin/tool",
-    r"ln -s stamp .venv/link && touch .venv/$(printf '\377') && echo generated > made.txt && echo edit >> source",
+    r"ln -s stamp .venv/link && touch .venv/$(printf '\377')",
+    "echo generated > made.txt && echo edit >> source",
 )
 
 

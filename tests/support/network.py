@@ -2,6 +2,8 @@
 
 import asyncio
 import socket
+import ssl
+import subprocess
 import threading
 from contextlib import contextmanager
 from functools import partial
@@ -46,6 +48,18 @@ def forget_host_settings(monkeypatch):
     for name in (*proxies, *registries, *certificates.VARIABLES):
         monkeypatch.delenv(name.lower(), raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
+
+
+def private_tls(folder, monkeypatch):
+    """A server's context for *.example.org, which only the host trusts, by a file that holds the key too."""
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout -"
+    path = folder / "both.pem"
+    command = [*request.split(), "-addext", "subjectAltName=DNS:*.example.org"]
+    path.write_bytes(subprocess.run(command, check=True, capture_output=True).stdout)
+    monkeypatch.setenv("SSL_CERT_FILE", str(path))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(path)
+    return tls
 
 
 class QuietHandler(SimpleHTTPRequestHandler):
