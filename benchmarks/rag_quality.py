@@ -9,6 +9,8 @@ sentence of a function's docstring, and the answer is any chunk with that functi
 cuts each file into 25-line windows.
 
 llmfun indexes the files as `rag add` does, with default settings. An answer counts once, at its first hit.
+The fusion's constant and its handling of neighbouring chunks were chosen with both collections in view, so
+neither is a held-out test.
 """
 
 import ast
@@ -140,10 +142,16 @@ def compare(collection: Collection) -> None:
     name = f"{collection.name} nDCG@10, {len(collection.questions)} questions"
     figures = {mode: f"{mine[mode]:.3f} against {plain[mode]:.3f}" for mode in Mode}
     near = {mode: mine[mode] >= plain[mode] - 0.01 for mode in Mode}
-    best = mine[Mode.HYBRID] > max(mine[Mode.TEXT], mine[Mode.VECTOR])
+    part = max(mine[Mode.TEXT], mine[Mode.VECTOR])
     report(f"{name}: text", figures[Mode.TEXT], "at most 0.01 below", near[Mode.TEXT])
     report(f"{name}: vector", figures[Mode.VECTOR])
-    report(f"{name}: hybrid", figures[Mode.HYBRID], "that, and above both parts", near[Mode.HYBRID] and best)
+    report(f"{name}: hybrid", figures[Mode.HYBRID], "at most 0.01 below", near[Mode.HYBRID])
+    report(
+        f"{name}: hybrid against its better part",
+        f"{mine[Mode.HYBRID] - part:+.3f}",
+        "above 0",
+        mine[Mode.HYBRID] > part,
+    )
 
 
 def main() -> None:

@@ -46,7 +46,7 @@ def store(knowledge: Knowledge, name: str, texts: Sequence[str], vectors: Sequen
     for first in range(0, len(texts), _CHUNKS_PER_SOURCE):
         part, chunks, start = slice(first, first + _CHUNKS_PER_SOURCE), [], 0
         for line, text in enumerate(texts[part], 1):
-            chunks.append(Chunk(start, start + len(text), line, line, "", text))
+            chunks.append(Chunk(start, start + len(text), line, line, str(line), text))
             start += len(text) + 1
         document = Document(Source("topic", f"{name}{first}", ""), "\n".join(texts[part]))
         batch.append(Prepared(document, chunks, vectors[part], knowledge.embeddings.identity()))

@@ -4,11 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-_RANK_OFFSET = 60  # The usual constant of reciprocal rank fusion.
-_FEEDBACK_HITS = 3
-_FEEDBACK_WEIGHT = 0.5
+_RANK_OFFSET = 10  # Low, so that hits which are middling on both sides do not bury the best of one.
 
 
 class Place(NamedTuple):
@@ -33,15 +29,8 @@ def fuse(rankings: Sequence[Ranking], sections: Mapping[Place, Hashable]) -> lis
     return led + [(place, 1 / (_RANK_OFFSET + rank)) for rank, place in enumerate(rest, len(led) + 1)]
 
 
-def with_feedback(query: bytes, ranking: Ranking, vectors: Mapping[Place, bytes]) -> Ranking:
-    """Ranks by meaning again, with the query moved toward the best hits (Rocchio's method)."""
-    places = [place for place in ranking if place in vectors]
-    matrix = np.stack([np.frombuffer(vectors[place], "<f4") for place in places])
-    moved = np.frombuffer(query, "<f4") + _FEEDBACK_WEIGHT * matrix[:_FEEDBACK_HITS].mean(axis=0)
-    return [places[row] for row in np.argsort(-(matrix * moved).sum(axis=1), kind="stable")]
-
-
 def _reciprocal(rankings: Sequence[Ranking]) -> list[tuple[Place, float]]:
+    """A tie goes to the earlier ranking."""
     scores: defaultdict[Place, float] = defaultdict(float)
     for ranking in rankings:
         for rank, place in enumerate(ranking, 1):

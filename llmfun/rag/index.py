@@ -81,16 +81,15 @@ class Index:
         with self.database.reading() as connection:
             return column(connection, sql, expression, *(astuple(scope) if scope else ()), limit)
 
-    def describe(self, chunks: Sequence[int], embedder: str) -> list[tuple[int, Hashable, bytes | None]]:
-        """Each chunk's id, what it shares with the rest of its section, and its vector from `embedder`."""
-        sql = """SELECT c.id, source, label, vector FROM chunks c JOIN sources s ON s.id = source
-                 LEFT JOIN vectors v ON chunk = c.id AND v.space = (SELECT id FROM spaces WHERE embedder = ?)
+    def sections(self, chunks: Sequence[int]) -> dict[int, Hashable]:
+        """For each chunk, a value that it shares with the other parts of its section."""
+        sql = """SELECT c.id, source, label FROM chunks c JOIN sources s ON s.id = source
                  WHERE c.id IN (SELECT value FROM json_each(?))"""
         with self.database.reading() as connection:
-            found = rows(connection, sql, embedder, json.dumps(chunks))
+            found = rows(connection, sql, json.dumps(chunks))
             if len(found) != len(set(chunks)):
                 raise apsw.CorruptError("its search index names a chunk that is missing")
-        return [(chunk, (source, label), vector) for chunk, source, label, vector in found]
+        return {chunk: (source, label) for chunk, source, label in found}
 
     def hit(self, chunk: int, score: float) -> Hit:
         sql = "SELECT source, start, stop, start_line, end_line, label FROM chunks WHERE id = ?"

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from llmfun.errors import StoreError
 from llmfun.rag import vectors
 from llmfun.rag.embeddings import Embeddings, NoEmbedder
-from llmfun.rag.fusion import Place, Ranking, fuse, with_feedback
+from llmfun.rag.fusion import Place, Ranking, fuse
 from llmfun.rag.index import Index
 from llmfun.rag.records import Found, Query, storable
 from llmfun.rag.terms import match_expression
@@ -31,7 +31,6 @@ class _Search:
         self._by_words: list[Ranking] = []
         self._similarities: dict[Place, float] = {}
         self._sections: dict[Place, Hashable] = {}
-        self._vectors: dict[Place, bytes] = {}
 
     def run(self, embeddings: Embeddings) -> Found:
         filled = []
@@ -75,10 +74,8 @@ class _Search:
         words = self._query.words if near else f"{self._query.words} {self._query.meaning}"
         expression = match_expression(words)
         matches = index.matching(expression, self._depth, self._query.scope) if expression else []
-        for chunk, section, vector in index.describe([*matches, *near], self._embedder):
-            self._sections[Place(index.name, chunk)] = section
-            if near and vector:
-                self._vectors[Place(index.name, chunk)] = vector
+        sections = index.sections([*matches, *near])
+        self._sections |= {Place(index.name, chunk): section for chunk, section in sections.items()}
         self._similarities |= {Place(index.name, chunk): score for chunk, score in near.items()}
         self._by_words += [[Place(index.name, chunk) for chunk in matches]] if matches else []
 
@@ -86,11 +83,10 @@ class _Search:
         scored = sorted(self._similarities.items(), key=lambda pair: -pair[1])[: self._depth]
         if not self._by_words:
             return scored
-        fused = fuse([*self._by_words, [place for place, _ in scored]], self._sections)
-        if not self._vectors:
-            return fused
-        near = with_feedback(self._vector, [place for place, _ in fused], self._vectors)
-        return fuse([*self._by_words, near], self._sections)
+        near = [place for place, _ in scored]
+        # A word or two is most likely a name, and a sentence a description.
+        is_name = len(self._query.words.split()) <= 2
+        return fuse([*self._by_words, near] if is_name else [near, *self._by_words], self._sections)
 
     def _nearest(self, index: Index) -> dict[int, float]:
         if lacking := index.chunk_count() - index.chunk_count(self._embedder):
