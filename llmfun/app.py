@@ -31,6 +31,9 @@ from llmfun.metrics.monitor import FILE_NAME as MONITOR_FILE
 from llmfun.metrics.monitor import Monitor
 from llmfun.models.base import Model
 from llmfun.models.select import choose_model, open_model
+from llmfun.pipeline.memory.agents import MemoryAgents
+from llmfun.pipeline.memory.crew import Crew
+from llmfun.pipeline.memory.maintenance import Maintenance
 from llmfun.rag.dialogue import Dialogue
 from llmfun.rag.knowledge import Knowledge
 from llmfun.sessions.history import History
@@ -57,6 +60,7 @@ class App:
         self.prompts = Prompts(self.config.prompt_dir)
         self.bus = EventBus()
         self._outputs = outputs
+        self._launch_counted = False
         self._models: dict[str, Model] = {}
         self._closing = AsyncExitStack()
 
@@ -164,6 +168,27 @@ class App:
             if evicted := history.evicted:  # A crash may have left them unindexed.
                 self.dialogue.index_later(session.id, evicted)
             yield runner
+
+    @asynccontextmanager
+    async def memory_agents(self, runner: SessionRunner) -> AsyncIterator[MemoryAgents | None]:
+        """For interactive front ends only. Nothing, if the settings turn them off."""
+        if self.config.no_memory or not self.config.memory_agents:
+            yield None
+            return
+        folder, interval = self.project.store_dir / "memory_agents", self.config.consolidation_interval
+        agents = MemoryAgents(
+            Crew(runner, self.build_agent), self.memory, Maintenance(self.memory, folder, interval)
+        )
+        runner.after_turn.append(agents.after_turn)
+        if not self._launch_counted:
+            self._launch_counted = True
+            agents.on_launch()
+        unsubscribe = self.bus.subscribe(agents)
+        try:
+            yield agents
+        finally:
+            unsubscribe()
+            await agents.close()
 
     async def delete_session(self, session: ChatSession) -> None:
         """Its volumes expire by themselves, or go with `llmfun prune`."""

@@ -1,16 +1,15 @@
 """Work that the summary model does beside a turn: a title, AGENTS.md in short, notes on evicted reasoning."""
 
-import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 import structlog
 
+from llmfun.agent.background import Background
 from llmfun.agent.prompt import PromptBuilder
 from llmfun.agent.summarizer import Charge
 from llmfun.agent.window import Window
 from llmfun.chat import reasoning_view
-from llmfun.errors import LlmfunError, ModelError
+from llmfun.errors import ModelError
 from llmfun.events import MAIN_AGENT, Compacted, Event, Replied, TitleChanged, TurnStarted
 from llmfun.rag.dialogue import Dialogue
 from llmfun.sessions.store import ChatSession, Meta
@@ -20,7 +19,7 @@ _GRACE_SECONDS = 1.0
 
 
 class Chores:
-    """A listener. No turn waits for a chore, and a chore that fails costs nothing but its own result."""
+    """A listener. No turn waits for a chore."""
 
     def __init__(
         self,
@@ -35,7 +34,7 @@ class Chores:
         self._builder = builder
         self._dialogue = dialogue
         self._charge = charge
-        self._running: set[asyncio.Task[None]] = set()
+        self._background = Background()
         self._task = ""
 
     def __call__(self, event: Event) -> None:
@@ -45,30 +44,14 @@ class Chores:
             case TurnStarted(task=task):
                 self._task = task
             case Replied() if self._task:
-                self._spawn(self._after_first_reply(self._task))
+                self._background.spawn(self._after_first_reply(self._task))
                 self._task = ""
             case Compacted(summary=summary) if summary:
                 self._dialogue().index_later(self._session.id, event.evicted)
-                self._spawn(self._note_reasoning(event))
+                self._background.spawn(self._note_reasoning(event))
 
     async def close(self) -> None:
-        if self._running:
-            _, late = await asyncio.wait(self._running, timeout=_GRACE_SECONDS)
-            for chore in late:
-                chore.cancel()
-            await asyncio.gather(*late, return_exceptions=True)
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        chore = asyncio.create_task(work)
-        self._running.add(chore)
-        chore.add_done_callback(self._finished)
-
-    def _finished(self, chore: asyncio.Task[None]) -> None:
-        self._running.discard(chore)
-        if not chore.cancelled() and (error := chore.exception()):
-            log = structlog.get_logger()
-            report = log.debug if isinstance(error, LlmfunError) else log.warning
-            report(f"A background request to the summary model failed: {error}")
+        await self._background.close(_GRACE_SECONDS)
 
     async def _is_spare(self) -> bool:
         """The embedded model serves one request at a time, so there a chore would delay the turn."""
@@ -79,7 +62,7 @@ class Chores:
             return
         instructions, tokens = self._builder.instructions, self._window.audience.instruction_tokens
         if instructions.needs_summary(tokens):
-            self._spawn(instructions.summarize(self._window.summarizer, tokens, self._charge))
+            self._background.spawn(instructions.summarize(self._window.summarizer, tokens, self._charge))
         if self._window.context.config.agent.titles and not self._session.meta.read().titled:
             await self._name_session(task)
 

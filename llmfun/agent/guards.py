@@ -100,7 +100,12 @@ def refuse_blind_write(call: ToolCall, entries: Iterable[Entry], read: Callable[
 
 
 def _path_in(call: ToolCall) -> str:
+    return posixpath.normpath(argument_of(call, "path"))
+
+
+def argument_of(call: ToolCall, name: str) -> str:
+    """Nothing, if the call is malformed or lacks it."""
     try:
-        return posixpath.normpath(json.loads(call.arguments)["path"])
+        return str(json.loads(call.arguments)[name])
     except (ValueError, LookupError, TypeError):
         return ""

@@ -30,6 +30,7 @@ class SessionRunner:
         self.workareas = agent.spec.workareas
         self.changes = agent.spec.workareas.changes
         self.budget = Budget(agent.window.context.config.agent)  # The latest turn's.
+        self.after_turn: list[Callable[[], None]] = []  # Called when the model has finished a task.
         self._gate = gate
         self._emit = agent.window.context.emit
         self._running: asyncio.Future[Outcome] | None = None
@@ -43,7 +44,10 @@ class SessionRunner:
         """With no task, it goes on with the last one."""
         if task is None and not self.history.context:
             raise UsageError("There is nothing to continue. Give a task first.")
-        return await self.run(lambda budget: self._turn(task, images, budget))
+        result = await self.run(lambda budget: self._turn(task, images, budget))
+        for hook in self.after_turn if result.status in ("finished", "failed") else ():
+            hook()
+        return result
 
     async def run_command(self, line: str) -> Result:
         return await self.run(lambda budget: Turn(self.agent, budget).run_command(line))

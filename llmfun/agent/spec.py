@@ -18,6 +18,7 @@ class AgentSpec:
     workareas: Workareas
     name: str = MAIN_AGENT
     role: str = ""  # Added to the system prompt.
+    system: str = ""  # Replaces the whole system prompt.
     model: str | None = None  # Default: the run's.
     tools: tuple[str, ...] | None = None  # Only these and `extra_tools`, none hidden. Default: all.
     extra_tools: tuple[Tool, ...] = ()

@@ -47,7 +47,7 @@ class Window:
         self._history = spec.history
         self._summarizer = summarizer
         self._builder = builder
-        self._counter = TokenCounter()
+        self.counter = TokenCounter()
         self._listed: tuple[object, list[ToolSchema], int] = (None, [], 0)
         self._warned_of_truncation = False
 
@@ -64,11 +64,11 @@ class Window:
     def audience(self) -> Audience:
         environment = self._spec.workareas.current
         return Audience(
-            self._spec.role, self.broker.small, self._counter.window, self.broker.tools, environment
+            self._spec.role, self.broker.small, self.counter.window, self.broker.tools, environment
         )
 
     def switch_model(self, model: Model) -> None:
-        self.model, self._counter = model, TokenCounter()
+        self.model, self.counter = model, TokenCounter()
 
     def rebuild_prompt(self) -> None:
         """Otherwise the system prompt stays the same until a compaction, so that caches hit."""
@@ -77,14 +77,14 @@ class Window:
     async def measure(self) -> None:
         """Learns the window's size, and fits the limits to it."""
         info = await self.model.info()
-        if not self._counter.resize(info.window, info.reply_tokens):
+        if not self.counter.resize(info.window, info.reply_tokens):
             return
         self.constrained = info.can_constrain
         mode = self.context.config.agent.small_model
         self.broker.small = mode == "on" or (
             mode == "auto" and (info.embedded or info.window <= _SMALL_WINDOW)
         )
-        size = int(self._counter.limit * _RESULT_SHARE * BYTES_PER_TOKEN)
+        size = int(self.counter.limit * _RESULT_SHARE * BYTES_PER_TOKEN)
         self.context = replace(
             self.context, result_bytes=min(max(size, _LEAST_RESULT_BYTES), _MOST_RESULT_BYTES)
         )
@@ -96,14 +96,14 @@ class Window:
         if self._compactor.is_due(self._fixed_tokens):
             await self.compact(budget, thorough=False)
         for _ in range(_OVERFLOW_RETRIES):
-            counted = self._fixed_tokens + self._counter.count(self._history.context)
+            counted = self._fixed_tokens + self.counter.count(self._history.context)
             try:
                 reply = await self._complete()
             except ContextOverflow as overflow:
                 cause = str(overflow)
                 self._history.add_discarded(cause)
                 await self.measure()
-                self._counter.overflowed(counted)
+                self.counter.overflowed(counted)
                 await self.compact(budget, thorough=True, must_shrink=True)
             else:
                 self._record(reply, counted, budget)
@@ -130,7 +130,7 @@ class Window:
 
     async def report(self) -> ContextReport:
         await self.measure()
-        counter, system, entries = self._counter, self._system, self._history.context
+        counter, system, entries = self.counter, self._system, self._history.context
         memories = counter.count(entry for entry in entries if entry.kind == "memory")
         skills = counter.count(entry for entry in entries if entry.notes.get("keep"))
         sections = {
@@ -144,15 +144,15 @@ class Window:
 
     @cached_property
     def _system(self) -> SystemPrompt:
-        return self._builder.build(self.audience)
+        return SystemPrompt(self._spec.system) if self._spec.system else self._builder.build(self.audience)
 
     @property
     def _compactor(self) -> Compactor:
-        return Compactor(self._history, self._counter, lambda: self.summarizer, self.context.emit)
+        return Compactor(self._history, self.counter, lambda: self.summarizer, self.context.emit)
 
     @property
     def _fixed_tokens(self) -> int:
-        return self._counter.scaled(estimate_text(self._system.text) + self._tools()[1])
+        return self.counter.scaled(estimate_text(self._system.text) + self._tools()[1])
 
     def _tools(self) -> tuple[list[ToolSchema], int]:
         visible = self.broker.visible
@@ -193,7 +193,7 @@ class Window:
         message, usage = reply.message, reply.usage
         if message.content or message.calls:
             entry = self._history.add("reply", message)
-            size = self._counter.count([entry])
+            size = self.counter.count([entry])
         else:
             self._history.add_discarded("The reply was empty.", message.reasoning)
             size = 0
@@ -202,10 +202,10 @@ class Window:
         elif counted > 2000 and usage.input_tokens < counted // 4:
             self._warn_of_truncation(counted, usage.input_tokens)
         else:
-            self._counter.correct(counted, usage.input_tokens)
+            self.counter.correct(counted, usage.input_tokens)
         budget.charge(usage)
         self.context.emit(
-            Replied(message.content, message.reasoning, usage, usage.total_tokens, self._counter.window)
+            Replied(message.content, message.reasoning, usage, usage.total_tokens, self.counter.window)
         )
 
     def _warn_of_truncation(self, counted: int, reported: int) -> None:

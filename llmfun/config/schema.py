@@ -22,6 +22,12 @@ class Config(ModelSettings, KnowledgeSettings, SkillSettings):
     work_area: Path | None = Field(None, description="The project, as `-w`.")
     prompt_dir: Paths = Field((), description="Folders whose prompt files replace the shipped ones.")
     agent_prompt: str = Field("SYSTEM.md", description="The prompt file that the system prompt starts with.")
+    memory_agents: bool = Field(
+        True, description="Run background memory agents. Never in one-shot runs, or on the embedded model."
+    )
+    consolidation_interval: int = Field(
+        10, ge=0, description="Interactive launches between rounds of memory maintenance; 0 is never."
+    )
     agent: AgentConfig = Field(default_factory=AgentConfig)
     embedded: EmbeddedConfig = Field(default_factory=EmbeddedConfig)
     sandbox_config: SandboxConfig = Field(default_factory=SandboxConfig)

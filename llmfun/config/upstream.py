@@ -25,7 +25,6 @@ NO_EFFECT = {
     "toolLimits.maxSummaryLength": "the list of memory topics shows each first line at a fixed length",
     "nudges": "to reword one, put a file of its name in nudges/ under promptDir",
     "agentsMd": "AGENTS.md joins the prompt whole or summarised, by its size",
-    "consolidationInterval": "memory is not consolidated",
 }
 
 

@@ -175,7 +175,8 @@ def _exported(entry: Entry, answers: dict[str, str]) -> dict[str, Any]:
     if entry.kind == "task":
         saved["user"] = True
     if message.calls:
-        saved |= {"taskDoneAnswer": answers[call.id] for call in message.calls if call.id in answers}
+        if message.calls[-1].id in answers:
+            saved["taskDoneAnswer"] = answers[message.calls[-1].id]
         body["tool_calls"] = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
             for call in message.calls

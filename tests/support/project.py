@@ -29,7 +29,10 @@ class Bench:
         self.root, self.data_dir = self.folder / "project", self.folder / "data"
         self.root.mkdir(parents=True, exist_ok=True)
         self.configure(
-            dataDir=str(self.data_dir), agent={"titles": False}, modelDefaults={"server": {"backoffMs": 0}}
+            dataDir=str(self.data_dir),
+            agent={"titles": False},
+            memoryAgents=False,
+            modelDefaults={"server": {"backoffMs": 0}},
         )
 
     def write(self, files):

@@ -1,0 +1,1 @@
+"""Agents that tend memory in the background. No turn waits for them."""
