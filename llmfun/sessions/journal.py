@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -43,7 +44,7 @@ class Journal:
     def sync(self) -> None:
         """Waits until the file would survive a power cut."""
         try:
-            with self.path.open("rb") as file:
+            with suppress(FileNotFoundError), self.path.open("rb") as file:
                 os.fsync(file.fileno())
         except OSError as error:
             structlog.get_logger().warning(f"{self.path} could not be flushed to disk: {error.strerror}.")
