@@ -2,12 +2,13 @@
 
 Each file in `tasks/` has a task, the project's files, a check, and a solution that shows the check can pass.
 The agent gets the task and the files, in a throwaway workarea. However its turn ends, the check then runs in
-that workarea. A call is valid if it names an offered tool and fits its schema; it may still fail.
+that workarea. A call is valid unless llmfun refused to run it; one that ran and failed is still valid.
 The model and its settings come from the usual configuration, or from the flags.
 """
 
 import argparse
 import asyncio
+import shlex
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -79,7 +80,7 @@ async def attempt(
         await agent.run(task.task, Budget(app.config.agent))
         seconds = time.perf_counter() - start
         sandbox = await workareas.sandbox()
-        check = await sandbox.run(Command(["python3", "-B", "-c", task.check], _CHECK_SECONDS))
+        check = await sandbox.run(Command(f"python3 -B -c {shlex.quote(task.check)}", _CHECK_SECONDS))
     calls = [event for event in events if isinstance(event, ToolFinished)]
     valid = sum(call.ok or not call.text.endswith(_REFUSED) for call in calls)
     return Score(check.exit_code == 0, len(calls), valid, seconds)

@@ -12,6 +12,7 @@ class EmbeddedConfig(Section):
         description="With no model named, the first of these that can be fetched runs.",
     )
     context_size: int = Field(8192, ge=256, description="The window, unless the model's own is smaller.")
+    max_tokens: int | None = Field(None, gt=0, description="The longest reply. Default: half the window.")
     temperature: float = Field(0, ge=0, le=2, description="0 always picks the likeliest token.")
     threads: int = Field(0, ge=0, description="CPU threads; 0 chooses by the machine.")
     gpu_layers: int = Field(0, ge=-1, description="Layers to offload to a GPU; -1 is all of them.")

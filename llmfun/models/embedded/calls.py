@@ -63,7 +63,9 @@ def grammar(tools: Sequence[ToolSchema], *, only_call: bool) -> str:
     call = f'{literal(MARKER)} {either(_call_rule(tool, rules) for tool in tools)} "\\n"?'
     if only_call:
         return rules.text(call)
-    prose = rules.add(_line_without(MARKER))
+    # The bare word is no prose, or a model that goes on to name an unknown tool could end its reply there.
+    word = MARKER.strip()
+    prose = rules.add(rf"{_line_without(word)} | {literal(word)} [^ \n] [^\n]*")
     return rules.text(f'({prose} "\\n")* ({prose} | {call})')
 
 

@@ -25,6 +25,7 @@ from llmfun.models.embedded.transcript import Turn
 _CPU_BATCH, _GPU_BATCH = 64, 512
 _MIN_REPLY_TOKENS = 32
 _READING = "The model is reading the prompt"
+_TOKENS_WORTH_PROGRESS = 200
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Generator:
             self.weights = stack.enter_context(closing(Weights(path, config.gpu_layers)))
             self._template, self._banned = _read_vocabulary(self.weights, path)
             self.window = min(config.context_size, self.weights.trained_window)
+            self.max_tokens = config.max_tokens or self.window // 2
             context = Context(self.weights, config.threads, n_ctx=self.window, n_batch=batch, n_ubatch=batch)
             stack.callback(context.close)
             self._cache = KvCache(self.weights, context, _prefix_store(path, config), batch)
@@ -90,11 +92,11 @@ class Generator:
         fixed = shared_length(prompt, self.tokenize(opening))
 
         def progress(done: int, total: int) -> None:
-            if total > _CPU_BATCH:
-                emit(Progress(_READING, "tokens", done, total))
+            if total > _TOKENS_WORTH_PROGRESS:
+                emit(Progress(_READING, done=done, total=total))
 
         reused = self._cache.load(prompt, fixed, progress)
-        if len(prompt) - 1 - reused > _CPU_BATCH:
+        if len(prompt) - 1 - reused > _TOKENS_WORTH_PROGRESS:
             emit(Progress(_READING, finished=True))
         return reused
 

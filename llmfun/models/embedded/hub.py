@@ -99,7 +99,7 @@ def _explained(name: str) -> Iterator[None]:
             f"{name} could not be fetched: Hugging Face answered {error.response.status_code}.\n"
             "Check the name. A private or gated model needs HF_TOKEN."
         ) from error
-    except (OSError, httpx.HTTPError) as error:
+    except (OSError, RuntimeError, httpx.HTTPError) as error:  # Xet transfers fail with RuntimeError.
         reason = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
         raise ModelError(
             f"{name} could not be fetched: {reason}.\n"
@@ -149,7 +149,8 @@ def _fill(entry: Path, listing: _Listing, quantization: str | None, emit: Emit) 
         if ggufs:
             parts = choose_gguf(ggufs, quantization, listing.repository)
             _announce(listing, parts, parts[0], emit)
-            partial.symlink_to([_download(listing, part, emit) for part in parts][0])  # noqa: RUF015
+            paths = [_download(listing, part, emit) for part in parts]
+            partial.symlink_to(paths[0])
         else:
             _download_and_convert(listing, quantization, partial, emit)
         os.replace(partial, entry)
@@ -186,12 +187,15 @@ def _download(listing: _Listing, file: str, emit: Emit) -> Path:
     task, size = f"Downloading {listing.repository}", listing.sizes[file]
 
     class Bar(tqdm):  # type: ignore[misc]
+        furthest = 0  # A Xet transfer makes two bars: one for bytes received, one for bytes written.
+
         def __init__(self, *_arguments: Any, initial: int = 0, **_options: Any) -> None:
             super().__init__(initial=initial, disable=True)
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
-            emit(Progress(task, file, int(self.n), size))
+            Bar.furthest = max(Bar.furthest, min(int(self.n), size))
+            emit(Progress(task, file, Bar.furthest, size))
 
     path = hf_hub_download(listing.repository, file, revision=listing.revision, tqdm_class=Bar)
     if file.endswith((".gguf", ".safetensors")):

@@ -24,7 +24,7 @@ def answer(
         transcript(request, prompts),
         transcript(replace(request, messages=[Message("user")]), prompts),
         calls.grammar(request.tools, only_call=request.one_call) if request.tools else None,
-        request.max_tokens or generator.window // 2,
+        request.max_tokens or generator.max_tokens,
     )
     reply = _attempt(generator, job, request.tools, emit, check)
     if not (

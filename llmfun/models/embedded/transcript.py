@@ -10,6 +10,7 @@ from llmfun.config.prompts import Prompts
 from llmfun.models.base import Request
 from llmfun.models.embedded import calls
 
+_Role = Literal["system", "user", "assistant"]
 _NUMBERED_LINES = re.compile(r"(?:\d+→.*\n)+")
 _CALLED = re.compile(rf"^{calls.MARKER}(.+)", re.MULTILINE)
 _LINE_NUMBER = re.compile(r"^\d+→", re.MULTILINE)
@@ -17,14 +18,17 @@ _LINE_NUMBER = re.compile(r"^\d+→", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Turn:
-    role: Literal["system", "user", "assistant"]
+    role: _Role
     text: str
 
 
 def transcript(request: Request, prompts: Prompts) -> list[Turn]:
     turns = _opening(request, prompts)
-    for message in request.messages:
-        turns.append(Turn("assistant" if message.role == "assistant" else "user", _text(message, request)))
+    for at, message in enumerate(request.messages):
+        # Where the rules and the task share a turn, the model needs to see which is which.
+        label = "Task: " if at == 0 and turns and turns[-1].role == "user" else ""
+        role: _Role = "assistant" if message.role == "assistant" else "user"
+        turns.append(Turn(role, label + _text(message, request)))
     runs = groupby(turns, lambda turn: turn.role)
     return [Turn(role, "\n\n".join(turn.text for turn in run)) for role, run in runs]
 

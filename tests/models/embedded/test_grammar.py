@@ -107,6 +107,7 @@ def test_without_one_call_prose_is_free_but_a_call_in_it_is_not(weights):
     assert allows(weights, "CALLING it\n\nCA\nI CALL it done.", only_call=False)
     assert allows(weights, f"First this.\n{plan()}", only_call=False)
     assert not allows(weights, "First this.\nCALL other", only_call=False)
+    assert not allows(weights, "CALL", only_call=False)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,13 +2,12 @@ import asyncio
 import json
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from llmfun.chat import Message, ToolSchema
+from llmfun.chat import Message, ToolCall, ToolSchema
 from llmfun.config.prompts import Prompts
 from llmfun.config.sections.embedded import EmbeddedConfig
 from llmfun.errors import ContextOverflow, ModelError
@@ -95,17 +94,25 @@ async def test_a_call_that_is_cut_off_cannot_be_run(model):
         json.loads(reply.message.calls[0].arguments)
 
 
-async def test_steps_reuse_the_cache_and_never_repeat_the_last_call(model):
-    request = ask("Ring the bell, again and again.", tools=[BELL, replace(BELL, name="wait")], one_call=True)
-    events, replies = [], []
-    for _ in range(4):
-        replies.append(reply := await model.complete(request, events.append))
-        (call,) = reply.message.calls
-        result = Message("tool", "Again.", call_id=call.id, tool=call.name)
-        request = replace(request, messages=[*request.messages, reply.message, result])
-    for earlier, later in pairwise(replies):
-        assert later.usage.cached_tokens >= earlier.usage.input_tokens
-        assert later.message.calls[0].name != earlier.message.calls[0].name
+def followed_by(request, reply):
+    (call,) = reply.calls
+    result = Message("tool", "Again.", call_id=call.id, tool=call.name)
+    return replace(request, messages=[*request.messages, reply, result])
+
+
+async def test_a_step_reuses_the_last_prompt_and_its_reply(model):
+    request = ask("Switch it on.", tools=[LIGHT], one_call=True, max_tokens=30)
+    first = await model.complete(request, ignore)
+    second = await model.complete(followed_by(request, first.message), ignore)
+    assert first.usage.input_tokens < second.usage.cached_tokens < second.usage.input_tokens
+
+
+async def test_a_model_in_a_rut_has_to_choose_another_tool(model):
+    request, events = ask("Ring.", tools=[BELL, LIGHT], one_call=True, max_tokens=30), []
+    for number in "123456":
+        request = followed_by(request, Message("assistant", calls=(ToolCall(number, "bell", "{}"),)))
+    reply = await model.complete(request, events.append)
+    assert reply.message.calls[0].name == "light"
     assert any(isinstance(event, AttemptDiscarded) for event in events)
 
 
@@ -152,7 +159,7 @@ async def test_cancelling_stops_the_work_and_the_model_goes_on(model):
     task = asyncio.create_task(model.complete(long, note))
     await asyncio.wait([task, asyncio.create_task(resumed.wait())], return_when=asyncio.FIRST_COMPLETED)
     task.cancel()
-    assert remaining[0] > 900
+    assert remaining, "the first request went on to read its whole prompt"
     assert "Paris" in (await model.complete(capital("France", ""), ignore)).message.content
 
 

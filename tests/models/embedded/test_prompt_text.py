@@ -68,7 +68,7 @@ def test_turns_alternate_and_a_small_model_sees_files_without_line_numbers():
 def test_the_example_comes_before_all_that_differs_between_projects():
     request = Request("Files: a.py", [Message("user", "task")], CODING_TOOLS, one_call=True)
     *fixed, last = transcript(request, Prompts())
-    assert last == Turn("user", "Files: a.py\n\ntask")
+    assert last == Turn("user", "Files: a.py\n\nTask: task")
     assert [turn.role for turn in fixed] == ["system", *["user", "assistant"] * 3]
     assert len(transcript(replace(request, tools=CODING_TOOLS[:1]), Prompts())) == 2
 
