@@ -114,7 +114,7 @@ def print_sources(sources: Sequence[tuple[str, Stored]], knowledge: Knowledge, *
 
 
 def print_hits(found: Found, knowledge: Knowledge, *, as_json: bool) -> None:
-    stale = {stored for stored in {hit.stored for hit in found.hits} if knowledge.differs_on_disk(stored)}
+    stale = {hit.stored for hit in found.hits if knowledge.differs_on_disk(hit.stored, hit.database)}
     names = {hit.stored: hit.stored.source.name(knowledge.project.root) for hit in found.hits}
     for note in found.notes:
         say(f"warning: {note}")

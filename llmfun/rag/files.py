@@ -38,6 +38,8 @@ class Root:
     removed: bool = False
 
     def __post_init__(self) -> None:
+        if storable(str(self.path)) != str(self.path):
+            raise UsageError(f"The name of {self.path} is not UTF-8, so it cannot be indexed. Rename it.")
         for pattern in (*self.include, *self.exclude):
             try:
                 re.compile(pattern)

@@ -95,13 +95,15 @@ class Knowledge:
         self.primary.remove([stored.source] if stored else [])
         return stored is not None
 
-    def differs_on_disk(self, stored: Stored) -> bool:
+    def differs_on_disk(self, stored: Stored, database: str) -> bool:
         """Whether it is a file that has changed on the host, or is gone, since it was indexed."""
         if stored.source.kind != "file":
             return False
         path = Path(stored.source.key)
         try:
             data = read_regular(path, self.config.rag_config.max_file_bytes)
+        except FileNotFoundError:
+            return database == self.primary.name  # A read-only one may have been built on another machine.
         except (OSError, UnsafeFile):
             return True
         return digest_of(decode_text(data)) != stored.digest

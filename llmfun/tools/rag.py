@@ -113,7 +113,7 @@ async def query_read_file(params: QueryReadFile, context: ToolContext) -> str:
 async def read_rag_source(params: ReadRagSource, context: ToolContext) -> str:
     index, stored = await _source(params, context)
     text = await use_store(context, lambda: index.text(stored.source))
-    stale = _STALE if await _is_stale(stored, context) else ""
+    stale = _STALE if await _is_stale(stored, index.name, context) else ""
     heading = f"{_name(stored, context)} (database {index.name}){stale}\n"
     limit = min(max(params.max_bytes, 1024), context.result_bytes - len(heading.encode()))
     return heading + cut_end(text, limit, "Read on with queryReadFile.")
@@ -195,7 +195,8 @@ async def _search(words: str, meaning: str, params: Search, context: ToolContext
 
 
 async def _blocks(hits: Sequence[Hit], context: ToolContext, *, numbered: bool = False) -> list[str]:
-    stale = {stored: await _is_stale(stored, context) for stored in {hit.stored for hit in hits}}
+    databases = {hit.stored: hit.database for hit in hits}
+    stale = {stored: await _is_stale(stored, database, context) for stored, database in databases.items()}
     blocks = []
     for rank, hit in enumerate(hits, 1):
         chunk, lines = hit.chunk, hit.chunk.text.split("\n")
@@ -206,7 +207,7 @@ async def _blocks(hits: Sequence[Hit], context: ToolContext, *, numbered: bool =
     return blocks
 
 
-async def _is_stale(stored: Stored, context: ToolContext) -> bool:
+async def _is_stale(stored: Stored, database: str, context: ToolContext) -> bool:
     """A project file is compared with the workarea's, since that is the one the agent works on."""
     name = _name(stored, context)
     if stored.source.kind == "file" and not name.startswith("/"):
@@ -217,7 +218,7 @@ async def _is_stale(stored: Stored, context: ToolContext) -> bool:
             removed = isinstance(error, ToolError) and not context.workareas.is_ignored(name)
             if removed or stored.source.owner == "agent":
                 return True
-    return await _use(context, lambda knowledge: knowledge.differs_on_disk(stored))
+    return await _use(context, lambda knowledge: knowledge.differs_on_disk(stored, database))
 
 
 async def _source(params: OneSource, context: ToolContext) -> tuple["Index", Stored]:

@@ -18,7 +18,7 @@ def test_files_read_the_same_however_they_were_saved(rag, encoding, newline):
     add_files(knowledge, {"a.md": "# One\nx\n\n# Två\nsmörgås\n".replace("\n", newline).encode(encoding)})
     (hit,) = knowledge.search(Query("smörgås")).hits
     assert (hit.chunk.start_line, hit.chunk.end_line, hit.chunk.text) == (4, 5, "# Två\nsmörgås")
-    assert not knowledge.differs_on_disk(hit.stored)
+    assert not knowledge.differs_on_disk(hit.stored, hit.database)
 
 
 def test_only_code_and_docs_are_indexed_and_the_rest_is_counted(rag, tmp_path):
@@ -69,6 +69,15 @@ def test_a_secret_that_an_agent_named_is_not_fetched_from_the_host_by_a_sync(rag
     knowledge.put_file(".env", "bait")
     Sync(knowledge).sync([])
     assert found_in(knowledge, "canary") == []
+
+
+def test_a_missing_file_is_stale_only_in_the_writable_database(rag, tmp_path):
+    builder = rag(ragPrimary=tmp_path / "shipped.db")
+    add_files(builder, {"a.md": "text"})
+    (builder.project.root / "a.md").unlink()
+    for knowledge, stale in [(builder, True), (rag(ragSecondary={"docs": tmp_path / "shipped.db"}), False)]:
+        (hit,) = knowledge.search(Query("text")).hits
+        assert knowledge.differs_on_disk(hit.stored, hit.database) is stale
 
 
 def test_only_changed_chunks_are_embedded(rag, server):
