@@ -47,6 +47,8 @@ def call_out(path: str, edit: Edit, read: Callable[[bytes], bytes]) -> str | Non
     for reason, patterns in _PATTERNS.items():
         if patterns.covers(folded):
             return reason
+    if path.rpartition("/")[2] == "HEAD":
+        return "it can make its folder a repository, whose config git obeys"
     if edit.new and edit.new.kind == LINK and folded.rpartition("/")[2] in (".github", "package.json"):
         return "it redirects files that CI or installing runs"
     hooks = _HOOK_READERS.get(folded.rpartition("/")[2])

@@ -20,23 +20,28 @@ _TICK = _SECOND // 20
 
 
 def capture(project: Project, listing: Listing, contents: Contents, base: Snapshot) -> dict[str, Entry]:
-    """Stores the listed files. One that cannot be read joins `listing.withheld`."""
+    """Stores the listed files, and empties `listing.files` as it goes, to keep the peak of memory down.
+
+    A file that cannot be read joins `listing.withheld`.
+    """
     cache_path = project.store_dir / "file-status.cache"
-    cached = dict(_ROW.iter_unpack(_CACHE.load(cache_path) or b""))
-    settled, snapshot = {}, {}
+    rows = _CACHE.load(cache_path) or b""
+    cached = dict(_ROW.iter_unpack(rows))
+    settled, snapshot = bytearray(), {}
     with contents.writing() as writer:
-        for path, status in listing.files.items():
+        for path in list(listing.files):
+            status = listing.files.pop(path)
             key = _STATUS.pack(*status)
-            digest = cached.get(key) if status.inode else None
+            digest = cached.pop(key, None) if status.inode else None
             if not (digest and digest in contents):
-                digest = _store(project.root, path, listing, writer)
+                digest = _store(project.root, path, status, listing, writer)
             if digest:
                 entry = Entry(kind_of(status.mode), digest)
                 snapshot[path] = base[path] if base.get(path) == entry else entry
                 if _is_settled(status, listing.began_ns):
-                    settled[key] = digest
-    if settled != cached:
-        _CACHE.save(cache_path, b"".join(map(_ROW.pack, settled, settled.values())))
+                    settled += key + digest
+    if settled != rows:
+        _CACHE.save(cache_path, bytes(settled))
     return snapshot
 
 
@@ -62,9 +67,9 @@ def _drain(descriptor: int) -> Iterator[bytes]:
         os.close(descriptor)
 
 
-def _store(root: Path, path: str, listing: Listing, writer: Writer) -> bytes | None:
+def _store(root: Path, path: str, status: FileStatus, listing: Listing, writer: Writer) -> bytes | None:
     try:
-        chunks = disk_chunks(f"{root}/{path}", listing.files[path].mode)
+        chunks = disk_chunks(f"{root}/{path}", status.mode)
     except OSError as error:
         listing.withheld[path] = f"it cannot be read ({error.strerror})"
         return None

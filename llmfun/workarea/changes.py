@@ -10,7 +10,6 @@ from pathlib import Path
 
 from llmfun.config.schema import Config
 from llmfun.errors import ApplyRefused, UsageError
-from llmfun.workarea.callouts import call_out
 from llmfun.workarea.contents import Contents
 from llmfun.workarea.history import History
 from llmfun.workarea.journal import Journal, applied_step
@@ -18,7 +17,7 @@ from llmfun.workarea.listing import inside
 from llmfun.workarea.patch import FileDiff
 from llmfun.workarea.paths import is_under, listed, shown
 from llmfun.workarea.project import Project
-from llmfun.workarea.review import Diff, Select, Shown
+from llmfun.workarea.review import Diff, Select, Shown, file_diffs
 from llmfun.workarea.snapshot import Edits, clashes, selected
 from llmfun.workarea.state import State, Step
 from llmfun.workarea.storage import store_errors
@@ -90,7 +89,7 @@ class Changes:
         with self._up_to_date(paths) as (state, select, edits):
             self._shown.note(edits, select)
             return Diff(
-                files=self._files(edits),
+                files=file_diffs(edits, self.contents.read),
                 conflicts={path: state.conflicts[path] for path in select(state.conflicts)},
                 left_out={path: state.left_out[path] for path in select(state.left_out)},
                 withheld={path: state.withheld[path] for path in select(state.withheld)},
@@ -105,7 +104,7 @@ class Changes:
         `markers` accepts conflicts as they stand. `unattended` means that nobody has reviewed anything.
         """
         with self._up_to_date(paths) as (state, select, edits):
-            conflicts, files = select(state.conflicts), self._files(edits)
+            conflicts, files = select(state.conflicts), file_diffs(edits, self.contents.read)
             if state.in_place or not (edits or conflicts):
                 return ()
             if conflicts and not markers:
@@ -172,10 +171,6 @@ class Changes:
         names |= {state.conflicts[path] for path in selected(state.conflicts, names)} - {""}
         names |= {path for path, beside in state.conflicts.items() if beside in names}
         return partial(selected, names=names)
-
-    def _files(self, edits: Edits) -> tuple[FileDiff, ...]:
-        read = self.contents.read
-        return tuple(FileDiff(path, edit, read, call_out(path, edit, read)) for path, edit in edits.items())
 
     def _check_unattended(self, files: Sequence[FileDiff]) -> None:
         advice = "Review them with `llmfun diff`, then run `llmfun apply`."

@@ -283,7 +283,10 @@ def file_chunks(file: BinaryIO) -> Iterator[bytes]:
 
 
 def _encode(places: _Places) -> bytes:
-    return b"".join(_PLACE.pack(digest, *place) for digest, place in places.items())
+    rows = bytearray()
+    for digest, place in places.items():
+        rows += _PLACE.pack(digest, *place)
+    return bytes(rows)
 
 
 def _intact_records(pack: mmap.mmap) -> Iterator[tuple[bytes, tuple[int, int]]]:

@@ -9,12 +9,10 @@ from pathlib import Path
 from llmfun.environments.place import WORKAREA
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.workarea.arrivals import Arrivals, Limits
-from llmfun.workarea.callouts import call_out
 from llmfun.workarea.changes import Changes
 from llmfun.workarea.disk import OTHER, Disk
-from llmfun.workarea.patch import FileDiff
 from llmfun.workarea.paths import flaw, link_escapes, listed, names_git, shown
-from llmfun.workarea.review import Diff
+from llmfun.workarea.review import Diff, file_diffs
 from llmfun.workarea.snapshot import Edit, Entry, clashes
 from llmfun.workarea.wire import Nonsense, Reply, opened, read_records
 from llmfun.workarea.workareas import Workareas
@@ -75,10 +73,11 @@ def _write(changes: Changes, arrivals: Arrivals, target: _Target, is_folder: boo
         edits = _edits(Disk(target.root), entries, overwrite)
         changes.journal.write(target.root, edits)
         changes.journal.done()
-    read = changes.contents.read
-    files = (FileDiff(path, Edit(None, new), read) for path, (_, new) in edits.items())
-    called = tuple(FileDiff(f.path, f.edit, read, call_out(f.path, f.edit, read)) for f in files)
-    return Diff(called, conflicts={}, left_out=left_out, withheld={}, in_place=False)
+    # What was overwritten is in no store, so each copy is described as a new file.
+    added = {path: Edit(None, edit.new) for path, edit in edits.items()}
+    return Diff(
+        file_diffs(added, changes.contents.read), conflicts={}, left_out=left_out, withheld={}, in_place=False
+    )
 
 
 def _edits(disk: Disk, entries: dict[str, Entry], overwrite: bool) -> dict[str, Edit]:

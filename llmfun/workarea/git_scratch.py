@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import tempfile
 from collections.abc import Iterator
 
 from llmfun.chat import Json
@@ -11,12 +10,12 @@ from llmfun.errors import ToolError, WorkerLost
 from llmfun.events import Emit, Notice
 from llmfun.workarea.changes import Changes
 from llmfun.workarea.checkout import Checkout, checkout_at, enclosing_checkout
-from llmfun.workarea.contents import file_chunks
 from llmfun.workarea.ignore import BUILT_IN_IGNORES
 from llmfun.workarea.listing import Listing, list_files
 from llmfun.workarea.mirror import Mirror
 from llmfun.workarea.paths import is_under, shown
-from llmfun.workarea.wire import Reply, upload
+from llmfun.workarea.snapshot import FILE
+from llmfun.workarea.wire import Reply, file_records, upload
 
 
 class _Status(Reply):
@@ -60,18 +59,20 @@ class GitScratch:
             await self._baseline(checkout, folder, [n for n in nested if n != folder and is_under(n, folder)])
 
     async def _history(self, checkout: Checkout, folder: str, head: str) -> bool:
-        from llmfun.workarea.git_pack import NoHistory, write_pack
+        from llmfun.workarea.git_objects import NoHistory, object_files
 
         limit = self._changes.config.workarea_config.max_history_mb * MEGABYTE
         arguments = {**self._arguments(checkout, folder), "head": head, "shallow": sorted(checkout.shallow())}
+        files = object_files(checkout, head, limit, self._changes.project.store_dir)
+        objects = os.path.join(folder, ".git/objects")
+        records = (
+            piece for name, chunks in files for piece in file_records(FILE, f"{objects}/{name}", chunks)
+        )
         try:
-            with tempfile.TemporaryFile(dir=self._changes.project.store_dir) as pack:
-                await asyncio.to_thread(write_pack, checkout, head, limit, pack)
-                pack.seek(0)
-                await upload(self._mirror.sandbox, "git_history", arguments, file_chunks(pack), Reply)
+            await upload(self._mirror.sandbox, "git_history", arguments, records, Reply)
         except WorkerLost:
             raise
-        except (NoHistory, OSError, ToolError) as reason:
+        except (NoHistory, ToolError) as reason:
             name = shown(folder) or "the project"
             self._emit(Notice(f"The git history of {name} is one baseline commit in the workarea: {reason}."))
             return False

@@ -178,7 +178,6 @@ class History:
             if entry := next((entry for entry in known if self._is_unchanged(path, entry)), None):
                 seen[path] = entry
                 del listing.withheld[path]
-        listing.files = {}
         self.listing = listing
         return seen, listing.withheld
 

@@ -77,7 +77,9 @@ class Journal:
         try:
             self._stage(plan)
         except BaseException:
-            self._roll_back(plan)
+            # The journal goes first, as it may say "committed" already.
+            self.done()
+            self._unstage(plan)
             raise
         if skipped := self._commit(plan):
             self.done()
@@ -132,7 +134,8 @@ class Journal:
     def _recover(self, plan: _Plan) -> None:
         log = structlog.get_logger()
         if not plan.committed:
-            self._roll_back(plan)
+            self._unstage(plan)
+            self.done()
             log.warning("An earlier apply was interrupted before it changed the project. Run it again.")
             return
         skipped = self._commit(plan)
@@ -145,10 +148,6 @@ class Journal:
         self.done()
         left = f" You have changed {listed(skipped)} since, so that was left alone." if skipped else ""
         log.warning(f"An earlier apply was interrupted, and is now finished.{left}")
-
-    def _roll_back(self, plan: _Plan) -> None:
-        self._unstage(plan)
-        self.done()
 
     def _unstage(self, plan: _Plan) -> None:
         for staged in plan.staged.values():
@@ -195,7 +194,7 @@ def _remove(disk: Disk, path: str, old: Entry) -> bool:
 
 def _place(disk: Disk, path: str, edit: Edit, staged: str) -> bool:
     if not disk.find(staged):
-        return True
+        return disk.entry(path) == edit.new
     if disk.is_folder(path) and not _remove_if_hollow(disk.root / path):
         return False
     found = None if disk.is_folder(path) else disk.entry(path)

@@ -124,6 +124,8 @@ class Mirror:
             self._overlay = dict.fromkeys(state.head) if status.empty else {}
             if state.left_out:
                 self._ledger.record(Step(left_out=dict.fromkeys(state.left_out)))
+            if status.empty:
+                return {}
             believed = dict(state.head)
             update(believed, self._differences(state))
             return believed
@@ -175,11 +177,14 @@ class Mirror:
         with self._ledger.writing() as state:
             overlay = {path: state.base.get(path) for path in state.changed} if base else {}
             held, head = self._differences(state), state.head
-            wanted = {path: head.get(path) for path in held} | overlay
+            delta = {path: head.get(path) for path in held}
+            delta.update(overlay)
+            for path in [path for path, entry in delta.items() if held.get(path, head.get(path)) == entry]:
+                del delta[path]
             self._version, self._overlay = state.version, overlay
             if self._image not in state.tracked:
                 self._ledger.record(Step(tracked={self._image: True}))
-            return {path: entry for path, entry in wanted.items() if held.get(path, head.get(path)) != entry}
+            return delta
 
     def _record_match(self) -> None:
         match = None if self._overlay else Match(self._token, self._version)
@@ -189,7 +194,8 @@ class Mirror:
 
     def _differences(self, state: State) -> dict[str, Entry | None]:
         """What the workarea holds, at every path where that may not be what head holds."""
-        return state.at(self._version) | self._overlay
+        earlier = state.at(self._version)
+        return earlier | self._overlay if earlier else self._overlay
 
 
 def conflict_notice(paths: tuple[str, ...]) -> Notice:

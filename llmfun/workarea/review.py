@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llmfun.errors import ApplyRefused
+from llmfun.workarea.callouts import call_out
 from llmfun.workarea.patch import FileDiff
 from llmfun.workarea.paths import listed
 from llmfun.workarea.snapshot import Edit, Edits
@@ -25,6 +26,10 @@ class Diff:
 
     def patch(self) -> bytes:
         return b"".join(file.patch() for file in self.files)
+
+
+def file_diffs(edits: Edits, read: Callable[[bytes], bytes]) -> tuple[FileDiff, ...]:
+    return tuple(FileDiff(path, edit, read, call_out(path, edit, read)) for path, edit in edits.items())
 
 
 class Shown:

@@ -29,7 +29,8 @@ Edits = Mapping[str, Edit]
 
 def delta_between(old: Snapshot, new: Snapshot) -> dict[str, Entry | None]:
     delta: dict[str, Entry | None] = {path: entry for path, entry in new.items() if old.get(path) != entry}
-    return delta | dict.fromkeys(old.keys() - new.keys())
+    delta.update({path: None for path in old if path not in new})
+    return delta
 
 
 def edits_to(old: Snapshot, delta: Delta) -> dict[str, Edit]:
@@ -63,8 +64,10 @@ def selected(paths: Iterable[str], names: Collection[str]) -> list[str]:
 def encode(delta: Delta) -> bytes:
     names = os.fsencode("\0".join(delta))
     kinds = "".join(entry.kind if entry else _ABSENT for entry in delta.values()).encode()
-    digests = b"".join(entry.digest if entry else bytes(32) for entry in delta.values())
-    return _COUNT.pack(len(delta), len(names)) + names + kinds + digests
+    data = bytearray(_COUNT.pack(len(delta), len(names)) + names + kinds)
+    for entry in delta.values():
+        data += entry.digest if entry else bytes(32)
+    return bytes(data)
 
 
 def decode(data: bytes, start: int = 0) -> tuple[dict[str, Entry | None], int]:

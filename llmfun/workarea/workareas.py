@@ -13,7 +13,7 @@ from llmfun.environments.environment import Environment
 from llmfun.environments.place import WORKAREA, Place
 from llmfun.environments.sandbox import Sandbox
 from llmfun.environments.setup import is_lock_file, prepare
-from llmfun.errors import SandboxError, ToolError, WorkerLost
+from llmfun.errors import SandboxError, ToolError
 from llmfun.events import Emit, FilesChanged, Notice
 from llmfun.workarea.changes import Changes
 from llmfun.workarea.contents import CHUNK_BYTES, LostContents
@@ -154,11 +154,11 @@ class Workareas:
 
     async def _synchronize(self, sandbox: Sandbox) -> None:
         try:
-            await _again_if_lost(partial(self._bring_to_head, sandbox))
+            await _with_one_retry(partial(self._bring_to_head, sandbox))
         except LostContents:
             # Now that the store knows of the damage, a flow-in restores what the project still holds.
             await self._take_in(self.changes.flow_in)
-            await _again_if_lost(partial(self._bring_to_head, sandbox))
+            await _with_one_retry(partial(self._bring_to_head, sandbox))
 
     async def _bring_to_head(self, sandbox: Sandbox) -> None:
         image = _image_key(sandbox.environment)
@@ -191,7 +191,7 @@ class Workareas:
         for mirror in list(self._mirrors.values()):
             # A workarea that is not in use, and has lost its worker, has had nothing running since.
             if mirror.is_attached or mirror is self._last_mirror:
-                await _again_if_lost(mirror.checkpoint)
+                await _with_one_retry(mirror.checkpoint)
 
     def _reserve(self, folder: str) -> None:
         with self.changes.history.ledger.reading() as state:
@@ -212,16 +212,16 @@ class Workareas:
             self._emit(FilesChanged(paths))
 
 
-async def _again_if_lost(work: Callable[[], Awaitable[None]]) -> None:
+async def _with_one_retry(work: Callable[[], Awaitable[None]]) -> None:
     """Scans and pushes can be repeated safely, unlike commands."""
     try:
         await work()
-    except WorkerLost:
+    except ToolError:
         try:
             await work()
-        except WorkerLost as error:
+        except ToolError as error:
             raise SandboxError(
-                f"The workarea cannot be checkpointed. {error} Earlier ones are safe: see `llmfun diff`."
+                f"The workarea cannot be used. {error} Earlier checkpoints are safe: see `llmfun diff`."
             ) from error
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from llmfun_worker.operations import Call, Refusal, operation
-from llmfun_worker.ops_tree import delete, write_all
+from llmfun_worker.ops_tree import delete, tree_place, write_all
 
 _FINISHED = ".git/llmfun-scratch"
 # Every blob goes into one pack, uncompressed: several times faster than a loose object for each file.
@@ -21,9 +21,9 @@ def git_status(call: Call) -> dict[str, Any]:
 
 @operation
 def git_history(call: Call) -> dict[str, Any]:
-    """The input is a pack of the objects that the commit `head` reaches."""
+    """The input is the files of the objects that the commit `head` reaches."""
     git = _Git(call)
-    git.run("index-pack", "--stdin", feed=iter(call.read, b""))
+    tree_place(call)
     if shallow := call.arguments["shallow"]:
         git.write(".git/shallow", "".join(f"{commit}\n" for commit in shallow))
     git.run(

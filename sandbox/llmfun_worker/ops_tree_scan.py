@@ -89,8 +89,7 @@ class _Scan:
     def _compare(self, prefix: str, folder: int) -> None:
         """The hot loop: it runs for every file after every step."""
         statuses, seen, lstat = MEMORY.statuses, self._seen.append, os.lstat
-        for name in os.listdir(folder):
-            path = prefix + name
+        for name, path in _listing(prefix, folder):
             known = statuses.get(path, False)
             if known is False and (name == ".git" or path in MEMORY.skipped):
                 continue
@@ -161,6 +160,16 @@ class _Scan:
     def _remove(self, path: str) -> None:
         MEMORY.forget(path)
         self._records.send(REMOVED, path)
+
+
+def _listing(prefix: str, folder: int) -> list[tuple[str, str]]:
+    """Each name with its path. A folder whose status is the same still has the same names."""
+    status = status_of(os.fstat(folder))
+    listed_at, names = MEMORY.listings.get(prefix, (None, []))
+    if listed_at != status:
+        listed_at, names = settled(status), [(name, prefix + name) for name in os.listdir(folder)]
+        MEMORY.listings[prefix] = listed_at, names
+    return names
 
 
 def _chunks(path: str, found: os.stat_result) -> Iterator[bytes]:

@@ -24,6 +24,7 @@ class Memory:
     skipped: set[str] = field(default_factory=set)  # Those that the host said to ignore.
     refused: set[str] = field(default_factory=set)  # Skipped ones that the host lists until they are gone.
     unreadable: set[str] = field(default_factory=set)  # Folders.
+    listings: dict[str, tuple[Status | None, list[tuple[str, str]]]] = field(default_factory=dict)
 
     def clear(self) -> None:
         for part in (

@@ -9,7 +9,7 @@ from tests.support.projects import Link, Script, agent_edits, git, open_changes,
 
 
 def refused(changes, match, paths=(), **options):
-    before = read_tree(changes.project.root.parent / "project")
+    before = read_tree(changes.project.root)
     with pytest.raises(ApplyRefused, match=match):
         changes.apply(paths, **options)
     assert read_tree(changes.project.root) == before
@@ -132,6 +132,7 @@ def test_apply_is_held_to_what_diff_showed(start, root, data_dir):
         {".github/workflows/ci.yml": ""},
         {".github": Link("other")},
         {"setup.py": ""},
+        {"bare/HEAD": ""},
         {"package.json": '{"scripts": {"postinstall": "x"}}'},
         {"package.json": "[not json"},
         {"pyproject.toml": "[build-system]\nbackend-path = ['.']\n"},

@@ -90,14 +90,28 @@ def test_a_killed_apply_ends_as_all_or_nothing(attempt, tmp_path, points):
     assert endings == {False, True}
 
 
-def test_finishing_an_interrupted_apply_leaves_what_the_user_has_edited_since(tmp_path, monkeypatch):
-    changes = pending(tmp_path)
+def interrupted_apply(changes, monkeypatch):
+    """Stops it after the commit, and before the first write."""
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(journal, "_remove", lambda *_: signal.default_int_handler(signal.SIGINT, None))
         changes.apply()
+
+
+def test_finishing_an_interrupted_apply_leaves_what_the_user_has_edited_since(tmp_path, monkeypatch):
+    changes = pending(tmp_path)
+    interrupted_apply(changes, monkeypatch)
     root = write_tree(changes.project.root, {"edit": "mine"})
     assert set(reopened(changes).diff().conflicts) == {"edit"}
     assert read_tree(root) == AFTER | {"edit": b"mine"}
+
+
+def test_changes_whose_staged_files_were_cleaned_away_can_still_be_applied(tmp_path, monkeypatch):
+    changes = pending(tmp_path)
+    interrupted_apply(changes, monkeypatch)
+    for staged in list(changes.project.root.rglob(".llmfun-*")):
+        staged.unlink()
+    reopened(changes).apply()
+    assert read_tree(changes.project.root) == AFTER
 
 
 def test_a_killed_checkpoint_is_whole_or_absent(attempt, tmp_path):

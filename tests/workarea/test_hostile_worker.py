@@ -22,7 +22,7 @@ class ScriptedChannel:
         yield self._data
 
     async def send(self, data):
-        self.answer = data
+        raise AssertionError("These scans ask nothing.")
 
     async def reply(self, shape):
         return shape.model_validate({"adopted": True, "is_folder": True})
