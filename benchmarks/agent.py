@@ -10,6 +10,7 @@
 
 import asyncio
 import itertools
+import logging
 import os
 import shutil
 import statistics
@@ -68,6 +69,7 @@ def mini_swe_agent_step(commands: list[str], image: str) -> float:
     from minisweagent.environments.docker import DockerEnvironment
     from minisweagent.models.test_models import DeterministicModel, make_output
 
+    logging.getLogger("minisweagent").setLevel(logging.WARNING)
     lines = [*commands, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"]
     model = DeterministicModel(outputs=[make_output("", [{"command": line}]) for line in lines])
     environment = DockerEnvironment(image=image, cwd="/tmp")

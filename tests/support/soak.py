@@ -27,7 +27,8 @@ class Soak:
         self._model_dice, self._user_dice = random.Random(self.seed), random.Random(-self.seed)
         self._replies = 0
         with ModelServer(self._reply, WINDOW, strict=True) as server:
-            bench.use(server).write({"notes.txt": "a line of notes\n" * 80})
+            # The name tells llmfun that the strictest rules apply, which it would else learn from a refusal.
+            bench.use(server).configure(model="devstral").write({"notes.txt": "a line of notes\n" * 80})
             while len(self.step_seconds) < self.steps:
                 async with bench.app() as app, app.open_session(app.choose_session()) as runner:
                     app.bus.subscribe(lambda event, runner=runner: self._observe(event, runner))

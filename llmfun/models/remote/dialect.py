@@ -30,6 +30,7 @@ _DIALECTS = {
     "gemini": Dialect(demands_signatures=True, parallel_switch=False),
     "ollama": Dialect(parallel_switch=False),
 }
+_MISTRAL = re.compile("(mi|mini|magi|dev|code)stral|mixtral", re.I)
 STRICT_TURNS = re.compile(r"must alternate|role 'user' after role 'tool'|call id.{0,80}length (of )?9", re.I)
 _LESSONS: tuple[tuple[re.Pattern[str], dict[str, Any]], ...] = (
     (STRICT_TURNS, {"strict_turns": True}),
@@ -60,7 +61,7 @@ def dialect_of(server_type: ServerType, model_name: str, host: str | None) -> Di
         return Dialect(cache_marks=model_name.startswith("anthropic/"))
     if host == "api.openai.com":
         return Dialect(cap_field="max_completion_tokens")
-    return _DIALECTS.get(server_type, Dialect())
+    return replace(_DIALECTS.get(server_type, Dialect()), strict_turns=bool(_MISTRAL.search(model_name)))
 
 
 def learn(dialect: Dialect, failure: Failure) -> Dialect | None:
