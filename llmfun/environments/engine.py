@@ -19,6 +19,8 @@ SCOPE_LABEL = "llmfun.scope"  # The data folder that a container or volume belon
 OWNER_LABEL = "llmfun.owner"  # The process that it must not outlive.
 PROJECT_LABEL = "llmfun.project"
 DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
+FIRST_ANSWER_SECONDS = 30
+CALL_SECONDS = 180  # On a busy disk, creating or removing a container can take a minute.
 
 
 @dataclass(frozen=True)
@@ -125,17 +127,17 @@ class Engine:
                 "tcp:// address; `ssh -L` can forward a remote daemon's socket to one."
             )
         try:
-            with closing(_client("1.41")) as probe:
-                return _client(probe.api.version(api_version=False)["ApiVersion"])
+            with closing(_client("1.41", FIRST_ANSWER_SECONDS)) as probe:
+                return _client(probe.api.version(api_version=False)["ApiVersion"], CALL_SECONDS)
         except (docker.errors.DockerException, OSError) as error:
             raise self.unreachable(error) from error
 
 
-def _client(api_version: str) -> "DockerClient":
+def _client(api_version: str, timeout: int) -> "DockerClient":
     """With `trust_env`, REQUESTS_CA_BUNDLE and proxy variables would override Docker's own settings."""
     import docker
 
-    client = docker.from_env(version=api_version)
+    client = docker.from_env(version=api_version, timeout=timeout)
     client.api.trust_env = False
     return client
 

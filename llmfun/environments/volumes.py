@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from llmfun.environments.engine import Engine
+from llmfun.environments.engine import CALL_SECONDS, Engine
 from llmfun.environments.floor import CONFINEMENT
 from llmfun.errors import SandboxError
 
 if TYPE_CHECKING:
     from docker.types import Mount
 
-REMOVAL_SECONDS = 60
 _NOT_FOUND, _CONFLICT = 404, 409
 _SEEDS = "llmfun-volumes"
 
@@ -80,7 +79,7 @@ def remove_container(engine: Engine, container_id: str) -> None:
     """Returns once it is gone. The engine may be removing it already, and then refuses to do so twice."""
     from docker.errors import APIError, NotFound
 
-    deadline = time.monotonic() + REMOVAL_SECONDS
+    deadline = time.monotonic() + CALL_SECONDS
     with engine.doing("remove a container"):
         while True:
             try:

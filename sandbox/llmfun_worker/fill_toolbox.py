@@ -36,8 +36,16 @@ def fill(toolbox: Path) -> None:
         for name, source in set(re.findall(r"^\s+([^/\s]+) => (/\S+)", libraries, re.M)):
             _copy(source, toolbox / "lib" / name)
         unfinished = _copy(re.findall(r"^\s+(/\S+) \(0x", libraries, re.M)[0], loader.with_suffix(".new"))
-        os.sync()
+        _flush(toolbox)
         os.rename(unfinished, loader)
+
+
+def _flush(folder: Path) -> None:
+    """File by file, since `sync` would also wait for all that the image's build has just written."""
+    for path in folder.rglob("*"):
+        descriptor = os.open(path, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.close(descriptor)
 
 
 def _ripgrep() -> str:
