@@ -123,13 +123,20 @@ def _packed(packs: Iterable[Pack], missing: set[bytes], spool: BinaryIO) -> Iter
     spool.seek(0)
     spool.write(_PACK_HEADER.pack(b"PACK", 2, len(entries)))
     spool.seek(0)
-    checksum, index = hashlib.file_digest(spool, "sha1").digest(), io.BytesIO()  # type: ignore[arg-type]
+    checksum, index = _checksum(spool), io.BytesIO()
     spool.write(checksum)
     spool.seek(0)
     write_pack_index_v2(index, sorted(entries), checksum)
     index.seek(0)
     yield f"pack/pack-{checksum.hex()}.pack", file_chunks(spool)
     yield f"pack/pack-{checksum.hex()}.idx", file_chunks(index)
+
+
+def _checksum(file: BinaryIO) -> bytes:
+    checksum = hashlib.sha1(usedforsecurity=False)
+    for chunk in file_chunks(file):
+        checksum.update(chunk)
+    return checksum.digest()
 
 
 def _copied(pack: Pack, missing: set[bytes]) -> Iterator[tuple[bytes, bytes]]:
