@@ -1,0 +1,48 @@
+"""Starts the interactive agent: the full-screen app, or the line REPL."""
+
+import asyncio
+import os
+
+from llmfun.app import App
+from llmfun.cli.common import load, on_stop_signal
+from llmfun.cli.options import ProjectOptions, RunOptions
+from llmfun.cli.render import say
+from llmfun.errors import UsageError
+from llmfun.tui.controller import Controller
+from llmfun.tui.startup import open_controller
+
+
+def interact(project: ProjectOptions, run: RunOptions, session: str | None, *, new: bool, plain: bool) -> int:
+    if new and session:
+        raise UsageError("--new and --session cannot be used together. Leave one out.")
+    show = _show_lines if plain or os.environ.get("TERM", "") in ("", "dumb", "unknown") else _show_screen
+
+    async def work() -> Controller:
+        async with (
+            App(load(project, run)) as app,
+            open_controller(app, session, new=new, verbose=project.verbose) as controller,
+        ):
+            on_stop_signal(controller.quit)
+            await show(controller)
+        return controller
+
+    controller = asyncio.run(work())
+    for line in controller.chats.parting_words():
+        say(line)
+    return int(controller.exit_code or 0)
+
+
+async def _show_lines(controller: Controller) -> None:
+    from llmfun.tui.repl.loop import Repl
+
+    await Repl(controller).run()
+
+
+async def _show_screen(controller: Controller) -> None:
+    from llmfun.tui.fullscreen.app import ChatApp
+
+    for warning in controller.app.invocation.loaded.warnings:  # The screen is about to cover them.
+        controller.transcript.note(f"warning: {warning}", "yellow")
+    screen = ChatApp(controller)
+    await screen.run_async()
+    controller.quit(controller.exit_code or screen.return_code or 0)

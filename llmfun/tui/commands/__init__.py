@@ -1,0 +1,1 @@
+"""The slash commands that both interactive front ends share."""

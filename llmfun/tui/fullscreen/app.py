@@ -1,0 +1,79 @@
+"""The Textual app. Events only mark the state as changed; one loop paints it, at a bounded rate."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import ClassVar
+
+from textual.app import App
+from textual.screen import Screen
+
+from llmfun.tui.controller import Controller
+from llmfun.tui.fullscreen.chat_screen import ChatScreen
+from llmfun.tui.fullscreen.context_screen import ContextScreen
+from llmfun.tui.fullscreen.review_screen import ReviewScreen
+from llmfun.tui.fullscreen.theme import PALETTE, THEME
+from llmfun.tui.reports import context_lines
+
+_FRAME_SECONDS = 0.05
+_SPINNER_SECONDS = 0.25
+_WIDE_CELLS = 110
+
+
+class ChatApp(App[None]):
+    TITLE = "llmfun"
+    CSS_PATH = "style.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "-narrow"), (_WIDE_CELLS, "-wide")]
+    keys: Sequence[tuple[str, str]] = (
+        ("Ctrl+J", "A new line. So is a \\ before Enter."),
+        ("Tab", "Complete a command or an @path."),
+        ("Esc", "Stop the turn."),
+        ("PgUp, PgDn", "Scroll the chat."),
+        ("Ctrl+O", "Unfold reasoning and tool calls. A click unfolds one."),
+        ("Ctrl+R", "Review the changes."),
+        ("Ctrl+S", "Chat sessions. Ctrl+N starts a new one."),
+        ("Ctrl+T", "Context, and the other agents' transcripts."),
+        ("Ctrl+C", "Copy the selection, stop the turn, or clear the input."),
+        ("Ctrl+D", "Quit."),
+    )
+
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self.controller = controller
+        controller.reports = self
+        self.register_theme(THEME)
+        self.theme, self.ansi_theme_dark = THEME.name, PALETTE
+
+    def get_default_screen(self) -> ChatScreen:
+        return ChatScreen(self.controller)
+
+    def on_mount(self) -> None:
+        self.run_worker(self._keep_painted())
+
+    async def show_diff(self, paths: Sequence[str]) -> None:
+        screen = ReviewScreen(self.controller, paths)
+        await screen.load()
+        self._open(screen)
+
+    async def show_context(self) -> None:
+        self._open(ContextScreen(self.controller, await context_lines(self.controller)))
+
+    async def action_quit(self) -> None:
+        self.controller.quit()
+
+    def _open(self, screen: Screen[None]) -> None:
+        if self.is_running and isinstance(self.screen, ChatScreen):
+            self.push_screen(screen)
+
+    async def _keep_painted(self) -> None:
+        chat = self.controller
+        while chat.exit_code is None:
+            chat.changed.clear()
+            if isinstance(self.screen, ChatScreen | ContextScreen):
+                self.screen.repaint()
+            await asyncio.sleep(_FRAME_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SPINNER_SECONDS if chat.status.activity else None):
+                    await chat.changed.wait()
+        self.exit()

@@ -1,0 +1,199 @@
+"""The main screen: the chat, the input, the sidebar and the status line."""
+
+import os
+import time
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal, Vertical
+from textual.screen import Screen
+
+from llmfun.tui.blocks import Note
+from llmfun.tui.completion import Completer
+from llmfun.tui.controller import Controller, Job
+from llmfun.tui.fullscreen.agent_panel import AgentPanel
+from llmfun.tui.fullscreen.chat_view import ChatView
+from llmfun.tui.fullscreen.composer import Composer
+from llmfun.tui.fullscreen.sidebar import Sidebar
+from llmfun.tui.fullscreen.widgets import Strips, key_hints
+from llmfun.tui.questions import Question
+from llmfun.tui.rows import Row, one_line, span, wrapped
+from llmfun.workarea.render import Line
+
+_SPINNER = "◐◓◑◒"
+_QUEUED_ROWS, _QUESTION_ROWS = 3, 8
+_WELCOME = Note(
+    [
+        Line(""),
+        Line("llmfun", "bold"),
+        Line("The agent works on a copy of your project. Your files change when you apply.", "dim"),
+        Line(""),
+        Line("/help     Commands and keys"),
+        Line("@path     Name a file"),
+        Line("!command  Run it in the sandbox"),
+        Line("Ctrl+R    Review and apply the changes"),
+        Line("Ctrl+S    Chat sessions"),
+    ]
+)
+
+
+class ChatScreen(Screen[None]):
+    AUTO_FOCUS = "Composer"
+    BINDINGS: ClassVar = [
+        Binding("escape", "stop"),
+        Binding("ctrl+c", "interrupt", priority=True),
+        Binding("ctrl+d", "end_of_input", priority=True),
+        Binding("ctrl+y", "answer(True)", priority=True),
+        Binding("ctrl+x", "answer(False)", priority=True),
+        Binding("pageup", "page(-1)", priority=True),
+        Binding("pagedown", "page(1)", priority=True),
+        Binding("ctrl+s", "sidebar"),
+        Binding("ctrl+n", "new"),
+        Binding("ctrl+r", "review"),
+        Binding("ctrl+t", "context"),
+        Binding("ctrl+o", "unfold"),
+    ]
+
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self._chat = controller
+        self._question: Question | None = None  # The one on screen, which alone can be answered.
+        self._welcome = [] if os.environ.get("LLMFUN_NO_SPLASH") else [_WELCOME]
+        self.view, self.sidebar, self.panel = ChatView(), Sidebar(controller), AgentPanel()
+        self.composer = Composer(controller.history, Completer(controller))
+        self._queued, self._asking = Strips(), Strips(id="question")
+        self._activity, self._status = Strips(id="activity"), Strips(classes="bar")
+
+    def compose(self) -> ComposeResult:
+        column = Vertical(
+            self.view, self._activity, self._queued, self._asking, self.composer.menu, self.composer
+        )
+        if most := self._chat.app.config.tui.max_width:
+            column.styles.max_width = most
+        yield Horizontal(self.sidebar, self.panel, Vertical(column, id="centre"), id="body")
+        yield self._status
+
+    def on_mount(self) -> None:
+        self.composer.border_subtitle = "^J newline · ^R review · ^S sessions · ^T context"
+        self.repaint()
+
+    def on_resize(self) -> None:
+        self._chat.changed.set()
+
+    def on_screen_resume(self) -> None:
+        self._chat.changed.set()
+
+    def repaint(self) -> None:
+        chat, width = self._chat, max(self.view.room, 10)
+        self._arrange()
+        blocks = chat.transcript.blocks
+        is_new = all(isinstance(block, Note) for block in blocks)
+        self.view.show_blocks([*self._welcome, *blocks] if is_new else blocks)
+        self._activity.show([self._activity_row(width)])
+        self._queued.show(self._queued_rows(width))
+        self._asking.show(self._question_rows(width))
+        self._status.show([chat.status.row(self.size.width - 2)])
+        if chat.returned:
+            self.composer.put("\n\n".join(filter(None, (*chat.returned, self.composer.text))))
+            chat.returned.clear()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Where these do not apply, their keys go to the widget that has the focus."""
+        if action == "answer":
+            return self._question is not None
+        if action == "end_of_input":
+            return self.composer.has_focus and not self.composer.text
+        return action != "page" or self.composer.has_focus
+
+    def on_composer_submitted(self, message: Composer.Submitted) -> None:
+        self._chat.submit(message.text)
+        self.view.follow()
+
+    def on_chat_view_reached_top(self) -> None:
+        if self._chat.chats.current.has_earlier:
+            self._chat.chats.show_earlier()
+            self.repaint()
+
+    def on_sidebar_left(self) -> None:
+        self.set_focus(self.composer)
+        self._arrange()
+
+    def action_stop(self) -> None:
+        self._chat.stop()
+
+    def action_interrupt(self) -> None:
+        if selected := self.get_selected_text() or self.composer.selected_text:
+            self.app.copy_to_clipboard(selected)
+            self.clear_selection()
+            self.composer.move_cursor(self.composer.cursor_location)
+        elif self._chat.stop():
+            return
+        elif self.composer.text:
+            self.composer.put("")
+        else:
+            self._chat.transcript.note("To leave, press Ctrl+D or type /quit.", "dim")
+
+    def action_end_of_input(self) -> None:
+        self._chat.quit()
+
+    def action_answer(self, yes: bool) -> None:
+        if question := self._question:
+            self._question = None
+            self._chat.spawn(lambda: self._answer(question, yes))
+
+    def action_page(self, direction: int) -> None:
+        self.view.turn_page(direction)
+
+    def action_sidebar(self) -> None:
+        if self.focused is self.sidebar.filter:
+            self.on_sidebar_left()
+        else:
+            self.sidebar.display = True
+            self.set_focus(self.sidebar.filter)
+            self._arrange()
+
+    def action_new(self) -> None:
+        self._chat.schedule(Job("/new", self._chat.chats.new, "regardless"))
+        self.on_sidebar_left()
+
+    def action_review(self) -> None:
+        self._chat.spawn(lambda: self._chat.reports.show_diff(()))
+
+    def action_context(self) -> None:
+        self._chat.spawn(self._chat.reports.show_context)
+
+    def action_unfold(self) -> None:
+        self.view.unfold_all()
+
+    async def _answer(self, question: Question, yes: bool) -> None:
+        self._chat.questions.answer(question, yes)
+
+    def _arrange(self) -> None:
+        """A narrow terminal shows the sidebar only while it is in use."""
+        team, in_use = self._chat.agents.at_work, self.focused is self.sidebar.filter
+        self.panel.display = bool(team) and not in_use
+        self.sidebar.display = in_use or (self.has_class("-wide") and not team)
+        self.panel.show_agents(team)
+
+    def _activity_row(self, width: int) -> Row:
+        away = [] if self.view.following else [span("↓ PgDn for newer  ", "blue")]
+        if not (activity := self._chat.status.activity):
+            return away
+        frame = _SPINNER[int(time.monotonic() * 4) % len(_SPINNER)]
+        stop = key_hints(("Esc", "stops")) if self._chat.working else []
+        return [span(f"{frame} ", "yellow"), span(f"{one_line(activity, width - 14)}  "), *stop, *away]
+
+    def _queued_rows(self, width: int) -> list[Row]:
+        jobs = list(self._chat.queue) if self._chat.working else []
+        rows = [[span("queued ", "magenta"), span(one_line(job.text, width - 8), "dim")] for job in jobs]
+        rest = len(rows) - _QUEUED_ROWS
+        return rows if rest <= 0 else [*rows[:_QUEUED_ROWS], [span(f"and {rest} more", "dim")]]
+
+    def _question_rows(self, width: int) -> list[Row]:
+        """Plain letters never answer, since the user may be in the middle of a sentence."""
+        self._question = next(iter(self._chat.questions.open), None)
+        if not self._question:
+            return []
+        text = wrapped(self._question.text, width - 1, "bold yellow")[:_QUESTION_ROWS]
+        return [*text, key_hints(("Ctrl+Y", "yes"), ("Ctrl+X", "no"))]

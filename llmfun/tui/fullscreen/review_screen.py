@@ -1,0 +1,211 @@
+"""The review screen: the changed files and their diffs; apply all or some, discard, undo."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Container
+from textual.screen import Screen
+
+from llmfun.errors import LlmfunError, UsageError
+from llmfun.tui import review
+from llmfun.tui.controller import Controller
+from llmfun.tui.fullscreen.widgets import Pager, Picker, Strips, key_hints
+from llmfun.tui.open_chat import with_changes
+from llmfun.tui.reports import diff_notes
+from llmfun.tui.rows import Row, chopped, one_line, span, wrapped
+from llmfun.tui.transcript import for_the_chat
+from llmfun.workarea.changes import Changes
+from llmfun.workarea.paths import shown
+from llmfun.workarea.render import Line, counted, file_lines
+
+_STATUS_STYLES = {"added": "green", "deleted": "red", "modified": "yellow"}
+_HINTS = key_hints(
+    ("Space", "mark"),
+    ("a", "apply"),
+    ("A", "apply all"),
+    ("d", "discard"),
+    ("u", "undo turn"),
+    ("Esc", "back"),
+)
+
+
+class Changed(NamedTuple):
+    path: str
+    status: str
+    added: int
+    removed: int
+    needs_care: bool
+    lines: list[Line]
+
+
+class FileRows(Picker):
+    files: Sequence[Changed] = ()
+    marked: frozenset[str] = frozenset()
+
+    def paint(self, index: int, width: int) -> list[Row]:
+        file = self.files[index]
+        size = [span(f" +{file.added}", "green"), span(f" -{file.removed} ", "red")]
+        room = width - 9 - sum(part.cell_length for part in size)
+        name = one_line(shown(file.path)[::-1], room)[::-1]  # The end of a path says the most.
+        start = [
+            span(
+                " [x] " if file.path in self.marked else " [ ] ",
+                "bold" if file.path in self.marked else "dim",
+            ),
+            span(file.status[0].upper(), _STATUS_STYLES[file.status]),
+            span("! " if file.needs_care else "  ", "bold red"),
+            span(name, "yellow" if file.needs_care else ""),
+        ]
+        return [[*start, span(" " * (width - sum(part.cell_length for part in (*start, *size)))), *size]]
+
+
+class ReviewScreen(Screen[None]):
+    BINDINGS: ClassVar = [
+        Binding("escape,q", "dismiss"),
+        Binding("up,left", "move(-1)"),
+        Binding("down,right", "move(1)"),
+        Binding("k", "scroll_diff(-1)"),
+        Binding("j", "scroll_diff(1)"),
+        Binding("pageup", "page(-1)"),
+        Binding("pagedown", "page(1)"),
+        Binding("space", "mark"),
+        Binding("a", "apply"),
+        Binding("A", "apply_all"),
+        Binding("d", "discard"),
+        Binding("u", "undo"),
+    ]
+
+    def __init__(self, controller: Controller, paths: Sequence[str]) -> None:
+        super().__init__()
+        self._chat = controller
+        self._session = controller.chats.current.session
+        self._paths = paths
+        self._notes: list[Line] = []
+        self._asked = ""  # The question that pressing its key again answers.
+        self._title, self._message, self._hints = Strips(classes="bar"), Strips(), Strips(classes="bar")
+        self._files, self._diff = FileRows(id="files", classes="picker"), Pager()
+
+    async def load(self) -> None:
+        """Call it before the screen is pushed, so that a mistaken path is an error in the chat."""
+        files, self._notes = await with_changes(self._chat.app, self._session, self._read)
+        self._files.files = files
+        self._files.marked &= {file.path for file in files}
+        await self._chat.chats.count_unapplied()
+
+    def compose(self) -> ComposeResult:
+        yield self._title
+        yield Container(self._files, self._diff, classes="panes")
+        yield from (self._message, self._hints)
+
+    def on_mount(self) -> None:
+        self._hints.show([_HINTS])
+        self._fill()
+
+    def on_resize(self) -> None:
+        self.call_after_refresh(self._show_diff)
+
+    def on_picker_clicked(self) -> None:
+        self.action_move(0)
+
+    def action_move(self, step: int) -> None:
+        self._files.move_to(self._files.cursor + step)
+        self._tell("")
+        self._show_diff()
+
+    def action_scroll_diff(self, step: int) -> None:
+        self._diff.go_to(self._diff.scroll_y + step)
+
+    def action_page(self, direction: int) -> None:
+        self._diff.turn_page(direction)
+
+    def action_mark(self) -> None:
+        self._files.marked ^= set(self._under_cursor)
+        self.action_move(1)
+
+    async def action_apply(self) -> None:
+        if chosen := self._chosen:
+            await self._act(partial(review.apply, self._chat, chosen))
+
+    async def action_apply_all(self) -> None:
+        if listed := [file.path for file in self._files.files]:
+            await self._act(partial(review.apply, self._chat, listed))
+
+    async def action_discard(self) -> None:
+        chosen = self._chosen
+        if chosen and self._confirmed(
+            f"Press d again to discard the changes to {counted(len(chosen), 'file')}."
+        ):
+            await self._act(partial(review.discard, self._chat, chosen))
+
+    async def action_undo(self) -> None:
+        if self._confirmed("Press u again to take back the last turn."):
+            await self._act(partial(review.undo, self._chat))
+
+    @property
+    def _under_cursor(self) -> list[str]:
+        return [self._files.files[self._files.cursor].path] if self._files.files else []
+
+    @property
+    def _chosen(self) -> list[str]:
+        return sorted(self._files.marked) or self._under_cursor
+
+    def _read(self, changes: Changes) -> tuple[list[Changed], list[Line]]:
+        diff = changes.diff(self._paths)
+        files = [
+            Changed(
+                file.path,
+                file.status,
+                file.count(b"+"),
+                file.count(b"-"),
+                bool(file.call_out) or file.path in diff.conflicts,
+                list(file_lines(file)),
+            )
+            for file in diff.files
+        ]
+        return files, diff_notes(diff)
+
+    async def _act(self, work: Callable[[], Awaitable[str]]) -> None:
+        """Afterwards the screen shows the changes as they are now, also when the action was refused."""
+        try:
+            if self._chat.chats.current.session is not self._session:
+                raise UsageError("Another chat session has been opened. Press Esc, and review again.")
+            try:
+                self._tell(await work(), "green")
+            finally:
+                self._paths = ()
+                await self.load()
+        except (LlmfunError, OSError) as error:
+            self._tell(for_the_chat(str(error)), "red")
+        self._fill()
+
+    def _confirmed(self, question: str) -> bool:
+        if self._asked == question:
+            return True
+        self._tell(question, "yellow")
+        self._asked = question
+        return False
+
+    def _tell(self, text: str, style: str = "") -> None:
+        self._asked = ""
+        self._message.show(wrapped(text, self.size.width - 2, style) if text else [])
+
+    def _fill(self) -> None:
+        files = self._files.files
+        sizes = f"+{sum(file.added for file in files):,} -{sum(file.removed for file in files):,}"
+        summary = span(
+            f"  {counted(len(files), 'changed file')}, {sizes}    ↑↓ file  PgUp PgDn scroll", "dim"
+        )
+        self._title.show([[span("Review", "bold"), summary]])
+        self._files.fill(len(files), self._files.cursor)
+        self.call_after_refresh(self._show_diff)
+
+    def _show_diff(self) -> None:
+        files, width = self._files.files, self._diff.room
+        lines = files[self._files.cursor].lines if files else [Line("No changes.")]
+        rows = [row for text, style in lines for row in chopped(text, width, style)]
+        notes = [row for text, style in self._notes for row in wrapped(text, width, style)]
+        self._diff.show([*rows, [], *notes])
+        self._diff.go_to(0)

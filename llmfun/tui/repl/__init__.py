@@ -1,0 +1,1 @@
+"""The line front end, on prompt-toolkit."""

@@ -1,0 +1,130 @@
+"""The line REPL: read a line, print what happens, and read the next."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from prompt_toolkit.input import create_input
+from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
+from prompt_toolkit.key_binding import KeyPress
+from prompt_toolkit.keys import Keys
+from rich.console import Console
+
+from llmfun.events import printable
+from llmfun.tui.completion import Completer
+from llmfun.tui.controller import Controller
+from llmfun.tui.questions import Question
+from llmfun.tui.repl.printer import Printer
+from llmfun.tui.repl.prompt import LineEditor
+from llmfun.tui.rows import span
+from llmfun.tui.session_list import Listed
+from llmfun.workarea.render import counted
+
+_RECALLED_BLOCKS = 6
+
+
+class Repl:
+    def __init__(self, controller: Controller) -> None:
+        self._chat = controller
+        self._keyboard = create_input()
+        self._console = Console(markup=False, emoji=False, highlight=False)
+        self._printer = Printer(self._console)
+        self._editor = LineEditor(self._keyboard, controller.history, Completer(controller))
+
+    async def run(self) -> None:
+        """The terminal stays raw throughout, since a Ctrl-C in line mode throws away what was typed ahead."""
+        chat = self._chat
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, chat.stop)
+        self._greet()
+        chat.transcript.on_change = self._printer.show
+        chat.app.bus.subscribe(self._printer.show_progress)
+        with closing(self._keyboard), self._keyboard.raw_mode():
+            await self._wait()
+            while chat.exit_code is None:
+                if chat.questions.open:
+                    await self._ask(chat.questions.open[0])
+                elif (line := await self._read("> ")) is not None:
+                    await self._submit(line)
+                await self._wait()
+        self._printer.end_line()
+
+    def _greet(self) -> None:
+        chat, session = self._chat, self._chat.chats.current.session
+        for block in chat.transcript.blocks[-_RECALLED_BLOCKS:]:
+            self._printer.show_whole(block)
+        if (listed := Listed.of(session, session.meta.read())).messages:
+            self._printer.rows([[span(f"In: {listed.title} ({counted(listed.messages, 'message')})", "dim")]])
+        if not os.environ.get("LLMFUN_NO_SPLASH"):
+            self._printer.rows(
+                [[span("Type a task, !COMMAND for the sandbox, or /help. Ctrl+D quits.", "dim")]]
+            )
+
+    async def _submit(self, line: str) -> None:
+        before = self._chat.status.usage
+        self._chat.submit(line)
+        await self._wait()
+        if self._chat.status.usage != before:
+            self._printer.rows([self._chat.status.row(self._console.width)])
+
+    async def _ask(self, question: Question) -> None:
+        """Only what is typed after the question appears can answer it."""
+        ahead = get_typeahead(self._keyboard)
+        self._printer.rows([[span(printable(question.text), "yellow")]])
+        reply = await self._read("[y/N] ") or ""
+        word = reply.strip().lower()
+        self._chat.questions.answer(question, word in ("y", "yes"))
+        store_typeahead(self._keyboard, ahead + get_typeahead(self._keyboard))
+        if word not in ("", "y", "yes", "n", "no"):
+            self._chat.submit(reply)
+
+    async def _read(self, prompt: str) -> str | None:
+        self._printer.hold()
+        reading = asyncio.ensure_future(self._editor.read(prompt))
+        leaving = asyncio.ensure_future(self._until_exit())
+        await asyncio.wait([reading, leaving], return_when=asyncio.FIRST_COMPLETED)
+        for task in (reading, leaving):
+            task.cancel()
+        await asyncio.wait([reading, leaving])
+        self._printer.release()
+        line = None if reading.cancelled() else reading.result()
+        if line is None and self._chat.exit_code is None:
+            self._chat.quit()
+        return line
+
+    async def _until_exit(self) -> None:
+        while self._chat.exit_code is None:
+            await self._next_change()
+
+    async def _wait(self) -> None:
+        """Until nothing runs, or what runs needs an answer."""
+        with self._watching_keys():
+            while not self._chat.idle and not any(each.blocking for each in self._chat.questions.open):
+                await self._next_change()
+
+    async def _next_change(self) -> None:
+        await self._chat.changed.wait()
+        self._chat.changed.clear()
+
+    @contextmanager
+    def _watching_keys(self) -> Iterator[None]:
+        """Ctrl-C and /stop end the turn. Every other key is kept for the next prompt."""
+        line: list[KeyPress] = []
+
+        def take() -> None:
+            for key in self._keyboard.read_keys():
+                line.append(key)
+                is_enter = key.key in (Keys.ControlM, Keys.ControlJ)
+                typed = "".join(each.data for each in line).strip() if is_enter else ""
+                if (key.key == Keys.ControlC or typed == "/stop") and self._chat.stop():
+                    line.clear()
+                elif is_enter:
+                    store_typeahead(self._keyboard, line)
+                    line.clear()
+            if self._keyboard.closed:
+                self._chat.quit()
+
+        with self._keyboard.attach(take):
+            yield
+        store_typeahead(self._keyboard, line)
