@@ -1,8 +1,8 @@
 """Indexing speed against a bare embedding loop, its memory, and the cost of syncing an unchanged tree.
 
 Speed: `rag add` of standard library modules with the real model, against a loop that only embeds the same
-chunks. They take turns, module by module, with the model already loaded. Memory: the peak of Python's heap
-while indexing a few copies of those modules, and many, with cached embeddings.
+chunks. They take turns, module by module, with the model loaded, on one thread. Memory: the peak of
+Python's heap while indexing a few copies of those modules, and many, with cached embeddings.
 """
 
 import shutil
@@ -35,7 +35,7 @@ class Counting(CachedEmbedder):
 
 
 def speed(modules: Sequence[str]) -> None:
-    embedder = LlamaEmbedder(None, ignore)
+    embedder = LlamaEmbedder(None, ignore, threads=1)
     embedder.embed(["warm"])
     ours = bare = chunks = 0.0
     with scratch_knowledge(embedder) as knowledge:

@@ -5,9 +5,8 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
@@ -22,15 +21,6 @@ from llmfun.workarea.project import Project
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*")
 _LONGEST_NAME = 200  # With an archive's suffix it must fit a file name.
 _BACKUPS_KEPT = 5
-
-
-@dataclass(frozen=True)
-class Health:
-    topics: int
-    total_bytes: int
-    largest_bytes: int
-    max_topics: int
-    archived: int
 
 
 class Memory:
@@ -89,11 +79,6 @@ class Memory:
         """By shared words, best first. Needs no model and no index."""
         return rank(self.topics(), query)[:limit]
 
-    def health(self) -> Health:
-        sizes = [topic.size for topic in self.topics()]
-        archived = len(_markdown_in(self.folder / "archive"))
-        return Health(len(sizes), sum(sizes), max(sizes, default=0), self._limits.max_topics, archived)
-
     def backup(self) -> Path:
         """Copies the written folder's topics, for `restore`. The newest few copies are kept."""
         with self._changing():
@@ -107,13 +92,13 @@ class Memory:
                 shutil.rmtree(old)
         return backup
 
-    def restore(self, backup: Path) -> None:
-        """What was written since is archived. If interrupted, it can be run again."""
+    def restore(self, backup: Path, *, only: Collection[str] | None = None) -> None:
+        """Every topic, or `only` some. What was written since is archived. It is safe to run twice."""
         with self._changing():
             if not backup.is_dir():
                 raise StoreError(f"The memory backup {backup} is gone, so memory was left as it is.")
-            saved = {topic.name: topic for topic in self._topics_in(backup)}
-            current = self._topics_in(self.folder)
+            saved = {each.name: each for each in self._topics_in(backup) if only is None or each.name in only}
+            current = [each for each in self._topics_in(self.folder) if only is None or each.name in only]
             self._archive(
                 [now.path for now in current if now.name not in saved or saved[now.name].text != now.text]
             )

@@ -25,6 +25,10 @@ def texts(memory):
     return {topic.name: topic.text for topic in memory.topics()}
 
 
+def archived(memory):
+    return len(list((memory.folder / "archive").iterdir()))
+
+
 def test_each_write_records_its_author_and_a_hand_edit_is_the_users(open_memory):
     memory = open_memory()
     memory.write("build", "# Build\nmake -j", "main")
@@ -86,8 +90,7 @@ def test_the_least_recently_used_topic_is_archived_but_never_the_users(open_memo
     with pytest.raises(StoreError, match="maxTopics"):
         memory.write("more", "more", "main")
     assert [path.read_text().splitlines()[1] for path in (memory.folder / "archive").iterdir()] == ["used"]
-    health = memory.health()
-    assert (health.topics, health.total_bytes, health.archived) == (3, 12, 1)
+    assert sorted(texts(memory)) == ["mine", "new", "newer"]
 
 
 def test_search_ranks_by_rare_words_and_identifier_parts(open_memory):
@@ -110,9 +113,11 @@ def test_restore_brings_back_a_backup_and_archives_what_came_since(open_memory):
     memory.write("c", "added", "gardener")
     with pytest.raises(StoreError, match="is gone"):
         memory.restore(backups[0])
+    memory.restore(backups[-1], only=["b"])
+    assert texts(memory) == {"b": "two", "c": "added"}
     memory.restore(backups[-1])
     assert memory.topics() == before
-    assert memory.health().archived == 3
+    assert archived(memory) == 3
 
 
 def test_bad_files_are_skipped_with_one_warning_each_and_left_alone(open_memory, tmp_path):
@@ -138,8 +143,7 @@ def test_writers_at_once_keep_to_the_cap_and_lose_nothing(open_memory):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(write, range(12)))
-    health = open_memory().health()
-    assert (health.topics, health.archived) == (5, 7)
+    assert (len(open_memory().topics()), archived(open_memory())) == (5, 7)
 
 
 def test_a_full_disk_keeps_the_old_text(open_memory, tmp_path):
