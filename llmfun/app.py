@@ -31,9 +31,13 @@ from llmfun.metrics.monitor import FILE_NAME as MONITOR_FILE
 from llmfun.metrics.monitor import Monitor
 from llmfun.models.base import Model
 from llmfun.models.select import choose_model, open_model
+from llmfun.pipeline.delegate import delegate
+from llmfun.pipeline.forks import recover_forks
+from llmfun.pipeline.library import Library
 from llmfun.pipeline.memory.agents import MemoryAgents
 from llmfun.pipeline.memory.crew import Crew
 from llmfun.pipeline.memory.maintenance import Maintenance
+from llmfun.pipeline.pool import AgentPool
 from llmfun.rag.dialogue import Dialogue
 from llmfun.rag.knowledge import Knowledge
 from llmfun.sessions.history import History
@@ -115,6 +119,10 @@ class App:
         return ours + plugin_tools({tool.name for tool in (*ours, *tools_in(turn, broker))})
 
     @cached_property
+    def library(self) -> Library:
+        return Library(self.invocation, lambda: [tool.name for tool in self.tools])
+
+    @cached_property
     def prompt_builder(self) -> PromptBuilder:
         return PromptBuilder(
             self.invocation, lambda: self.skills, self.catalog.language, self.launcher.gate.describe
@@ -155,8 +163,12 @@ class App:
             history = History(session.history_path, last_turn=session.meta.read().last_turn)
             stack.callback(history.sync)
             workareas = await stack.enter_async_context(self.workareas(session.workarea_dir, session.id))
+            await asyncio.to_thread(recover_forks, workareas.changes, self.bus.emit)
+            pool = AgentPool(
+                session, self.config, self.library, self.launcher, self.build_agent, self.bus.emit, delegate
+            )
             agent = self.build_agent(
-                AgentSpec(session.id, history, workareas, verify=self.config.agent.verify)
+                pool.equip(AgentSpec(session.id, history, workareas, verify=self.config.agent.verify))
             )
             runner = SessionRunner(session, agent, self.launcher.gate)
             chores = Chores(session, agent.window, self.prompt_builder, lambda: self.dialogue, runner.charge)

@@ -21,6 +21,7 @@ COMMANDS = {
     "cp": "workarea:cp",
     "exec": "workarea:execute",
     "sessions": "sessions:app",
+    "pipeline": "pipeline:app",
     "mcp": "mcp:mcp",
     "config": "config:app",
     "images": "images:app",

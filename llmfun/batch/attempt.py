@@ -1,0 +1,84 @@
+"""Runs one task on this machine, in a chat session and a workarea that are gone afterwards."""
+
+import asyncio
+import shutil
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from llmfun.agent.runner import SessionRunner
+from llmfun.app import App
+from llmfun.batch.models import SharedModels
+from llmfun.batch.results import Record, TaskResult
+from llmfun.batch.tasks import Task
+from llmfun.events import MAIN_AGENT, Emit, Event, Result, printable
+from llmfun.invocation import Invocation
+from llmfun.models.select import choose_model
+from llmfun.sessions.markdown import to_markdown
+from llmfun.sessions.store import SessionStore
+
+Stop = asyncio.Future[int]  # Gets the exit code when the batch is told to stop.
+
+
+async def attempt(
+    task: Task,
+    invocation: Invocation,
+    models: SharedModels,
+    emit: Emit,
+    stop: Stop,
+    outputs: Sequence[Path] = (),
+) -> Record:
+    began = time.monotonic()
+    async with App(invocation, outputs, models.lend) as app:
+        app.bus.subscribe(lambda event: emit(_labelled(event, task)))
+        app.check_settings()
+        async with _throwaway_session(app) as runner:
+            result = await _turn(runner, task.prompt, stop)
+            model = choose_model(app.config)
+            ours = TaskResult(
+                **{**vars(result), "session_id": None},
+                id=task.id,
+                task_digest=task.digest(),
+                model=model.model_name or model.label,
+                steps=runner.budget.steps,
+                seconds=round(time.monotonic() - began, 3),
+            )
+            return await asyncio.to_thread(_record, ours, runner)
+
+
+@asynccontextmanager
+async def _throwaway_session(app: App) -> AsyncIterator[SessionRunner]:
+    """It lies apart from the project's own chat sessions, where `prune` finds it after a crash."""
+    scratch = app.project.store_dir / "scratch"
+    scratch.mkdir(mode=0o700, exist_ok=True)
+    session = SessionStore(scratch).create()
+    try:
+        async with app.open_session(session, activate=False, throwaway=True) as runner:
+            yield runner
+        if runner.history.evicted:
+            await asyncio.to_thread(app.dialogue.delete, session.id)
+    finally:
+        shutil.rmtree(session.folder, ignore_errors=True)
+
+
+async def _turn(runner: SessionRunner, prompt: str, stop: Stop) -> Result:
+    def pass_on(_: Stop) -> None:
+        runner.stop(stop.result())
+
+    stop.add_done_callback(pass_on)
+    try:
+        return await runner.run_turn(prompt)
+    finally:
+        stop.remove_done_callback(pass_on)
+
+
+def _record(result: TaskResult, runner: SessionRunner) -> Record:
+    path = runner.session.history_path
+    transcript = printable(to_markdown(result.id, runner.history.entries))
+    return Record(result, runner.changes.patch(), transcript, path.read_bytes() if path.exists() else b"")
+
+
+def _labelled(event: Event, task: Task) -> Event:
+    return replace(event, agent=task.id if event.agent == MAIN_AGENT else f"{task.id}/{event.agent}")

@@ -1,0 +1,157 @@
+"""Runs tasks on a Ray cluster. Ray places and retries them; only this process writes results."""
+
+import asyncio
+import logging
+import os
+import shlex
+import shutil
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
+
+from llmfun.batch.attempt import Stop
+from llmfun.batch.node import run_on_node
+from llmfun.batch.order import Order, check_travel, left_behind
+from llmfun.batch.parcel import pack
+from llmfun.batch.plan import Plan
+from llmfun.batch.results import Record, TaskResult
+from llmfun.batch.tasks import Task
+from llmfun.config.resources import RESOURCES
+from llmfun.errors import LlmfunError, SandboxError, UsageError
+from llmfun.events import Emit, Notice
+from llmfun.invocation import Invocation
+from llmfun.workarea.paths import listed
+
+RETRIES = 3  # After the loss of a node or of its worker process. A task that fails is a result.
+_CONNECT_SECONDS = 10
+_CLEAN_UP_SECONDS = 30
+
+
+class Cluster:
+    def __init__(self, plan: Plan, emit: Emit, address: str, jobs: int | None = None) -> None:
+        self._endpoint = _endpoint(address)
+        if find_spec("ray") is None:
+            raise UsageError(f"--ray needs the `cluster` extra. Install it with: {_install_command()}")
+        self.jobs = jobs or 0
+        self._plan, self._emit, self._address = plan, emit, address
+        self._version = version("llmfun")
+        # Tasks that are under way share their project's parcel, and Ray frees it after the last.
+        self._parcels: WeakValueDictionary[Path, asyncio.Future[Any]] = WeakValueDictionary()
+
+    def check(self, invocation: Invocation) -> None:
+        check_travel(invocation.config)
+        if keys := ", ".join(left_behind(invocation.config)):
+            self._emit(Notice(f"These settings do not travel, so each node uses its own: {keys}.", "warning"))
+
+    def open(self) -> None:
+        self._knock()
+        # Under `uv run`, Ray would upload the current folder, secrets and all.
+        os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+        import ray
+
+        # Ray puts the current folder on its workers' import path, and that may be an untrusted project.
+        with chdir("/"), self._connecting():
+            ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
+        self.jobs = self.jobs or 2 * max(int(ray.cluster_resources().get("CPU", 0)), 1)
+        self._remote = ray.remote(num_cpus=1, max_retries=RETRIES)(run_on_node)
+
+    async def run(self, task: Task, stop: Stop) -> Record:
+        invocation = self._plan.load(task)
+        parcel = self._parcel(invocation)
+        order = Order.of(task, invocation)
+        reference = self._remote.options(name=task.id).remote(order, await parcel, self._version)
+        outcome = asyncio.ensure_future(self._outcome(reference))
+        await asyncio.wait([outcome, stop], return_when=asyncio.FIRST_COMPLETED)
+        if outcome.done():
+            return outcome.result()
+        await _cancel(reference, outcome)
+        stopped = {"id": task.id, "task_digest": task.digest(), "error": "Stopped."}
+        return Record(TaskResult("interrupted", stop.result(), **stopped))
+
+    async def close(self) -> None:
+        import ray
+
+        ray.shutdown()
+
+    def _parcel(self, invocation: Invocation) -> asyncio.Future[Any]:
+        root = invocation.project.root
+        if (parcel := self._parcels.get(root)) is None:
+            parcel = self._parcels[root] = asyncio.ensure_future(self._send(invocation))
+        return parcel
+
+    async def _send(self, invocation: Invocation) -> Any:
+        import ray
+
+        root = invocation.project.root
+        parcel = await asyncio.to_thread(pack, root, invocation.config, [self._plan.out])
+        if parcel.withheld:
+            self._emit(Notice(f"Not sent to the cluster from {root}: {listed(parcel.withheld)}."))
+        return await asyncio.to_thread(ray.put, parcel)
+
+    async def _outcome(self, reference: Any) -> Record:
+        from ray.exceptions import RayError
+
+        record: Record
+        try:
+            record, warnings = await reference
+        except RayError as error:
+            cause = str(error).strip().rpartition("\n")[2]
+            raise LlmfunError(
+                f"Ray could not run the task: {cause} Check that each node has this llmfun and enough memory."
+            ) from error
+        for warning in warnings:
+            self._emit(warning)
+        return record
+
+    def _knock(self) -> None:
+        """Ray itself keeps trying a dead address for minutes."""
+        if self._endpoint:
+            with self._connecting():
+                socket.create_connection(self._endpoint, _CONNECT_SECONDS).close()
+
+    @contextmanager
+    def _connecting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Ray reports a version, a token and an address each in its own type.
+            raise SandboxError(
+                f"Cannot join the Ray cluster at {self._address}: {str(error).rstrip('.')}. "
+                "Check the address with `ray status`, on a machine that is part of the cluster."
+            ) from error
+
+
+async def _cancel(reference: Any, outcome: asyncio.Future[Record]) -> None:
+    """Waits a while, as Ray ends a job's workers when the job leaves, whatever they are removing."""
+    import ray
+
+    ray.cancel(reference)
+    await asyncio.wait([outcome], timeout=_CLEAN_UP_SECONDS)
+    outcome.cancel()
+    await asyncio.gather(outcome, return_exceptions=True)  # It fails because it was cancelled.
+
+
+def _endpoint(address: str) -> tuple[str, int] | None:
+    """Refuses the addresses for which Ray would start a cluster of its own."""
+    if address == "auto":
+        return None
+    with suppress(ValueError):
+        parts = urlsplit(f"//{address}")
+        if parts.hostname and parts.port and parts.netloc == address:
+            return parts.hostname, parts.port
+    raise UsageError(f"--ray takes the head's HOST:PORT, as `ray start` prints it, or auto; not {address!r}.")
+
+
+def _install_command() -> str:
+    target = (
+        ["-e", f"{RESOURCES}[cluster]"] if (RESOURCES / "pyproject.toml").is_file() else ["llmfun[cluster]"]
+    )
+    if find_spec("pip") is None and shutil.which("uv"):
+        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *target])
+    return shlex.join([sys.executable, "-m", "pip", "install", *target])

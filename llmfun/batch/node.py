@@ -1,0 +1,65 @@
+"""What runs on a Ray node: one task, on a copy of its project, with that node's Docker engine and key."""
+
+import asyncio
+import shutil
+import signal
+import tempfile
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+from llmfun.batch.attempt import Stop, attempt
+from llmfun.batch.models import SharedModels
+from llmfun.batch.order import Order
+from llmfun.batch.parcel import Parcel, unpack
+from llmfun.batch.results import Record
+from llmfun.errors import ExitCode, LlmfunError, UsageError
+from llmfun.events import Event, HostBlocked, Notice
+from llmfun.invocation import Invocation
+
+
+def run_on_node(order: Order, parcel: Parcel, senders_version: str) -> tuple[Record, list[Event]]:
+    """Also returns the warnings. It has no effect but its return value, so Ray may run it twice."""
+    import ray
+
+    warnings: list[Event] = []
+    try:
+        _check_version(senders_version)
+        record = _run(order, parcel, warnings)
+    except LlmfunError as error:
+        record = Record.of_error(order.task, error)
+    node = ray.get_runtime_context().get_node_id()
+    return replace(record, result=replace(record.result, node=node)), warnings
+
+
+def _check_version(senders: str) -> None:
+    if (ours := version("llmfun")) != senders:
+        raise UsageError(f"The node has llmfun {ours}, not {senders}. Install one version everywhere.")
+
+
+def _run(order: Order, parcel: Parcel, warnings: list[Event]) -> Record:
+    with tempfile.TemporaryDirectory(prefix="llmfun-") as folder:
+        root = Path(folder) / "project"
+        unpack(parcel, root)
+        invocation = order.load(root)
+        store_dir = invocation.project.store_dir
+        try:
+            return asyncio.run(_attempt(order, invocation, warnings))
+        finally:
+            shutil.rmtree(store_dir, ignore_errors=True)
+
+
+async def _attempt(order: Order, invocation: Invocation, warnings: list[Event]) -> Record:
+    def note(event: Event) -> None:
+        if isinstance(event, HostBlocked) or (isinstance(event, Notice) and event.level == "warning"):
+            warnings.append(event)
+
+    loop = asyncio.get_running_loop()
+    stop: Stop = loop.create_future()
+    # Ray cancels a task with this signal.
+    loop.add_signal_handler(signal.SIGINT, lambda: stop.done() or stop.set_result(ExitCode.INTERRUPTED))
+    models = SharedModels(note)
+    try:
+        return await attempt(order.task, invocation, models, note, stop)
+    finally:
+        await models.close()

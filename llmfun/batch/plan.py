@@ -1,0 +1,85 @@
+"""Gives each task its settings, under the trust rules of a single run, and finds what cannot work."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import structlog
+
+from llmfun.batch.output import RESERVED_NAMES
+from llmfun.batch.tasks import Task, TaskList, refuse
+from llmfun.config.loader import load_config, user_config
+from llmfun.errors import UsageError
+from llmfun.invocation import Invocation
+from llmfun.workarea.paths import fold
+from llmfun.workarea.project import Project
+
+Check = Callable[[Invocation], None]
+
+
+@dataclass(frozen=True)
+class Plan:
+    listed: TaskList
+    out: Path
+    config_file: Path | None = None
+    trusted_config: bool = False
+    no_cwd_config: bool = False
+    flags: Mapping[str, object] = field(default_factory=dict)
+
+    def load(self, task: Task) -> Invocation:
+        """The task's own line wins over the flags. Warnings are left to `check`, which gives each once."""
+        root = self.listed.project_of(task)
+        loaded = load_config(
+            config_file=self.config_file,
+            project=root,
+            trusted_config=self.trusted_config,
+            no_cwd_config=self.no_cwd_config,
+            flags={**self.flags, **task.settings(), "agent.titles": False},
+        )
+        return Invocation(Project(root, loaded.config.data_dir), loaded)
+
+    def check(self, check_settings: Check) -> None:
+        """Raises one `UsageError` that names each problem once, with the first line that has it."""
+        user_config(self.config_file)  # A mistake in there is no line's fault.
+        problems: dict[str, Task] = {}
+        warnings: dict[str, None] = {}
+        in_place: list[Task] = []
+        for task in self._samples():
+            try:
+                invocation = self.load(task)
+                warnings |= dict.fromkeys(invocation.loaded.warnings)
+                in_place += [task] if invocation.config.sandbox_config.in_place else []
+                check_settings(invocation)
+            except UsageError as error:
+                problems.setdefault(str(error), task)
+        for warning in warnings:
+            structlog.get_logger().warning(warning)
+        for problem, task in (*self._misplaced(), *self._shared(in_place)):
+            problems.setdefault(problem, task)
+        refuse([f"{self.listed.where(task)}: {problem}" for problem, task in problems.items()])
+
+    def _samples(self) -> Iterable[Task]:
+        """One task for each project and image. The other values of a line cannot make its settings wrong."""
+        found: dict[tuple[Path, str | None], Task] = {}
+        for task in self.listed.tasks:
+            found.setdefault((self.listed.project_of(task), task.image), task)
+        return found.values()
+
+    def _misplaced(self) -> Iterator[tuple[str, Task]]:
+        ids = {fold(task.id) for task in self.listed.tasks}
+        out = self.out.resolve()
+        for task in self.listed.tasks:
+            root = self.listed.project_of(task)
+            if fold(task.id) in RESERVED_NAMES:
+                yield f"the id {task.id} is the name of a report. Choose another.", task
+            if root == out or (root.is_relative_to(out) and fold(root.relative_to(out).parts[0]) in ids):
+                yield f"results would be written into the project {root}. Choose another --out.", task
+
+    def _shared(self, in_place: Sequence[Task]) -> Iterator[tuple[str, Task]]:
+        """Tasks that edit one folder in place would see, and report, each other's changes."""
+        uses = Counter(map(self.listed.project_of, self.listed.tasks))
+        for task in in_place:
+            root = self.listed.project_of(task)
+            if uses[root] > 1 or any(parent in uses for parent in root.parents):
+                yield f"with --in-place, each task needs a project of its own, but {root} is shared.", task

@@ -1,0 +1,92 @@
+"""A batch's results as a table, as JUnit XML, and as predictions for SWE-bench."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import structlog
+
+from llmfun.batch.results import TaskResult
+from llmfun.chat import Usage
+from llmfun.events import printable
+
+Rows = Sequence[tuple[str, TaskResult | None]]  # By id. A task that has not run has no result.
+
+_HEADINGS = ("Task", "Status", "Verify", "Files", "Steps", "Tokens", "Seconds", "Reason")
+_NOT_RUN = "not run"
+_REASON_WIDTH = 80
+_JUNIT_TAGS = {"failed": "failure", "budget": "failure", "error": "error", "interrupted": "skipped"}
+
+
+def summary(rows: Rows) -> str:
+    """Markdown that is also readable in a terminal."""
+    table = [_HEADINGS, *(_cells(name, result) for name, result in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    table.insert(1, tuple("-" * width for width in widths))
+    lines = [f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in table]
+    return "\n".join([*lines, "", _totals(rows), ""])
+
+
+def reason(result: TaskResult) -> str:
+    """Why the task did not finish, on one short line."""
+    text = "" if result.status == "finished" else printable(" ".join((result.error or result.answer).split()))
+    return text if len(text) <= _REASON_WIDTH else text[: _REASON_WIDTH - 1] + "…"
+
+
+def junit(rows: Rows) -> bytes:
+    cases = [_case(name, result) for name, result in rows]
+    tags = Counter(child.tag for case in cases for child in case)
+    seconds = sum(result.seconds for _, result in rows if result)
+    totals = {"tests": len(cases), "failures": tags["failure"], "errors": tags["error"]}
+    attributes = {"name": "llmfun", **{key: str(n) for key, n in totals.items()}, "time": f"{seconds:.3f}"}
+    root = Element("testsuites", attributes)
+    SubElement(root, "testsuite", attributes, skipped=str(tags["skipped"])).extend(cases)
+    indent(root)
+    return bytes(tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+
+
+def prediction(result: TaskResult, patch: bytes) -> str:
+    text = patch.decode(errors="replace")
+    if text.encode() != patch:
+        structlog.get_logger().warning(
+            f"The patch of {result.id} is not UTF-8, so its prediction is inexact. Use its changes.patch."
+        )
+    line = {"instance_id": result.id, "model_name_or_path": result.model or "llmfun", "model_patch": text}
+    return json.dumps(line) + "\n"
+
+
+def _cells(name: str, result: TaskResult | None) -> tuple[str, ...]:
+    if result is None:
+        return (name, _NOT_RUN, *[""] * (len(_HEADINGS) - 2))
+    check = "" if result.verify is None else "passed" if result.verify.passed else "failed"
+    counts = (f"{count:,}" for count in (len(result.changed_files), result.steps, result.usage.total_tokens))
+    return (name, result.status, check, *counts, f"{result.seconds:.1f}", reason(result).replace("|", r"\|"))
+
+
+def _totals(rows: Rows) -> str:
+    counts = Counter(result.status if result else _NOT_RUN for _, result in rows)
+    usage = sum((result.usage for _, result in rows if result), Usage())
+    statuses = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
+    return f"{len(rows)} task{'s' * (len(rows) > 1)}: {statuses}. {usage.total_tokens:,} tokens{cost}."
+
+
+def _case(name: str, result: TaskResult | None) -> Element:
+    case = Element("testcase", classname="llmfun", name=name, time=f"{result.seconds if result else 0:.3f}")
+    if result is None:
+        SubElement(case, "skipped", message=_NOT_RUN)
+        return case
+    if tag := _JUNIT_TAGS.get(result.status):
+        problem = SubElement(case, tag, type=result.status, message=_xml_text(reason(result)))
+        details = (result.error, result.verify and result.verify.output)
+        problem.text = _xml_text("\n\n".join(filter(None, details)))
+    if result.answer:
+        SubElement(case, "system-out").text = _xml_text(result.answer)
+    return case
+
+
+def _xml_text(text: str) -> str:
+    """One character that XML forbids makes a CI system drop the whole report."""
+    return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))

@@ -1,0 +1,77 @@
+"""What a task leaves behind, wherever it ran."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+from pydantic.alias_generators import to_snake
+
+from llmfun.batch.tasks import Task
+from llmfun.errors import ExitCode, LlmfunError, StoreError
+from llmfun.events import Result, printable
+
+VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskResult(Result):
+    id: str
+    task_digest: str
+    model: str = ""
+    steps: int = 0
+    seconds: float = 0
+    node: str | None = None  # Its id, on Ray.
+    version: int = VERSION
+
+    @staticmethod
+    def parse(data: bytes, name: object) -> "TaskResult":
+        """Raises `ValueError` for a damaged file."""
+        values = json.loads(data, object_hook=_snake_keys)
+        if (
+            isinstance(values, dict)
+            and isinstance(values.get("version"), int)
+            and values["version"] > VERSION
+        ):
+            raise StoreError(
+                f"{name} was written by a newer llmfun. Upgrade llmfun, or choose another --out."
+            )
+        return _adapter().validate_python(values)
+
+    @property
+    def is_verdict(self) -> bool:
+        """Whether the agent had its chance, and was not cut off by a signal, the model server or Docker."""
+        return self.status in ("finished", "failed", "budget")
+
+
+@dataclass(frozen=True)
+class Record:
+    result: TaskResult
+    patch: bytes = b""
+    transcript: str = ""  # Markdown.
+    history: bytes = b""  # As a chat session stores it.
+
+    @classmethod
+    def of_error(cls, task: Task, error: Exception) -> Self:
+        """For a task that ended before its agent could."""
+        if not isinstance(error, LlmfunError):
+            error = LlmfunError(f"The task broke off with {type(error).__name__}: {error}")
+        result = TaskResult("error", error.exit_code, error=str(error), id=task.id, task_digest=task.digest())
+        return cls(result, transcript=printable(f"# {task.id}\n\n{error}\n"))
+
+
+def exit_code_of(results: Sequence[TaskResult]) -> int:
+    """The code that all the tasks share, such as 4 with no Docker; else 1."""
+    codes = {result.exit_code for result in results}
+    return codes.pop() if len(codes) == 1 else ExitCode.FAILED
+
+
+@cache
+def _adapter() -> TypeAdapter[TaskResult]:
+    return TypeAdapter(TaskResult)
+
+
+def _snake_keys(values: dict[str, Any]) -> dict[str, Any]:
+    return {to_snake(key): value for key, value in values.items()}

@@ -1,0 +1,90 @@
+"""A batch from start to end: which tasks are due, running them side by side, and recording each once."""
+
+import asyncio
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+import structlog
+
+from llmfun.batch.attempt import Stop
+from llmfun.batch.output import Output
+from llmfun.batch.plan import Plan
+from llmfun.batch.results import Record, TaskResult
+from llmfun.batch.tasks import Task
+from llmfun.errors import LlmfunError, StoreError
+from llmfun.events import AgentChanged, Emit, Notice
+from llmfun.invocation import Invocation
+
+_THREADS_PER_TASK = 8
+
+
+class Venue(Protocol):
+    """Where tasks run: this machine, or a cluster."""
+
+    jobs: int
+
+    def check(self, invocation: Invocation) -> None:
+        """Raises `UsageError` for settings that cannot work here."""
+
+    def open(self) -> None: ...
+
+    async def run(self, task: Task, stop: Stop) -> Record: ...
+
+    async def close(self) -> None: ...
+
+
+class Batch:
+    """It emits each task's `TaskResult` once that is on disk."""
+
+    def __init__(self, plan: Plan, output: Output, emit: Emit, *, retry_failed: bool = False) -> None:
+        self._plan, self._output, self._emit = plan, output, emit
+        self.results: dict[str, TaskResult] = {}
+        self.due: list[Task] = []
+        for task in plan.listed.tasks:
+            earlier = self._earlier(task)
+            if earlier and earlier.is_verdict and not (retry_failed and earlier.exit_code):
+                self.results[task.id] = earlier
+            else:
+                self.due.append(task)
+
+    async def run(self, venue: Venue, stop: Stop) -> None:
+        """After `stop`, no task starts, and those that are running are recorded as they stand."""
+        waiting = iter(self.due)
+        # The default pool is sized for the cores, but these threads mostly wait for Docker.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS_PER_TASK * venue.jobs))
+        try:
+            await asyncio.gather(*(self._work(waiting, venue, stop) for _ in range(venue.jobs)))
+        finally:
+            await venue.close()
+
+    def _earlier(self, task: Task) -> TaskResult | None:
+        result = self._output.result_of(task)
+        if result and (result.id, result.task_digest) != (task.id, task.digest()):
+            self._emit(Notice(f"The task {task.id} has changed since it ran, so it runs again."))
+            return None
+        return result
+
+    async def _work(self, waiting: Iterator[Task], venue: Venue, stop: Stop) -> None:
+        while not stop.done() and (task := next(waiting, None)):
+            self._emit(AgentChanged("running", agent=task.id))
+            self.results[task.id] = await self._save(task, await _contained(venue, task, stop))
+            self._emit(self.results[task.id])
+
+    async def _save(self, task: Task, record: Record) -> TaskResult:
+        try:
+            await asyncio.to_thread(self._output.save, record)
+        except OSError as error:
+            problem = StoreError(f"Its results could not be written: {error}. Check the disk, and run again.")
+            return Record.of_error(task, problem).result
+        return record.result
+
+
+async def _contained(venue: Venue, task: Task, stop: Stop) -> Record:
+    """Whatever goes wrong is this task's result, and no other's concern."""
+    try:
+        return await venue.run(task, stop)
+    except Exception as error:
+        if not isinstance(error, LlmfunError):
+            structlog.get_logger().exception(f"The task {task.id} broke off.")
+        return Record.of_error(task, error)

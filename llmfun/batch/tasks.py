@@ -1,0 +1,196 @@
+"""Reads a task list as people save it. Every line is checked before any task runs."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import structlog
+from pydantic import Field, ValidationError, field_validator
+
+from llmfun.config.problems import explain
+from llmfun.config.section import Section
+from llmfun.config.shapes import fields_of, nearest, spellings_of
+from llmfun.config.shapes import fold as fold_key
+from llmfun.config.yamlfile import decode
+from llmfun.errors import UsageError
+from llmfun.workarea.paths import fold as fold_name
+
+MAX_LIST_BYTES = 64 << 20
+_MAX_ID_BYTES = 200
+_MAX_REPORTED = 20
+_ID = re.compile(r"\w[\w .+=@-]*(?<![. ])")
+_EXAMPLE = '{"id": "fix-1", "project": "repos/app", "prompt": "Fix the failing test."}'
+
+
+class Task(Section):
+    id: str
+    project: str
+    prompt: str
+    image: str | None = None
+    verify: str | None = None
+    max_steps: int | None = Field(None, gt=0)
+    max_tokens: int | None = Field(None, gt=0)
+    max_time: float | None = Field(None, gt=0, allow_inf_nan=False)
+
+    @field_validator("id")
+    @classmethod
+    def _name_a_folder(cls, text: str) -> str:
+        if not _ID.fullmatch(text) or len(text.encode()) > _MAX_ID_BYTES:
+            raise ValueError(
+                f"{text[:60]!r} cannot name a folder. Start with a letter or a digit, go on with those, "
+                f"spaces and _.+=@- for at most {_MAX_ID_BYTES} bytes, and do not end with a dot"
+            )
+        return text
+
+    def settings(self) -> dict[str, object]:
+        """What the line sets, by dotted key."""
+        given = {
+            "sandboxConfig.image": self.image,
+            "agent.verify": self.verify,
+            "agent.maxSteps": self.max_steps,
+            "agent.maxTokens": self.max_tokens,
+            "agent.maxTime": self.max_time,
+        }
+        return {key: value for key, value in given.items() if value is not None}
+
+    def digest(self) -> str:
+        """Tells a rerun whether a result answers the task as it reads now."""
+        text = json.dumps([self.project, self.prompt, self.settings()], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+class TaskList:
+    """`default_project` serves the lines that name none."""
+
+    def __init__(self, path: Path, default_project: Path | None = None) -> None:
+        self.path = path
+        self.tasks: list[Task] = []
+        self._default = {"project": os.path.abspath(default_project)} if default_project else {}
+        self._lines: dict[str, int] = {}
+        self._ignored_keys: set[str] = set()
+        is_pipe = not os.path.isfile(path) or path.is_relative_to("/dev")
+        self._folder = Path.cwd() if is_pipe else path.absolute().parent
+        self._parse(_read(path))
+
+    def project_of(self, task: Task) -> Path:
+        """A relative path starts from the list's folder, as in a settings file."""
+        return Path(os.path.realpath(self._folder / os.path.expanduser(task.project)))
+
+    def where(self, task: Task) -> str:
+        return f"{self.path}, line {self._lines[fold_name(task.id)]}"
+
+    def _parse(self, text: str) -> None:
+        problems = []
+        # Not `splitlines`, which also breaks at characters that a JSON string may hold.
+        for number, line in enumerate(text.split("\n"), 1):
+            try:
+                if line := line.lstrip("\ufeff").strip():
+                    self._add(self._task(line, f"{self.path}, line {number}"), number)
+            except UsageError as error:
+                problems.append(str(error))
+        refuse(problems)
+        if not self.tasks:
+            raise UsageError(f"{self.path} holds no tasks. Write one on each line, such as {_EXAMPLE}")
+        if self._ignored_keys:
+            keys = ", ".join(sorted(self._ignored_keys))
+            structlog.get_logger().warning(f"{self.path}: these keys have no effect: {keys}.")
+
+    def _task(self, line: str, where: str) -> Task:
+        pairs = _flattened(_json_object(line, where))
+        values = self._default | self._known_values(pairs, where)
+        try:
+            return Task.model_validate(values)
+        except ValidationError as error:
+            raise explain(error, values, lambda _: where) from None
+
+    def _known_values(self, pairs: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
+        """A blank value counts as absent: that is how a spreadsheet's empty cell is exported."""
+        values: dict[str, Any] = {}
+        for written, value in pairs:
+            key = spellings_of(Task).get(fold_key(written.replace(" ", "")))
+            if key is None:
+                self._ignore(written, where)
+            elif key in values:
+                raise UsageError(f"{where}: {key} is given twice. Remove one.")
+            elif not isinstance(value, str | None):
+                raise UsageError(f"{where}: {key} must be text or a number. Correct it or remove it.")
+            elif value and value.strip():
+                values[key] = value if key == "prompt" else value.strip()
+        return values
+
+    def _ignore(self, key: str, where: str) -> None:
+        """Data sets carry many keys of their own, but a misspelt `verify` would pass a task unchecked."""
+        if meant := nearest(key, fields_of(Task), cutoff=0.75):
+            raise UsageError(f"{where}: {key} is not a known key. Did you mean {meant}?")
+        self._ignored_keys.add(key)
+
+    def _add(self, task: Task, number: int) -> None:
+        if (first := self._lines.setdefault(fold_name(task.id), number)) != number:
+            raise UsageError(
+                f"{self.path}, line {number}: the id {task.id} is a duplicate of the one on line {first}. "
+                "Ids name folders, so they must differ in more than letter case."
+            )
+        if "\0" in task.project or not os.path.isdir(self.project_of(task)):
+            raise UsageError(
+                f"{self.where(task)}: the project {task.project} is not a folder. "
+                f"A relative path starts from {self._folder}."
+            )
+        self.tasks.append(task)
+
+
+def refuse(problems: list[str]) -> None:
+    """Raises them all at once, if there are any."""
+    if problems:
+        rest = [f"There are {len(problems) - _MAX_REPORTED} more."] if problems[_MAX_REPORTED:] else []
+        raise UsageError("\n".join([*problems[:_MAX_REPORTED], *rest, "No task was started."]))
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_LIST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"The task list {path} cannot be read: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_LIST_BYTES:
+        raise UsageError(f"{path} is larger than the limit of {MAX_LIST_BYTES >> 20} MiB. Split it.")
+    text = decode(data)
+    if text.lstrip().startswith(("[", "{\n")):
+        raise UsageError(
+            f"{path} is JSON, but a task list is JSON Lines: each task whole on one line, as {_EXAMPLE} "
+            "`jq -c '.[]'` converts an array, and `jq -c .` indented objects."
+        )
+    return text
+
+
+class _Pairs(list[tuple[str, Any]]):
+    """A JSON object that keeps repeated keys."""
+
+
+def _json_object(line: str, where: str) -> _Pairs:
+    """Numbers stay as they were written, so that the ids 1.1 and 1.10 differ."""
+    try:
+        value = json.loads(
+            line, object_pairs_hook=_Pairs, parse_int=str, parse_float=str, parse_constant=lambda _: None
+        )
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{where}: this is not valid JSON ({error.msg}: column {error.colno}).") from None
+    except RecursionError:
+        raise UsageError(
+            f"{where}: this is nested too deeply. Remove the keys that are not needed."
+        ) from None
+    if not isinstance(value, _Pairs):
+        raise UsageError(f"{where}: a task must be a JSON object, such as {_EXAMPLE}")
+    return value
+
+
+def _flattened(pairs: _Pairs) -> Iterable[tuple[str, Any]]:
+    """The budgets may stand in an object of their own, where their `max` is optional."""
+    for key, value in pairs:
+        if fold_key(key) in ("budget", "budgets") and isinstance(value, _Pairs):
+            yield from ((f"max{fold_key(name).removeprefix('max')}", limit) for name, limit in value)
+        else:
+            yield key, value
