@@ -21,6 +21,7 @@ from llmfun.agent.summarizer import Summarizer
 from llmfun.agent.window import Window
 from llmfun.chat import SessionId
 from llmfun.config.prompts import Prompts
+from llmfun.config.schema import Config
 from llmfun.config.sections.models import ModelConfig
 from llmfun.environments.catalog import Catalog
 from llmfun.environments.launcher import Launcher
@@ -57,13 +58,22 @@ _RESULT_BYTES = 30_000  # Until a model's window says otherwise.
 class App:
     """One project, for as long as an `async with` block lasts."""
 
-    def __init__(self, invocation: Invocation, outputs: Sequence[Path] = ()) -> None:
-        """`outputs` are the files that this run will write, which no workarea may take in."""
+    def __init__(
+        self,
+        invocation: Invocation,
+        outputs: Sequence[Path] = (),
+        lend_model: Callable[[ModelConfig, Config], Model] | None = None,
+    ) -> None:
+        """`outputs` are the files that this run will write, which no workarea may take in.
+
+        With `lend_model`, the caller opens and closes the models, and so can share them between apps.
+        """
         self.invocation = invocation
         self.config, self.project, self.sessions = invocation.config, invocation.project, invocation.sessions
         self.prompts = Prompts(self.config.prompt_dir)
         self.bus = EventBus()
         self._outputs = outputs
+        self._lend_model = lend_model
         self._launch_counted = False
         self._models: dict[str, Model] = {}
         self._closing = AsyncExitStack()
@@ -155,14 +165,16 @@ class App:
 
     @asynccontextmanager
     async def open_session(
-        self, session: ChatSession, *, activate: bool = True
+        self, session: ChatSession, *, activate: bool = True, throwaway: bool = False
     ) -> AsyncIterator[SessionRunner]:
         """Holds a chat session against other processes. `activate` makes commands default to it."""
         async with AsyncExitStack() as stack:
             stack.enter_context(session.held())
             history = History(session.history_path, last_turn=session.meta.read().last_turn)
             stack.callback(history.sync)
-            workareas = await stack.enter_async_context(self.workareas(session.workarea_dir, session.id))
+            workareas = await stack.enter_async_context(
+                self.workareas(session.workarea_dir, session.id, throwaway=throwaway)
+            )
             await asyncio.to_thread(recover_forks, workareas.changes, self.bus.emit)
             pool = AgentPool(
                 session, self.config, self.library, self.launcher, self.build_agent, self.bus.emit, delegate
@@ -272,6 +284,8 @@ class App:
         return Summarizer(main, self.prompts)
 
     def _open(self, settings: ModelConfig) -> Model:
+        if self._lend_model:
+            return self._lend_model(settings, self.config)
         key = repr(settings)
         if key not in self._models:
             self._models[key] = open_model(settings, self.config, self.bus.emit)

@@ -22,6 +22,7 @@ COMMANDS = {
     "exec": "workarea:execute",
     "sessions": "sessions:app",
     "pipeline": "pipeline:app",
+    "batch": "batch:batch",
     "mcp": "mcp:mcp",
     "config": "config:app",
     "images": "images:app",
