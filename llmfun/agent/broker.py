@@ -26,7 +26,7 @@ class Broker:
     def __init__(self, tools: Sequence[Tool], config: Config, history: History) -> None:
         self._settings = config.tool_broker
         self._history = history
-        self._always = {"taskDone", *self._settings.never_hide_tools}
+        self._always = {"taskDone", "pipelineOutput", *self._settings.never_hide_tools}
         self.tools = {each.name: each for each in filtered(tools, config.tool_filter, keep=self._always)}
         self.small = False
 

@@ -10,6 +10,7 @@ from llmfun.config.sections.agent import AgentConfig
 from llmfun.config.sections.embedded import EmbeddedConfig
 from llmfun.config.sections.knowledge import KnowledgeSettings
 from llmfun.config.sections.models import ModelSettings
+from llmfun.config.sections.pipeline import SubagentsConfig
 from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.config.sections.skills import SkillSettings
 from llmfun.config.sections.tools import NameFilter, ToolBrokerConfig, ToolLimits
@@ -29,6 +30,7 @@ class Config(ModelSettings, KnowledgeSettings, SkillSettings):
         10, ge=0, description="Interactive launches between rounds of memory maintenance; 0 is never."
     )
     agent: AgentConfig = Field(default_factory=AgentConfig)
+    subagents: SubagentsConfig = Field(default_factory=SubagentsConfig)
     embedded: EmbeddedConfig = Field(default_factory=EmbeddedConfig)
     sandbox_config: SandboxConfig = Field(default_factory=SandboxConfig)
     workarea_config: WorkareaConfig = Field(default_factory=WorkareaConfig)

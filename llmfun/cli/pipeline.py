@@ -1,0 +1,134 @@
+"""`llmfun pipeline`: run a graph of agents and gates, or list those on offer."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from llmfun.cli.options import Json, ProjectOptions, RunOptions, SessionRef, grouped
+
+if TYPE_CHECKING:
+    from llmfun.pipeline.approval import Answer, Question
+
+_MAX_LINE_BYTES = 4096
+
+app = typer.Typer(help="Run pipelines of agents and gates.", no_args_is_help=True)
+
+
+@app.command("run")
+@grouped
+def run(
+    project: ProjectOptions,
+    flags: RunOptions,
+    pipeline: Annotated[str, Argument(metavar="NAME|FILE", help="plan, code, or one of your own.")],
+    prompt: Annotated[
+        str | None,
+        Option("-p", "--prompt", metavar="TEXT", help="The task; - reads it. Leave it out to resume."),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the pipeline, show it and stop.")] = False,
+    restart: Annotated[bool, Option("--restart", help="Start over, even if a run could resume.")] = False,
+    new: Annotated[bool, Option("--new", help="Start a new chat session.")] = False,
+    session: SessionRef = None,
+    as_json: Annotated[bool, Option("--json", help="Print each event as a line of JSON.")] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Print only the report and warnings.")] = False,
+    apply: Annotated[bool, Option("--apply", help="Apply the changes if the pipeline passes.")] = False,
+    patch: Annotated[Path | None, Option(metavar="FILE", help="Write the changes as a patch.")] = None,
+) -> None:
+    """Run a pipeline as one turn. Running it again resumes an interrupted run."""
+    from llmfun.cli.oneshot import Delivery, Job, run_once
+    from llmfun.errors import UsageError
+    from llmfun.pipeline.run import run_pipeline
+    from llmfun.safefs import decode_text
+
+    def plan() -> Job:
+        if new and session:
+            raise UsageError("--new and --session cannot be used together. Leave one out.")
+        task = decode_text(sys.stdin.buffer.read()) if prompt == "-" else prompt
+        if (task is not None or new or restart) and not (task or "").strip():
+            raise UsageError('There is no task. Give one with -p "TASK".')
+        approve = _ask if sys.stdin.isatty() and prompt != "-" else None
+
+        return Job(
+            lambda _, runner: run_pipeline(runner, pipeline, task, approve=approve, restart=restart),
+            session,
+            new,
+            needs_model=False,
+        )
+
+    if dry_run:
+        raise typer.Exit(_dry_run(project, flags, pipeline, as_json=as_json))
+    raise typer.Exit(run_once(project, flags, Delivery(as_json, quiet, apply, patch), plan))
+
+
+@app.command("list")
+@grouped
+def list_pipelines(project: ProjectOptions, as_json: Json = False) -> None:
+    """List the pipelines and roles that can be used here."""
+    from llmfun.app import App
+    from llmfun.cli.common import load, print_json
+    from llmfun.events import printable
+
+    library = App(load(project)).library
+    found = {"pipelines": library.names("pipelines"), "roles": library.names("roles")}
+    if as_json:
+        print_json(found)
+        return
+    for shelf, names in found.items():
+        print(printable(f"{shelf.capitalize()}: {', '.join(names)}"))
+
+
+def _dry_run(project: ProjectOptions, flags: RunOptions, reference: str, *, as_json: bool) -> int:
+    """It needs no Docker and no model, and leaves the chat sessions alone."""
+    from llmfun.app import App
+    from llmfun.cli.common import load
+    from llmfun.cli.render import print_event_as_json, print_result, say
+    from llmfun.errors import ExitCode, LlmfunError
+    from llmfun.events import Result
+    from llmfun.pipeline.report import outline
+
+    try:
+        pipeline = App(load(project, flags)).library.pipeline(reference)
+        result = Result("finished", ExitCode.FINISHED, outline(pipeline))
+    except LlmfunError as error:
+        result = Result("error", error.exit_code, error=str(error))
+        say(f"error: {error}")
+    if as_json:
+        print_event_as_json(result)
+    else:
+        print_result(result, quiet=True, applied=False)
+    return int(result.exit_code)
+
+
+async def _ask(question: "Question") -> "Answer":
+    """Only a yes approves. Other words go back to the agent as feedback."""
+    import termios
+
+    from llmfun.cli.render import say
+    from llmfun.pipeline.approval import Answer
+
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
+    say(f"{question.details}\n\n[{question.node}] {question.text}\nAnswer yes, no, or what must change:")
+    line = (await _read_line()).strip()
+    if line.lower() in ("y", "yes"):
+        return Answer(approved=True)
+    return Answer(approved=False, feedback="" if line.lower() in ("n", "no") else line)
+
+
+async def _read_line() -> str:
+    """A thread that waits for input could not be stopped."""
+    import asyncio
+
+    from llmfun.errors import LlmfunError
+
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    if not (line := os.read(sys.stdin.fileno(), _MAX_LINE_BYTES)):
+        raise LlmfunError("The terminal's input ended before the gate had an answer.")
+    return line.decode(errors="replace")

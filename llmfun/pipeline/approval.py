@@ -1,0 +1,20 @@
+"""What a human gate asks of a front end."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Question:
+    node: str
+    text: str
+    details: str  # The outputs before the gate and the run's diff: pass it through `printable`.
+
+
+@dataclass(frozen=True)
+class Answer:
+    approved: bool
+    feedback: str = ""
+
+
+Approve = Callable[[Question], Awaitable[Answer]]

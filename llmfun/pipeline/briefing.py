@@ -1,0 +1,83 @@
+"""Writes what a node is shown: the task, the outputs before it, its files, feedback, and the real diff."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from llmfun.config.prompts import Prompts
+from llmfun.pipeline.definition import Node
+from llmfun.pipeline.evidence import edits_in
+from llmfun.pipeline.graph import Pipeline
+from llmfun.pipeline.progress import Record
+from llmfun.safefs import decode_text
+from llmfun.tools.capping import cut_end, cut_middle
+from llmfun.workarea.changes import Changes
+from llmfun.workarea.patch import FileDiff
+from llmfun.workarea.paths import listed, shown
+
+_MAX_NAMED_FILES = 200
+
+
+@dataclass(frozen=True)
+class Briefing:
+    pipeline: Pipeline
+    record: Record
+    changes: Changes
+    prompts: Prompts
+
+    def for_agent(self, node: Node, room: int, *, interrupted: bool) -> str:
+        """The quoted texts share `room` bytes, and the diff has as many to itself."""
+        role = self.pipeline.roles[node.id]
+        quotes = [*self._files(node), *self._inputs(node), *self._feedback(node)]
+        parts = [
+            self._render("TASK", task=self.record.task, instructions=node.prompt),
+            *(f"{title}\n{cut_middle(text, room // len(quotes))}" for title, text in quotes),
+            self._diff(room) if role.review else "",
+            self._render("CREATES", paths=", ".join(node.creates)) if node.creates else "",
+            self._render("INTERRUPTED") if interrupted else "",
+            self._render("VERDICT" if role.review else "STRUCTURED" if role.output else "HANDOVER"),
+        ]
+        return "\n\n".join(filter(None, parts))
+
+    def for_human(self, node: Node) -> str:
+        quotes = [f"{title}\n{text}" for title, text in self._inputs(node)]
+        return "\n\n".join([*quotes, self._diff(sys.maxsize)])
+
+    def _inputs(self, node: Node) -> Iterator[tuple[str, str]]:
+        for key in self._sources(node):
+            result = self.record.results[key]
+            if result.full_text and result.ending != "skipped":
+                yield self._render("INPUT", node=key, ending=result.ending), result.full_text
+
+    def _sources(self, node: Node) -> list[str]:
+        """The nodes that it needs, and those that a bypassed one of them needs."""
+        wanted = set(node.needs)
+        for key, other in reversed(list(self.pipeline.nodes.items())):
+            if key in wanted and self.record.results[key].ending == "bypassed":
+                wanted.update(other.needs)
+        return [key for key in self.pipeline.nodes if key in wanted and self.pipeline.nodes[key].enabled]
+
+    def _files(self, node: Node) -> Iterator[tuple[str, str]]:
+        for path in node.reads:
+            if data := self.changes.read(path):
+                yield self._render("FILE", path=path), decode_text(data)
+
+    def _feedback(self, node: Node) -> Iterator[tuple[str, str]]:
+        for gate, text in self.record.feedback.get(node.id, {}).items():
+            yield self._render("FEEDBACK", gate=gate), text
+
+    def _diff(self, room: int) -> str:
+        files = edits_in(self.changes, self.record.turns)
+        if not files:
+            return self._render("NO_DIFF")
+        patch = cut_end("".join(map(_readable, files)), room, "Read the rest of the changed files yourself.")
+        return self._render("DIFF", files=listed([file.path for file in files], _MAX_NAMED_FILES), diff=patch)
+
+    def _render(self, name: str, **values: object) -> str:
+        return self.prompts.render(f"pipeline/{name}.md", **values)
+
+
+def _readable(file: FileDiff) -> str:
+    if file.hunks is None:
+        return f"The binary file {shown(file.path)} was {file.status}.\n"
+    return file.patch().decode(errors="replace")

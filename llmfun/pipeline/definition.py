@@ -1,0 +1,77 @@
+"""A pipeline file, as it is written."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import AliasChoices, Field, field_validator, model_validator
+
+from llmfun.config.section import Strings
+from llmfun.events import MAIN_AGENT
+from llmfun.pipeline.conditions import Condition
+from llmfun.pipeline.roles import ProjectPaths, Strict
+
+Kind = Literal["role", "run", "verify", "ask"]
+_KINDS: tuple[Kind, ...] = ("role", "run", "verify", "ask")
+_AGENT_KEYS = ("prompt", "review", "reads", "creates")
+_MAX_NODES = 200
+
+
+class Node(Strict):
+    id: str
+    role: str | None = None
+    run: str | None = None
+    verify: bool = False
+    ask: str | None = None
+
+    needs: Strings = Field((), validation_alias=AliasChoices("needs", "dependsOn"))
+    when: Strings = Field((), validation_alias=AliasChoices("when", "if"))
+    enabled: bool = True
+    optional: bool = False
+    retry: str | None = None
+    max_rounds: int = Field(3, ge=1, le=100)
+
+    prompt: str = ""
+    review: bool = False
+    reads: ProjectPaths = ()
+    creates: ProjectPaths = ()
+
+    @property
+    def kind(self) -> Kind:
+        return self._kinds[0]
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [Condition.parse(text) for text in self.when]
+
+    @property
+    def _kinds(self) -> list[Kind]:
+        return [kind for kind in _KINDS if (value := getattr(self, kind)) and str(value).strip()]
+
+    @field_validator("id")
+    @classmethod
+    def _check_id(cls, name: str) -> str:
+        if name == MAIN_AGENT or not re.fullmatch(r"\w[\w-]{0,49}", name):
+            raise ValueError(f"use up to 50 letters, digits, - and _, and any name but {MAIN_AGENT}")
+        return name
+
+    @field_validator("when")
+    @classmethod
+    def _check_conditions(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        for text in texts:
+            Condition.parse(text)
+        return texts
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> Self:
+        if len(self._kinds) != 1:
+            raise ValueError(f"give the node {self.id} exactly one of role, run, verify and ask")
+        if self.kind != "role" and (keys := [key for key in _AGENT_KEYS if getattr(self, key)]):
+            raise ValueError(f"{keys[0]} is only for a node with a role. Remove it from {self.id}")
+        if "max_rounds" in self.model_fields_set and not self.retry:
+            raise ValueError(f"maxRounds does nothing alone. Add `retry: NODE` to {self.id}")
+        return self
+
+
+class PipelineFile(Strict):
+    description: str = ""
+    nodes: tuple[Node, ...] = Field(min_length=1, max_length=_MAX_NODES)

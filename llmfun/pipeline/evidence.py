@@ -1,0 +1,43 @@
+"""What gates go by, taken from the snapshots on the host and never from what an agent says."""
+
+import re
+from collections.abc import Collection
+
+from llmfun.workarea.changes import Changes
+from llmfun.workarea.patch import FileDiff
+from llmfun.workarea.snapshot import Edit
+
+_PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
+# A file at the top of the project, what it must hold, and the command. `npm init` writes a test that fails.
+_BUILD_FILES = (
+    ("Cargo.toml", rb"", "cargo test"),
+    ("go.mod", rb"", "go test ./..."),
+    ("package.json", rb'"test"\s*:\s*"(?!echo \\"Error: no test)', "npm test"),
+)
+_MAKE_TARGET = re.compile(rb"^(test|check)\s*:(?!=)", re.M)
+
+
+def head_version(changes: Changes) -> int:
+    with changes.history.ledger.reading() as state:
+        return state.version
+
+
+def edits_in(changes: Changes, turns: Collection[int]) -> list[FileDiff]:
+    """Each file that those turns touched, from how they found it to how it is now."""
+    with changes.history.ledger.reading() as state:
+        edits = state.edits() if state.in_place else {}
+        for move in (move for move in reversed(state.moves) if move.turn in turns):
+            edits |= {path: Edit(move.old.get(path), state.head.get(path)) for path in move.new}
+    read = changes.contents.read
+    return [FileDiff(path, edit, read) for path, edit in sorted(edits.items()) if edit.old != edit.new]
+
+
+def find_test_command(changes: Changes) -> str | None:
+    for name, pattern, command in _BUILD_FILES:
+        if (data := changes.read(name)) and re.search(pattern, data):
+            return command
+    with changes.history.ledger.reading() as state:
+        if any(map(_PYTHON_TEST.search, state.head)):
+            return "python3 -m pytest -q"
+    target = _MAKE_TARGET.search(changes.read("Makefile") or b"")
+    return f"make {target[1].decode()}" if target else None

@@ -1,0 +1,121 @@
+"""Finds pipelines and roles by name: in a trusted project, then among the user's, then among ours."""
+
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Literal
+
+import structlog
+
+from llmfun.config.resources import RESOURCES, user_config_dir
+from llmfun.config.shapes import nearest
+from llmfun.config.trust import lies_in
+from llmfun.config.yamlfile import Document, decode, parse_yaml, read_yaml
+from llmfun.errors import ConfigError, UnsafeFile, UsageError
+from llmfun.invocation import Invocation
+from llmfun.models.select import choose_model
+from llmfun.pipeline.graph import Pipeline
+from llmfun.pipeline.roles import DEFAULT_ROLE, Role
+from llmfun.safefs import read_inside
+
+Shelf = Literal["pipelines", "roles"]
+_SUFFIXES = (".yaml", ".yml")
+_OWN_TOOLS = ("taskDone", "pipelineOutput", "delegate", "listToolTags", "toolSearch", "requestCompression")
+
+
+class Library:
+    """A project's files are read once, when this is made, which is also when their pins were checked."""
+
+    def __init__(self, invocation: Invocation, tool_names: Callable[[], Collection[str]]) -> None:
+        self._invocation = invocation
+        self._root = invocation.project.root
+        self._tool_names = tool_names
+        self._warned: set[str] = set()
+        shelves: tuple[Shelf, ...] = ("pipelines", "roles") if invocation.loaded.project_trusted else ()
+        self._trusted = {shelf: self._read_shelf(shelf) for shelf in shelves}
+
+    def names(self, shelf: Shelf) -> list[str]:
+        return sorted({*self._trusted.get(shelf, ()), *_installed(shelf)})
+
+    def pipeline(self, reference: str) -> Pipeline:
+        """`reference` is a name, or the path of a file."""
+        if "/" in reference or reference.lower().endswith(_SUFFIXES):
+            path = Path(os.path.abspath(os.path.expanduser(reference)))
+            return Pipeline.of(path.stem, self._read_named(path), self.role)
+        if not (document := self._find("pipelines", reference)):
+            names = ", ".join(self.names("pipelines"))
+            raise UsageError(f"There is no pipeline {reference!r}. Name a .yaml file, or one of: {names}.")
+        return Pipeline.of(reference, document, self.role)
+
+    def role(self, name: str) -> Role:
+        if not (document := self._find("roles", name)):
+            names = ", ".join(self.names("roles"))
+            self._warn(f"There is no role {name!r}, so the default role is used. The roles are: {names}.")
+            return self.role(DEFAULT_ROLE)
+        role = document.validate(Role)
+        self._check(role, document)
+        return role.as_reviewer() if role.review else role
+
+    def _check(self, role: Role, document: Document) -> None:
+        known = [*self._tool_names(), *_OWN_TOOLS]
+        for name in (name for name in role.tools or () if name not in known):
+            advice = (
+                f"Did you mean {close}?" if (close := nearest(name, known)) else "Correct it or remove it."
+            )
+            self._warn(f"{document.where(['tools'])}: there is no tool {name} in this run. {advice}")
+        try:
+            if role.model:
+                choose_model(self._invocation.config, role.model)
+        except UsageError as error:
+            raise ConfigError(f"{document.where(['model'])}: {error}") from None
+
+    def _find(self, shelf: Shelf, name: str) -> Document | None:
+        key = name.lower()
+        if found := self._trusted.get(shelf, {}).get(key):
+            if isinstance(found, ConfigError):
+                raise found
+            return found
+        if self._invocation.loaded.use_project_files and (path := _files(self._folder(shelf)).get(key)):
+            self._warn(
+                f"{path} was skipped, as the project is not trusted, or has changed since you trusted it. "
+                "Read it, then run `llmfun config trust` or pass --trusted-config."
+            )
+        return read_yaml(path) if (path := _installed(shelf).get(key)) else None
+
+    def _folder(self, shelf: Shelf) -> Path:
+        return self._root / ".llmfun" / shelf
+
+    def _read_shelf(self, shelf: Shelf) -> dict[str, Document | ConfigError]:
+        """A broken file stops only the run that uses it."""
+        found: dict[str, Document | ConfigError] = {}
+        for name, path in _files(self._folder(shelf)).items():
+            try:
+                found[name] = self._read_named(path)
+            except ConfigError as error:
+                found[name] = error
+        return found
+
+    def _read_named(self, path: Path) -> Document:
+        if not lies_in(self._root, path):
+            return read_yaml(path)
+        try:
+            return parse_yaml(decode(read_inside(self._root, path)), str(path))
+        except OSError as error:
+            raise ConfigError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        except UnsafeFile as error:
+            raise ConfigError(str(error)) from None
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            structlog.get_logger().warning(text)
+
+
+def _installed(shelf: Shelf) -> dict[str, Path]:
+    return _files(RESOURCES / "config" / shelf) | _files(user_config_dir() / shelf)
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    """By name. Where both suffixes exist, `.yaml` wins."""
+    paths = sorted(folder.glob("[!.]*"), reverse=True)
+    return {path.stem.lower(): path for path in paths if path.suffix.lower() in _SUFFIXES}

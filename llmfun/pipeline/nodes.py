@@ -1,0 +1,103 @@
+"""Runs one node of any kind. A gate passes only on evidence: an exit status, a valid verdict, or a yes."""
+
+import asyncio
+from dataclasses import replace
+
+from llmfun.agent.budget import Budget
+from llmfun.agent.loop import Agent
+from llmfun.agent.spec import Outcome
+from llmfun.agent.verify import verify
+from llmfun.errors import LlmfunError
+from llmfun.events import AgentChanged, Notice, Verification
+from llmfun.pipeline.approval import Approve, Question
+from llmfun.pipeline.briefing import Briefing
+from llmfun.pipeline.definition import Node
+from llmfun.pipeline.evidence import find_test_command, head_version
+from llmfun.pipeline.graph import Pipeline
+from llmfun.pipeline.pool import AgentPool, Post
+from llmfun.pipeline.progress import NodeResult, Progress
+
+_NO_TESTS = "No tests were found, so none ran. Name the command with --verify."
+
+
+class Halted(LlmfunError):
+    """A node could not be judged at all, so the run stops where it can resume."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.error)
+        self.outcome = outcome
+
+
+class Nodes:
+    def __init__(
+        self, pipeline: Pipeline, progress: Progress, main: Agent, budget: Budget, approve: Approve | None
+    ) -> None:
+        self._pipeline, self._progress = pipeline, progress
+        self._main, self._budget, self._approve = main, budget, approve
+        self._context = main.window.context
+        self._pool = self._context.service(AgentPool)
+        self._workareas, self._changes = main.spec.workareas, main.spec.workareas.changes
+        self._workarea_lock, self._human_lock = asyncio.Lock(), asyncio.Lock()
+
+    async def run(self, node: Node) -> NodeResult:
+        version = head_version(self._changes)
+        run = {"role": self._agent, "run": self._command, "verify": self._command, "ask": self._human}
+        return (await run[node.kind](node)).model_copy(update={"head_version": version})
+
+    async def check(self, line: str, name: str) -> Verification:
+        """Commands take turns in the chat session's own workarea, which has what the user installed."""
+        async with self._workarea_lock:
+            emit = self._pool.emitter(name)
+            verification = await verify(line, replace(self._context, emit=emit, agent=name))
+            await self._workareas.checkpoint()
+        return verification
+
+    async def _agent(self, node: Node) -> NodeResult:
+        role, transcript = self._pipeline.roles[node.id], self._progress.transcript(node.id)
+        post = Post(node.id, role, transcript, self._detail(node, str(node.role)), in_pipeline=True)
+        async with self._pool.hire(post, self._workareas) as member:
+            interrupted, room = self._progress.start(node.id), await member.room()
+            task = await asyncio.to_thread(self._briefing().for_agent, node, room, interrupted=interrupted)
+            delivery = await member.work(task, self._budget, node.creates)
+        if delivery.outcome.status not in ("finished", "failed"):
+            raise Halted(delivery.outcome)
+        passed = delivery.outcome.status == "finished"
+        return NodeResult(
+            ending="passed" if passed and (not role.review or delivery.fields["approved"]) else "failed",
+            text=delivery.text,
+            fields=dict(delivery.fields),
+            notes=tuple(member.merge_notes()),
+        )
+
+    async def _command(self, node: Node) -> NodeResult:
+        if not (line := node.run if node.kind == "run" else self._test_command()):
+            self._context.emit(Notice(_NO_TESTS, "warning", agent=node.id))
+            return NodeResult(ending="bypassed", text=_NO_TESTS)
+        self._context.emit(AgentChanged("running", self._detail(node, line), agent=node.id))
+        check = await self.check(line, node.id)
+        text = f"$ {line.strip()}\n{check.output}"
+        return NodeResult(ending="passed" if check.passed else "failed", text=text, verification=check)
+
+    def _test_command(self) -> str | None:
+        """Once found, it stays, so that removing the tests cannot turn them green."""
+        if not self._progress.record.test_command:
+            self._progress.update(test_command=find_test_command(self._changes))
+        return self._context.config.agent.verify or self._progress.record.test_command
+
+    async def _human(self, node: Node) -> NodeResult:
+        if not self._approve:
+            raise LlmfunError(f"The gate {node.id} needs a person's approval, and there is no terminal.")
+        async with self._human_lock:
+            details = await asyncio.to_thread(self._briefing().for_human, node)
+            self._context.emit(AgentChanged("running", "waiting for your answer", agent=node.id))
+            answer = await self._approve(Question(node.id, str(node.ask), details))
+        text = answer.feedback or ("The user approved." if answer.approved else "The user declined.")
+        return NodeResult(ending="passed" if answer.approved else "failed", text=text)
+
+    def _detail(self, node: Node, what: str) -> str:
+        looped = self._pipeline.ancestors[node.id] | {node.id}
+        retries = sum(count for key, count in self._progress.record.retries.items() if key in looped)
+        return f"{what}, round {retries + 1}" if retries else what
+
+    def _briefing(self) -> Briefing:
+        return Briefing(self._pipeline, self._progress.record, self._changes, self._main.prompts)

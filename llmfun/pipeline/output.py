@@ -1,0 +1,63 @@
+"""`pipelineOutput`: a tool made for each agent, whose parameters are the schema of its role's output.
+
+So a grammar that constrains tool calls constrains the output too.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+from pydantic import ConfigDict
+
+from llmfun.chat import Json, TurnId
+from llmfun.errors import ToolError
+from llmfun.sessions.history import History
+from llmfun.tools.registry import Parameters, Tool, ToolContext, ToolResult
+
+NAME = "pipelineOutput"
+_DESCRIPTION = "Hand your result to whoever comes next. The last call counts. Then call taskDone."
+_TEXT = {"type": "object", "properties": {"output": {"type": "string"}}, "required": ["output"]}
+_MAX_FAULTS, _MAX_FAULT_CHARACTERS = 5, 200
+
+
+class _Anything(Parameters):
+    model_config = ConfigDict(extra="allow")
+
+
+@dataclass(frozen=True)
+class _OutputTool(Tool):
+    shape: Json = field(default_factory=dict)
+
+    @cached_property
+    def json_schema(self) -> Json:
+        return self.shape
+
+
+def output_tool(schema: Json | None) -> Tool:
+    """With no schema, the output is one piece of text."""
+    shape = schema or _TEXT
+    store = partial(_store, shape)
+    return _OutputTool(NAME, _DESCRIPTION, _Anything, store, "host", essential=True, shape=shape)
+
+
+def output_of(history: History, since: TurnId) -> Json | None:
+    """What the last call after that turn gave. One that was cut off or refused voids those before it."""
+    calls = [entry for entry in history.entries if entry.turn > since and entry.message.tool == NAME]
+    return calls[-1].notes.get("output") if calls else None
+
+
+async def _store(shape: Json, params: _Anything, _: ToolContext) -> ToolResult:
+    from jsonschema import Draft202012Validator
+
+    validator = Draft202012Validator(shape)
+    # Null arguments are dropped before a tool sees them, so those that the schema asks for are put back.
+    output: dict[str, Any] = {
+        name: None
+        for name, part in shape["properties"].items()
+        if name in shape.get("required", ()) and validator.evolve(schema=part).is_valid(None)
+    }
+    output |= params.model_extra or {}
+    faults = [f"{e.json_path}: {e.message[-_MAX_FAULT_CHARACTERS:]}" for e in validator.iter_errors(output)]
+    if faults:
+        raise ToolError(f"Nothing was stored ({'; '.join(faults[:_MAX_FAULTS])}). Call {NAME} again.")
+    return ToolResult("Stored. Call taskDone to finish.", notes={"output": output})

@@ -1,0 +1,51 @@
+"""A pipeline in words: what a run did, and what one would do."""
+
+from llmfun.pipeline.definition import Node
+from llmfun.pipeline.graph import Pipeline
+from llmfun.pipeline.progress import NodeResult, Record
+from llmfun.tools.capping import cut_middle
+
+_OUTPUT_BYTES = 1500
+
+
+def report(pipeline: Pipeline, record: Record, ending: str) -> str:
+    """Markdown. Outputs are quoted, so that none can pass for a heading that says how a node ended."""
+    parts = [f"The pipeline {pipeline.name} {ending}."]
+    for key in pipeline.nodes:
+        result, retries = record.results.get(key), record.retries.get(key)
+        rounds = f" (round {retries + 1})" if retries else ""
+        parts.append(f"## {key}: {result.ending if result else 'unfinished'}{rounds}")
+        parts.append(_quoted(result) if result else "")
+    return "\n\n".join(filter(None, parts))
+
+
+def outline(pipeline: Pipeline) -> str:
+    """The nodes in an order that they could run in."""
+    width = max(map(len, pipeline.nodes))
+    lines = [f"  {key:<{width}}  {_describe(node, pipeline)}" for key, node in pipeline.nodes.items()]
+    head = f"The pipeline {pipeline.name} ({pipeline.source}) is valid. {pipeline.description}"
+    return "\n".join([head.strip(), *lines])
+
+
+def _quoted(result: NodeResult) -> str:
+    lines = [*cut_middle(result.text.strip(), _OUTPUT_BYTES).splitlines(), *result.notes]
+    indent = "    " if result.verification else "> "
+    return "\n".join((indent + line).rstrip() for line in lines)
+
+
+def _describe(node: Node, pipeline: Pipeline) -> str:
+    what = {
+        "role": f"{'review by' if pipeline.is_gate(node.id) else 'role'} {node.role}",
+        "run": f"run `{' '.join(str(node.run).split())}`",
+        "verify": "run the tests",
+        "ask": f"ask {node.ask!r}",
+    }
+    facts = (
+        what[node.kind],
+        node.needs and f"after {', '.join(node.needs)}",
+        node.when and f"when {' and '.join(node.when)}",
+        node.retry and f"back to {node.retry} on failure, up to {node.max_rounds} rounds",
+        node.optional and "optional",
+        not node.enabled and "disabled",
+    )
+    return "; ".join(fact for fact in facts if isinstance(fact, str))
