@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-# `rag_quality` and `coding` need a data set or a model to be named, so they are run by hand.
-BENCHMARKS = ("sandbox", "tools", "agent", "mcp", "workarea")
+# `rag` and `coding` need a data set or a model to be named, so they are run by hand.
+BENCHMARKS = ("sandbox", "tools", "agent", "mcp", "workarea", "tui", "batch")
 
 
 def main() -> None:

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from llmfun.errors import LlmfunError, ToolError
     from llmfun.events import Event, Result
     from llmfun.tools.registry import Parameters, ToolContext, tool
+    from llmfun.tui.plugins import Chat, slash_command
 
 __all__ = [
+    "Chat",
     "CommandResult",
     "Event",
     "LlmfunError",
@@ -23,9 +25,10 @@ __all__ = [
     "ToolError",
     "open_sandbox",
     "run_turn",
+    "slash_command",
     "tool",
 ]
-_MODULES = ("errors", "events", "environments.sandbox", "tools.registry", "api")
+_MODULES = ("errors", "events", "environments.sandbox", "tools.registry", "tui.plugins", "api")
 
 
 def __getattr__(name: str) -> object:

@@ -66,7 +66,7 @@ class PromptBuilder:
         return Instructions.read(project.root, cache) if wanted else Instructions("", cache)
 
     def reread_instructions(self) -> None:
-        del self.instructions
+        vars(self).pop("instructions", None)
         self.instructions.forget_summary()
 
     def build(self, audience: Audience) -> SystemPrompt:
