@@ -38,7 +38,7 @@ async def attempt(
             result = await _turn(runner, task.prompt, stop)
             model = choose_model(app.config)
             ours = TaskResult(
-                **{**vars(result), "session_id": None},
+                **vars(replace(result, session_id=None)),
                 id=task.id,
                 task_digest=task.digest(),
                 model=model.model_name or model.label,

@@ -12,7 +12,7 @@ from contextlib import chdir, contextmanager, suppress
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
@@ -68,12 +68,12 @@ class Cluster:
         order = Order.of(task, invocation)
         reference = self._remote.options(name=task.id).remote(order, await parcel, self._version)
         outcome = asyncio.ensure_future(self._outcome(reference))
-        await asyncio.wait([outcome, stop], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future[Any]] = [outcome, stop]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if outcome.done():
             return outcome.result()
         await _cancel(reference, outcome)
-        stopped = {"id": task.id, "task_digest": task.digest(), "error": "Stopped."}
-        return Record(TaskResult("interrupted", stop.result(), **stopped))
+        return Record(TaskResult("interrupted", stop.result(), id=task.id, task_digest=task.digest()))
 
     async def close(self) -> None:
         import ray
@@ -98,7 +98,6 @@ class Cluster:
     async def _outcome(self, reference: Any) -> Record:
         from ray.exceptions import RayError
 
-        record: Record
         try:
             record, warnings = await reference
         except RayError as error:
@@ -108,7 +107,7 @@ class Cluster:
             ) from error
         for warning in warnings:
             self._emit(warning)
-        return record
+        return cast(Record, record)
 
     def _knock(self) -> None:
         """Ray itself keeps trying a dead address for minutes."""

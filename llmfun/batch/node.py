@@ -57,7 +57,9 @@ async def _attempt(order: Order, invocation: Invocation, warnings: list[Event]) 
     loop = asyncio.get_running_loop()
     stop: Stop = loop.create_future()
     # Ray cancels a task with this signal.
-    loop.add_signal_handler(signal.SIGINT, lambda: stop.done() or stop.set_result(ExitCode.INTERRUPTED))
+    loop.add_signal_handler(
+        signal.SIGINT, lambda: None if stop.done() else stop.set_result(ExitCode.INTERRUPTED)
+    )
     models = SharedModels(note)
     try:
         return await attempt(order.task, invocation, models, note, stop)

@@ -26,6 +26,7 @@ from llmfun.workarea.project import Project
 _WHOLE = {
     *ModelSettings.model_fields,
     *("no_memory", "disable_skills", "workarea_config", "tool_limits", "tool_filter", "tool_broker"),
+    "subagents",
 }
 _BY_KEY = {
     "agent": set(AgentConfig.model_fields),
@@ -35,7 +36,7 @@ _BY_KEY = {
         *("allow_net", "package_registries", "pass_env"),
     },
 }
-_NO_BEARING = {"data_dir", "work_area", "tui"}
+_NO_BEARING = {"data_dir", "work_area", "tui", "memory_agents", "consolidation_interval"}
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,8 @@ class Output:
         summary = reports.summary(rows)
         _write(self.folder / SUMMARY, summary.encode())
         _write(self.folder / JUNIT, reports.junit(rows))
-        lines = (reports.prediction(result, self._patch(result)) for _, result in rows if result)
+        model = next((result.model for result in results.values() if result.model), "llmfun")
+        lines = (reports.prediction(result, self._patch(result), model) for _, result in rows if result)
         _write(self.folder / PREDICTIONS, "".join(lines).encode())
         return summary
 

@@ -47,13 +47,14 @@ def junit(rows: Rows) -> bytes:
     return bytes(tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
 
 
-def prediction(result: TaskResult, patch: bytes) -> str:
+def prediction(result: TaskResult, patch: bytes, usual_model: str) -> str:
+    """`usual_model` stands in where a task ended before it had one."""
     text = patch.decode(errors="replace")
     if text.encode() != patch:
         structlog.get_logger().warning(
             f"The patch of {result.id} is not UTF-8, so its prediction is inexact. Use its changes.patch."
         )
-    line = {"instance_id": result.id, "model_name_or_path": result.model or "llmfun", "model_patch": text}
+    line = {"instance_id": result.id, "model_name_or_path": result.model or usual_model, "model_patch": text}
     return json.dumps(line) + "\n"
 
 
@@ -80,7 +81,7 @@ def _case(name: str, result: TaskResult | None) -> Element:
         return case
     if tag := _JUNIT_TAGS.get(result.status):
         problem = SubElement(case, tag, type=result.status, message=_xml_text(reason(result)))
-        details = (result.error, result.verify and result.verify.output)
+        details = (result.error, result.verify.output if result.verify else None)
         problem.text = _xml_text("\n\n".join(filter(None, details)))
     if result.answer:
         SubElement(case, "system-out").text = _xml_text(result.answer)

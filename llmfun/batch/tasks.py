@@ -23,6 +23,7 @@ MAX_LIST_BYTES = 64 << 20
 _MAX_ID_BYTES = 200
 _MAX_REPORTED = 20
 _ID = re.compile(r"\w[\w .+=@-]*(?<![. ])")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _EXAMPLE = '{"id": "fix-1", "project": "repos/app", "prompt": "Fix the failing test."}'
 
 
@@ -118,6 +119,8 @@ class TaskList:
                 raise UsageError(f"{where}: {key} is given twice. Remove one.")
             elif not isinstance(value, str | None):
                 raise UsageError(f"{where}: {key} must be text or a number. Correct it or remove it.")
+            elif value and (odd := _NOT_TEXT.search(value)):
+                raise UsageError(f"{where}: {key} holds {odd[0]!a}, which is not text. Remove it.")
             elif value and value.strip():
                 values[key] = value if key == "prompt" else value.strip()
         return values
@@ -134,7 +137,7 @@ class TaskList:
                 f"{self.path}, line {number}: the id {task.id} is a duplicate of the one on line {first}. "
                 "Ids name folders, so they must differ in more than letter case."
             )
-        if "\0" in task.project or not os.path.isdir(self.project_of(task)):
+        if not os.path.isdir(self.project_of(task)):
             raise UsageError(
                 f"{self.where(task)}: the project {task.project} is not a folder. "
                 f"A relative path starts from {self._folder}."

@@ -1,0 +1,91 @@
+"""The cases that `test_cluster.py` runs inside its own network. Tasks run in real containers."""
+
+import json
+import signal
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from tests.batch.ray_nodes import ADDRESS, SETTINGS, Node, bring_up_loopback
+from tests.batch.support import predictions, result_of, text_of, wait_until, write_tasks
+from tests.support.sandboxes import owned_by
+
+DRIVER = {**SETTINGS, "LLMFUN_API_KEY": "key-of-the-driver"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def folder():
+    """Short, since Ray puts sockets in it."""
+    bring_up_loopback()
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as name:
+        yield Path(name)
+
+
+@pytest.fixture(scope="module")
+def head(folder):
+    options = ("--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={folder}/ray")
+    with closing(Node(folder, "head", *options)) as node:
+        yield node
+
+
+def keys_used(server):
+    return {visit.headers["authorization"].removeprefix("Bearer ") for visit in server.visits}
+
+
+def test_a_dead_address_fails_at_once(bench, server):
+    run = bench.run(*write_tasks(bench, {"a": "true"}), "--ray", "127.0.0.1:1", env=DRIVER, expect=4)
+    assert "Cannot join the Ray cluster at 127.0.0.1:1" in run.stderr
+
+
+def test_a_node_gets_a_copy_without_secrets_and_imports_nothing_from_it(bench, server, head):
+    planted = f"open({str(bench.folder / 'ran')!r}, 'w')"
+    bench.write({".env": "KEY=hunter2", "docker.py": planted, "AGENTS.md": "Be brief."})
+    more = {"list": {"verify": "git status"}, "slow": {"maxSteps": 1}}
+    command = write_tasks(bench, {"list": "ls -A > seen.txt", "slow": "true\ntrue"}, **more)
+
+    run = bench.run(*command, "--ray", ADDRESS, env=DRIVER, expect=1)
+
+    assert [result_of(bench, name)["status"] for name in more] == ["finished", "budget"], run.stderr
+    added = {line[1:] for line in text_of(bench, "list/changes.patch").splitlines()}
+    assert {"notes.txt", "docker.py"} <= added
+    assert ".env" not in added
+    assert "Be brief." in server.requests[0]["messages"][0]["content"]
+    assert not (bench.folder / "ran").exists()
+    assert keys_used(server) == {head.key}
+    assert owned_by(head.data_dir) == ([], [])
+    assert not list(head.data_dir.glob("projects/*"))
+
+
+def test_a_signal_stops_the_tasks_on_their_nodes(bench, server, model, head):
+    command = write_tasks(bench, dict.fromkeys("abc", "touch x\n!hold"))
+    with bench.start(*command, "--ray", ADDRESS, env=DRIVER) as process:
+        wait_until(lambda: len(model.held) == 2, process)
+        process.send_signal(signal.SIGTERM)
+        _, said = process.communicate()
+    assert process.returncode == 143, said
+    assert [result_of(bench, name)["status"] for name in "abc"] == ["interrupted"] * 3
+    assert owned_by(head.data_dir) == ([], [])
+
+
+def test_each_task_is_recorded_once_though_a_node_dies(bench, server, model, folder, head):
+    prompts = {name: f"echo {name} >> notes.txt\n!hold" for name in "abcdef"}
+    command = (*write_tasks(bench, prompts), "--ray", ADDRESS, "--json")
+    with ExitStack() as stack:
+        second = stack.enter_context(closing(Node(folder, "second", f"--address={ADDRESS}")))
+        process = stack.enter_context(bench.start(*command, env=DRIVER))
+        stack.callback(process.kill)
+        wait_until(lambda: len(model.held) == 4, process)
+        second.kill()
+        model.release.set()
+        printed, said = process.communicate()
+        wait_until(lambda: owned_by(second.data_dir)[0] == [])
+
+    assert process.returncode == 0, said
+    assert keys_used(server) == {head.key, second.key}
+    assert sorted(map(model.begun.count, prompts.values())) == [1, 1, 1, 1, 2, 2]
+    assert sorted(json.loads(line)["id"] for line in printed.splitlines()) == list(prompts)
+    assert [line["instance_id"] for line in predictions(bench)] == list(prompts)
+    assert all(line["model_patch"].endswith(f" one\n+{line['instance_id']}\n") for line in predictions(bench))
+    assert len({result_of(bench, name)["node"] for name in prompts}) == 1

@@ -1,0 +1,72 @@
+"""Ray nodes as users start them, each with its own key and data folder, in a network of loopback alone."""
+
+import fcntl
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tests.batch.support import wait_until
+from tests.support.sandboxes import remove_leftovers
+
+ADDRESS = "127.0.0.1:6379"
+SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps Ray to loopback.
+    "RAY_health_check_period_ms": "1000",
+    "RAY_health_check_initial_delay_ms": "1000",
+    "RAY_memory_monitor_refresh_ms": "0",
+}
+_SET_FLAGS, _UP = 0x8914, 1
+
+
+def bring_up_loopback():
+    assert [name for _, name in socket.if_nameindex() if _is_up(name)] == [], "run test_cluster.py instead"
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+
+
+def _is_up(name):
+    with socket.socket() as handle:
+        reply = fcntl.ioctl(handle, _SET_FLAGS - 1, struct.pack("16s24x", name.encode()))
+    return struct.unpack("16sH22x", reply)[1] & _UP
+
+
+class Node:
+    def __init__(self, folder, name, *options):
+        self.key, self.data_dir = f"key-of-{name}", folder / name
+        self.data_dir.mkdir()
+        config, log = folder / f"{name}.yaml", folder / f"{name}.log"
+        config.write_text(json.dumps({"dataDir": str(self.data_dir)}))
+        own = {"LLMFUN_API_KEY": self.key, "LLMFUN_SYSTEM_CONFIG": str(config), "PYTHONUNBUFFERED": "1"}
+        own |= {"HOME": str(self.data_dir), "TMPDIR": str(folder)}
+        sizes = ["--num-cpus=2", "--num-gpus=0", f"--object-store-memory={100 << 20}"]
+        start = [Path(sys.executable).with_name("ray"), "start", "--block", "--node-ip-address=127.0.0.1"]
+        with log.open("w") as file:
+            self.process = subprocess.Popen(
+                [*start, "--disable-usage-stats", *sizes, *options],
+                env={**os.environ, **SETTINGS, **own},
+                stdout=file,
+                stderr=file,
+                cwd=folder,
+                start_new_session=True,
+            )
+        wait_until(lambda: "Ray runtime started" in log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, log.read_text()
+
+    def kill(self):
+        """All at once, as a power cut would. Workers have process groups of their own, but this session."""
+        for process_id in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+            with suppress(ProcessLookupError):
+                if os.getsid(process_id) == self.process.pid:
+                    os.kill(process_id, signal.SIGKILL)
+        self.process.wait()
+
+    def close(self):
+        self.kill()
+        remove_leftovers(self.data_dir)

@@ -1,0 +1,61 @@
+"""Task lists, and a model that takes its script from each task's prompt, so that tasks may interleave."""
+
+import json
+import threading
+import time
+from dataclasses import dataclass, field
+
+from tests.support.model_server import call, fail, say
+
+
+@dataclass
+class Obedient:
+    """Each line of a prompt is one reply: `!HTTP status`, `!hold` until released, or a shell command."""
+
+    release: threading.Event = field(default_factory=threading.Event)
+    begun: list = field(default_factory=list)
+    held: list = field(default_factory=list)
+
+    def __call__(self, body):
+        prompt = next(message["content"] for message in body["messages"] if message["role"] == "user")
+        step = sum(message["role"] == "assistant" for message in body["messages"])
+        if step == 0:
+            self.begun.append(prompt)
+        line = (prompt.splitlines()[step:] or [""])[0]
+        if line.startswith("!HTTP"):
+            return fail(int(line.split()[1]))
+        if line == "!hold":
+            self.held.append(prompt)
+            self.release.wait(240)
+        return say("Done.") if line in ("", "!hold") else call("executeCommand", command=line)
+
+
+def write_tasks(bench, prompts, **more):
+    """`prompts` is by id, and so is `more`, which holds further keys of a line."""
+    lines = [
+        {"id": name, "project": "project", "prompt": prompt, **more.get(name, {})}
+        for name, prompt in prompts.items()
+    ]
+    path = bench.folder / "tasks.jsonl"
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return ("batch", path, "--out", bench.folder / "out")
+
+
+def text_of(bench, name):
+    return (bench.folder / "out" / name).read_text()
+
+
+def result_of(bench, name):
+    return json.loads(text_of(bench, f"{name}/result.json"))
+
+
+def predictions(bench):
+    return [json.loads(line) for line in text_of(bench, "predictions.jsonl").splitlines()]
+
+
+def wait_until(condition, process=None, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.02)

@@ -1,0 +1,137 @@
+import json
+import os
+
+import pytest
+from structlog.testing import capture_logs
+
+from llmfun.batch.tasks import MAX_LIST_BYTES, TaskList
+from llmfun.errors import UsageError
+
+LINE = '{"id": "a", "project": "app", "prompt": "Größe ändern"}'
+
+
+@pytest.fixture
+def read(tmp_path):
+    (tmp_path / "app").mkdir()
+
+    def read(content, **options):
+        (tmp_path / "tasks.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return TaskList(tmp_path / "tasks.jsonl", **options)
+
+    return read
+
+
+def line(**changes):
+    return json.dumps({**json.loads(LINE), **changes}, ensure_ascii=False) + "\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\n \t\n\n"])
+def test_encodings_and_line_endings_read_alike(read, encoding, ending):
+    text = f"{LINE}{ending}{line(id='b').strip()}"
+    assert [(task.id, task.prompt) for task in read(text.encode(encoding)).tasks] == [
+        ("a", "Größe ändern"),
+        ("b", "Größe ändern"),
+    ]
+
+
+def test_joined_files_may_each_start_with_a_mark(read):
+    assert len(read(line().encode("utf-8-sig") + line(id="b").encode("utf-8-sig")).tasks) == 2
+
+
+def test_a_unicode_line_separator_stays_in_its_prompt(read):
+    assert read(line(prompt="one\u2028two\x85")).tasks[0].prompt == "one\u2028two\x85"
+
+
+def test_numeric_ids_stay_as_written(read):
+    text = "\n".join(LINE.replace('"a"', number) for number in ("7", "1.1", "1.10"))
+    assert [task.id for task in read(text).tasks] == ["7", "1.1", "1.10"]
+
+
+@pytest.mark.parametrize(
+    "budgets",
+    [
+        {"maxSteps": 5, "maxTokens": 900, "maxTime": 1.5},
+        {"max_steps": 5.0, "MAX-TOKENS": "900", "Max Time": " 1.5 "},
+        {"budgets": {"steps": 5, "max_tokens": 900, "time": 1.5}},
+    ],
+)
+def test_budgets_in_any_spelling(read, budgets):
+    expected = {"agent.maxSteps": 5, "agent.maxTokens": 900, "agent.maxTime": 1.5}
+    assert read(line(**budgets)).tasks[0].settings() == expected
+
+
+def test_blank_values_are_absent(read):
+    assert read(line(image="", verify=None, maxSteps=float("nan"))).tasks[0].settings() == {}
+
+
+def test_projects_count_from_the_list_and_may_have_a_default(read, tmp_path):
+    listed = read(line() + line(id="b", project=None), default_project=tmp_path)
+    assert [listed.project_of(task) for task in listed.tasks] == [tmp_path / "app", tmp_path]
+
+
+def test_a_list_may_come_through_a_pipe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    reading, writing = os.pipe()
+    os.write(writing, line(project=".").encode())
+    os.close(writing)
+    listed = TaskList(tmp_path / f"/dev/fd/{reading}")
+    os.close(reading)
+    assert listed.project_of(listed.tasks[0]) == tmp_path
+
+
+def test_foreign_keys_are_named_once(read):
+    with capture_logs() as logs:
+        read(line(repo="x", version=1) + line(id="b", repo="y"))
+    assert [log["event"].partition(": ")[2] for log in logs] == ["these keys have no effect: repo, version."]
+
+
+@pytest.mark.parametrize(
+    "name", ["..", ".", "../x", "a/b", "a\\b", "/etc", ".git", "-x", "a.", "a\nb", "a:b", "é" * 101]
+)
+def test_an_id_must_be_a_plain_folder_name(read, name):
+    with pytest.raises(UsageError, match=r"line 1: id is not valid: .* cannot name a folder"):
+        read(line(id=name))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n\n", "holds no tasks"),
+        (f"[{LINE}]", "JSON Lines"),
+        (json.dumps(json.loads(LINE), indent=2), "JSON Lines"),
+        (line() + "\n" + LINE[:-1], "line 3: this is not valid JSON"),
+        (line() + "[1]", "line 2: a task must be a JSON object"),
+        ('{"a":' + "[" * 100_000, "nested too deeply"),
+        (line() + line(id="A"), "line 2: the id A is a duplicate of the one on line 1"),
+        (line(prompt="  "), "prompt is required"),
+        (line(project="missing"), "the project missing is not a folder"),
+        (line(project="a\0b"), "project holds .* not text"),
+        (line(verfy="make"), "Did you mean verify"),
+        (line(verify=True), "verify must be text"),
+        (line(verify=["make", "test"]), "verify must be text"),
+        (line(maxSteps=0), "maxSteps must be greater than 0"),
+        (line(maxSteps="many"), "maxSteps must be a whole number"),
+        (line(maxTime="inf"), "maxTime must be"),
+        (line(ID="b"), "id is given twice"),
+        (LINE.replace("{", '{"prompt": "first", '), "prompt is given twice"),
+        (LINE.replace("Größe", r"\ud83d"), "line 1: prompt"),
+        (LINE.replace("app", r"\ud83d"), "line 1: .*project"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_mistake_is_named_with_its_line(read, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(text)
+
+
+def test_all_mistakes_come_at_once_up_to_a_limit(read):
+    with pytest.raises(UsageError, match=r"(?s)line 1:.*line 20:.*There are 5 more"):
+        read("nonsense\n" * 25)
+
+
+def test_a_list_past_the_size_limit_is_refused(tmp_path):
+    with (tmp_path / "big").open("wb") as file:
+        file.truncate(MAX_LIST_BYTES + 1)
+    with pytest.raises(UsageError, match="limit of 64 MiB"):
+        TaskList(tmp_path / "big")
