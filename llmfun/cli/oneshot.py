@@ -37,6 +37,7 @@ class Job:
     session: str | None = None
     new: bool = False
     needs_model: bool = True
+    check: Callable[[App], object] | None = None  # Raises before a chat session is made.
 
 
 def run_task(task: str, attachments: Sequence[Path], session: str | None, new: bool) -> Job:
@@ -74,6 +75,8 @@ async def _run(project: ProjectOptions, flags: RunOptions, delivery: Delivery, j
         if delivery.as_json:
             app.bus.subscribe(print_event_as_json)
         app.check_settings(model=job.needs_model)
+        if job.check:
+            job.check(app)
         async with app.open_session(app.choose_session(job.session, new=job.new)) as runner:
             on_stop_signal(runner.stop)
             result = await job.work(app, runner)

@@ -38,6 +38,7 @@ def run(
     patch: Annotated[Path | None, Option(metavar="FILE", help="Write the changes as a patch.")] = None,
 ) -> None:
     """Run a pipeline as one turn. Running it again resumes an interrupted run."""
+    from llmfun.app import App
     from llmfun.cli.oneshot import Delivery, Job, run_once
     from llmfun.errors import UsageError
     from llmfun.pipeline.run import run_pipeline
@@ -51,11 +52,18 @@ def run(
             raise UsageError('There is no task. Give one with -p "TASK".')
         approve = _ask if sys.stdin.isatty() and prompt != "-" else None
 
+        def check(opened: App) -> None:
+            for role in opened.library.pipeline(pipeline).roles.values():
+                opened.model(role.model)
+            if task is None:
+                opened.sessions.find(session)
+
         return Job(
             lambda _, runner: run_pipeline(runner, pipeline, task, approve=approve, restart=restart),
             session,
             new,
             needs_model=False,
+            check=check,
         )
 
     if dry_run:

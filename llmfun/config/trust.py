@@ -18,6 +18,7 @@ from llmfun.safefs import locked, read_inside, set_aside, write_atomically
 
 PROJECT_FILE = ".llmfun.yaml"
 PROJECT_SKILL_FOLDERS = (".agents/skills", ".claude/skills")
+PROJECT_AGENT_FOLDERS = {"pipelines": ".llmfun/pipelines", "roles": ".llmfun/roles"}
 
 _VERSION = 1
 _STORE_KEYS = {"dataDir", "workArea", "memoryArea", "chatDir", "dialogueDir", "ragPrimary", "ragSecondary"}
@@ -26,7 +27,7 @@ _STORE_KEYS = {"dataDir", "workArea", "memoryArea", "chatDir", "dialogueDir", "r
 @dataclass(frozen=True)
 class Pin:
     path: str
-    role: str  # The setting that names the path, or "skills".
+    role: str  # The setting that names the path, or "skills", "pipelines" or "roles".
     covers: Literal["content", "place"]
     digest: str
 
@@ -44,7 +45,7 @@ class Pin:
 
 @dataclass(frozen=True)
 class Grant:
-    """Skills are pinned apart from the settings, so that editing a skill does not drop the settings."""
+    """Skills, pipelines and roles are pinned apart, so that editing one does not drop the settings."""
 
     file_digest: str | None
     named: tuple[Pin, ...]
@@ -63,6 +64,7 @@ class Grant:
             for path in _build_inputs(Path(pin.path), project)
         ]
         skills = [Pin.take(project / folder, "skills", "content") for folder in PROJECT_SKILL_FOLDERS]
+        skills += [Pin.take(project / path, role, "content") for role, path in PROJECT_AGENT_FOLDERS.items()]
         return cls(None if text is None else digest_text(text), tuple(named), tuple(skills))
 
     def first_change(self, text: str | None) -> str | None:

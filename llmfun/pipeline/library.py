@@ -9,7 +9,7 @@ import structlog
 
 from llmfun.config.resources import RESOURCES, user_config_dir
 from llmfun.config.shapes import nearest
-from llmfun.config.trust import lies_in
+from llmfun.config.trust import PROJECT_AGENT_FOLDERS, lies_in
 from llmfun.config.yamlfile import Document, decode, parse_yaml, read_yaml
 from llmfun.errors import ConfigError, UnsafeFile, UsageError
 from llmfun.invocation import Invocation
@@ -83,7 +83,7 @@ class Library:
         return read_yaml(path) if (path := _installed(shelf).get(key)) else None
 
     def _folder(self, shelf: Shelf) -> Path:
-        return self._root / ".llmfun" / shelf
+        return self._root / PROJECT_AGENT_FOLDERS[shelf]
 
     def _read_shelf(self, shelf: Shelf) -> dict[str, Document | ConfigError]:
         """A broken file stops only the run that uses it."""
