@@ -1,8 +1,10 @@
 """Pipeline nodes, subagents and memory agents: the state and the transcript of each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from llmfun import events
+from llmfun.chat import Entry
 from llmfun.tui.blocks import Card
 from llmfun.tui.transcript import Transcript
 from llmfun.workarea.render import Style
@@ -52,6 +54,12 @@ class Agents:
                 agent.transcript.settle()
         elif event.agent in self.by_name:
             self.by_name[event.agent].transcript.feed(event)
+
+    def recall(self, name: str, entries: Sequence[Entry]) -> None:
+        """Adds a memory agent's stored transcript, unless it has been watched since."""
+        if name not in self.by_name:
+            self.by_name[name] = Watched(name, "finished", "its latest run", background=True)
+            self.by_name[name].transcript.replay(entries)
 
     def end_turn(self) -> None:
         for agent in self.by_name.values():

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from llmfun.events import printable
 from llmfun.tui.blocks import Card
-from llmfun.tui.rows import Row, chopped, indented, one_line, span
+from llmfun.tui.rows import Row, chopped, indented, one_line, span, wrapped
 from llmfun.workarea.render import Line, Style, counted
 
 MARGIN = span("  │ ", "bright_black")
@@ -17,8 +17,8 @@ _MARKS = {
     "failed": span("✗ ", "red"),
     "stopped": span("■ ", "dim"),
 }
-_DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
-_OUTPUT_ROWS, _DIFF_ROWS, _MOST_ROWS = 6, 16, 2000
+DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+_OUTPUT_ROWS, _DIFF_ROWS, _MOST_ROWS = 6, 12, 2000
 _NOTABLE_SECONDS = 0.1
 
 
@@ -55,8 +55,10 @@ def body_rows(card: Card, width: int) -> list[Row]:
         rows = _glimpse(_diff_lines(card.diff), room, limit)
     elif card.is_command:
         rows = _glimpse(_output_lines(card), room, limit, from_end=True)
-    elif card.state == "failed" or card.expanded:
-        rows = _glimpse(_lines(card.result, "red" if card.state == "failed" else "dim"), room, limit)
+    elif card.state == "failed":
+        rows = wrapped(card.result, room, "red")[:limit]
+    elif card.expanded:
+        rows = _glimpse(_lines(card.result, "dim"), room, limit)
     else:
         rows = []
     if card.expanded and not card.diff:
@@ -105,7 +107,7 @@ def _output_lines(card: Card) -> list[Line]:
 def _diff_lines(diff: str) -> list[Line]:
     lines = diff.replace("\r\n", "\n").rstrip("\n").split("\n")
     start = next((number for number, line in enumerate(lines) if line.startswith("@@")), 0)
-    return [Line(line, _DIFF_STYLES.get(line[:1], "dim")) for line in lines[start:]]
+    return [Line(line, DIFF_STYLES.get(line[:1], "dim")) for line in lines[start:]]
 
 
 def _lines(text: str, style: Style) -> list[Line]:

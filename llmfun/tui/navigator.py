@@ -43,6 +43,7 @@ class Navigator:
     async def switch(self, session: ChatSession) -> None:
         if session.id == self.current.session.id:
             return
+        self._save_gauge()
         previous, self.current = self.current, OpenChat(self._app, session)
         self._app.sessions.activate(session)
         self._controller.agents, self._controller.status.unapplied = Agents(), ()
@@ -71,7 +72,7 @@ class Navigator:
         stored = Transcript()
         stored.replay(self.current.latest_page())
         self._controller.transcript.blocks = stored.blocks
-        self._controller.status.window = 0
+        self._read_gauge()
         self._controller.changed.set()
         self.listing_changed.set()
 
@@ -88,6 +89,7 @@ class Navigator:
             self._controller.changed.set()
 
     async def close(self) -> None:
+        self._save_gauge()
         await self._leave(self.current)
 
     def parting_words(self) -> list[str]:
@@ -98,8 +100,29 @@ class Navigator:
         for session_id, count in self._left_behind.items():
             which = "" if active and active.id == session_id else f" --session {session_id}"
             advice = f"Review with `llmfun diff{which}`, then `llmfun apply{which}`."
-            words += [f"Not applied yet: {counted(count, 'changed file')}. {advice}"] if count else []
+            words += [f"Not applied yet: {counted(count, 'changed file')}.\n{advice}"] if count else []
         return words
+
+    def _read_gauge(self) -> None:
+        gauge, status = self.current.gauge.read(), self._controller.status
+        is_true = (gauge.model, gauge.updated_at) == (
+            status.model,
+            self.current.session.meta.read().updated_at,
+        )
+        status.context_tokens, status.window = (gauge.context_tokens, gauge.window) if is_true else (0, 0)
+
+    def _save_gauge(self) -> None:
+        status, chat = self._controller.status, self.current
+        if status.window and chat.runner:
+            try:
+                chat.gauge.update(
+                    model=status.model,
+                    updated_at=chat.session.meta.read().updated_at,
+                    context_tokens=status.context_tokens,
+                    window=status.window,
+                )
+            except OSError as error:
+                self._controller.transcript.note(f"The size of the context was not saved: {error}.", "yellow")
 
     async def _leave(self, chat: OpenChat) -> None:
         await chat.close()

@@ -8,7 +8,9 @@ from typing import TypeVar
 from llmfun.agent.runner import SessionRunner
 from llmfun.app import App
 from llmfun.chat import Entry
+from llmfun.pipeline.memory.agents import MemoryAgents
 from llmfun.sessions.history import recent_entries
+from llmfun.sessions.jsonfile import Fields, JsonFile
 from llmfun.sessions.store import ChatSession
 from llmfun.workarea.changes import Changes
 
@@ -16,12 +18,23 @@ T = TypeVar("T")
 _PAGE = 50
 
 
+class Gauge(Fields):
+    """How full the window was when the chat session was left, since measuring it takes the whole history."""
+
+    model: str = ""
+    updated_at: float = 0
+    context_tokens: int = 0
+    window: int = 0
+
+
 class OpenChat:
     def __init__(self, app: App, session: ChatSession) -> None:
         """Raises `UsageError` if another process holds the chat session."""
         self.session = session
         self.runner: SessionRunner | None = None
+        self.memory_agents: MemoryAgents | None = None
         self.has_earlier = False
+        self.gauge = JsonFile(session.folder / "gauge.json", Gauge)
         self._app = app
         self._oldest: Entry | None = None
         self._asked = 0
@@ -52,6 +65,8 @@ class OpenChat:
             if self.runner is None:
                 self._hold.close()  # The runner takes the lock over.
                 self.runner = await self._closing.enter_async_context(self._app.open_session(self.session))
+                memory_agents = self._app.memory_agents(self.runner)
+                self.memory_agents = await self._closing.enter_async_context(memory_agents)
             return self.runner
 
     async def close(self) -> None:

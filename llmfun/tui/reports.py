@@ -1,6 +1,6 @@
 """The diff and the context report: as lines in the chat, unless a front end has a screen for them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from llmfun.agent.tokens import ContextReport
@@ -58,7 +58,21 @@ async def context_lines(controller: "Controller") -> list[Line]:
     runner = await controller.runner()
     report = await runner.agent.window.report()
     controller.status.context_tokens, controller.status.window = report.total, report.window
-    return list(_section_lines(report))
+    lines = list(_section_lines(report))
+    if memory := controller.chats.current.memory_agents:
+        lines += _score_lines(memory.scores())
+        for name, entries in memory.transcripts().items():
+            controller.agents.recall(name, entries)
+    return lines
+
+
+def _score_lines(scores: Mapping[str, float]) -> Iterator[Line]:
+    yield Line("")
+    yield Line(
+        "Memories in the window, by relevance" if scores else "No memory has been brought in.",
+        "bold" if scores else "dim",
+    )
+    yield from (Line(f"{score:.2f}  {topic}") for topic, score in scores.items())
 
 
 def _lines(diff: Diff) -> list[Line]:
@@ -73,5 +87,5 @@ def _section_lines(report: ContextReport) -> Iterator[Line]:
     free = max(report.window - report.total - report.reply_tokens, 0)
     for name, tokens in {**report.sections, "for the reply": report.reply_tokens, "free": free}.items():
         filled = min(-(-tokens * _BAR_CELLS // report.window), _BAR_CELLS)
-        bar = "█" * filled + "·" * (_BAR_CELLS - filled)
+        bar = "■" * filled + "·" * (_BAR_CELLS - filled)
         yield Line(f"{name:<13}  {bar} {tokens:>9,}", "" if name in report.sections else "dim")

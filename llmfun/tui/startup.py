@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
 from llmfun.app import App
 from llmfun.events import Event
-from llmfun.tui.commands import changes, general, sessions, settings
+from llmfun.tui.commands import changes, general, pipelines, sessions, settings
 from llmfun.tui.commands.registry import Registry, commands_in, plugin_commands
 from llmfun.tui.controller import Controller
 from llmfun.tui.diagnostics import logging_to
@@ -26,7 +26,7 @@ async def open_controller(
         stack.callback(app.bus.subscribe(controller.observe))
         for event in early:
             controller.observe(event)
-        ours = commands_in(general, changes, sessions, settings)
+        ours = commands_in(general, changes, pipelines, sessions, settings)
         controller.commands = Registry([*ours, *plugin_commands()])
         controller.chats.start(session, new=new)
         stack.push_async_callback(controller.close)

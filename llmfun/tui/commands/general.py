@@ -9,7 +9,7 @@ from llmfun.workarea.render import Line
 @command("List the commands and keys.", name="help", timing="at once")
 async def show_help(chat: Controller, _: str) -> None:
     keys = (Line(f"{key:<12}  {effect}") for key, effect in chat.reports.keys)
-    chat.transcript.add(Note([*chat.commands.help_lines(), Line(""), *keys]))
+    chat.transcript.add(Note([*keys, Line(""), *chat.commands.help_lines()]))
 
 
 @command("Leave. The work is kept.", name="quit", aliases=("q", "exit"), timing="at once")

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import ClassVar
 
 from textual.app import App
 from textual.screen import Screen
@@ -24,7 +23,7 @@ class ChatApp(App[None]):
     TITLE = "llmfun"
     CSS_PATH = "style.tcss"
     ENABLE_COMMAND_PALETTE = False
-    HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "-narrow"), (_WIDE_CELLS, "-wide")]
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (_WIDE_CELLS, "-wide")]  # noqa: RUF012 - as Textual declares it
     keys: Sequence[tuple[str, str]] = (
         ("Ctrl+J", "A new line. So is a \\ before Enter."),
         ("Tab", "Complete a command or an @path."),
@@ -41,6 +40,7 @@ class ChatApp(App[None]):
     def __init__(self, controller: Controller) -> None:
         super().__init__()
         self.controller = controller
+        self._opening = asyncio.Lock()
         controller.reports = self
         self.register_theme(THEME)
         self.theme, self.ansi_theme_dark = THEME.name, PALETTE
@@ -52,18 +52,27 @@ class ChatApp(App[None]):
         self.run_worker(self._keep_painted())
 
     async def show_diff(self, paths: Sequence[str]) -> None:
-        screen = ReviewScreen(self.controller, paths)
-        await screen.load()
-        self._open(screen)
+        """Reading a diff records it as shown, so none is read that would not reach the screen."""
+        async with self._opening:
+            if self._shows_chat:
+                screen = ReviewScreen(self.controller, paths)
+                await screen.load()
+                self._open(screen)
 
     async def show_context(self) -> None:
-        self._open(ContextScreen(self.controller, await context_lines(self.controller)))
+        report = await context_lines(self.controller)
+        async with self._opening:
+            self._open(ContextScreen(self.controller, report))
 
     async def action_quit(self) -> None:
         self.controller.quit()
 
+    @property
+    def _shows_chat(self) -> bool:
+        return self.is_running and isinstance(self.screen, ChatScreen)
+
     def _open(self, screen: Screen[None]) -> None:
-        if self.is_running and isinstance(self.screen, ChatScreen):
+        if self._shows_chat:
             self.push_screen(screen)
 
     async def _keep_painted(self) -> None:

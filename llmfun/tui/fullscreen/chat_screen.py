@@ -23,18 +23,16 @@ from llmfun.workarea.render import Line
 
 _SPINNER = "◐◓◑◒"
 _QUEUED_ROWS, _QUESTION_ROWS = 3, 8
-_WELCOME = Note(
-    [
-        Line(""),
-        Line("llmfun", "bold"),
-        Line("The agent works on a copy of your project. Your files change when you apply.", "dim"),
-        Line(""),
-        Line("/help     Commands and keys"),
-        Line("@path     Name a file"),
-        Line("!command  Run it in the sandbox"),
-        Line("Ctrl+R    Review and apply the changes"),
-        Line("Ctrl+S    Chat sessions"),
-    ]
+_WELCOME = (
+    Line(""),
+    Line("llmfun", "bold"),
+    Line("The agent works on a copy. Your files change only when you apply.", "dim"),
+    Line(""),
+    Line("/help     Commands and keys"),
+    Line("@path     Name a file"),
+    Line("!command  Run it in the sandbox"),
+    Line("Ctrl+R    Review and apply the changes"),
+    Line("Ctrl+S    Chat sessions"),
 )
 
 
@@ -48,18 +46,20 @@ class ChatScreen(Screen[None]):
         Binding("ctrl+x", "answer(False)", priority=True),
         Binding("pageup", "page(-1)", priority=True),
         Binding("pagedown", "page(1)", priority=True),
-        Binding("ctrl+s", "sidebar"),
-        Binding("ctrl+n", "new"),
-        Binding("ctrl+r", "review"),
-        Binding("ctrl+t", "context"),
-        Binding("ctrl+o", "unfold"),
+        Binding("ctrl+s", "sidebar", priority=True),
+        Binding("ctrl+n", "new", priority=True),
+        Binding("ctrl+r", "review", priority=True),
+        Binding("ctrl+t", "context", priority=True),
+        Binding("ctrl+o", "unfold", priority=True),
     ]
 
     def __init__(self, controller: Controller) -> None:
         super().__init__()
         self._chat = controller
         self._question: Question | None = None  # The one on screen, which alone can be answered.
-        self._welcome = [] if os.environ.get("LLMFUN_NO_SPLASH") else [_WELCOME]
+        is_on_copy = not controller.app.config.sandbox_config.in_place
+        welcome = Note([line for line in _WELCOME if is_on_copy or "apply" not in line.text])
+        self._welcome = [] if os.environ.get("LLMFUN_NO_SPLASH") else [welcome]
         self.view, self.sidebar, self.panel = ChatView(), Sidebar(controller), AgentPanel()
         self.composer = Composer(controller.history, Completer(controller))
         self._queued, self._asking = Strips(), Strips(id="question")
@@ -103,8 +103,8 @@ class ChatScreen(Screen[None]):
         if action == "answer":
             return self._question is not None
         if action == "end_of_input":
-            return self.composer.has_focus and not self.composer.text
-        return action != "page" or self.composer.has_focus
+            return self.focused is self.composer and not self.composer.text
+        return action != "page" or self.focused is self.composer
 
     def on_composer_submitted(self, message: Composer.Submitted) -> None:
         self._chat.submit(message.text)
@@ -140,7 +140,10 @@ class ChatScreen(Screen[None]):
     def action_answer(self, yes: bool) -> None:
         if question := self._question:
             self._question = None
-            self._chat.spawn(lambda: self._answer(question, yes))
+            reason = self.composer.text if question.blocking and not yes else ""
+            self._chat.questions.answer(question, yes, reason)
+            if reason:
+                self.composer.put("")
 
     def action_page(self, direction: int) -> None:
         self.view.turn_page(direction)
@@ -165,9 +168,6 @@ class ChatScreen(Screen[None]):
 
     def action_unfold(self) -> None:
         self.view.unfold_all()
-
-    async def _answer(self, question: Question, yes: bool) -> None:
-        self._chat.questions.answer(question, yes)
 
     def _arrange(self) -> None:
         """A narrow terminal shows the sidebar only while it is in use."""
@@ -196,4 +196,5 @@ class ChatScreen(Screen[None]):
         if not self._question:
             return []
         text = wrapped(self._question.text, width - 1, "bold yellow")[:_QUESTION_ROWS]
-        return [*text, key_hints(("Ctrl+Y", "yes"), ("Ctrl+X", "no"))]
+        no = "no, with the input's text as the reason" if self._question.blocking else "no"
+        return [*text, key_hints(("Ctrl+Y", "yes"), ("Ctrl+X", no))]

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import ClassVar, NamedTuple
 
+from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding
 from textual.containers import Container
 from textual.screen import Screen
 
@@ -18,7 +18,7 @@ from llmfun.tui.reports import diff_notes
 from llmfun.tui.rows import Row, chopped, one_line, span, wrapped
 from llmfun.tui.transcript import for_the_chat
 from llmfun.workarea.changes import Changes
-from llmfun.workarea.paths import shown
+from llmfun.workarea.paths import listed, shown
 from llmfun.workarea.render import Line, counted, file_lines
 
 _STATUS_STYLES = {"added": "green", "deleted": "red", "modified": "yellow"}
@@ -63,20 +63,22 @@ class FileRows(Picker):
 
 
 class ReviewScreen(Screen[None]):
-    BINDINGS: ClassVar = [
-        Binding("escape,q", "dismiss"),
-        Binding("up,left", "move(-1)"),
-        Binding("down,right", "move(1)"),
-        Binding("k", "scroll_diff(-1)"),
-        Binding("j", "scroll_diff(1)"),
-        Binding("pageup", "page(-1)"),
-        Binding("pagedown", "page(1)"),
-        Binding("space", "mark"),
-        Binding("a", "apply"),
-        Binding("A", "apply_all"),
-        Binding("d", "discard"),
-        Binding("u", "undo"),
-    ]
+    # Not bindings: those run after `on_key` has seen later keys, and a confirmation depends on the order.
+    _KEYS: ClassVar = {
+        "escape": "app.pop_screen",
+        "q": "app.pop_screen",
+        "up": "move(-1)",
+        "down": "move(1)",
+        "k": "scroll_diff(-1)",
+        "j": "scroll_diff(1)",
+        "pageup": "page(-1)",
+        "pagedown": "page(1)",
+        "space": "mark",
+        "a": "apply",
+        "A": "apply_all",
+        "d": "discard",
+        "u": "undo",
+    }
 
     def __init__(self, controller: Controller, paths: Sequence[str]) -> None:
         super().__init__()
@@ -107,6 +109,13 @@ class ReviewScreen(Screen[None]):
     def on_resize(self) -> None:
         self.call_after_refresh(self._show_diff)
 
+    async def on_key(self, event: events.Key) -> None:
+        if self._asked and event.key not in ("a", "A", "d", "u"):
+            self._tell("")
+        if self.is_active and (action := self._KEYS.get(event.key)):
+            event.stop()
+            await self.run_action(action)
+
     def on_picker_clicked(self) -> None:
         self.action_move(0)
 
@@ -126,12 +135,10 @@ class ReviewScreen(Screen[None]):
         self.action_move(1)
 
     async def action_apply(self) -> None:
-        if chosen := self._chosen:
-            await self._act(partial(review.apply, self._chat, chosen))
+        await self._apply(self._chosen, "a")
 
     async def action_apply_all(self) -> None:
-        if listed := [file.path for file in self._files.files]:
-            await self._act(partial(review.apply, self._chat, listed))
+        await self._apply([file.path for file in self._files.files], "A")
 
     async def action_discard(self) -> None:
         chosen = self._chosen
@@ -151,6 +158,15 @@ class ReviewScreen(Screen[None]):
     @property
     def _chosen(self) -> list[str]:
         return sorted(self._files.marked) or self._under_cursor
+
+    async def _apply(self, paths: Sequence[str], key: str) -> None:
+        """It takes two presses, since the screen may open under the fingers of someone who is typing."""
+        risky = [file.path for file in self._files.files if file.needs_care and file.path in paths]
+        care = f" Look closely at {listed(risky)}." if risky else ""
+        if paths and self._confirmed(
+            f"Press {key} again to write {counted(len(paths), 'file')} to the project.{care}"
+        ):
+            await self._act(partial(review.apply, self._chat, paths))
 
     def _read(self, changes: Changes) -> tuple[list[Changed], list[Line]]:
         diff = changes.diff(self._paths)

@@ -52,12 +52,12 @@ class Sidebar(Vertical):
     """The filter keeps the focus, and the arrow keys move through the list below it."""
 
     BINDINGS: ClassVar = [
-        Binding("up", "move(-1)"),
-        Binding("down", "move(1)"),
-        Binding("pageup", "move(-10)"),
-        Binding("pagedown", "move(10)"),
-        Binding("escape", "back"),
-        Binding("f2", "rename"),
+        Binding("up", "move(-1)", priority=True),
+        Binding("down", "move(1)", priority=True),
+        Binding("pageup", "move(-10)", priority=True),
+        Binding("pagedown", "move(10)", priority=True),
+        Binding("escape", "back", priority=True),
+        Binding("f2", "rename", priority=True),
         Binding("ctrl+d", "delete", priority=True),
     ]
 
@@ -84,7 +84,8 @@ class Sidebar(Vertical):
     def on_descendant_focus(self) -> None:
         self.list.shows_cursor = True
         self._chat.chats.listing_changed.set()  # Another process may have added one.
-        self._reset()
+        self._disarm()
+        self.list.refresh()
 
     def on_descendant_blur(self) -> None:
         self.list.shows_cursor = False

@@ -72,12 +72,16 @@ class Repl:
         """Only what is typed after the question appears can answer it."""
         ahead = get_typeahead(self._keyboard)
         self._printer.rows([[span(printable(question.text), "yellow")]])
-        reply = await self._read("[y/N] ") or ""
-        word = reply.strip().lower()
-        self._chat.questions.answer(question, word in ("y", "yes"))
+        reply = await self._read("[y/N, or what to change] " if question.blocking else "[y/N] ") or ""
         store_typeahead(self._keyboard, ahead + get_typeahead(self._keyboard))
-        if word not in ("", "y", "yes", "n", "no"):
-            self._chat.submit(reply)
+        word = reply.strip().lower()
+        other = "" if word in ("", "y", "yes", "n", "no") else reply
+        is_reason = question.blocking and not word.startswith("/")
+        if question.blocking and (self._editor.interrupted or not is_reason):
+            self._chat.stop()
+        self._chat.questions.answer(question, word in ("y", "yes"), other if is_reason else "")
+        if not is_reason:
+            self._chat.submit(other)
 
     async def _read(self, prompt: str) -> str | None:
         self._printer.hold()

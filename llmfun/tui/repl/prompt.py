@@ -22,17 +22,18 @@ _CONTINUATION = ". "
 
 class LineEditor:
     def __init__(self, keyboard: Input, history: InputHistory, completer: Completer) -> None:
+        self.interrupted = False  # Whether Ctrl-C ended the latest read.
         self._echo = _Echo() if is_dumb_terminal() else None
         output = DummyOutput() if self._echo else create_output()
         output.enable_cpr = False  # type: ignore[attr-defined]  # Its answer would mix with typing ahead.
         self._session: PromptSession[str] = PromptSession(
             multiline=True,
-            prompt_continuation=_CONTINUATION,
+            prompt_continuation=lambda _width, _line, wraps: "" if wraps else _CONTINUATION,
             history=_Recall(history),
             completer=_Completions(completer),
             complete_while_typing=False,
             reserve_space_for_menu=4,
-            key_bindings=_keys(),
+            key_bindings=self._keys(),
             input=keyboard,
             output=output,
         )
@@ -41,6 +42,7 @@ class LineEditor:
 
     async def read(self, prompt: str) -> str | None:
         """Nothing at the end of the input."""
+        self.interrupted = False
         if self._echo:
             self._echo.begin(prompt)
         try:
@@ -51,29 +53,29 @@ class LineEditor:
             if self._echo:
                 print(flush=True)
 
+    def _keys(self) -> KeyBindings:
+        keys = KeyBindings()
 
-def _keys() -> KeyBindings:
-    keys = KeyBindings()
+        @keys.add("enter")
+        def send(event: KeyPressEvent) -> None:
+            buffer = event.current_buffer
+            if buffer.document.char_before_cursor == "\\" and buffer.cursor_position:
+                buffer.delete_before_cursor()
+                buffer.insert_text("\n")
+            else:
+                event.app.exit(result=buffer.text)
 
-    @keys.add("enter")
-    def send(event: KeyPressEvent) -> None:
-        buffer = event.current_buffer
-        if buffer.document.char_before_cursor == "\\" and buffer.cursor_position:
-            buffer.delete_before_cursor()
-            buffer.insert_text("\n")
-        else:
-            event.app.exit(result=buffer.text)
+        @keys.add("escape", "enter")
+        def new_line(event: KeyPressEvent) -> None:
+            event.current_buffer.insert_text("\n")
 
-    @keys.add("escape", "enter")
-    def new_line(event: KeyPressEvent) -> None:
-        event.current_buffer.insert_text("\n")
+        @keys.add("c-c")
+        def abandon(event: KeyPressEvent) -> None:
+            """An ordinary return keeps the keys that were typed after it."""
+            self.interrupted = True
+            event.app.exit(result="", style="class:aborting")
 
-    @keys.add("c-c")
-    def abandon(event: KeyPressEvent) -> None:
-        """An ordinary return keeps the keys that were typed after it."""
-        event.app.exit(result="", style="class:aborting")
-
-    return keys
+        return keys
 
 
 class _Echo:

@@ -1,0 +1,134 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from llmfun import events
+from llmfun.chat import Usage
+from llmfun.config.sections.tui import TuiConfig
+from llmfun.tui.blocks import Answer, Card, Note, Reasoning, Said
+from llmfun.tui.markdown import markdown_rows
+from llmfun.tui.paint import block_rows
+from llmfun.tui.rows import plain
+from llmfun.tui.session_list import Listed, search
+from llmfun.tui.transcript import Transcript
+from llmfun.workarea.render import Line
+from tests.tui.drivers import painted
+
+FRAGMENTS = [
+    "\x1b[2J",
+    "\x9b",
+    "\u202e",
+    "\ud800",
+    "\r",
+    "\n",
+    "\n\n",
+    "\t",
+    "```",
+    "- ",
+    "> ",
+    "|a|b|\n|-|-|\n",
+]
+FRAGMENTS += ["<http://a/%1b%e2%80%ae>", "&#x202e;", "[/]", "[a](b)", "日本語", "word " * 9, "# ", "**"]
+
+
+def blocks_of(text):
+    finished = [Card("executeCommand", json.dumps({"command": text})), Card(text, text), Card("edit", "{}")]
+    finished[0].finish(f"Exit code 1.\n{text}", ok=True)
+    finished[1].finish(text, ok=False)
+    finished[2].finish("", ok=True, diff=text)
+    return [Said(text), Answer(text), Reasoning(text), Note([Line(text)]), *finished]
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.sampled_from(FRAGMENTS), max_size=10).map("".join), st.booleans())
+def test_no_block_lets_a_control_code_or_a_link_through(text, expanded):
+    for block in blocks_of(text):
+        block.expanded = expanded
+        for part in (part for row in block_rows(block, 40) for part in row):
+            assert events.printable(part.text) == part.text and "\n" not in part.text
+            assert not (part.style and part.style.link)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[bold red]x[/] [@click=app.quit]y",
+        "<script>a</script> <!-- b -->",
+        "[a]: http://example.org",
+        "&lt; :smile:",
+    ],
+)
+def test_markup_is_shown_as_it_was_written(text):
+    assert painted([Answer(text)]).strip() == text
+
+
+def test_a_link_shows_where_it_leads():
+    assert "safe (http://example.org/x)" in painted([Answer("[safe](http://example.org/x)")])
+
+
+def test_code_is_highlighted_before_its_fence_closes():
+    (row,) = markdown_rows("```python\ndef name(): return 1", 40)
+    colours = {part.text.strip(): part.style.color for part in row if part.style}
+    assert colours["def"] == colours["return"] != colours["name"]
+
+
+def test_long_code_and_lists_keep_every_line_in_order():
+    code = [f"x{number} = 1" if number % 7 else "" for number in range(1, 200)]
+    assert [plain(row)[2:].rstrip() for row in markdown_rows("\n".join(["```py", *code, "```"]), 40)] == code
+    items = markdown_rows("\n".join(f"{number}. item" for number in range(1, 41)), 40)
+    assert [plain(row).split() for row in items] == [[str(number), "item"] for number in range(1, 41)]
+
+
+def test_a_card_shows_the_end_of_live_output_and_unfolds_to_all_of_it():
+    transcript = Transcript()
+    transcript.feed(events.ToolStarted("1", "executeCommand", '{"command": "make"}'))
+    transcript.feed(events.ToolOutput("1", "".join(f"step {number}\n" for number in range(30))))
+    folded = painted(transcript.blocks)
+    assert (
+        "● $ make" in folded
+        and "24 more lines" in folded
+        and "step 29" in folded
+        and "step 3\n" not in folded
+    )
+    transcript.blocks[0].expanded = True
+    assert "step 3\n" in painted(transcript.blocks)
+
+
+def test_a_diff_is_coloured_and_counted():
+    card = Card("writeFile", '{"path": "a"}')
+    card.finish("ok", ok=True, diff="--- a\n+++ a\n@@ -1 +1 @@\n-old\n+new\n")
+    heading, _, removed, added = block_rows(card, 60)
+    assert plain(heading).endswith("+1 -1")
+    assert [row[-1].style.color.name for row in (removed, added)] == ["red", "green"]
+
+
+def test_a_discarded_attempt_leaves_the_chat_and_an_answer_shows_once():
+    transcript = Transcript()
+    for event in (
+        events.TextDelta("half a rep"),
+        events.AttemptDiscarded("the stream was cut"),
+        events.TextDelta("Whole."),
+        events.Replied("Whole.", "", Usage(), 0, 0),
+        events.Result("finished", 0, "Whole."),
+    ):
+        transcript.feed(event)
+    assert painted(transcript.blocks) == "  Trying again: the stream was cut\n  Whole."
+
+
+def test_the_filter_is_a_case_blind_subsequence_and_titles_count_double():
+    rows = [("Other", "fix login"), ("Unrelated", "nothing"), ("Fix Login", ""), ("İ fan-out index", "")]
+    sessions = [Listed(None, title, preview, 0, 0) for title, preview in rows]
+    hits = search(sessions, "FIX")
+    assert [hit.listed.title for hit in hits] == ["Fix Login", "İ fan-out index", "Other"]
+    assert hits[0].score == 2 * hits[2].score
+    assert (hits[1].in_title, hits[2].in_preview) == ((2, 10, 14), (0, 1, 2))
+
+
+@pytest.mark.parametrize("width", [-1, 1, 39, 10_001])
+def test_an_unusable_width_is_refused(width):
+    assert [TuiConfig(maxWidth=good).max_width for good in (0, 40, 10_000)] == [0, 40, 10_000]
+    with pytest.raises(ValidationError, match="from 40 to 10000"):
+        TuiConfig(maxWidth=width)
