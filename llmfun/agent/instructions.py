@@ -8,8 +8,10 @@ import structlog
 
 from llmfun.agent.summarizer import Charge, Summarizer
 from llmfun.agent.tokens import BYTES_PER_TOKEN, estimate_text
+from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile
 from llmfun.safefs import decode_text, read_inside, write_atomically
+from llmfun.workarea.withheld import Withheld
 
 _NAME = "AGENTS.md"
 _KEPT_SUMMARIES = 8
@@ -21,9 +23,11 @@ class Instructions:
     cache_dir: Path
 
     @classmethod
-    def read(cls, root: Path, cache_dir: Path) -> "Instructions":
+    def read(cls, root: Path, config: Config, cache_dir: Path) -> "Instructions":
         try:
-            return cls(decode_text(read_inside(root, _NAME)).strip(), cache_dir)
+            data = read_inside(root, _NAME)
+            Withheld(root, config).check(root / _NAME)
+            return cls(decode_text(data).strip(), cache_dir)
         except FileNotFoundError:
             pass
         except (UnsafeFile, OSError) as error:
@@ -35,7 +39,8 @@ class Instructions:
         if estimate_text(self.text) <= tokens:
             return self.text
         short = decode_text(self._summary_path.read_bytes()) if self._summary_path.exists() else self.text
-        return f"{short[: tokens * BYTES_PER_TOKEN]}\n[This is shortened. Read {_NAME} for all of it.]"
+        short = short.encode()[: tokens * BYTES_PER_TOKEN].decode(errors="ignore")
+        return f"{short}\n[This is shortened. Read {_NAME} for all of it.]"
 
     def needs_summary(self, tokens: int) -> bool:
         return estimate_text(self.text) > tokens and not self._summary_path.exists()

@@ -62,8 +62,9 @@ class PromptBuilder:
     def instructions(self) -> Instructions:
         project = self._invocation.project
         cache = project.store_dir / "agents_md"
-        wanted = self._invocation.loaded.use_project_files
-        return Instructions.read(project.root, cache) if wanted else Instructions("", cache)
+        if not self._invocation.loaded.use_project_files:
+            return Instructions("", cache)
+        return Instructions.read(project.root, self._invocation.config, cache)
 
     def reread_instructions(self) -> None:
         vars(self).pop("instructions", None)

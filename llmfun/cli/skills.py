@@ -158,7 +158,7 @@ def test(
     async def work() -> list["CaseResult"]:
         opener, results = partial(open_bench, invocation, ProgressPrinter(), None), []
         for skill, file in cases:
-            results.append(await run_case(skill, file, opener))
+            results.append(await run_case(skill, file, invocation.config, opener))
             if not as_json:
                 print(printable(_describe_case(results[-1])))
         return results

@@ -10,11 +10,12 @@ from typing import Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
+from llmfun.config.schema import Config
 from llmfun.config.section import Section, Strings
 from llmfun.config.yamlfile import parse_yaml
 from llmfun.environments.sandbox import Command, CommandResult
 from llmfun.errors import ToolError, UsageError
-from llmfun.skills.files import CASE_FILES, File, files_of, read_folder
+from llmfun.skills.files import CASE_FILES, File, files_of, read_part
 from llmfun.skills.scripts import ScriptCall, environment_for, place, run_script, skill_dir
 from llmfun.skills.skill import Skill, read_skill_text
 from llmfun.skills.trial import Bench, OpenBench
@@ -75,13 +76,13 @@ def choose_cases(skills: Sequence[Skill], names: Sequence[str] = ()) -> list[tup
     return [(skill, file) for skill, file in cases if not names or file.parent.name in names]
 
 
-async def run_case(skill: Skill, file: Path, open_bench: OpenBench) -> CaseResult:
+async def run_case(skill: Skill, file: Path, config: Config, open_bench: OpenBench) -> CaseResult:
     """A broken case is a failed one. Only what would fail them all, such as no Docker, is raised."""
     start = time.monotonic()
     try:
         case = parse_yaml(read_skill_text(file, skill.project), str(file)).validate(Case)
         with tempfile.TemporaryDirectory(prefix="llmfun-case-") as folder:
-            _write_input(skill, case, file.parent / "input", Path(folder))
+            _write_input(skill, case, file.parent / "input", Path(folder), config)
             async with open_bench(Path(folder)) as bench:
                 failure = await _judge(skill, case, bench)
     except (UsageError, ToolError) as error:
@@ -89,8 +90,8 @@ async def run_case(skill: Skill, file: Path, open_bench: OpenBench) -> CaseResul
     return CaseResult(skill.name, file.parent.name, time.monotonic() - start, failure)
 
 
-def _write_input(skill: Skill, case: Case, source: Path, target: Path) -> None:
-    files = read_folder(source, skill.project or skill.folder) if source.is_dir() else {}
+def _write_input(skill: Skill, case: Case, source: Path, target: Path, config: Config) -> None:
+    files = read_part(skill, source, config) if source.is_dir() else {}
     files |= {name: File(text.encode(), text.startswith("#!")) for name, text in case.files.items()}
     for name, file in files.items():
         try:
@@ -103,7 +104,7 @@ def _write_input(skill: Skill, case: Case, source: Path, target: Path) -> None:
 
 async def _judge(skill: Skill, case: Case, bench: Bench) -> str | None:
     bench.workareas.select(environment_for(skill, bench.workareas).tag)
-    await place(bench.workareas, files_of(skill), skill_dir(skill))
+    await place(bench.workareas, files_of(skill, bench.workareas.changes.config), skill_dir(skill))
     if case.setup and (failure := _failure("The setup", await _shell(case.setup, skill, case, bench))):
         return failure
     if case.prompt:

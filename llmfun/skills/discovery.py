@@ -11,9 +11,10 @@ import platformdirs
 from llmfun.config.resources import RESOURCES, user_config_dir, user_data_dir
 from llmfun.config.schema import Config
 from llmfun.config.trust import PROJECT_SKILL_FOLDERS
-from llmfun.errors import ConfigError
+from llmfun.errors import ConfigError, UnsafeFile
 from llmfun.skills.frontmatter import has_front_matter
 from llmfun.skills.skill import Skill, Source, is_skill_file, parse_skill, read_skill_text
+from llmfun.workarea.withheld import Withheld
 
 MAX_DEPTH = 5
 MAX_ENTRIES = 2000
@@ -52,9 +53,10 @@ def project_paths(project: Path) -> list[SearchPath]:
     return [SearchPath(project / folder, "project", project) for folder in PROJECT_SKILL_FOLDERS]
 
 
-def search(path: SearchPath) -> Iterator[Skill | ConfigError]:
+def search(path: SearchPath, config: Config) -> Iterator[Skill | ConfigError]:
     """Each skill under a folder, shallowest first and then by name, or the reason that it cannot load."""
     characters = 0
+    withheld = Withheld(path.project, config) if path.project else None
     for found in skill_files(path.folder, path.project):
         if path.project and characters > MAX_PROJECT_TEXT:
             yield ConfigError(
@@ -64,12 +66,16 @@ def search(path: SearchPath) -> Iterator[Skill | ConfigError]:
         try:
             if isinstance(found, ConfigError):
                 raise found
+            if withheld:
+                withheld.check(found)
             text = read_skill_text(found, path.project)
             characters += len(text)
             if is_skill_file(found.name) or has_front_matter(text):
                 yield parse_skill(text, found, path.source, path.project)
         except ConfigError as error:
             yield error
+        except UnsafeFile as error:
+            yield ConfigError(f"{found}: {error}")
 
 
 def skill_files(top: Path, project: Path | None = None) -> Iterator[Path | ConfigError]:

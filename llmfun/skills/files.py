@@ -8,10 +8,12 @@ from pathlib import Path
 
 import structlog
 
+from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.safefs import read_inside
 from llmfun.skills.discovery import NOISE
 from llmfun.skills.skill import SKILL_FILE, Skill, read_skill_text
+from llmfun.workarea.withheld import Withheld
 
 CASE_FILES = "tests/*/case.yaml"
 MAX_FILES = 5000
@@ -24,13 +26,19 @@ class File:
     executable: bool = False
 
 
-def files_of(skill: Skill) -> dict[str, File]:
+def files_of(skill: Skill, config: Config) -> dict[str, File]:
     """All but the skill's own test cases, which would give their checks away to a model."""
     if skill.folder is None:
         return {SKILL_FILE: File(read_skill_text(skill.file, skill.project).encode())}
-    files = read_folder(skill.folder, skill.project)
+    files = read_part(skill, skill.folder, config)
     cases = tuple(f"tests/{path.parent.name}/" for path in skill.folder.glob(CASE_FILES))
     return {name: _runnable(name, file) for name, file in files.items() if not name.startswith(cases)}
+
+
+def read_part(skill: Skill, folder: Path, config: Config) -> dict[str, File]:
+    """A folder of the skill. A project's skill gets none of the files that the project's workareas do not."""
+    withheld = Withheld(skill.project, config) if skill.project else None
+    return read_folder(folder, skill.project or skill.folder, withheld)
 
 
 def _runnable(name: str, file: File) -> File:
@@ -40,13 +48,15 @@ def _runnable(name: str, file: File) -> File:
     return File(data.replace(b"\r\n", b"\n"), file.executable) if is_script else file
 
 
-def read_folder(folder: Path, boundary: Path | None = None) -> dict[str, File]:
+def read_folder(
+    folder: Path, boundary: Path | None = None, withheld: Withheld | None = None
+) -> dict[str, File]:
     """Links are followed, but only within `boundary`, which by default is the folder itself."""
     boundary = Path(os.path.realpath(boundary or folder))
     files: dict[str, File] = {}
     size = 0
     for count, path in enumerate(_walk(folder, boundary, ()), 1):
-        if not os.path.isdir(path) and (file := _read(path, boundary)):
+        if not os.path.isdir(path) and (file := _read(path, boundary, withheld)):
             files[path.relative_to(folder).as_posix()] = file
             size += len(file.data)
         if count > MAX_FILES or size > MAX_BYTES:
@@ -68,8 +78,10 @@ def _walk(folder: Path, boundary: Path, parents: tuple[Path, ...]) -> Iterator[P
             yield from _walk(path, boundary, (*parents, real))
 
 
-def _read(path: Path, boundary: Path) -> File | None:
+def _read(path: Path, boundary: Path, withheld: Withheld | None) -> File | None:
     try:
+        if withheld:
+            withheld.check(path)
         return File(read_inside(boundary, path, MAX_BYTES), bool(path.stat().st_mode & 0o100))
     except (OSError, UnsafeFile) as error:
         structlog.get_logger().warning(f"{path} was left out: {error}")

@@ -36,7 +36,7 @@ class Skills:
         own = [_owned(path, project_root) for path in own_paths(config)]
         project = project_paths(project_root) if use_project_files else []
         project = [path for path in project if all(path.folder != other.folder for other in own)]
-        skills, warnings = _choose([*project, *own] if trusted else [*own, *project], trusted)
+        skills, warnings = _choose([*project, *own] if trusted else [*own, *project], config, trusted)
         for warning in warnings[:_MAX_WARNINGS]:
             structlog.get_logger().warning(warning)
         if len(warnings) > _MAX_WARNINGS:
@@ -71,14 +71,14 @@ def _owned(path: SearchPath, project: Path) -> SearchPath:
     return path
 
 
-def _choose(paths: Sequence[SearchPath], trusted: bool) -> tuple[list[Skill], list[str]]:
+def _choose(paths: Sequence[SearchPath], config: Config, trusted: bool) -> tuple[list[Skill], list[str]]:
     chosen: dict[str, Skill] = {}
     warnings: list[str | None] = []
     unique = {os.path.realpath(path.folder): path for path in reversed(paths)}.values()
     ranked = [path for path in paths if path in unique]
     if not trusted:
         ranked.sort(key=lambda path: path.source == "project")
-    for found in (found for path in ranked for found in search(path)):
+    for found in (found for path in ranked for found in search(path, config)):
         if isinstance(found, ConfigError):
             warnings.append(f"A skill was skipped: {found}")
         elif found.name in chosen:

@@ -65,7 +65,7 @@ async def run_script(
 ) -> CommandResult:
     """It starts in the workarea's root, with `SKILL_DIR` naming a fresh copy of the skill."""
     environment = environment_for(skill, workareas)
-    files = await asyncio.to_thread(files_of, skill)
+    files = await asyncio.to_thread(files_of, skill, workareas.changes.config)
     script, folder = _find_script(skill, call.script, files), skill_dir(skill)
     if any("\0" in word for word in call.args):
         raise UsageError("An argument has a NUL character, which no program takes. Remove it.")

@@ -71,7 +71,7 @@ def _skill(name: str, context: ToolContext) -> Skill:
 
 
 async def _copy(skill: Skill, dest: str, context: ToolContext) -> str:
-    files = await asyncio.to_thread(files_of, skill)
+    files = await asyncio.to_thread(files_of, skill, context.config)
     await place(context.workareas, files, dest)
     others = [name for name in files if "/" in name or name.lower() != "skill.md"]
     lines = [f"Skill {skill.name}, copied to {dest}/. The paths of its own files start there."]

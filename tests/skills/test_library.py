@@ -96,7 +96,7 @@ def test_a_projects_links_to_the_outside_are_never_read(discover, project, tmp_p
         (inside / name).symlink_to(target)
     found = discover(trusted=True)
     assert added(found) == {"inside": "project"}
-    files = files_of(found.get("inside"))
+    files = files_of(found.get("inside"), Config())
     assert {name: file.executable for name, file in files.items()} == {
         "SKILL.md": False,
         "c": False,
