@@ -110,7 +110,15 @@ class Containers:
 
     def _create(self) -> str:
         with self._engine.doing("create the container"):
-            return str(self._engine.client.containers.create(self.image, **self._parameters).id)
+            try:
+                return str(self._engine.client.containers.create(self.image, **self._parameters).id)
+            except OSError as error:  # The SDK's errors are of this kind.
+                if self._place.in_place and f"not exist: {self._place.project_root}" in str(error):
+                    raise SandboxError(
+                        f"--in-place needs the engine to see {self._place.project_root}, and it does not: it "
+                        "runs on another machine, or llmfun runs in a container. Leave the flag out."
+                    ) from error
+                raise
 
     def _run(self, container_id: str) -> None:
         with self._engine.doing("start the container"):

@@ -129,7 +129,7 @@ class Engine:
         try:
             with closing(_client("1.41", FIRST_ANSWER_SECONDS)) as probe:
                 return _client(probe.api.version(api_version=False)["ApiVersion"], CALL_SECONDS)
-        except (docker.errors.DockerException, OSError) as error:
+        except (docker.errors.DockerException, OSError, KeyError, TypeError) as error:  # Or not Docker.
             raise self.unreachable(error) from error
 
 
