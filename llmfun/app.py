@@ -146,7 +146,7 @@ class App:
         """Raises what a run would, but before it leaves an empty chat session behind."""
         _ = self.catalog, self.launcher
         if model:
-            self.model()
+            self._summarizer(self.model())
 
     def choose_session(self, reference: str | None = None, *, new: bool = False) -> ChatSession:
         """The named chat session; else the active one, if it belongs to this branch; else a new one."""

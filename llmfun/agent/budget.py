@@ -24,9 +24,12 @@ class Budget:
         """Raises `BudgetSpent` if no more model requests may be made."""
         if self.steps >= self._limits.max_steps:
             raise _spent(f"{self._limits.max_steps:,} steps", "--max-steps")
+        self.check_tokens()
+        self.steps += 1
+
+    def check_tokens(self) -> None:
         if self._limits.max_tokens and self.usage.total_tokens >= self._limits.max_tokens:
             raise _spent(f"{self._limits.max_tokens:,} tokens", "--max-tokens")
-        self.steps += 1
 
     @asynccontextmanager
     async def timed(self) -> AsyncIterator[None]:

@@ -23,9 +23,11 @@ class Checkpoints:
         self._pending: asyncio.Task[None] | None = None
         self._began = False
 
-    def found_no_edit(self, turn: TurnId) -> bool:
+    def found_no_edit(self, since: TurnId) -> bool:
         with self._workareas.changes.history.ledger.reading() as state:
-            return self._enabled and all(move.turn != turn for move in state.moves)
+            edited_in_place = state.in_place and state.changed
+            edited = edited_in_place or any(move.turn and move.turn >= since for move in state.moves)
+        return self._enabled and not edited
 
     @asynccontextmanager
     async def during(self, turn: TurnId) -> AsyncIterator[None]:
@@ -38,11 +40,11 @@ class Checkpoints:
             yield
         except BaseException:
             try:
-                await self._end(turn)
+                await _to_the_end(self._end(turn))
             except LlmfunError as error:
                 structlog.get_logger().warning(f"The last step's edits were not checkpointed: {error}")
             raise
-        await self._end(turn)
+        await _to_the_end(self._end(turn))
 
     def start(self) -> None:
         self._pending = asyncio.create_task(self._workareas.checkpoint())
@@ -80,3 +82,14 @@ class Checkpoints:
             self._pending = None
         await self.settled()
         await self._workareas.end_turn(turn)
+
+
+async def _to_the_end(work: Coroutine[Any, Any, None]) -> None:
+    """A stop that comes during `work` takes effect after it."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        await task
+        raise
+    task.result()

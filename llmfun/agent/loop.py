@@ -11,7 +11,7 @@ from llmfun.agent.pairing import cancelled, groups, unanswered
 from llmfun.agent.spec import AgentSpec, Outcome
 from llmfun.agent.verify import verify
 from llmfun.agent.window import Window
-from llmfun.chat import Image, Message, ToolCall
+from llmfun.chat import Image, Json, Message, ToolCall
 from llmfun.config.prompts import Prompts
 from llmfun.errors import ExitCode, LlmfunError
 from llmfun.events import Nudged, TurnStarted, Verification
@@ -19,6 +19,7 @@ from llmfun.models.base import Reply
 from llmfun.tools.commands import execute_command
 from llmfun.tools.dispatch import BadCall, Dispatched, Dispatcher
 from llmfun.tools.registry import Tool, ToolContext
+from llmfun.tools.turn import task_done
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Turn:
     async def run_command(self, line: str) -> Outcome:
         """A turn in which the user runs a command, and the model only gets to see it."""
         try:
-            self._begin(f"!{line}", ())
+            self._begin(f"!{line}", (), {"command": True})
             async with self._checkpoints.during(self._history.turn), self.budget.timed():
                 await self._checkpoints.settled()
                 call = ToolCall("user", execute_command.name, json.dumps({"command": line}))
@@ -77,13 +78,13 @@ class Turn:
         code = result.notes.get("exitCode", ExitCode.FAILED)
         return Outcome("failed" if code else "finished", code, result.text)
 
-    def _begin(self, task: str | None, images: tuple[Image, ...]) -> None:
+    def _begin(self, task: str | None, images: tuple[Image, ...], notes: Json | None = None) -> None:
         self._answer_open_calls()
         turn = self._history.next_turn()
         if task is None:
             self._history.add("nudge", Message("user", self._render("continue")))
         else:
-            self._history.add("task", Message("user", self.agent.dispatcher.mask(task), images=images))
+            self._history.add("task", Message("user", self.agent.dispatcher.mask(task), images=images), notes)
         self._context.emit(TurnStarted(turn, self.agent.dispatcher.mask(task or "")))
 
     async def _step(self) -> Outcome | None:
@@ -105,12 +106,14 @@ class Turn:
 
     async def _run_calls(self, reply: Reply) -> Outcome | None:
         calls = reply.message.calls
-        done = [await self._run_call(call, cut_off=reply.cut_off and call is calls[-1]) for call in calls]
+        done: list[Dispatched] = []
+        for call in calls:
+            done.append(await self._run_call(call, reply, done))
         if any(each.tool and each.tool.writes and each.tool.side == "sandbox" for each in done):
             self._checkpoints.start()
         notes = {key: value for each in done for key, value in each.result.notes.items()}
         if "answer" in notes:
-            if not notes["success"]:
+            if not notes.get("success", True):
                 return Outcome("failed", ExitCode.FAILED, notes["answer"], self._verification)
             return await self._conclude(notes["answer"])
         self._watch(calls, done)
@@ -119,15 +122,20 @@ class Turn:
             self._nudge(self._render("compacted", note=notes["compact"]))
         return None
 
-    async def _run_call(self, call: ToolCall, *, cut_off: bool) -> Dispatched:
+    async def _run_call(self, call: ToolCall, reply: Reply, earlier: Sequence[Dispatched]) -> Dispatched:
+        later = len(reply.message.calls) - len(earlier) - 1
+
         def find(name: str) -> Tool:
-            if cut_off:
+            if reply.cut_off and not later:
                 raise BadCall("The reply hit the output limit in the middle of this call. Send less at once.")
+            if name == task_done.name and not all(each.result.ok for each in earlier):
+                raise BadCall("An earlier call in this reply failed. Read its result before you finish.")
             if self._window.broker.small and self._window.constrained:
                 refuse_blind_write(call, self._history.context, self.agent.spec.workareas.changes.read)
             return self._window.broker.find(name)
 
-        done = await self.agent.dispatcher.dispatch(call, find, self._context)
+        context = replace(self._context, result_bytes=self._window.result_bytes(later))
+        done = await self.agent.dispatcher.dispatch(call, find, context)
         result = done.result
         message = Message(
             "tool", result.text, images=result.images, call_id=call.id, tool=call.name, ok=result.ok
@@ -154,7 +162,8 @@ class Turn:
     async def _conclude(self, answer: str) -> Outcome | None:
         """The model says that it is done. The disk and the verify command get the last word."""
         await self._checkpoints.settled()
-        unchanged = self._window.broker.small and self._checkpoints.found_no_edit(self._history.turn)
+        since = task.turn if (task := self._history.task) else self._history.turn
+        unchanged = self._window.broker.small and self._checkpoints.found_no_edit(since)
         if unchanged and (nudge := self._guards.nothing_changed(answer)):
             self._nudge(nudge)
             return None

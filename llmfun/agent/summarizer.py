@@ -15,6 +15,7 @@ Charge = Callable[[Usage], None]
 _DENSEST_BYTES_PER_TOKEN = 2
 _SMALLEST_CHUNK = 500
 _RESULT_BYTES = 1500
+_MESSAGE_BYTES = 40_000  # A task that was too long to send must not cost a request for each chunk of it.
 _TITLE_WORDS = 6
 
 
@@ -70,11 +71,11 @@ def transcript(entries: Iterable[Entry], result_bytes: int = _RESULT_BYTES) -> s
     lines = []
     for entry in entries:
         message = entry.message
-        if entry.kind == "result":
+        if entry.kind == "result" or entry.notes.get("shown"):
             lines.append(f"Result: {cut_middle(message.content, result_bytes)}")
         elif entry.kind in ("task", "reply", "summary") and message.content:
             speaker = {"task": "User", "reply": "Agent", "summary": "Earlier"}[entry.kind]
-            lines.append(f"{speaker}: {message.content}")
+            lines.append(f"{speaker}: {cut_middle(message.content, _MESSAGE_BYTES)}")
         lines += (
             f"Agent called {call.name} {cut_middle(call.arguments, result_bytes)}" for call in message.calls
         )

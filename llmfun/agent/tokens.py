@@ -65,6 +65,9 @@ class TokenCounter:
     def scaled(self, estimate: int) -> int:
         return round(estimate * self._scale)
 
+    def bytes_in(self, tokens: float) -> int:
+        return int(tokens / self._scale * BYTES_PER_TOKEN)
+
     def count(self, entries: Iterable[Entry]) -> int:
         return self.scaled(sum(map(self._estimate, entries)))
 

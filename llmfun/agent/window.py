@@ -8,6 +8,7 @@ from typing import Any
 from llmfun.agent.broker import Broker
 from llmfun.agent.budget import Budget
 from llmfun.agent.compaction import Compactor
+from llmfun.agent.images import RefusedImages
 from llmfun.agent.pairing import sendable
 from llmfun.agent.prompt import Audience, PromptBuilder, SystemPrompt
 from llmfun.agent.spec import AgentSpec
@@ -48,6 +49,7 @@ class Window:
         self._summarizer = summarizer
         self._builder = builder
         self.counter = TokenCounter()
+        self._images = RefusedImages()
         self._listed: tuple[object, list[ToolSchema], int] = (None, [], 0)
         self._warned_of_truncation = False
 
@@ -68,7 +70,7 @@ class Window:
         )
 
     def switch_model(self, model: Model) -> None:
-        self.model, self.counter = model, TokenCounter()
+        self.model, self.counter, self._images = model, TokenCounter(), RefusedImages()
 
     def rebuild_prompt(self) -> None:
         """Otherwise the system prompt stays the same until a compaction, so that caches hit."""
@@ -77,9 +79,9 @@ class Window:
     async def measure(self) -> None:
         """Learns the window's size, and fits the limits to it."""
         info = await self.model.info()
+        self.constrained = info.can_constrain
         if not self.counter.resize(info.window, info.reply_tokens):
             return
-        self.constrained = info.can_constrain
         mode = self.context.config.agent.small_model
         self.broker.small = mode == "on" or (
             mode == "auto" and (info.embedded or info.window <= _SMALL_WINDOW)
@@ -90,12 +92,19 @@ class Window:
         )
         self.rebuild_prompt()
 
+    def result_bytes(self, later_calls: int) -> int:
+        """The cap on the next result. A step's results share one allowance, so that all fit at once."""
+        tokens = self._compactor.room_for_results(self._fixed_tokens)
+        size = self.counter.bytes_in(tokens) - later_calls * _LEAST_RESULT_BYTES
+        return min(max(size, _LEAST_RESULT_BYTES), self.context.result_bytes)
+
     async def ask(self, budget: Budget) -> Reply:
         """Makes one step's request, and records the reply."""
         await self.measure()
         if self._compactor.is_due(self._fixed_tokens):
             await self.compact(budget, thorough=False)
         for _ in range(_OVERFLOW_RETRIES):
+            budget.check_tokens()  # A compaction may have spent the rest.
             counted = self._fixed_tokens + self.counter.count(self._history.context)
             try:
                 reply = await self._complete()
@@ -175,6 +184,16 @@ class Window:
         )
 
     async def _complete(self) -> Reply:
+        while True:
+            try:
+                return await self._request()
+            except ModelError as error:
+                if not self._images.learn(error, self._history.context, self._history.turn):
+                    raise
+                self._history.add_discarded(str(error))
+                self.context.emit(Notice(f"Going on without the images. {error}", "warning"))
+
+    async def _request(self) -> Reply:
         streamed: list[str] = []
 
         def watch(event: Event) -> None:
@@ -185,7 +204,7 @@ class Window:
                 streamed.clear()
             self.context.emit(event)
 
-        messages, tools = sendable(self._history.context), self._tools()[0]
+        messages, tools = sendable(self._images.left_out_of(self._history.context)), self._tools()[0]
         request = Request(self._system.text, messages, tools, None, self.broker.small, self.parameters)
         return await self.model.complete(request, watch)
 

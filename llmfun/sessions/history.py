@@ -35,6 +35,12 @@ class History:
         return next(reversed(self._turn_starts), None)
 
     @property
+    def task(self) -> Entry | None:
+        """The latest one that was given to the model, which a user's own `!command` is not."""
+        tasks = (entry for entry in reversed(self.context) if entry.kind == "task")
+        return next((entry for entry in tasks if not entry.notes.get("command")), None)
+
+    @property
     def evicted(self) -> list[Entry]:
         kept = {entry.id for entry in self.context}
         return [entry for entry in self.entries if entry.id not in kept]

@@ -110,3 +110,39 @@ async def test_counts_are_corrected_by_what_the_server_reports(bench, serve):
         report = await runner.agent.window.report()
     assert abs(report.total - result.usage.total_tokens) < 15
     assert all(report.sections.values())
+
+
+async def test_many_long_results_of_one_reply_all_reach_the_model(bench, serve):
+    reads = [call("executeCommand", command=f"echo part{n}; seq 5000") for n in range(6)]
+    server = serve([calls(*reads), say("Seen")], window=16_000)
+    async with bench.runner() as runner:
+        assert (await runner.run_turn("Read")).answer == "Seen"
+    assert all(f"part{n}" in each["content"] for n, each in enumerate(server.requests[-1]["messages"][-6:]))
+
+
+async def test_a_task_that_fills_most_of_the_window_leaves_its_steps_the_rest(bench, serve):
+    server = serve(worker(12, words=100), window=WINDOW)
+    async with bench.runner() as runner:
+        assert (await runner.run_turn("long " * 4300)).status == "finished"
+    assert server.overflows == 0
+
+
+async def test_a_users_command_does_not_take_the_place_of_the_task(bench, serve):
+    server = serve(worker(6, words=300))
+    async with bench.runner() as runner:
+        await runner.run_turn("The very task")
+        await runner.run_command("echo $((6 * 7))th; seq 3000")
+        await runner.run_command("true")
+        await runner.compact()
+        assert "The very task" in [entry.message.content for entry in runner.history.context]
+    assert "42th" in server.requests[-1]["messages"][-1]["content"]
+
+
+async def test_no_request_follows_a_compaction_that_spent_the_tokens(bench, serve):
+    server = serve(worker(6, words=800))
+    async with bench.runner() as runner:
+        await runner.run_turn("Talk")
+    server = serve(worker(0), window=9000)
+    async with bench.configure(agent={"maxTokens": 100}).runner() as runner:
+        assert (await runner.run_turn("More")).status == "budget"
+    assert not any(request.get("tools") for request in server.requests)

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from llmfun import events as ev
+from llmfun.chat import Image
 from tests.support.model_server import call, calls, cut_stream, fail, raw_call, say, slow
 from tests.support.sandboxes import eventually
 
@@ -204,3 +205,58 @@ async def test_passed_variables_are_masked_in_the_transcript(bench, serve, monke
     await turn(bench)
     assert "[masked:TOKEN]" in last_text(server)
     assert "canary-value" not in json.dumps(server.requests)
+
+
+async def test_the_model_cannot_finish_in_the_reply_whose_edit_failed(bench, serve):
+    miss = call("searchAndReplace", path="a.txt", search="absent", replace="x")
+    server = serve([calls(miss, call("taskDone", answer="Fixed")), say("It did not work")])
+    assert (await turn(bench)).answer == "It did not work"
+    assert "earlier call in this reply failed" in last_text(server)
+
+
+async def test_a_small_model_may_claim_the_edit_that_it_made_before_it_was_told_to_go_on(bench, serve):
+    serve([WRITE, fail(401), call("taskDone", answer="I have fixed the bug.")], window=4096)
+    await turn(bench)
+    assert (await turn(bench, None)).status == "finished"
+
+
+async def test_a_stop_during_the_last_checkpoint_loses_no_edit(bench, serve):
+    serve([calls(WRITE, call("taskDone", answer="No way.", success=False))])
+    async with bench.runner() as runner:
+        checkpoint = runner.workareas.checkpoint
+
+        async def stop_first():
+            runner.stop()
+            await checkpoint()
+
+        runner.workareas.checkpoint = stop_first
+        result = await runner.run_turn("Do it")
+    assert (result.status, result.changed_files) == ("interrupted", ("b.txt",))
+
+
+def blind(script):
+    replies = iter(script)
+    refusal = fail(400, {"error": {"message": "image input is not supported"}})
+    return lambda body: refusal if "image_url" in json.dumps(body["messages"]) else next(replies)
+
+
+async def test_a_refused_attachment_fails_its_own_turn_and_no_later_one(bench, serve):
+    serve(blind([say("Words only")]))
+    async with bench.runner() as runner:
+        assert "visionModel" in (await runner.run_turn("Look", [Image("image/png", "AAAA")])).error
+    assert (await turn(bench)).answer == "Words only"
+
+
+async def test_the_model_is_told_when_an_image_that_it_loaded_is_refused(bench, serve):
+    bench.write({"a.png": b"\x89PNG"})
+    server = serve(blind([call("listToolTags", tag="vision"), call("loadImageApi", path="a.png"), say("Oh")]))
+    assert (await turn(bench)).answer == "Oh"
+    assert "image was left out" in last_text(server)
+
+
+async def test_a_long_guide_in_another_script_is_cut_to_the_same_size(bench, serve):
+    bench.write({"AGENTS.md": "規則" * 20_000})
+    server = serve([say("Read")], window=4096)
+    async with bench.runner() as runner:
+        await runner.run_turn("Do it")
+    assert 0 < server.requests[0]["messages"][0]["content"].count("規則") <= 60
