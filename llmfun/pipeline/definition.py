@@ -54,6 +54,11 @@ class Node(Strict):
             raise ValueError(f"use up to 50 letters, digits, - and _, and any name but {MAIN_AGENT}")
         return name
 
+    @field_validator("needs", mode="before")
+    @classmethod
+    def _take_a_number_as_an_id(cls, needs: object) -> object:
+        return str(needs) if isinstance(needs, int) else needs
+
     @field_validator("when")
     @classmethod
     def _check_conditions(cls, texts: tuple[str, ...]) -> tuple[str, ...]:

@@ -94,10 +94,10 @@ def _new_transcript(folder: Path) -> Path:
 
 
 async def _run(task: str, post: Post, context: ToolContext) -> _Report:
-    pool = context.service(AgentPool)
+    pool, turn = context.service(AgentPool), context.service(Turn)
     try:
-        async with pool.hire(post, context.workareas) as member:
-            delivery = await member.work(task, context.service(Turn).budget)
+        async with pool.hire(post, turn.agent) as member:
+            delivery = await member.work(task, turn.budget)
     except LlmfunError as error:
         report = _Report(post.name, False, str(error))
     except BaseException:

@@ -55,7 +55,7 @@ class Nodes:
     async def _agent(self, node: Node) -> NodeResult:
         role, transcript = self._pipeline.roles[node.id], self._progress.transcript(node.id)
         post = Post(node.id, role, transcript, self._detail(node, str(node.role)), in_pipeline=True)
-        async with self._pool.hire(post, self._workareas) as member:
+        async with self._pool.hire(post, self._main) as member:
             interrupted, room = self._progress.start(node.id), await member.room()
             task = await asyncio.to_thread(self._briefing().for_agent, node, room, interrupted=interrupted)
             delivery = await member.work(task, self._budget, node.creates)

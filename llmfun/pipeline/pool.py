@@ -72,16 +72,19 @@ class AgentPool:
         self._delegated[budget] = used + count
 
     @asynccontextmanager
-    async def hire(self, post: Post, parent: Workareas) -> AsyncIterator[Member]:
-        """Waits for a free slot. The agent's edits are merged into `parent` however the block ends."""
-        emit = self.emitter(post.name)
-        fork = Fork(parent, post.role.writes, lambda changes: self._workareas(changes, parent, emit))
+    async def hire(self, post: Post, parent: Agent) -> AsyncIterator[Member]:
+        """Waits for a free slot. The agent's edits are merged into the parent's however the block ends."""
+        emit, origin = self.emitter(post.name), parent.spec.workareas
+        fork = Fork(origin, post.role.writes, lambda changes: self._workareas(changes, origin, emit))
         async with self._slot():
             emit(AgentChanged("running", post.detail))
             history = History(post.transcript)
             try:
                 async with fork:
-                    yield Member(self._agent(post, history, fork.workareas), post.role, fork)
+                    agent = self._agent(post, history, fork.workareas)
+                    if not post.role.model:  # The user may have switched models since the run began.
+                        agent.window.switch_model(parent.window.model)
+                    yield Member(agent, post.role, fork)
             finally:
                 history.sync()
                 if fork.merge.conflicts:

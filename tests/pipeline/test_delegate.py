@@ -1,0 +1,91 @@
+"""Subagents: fresh contexts, their own workareas, merges, limits and stopping."""
+
+import asyncio
+
+from llmfun.events import AgentChanged, FilesChanged
+from tests.pipeline.scripts import delegating, together, write
+from tests.support.model_server import call, calls, fail, say
+
+LINES = "".join(f"line {number}\n" for number in range(9))
+
+
+async def test_edits_to_one_file_merge_and_one_undo_takes_them_back(project, cast):
+    reveal, hand_out = delegating("<top>", {"task": "<end>"}, {"task": "<look>", "readOnly": True})
+    top, end, look = together(
+        write("b.txt", LINES.replace("line 0", "top")),
+        write("b.txt", LINES.replace("line 8", "end")),
+        write("scratch.txt", "x"),
+    )
+    unsaved = calls(call("writeFile", path="b.txt", content=LINES), hand_out)
+    cast.play(
+        main=[reveal, unsaved, call("readFile", path="b.txt"), say("ok")], top=[top], end=[end], look=[look]
+    )
+    async with project.runner(events := []) as runner:
+        result = await runner.run_turn("zebra crossing")
+        assert (result.exit_code, result.changed_files) == (0, ("b.txt",))
+        assert runner.changes.read("b.txt").decode() == LINES.replace("line 0", "top").replace(
+            "line 8", "end"
+        )
+        assert runner.budget.steps == 7
+        await runner.undo()
+        assert runner.changes.changed_paths() == ()
+    assert "delegate" not in cast.tools("main") and "zebra" not in str(cast.requests["top"])
+    assert "## subagent-2: finished\nChanged: b.txt.\nwrote b.txt" in cast.told("main", 2)
+    assert "top" in cast.told("main") and "end" in cast.told("main")
+    states = [e.state for e in events if isinstance(e, AgentChanged) and e.agent == "subagent-1"]
+    assert states == ["waiting", "running", "finished"]
+    assert {event.agent for event in events if isinstance(event, FilesChanged)} == {"main"}
+
+
+async def test_conflicts_and_failures_are_reported_to_the_parent(project, cast):
+    first, second = together(write("a.txt", "from a\n"), write("a.txt", "from b\n"))
+    resolve = [call("readFile", path="a.txt"), write("a.txt", "both\n")]
+    cast.play(main=[*delegating("<a>", "<b>", "<c>"), *resolve], a=[first], b=[second], c=[fail(401)])
+    async with project.runner() as runner:
+        assert (await runner.run_turn("go")).exit_code == 0
+        assert runner.changes.diff().conflicts == {}
+    assert "Merge conflicts in a.txt" in cast.told("main", 2)
+    assert "## subagent-3: needs attention" in cast.told("main", 2) and "401" in cast.told("main", 2)
+    assert all(text in cast.told("main", 3) for text in ("<<<<<<<", "from a", "from b"))
+
+
+async def test_depth_and_count_are_bounded_and_nesting_cannot_starve_the_pool(project, cast):
+    project.configure(subagents={"maxParallel": 1, "maxPerTurn": 2})
+    cast.play(
+        main=[*delegating("<child>"), call("delegate", tasks=["<extra>"]), say("ok")],
+        child=[*delegating("<grandchild>"), say("ok")],
+        grandchild=[call("delegate", tasks=["<deeper>"]), write("deep.txt", "deep")],
+    )
+    async with project.runner() as runner:
+        assert (await runner.run_turn("go")).changed_files == ("deep.txt",)
+    assert "There is no tool named 'delegate'" in cast.told("grandchild")
+    assert "may delegate 2 tasks" in cast.told("main") and len(cast.requests["main"]) == 4
+
+
+async def test_a_subagent_spends_the_budget_of_its_parent(project, cast):
+    project.configure(agent={"maxSteps": 3})
+    cast.play(main=delegating("<a>"), a=[call("writeFile", path="b.txt", content="b")])
+    async with project.runner() as runner:
+        result = await runner.run_turn("go")
+    assert (result.exit_code, result.changed_files) == (5, ("b.txt",))
+
+
+async def test_stopping_the_parent_stops_them_all_and_keeps_their_work(project, cast):
+    project.configure(subagents={"maxParallel": 1})
+    busy = call("executeCommand", command="echo half > half.txt; echo started; sleep 200")
+    cast.play(main=delegating("<child>", "<queued>"), child=delegating("<grandchild>"), grandchild=[busy])
+    async with project.app(events := []) as app, app.open_session(app.choose_session()) as runner:
+        app.bus.subscribe(lambda event: event.type == "tool_output" and runner.stop())
+        result = await asyncio.wait_for(runner.run_turn("go"), 150)
+        assert (result.exit_code, result.changed_files) == (130, ("half.txt",))
+        assert list((runner.changes.state_dir / "forks").iterdir()) == []
+    ends = {event.agent: event.detail for event in events if isinstance(event, AgentChanged)}
+    assert list(ends.values()) == ["stopped"] * 3 and len(cast.requests["main"]) == 2
+
+
+async def test_subagents_follow_a_switch_of_model(project, cast):
+    cast.play(main=[*delegating("<a>"), say("ok")], a=[say("done")])
+    async with project.app() as app, app.open_session(app.choose_session()) as runner:
+        runner.agent.window.switch_model(app.model("another"))
+        await runner.run_turn("go")
+    assert cast.requests["a"][0]["model"] == "another"
