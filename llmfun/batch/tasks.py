@@ -89,7 +89,7 @@ class TaskList:
         # Not `splitlines`, which also breaks at characters that a JSON string may hold.
         for number, line in enumerate(text.split("\n"), 1):
             try:
-                if line := line.lstrip("\ufeff").strip():
+                if (line := line.lstrip("\ufeff").strip()) and not line.startswith(("#", "//")):
                     self._add(self._task(line, f"{self.path}, line {number}"), number)
             except UsageError as error:
                 problems.append(str(error))

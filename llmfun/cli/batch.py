@@ -1,6 +1,8 @@
 """`llmfun batch`: many unattended tasks, on this machine or on a Ray cluster."""
 
 import asyncio
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -49,7 +51,8 @@ def batch(
     trust = {"trusted_config": project.trusted_config, "no_cwd_config": project.no_cwd_config}
     plan = Plan(listed, out.absolute(), project.config, flags=run.settings(), **trust)
     progress = BatchProgress(len(listed.tasks), quiet=quiet, verbose=project.verbose, as_json=as_json)
-    raise typer.Exit(_run(plan, _venue(plan, progress, jobs, ray), progress, retry_failed))
+    with redirect_stdout(sys.stderr):  # Ray prints its own news, such as a node's death.
+        raise typer.Exit(_run(plan, _venue(plan, progress, jobs, ray), progress, retry_failed))
 
 
 def _venue(plan: "Plan", progress: "BatchProgress", jobs: int | None, address: str | None) -> "Venue":

@@ -1,10 +1,12 @@
 """Shows a batch as it goes: a line when a task starts, and one when it ends."""
 
+import json
+import sys
 from collections.abc import Collection
 from pathlib import Path
 
 from llmfun.batch.results import TaskResult
-from llmfun.cli.render import ProgressPrinter, print_event_as_json, say
+from llmfun.cli.render import ProgressPrinter, say
 from llmfun.events import AgentChanged, Event, Notice, Progress
 
 
@@ -17,13 +19,14 @@ class BatchProgress:
         self._print = ProgressPrinter(quiet=quiet)
         self._warn = ProgressPrinter(quiet=True)
         self._said: set[str] = set()
+        self._stdout = sys.stdout
 
     def begin(self, kept: Collection[TaskResult]) -> None:
         self._done = len(kept)
         if kept:
             self._say(f"Skipping {len(kept)} of {self._total} tasks, which an earlier run completed.")
-        for result in kept if self._as_json else ():
-            print_event_as_json(result)
+        for result in kept:
+            self._show(result)
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, TaskResult):
@@ -38,7 +41,7 @@ class BatchProgress:
 
     def end(self, summary: str, folder: Path) -> None:
         if not self._as_json:
-            print(summary, end="")
+            print(summary, end="", file=self._stdout)
         again = " Run the same command again to go on." if self._done < self._total else ""
         self._say(f"The results are in {folder}.{again}")
 
@@ -46,8 +49,11 @@ class BatchProgress:
         self._done += result.status != "interrupted"
         why = f": {' '.join(result.error.split())}" if result.error else ""
         self._say(f"[{self._done}/{self._total}] {result.id}: {result.status} in {result.seconds:.1f} s{why}")
+        self._show(result)
+
+    def _show(self, result: TaskResult) -> None:
         if self._as_json:
-            print_event_as_json(result)
+            print(json.dumps(result.to_json()), file=self._stdout)
 
     def _say(self, text: str) -> None:
         if not self._quiet:

@@ -83,6 +83,7 @@ def test_each_task_is_recorded_once_though_a_node_dies(bench, server, model, fol
         wait_until(lambda: owned_by(second.data_dir)[0] == [])
 
     assert process.returncode == 0, said
+    assert len(printed.splitlines()) == len(prompts), printed
     assert keys_used(server) == {head.key, second.key}
     assert sorted(map(model.begun.count, prompts.values())) == [1, 1, 1, 1, 2, 2]
     assert sorted(json.loads(line)["id"] for line in printed.splitlines()) == list(prompts)

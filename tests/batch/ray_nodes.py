@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import secrets
 import signal
 import socket
 import struct
@@ -14,10 +15,12 @@ from pathlib import Path
 from tests.batch.support import wait_until
 from tests.support.sandboxes import remove_leftovers
 
-ADDRESS = "127.0.0.1:6379"
+HOST = "127.0.0.2"  # Ray would swap 127.0.0.1 for an outside address.
+ADDRESS = f"{HOST}:6379"
 SETTINGS = {
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps Ray to loopback.
     "RAY_health_check_period_ms": "1000",
     "RAY_health_check_initial_delay_ms": "1000",
     "RAY_memory_monitor_refresh_ms": "0",
@@ -46,7 +49,7 @@ class Node:
         own = {"LLMFUN_API_KEY": self.key, "LLMFUN_SYSTEM_CONFIG": str(config), "PYTHONUNBUFFERED": "1"}
         own |= {"HOME": str(self.data_dir), "TMPDIR": str(folder)}
         sizes = ["--num-cpus=2", "--num-gpus=0", f"--object-store-memory={100 << 20}"]
-        start = [Path(sys.executable).with_name("ray"), "start", "--block", "--node-ip-address=127.0.0.1"]
+        start = [Path(sys.executable).with_name("ray"), "start", "--block", f"--node-ip-address={HOST}"]
         with log.open("w") as file:
             self.process = subprocess.Popen(
                 [*start, "--disable-usage-stats", *sizes, *options],

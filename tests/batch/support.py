@@ -1,10 +1,17 @@
 """Task lists, and a model that takes its script from each task's prompt, so that tasks may interleave."""
 
+import asyncio
 import json
+import os
 import threading
 import time
 from dataclasses import dataclass, field
 
+from llmfun.batch.local import Local
+from llmfun.batch.output import Output
+from llmfun.batch.plan import Plan
+from llmfun.batch.run import Batch
+from llmfun.batch.tasks import TaskList
 from tests.support.model_server import call, fail, say
 
 
@@ -59,3 +66,27 @@ def wait_until(condition, process=None, seconds=200):
         assert process is None or process.poll() is None, process.communicate()
         assert time.monotonic() < deadline, "it never came about"
         time.sleep(0.02)
+
+
+def run_here(bench, prompts, jobs):
+    """Runs a batch in this process, where what it leaves open can be counted. Returns the results."""
+    _, path, _, out = write_tasks(bench, prompts)
+    plan = Plan(TaskList(path), out, bench.config_file)
+    output = Output(out, plan.listed.tasks)
+
+    async def run():
+        await batch.run(venue, asyncio.get_running_loop().create_future())
+
+    with output.held():
+        batch, venue = Batch(plan, output, lambda _: None), Local(plan, lambda _: None, jobs)
+        venue.open()
+        asyncio.run(run())
+    return list(batch.results.values())
+
+
+def open_files():
+    """Those of this process, once the model server in it has seen its clients hang up."""
+    wait_until(
+        lambda: not any(thread.name.endswith("(process_request_thread)") for thread in threading.enumerate())
+    )
+    return len(os.listdir("/dev/fd"))

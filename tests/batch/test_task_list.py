@@ -26,7 +26,7 @@ def line(**changes):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
-@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\n \t\n\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\n \t\n\n", "\n# a note\n// {}\n"])
 def test_encodings_and_line_endings_read_alike(read, encoding, ending):
     text = f"{LINE}{ending}{line(id='b').strip()}"
     assert [(task.id, task.prompt) for task in read(text.encode(encoding)).tasks] == [
