@@ -24,10 +24,7 @@ class Checkpoints:
         self._began = False
 
     def found_no_edit(self, since: TurnId) -> bool:
-        with self._workareas.changes.history.ledger.reading() as state:
-            edited_in_place = state.in_place and state.changed
-            edited = edited_in_place or any(move.turn and move.turn >= since for move in state.moves)
-        return self._enabled and not edited
+        return self._enabled and not self._workareas.changes.edited_since(since)
 
     @asynccontextmanager
     async def during(self, turn: TurnId) -> AsyncIterator[None]:

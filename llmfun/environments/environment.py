@@ -1,11 +1,13 @@
 """An execution environment: a named image, with the options that its containers run under."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 JoinMode = Literal["single", "whitespace", "append"]
+DEFAULT_USER = "1000:1000"
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,14 @@ class Environment:
         """What it may do that a plain container may not. Nothing in a project may select any of these."""
         hosts = (f"network to {host}" for host in (*self.allow_net, *self.setup.allow_net))
         return frozenset((*hosts, *self.unsafe_options, *(["no container"] if self.type == "host" else [])))
+
+    @property
+    def workarea_key(self) -> str:
+        """Equal for the environments that share a workarea: those with the same image and user."""
+        if self.type == "host":
+            return "host"
+        parts = (self.image, self.dockerfile, self.packages, self.parameters.get("user", DEFAULT_USER))
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
     @property
     def is_isolated(self) -> bool:

@@ -5,10 +5,10 @@ from typing import Any
 
 from llmfun.config.sections.container import ContainerLimits
 from llmfun.environments.bundle import PYTHON_ARGUMENTS
+from llmfun.environments.environment import DEFAULT_USER
 from llmfun.environments.place import WORKAREA
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
 
-DEFAULT_USER = "1000:1000"
 NO_NEW_PRIVILEGES = "no-new-privileges"
 
 # Even the containers that only fill a volume get these.

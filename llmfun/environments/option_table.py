@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llmfun.environments.environment import Mount
-from llmfun.environments.magic_words import WORKAREA, mount_source, substitute
+from llmfun.environments.magic_words import mount_source, substitute
+from llmfun.environments.place import WORKAREA
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _RESERVED = ("/.llmfun", "/proc", "/sys", "/dev")

@@ -3,7 +3,6 @@
 from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES
 from llmfun.environments.engine import PROJECT_LABEL, Engine
 from llmfun.environments.environment import Environment
-from llmfun.environments.floor import DEFAULT_USER
 from llmfun.environments.place import Place
 from llmfun.environments.scope import Scope
 from llmfun.environments.volumes import Volume, remove_volume
@@ -15,10 +14,9 @@ class WorkareaVolumes:
     def __init__(self, scope: Scope, place: Place, environment: Environment) -> None:
         self._scope = scope
         self._place = place
+        owner = scope.owner if place.throwaway else ""
         self._name = scope.name(
-            *(place.project_key, place.name, place.in_place, place.throwaway and scope.owner),
-            *(environment.image, environment.dockerfile, environment.packages),
-            environment.parameters.get("user", DEFAULT_USER),
+            place.project_key, place.name, place.in_place, owner, environment.workarea_key
         )
         self.workarea, self.home = self._volume("workarea"), self._volume("home")
         subpaths = {mount.subpath for mount in environment.mounts if mount.source == "resources"}

@@ -18,13 +18,13 @@ _MAKE_TARGET = re.compile(rb"^(test|check)\s*:(?!=)", re.M)
 
 
 def head_version(changes: Changes) -> int:
-    with changes.history.ledger.reading() as state:
+    with changes.state() as state:
         return state.version
 
 
 def edits_in(changes: Changes, turns: Collection[int]) -> list[FileDiff]:
     """Each file that those turns touched, from how they found it to how it is now."""
-    with changes.history.ledger.reading() as state:
+    with changes.state() as state:
         edits = state.edits() if state.in_place else {}
         for move in (move for move in reversed(state.moves) if move.turn in turns):
             edits |= {path: Edit(move.old.get(path), state.head.get(path)) for path in move.new}
@@ -36,7 +36,7 @@ def find_test_command(changes: Changes) -> str | None:
     for name, pattern, command in _BUILD_FILES:
         if (data := changes.read(name)) and re.search(pattern, data):
             return command
-    with changes.history.ledger.reading() as state:
+    with changes.state() as state:
         if any(map(_PYTHON_TEST.search, state.head)):
             return "python3 -m pytest -q"
     target = _MAKE_TARGET.search(changes.read("Makefile") or b"")

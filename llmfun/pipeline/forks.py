@@ -51,7 +51,7 @@ class Fork:
         self._parent = parent
         self._open = open_workareas
         self._in_place = parent.changes.config.sandbox_config.in_place
-        self._terms = _Terms(turn=parent.changes.history.turn, writes=writes)
+        self._terms = _Terms(turn=parent.changes.timeline.turn, writes=writes)
 
     async def __aenter__(self) -> Self:
         await self._parent.checkpoint()
@@ -90,11 +90,11 @@ def recover_forks(parent: Changes, emit: Emit) -> None:
         child = Changes(parent.project, folder, parent.config, contents=parent.contents)
         recover_forks(child, lambda _: None)  # The merge below reports these edits too.
         terms = _terms(folder).read()
-        parent.history.turn = terms.turn
+        parent.timeline.turn = terms.turn
         try:
             merge = _merge(parent, child, terms.writes)
         finally:
-            parent.history.turn = None
+            parent.timeline.turn = None
         shutil.rmtree(folder)
         if merge.changed:
             emit(Notice(f"Recovered an interrupted agent's edits to {listed(merge.changed)}."))
@@ -103,7 +103,7 @@ def recover_forks(parent: Changes, emit: Emit) -> None:
 
 
 def _merge(parent: Changes, child: Changes, writes: tuple[str, ...]) -> Merge:
-    with child.history.ledger.reading() as state:
+    with child.state() as state:
         changed, in_place = sorted(state.changed), state.in_place
     if in_place:  # The project already holds the edits.
         return Merge(tuple(changed))

@@ -67,7 +67,7 @@ class _Run:
 
     def _can_resume(self, task: str) -> bool:
         record = self._progress.record
-        with self._changes.history.ledger.reading() as state:
+        with self._changes.state() as state:
             if record.ended or task not in ("", record.task) or not state.undone.isdisjoint(record.turns):
                 return False
         if record.fingerprint != self._pipeline.fingerprint:
@@ -107,7 +107,7 @@ class _Run:
         return outcome
 
     def _note_the_start(self) -> None:
-        with self._changes.history.ledger.reading() as state:
+        with self._changes.state() as state:
             conflicts = tuple(state.conflicts)
         self._progress.update(earlier_conflicts=conflicts, test_command=find_test_command(self._changes))
 
@@ -137,7 +137,7 @@ class _Run:
         return Outcome("finished", ExitCode.FINISHED, verify=check)
 
     def _open_conflicts(self) -> list[str]:
-        with self._changes.history.ledger.reading() as state:
+        with self._changes.state() as state:
             return sorted(state.conflicts.keys() - self._progress.record.earlier_conflicts)
 
     async def _verify(self, nodes: Nodes) -> Verification | None:

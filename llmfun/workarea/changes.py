@@ -4,14 +4,13 @@ All of it blocks, needs no Docker, and is safe across threads and processes. Pat
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
 from llmfun.config.schema import Config
 from llmfun.errors import ApplyRefused, UsageError
 from llmfun.workarea.contents import Contents
-from llmfun.workarea.history import History
 from llmfun.workarea.journal import Journal, applied_step
 from llmfun.workarea.listing import inside
 from llmfun.workarea.patch import FileDiff
@@ -21,6 +20,7 @@ from llmfun.workarea.review import Diff, Select, Shown, file_diffs
 from llmfun.workarea.snapshot import Edits, clashes, selected
 from llmfun.workarea.state import State, Step
 from llmfun.workarea.storage import store_errors
+from llmfun.workarea.timeline import Timeline
 
 
 class Changes:
@@ -37,50 +37,61 @@ class Changes:
         with store_errors(project.store_dir):
             self.contents = contents or Contents(project.store_dir)
         private = inside(project.root, [*outputs, project.data_dir])
-        self.history = History(project, self.state_dir, config, self.contents, private)
+        self.timeline = Timeline(project, self.state_dir, config, self.contents, private)
         self.journal = Journal(project, self.contents)
-        self._ledger = self.history.ledger
+        self._ledger = self.timeline.ledger
         self._shown = Shown(project.store_dir, self.state_dir)
+
+    def state(self) -> AbstractContextManager[State]:
+        """For reading only, and only inside the block."""
+        return self._ledger.reading()
 
     def flow_in(self) -> tuple[str, ...]:
         """Brings the user's edits into head. Returns the paths that newly conflict."""
         with self.journal.project_lock():
-            return self.history.flow_in()
+            return self.timeline.flow_in()
 
     def begin_turn(self, turn: int) -> tuple[str, ...]:
         """Starts with a flow-in, and returns the paths that newly conflict."""
         with self.journal.project_lock():
-            return self.history.begin_turn(turn)
+            return self.timeline.begin_turn(turn)
 
     def begin_work(self) -> tuple[str, ...]:
         """As `begin_turn`, for work that is no turn, such as a shell."""
         with self.journal.project_lock():
-            return self.history.begin_work()
+            return self.timeline.begin_work()
 
     def capture_in_place(self) -> None:
         with self.journal.project_lock():
-            self.history.capture_in_place()
+            self.timeline.capture_in_place()
 
     def end_turn(self, turn: int) -> None:
-        if self.history.turn == turn:
-            self.history.turn = None
+        if self.timeline.turn == turn:
+            self.timeline.turn = None
 
     def undo(self, turn: int) -> tuple[str, ...]:
         """Reverses the turn's edits in head, never in the project. Returns the paths that conflict."""
-        return self.history.undo(turn)
+        return self.timeline.undo(turn)
 
     def changed_paths(self) -> tuple[str, ...]:
-        with self._ledger.reading() as state:
+        with self.state() as state:
             return tuple(sorted(state.changed))
+
+    def edited_since(self, turn: int) -> bool:
+        """Whether the agent has changed a file in that turn or a later one."""
+        with self.state() as state:
+            if state.in_place and state.changed:
+                return True
+            return any(move.turn is not None and move.turn >= turn for move in state.moves)
 
     def read(self, path: str) -> bytes | None:
         """The file as head has it, or a link's target."""
-        with self._ledger.reading() as state:
+        with self.state() as state:
             entry = state.head.get(path)
         return self.contents.read(entry.digest) if entry else None
 
     def patch(self) -> bytes:
-        with self._ledger.reading() as state:
+        with self.state() as state:
             edits = state.edits()
         return b"".join(FileDiff(path, edit, self.contents.read).patch() for path, edit in edits.items())
 
@@ -142,12 +153,12 @@ class Changes:
     def fork(self, state_dir: Path) -> "Changes":
         """For a subagent: its base and head start as this head, and the project never flows into it."""
         child = Changes(self.project, state_dir, self.config, contents=self.contents)
-        self.history.copy_to(child.history)
+        self.timeline.copy_to(child.timeline)
         return child
 
     def merge_from(self, child: "Changes") -> tuple[str, ...]:
         """Merges what a fork has done since it was made or last merged. Returns the paths that conflict."""
-        return self.history.merge_from(child.history)
+        return self.timeline.merge_from(child.timeline)
 
     def close(self) -> None:
         """Lets `prune` compact the content store. Forks share it, so close only the first of them."""
@@ -156,7 +167,7 @@ class Changes:
     @contextmanager
     def _up_to_date(self, paths: Sequence[str]) -> Iterator[tuple[State, Select, Edits]]:
         with self.journal.project_lock():
-            self.history.flow_in()
+            self.timeline.flow_in()
             with self._ledger.writing() as state:
                 select, edits = self._selector(state, paths), state.edits()
                 yield state, select, {path: edits[path] for path in select(edits)}
@@ -178,7 +189,7 @@ class Changes:
             raise ApplyRefused(
                 f"Nothing was applied: some changes need a look: {listed(called_out)}. {advice}"
             )
-        if earlier := [file.path for file in files if file.path in (self.history.inherited or ())]:
+        if earlier := [file.path for file in files if file.path in (self.timeline.inherited or ())]:
             raise ApplyRefused(
                 f"Nothing was applied: earlier runs left changes to {listed(earlier)}. {advice}"
             )

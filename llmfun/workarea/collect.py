@@ -52,4 +52,4 @@ def _needed(state: State) -> Iterator[Delta]:
     for move in state.moves:
         if move.turn is not None and move.turn not in state.undone:
             yield from (move.old, move.new)
-    yield from (state.at(match.version) for match in state.matches.values())
+    yield from (state.back_to(match.version) for match in state.matches.values())

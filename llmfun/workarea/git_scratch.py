@@ -10,6 +10,7 @@ from llmfun.errors import ToolError, WorkerLost
 from llmfun.events import Emit, Notice
 from llmfun.workarea.changes import Changes
 from llmfun.workarea.checkout import Checkout, checkout_at, enclosing_checkout
+from llmfun.workarea.holding import Holding
 from llmfun.workarea.ignore import BUILT_IN_IGNORES
 from llmfun.workarea.listing import Listing, list_files
 from llmfun.workarea.mirror import Mirror
@@ -34,7 +35,7 @@ class GitScratch:
         checkout = enclosing_checkout(self._changes.project.root)
         if not checkout or not (await self._mirror.sandbox.call("git_status", {}, _Status)).wanted:
             return
-        await self._mirror.push(base=True)
+        await self._mirror.push(Holding.of_base)
         try:
             await self._build(checkout, await asyncio.to_thread(self._listing))
         except WorkerLost:
@@ -84,7 +85,7 @@ class GitScratch:
 
     def _names(self, folder: str, nested: list[str]) -> Iterator[bytes]:
         prefix, apart = folder and f"{folder}/", tuple(f"{name}/" for name in nested)
-        with self._changes.history.ledger.reading() as state:
+        with self._changes.state() as state:
             paths = sorted(
                 path for path in state.base if path.startswith(prefix) and not path.startswith(apart)
             )
@@ -94,4 +95,4 @@ class GitScratch:
         return {"folder": folder, "branch": checkout.branch(), "excludes": BUILT_IN_IGNORES}
 
     def _listing(self) -> Listing:
-        return self._changes.history.listing or list_files(self._changes.project.root, self._changes.config)
+        return self._changes.timeline.listing or list_files(self._changes.project.root, self._changes.config)

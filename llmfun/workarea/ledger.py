@@ -84,4 +84,4 @@ class Ledger:
         set_aside(self._path, damage)
         write_atomically(self._path, intact)
         self._inode, self._end = self._path.stat().st_ino, len(intact)
-        self.record(Step(tracked=dict.fromkeys(self._state.tracked)))
+        self.record(Step(on_record=dict.fromkeys(self._state.on_record)))

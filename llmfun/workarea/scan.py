@@ -68,8 +68,8 @@ class Scan:
         paths = os.fsdecode(question).split("\0")
         if len(paths) > _MAX_ASKED:
             raise Nonsense("too many questions at once")
-        with self._changes.history.ledger.reading() as state:
-            rules = self._changes.history.rules(state)
+        with self._changes.state() as state:
+            rules = self._changes.timeline.rules(state)
             return bytes(self._judge(path, state, rules) for path in paths)
 
     def _judge(self, path: str, state: State, rules: IgnoreRules) -> int:
@@ -96,8 +96,8 @@ class Scan:
 
     def _keep(self, arrivals: Arrivals) -> Findings:
         """Judges every path again, since a worker can send what it never asked about."""
-        with self._changes.history.ledger.reading() as state:
-            rules = self._changes.history.rules(state)
+        with self._changes.state() as state:
+            rules = self._changes.timeline.rules(state)
             for path in arrivals.paths:
                 if self._is_ignored(path, state, rules):
                     arrivals.drop(path)

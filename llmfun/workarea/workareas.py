@@ -45,7 +45,7 @@ class Workareas:
         self._flowing_in = asyncio.Lock()
         self._opening: dict[str, asyncio.Task[Sandbox]] = {}  # By tag.
         self._ready: dict[str, Sandbox] = {}  # By tag.
-        self._mirrors: dict[str, Mirror] = {}  # By image: tags that share one share a workarea.
+        self._mirrors: dict[str, Mirror] = {}  # By workarea key, which several tags can share.
         self._last_tag: str | None = None
         self._last_mirror: Mirror | None = None
         self._placed: dict[str, Mapping[str, tuple[bytes, bool]]] = {}
@@ -95,9 +95,9 @@ class Workareas:
         path = _relative(path)
         if flaw(path):
             return True
-        with self.changes.history.ledger.reading() as state:
+        with self.changes.state() as state:
             known = path in state.head or path in state.base
-            return not known and self.changes.history.rules(state).ignores(path)
+            return not known and self.changes.timeline.rules(state).ignores(path)
 
     async def place_folder(self, files: Mapping[str, tuple[bytes, bool]], dest: str) -> None:
         """Puts files, each as bytes and an executable bit, in every workarea but in no snapshot."""
@@ -140,7 +140,7 @@ class Workareas:
         conflicts = await asyncio.to_thread(flow_in)
         if conflicts:
             self._emit(conflict_notice(conflicts))
-        with self.changes.history.ledger.reading() as state:
+        with self.changes.state() as state:
             withheld = [] if self._has_base or state.forked or self._in_place else sorted(state.withheld)
         if withheld:
             self._emit(
@@ -161,8 +161,8 @@ class Workareas:
             await _with_one_retry(partial(self._bring_to_head, sandbox))
 
     async def _bring_to_head(self, sandbox: Sandbox) -> None:
-        image = _image_key(sandbox.environment)
-        mirror = self._mirrors.setdefault(image, Mirror(self.changes, sandbox, image, self._emit))
+        key = sandbox.environment.workarea_key
+        mirror = self._mirrors.setdefault(key, Mirror(self.changes, sandbox, self._emit))
         for each in self._mirrors.values():
             if each is mirror or each is self._last_mirror:
                 await each.checkpoint()
@@ -181,7 +181,7 @@ class Workareas:
             await self._checkpoint()
 
     def _lock_hash(self) -> str:
-        with self.changes.history.ledger.reading() as state:
+        with self.changes.state() as state:
             locks = {path: state.head[path] for path in sorted(filter(is_lock_file, state.head))}
         return hashlib.sha256(encode(locks)).hexdigest()
 
@@ -194,16 +194,16 @@ class Workareas:
                 await _with_one_retry(mirror.checkpoint)
 
     def _reserve(self, folder: str) -> None:
-        with self.changes.history.ledger.reading() as state:
+        with self.changes.state() as state:
             taken = any(
                 is_under(path, folder) or is_under(folder, path) for path in (*state.head, *state.base)
             )
         if taken:
             raise ToolError(f"{shown(folder)} holds files of the project. Name a new folder.")
-        self.changes.history.keep_private(folder)
+        self.changes.timeline.keep_private(folder)
 
     def _announce(self) -> None:
-        with self.changes.history.ledger.reading() as state:
+        with self.changes.state() as state:
             if self._announced_at == (at := (state.version, state.base_version)):
                 return
             self._announced_at, paths = at, tuple(sorted(state.changed))
@@ -239,11 +239,3 @@ async def _place(sandbox: Sandbox, files: Mapping[str, tuple[bytes, bool]], fold
 
 def _relative(path: str) -> str:
     return posixpath.normpath(path).removeprefix(f"{WORKAREA}/")
-
-
-def _image_key(environment: Environment) -> str:
-    """Equal for environments that the launcher gives the same volume."""
-    if environment.type == "host":
-        return "host"
-    parts = (environment.image, environment.dockerfile, environment.packages)
-    return hashlib.sha256(repr((parts, environment.parameters.get("user"))).encode()).hexdigest()[:16]

@@ -101,9 +101,9 @@ def agent_edits(changes, tree):
     """Moves head as a checkpoint does, for tests that are not about the worker."""
     parts = {path: None if value is None else _parts(value) for path, value in tree.items()}
     delta = {path: part and Entry(part[0], changes.contents.add(part[1])) for path, part in parts.items()}
-    with changes.history.ledger.writing() as state:
+    with changes.timeline.ledger.writing() as state:
         edits = {path: Edit(state.head.get(path), entry) for path, entry in delta.items()}
-        changes.history.ledger.record(changes.history.checkpoint_step(state, edits, leftover=False))
+        changes.timeline.ledger.record(changes.timeline.checkpoint_step(state, edits, leftover=False))
 
 
 @asynccontextmanager

@@ -161,6 +161,27 @@ async def test_edits_follow_the_agent_between_images_and_ignored_and_placed_file
     assert (changes.changed_paths(), changes.read("a")) == (("a",), b"4")
 
 
+async def test_an_environment_that_spells_out_the_default_user_shares_the_workarea(start):
+    spelled, changes = replace(BASE, tag="spelled", parameters={"user": "1000:1000"}), start({"a": "1\n"})
+    async with open_workareas(changes, BASE, spelled, throwaway=True) as workareas:
+        for number, tag in enumerate(["base", "spelled", "spelled", "base"], 2):
+            await step(workareas, f"echo {number} > a", tag)
+            assert changes.read("a") == b"%d\n" % number
+        changes.undo(1)
+        assert await step(workareas, "cat a", "spelled") == "1\n"
+    assert changes.changed_paths() == ()
+
+
+async def test_only_the_agents_own_edits_count_as_edits_of_a_turn(start, root):
+    changes = start({"a": "1"})
+    async with open_workareas(changes) as workareas:
+        await step(workareas, "printf 2 > a")
+        write_tree(root, {"user": ""})
+        await workareas.begin_turn(2)
+        await step(workareas, "mkdir .venv; touch .venv/ignored")
+    assert (changes.edited_since(1), changes.edited_since(2)) == (True, False)
+
+
 async def test_setup_runs_on_a_filled_workarea_and_only_its_unignored_output_is_a_change(start):
     changes = start({"requirements.txt": "x"})
     setup = Setup(("mkdir .venv; cp requirements.txt .venv; touch made.lock",))

@@ -25,19 +25,19 @@ _UNDO = Sides("current", "before the turn")
 _SUBAGENT = Sides("agent", "subagent")
 
 
-class History:
+class Timeline:
     """Methods that read the project expect the caller to hold its lock."""
 
     def __init__(
         self, project: Project, state_dir: Path, config: Config, contents: Contents, private: Sequence[str]
     ) -> None:
         self.ledger = Ledger(state_dir)
-        self.turn: int | None = None
+        self.turn: int | None = None  # The turn whose undo will reverse the edits that arrive now.
         self.inherited: set[str] | None = None  # The changes that were there before this run's first turn.
-        self.listing: Listing | None = None
+        self.listing: Listing | None = None  # From the last look at the project.
         self._project, self._config, self._contents = project, config, contents
         self._private = set(private)
-        self._earlier_turn: int | None = None
+        self._earlier_turn: int | None = None  # The last turn of the run before this one.
         self._rules: tuple[object, IgnoreRules] | None = None
 
     def begin_turn(self, turn: int) -> tuple[str, ...]:
@@ -126,7 +126,7 @@ class History:
             self.ledger.record(step)
             return step.new_conflicts
 
-    def copy_to(self, child: "History") -> None:
+    def copy_to(self, child: "Timeline") -> None:
         with self.ledger.reading() as state:
             head, private, withheld = dict(state.head), tuple(state.private), state.withheld
         with child.ledger.writing() as state:
@@ -137,7 +137,7 @@ class History:
             child.ledger.record(step)
         child.listing = self.listing
 
-    def merge_from(self, child: "History") -> tuple[str, ...]:
+    def merge_from(self, child: "Timeline") -> tuple[str, ...]:
         with child.ledger.writing() as theirs:
             edits = theirs.edits()
             with self.ledger.writing() as state:
@@ -156,7 +156,7 @@ class History:
 
     def rules(self, state: State) -> IgnoreRules:
         """New paths are judged by base's ignore files, so the agent cannot hide its edits from the diff."""
-        key = (id(state), state.base_version, len(state.private))
+        key = (id(state), state.rules_version)
         if not self._rules or self._rules[0] != key:
 
             def read(path: str) -> bytes:
