@@ -1,9 +1,13 @@
 """The Python API: run a turn, or run commands in a sandbox."""
 
+import logging
 import shlex
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
+
+import structlog
 
 from llmfun.app import App
 from llmfun.environments.sandbox import Command, CommandResult
@@ -67,6 +71,11 @@ async def open_sandbox(
 
 
 def _app(project: str | Path, settings: Settings | None, observer: Observer | None) -> App:
+    if not structlog.is_configured():  # Its default prints every debug line to standard output.
+        structlog.configure(
+            wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
+            logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+        )
     app = App(Invocation.load(Path(project), flags=settings))
     if observer:
         app.bus.subscribe(observer)

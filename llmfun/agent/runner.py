@@ -11,7 +11,7 @@ from llmfun.agent.spec import Outcome
 from llmfun.agent.summarizer import first_words
 from llmfun.chat import Image, TurnId, Usage
 from llmfun.environments.network import Gate
-from llmfun.errors import ExitCode, LlmfunError, UsageError
+from llmfun.errors import ExitCode, UsageError
 from llmfun.events import MAIN_AGENT, Event, FilesChanged, Notice, Result, TurnStarted
 from llmfun.sessions.store import ChatSession, Meta
 from llmfun.tools.vision import Vision
@@ -66,7 +66,7 @@ class SessionRunner:
         self._running = running = asyncio.ensure_future(work(self.budget))
         try:
             outcome = await running
-        except LlmfunError as error:
+        except Exception as error:
             outcome = Outcome.of_error(error)
         except asyncio.CancelledError:
             if (caller := asyncio.current_task()) and caller.cancelling():

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+import structlog
+
 from llmfun.chat import SessionId
 from llmfun.errors import BudgetSpent, ExitCode, LlmfunError
 from llmfun.events import MAIN_AGENT, Status, Verification
@@ -35,7 +37,17 @@ class Outcome:
     error: str | None = None
 
     @classmethod
-    def of_error(cls, error: LlmfunError, verify: Verification | None = None) -> "Outcome":
+    def of_error(cls, cause: Exception, verify: Verification | None = None) -> "Outcome":
+        error = _explained(cause)
         is_failure = error.exit_code == ExitCode.FAILED
         status: Status = "budget" if isinstance(error, BudgetSpent) else "failed" if is_failure else "error"
         return cls(status, error.exit_code, verify=verify, error=str(error))
+
+
+def _explained(error: Exception) -> LlmfunError:
+    if isinstance(error, LlmfunError):
+        return error
+    if isinstance(error, OSError):
+        return LlmfunError(f"{error}. Check the path, its permissions and the free disk space.")
+    structlog.get_logger().error("An unexpected error ended the run.", exc_info=error)
+    return LlmfunError(f"This is a bug in llmfun or a plugin: {error!r}. Run with -v for a trace to report.")

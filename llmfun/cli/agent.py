@@ -28,7 +28,7 @@ def agent(
     plain: Annotated[bool, Option("--plain", help="Use the line REPL, not the full-screen app.")] = False,
 ) -> None:
     """Run a task, or with none, open the interactive agent."""
-    from llmfun.cli.oneshot import Delivery, run_once, run_task
+    from llmfun.cli.oneshot import Delivery, command_in, run_once, run_task
     from llmfun.errors import UsageError
 
     delivery = Delivery(as_json=as_json, quiet=quiet, apply=apply, patch=patch)
@@ -45,6 +45,8 @@ def agent(
         text = _read_input() if prompt == "-" else prompt or " ".join(words or ())
         if not text.strip():
             raise UsageError('There is no task. Give one with -p "TASK", or run llmfun on a terminal.')
+        if command_in(text) and (run.verify or attach):
+            raise UsageError("A task that starts with ! is a command, and takes no --verify or --attach.")
         return text
 
     raise typer.Exit(

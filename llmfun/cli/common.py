@@ -2,14 +2,18 @@
 
 import asyncio
 import json
-import signal
+import os
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
 from llmfun.cli.options import ProjectOptions, SettingOptions
+from llmfun.cli.signals import die_on_next_signal, stop_signals
+from llmfun.errors import UsageError
 
 if TYPE_CHECKING:
     from llmfun.app import App
@@ -17,7 +21,7 @@ if TYPE_CHECKING:
     from llmfun.workarea.changes import Changes
 
 T = TypeVar("T")
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
 
 
 def load(project: ProjectOptions, flags: SettingOptions | None = None) -> "Invocation":
@@ -58,19 +62,44 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=str))
 
 
+def write_output(path: Path, data: bytes) -> None:
+    """Writes a file that the user named."""
+    try:
+        if path == Path("/dev/stdout"):
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+        elif path.absolute().parent in _DEVICE_FOLDERS:
+            with path.open("ab") as device:
+                device.write(data)
+        else:
+            _replace_file(path, data)
+    except OSError as error:
+        raise UsageError(f"Cannot write to {path}: {error.strerror}. Choose another path.") from error
+
+
+def _replace_file(path: Path, data: bytes) -> None:
+    """It never writes through what is there, since in a stranger's checkout that may be a link."""
+    from llmfun.safefs import write_atomically
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, data, durable=False)
+    os.umask(umask := os.umask(0o077))
+    path.chmod(0o666 & ~umask)
+
+
 def on_stop_signal(stop: Callable[[int], object]) -> None:
     """Calls `stop` with the exit code at the first signal. A second one ends the process at once."""
-    loop = asyncio.get_running_loop()
+    stopping = False
 
     def handle(number: int) -> None:
-        for each in _STOP_SIGNALS:
-            loop.remove_signal_handler(each)
-            signal.signal(each, signal.SIG_DFL)
-        stop(128 + number)
+        nonlocal stopping
+        if not stopping:
+            stopping = True
+            die_on_next_signal()
+            stop(128 + number)
 
-    for number in _STOP_SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # Respects nohup.
-            loop.add_signal_handler(number, handle, number)
+    for number in stop_signals():
+        asyncio.get_running_loop().add_signal_handler(number, handle, number)
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

@@ -4,10 +4,11 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from llmfun.cli.signals import Signalled, raise_on_signal
 from llmfun.errors import ExitCode, LlmfunError
 
 # Each is `module:attribute` under llmfun.cli. A run imports only the one that it needs.
@@ -32,6 +33,7 @@ COMMANDS = {
     "prune": "prune:prune",
     "doctor": "doctor:doctor",
 }
+_RUNS = ("agent", "pipeline")
 _SHARED_WITH_VALUE = {"-w", "--workarea", "-c", "--config"}
 _SHARED_SWITCHES = {"-v", "--verbose", "--trusted-config", "--no-cwd-config"}
 _HELP = """A coding agent that works on a copy of your project, inside a container.
@@ -61,14 +63,17 @@ def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 def main() -> None:
     arguments = _command_first(sys.argv[1:])
-    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+    _prepare_streams()
     try:
         _dispatch(arguments)
+    except Signalled as stop:
+        _print_early_result(arguments, "interrupted", stop.exit_code, "Stopped.")
+        raise
     except LlmfunError as error:
         _fail(str(error), error.exit_code)
     except SystemExit as ending:
-        if isinstance(ending.__context__, typer.TyperException) and _promises_result(arguments):
-            _print_usage_result(ending.__context__)
+        if isinstance(ending.__context__, typer.TyperException):
+            _print_early_result(arguments, "error", ExitCode.USAGE, ending.__context__.format_message())
         raise
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -77,7 +82,17 @@ def main() -> None:
         _fail(f"{error}. Check the path, its permissions and the free disk space.", ExitCode.FAILED)
 
 
+def _prepare_streams() -> None:
+    """One that the caller closed becomes the null device, so that no file of ours takes its number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - it lasts as long as the process
+    sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
+
+
 def _dispatch(arguments: list[str]) -> None:
+    if arguments[0] in _RUNS:
+        raise_on_signal()
     if arguments[0] in COMMANDS:
         from llmfun.cli.diagnostics import show_diagnostics
 
@@ -98,15 +113,15 @@ def _command_first(arguments: Sequence[str]) -> list[str]:
     return [*rest[:words], *shared, *rest[words:]]
 
 
-def _promises_result(arguments: Sequence[str]) -> bool:
-    return arguments[0] in ("agent", "pipeline") and "--json" in arguments
-
-
-def _print_usage_result(error: typer.TyperException) -> None:
+def _print_early_result(
+    arguments: Sequence[str], status: Literal["error", "interrupted"], code: int, error: str
+) -> None:
+    """`--json` promises a result, even from a run that never began."""
     from llmfun.cli.render import print_event_as_json
     from llmfun.events import Result
 
-    print_event_as_json(Result("error", ExitCode.USAGE, error=error.format_message()))
+    if arguments[0] in _RUNS and "--json" in arguments:
+        print_event_as_json(Result(status, code, error=error))
 
 
 def _fail(message: str, code: int) -> None:

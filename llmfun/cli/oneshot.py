@@ -1,6 +1,9 @@
 """An unattended run, from the flags to the exit code. However it ends, it gives a result and its patch."""
 
 import asyncio
+import re
+import shlex
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,14 +12,17 @@ from llmfun.agent.runner import SessionRunner
 from llmfun.agent.spec import Outcome
 from llmfun.app import App
 from llmfun.chat import Image
-from llmfun.cli.common import load, on_stop_signal
+from llmfun.cli.common import load, on_stop_signal, write_output
 from llmfun.cli.options import ProjectOptions, RunOptions
-from llmfun.cli.render import ProgressPrinter, print_event_as_json, print_result, say
-from llmfun.errors import ExitCode, LlmfunError, StoreError, UnsafeFile, UsageError
-from llmfun.events import Notice, Result
-from llmfun.safefs import read_regular, write_atomically
+from llmfun.cli.render import ProgressPrinter, print_event_as_json, print_result, say, silence
+from llmfun.errors import ExitCode, LlmfunError, UnsafeFile, UsageError
+from llmfun.events import Event, Notice, Result
+from llmfun.safefs import read_regular
 from llmfun.tools.vision import MAX_IMAGE_BYTES, parse_image
 from llmfun.workarea.paths import listed
+
+_NOT_BEGUN = Result("finished", ExitCode.FINISHED)
+_MARKDOWN_IMAGE = re.compile(r"!\[[^\]\n]*\]\(")
 
 
 @dataclass(frozen=True)
@@ -40,9 +46,14 @@ class Job:
     check: Callable[[App], object] | None = None  # Raises before a chat session is made.
 
 
+def command_in(task: str) -> str:
+    """The line after a leading `!`, unless that opens a Markdown image, as a pasted bug report may."""
+    return task[1:].strip() if task.startswith("!") and not _MARKDOWN_IMAGE.match(task) else ""
+
+
 def run_task(task: str, attachments: Sequence[Path], session: str | None, new: bool) -> Job:
-    if task.startswith("!") and task[1:].strip():
-        return Job(lambda _, runner: runner.run_command(task[1:].strip()), session, new, needs_model=False)
+    if line := command_in(task):
+        return Job(lambda _, runner: runner.run_command(line), session, new, needs_model=False)
     images = [_read_image(path) for path in attachments]
     return Job(lambda _, runner: runner.run_turn(task, images), session, new)
 
@@ -50,64 +61,75 @@ def run_task(task: str, attachments: Sequence[Path], session: str | None, new: b
 def run_once(project: ProjectOptions, flags: RunOptions, delivery: Delivery, plan: Callable[[], Job]) -> int:
     """`plan` is called here, so that its errors are reported as any others."""
     try:
-        _write_patch(delivery.patch, b"")  # A stale patch must not pass for this run's.
+        if delivery.patch:
+            write_output(delivery.patch, b"")  # A stale patch must not pass for this run's.
         result = asyncio.run(_run(project, flags, delivery, plan()))
-    except LlmfunError as error:
-        result = _failed(Result("error", error.exit_code), error)
+    except Exception as error:
+        result = _failed(_NOT_BEGUN, error)
+    try:
+        _report(result, project, flags, delivery)
     except OSError as error:
-        result = _failed(
-            Result("error", ExitCode.FAILED), StoreError(f"{error}. Check the disk and the path.")
-        )
-    except KeyboardInterrupt:
-        result = Result("interrupted", ExitCode.INTERRUPTED, error="Stopped.")
-    if delivery.as_json:
-        print_event_as_json(result)
-    else:
-        print_result(result, quiet=delivery.quiet, applied=delivery.apply and not result.exit_code)
+        result = _failed(result, _lost_output(error))
     if result.error:
         say(f"error: {result.error}")
     return int(result.exit_code)
 
 
 async def _run(project: ProjectOptions, flags: RunOptions, delivery: Delivery, job: Job) -> Result:
-    async with App(load(project, flags), [delivery.patch] if delivery.patch else []) as app:
-        app.bus.subscribe(ProgressPrinter(quiet=delivery.quiet or delivery.as_json))
-        if delivery.as_json:
-            app.bus.subscribe(print_event_as_json)
-        app.check_settings(model=job.needs_model)
-        if job.check:
-            job.check(app)
-        async with app.open_session(app.choose_session(job.session, new=job.new)) as runner:
-            on_stop_signal(runner.stop)
-            result = await job.work(app, runner)
-            try:
+    result, app = _NOT_BEGUN, App(load(project, flags), [delivery.patch] if delivery.patch else [])
+    app.bus.subscribe(ProgressPrinter(quiet=delivery.quiet or delivery.as_json))
+    printer = _JsonPrinter()
+    if delivery.as_json:
+        app.bus.subscribe(printer)
+    try:
+        async with app:
+            app.check_settings(model=job.needs_model)
+            async with app.open_session(app.choose_session(job.session, new=job.new)) as runner:
+                on_stop_signal(runner.stop)
+                printer.runner = runner
+                result = await job.work(app, runner)
                 await asyncio.to_thread(_deliver, app, runner, delivery, result)
-            except LlmfunError as error:
-                result = _failed(result, error)
-        return replace(result, usage=runner.budget.usage)
+    except Exception as error:
+        return _failed(result, error)
+    return replace(result, usage=runner.budget.usage)
+
+
+class _JsonPrinter:
+    """A listener. When its reader goes away it stops the turn, as any program in a pipe would."""
+
+    def __init__(self) -> None:
+        self.runner: SessionRunner | None = None
+        self._broken = False
+
+    def __call__(self, event: Event) -> None:
+        try:
+            print_event_as_json(event)
+        except OSError as error:
+            self._broken = True
+            say(f"warning: {_lost_output(error)}")
+        if self._broken and self.runner:
+            self.runner.stop(ExitCode.FAILED)
 
 
 def _deliver(app: App, runner: SessionRunner, delivery: Delivery, result: Result) -> None:
     if delivery.patch:
-        _write_patch(delivery.patch, runner.changes.patch())
+        write_output(delivery.patch, runner.changes.patch())
     if delivery.apply and not result.exit_code and (written := runner.changes.apply(unattended=True)):
         app.bus.emit(Notice(f"Applied {listed([file.path for file in written])}."))
 
 
-def _write_patch(path: Path | None, patch: bytes) -> None:
-    """It replaces whatever is there, since in a stranger's checkout that may be a link to somewhere else."""
-    if path is None:
+def _report(result: Result, project: ProjectOptions, flags: RunOptions, delivery: Delivery) -> None:
+    if delivery.as_json:
+        print_event_as_json(result)
         return
-    try:
-        if path.absolute().parent == Path("/dev") or path.absolute().parent == Path("/dev/fd"):
-            path.write_bytes(patch)
-        else:
-            write_atomically(path, patch, durable=False)
-            path.chmod(0o644)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write the patch to {path}: {error.strerror}. Choose another path."
-        ) from error
+    applied = flags.in_place or (delivery.apply and not result.exit_code)
+    where = f" -w {shlex.quote(str(project.workarea))}" if project.workarea else ""
+    print_result(result, quiet=delivery.quiet, applied=applied, flags=where)
+
+
+def _lost_output(error: OSError) -> LlmfunError:
+    silence(sys.stdout)
+    return LlmfunError(f"Standard output cannot be written: {error.strerror}. See: llmfun sessions show")
 
 
 def _read_image(path: Path) -> Image:
@@ -117,6 +139,9 @@ def _read_image(path: Path) -> Image:
         raise UsageError(f"Cannot attach {path}: {error}") from error
 
 
-def _failed(result: Result, error: LlmfunError) -> Result:
+def _failed(result: Result, error: Exception) -> Result:
+    """The first failure gives the exit code."""
     outcome = Outcome.of_error(error)
+    if result.exit_code:
+        return replace(result, error=" ".join(filter(None, (result.error, outcome.error))))
     return replace(result, status=outcome.status, exit_code=outcome.exit_code, error=outcome.error)

@@ -2,8 +2,10 @@
 
 import codecs
 import json
+import os
 import sys
 import time
+from typing import TextIO
 
 from llmfun import events
 from llmfun.chat import Usage
@@ -18,11 +20,21 @@ def print_event_as_json(event: Event) -> None:
 
 
 def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    """A broken standard error stops no work, and there is nowhere left to report it."""
+    try:
+        print(printable(text), file=sys.stderr, flush=True)
+    except OSError:
+        silence(sys.stderr)
 
 
-def print_result(result: events.Result, *, quiet: bool, applied: bool) -> None:
-    """Standard output gets the answer alone."""
+def silence(stream: TextIO) -> None:
+    """Makes later writes to a broken stream succeed, the interpreter's last flush among them."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def print_result(result: events.Result, *, quiet: bool, applied: bool, flags: str = "") -> None:
+    """Standard output gets the answer alone. `flags` lead the commands that it suggests to this project."""
     if result.answer:
         print(printable(result.answer.rstrip("\n")))
     if quiet:
@@ -30,7 +42,8 @@ def print_result(result: events.Result, *, quiet: bool, applied: bool) -> None:
     if result.usage.total_tokens:
         say(f"Tokens: {describe_usage(result.usage)}.")
     if (count := len(result.changed_files)) and not applied:
-        say(f"{count} changed file{'s' * (count > 1)}. Review with `llmfun diff`, then `llmfun apply`.")
+        advice = f"Review with `llmfun diff{flags}`, then `llmfun apply{flags}`."
+        say(f"{count} changed file{'s' * (count > 1)}. {advice}")
 
 
 def describe_usage(usage: Usage) -> str:

@@ -126,11 +126,12 @@ def test_another_branch_gets_a_new_chat_session(bench):
 
 def test_help_imports_no_heavy_library():
     code = (
-        "import sys, llmfun.cli.main as m; sys.argv[1:] = ['-h']\ntry: m.main()\nfinally: print(*sys.modules)"
+        "import sys, llmfun.cli.main as m; sys.argv[1:] = ['-h']\ntry: m.main()\n"
+        "finally: print(*sys.modules, file=sys.stderr)"
     )
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
+    ).stderr.split()
     assert "llmfun.cli.doctor" in loaded
     assert not {"docker", "httpx", "textual", "prompt_toolkit", "llama_cpp", "apsw", "numpy", "mcp"} & set(
         loaded

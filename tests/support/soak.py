@@ -45,7 +45,7 @@ class Soak:
             self.acknowledged.append(task := f"task {len(self.acknowledged)}")
             result = await runner.run_turn(task)
             assert result.status in ("finished", "interrupted", "failed", "error"), result
-            assert "does not fit" not in (result.error or ""), result
+            assert not any(fault in (result.error or "") for fault in ("does not fit", "is a bug")), result
 
     def _observe(self, event, runner):
         if isinstance(event, Replied):

@@ -1,0 +1,42 @@
+"""The signals that ask llmfun to stop. This loads at once, so that even the first moments are covered."""
+
+import signal
+import time
+from types import FrameType
+
+_SAME_REQUEST_SECONDS = 0.5
+
+
+class Signalled(SystemExit):
+    """A signal came before there was any work to keep."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.exit_code = 128 + number
+
+
+def stop_signals() -> list[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *(() if under_nohup else (signal.SIGHUP,))]
+
+
+def raise_on_signal() -> None:
+    def handle(number: int, _: FrameType | None) -> None:
+        die_on_next_signal()
+        raise Signalled(number)
+
+    for number in stop_signals():
+        signal.signal(number, handle)
+
+
+def die_on_next_signal() -> None:
+    """`timeout` and task runners deliver one request twice, so a prompt repeat does not count."""
+    first = time.monotonic()
+
+    def handle(number: int, _: FrameType | None) -> None:
+        if time.monotonic() - first > _SAME_REQUEST_SECONDS:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    for number in stop_signals():
+        signal.signal(number, handle)
