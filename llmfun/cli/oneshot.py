@@ -84,6 +84,8 @@ async def _run(project: ProjectOptions, flags: RunOptions, delivery: Delivery, j
     try:
         async with app:
             app.check_settings(model=job.needs_model)
+            if job.check:
+                job.check(app)
             async with app.open_session(app.choose_session(job.session, new=job.new)) as runner:
                 on_stop_signal(runner.stop)
                 printer.runner = runner
