@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from llmfun.tools.registry import Tool
 
 Patterns = list[str] | None
+_SKILL_TOKENS = 4000  # A client does not say how large its window is.
 
 
 @grouped
@@ -41,6 +42,8 @@ def mcp(
     async def work() -> int:
         async with common.opened(project, sandbox, quiet=True) as app:
             tools = await described_tools(app, names)
+            if not tools:
+                raise UsageError("No tool is left to offer. Check --include, --exclude and toolFilter.")
             if stdio:
                 return await _serve(app, tools, session, new)
         _print([schema for _, schema in tools], as_json)
@@ -54,14 +57,17 @@ async def _serve(app: "App", tools: list[tuple["Tool", "ToolSchema"]], session: 
     from llmfun.mcp.stdio import Wire
     from llmfun.mcp.toolset import Toolset
 
+    app.check_settings(model=False)
+    if session is not None:
+        app.sessions.find(session)  # A wrong name fails the start, which clients show, and not each call.
     wire, toolset, codes = Wire(), Toolset(app, session, new=new), [0]
 
     def stop(code: int) -> None:
         codes.append(code)
-        wire.end_input()
+        wire.stop()
 
     common.on_stop_signal(stop)
-    skills = app.skills.prompt(4000) if any(tool.name == "loadSkill" for tool, _ in tools) else ""
+    skills = app.skills.prompt(_SKILL_TOKENS) if any(tool.name == "loadSkill" for tool, _ in tools) else ""
     try:
         await serve(tools, toolset, app.prompts.render("MCP.md", skills=skills), wire)
     finally:

@@ -1,6 +1,7 @@
 """Serves a toolset over MCP. It offers no way to apply: that stays with the user."""
 
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Any, cast
 
@@ -10,6 +11,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from llmfun.chat import ToolSchema
+from llmfun.mcp.exchange import Exchange, converse
 from llmfun.mcp.stdio import Wire
 from llmfun.mcp.toolset import Toolset
 from llmfun.tools.registry import Tool, ToolResult
@@ -48,7 +50,11 @@ async def serve(
         on_list_resource_templates=list_templates,
         on_list_prompts=list_prompts,
     )
-    async with stdio_server(cast(Any, wire), cast(Any, wire)) as (requests, replies):
+    await converse(wire, partial(_connect, server))
+
+
+async def _connect(server: Server[Any], exchange: Exchange) -> None:
+    async with stdio_server(cast(Any, exchange), cast(Any, exchange)) as (requests, replies):
         await server.run(requests, replies, server.create_initialization_options())
 
 

@@ -5,9 +5,13 @@ The SDK's own streams read on a thread, which costs time on every call and canno
 
 import asyncio
 import os
+import select
 import stat
 import sys
 from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import structlog
 
 _MAX_MESSAGE_BYTES = 64 << 20
 
@@ -17,7 +21,8 @@ class Wire:
 
     def __init__(self) -> None:
         sys.stdout.flush()
-        self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        self._input, self._output = os.fdopen(os.dup(0), "rb"), os.dup(1)
+        self.stopped = asyncio.Event()
         self._reader = asyncio.StreamReader(_MAX_MESSAGE_BYTES)
         self._transport: asyncio.BaseTransport | None = None
         with open(os.devnull) as nothing:
@@ -26,20 +31,30 @@ class Wire:
 
     async def __aiter__(self) -> AsyncIterator[str]:
         await self._connect()
-        while line := await self._reader.readline():
-            yield line.decode(errors="replace")
+        while not (self._reader.at_eof() or self.stopped.is_set()):
+            try:
+                line = (await self._reader.readline()).decode("utf-8-sig", "replace")
+            except ValueError:
+                structlog.get_logger().warning(f"A message over {_MAX_MESSAGE_BYTES >> 20} MiB was dropped.")
+                continue
+            if line.strip():
+                yield line
 
-    async def write(self, text: str) -> None:
-        self._output.write(text.encode())
+    def send(self, text: str) -> None:
+        rest = memoryview(text.encode())
+        try:
+            while rest:
+                select.select([], [self._output], [])  # It is non-blocking if it shares the input's socket.
+                with suppress(BlockingIOError):
+                    rest = rest[os.write(self._output, rest) :]
+        except ConnectionError:  # The client is gone.
+            self.stop()
 
-    async def flush(self) -> None:
-        self._output.flush()
-
-    def end_input(self) -> None:
+    def stop(self) -> None:
+        """Ends the input, and any wait for what is still running."""
+        self.stopped.set()
         if self._transport:
             self._transport.close()
-        else:
-            self._reader.feed_eof()
 
     async def _connect(self) -> None:
         mode = os.fstat(self._input.fileno()).st_mode

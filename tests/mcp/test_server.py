@@ -4,10 +4,12 @@ import os
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
+from llmfun.mcp.exchange import Exchange
 from tests.support.sandboxes import eventually, owned_by
 
 HELLO = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -87,3 +89,57 @@ def test_listing_tools_makes_no_chat_session(bench):
     listed = json.loads(bench.run("mcp", "--list-tools", "--json", "--include", "^grep").stdout)
     assert [tool["name"] for tool in listed] == ["grepFiles"]
     assert bench.invocation().sessions.listing() == []
+
+
+def test_a_handshake_may_follow_a_probe_and_lines_that_are_no_request(bench):
+    envelope = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    with bench.without_container().start("mcp", "--stdio", stdin=-1) as process:
+        assert ask(process, "server/discover")["error"]["code"] == -32601
+        assert "2026-07-28" in ask(process, "server/discover", _meta=envelope)["result"]["supportedVersions"]
+        for line, code in {"\n{broken": -32700, "[{}]": -32600}.items():
+            print(line, file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["error"]["code"] == code
+        hello = ask(process, "initialize", protocolVersion="2025-11-25", **HELLO)
+        assert hello["result"]["protocolVersion"] == "2025-11-25"
+
+
+async def test_input_ends_only_after_the_replies_to_requests_that_were_not_cancelled():
+    messages = [
+        {"id": 1, "method": "tools/call"},
+        {"id": 2, "method": "tools/call"},
+        {"method": "notifications/cancelled", "params": {"requestId": 2}},
+    ]
+
+    async def lines():
+        for message in messages:
+            yield json.dumps(message), message
+
+    sent = []
+    exchange = Exchange(lines(), SimpleNamespace(send=sent.append, stopped=asyncio.Event()))
+    reading = aiter(exchange)
+    assert [json.loads(await anext(reading)) for _ in messages] == messages
+    ending = asyncio.ensure_future(anext(reading, "ended"))
+    await asyncio.sleep(0)
+    assert not ending.done()
+    await exchange.write('{"id": 1, "result": {}}')
+    for _ in range(20):  # Turns of the loop, so that the time limit cannot be what ends it.
+        await asyncio.sleep(0)
+    assert (ending.result(), sent) == ("ended", ['{"id": 1, "result": {}}'])
+
+
+def test_a_client_that_stops_reading_ends_the_server_quietly(bench):
+    with bench.without_container().start("mcp", "--stdio", stdin=-1, stderr=-1) as process:
+        process.stdout.close()
+        send(process, "ping", 1)
+        assert "Traceback" not in process.stderr.read()
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("flags", [("--include", "absent"), ("--session", "absent")])
+def test_a_server_that_could_serve_no_call_does_not_start(bench, flags):
+    with bench.start("mcp", "--stdio", *flags, stdin=-1) as process:
+        process.stdin.close()
+    assert process.returncode == 2
