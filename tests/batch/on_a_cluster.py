@@ -25,7 +25,13 @@ def folder():
 
 @pytest.fixture(scope="module")
 def head(folder):
-    options = ("--head", "--port=6379", "--include-dashboard=false", f"--temp-dir={folder}/ray")
+    options = (
+        "--head",
+        "--port=6379",
+        "--include-dashboard=false",
+        "--no-monitor",
+        f"--temp-dir={folder}/ray",
+    )
     with closing(Node(folder, "head", *options)) as node:
         yield node
 

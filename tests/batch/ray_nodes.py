@@ -1,6 +1,7 @@
 """Ray nodes as users start them, each with its own key and data folder, in a network of loopback alone."""
 
 import fcntl
+import itertools
 import json
 import os
 import secrets
@@ -24,7 +25,13 @@ SETTINGS = {
     "RAY_health_check_period_ms": "1000",
     "RAY_health_check_initial_delay_ms": "1000",
     "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_worker_register_timeout_seconds": "300",
+    "RAY_enable_worker_prestart": "0",
 }
+# A node gives its agents only 15 seconds to report ports that they choose, too little on a busy machine.
+_AGENT_PORTS = ("dashboard-agent-listen", "dashboard-agent-grpc", "runtime-env-agent", "metrics-export")
+_free_ports = itertools.count(7000)
 _SET_FLAGS, _UP = 0x8914, 1
 
 
@@ -49,10 +56,11 @@ class Node:
         own = {"LLMFUN_API_KEY": self.key, "LLMFUN_SYSTEM_CONFIG": str(config), "PYTHONUNBUFFERED": "1"}
         own |= {"HOME": str(self.data_dir), "TMPDIR": str(folder)}
         sizes = ["--num-cpus=2", "--num-gpus=0", f"--object-store-memory={100 << 20}"]
+        ports = [f"--{agent}-port={next(_free_ports)}" for agent in _AGENT_PORTS]
         start = [Path(sys.executable).with_name("ray"), "start", "--block", f"--node-ip-address={HOST}"]
         with log.open("w") as file:
             self.process = subprocess.Popen(
-                [*start, "--disable-usage-stats", *sizes, *options],
+                [*start, "--disable-usage-stats", "--include-log-monitor=false", *sizes, *ports, *options],
                 env={**os.environ, **SETTINGS, **own},
                 stdout=file,
                 stderr=file,
