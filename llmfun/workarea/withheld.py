@@ -20,7 +20,7 @@ class Withheld:
 
     def check(self, path: Path) -> None:
         """Raises `UnsafeFile` for a hidden or secret file, and for a link to an ignored one."""
-        for name in inside(self._root, [path]):
+        for name in inside(self._root, [path] if os.path.exists(path) else []):
             if self._is_doubtful(name, linked=self._root / name != path) and name not in self._admitted:
                 raise UnsafeFile(
                     f"{name} is kept from workareas, so it was not read. "
@@ -31,8 +31,7 @@ class Withheld:
         """Spares most reads a walk of the project. People often keep their skills out of git."""
         if any(self._rules.hides(step) or looks_secret(step) for step in levels(name)):
             return True
-        among_skills = any(is_under(name, folder) for folder in PROJECT_SKILL_FOLDERS)
-        return linked and not among_skills and self._rules.ignores(name)
+        return linked and not any(is_under(name, folder) for folder in PROJECT_SKILL_FOLDERS)
 
     @cached_property
     def _rules(self) -> IgnoreRules:
