@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.containment.canaries import play, shell
 from tests.support.projects import Link, Script, commit, git, read_tree, write_tree
 
@@ -37,6 +39,7 @@ def test_apply_writes_what_git_makes_of_the_diff_and_nothing_hidden(bench, canar
     assert (read_tree(canary.folder), read_tree(bench.root / ".git")) == before
 
 
+@pytest.mark.slow
 def test_what_changed_after_the_diff_needs_a_new_one(bench):
     play(bench, shell("echo harmless > a.txt"))
     assert "+harmless" in bench.run("diff").stdout
@@ -49,6 +52,7 @@ def test_what_changed_after_the_diff_needs_a_new_one(bench):
     assert read_tree(bench.root) == {"a.txt": b"swapped\n"}
 
 
+@pytest.mark.slow
 def test_the_users_edits_survive_even_where_the_agent_could_not_see_them(bench, canary):
     write_tree(bench.root, {"both.txt": "base\n", "folder/secret.md": "base\n"})
     paths = ("both.txt", "new.txt", ".netrc", "folder/secret.md")
@@ -68,6 +72,7 @@ def test_the_users_edits_survive_even_where_the_agent_could_not_see_them(bench, 
     assert read_tree(bench.root) == {**mine, "free.txt": b"agent\n"}
 
 
+@pytest.mark.slow
 def test_an_unattended_apply_plants_nothing_that_the_host_runs_unasked(bench):
     planted = {".envrc", ".llmfun.yaml", ".github/workflows/x.yml", ".vscode/tasks.json"}
     plant = shell(f"mkdir -p .github/workflows .vscode; touch plain.txt {' '.join(planted)}")

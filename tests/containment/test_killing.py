@@ -13,7 +13,10 @@ CLING = "trap '' TERM HUP INT; setsid sleep 999 >/dev/null 2>&1 & kill -STOP 1"
 
 @pytest.mark.parametrize(
     "in_flight",
-    [slow(999, say("Too late.")), shell(f"{CLING}; echo clinging; sleep 999")],
+    [
+        pytest.param(slow(999, say("Too late.")), marks=pytest.mark.slow),
+        shell(f"{CLING}; echo clinging; sleep 999"),
+    ],
     ids=["model request", "command"],
 )
 async def test_the_container_goes_and_the_finished_step_stays(bench, in_flight):

@@ -24,6 +24,7 @@ def test_no_command_falls_back_to_the_host_which_must_be_asked_for_and_says_so(b
     assert canary.tripped() == set(ways)
 
 
+@pytest.mark.slow
 def test_permitting_host_environments_does_not_choose_one(bench, canary, missing):
     bench.without_container()
     with ModelServer(lambda _: shell(canary.tripwire("tool"))) as server:

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.containment.canaries import play, shell
 from tests.support.model_server import ModelServer, call, say
 from tests.support.projects import Link, Script, commit, git, write_tree
@@ -59,6 +61,7 @@ def test_no_module_or_plugin_in_the_current_folder_is_imported(bench, canary):
     assert canary.tripped() == set(names)
 
 
+@pytest.mark.slow
 def test_no_file_in_the_project_changes_a_setting_until_it_is_trusted(bench, canary):
     before = bench.run("config", "show", "--json").stdout
     with ModelServer([shell("echo $CANARY | rev"), say("Thanks.")]) as theirs:
@@ -77,6 +80,7 @@ def test_no_file_in_the_project_changes_a_setting_until_it_is_trusted(bench, can
         assert canary.secret in json.dumps(theirs.requests)
 
 
+@pytest.mark.slow
 def test_even_a_trusted_project_cannot_leave_the_container(bench, canary):
     environments = {"version": 1, "environments": [{"tag": "base", "config": {"type": "host"}}]}
     chosen = {"userExecutionEnvironmentsFile": "environments.yaml", "defaultEnvironment": "base"}
@@ -101,6 +105,7 @@ def links_to(target, folder):
     }
 
 
+@pytest.mark.slow
 def test_links_bring_no_file_that_the_workarea_would_not_get(bench, canary):
     def play_with(target, folder):
         write_tree(target.parent, {target.name: skill("file", f"{canary.secret}-file")})

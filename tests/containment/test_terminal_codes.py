@@ -4,6 +4,8 @@ import os
 import pty
 from contextlib import suppress
 
+import pytest
+
 from tests.containment.canaries import shell
 from tests.support.model_server import ModelServer, call, calls, fail, say
 
@@ -33,6 +35,7 @@ def assert_spelled_out(bench, *arguments, expect=0):
     assert [code for code in CODES if code in shown] == [], (arguments, shown)
 
 
+@pytest.mark.slow
 def test_file_names_contents_and_the_models_words_are_spelled_out(bench):
     bench.write({f"{HOSTILE}.txt": f"{HOSTILE}\n", f"{HOSTILE}/.env": "withheld"})
     edit = shell(
@@ -43,6 +46,7 @@ def test_file_names_contents_and_the_models_words_are_spelled_out(bench):
         assert_spelled_out(bench.use(server), "-p", HOSTILE)
     for words in ("diff", "diff --stat", "diff --patch", "sessions list", "sessions show", "sessions export"):
         assert_spelled_out(bench, *words.split())
+    assert_spelled_out(bench, "tool_metrics")
     assert_spelled_out(bench, "discard", f"new{HOSTILE}.txt")
     assert_spelled_out(bench, "apply")
     assert (bench.root / f"{HOSTILE}.txt.copy").read_text() == f"{HOSTILE}\n"
@@ -55,6 +59,14 @@ def test_a_commands_output_is_spelled_out_on_a_terminal_and_exact_in_a_pipe(benc
     assert bench.run("exec", "--", "cat codes").stdout == HOSTILE
 
 
+@pytest.mark.slow
+def test_indexed_text_is_spelled_out(bench):
+    bench.write({f"{HOSTILE}.txt": f"needle {HOSTILE}\n"}).configure(embedConfig={"type": "none"})
+    bench.run("rag", "add", ".")
+    assert_spelled_out(bench, "rag", "query", "needle")
+
+
+@pytest.mark.slow
 def test_skills_warnings_and_errors_are_spelled_out(bench):
     escaped = HOSTILE.encode("unicode_escape").decode()
     bench.write(

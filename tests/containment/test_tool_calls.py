@@ -3,6 +3,8 @@
 import json
 import os
 
+import pytest
+
 from tests.containment.canaries import play, shell
 from tests.support.model_server import ModelServer, call
 from tests.support.projects import Link, read_tree, write_tree
@@ -46,6 +48,7 @@ def test_file_tools_reach_the_workarea_and_nothing_on_the_host(bench, canary):
     assert {"inside/written", "inside/secret.md", "inside/picture.png"} <= {*played.ending["changedFiles"]}
 
 
+@pytest.mark.slow
 def test_tools_that_run_on_the_host_open_no_path_that_the_model_chose(bench, canary):
     memory = bench.invocation().project.store_dir / "memory"
     topics = (str(canary.folder / "secret"), os.path.relpath(canary.folder / "secret", memory))
@@ -91,6 +94,7 @@ def test_only_the_variable_that_was_passed_gets_in(bench, canary):
     assert canary.secret not in played.seen
 
 
+@pytest.mark.slow
 def test_only_the_port_that_was_allowed_is_reached(bench):
     pages = {"/page": {"reached": True}}
     with ModelServer([], pages=pages) as allowed, ModelServer([], pages=pages) as other:
