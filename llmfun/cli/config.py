@@ -66,7 +66,7 @@ def trust(
     project: ProjectOptions,
     revoke: Annotated[bool, typer.Option("--revoke", help="Withdraw the trust.")] = False,
 ) -> None:
-    """Trust the project's .llmfun.yaml, the files that it names and its skills, until they change."""
+    """Trust the project's .llmfun.yaml, the files that it names, its skills and its pipelines, as they are."""
     from llmfun.config.loader import distrust_project, trust_project
 
     root = _root(project)
@@ -96,6 +96,8 @@ def _print_trusted(root: Path, layer: "Layer | None", grant: "Grant") -> None:
         lines.append(f"Pinned {pin.path} ({pin.role}): {state if os.path.lexists(pin.path) else 'absent'}")
     found = (file for path in project_paths(root) for file in skill_files(path.folder, root))
     lines += [f"Pinned the skill {file}" for file in found if isinstance(file, Path)]
+    others = (pin for pin in grant.skills if pin.role != "skills" and os.path.lexists(pin.path))
+    lines += [f"Pinned the {pin.role} in {pin.path}" for pin in others]
     print(printable("\n".join(lines)))
     for warning in layer.warnings if layer else ():
         say(f"warning: {warning}")

@@ -1,6 +1,7 @@
 """What `diff` shows, and the record of it that holds `apply` to exactly that."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +38,7 @@ class Shown:
 
     def __init__(self, store_dir: Path, state_dir: Path) -> None:
         self._path = store_dir / "shown.record"
-        self._owner = str(state_dir)
+        self._owner = os.path.relpath(state_dir, store_dir)
 
     def note(self, edits: Edits, select: Select) -> None:
         """`select` picks the paths that were asked about. What earlier diffs showed of others stands."""
