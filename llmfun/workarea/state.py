@@ -4,11 +4,13 @@ A `State` is never stored. The ledger stores `Step`s, and applying them in order
 """
 
 import json
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple, TypeVar
 
 from llmfun.workarea.snapshot import Delta, Edit, Entry, decode, encode, update
+from llmfun.workarea.storage import Damaged
 
 ValueT = TypeVar("ValueT")
 
@@ -63,12 +65,15 @@ class Step:
 
     @classmethod
     def decode(cls, data: bytes) -> "Step":
-        line_end = data.index(b"\n")
-        facts = json.loads(data[:line_end])
-        facts["matches"] = {image: pair and Match(*pair) for image, pair in facts["matches"].items()}
-        base, base_end = decode(data, line_end + 1)
-        head = base if facts.pop("same") else decode(data, base_end)[0]
-        return cls(base, head, **facts)
+        try:
+            line_end = data.index(b"\n")
+            facts = json.loads(data[:line_end])
+            facts["matches"] = {image: pair and Match(*pair) for image, pair in facts["matches"].items()}
+            base, base_end = decode(data, line_end + 1)
+            head = base if facts.pop("same") else decode(data, base_end)[0]
+            return cls(base, head, **facts)
+        except (ValueError, TypeError, KeyError, struct.error) as error:
+            raise Damaged("a step cannot be read") from error
 
 
 @dataclass

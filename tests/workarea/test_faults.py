@@ -14,6 +14,7 @@ from llmfun.workarea import journal
 from llmfun.workarea.changes import Changes
 from llmfun.workarea.collect import collect_garbage
 from llmfun.workarea.ledger import LEDGER_NAME
+from llmfun.workarea.storage import record
 from tests.support.projects import (
     Link,
     Script,
@@ -222,6 +223,16 @@ def test_a_damaged_log_is_kept_aside_and_its_earlier_steps_survive(tmp_path):
     log = changes.state_dir / LEDGER_NAME
     damaged = log.read_bytes()[:-1] + b"?"
     log.write_bytes(damaged)
+    reopened(changes).apply()
+    assert read_tree(changes.project.root) == AFTER
+    assert log.with_name(f"{LEDGER_NAME}.corrupt").read_bytes() == damaged
+
+
+@pytest.mark.parametrize("payload", [b"", b"{}\n", b'{"matches": {}}\n', b"[]\n"])
+def test_a_step_with_a_good_checksum_that_cannot_be_read_counts_as_damage(tmp_path, payload):
+    changes = pending(tmp_path)
+    log = changes.state_dir / LEDGER_NAME
+    log.write_bytes(damaged := log.read_bytes() + record(payload))
     reopened(changes).apply()
     assert read_tree(changes.project.root) == AFTER
     assert log.with_name(f"{LEDGER_NAME}.corrupt").read_bytes() == damaged
