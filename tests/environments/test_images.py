@@ -169,10 +169,10 @@ async def test_packages_are_installed_over_the_image(ensure, images):
 
 
 @pytest.fixture
-def no_debian(engine, registry, monkeypatch):
+def no_debian(engine, registry, events, monkeypatch):
     monkeypatch.setattr(debian_root, "OFFICIAL", f"{registry}/debian")
     monkeypatch.setattr(debian_root, "BOOTSTRAPPED", "llmfun/absent:absent")
-    return ImageStore(engine.client.api, lambda event: None)
+    return ImageStore(engine.client.api, events.append)
 
 
 def test_with_no_registry_and_no_mmdebstrap_the_error_says_what_to_install(no_debian, tmp_path, monkeypatch):
@@ -181,14 +181,40 @@ def test_with_no_registry_and_no_mmdebstrap_the_error_says_what_to_install(no_de
         debian_root.ensure_debian_root(no_debian, None)
 
 
-def test_a_failure_of_mmdebstrap_is_shown_with_the_mirror_setting(no_debian, tmp_path, monkeypatch):
-    for name, script in {
-        "mmdebstrap": 'echo "E: $*" >&2; exit 1',
-        "apt-config": "echo 'Old \"ok\";'",
-    }.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+@pytest.fixture
+def mmdebstrap(tmp_path, monkeypatch):
+    """Puts a script in its place, as the real one downloads Debian."""
+
+    def install(body):
+        for name, script in {"mmdebstrap": body, "apt-config": "echo 'Old \"ok\";'"}.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+            (tmp_path / name).chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+
+    return install
+
+
+def test_the_root_that_mmdebstrap_prints_is_imported_once_with_progress(
+    no_debian, mmdebstrap, events, tmp_path, monkeypatch
+):
+    name = f"llmfun-test-root-{secrets.token_hex(4)}"
+    monkeypatch.setattr(debian_root, "_REPOSITORY", name)
+    monkeypatch.setattr(debian_root, "BOOTSTRAPPED", f"{name}:{debian_root.SUITE}")
+    with tarfile.open(archive := tmp_path / "root.tar", "w") as root:
+        root.addfile(tarfile.TarInfo(name))
+    mmdebstrap(f"echo 'I: unpacking' >&2; cat '{archive}'")
+    image = debian_root.ensure_debian_root(no_debian, None)
+    try:
+        assert no_debian.api.inspect_image(image)["RootFS"]["Layers"] == [digest(archive.read_bytes())]
+        assert Progress("Making a Debian root", "unpacking") in events
+        mmdebstrap("exit 1")
+        assert debian_root.ensure_debian_root(no_debian, None) == image
+    finally:
+        no_debian.api.remove_image(image, force=True)
+
+
+def test_a_failure_of_mmdebstrap_is_shown_with_the_mirror_setting(no_debian, mmdebstrap):
+    mmdebstrap('echo "E: $*" >&2; exit 1')
     with pytest.raises(
         SandboxError, match=r'--aptopt=Old "ok"; bookworm - http://example.org\n.*debianMirror'
     ):
