@@ -101,7 +101,10 @@ class Launcher:
 
         containers = await _in_abandonable_thread(prepare)
         if place.in_place:
-            self._warn("With --in-place, commands change the project directly: there is no diff to review.")
+            self._warn(
+                "With --in-place, commands change the project directly, with no review and no undo. "
+                "They can also read its secrets and hidden files."
+            )
         settings = self._settings(WORKAREA, HOME, place)
         return self._resident(
             environment, lambda: containers.start(settings), containers.release, containers.image

@@ -34,11 +34,11 @@ def is_lock_file(path: str) -> bool:
     return bool(_LOCK_FILE.search(path))
 
 
-async def prepare(sandbox: Sandbox, gate: Gate, cache_dir: Path, lock_hash: str, emit: Emit) -> None:
+async def prepare(sandbox: Sandbox, gate: Gate, cache_dir: Path, inputs_hash: str, emit: Emit) -> None:
     """Does nothing if it has been done. A failure is a warning, as the agent may be able to repair it."""
     if not sandbox.environment.setup.commands:
         return
-    preparation = _Preparation(sandbox, gate, cache_dir, lock_hash, emit)
+    preparation = _Preparation(sandbox, gate, cache_dir, inputs_hash, emit)
     try:
         await preparation.run()
     except (ToolError, OSError) as error:
@@ -46,12 +46,12 @@ async def prepare(sandbox: Sandbox, gate: Gate, cache_dir: Path, lock_hash: str,
 
 
 class _Preparation:
-    def __init__(self, sandbox: Sandbox, gate: Gate, cache_dir: Path, lock_hash: str, emit: Emit) -> None:
+    def __init__(self, sandbox: Sandbox, gate: Gate, cache_dir: Path, inputs_hash: str, emit: Emit) -> None:
         self._sandbox = sandbox
         self._gate = gate
         self._emit = emit
         self._environment = sandbox.environment
-        self._key = _key(sandbox, lock_hash)
+        self._key = _key(sandbox, inputs_hash)
         self._cache = SetupCache(cache_dir, self._key)
         self._task = f"Setting up {self._environment.tag}"
 
@@ -114,12 +114,11 @@ class _Preparation:
         await self._sandbox.call("setup_mark", {"done": done}, Reply)
 
 
-def _key(sandbox: Sandbox, lock_hash: str) -> str:
+def _key(sandbox: Sandbox, inputs_hash: str) -> str:
     environment = sandbox.environment
-    inputs = [sandbox.image_id, lock_hash, environment.setup.commands, environment.shell]
-    return hashlib.sha256(json.dumps([*inputs, sorted(environment.variables.items())]).encode()).hexdigest()[
-        :24
-    ]
+    inputs = [sandbox.image_id, inputs_hash, environment.setup.commands, environment.shell]
+    text = json.dumps([*inputs, sorted(environment.variables.items())])
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 def _failure(line: str, result: CommandResult) -> str:

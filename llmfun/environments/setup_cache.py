@@ -40,9 +40,8 @@ class SetupCache:
         if not (path := next(iter(self._blobs()), None)):
             raise StoreError("Another run has just removed it.")
         with path.open("rb") as file:
-            if await asyncio.to_thread(lambda: hashlib.file_digest(file, "sha256").hexdigest()) != _digest(
-                path
-            ):
+            digest = await asyncio.to_thread(hashlib.file_digest, file, "sha256")
+            if path.name != self._name(digest.hexdigest()):
                 path.unlink()
                 raise StoreError(f"{path} was damaged.")
             os.utime(path)
@@ -61,7 +60,7 @@ class SetupCache:
                     file.write(data)
                     digest.update(data)
             self._drop_least_used()
-            partial.replace(self._folder / f"{self._key}.{digest.hexdigest()}.blob")
+            partial.replace(self._folder / self._name(digest.hexdigest()))
         finally:
             partial.unlink(missing_ok=True)
 
@@ -69,14 +68,13 @@ class SetupCache:
     def is_filled(self) -> bool:
         return bool(self._blobs())
 
+    def _name(self, digest: str) -> str:
+        return f"{self._key}.{digest}.blob"
+
     def _blobs(self) -> list[Path]:
-        return sorted(self._folder.glob(f"{self._key}.*.blob"))
+        return sorted(self._folder.glob(self._name("*")))
 
     def _drop_least_used(self) -> None:
         blobs = sorted(self._folder.glob("*.blob"), key=os.path.getmtime, reverse=True)
         for path in (*blobs[KEPT_BLOBS - 1 :], *self._blobs()):
             path.unlink(missing_ok=True)
-
-
-def _digest(path: Path) -> str:
-    return path.name.split(".")[1]

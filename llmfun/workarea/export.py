@@ -6,7 +6,8 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmfun.environments.place import WORKAREA
+from llmfun.environments.place import in_workarea
+from llmfun.environments.sandbox import Sandbox
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.workarea.arrivals import Arrivals, Limits
 from llmfun.workarea.changes import Changes
@@ -30,23 +31,41 @@ class _Target:
 
 async def copy_out(workareas: Workareas, path: str, dest: Path, *, overwrite: bool = False) -> Diff:
     """As `cp -R`: into `dest` if that is a folder, else as `dest`. Returns what was written and left out."""
-    changes = workareas.changes
-    source = posixpath.normpath(path).removeprefix(f"{WORKAREA}/")
+    changes, source = workareas.changes, in_workarea(path)
     if problem := flaw(source):
         raise UsageError(f"Cannot copy {shown(path)}: {problem}. Name a file or folder in the workarea.")
+    _refuse_if_in_place(changes)
     target = _target(changes, dest / posixpath.basename(source) if dest.is_dir() else dest)
-    sandbox = await workareas.sandbox()
     with Arrivals(changes.project.store_dir, Limits.of(changes.config.workarea_config)) as arrivals:
-        try:
-            async with opened(sandbox, "tree_export", {"path": source}) as channel:
-                async for record in read_records(channel):
-                    arrivals.take(record)
-                arrivals.end()
-                is_folder = (await channel.reply(_Exported)).is_folder
-        except ToolError as error:
-            refusal = ApplyRefused if isinstance(error, WorkerLost) else UsageError
-            raise refusal(f"Nothing was copied. {error}") from error
+        is_folder = await _receive(await workareas.sandbox(), source, arrivals)
         return await asyncio.to_thread(_write, changes, arrivals, target, is_folder, overwrite)
+
+
+def _refuse_if_in_place(changes: Changes) -> None:
+    """Opening a workarea would count as new work, after which `diff` no longer shows the last turn's."""
+    with changes.state() as state:
+        if state.in_place:
+            raise UsageError(
+                "Nothing was copied: the last turn ran with --in-place, so its files are in the project. "
+                "Copy them from there."
+            )
+
+
+async def _receive(sandbox: Sandbox, source: str, arrivals: Arrivals) -> bool:
+    """Returns whether `source` is a folder."""
+    try:
+        async with opened(sandbox, "tree_export", {"path": source}) as channel:
+            async for record in read_records(channel):
+                arrivals.take(record)
+            arrivals.end()
+            return (await channel.reply(_Exported)).is_folder
+    except WorkerLost as error:
+        raise ApplyRefused(f"Nothing was copied. {error}") from error
+    except ToolError as error:
+        raise UsageError(
+            f"Nothing was copied from the environment {sandbox.environment.tag}. {error} Ignored files stay "
+            "with the environment that made them: name another with --env or --image."
+        ) from error
 
 
 def _target(changes: Changes, dest: Path) -> _Target:

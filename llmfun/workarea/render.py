@@ -48,7 +48,12 @@ def call_out_lines(files: Sequence[FileDiff]) -> Iterator[Line]:
 
 def note_lines(diff: Diff) -> Iterator[Line]:
     """What a reviewer must know besides the changes themselves."""
-    yield from _section("Not copied into the workarea:", diff.withheld, "dim")
+    if diff.in_place:
+        yield from _section(
+            "Not compared, though commands could read and change them:", diff.withheld, "yellow"
+        )
+    else:
+        yield from _section("Not copied into the workarea:", diff.withheld, "dim")
     yield from _section("In the workarea, but left out of the changes:", diff.left_out, "yellow")
     conflicts = {
         path: f"the other version is {shown(beside)}" if beside else "it was changed on both sides"

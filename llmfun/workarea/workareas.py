@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-import posixpath
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from itertools import chain
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from llmfun.environments.catalog import Catalog
 from llmfun.environments.environment import Environment
-from llmfun.environments.place import WORKAREA, Place
+from llmfun.environments.place import Place, in_workarea
 from llmfun.environments.sandbox import Sandbox
 from llmfun.environments.setup import is_lock_file, prepare
 from llmfun.errors import SandboxError, ToolError
@@ -92,7 +92,7 @@ class Workareas:
 
     def is_ignored(self, path: str) -> bool:
         """Whether a file written there stays out of the diff."""
-        path = _relative(path)
+        path = in_workarea(path)
         if flaw(path):
             return True
         with self.changes.state() as state:
@@ -101,7 +101,7 @@ class Workareas:
 
     async def place_folder(self, files: Mapping[str, tuple[bytes, bool]], dest: str) -> None:
         """Puts files, each as bytes and an executable bit, in every workarea but in no snapshot."""
-        folder = _relative(dest)
+        folder = in_workarea(dest)
         if problem := next(filter(None, map(flaw, (folder, *files))), None):
             raise ToolError(
                 f"Cannot copy files to {shown(dest)}: {problem}. Name a new folder in the workarea."
@@ -177,13 +177,15 @@ class Workareas:
             await _place(sandbox, files, folder)
         if sandbox.environment.setup.commands:
             cache_dir = self.changes.project.store_dir / "setup"
-            await prepare(sandbox, self._launcher.gate, cache_dir, self._lock_hash(), self._emit)
+            await prepare(sandbox, self._launcher.gate, cache_dir, self._setup_inputs(), self._emit)
             await self._checkpoint()
 
-    def _lock_hash(self) -> str:
+    def _setup_inputs(self) -> str:
+        """Setup can store a passed variable in a file, which must not seed a run that does not pass it."""
+        passed = " ".join(sorted(set(self.changes.config.sandbox_config.pass_env)))
         with self.changes.state() as state:
             locks = {path: state.head[path] for path in sorted(filter(is_lock_file, state.head))}
-        return hashlib.sha256(encode(locks)).hexdigest()
+        return hashlib.sha256(encode(locks) + os.fsencode(passed)).hexdigest()
 
     async def _checkpoint(self) -> None:
         if self._in_place and self._ready:
@@ -235,7 +237,3 @@ async def _place(sandbox: Sandbox, files: Mapping[str, tuple[bytes, bool]], fold
         for name, (data, executable) in files.items()
     )
     await upload(sandbox, "tree_place", {}, chain.from_iterable(records), Reply)
-
-
-def _relative(path: str) -> str:
-    return posixpath.normpath(path).removeprefix(f"{WORKAREA}/")

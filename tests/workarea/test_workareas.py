@@ -12,6 +12,7 @@ from llmfun.environments.sandbox import Command
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.events import FilesChanged, Notice
 from llmfun.workarea.export import copy_out
+from llmfun.workarea.render import note_lines
 from tests.support.projects import (
     Link,
     Script,
@@ -265,8 +266,8 @@ async def test_cp_takes_ignored_output_under_the_checks_of_apply(start, root, tm
         for dest, reason in ((root, "is a link"), (root / ".git/hooks/x", "in .git")):
             with pytest.raises(ApplyRefused, match=reason):
                 await copy_out(workareas, "dist", dest)
-        for path in ("missing", "../x"):
-            with pytest.raises(UsageError):
+        for path, advice in (("missing", "environment host.* --env"), ("../x", "in the workarea")):
+            with pytest.raises(UsageError, match=advice):
                 await copy_out(workareas, path, root)
 
 
@@ -287,6 +288,35 @@ async def test_in_place_reports_its_changes_and_says_why_it_cannot_undo(start, r
         assert await step(workareas, "cat a; touch b") == "1\n"
     with pytest.raises(UsageError, match="unapplied changes"):
         changes.begin_turn(3)
+
+
+async def test_after_a_turn_in_place_secrets_are_not_called_withheld_and_cp_keeps_the_diff(
+    start, root, data_dir, tmp_path
+):
+    async with open_workareas(start({".env": "canary"}, sandbox_config={"in_place": True})) as workareas:
+        await step(workareas, "cp .env copy")
+    later = open_changes(root, data_dir)
+    async with open_workareas(later) as workareas:
+        with pytest.raises(UsageError, match="--in-place"):
+            await copy_out(workareas, "copy", tmp_path / "out")
+    assert later.changed_paths() == ("copy",)
+    assert [line.text for line in note_lines(later.diff())][:2] == [
+        "Not compared, though commands could read and change them:",
+        "  .env: it looks like a secret",
+    ]
+
+
+async def test_what_setup_made_with_a_passed_variable_never_seeds_a_run_without_it(
+    root, data_dir, monkeypatch
+):
+    monkeypatch.setenv("REGISTRY_KEY", "canary")
+    environment = replace(BASE, setup=Setup(('printf "[$REGISTRY_KEY]" > ~/settings',)))
+    found = []
+    for session, passed in (("with", ["REGISTRY_KEY"]), ("without", [])):
+        changes = open_changes(root, data_dir, session, sandbox_config={"pass_env": passed})
+        async with open_workareas(changes, environment, name=session, throwaway=True) as workareas:
+            found.append(await step(workareas, "cat ~/settings"))
+    assert found == ["[[masked:REGISTRY_KEY]]", "[]"]
 
 
 async def test_in_docker_a_chat_session_resumes_after_its_volumes_are_deleted(start, root, data_dir):
