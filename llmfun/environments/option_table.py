@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llmfun.environments.environment import Mount
+from llmfun.environments.floor import NO_NEW_PRIVILEGES
 from llmfun.environments.magic_words import mount_source, substitute
 from llmfun.environments.place import WORKAREA
+from llmfun_worker.protocol import TOOLBOX
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
-_RESERVED = ("/.llmfun", "/proc", "/sys", "/dev")
-_NO_NEW_PRIVILEGES = "no-new-privileges"
+_RESERVED = (TOOLBOX, "/proc", "/sys", "/dev")
 
 
 @dataclass
@@ -152,11 +153,11 @@ def _ulimit(into: Translation, value: str) -> bool:
 
 
 def _security(into: Translation, value: str) -> bool:
-    if re.fullmatch(f"{_NO_NEW_PRIVILEGES}([:=]true)?", value):
+    if re.fullmatch(f"{NO_NEW_PRIVILEGES}([:=]true)?", value):
         return SAFE
     if value.startswith("seccomp") and value[8:] != "unconfined":
         raise ValueError("set a seccomp profile in the engine's own configuration")
-    chosen = into.parameters.get("security_opt", [_NO_NEW_PRIVILEGES])
+    chosen = into.parameters.get("security_opt", [NO_NEW_PRIVILEGES])
     kept = [option for option in chosen if not value.startswith(option)]
     into.parameters["security_opt"] = [*kept, substitute(value)]
     return UNSAFE

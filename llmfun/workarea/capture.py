@@ -6,8 +6,9 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from llmfun.workarea.contents import CHUNK_BYTES, Contents, Writer
+from llmfun.workarea.contents import CHUNK_BYTES, Contents
 from llmfun.workarea.listing import FileStatus, Listing
+from llmfun.workarea.pack import Writer
 from llmfun.workarea.project import Project
 from llmfun.workarea.snapshot import EXECUTABLE, FILE, LINK, Entry, Snapshot
 from llmfun.workarea.storage import Format

@@ -8,10 +8,9 @@ import mmap
 import os
 import struct
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 from weakref import finalize
@@ -20,17 +19,14 @@ import structlog
 
 from llmfun.errors import StoreError
 from llmfun.safefs import locked, set_aside, write_atomically
+from llmfun.workarea.pack import RECORD_OVERHEAD, Places, Writer, intact_records
 from llmfun.workarea.paths import shown
 from llmfun.workarea.storage import Damaged, Format, flush_to_disk, store_errors
 
 CHUNK_BYTES = 1 << 20
 _PACK = Format("contents", 1)
 _INDEX = Format("content-index", 1)
-_MARK = b"\xf7blob\x00\x9c\x1e"  # Lets a rebuild find the next record after a damaged one.
-_HEAD = struct.Struct(">8s32sQ")
 _PLACE = struct.Struct(">32sQQ")
-
-_Places = dict[bytes, tuple[int, int]]  # Offset and size, by digest.
 
 
 class LostContents(StoreError):
@@ -52,7 +48,7 @@ class Contents:
     def __init__(self, store_dir: Path, *, alone: bool = False) -> None:
         self._folder = store_dir / "contents"
         self._pack, self._index = self._folder / "pack", self._folder / "index"
-        self._places: _Places = {}
+        self._places: Places = {}
         self._index_read = (0, 0)  # The inode, and how far.
         self._threads = threading.RLock()
         self._exclusive = False
@@ -76,6 +72,7 @@ class Contents:
         try:
             return b"".join(self.chunks(digest))
         except LostContents:
+            # The failure rebuilt the index, which may have found the bytes at another place.
             if digest not in self._places:
                 raise
             return b"".join(self.chunks(digest))
@@ -104,7 +101,7 @@ class Contents:
             return writer.add(data)
 
     @contextmanager
-    def writing(self) -> Iterator["Writer"]:
+    def writing(self) -> Iterator[Writer]:
         """What was added can be read once the block has ended."""
         with self._locked():
             self._catch_up()
@@ -127,7 +124,7 @@ class Contents:
         with self._locked():
             self._rebuild_index()
             kept = [digest for digest in self._places if digest in digests]
-            needed = len(_PACK.header) + sum(_HEAD.size + self.size(digest) for digest in kept)
+            needed = len(_PACK.header) + sum(RECORD_OVERHEAD + self.size(digest) for digest in kept)
             freed = self._pack.stat().st_size - needed
             if freed:
                 self._rewrite(kept)
@@ -214,7 +211,7 @@ class Contents:
         self._places.update(places)
         self._index_read = (status.st_ino, start + len(data))
 
-    def _append_to_index(self, added: _Places) -> None:
+    def _append_to_index(self, added: Places) -> None:
         inode, end = self._index_read
         with open(self._index, "r+b") as index:
             index.seek(end)
@@ -226,7 +223,7 @@ class Contents:
         if reason:
             structlog.get_logger().warning(f"{self._pack} was checked and indexed anew, because {reason}.")
         with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as pack:
-            self._places = dict(_intact_records(pack))
+            self._places = dict(intact_records(pack))
         write_atomically(self._index, _INDEX.header + _encode(self._places), durable=False)
         status = self._index.stat()
         self._index_read = (status.st_ino, status.st_size)
@@ -238,64 +235,12 @@ class Contents:
         )
 
 
-class Writer:
-    def __init__(self, pack: BinaryIO, stored: _Places) -> None:
-        self._pack = pack
-        self._stored = stored
-        self._end = pack.seek(0, os.SEEK_END)
-        self.added: _Places = {}
-
-    def add(self, data: bytes) -> bytes:
-        digest = hashlib.sha256(data).digest()
-        if digest not in self._stored and digest not in self.added:
-            self._pack.write(_HEAD.pack(_MARK, digest, len(data)))
-            self._pack.write(data)
-            self._note(digest, len(data))
-        return digest
-
-    def add_chunks(self, chunks: Iterator[bytes]) -> bytes:
-        first, second = next(chunks, b""), next(chunks, None)
-        return self.add(first) if second is None else self._add_large(chain((first, second), chunks))
-
-    def _add_large(self, chunks: Iterable[bytes]) -> bytes:
-        found, size = hashlib.sha256(), 0
-        self._pack.write(bytes(_HEAD.size))
-        for chunk in chunks:
-            found.update(chunk)
-            size += self._pack.write(chunk)
-        digest = found.digest()
-        self._pack.seek(self._end)
-        if digest in self._stored or digest in self.added:
-            self._pack.truncate()
-        else:
-            self._pack.write(_HEAD.pack(_MARK, digest, size))
-            self._note(digest, size)
-            self._pack.seek(self._end)
-        return digest
-
-    def _note(self, digest: bytes, size: int) -> None:
-        self.added[digest] = (self._end + _HEAD.size, size)
-        self._end += _HEAD.size + size
-
-
 def file_chunks(file: BinaryIO) -> Iterator[bytes]:
     return iter(partial(file.read, CHUNK_BYTES), b"")
 
 
-def _encode(places: _Places) -> bytes:
+def _encode(places: Places) -> bytes:
     rows = bytearray()
     for digest, place in places.items():
         rows += _PLACE.pack(digest, *place)
     return bytes(rows)
-
-
-def _intact_records(pack: mmap.mmap) -> Iterator[tuple[bytes, tuple[int, int]]]:
-    position = 0
-    while 0 <= (position := pack.find(_MARK, position)) <= len(pack) - _HEAD.size:
-        _, digest, size = _HEAD.unpack_from(pack, position)
-        start = position + _HEAD.size
-        with memoryview(pack)[start : start + size] as data:
-            intact = len(data) == size and hashlib.sha256(data).digest() == digest
-        if intact:
-            yield digest, (start, size)
-        position = start + size if intact else position + 1
