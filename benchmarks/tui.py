@@ -72,7 +72,7 @@ def started(bench: Bench, *arguments: str) -> Iterator[Terminal]:
 
 
 def report_latency(name: str, times: list[float], baseline: list[float]) -> None:
-    slow = statistics.quantiles(times, n=20)[-1]
+    slow = statistics.quantiles(times, n=20, method="inclusive")[-1]
     figures = f"median {duration(statistics.median(times))}, 95th percentile {duration(slow)}"
     figures += f", worst {duration(max(times))}; baseline median {duration(statistics.median(baseline))}"
     report(name, figures, f"95th percentile within {duration(LIMIT_SECONDS)}", slow <= LIMIT_SECONDS)

@@ -1,6 +1,7 @@
 """Starts the interactive agent: the full-screen app, or the line REPL."""
 
 import asyncio
+import gc
 import os
 
 from llmfun.app import App
@@ -10,6 +11,8 @@ from llmfun.cli.render import say
 from llmfun.errors import UsageError
 from llmfun.tui.controller import Controller
 from llmfun.tui.startup import open_controller
+
+_YOUNG_OBJECTS = 10_000
 
 
 def interact(project: ProjectOptions, run: RunOptions, session: str | None, *, new: bool, plain: bool) -> int:
@@ -44,5 +47,8 @@ async def _show_screen(controller: Controller) -> None:
     for warning in controller.app.invocation.loaded.warnings:  # The screen is about to cover them.
         controller.transcript.note(f"warning: {warning}", "yellow")
     screen = ChatApp(controller)
+    # Painting makes many short-lived objects. A collection that also walked every module would be felt.
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     await screen.run_async()
     controller.quit(controller.exit_code or screen.return_code or 0)

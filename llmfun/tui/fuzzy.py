@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 _RUN_BONUS, _WORD_BONUS = 2, 1
+BEST_LETTER_SCORE = 1 + _RUN_BONUS + _WORD_BONUS
 
 
 class Match(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from llmfun.events import printable
 from llmfun.sessions.store import ChatSession, Meta, SessionStore
-from llmfun.tui.fuzzy import fold, match
+from llmfun.tui.fuzzy import BEST_LETTER_SCORE, fold, match
 
 UNTITLED = "New chat session"
 _TITLE_WEIGHT = 2
@@ -51,7 +51,9 @@ def search(sessions: Iterable[Listed], query: str) -> list[Hit]:
 
 
 def _hit(listed: Listed, wanted: str) -> Hit | None:
-    title, preview = match(wanted, fold(listed.title)), match(wanted, fold(listed.preview))
+    title = match(wanted, fold(listed.title))
+    is_unbeatable = title and title.score * _TITLE_WEIGHT >= len(wanted) * BEST_LETTER_SCORE
+    preview = None if is_unbeatable else match(wanted, fold(listed.preview))
     if title and (not preview or title.score * _TITLE_WEIGHT >= preview.score):
         return Hit(listed, title.score * _TITLE_WEIGHT, in_title=title.positions)
     return Hit(listed, preview.score, in_preview=preview.positions) if preview else None

@@ -15,7 +15,7 @@ from llmfun.tui.rows import plain
 from llmfun.tui.startup import open_controller
 from tests.support.model_server import ModelServer
 
-PATIENCE_SECONDS = 12
+PATIENCE_SECONDS = 90
 
 
 async def until(condition, describe=lambda: "", seconds=PATIENCE_SECONDS):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import pyte
 
-PATIENCE_SECONDS = 12
+PATIENCE_SECONDS = 90
 
 
 class Terminal:

@@ -29,7 +29,7 @@ async def test_a_turn_shows_reasoning_cards_markdown_and_status(project):
 
 async def test_text_shows_while_it_streams_and_escape_stops_the_turn(project):
     delta = {"choices": [{"index": 0, "delta": {"reasoning_content": "weighing it", "content": "The start"}}]}
-    async with on_screen(project, [stream(delta, 60.0)]) as ui:
+    async with on_screen(project, [stream(delta, 200.0)]) as ui:
         await ui.enter("Go")
         await ui.sees("The start", "Esc stops")
         assert any(isinstance(block, Reasoning) for block in ui.chat.transcript.blocks)
@@ -42,7 +42,7 @@ async def test_text_shows_while_it_streams_and_escape_stops_the_turn(project):
 
 async def test_a_running_command_shows_its_output(project):
     async with on_screen(project) as ui:
-        await ui.enter("!echo $((6*7)); sleep 60")
+        await ui.enter("!echo $((6*7)); sleep 200")
         await ui.sees("● $ echo", "│ 42")
         await ui.press("ctrl+c")
         await ui.sees("■ $ echo", "│ 42")

@@ -14,7 +14,7 @@ def numbered():
     """Replies "Reply 1.", "Reply 2."; to the task "wait", only after a long time."""
     numbers = iter(range(1, 100))
     return lambda body: slow(
-        60 * body["messages"][-1]["content"].endswith("wait"), say(f"Reply {next(numbers)}.")
+        200 * body["messages"][-1]["content"].endswith("wait"), say(f"Reply {next(numbers)}.")
     )
 
 
@@ -76,7 +76,7 @@ def test_the_full_screen_app_shows_warnings_and_keeps_the_work_on_a_signal(proje
     with ModelServer([]) as server, on_terminal(project.use(server), rows=24) as terminal:
         terminal.sees("0 unapplied")
         terminal.sees("maxWidht")
-        terminal.type("!touch made; echo $((6*7)); sleep 60\r")
+        terminal.type("!touch made; echo $((6*7)); sleep 200\r")
         terminal.sees("│ 42")
         terminal.process.send_signal(signal.SIGTERM)
         assert terminal.exit_code() == 143

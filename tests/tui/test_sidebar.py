@@ -23,8 +23,10 @@ async def test_the_filter_highlights_enter_takes_the_top_one_and_escape_clears(p
         await ui.sees("● Speed")
         await ui.press(*"fxlo", "enter")
         await ui.sees("about login")
+        await ui.loses("Docs")
         assert (
-            ui.main.composer.has_focus and ui.chat.app.sessions.active().meta.read().title == "Fix [b]login"
+            ui.main.focused is ui.main.composer
+            and ui.chat.app.sessions.active().meta.read().title == "Fix [b]login"
         )
 
 

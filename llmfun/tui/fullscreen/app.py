@@ -8,7 +8,7 @@ from textual.app import App
 from textual.screen import Screen
 
 from llmfun.tui.controller import Controller
-from llmfun.tui.fullscreen.chat_screen import ChatScreen
+from llmfun.tui.fullscreen.chat_screen import WIDE_CELLS, ChatScreen
 from llmfun.tui.fullscreen.context_screen import ContextScreen
 from llmfun.tui.fullscreen.review_screen import ReviewScreen
 from llmfun.tui.fullscreen.theme import PALETTE, THEME
@@ -16,14 +16,13 @@ from llmfun.tui.reports import context_lines
 
 _FRAME_SECONDS = 0.05
 _SPINNER_SECONDS = 0.25
-_WIDE_CELLS = 110
 
 
 class ChatApp(App[None]):
     TITLE = "llmfun"
     CSS_PATH = "style.tcss"
     ENABLE_COMMAND_PALETTE = False
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (_WIDE_CELLS, "-wide")]  # noqa: RUF012 - as Textual declares it
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (WIDE_CELLS, "-wide")]  # noqa: RUF012 - as Textual declares it
     keys: Sequence[tuple[str, str]] = (
         ("Ctrl+J", "A new line. So is a \\ before Enter."),
         ("Tab", "Complete a command or an @path."),

@@ -21,6 +21,7 @@ from llmfun.tui.questions import Question
 from llmfun.tui.rows import Row, one_line, span, wrapped
 from llmfun.workarea.render import Line
 
+WIDE_CELLS = 110
 _SPINNER = "◐◓◑◒"
 _QUEUED_ROWS, _QUESTION_ROWS = 3, 8
 _WELCOME = (
@@ -173,7 +174,7 @@ class ChatScreen(Screen[None]):
         """A narrow terminal shows the sidebar only while it is in use."""
         team, in_use = self._chat.agents.at_work, self.focused is self.sidebar.filter
         self.panel.display = bool(team) and not in_use
-        self.sidebar.display = in_use or (self.has_class("-wide") and not team)
+        self.sidebar.display = in_use or (self.app.size.width >= WIDE_CELLS and not team)
         self.panel.show_agents(team)
 
     def _activity_row(self, width: int) -> Row:

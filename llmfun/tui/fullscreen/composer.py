@@ -9,7 +9,7 @@ from textual.widgets import TextArea
 
 from llmfun.events import printable
 from llmfun.tui.completion import Completer, Suggestion
-from llmfun.tui.fullscreen.widgets import Strips
+from llmfun.tui.fullscreen.widgets import Strips, edit_at_once
 from llmfun.tui.input_history import InputHistory
 from llmfun.tui.rows import Row, one_line, span
 
@@ -99,14 +99,12 @@ class Composer(TextArea):
             self._enter()
         elif key in self._NEW_LINE:
             self.insert("\n")
-        elif key == "backspace":
-            self.action_delete_left()
         elif key == "up" and self.navigator.is_first_wrapped_line(self.cursor_location):
             self._recall(-1)
         elif key == "down" and self.navigator.is_last_wrapped_line(self.cursor_location):
             self._recall(1)
         else:
-            return key == "tab"
+            return key == "tab" or await edit_at_once(self, TextArea.BINDINGS, key)
         return True
 
     def _use_menu(self, key: str) -> bool:

@@ -85,6 +85,7 @@ class ReviewScreen(Screen[None]):
         self._chat = controller
         self._session = controller.chats.current.session
         self._paths = paths
+        self._changed: list[Changed] = []
         self._notes: list[Line] = []
         self._asked = ""  # The question that pressing its key again answers.
         self._title, self._message, self._hints = Strips(classes="bar"), Strips(), Strips(classes="bar")
@@ -92,9 +93,7 @@ class ReviewScreen(Screen[None]):
 
     async def load(self) -> None:
         """Call it before the screen is pushed, so that a mistaken path is an error in the chat."""
-        files, self._notes = await with_changes(self._chat.app, self._session, self._read)
-        self._files.files = files
-        self._files.marked &= {file.path for file in files}
+        self._changed, self._notes = await with_changes(self._chat.app, self._session, self._read)
         await self._chat.chats.count_unapplied()
 
     def compose(self) -> ComposeResult:
@@ -209,7 +208,8 @@ class ReviewScreen(Screen[None]):
         self._message.show(wrapped(text, self.size.width - 2, style) if text else [])
 
     def _fill(self) -> None:
-        files = self._files.files
+        files = self._files.files = self._changed
+        self._files.marked &= {file.path for file in files}
         sizes = f"+{sum(file.added for file in files):,} -{sum(file.removed for file in files):,}"
         summary = span(
             f"  {counted(len(files), 'changed file')}, {sizes}    ↑↓ file  PgUp PgDn scroll", "dim"

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import ClassVar
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
@@ -16,7 +17,7 @@ from llmfun.chat import SessionId
 from llmfun.errors import LlmfunError
 from llmfun.sessions.store import ChatSession
 from llmfun.tui.controller import Controller, Job
-from llmfun.tui.fullscreen.widgets import Picker, Strips, key_hints
+from llmfun.tui.fullscreen.widgets import Picker, Strips, edit_at_once, key_hints
 from llmfun.tui.rows import Row, one_line, span, wrapped
 from llmfun.tui.session_list import UNTITLED, Hit, Listed, list_sessions, search
 
@@ -25,6 +26,13 @@ _HINTS = [
     key_hints(("Enter", "open"), ("^N", "new"), ("Esc", "back")),
     key_hints(("F2", "rename"), ("^D", "delete")),
 ]
+
+
+class Filter(Input):
+    async def _on_key(self, event: events.Key) -> None:
+        if await edit_at_once(self, Input.BINDINGS, event.key):
+            event.stop()
+            event.prevent_default()
 
 
 class SessionRows(Picker):
@@ -66,7 +74,7 @@ class Sidebar(Vertical):
 
     def __init__(self, controller: Controller) -> None:
         super().__init__()
-        self.filter = Input(placeholder=_FILTER)
+        self.filter = Filter(placeholder=_FILTER)
         self.filter.cursor_blink = False
         self.list = SessionRows()
         self._footer = Strips()
@@ -84,7 +92,8 @@ class Sidebar(Vertical):
     def on_descendant_focus(self) -> None:
         self.list.shows_cursor = True
         self._chat.chats.listing_changed.set()  # Another process may have added one.
-        self._disarm()
+        if not self._renaming:
+            self._disarm()
         self.list.refresh()
 
     def on_descendant_blur(self) -> None:
@@ -162,7 +171,7 @@ class Sidebar(Vertical):
                 self._sessions = await asyncio.to_thread(list_sessions, self._chat.app.sessions)
             except (LlmfunError, OSError) as error:
                 self._chat.transcript.note(f"The chat sessions cannot be listed: {error}", "yellow")
-            self._fill(keep_cursor=self.list.shows_cursor and bool(self.list.hits))
+            self._fill(keep_cursor=self.screen.focused is self.filter)
 
     def _fill(self, *, keep_cursor: bool) -> None:
         """The cursor stays on its chat session; else it goes to the best match, or to the open one."""
@@ -187,5 +196,7 @@ def _marked(text: str, positions: Sequence[int], width: int, style: str) -> Row:
     """The text starts late where the first match would be out of sight."""
     start = max(positions[0] - 4, 0) if positions and positions[-1] >= width - 1 else 0
     shown = one_line(f"…{text[start + 1 :]}" if start else text, width)
+    if not positions:
+        return [span(shown, style)]
     runs = groupby(enumerate(shown, start), key=lambda pair: pair[0] in positions)
     return [span("".join(letter for _, letter in run), "bold yellow" if hit else style) for hit, run in runs]

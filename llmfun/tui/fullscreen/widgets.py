@@ -1,12 +1,15 @@
 """Widgets that show rows. They draw only what is in view, and take no markup."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
+from textual.binding import Binding, BindingType
+from textual.cache import LRUCache
 from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
@@ -17,6 +20,8 @@ from textual.widget import Widget
 from llmfun.tui.rows import Row, plain, span
 
 HIGHLIGHT = Style(bgcolor="#323a4a")
+_CACHED_ROWS = 512
+_DECORATION = re.compile(r"^ *[▌▏│](?: |$)", re.MULTILINE)
 
 
 def strip_of(row: Row, width: int, base: Style) -> Strip:
@@ -25,6 +30,15 @@ def strip_of(row: Row, width: int, base: Style) -> Strip:
 
 def key_hints(*hints: tuple[str, str]) -> Row:
     return [part for key, effect in hints for part in (span(key, "bold"), span(f" {effect}  ", "dim"))]
+
+
+async def edit_at_once(widget: Widget, bindings: Iterable[BindingType], key: str) -> bool:
+    """Textual runs a binding only after later keys have been typed, which garbles fast or piped input."""
+    for binding in Binding.make_bindings(bindings):
+        if binding.key == key:
+            await widget.run_action(binding.action)
+            return True
+    return False
 
 
 class Strips(Widget):
@@ -45,21 +59,50 @@ class Strips(Widget):
         return strip_of(self.rows[y] if y < len(self.rows) else [], self.size.width, self.rich_style)
 
 
-class Pager(ScrollView, can_focus=False):
+class _Scroller(ScrollView, can_focus=False):
+    """Caches lines by content. Textual's cache goes by place, which is no help to text that moves."""
+
+    def __init__(self, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self._strips: LRUCache[object, Strip] = LRUCache(_CACHED_ROWS)
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        return self.virtual_size.height
+
+    def _set_height(self, rows: int) -> None:
+        """Assigning `virtual_size` would lay the whole screen out again."""
+        if rows != self.virtual_size.height:
+            self.set_reactive(_Scroller.virtual_size, Size(0, rows))
+            self._scroll_update(self.virtual_size)
+            self.refresh(layout=self.styles.is_auto_height)
+        self.refresh()
+
+    def _cached(self, row: Row, base: Style) -> Strip:
+        key = (tuple(row), self.size.width, base)
+        if (strip := self._strips.get(key)) is None:
+            strip = self._strips[key] = self._coloured(strip_of(row, self.size.width, base))
+        return strip
+
+    def _coloured(self, strip: Strip) -> Strip:
+        """Turns terminal colours into the theme's, or into none."""
+        for each in self.get_line_filters():
+            strip = strip.apply_filter(each, self.background_colors[1])
+        return strip
+
+
+class Pager(_Scroller):
     """Rows that scroll, and that the mouse can select."""
 
     rows: Sequence[Row] = ()
 
     @property
     def room(self) -> int:
-        return self.scrollable_content_region.width
+        """The cells between the margin and the scroll bar."""
+        return max(self.size.width - 2, 0)
 
     def show(self, rows: Sequence[Row]) -> None:
-        resized, self.rows = len(rows) != len(self.rows), rows
-        self.set_reactive(Pager.virtual_size, Size(self.room, len(rows)))  # Spares a layout of the screen.
-        if resized:
-            self._scroll_update(self.virtual_size)
-        self.refresh()
+        self.rows = rows
+        self._set_height(len(rows))
 
     def go_to(self, y: float) -> None:
         self.scroll_to(y=y, animate=False, force=True)
@@ -67,13 +110,18 @@ class Pager(ScrollView, can_focus=False):
     def turn_page(self, direction: int) -> None:
         self.go_to(self.scroll_y + direction * max(self.size.height - 2, 1))
 
-    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        return len(self.rows)
+    def render_lines(self, crop: Region) -> list[Strip]:
+        base, lines = self.rich_style, crop.line_range
+        if self.text_selection:
+            strips = [self._coloured(self.render_line(y)) for y in lines]
+        else:
+            strips = [self._cached(self._row_at(y), base) for y in lines]
+        return [strip.crop(crop.x, crop.right) for strip in strips]
 
     def render_line(self, y: int) -> Strip:
-        number = y + self.scroll_offset.y
-        row = self.rows[number] if number < len(self.rows) else []
-        strip = strip_of(row, self.room, self.rich_style)
+        """With the selection, and the offsets that tell Textual what text the mouse is on."""
+        number, row = y + self.scroll_offset.y, self._row_at(y)
+        strip = strip_of(row, self.size.width, self.rich_style)
         if (selection := self.text_selection) and (selected := selection.get_span(number)):
             text = plain(row)
             start, end = (cell_len(text if at < 0 else text[:at]) for at in selected)
@@ -82,13 +130,19 @@ class Pager(ScrollView, can_focus=False):
         return strip.apply_offsets(0, number)
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
-        return selection.extract("\n".join(plain(row).rstrip() for row in self.rows)), "\n"
+        """Without the bars that stand beside tasks, code and output."""
+        text = selection.extract("\n".join(f" {plain(row)}".rstrip() for row in self.rows))
+        return _DECORATION.sub("", text), "\n"
 
     def selection_updated(self, selection: Selection | None) -> None:
         self.refresh()
 
+    def _row_at(self, y: int) -> Row:
+        number = y + self.scroll_offset.y
+        return [span(" "), *self.rows[number]] if number < len(self.rows) else []
 
-class Picker(ScrollView, can_focus=False):
+
+class Picker(_Scroller):
     """A list with a cursor. A subclass paints its items, each `ITEM_ROWS` tall, as they come into view."""
 
     ALLOW_SELECT = False
@@ -105,7 +159,7 @@ class Picker(ScrollView, can_focus=False):
 
     def fill(self, count: int, cursor: int) -> None:
         self.count = count
-        self.virtual_size = Size(0, count * self.ITEM_ROWS)
+        self._set_height(count * self.ITEM_ROWS)
         self.move_to(cursor)
 
     def move_to(self, index: int) -> None:
@@ -119,10 +173,15 @@ class Picker(ScrollView, can_focus=False):
             self.move_to(index)
             self.post_message(self.Clicked())
 
-    def render_line(self, y: int) -> Strip:
-        index, line = divmod(y + self.scroll_offset.y, self.ITEM_ROWS)
+    def render_lines(self, crop: Region) -> list[Strip]:
         width, base = self.scrollable_content_region.width, self.rich_style
-        if index >= self.count:
-            return Strip.blank(width, base)
-        is_marked = self.shows_cursor and index == self.cursor
-        return strip_of(self.paint(index, width)[line], width, base + HIGHLIGHT if is_marked else base)
+        places = [divmod(y + self.scroll_offset.y, self.ITEM_ROWS) for y in crop.line_range]
+        items = {index: self.paint(index, width) for index in dict(places) if index < self.count}
+        marked = self.cursor if self.shows_cursor and self.count else None
+        strips = (
+            self._cached(
+                items[index][line] if index in items else [], base + HIGHLIGHT if index == marked else base
+            )
+            for index, line in places
+        )
+        return [strip.crop(crop.x, crop.right) for strip in strips]
