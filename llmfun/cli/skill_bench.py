@@ -1,8 +1,9 @@
 """Joins `skills run` and `skills test` to the app, which gives them throwaway workareas and agent turns."""
 
+import re
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from pathlib import Path
 from llmfun.agent.budget import Budget
 from llmfun.agent.spec import AgentSpec
 from llmfun.app import App
+from llmfun.config.schema import Config
 from llmfun.environments.sandbox import CommandResult
 from llmfun.events import Emit
 from llmfun.invocation import Invocation
@@ -23,19 +25,28 @@ from llmfun.workarea.workareas import Workareas
 
 @asynccontextmanager
 async def open_bench(
-    invocation: Invocation, listener: Emit, out: Path | None, folder: Path | None
+    invocation: Invocation, listener: Emit, out: Path | None, folder: Path | None, wanted: Sequence[str] = ()
 ) -> AsyncIterator[Bench]:
     """A folder stands in as the project, with stores of its own that are gone afterwards."""
     own = invocation.project
     async with AsyncExitStack() as stack:
         if folder:
             data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="llmfun-skill-")))
-            loaded = replace(invocation.loaded, project_trusted=False)
+            loaded = replace(
+                invocation.loaded, config=_including(invocation.config, wanted), project_trusted=False
+            )
             invocation = Invocation(Project(folder, data_dir), loaded)
         app = await stack.enter_async_context(App(invocation, [own.data_dir, *([out] if out else [])]))
         app.bus.subscribe(listener)
         workareas = await stack.enter_async_context(app.throwaway())
         yield Bench(workareas, own.store_dir, partial(_ask, app, workareas))
+
+
+def _including(config: Config, names: Sequence[str]) -> Config:
+    patterns = ("/" + re.sub(r"[*?[\\ ]", r"\\\g<0>", name) for name in names)
+    workarea = config.workarea_config
+    workarea = workarea.model_copy(update={"include": (*workarea.include, *patterns)})
+    return config.model_copy(update={"workarea_config": workarea})
 
 
 async def _ask(app: App, workareas: Workareas, skill: Skill, prompt: str) -> CommandResult:

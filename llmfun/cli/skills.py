@@ -56,13 +56,16 @@ def new(
     """Start a skill, with a script and a test case."""
     from llmfun.config.trust import PROJECT_SKILL_FOLDERS
     from llmfun.skills.scaffold import create_skill
+    from llmfun.skills.targets import refuse_link_out
 
-    folder = create_skill(name, parent or common.load(project).project.root / PROJECT_SKILL_FOLDERS[0])
-    print(
-        printable(
-            f"Made {folder}. Edit its SKILL.md, then run `llmfun skills test {folder if parent else name}`."
-        )
-    )
+    named = parent is not None
+    if parent is None:
+        root = common.load(project).project.root
+        parent = root / PROJECT_SKILL_FOLDERS[0]
+        refuse_link_out(parent, root)
+    folder = create_skill(name, parent)
+    target = folder if named else name
+    print(printable(f"Made {folder}. Edit its SKILL.md, then run `llmfun skills test {target}`."))
 
 
 @app.command()
@@ -74,7 +77,7 @@ def validate(project: ProjectOptions, targets: Targets = None, as_json: Json = F
 
     invocation = common.load(project)
     found = find_targets(targets or (), invocation.project.root, lambda: _skills(invocation))
-    verdicts = [validation.validate(path) for path in found]
+    verdicts = [validation.validate(path, invocation.project.root) for path in found]
     if as_json:
         common.print_json([{**asdict(verdict), "valid": not verdict.errors} for verdict in verdicts])
     for verdict in () if as_json else verdicts:
@@ -90,9 +93,10 @@ def run(
     project: ProjectOptions,
     sandbox: SandboxOptions,
     target: Annotated[str, Argument(metavar="NAME|PATH", help="The skill.")],
-    script: Annotated[str, Argument(help="One of its scripts.")],
+    script: Annotated[str, Argument(metavar="SCRIPT", help="One of its scripts.")],
     args: Annotated[
-        list[str] | None, Argument(help="The script's. Put -- first if any is also a flag here.")
+        list[str] | None,
+        Argument(metavar="[ARGS]...", help="The script's. Put -- first if any is also a flag here."),
     ] = None,
     source: Annotated[
         Path | None,
@@ -100,7 +104,7 @@ def run(
     ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Copy the new and changed files here.")] = None,
     timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="Stop the script after this long.")
+        float | None, Option(metavar="SECONDS", min=0, help="Stop the script after this long; 0 is no limit.")
     ] = None,
     watch: Annotated[
         bool, Option("--watch", help="Run again whenever the skill or --input changes.")
@@ -115,7 +119,7 @@ def run(
     from llmfun.skills.watch import edits
 
     invocation = _for_trials(project, sandbox)
-    check_folders(source or invocation.project.root, out)
+    check_folders(source or invocation.project.root, out, invocation.project.root)
     [skill] = _chosen([target], invocation, one=True)
     call = ScriptCall(script, args or (), timeout)
 

@@ -1,5 +1,6 @@
 """A skill's own test cases: `tests/CASE/case.yaml`, each run in a workarea of its own."""
 
+import re
 import shlex
 import tempfile
 import time
@@ -15,12 +16,13 @@ from llmfun.config.section import Section, Strings
 from llmfun.config.yamlfile import parse_yaml
 from llmfun.environments.sandbox import Command, CommandResult
 from llmfun.errors import ToolError, UsageError
-from llmfun.skills.files import CASE_FILES, File, files_of, read_part
+from llmfun.skills.files import File, case_files, files_of, read_part
 from llmfun.skills.scripts import ScriptCall, environment_for, place, run_script, skill_dir
 from llmfun.skills.skill import Skill, read_skill_text
 from llmfun.skills.trial import Bench, OpenBench
 from llmfun.workarea.paths import flaw
 
+_NEGATION = re.compile(r"! (?!.*\|\|).*[^\\|]")
 _RESULTS = ".llmfun/results"
 _KEPT_OUTPUT = 1 << 20
 _SHOWN_OUTPUT = 2000
@@ -31,13 +33,13 @@ class Case(Section):
 
     description: str = ""
     files: dict[str, str] = Field({})
-    setup: str = ""
+    setup: Strings = ()
     script: str = ""
     args: Strings = ()
     prompt: str = ""
     exit_code: int = 0
-    check: str = ""
-    timeout: float | None = Field(None, allow_inf_nan=False)
+    check: Strings = ()
+    timeout: float | None = Field(None, ge=0, allow_inf_nan=False)
 
     @field_validator("files")
     @classmethod
@@ -47,11 +49,22 @@ class Case(Section):
                 raise ValueError(f"{name} cannot be a file in the workarea: {problem}")
         return files
 
+    @field_validator("setup", "check")
+    @classmethod
+    def _can_fail(cls, scripts: tuple[str, ...]) -> tuple[str, ...]:
+        for line in (line for script in scripts for line in script.strip().splitlines()[:-1]):
+            if _NEGATION.fullmatch(line):
+                raise ValueError(
+                    f"`{line}` cannot fail, as sh goes on after a line that starts with !. "
+                    "End it with `|| exit 1`, or give the lines as a list"
+                )
+        return scripts
+
     @model_validator(mode="after")
     def _test_one_thing(self) -> Self:
         if bool(self.script) == bool(self.prompt):
             raise ValueError("give either a script or a prompt")
-        if self.prompt and not self.check.strip():
+        if self.prompt and not "".join(self.check).strip():
             raise ValueError("a prompt needs a check, as a model may claim what it has not done")
         return self
 
@@ -66,9 +79,7 @@ class CaseResult:
 
 def choose_cases(skills: Sequence[Skill], names: Sequence[str] = ()) -> list[tuple[Skill, Path]]:
     """Finding none is an error, so that a CI job cannot pass by testing nothing."""
-    cases = [
-        (skill, file) for skill in skills if skill.folder for file in sorted(skill.folder.glob(CASE_FILES))
-    ]
+    cases = [(skill, file) for skill in skills for file in case_files(skill)]
     if unknown := sorted({*names} - {file.parent.name for _, file in cases}):
         raise UsageError(f"There is no case {unknown[0]}. A case's name is that of its folder in tests/.")
     if not cases:
@@ -82,15 +93,15 @@ async def run_case(skill: Skill, file: Path, config: Config, open_bench: OpenBen
     try:
         case = parse_yaml(read_skill_text(file, skill.project), str(file)).validate(Case)
         with tempfile.TemporaryDirectory(prefix="llmfun-case-") as folder:
-            _write_input(skill, case, file.parent / "input", Path(folder), config)
-            async with open_bench(Path(folder)) as bench:
+            names = _write_input(skill, case, file.parent / "input", Path(folder), config)
+            async with open_bench(Path(folder), names) as bench:
                 failure = await _judge(skill, case, bench)
     except (UsageError, ToolError) as error:
         failure = str(error)
     return CaseResult(skill.name, file.parent.name, time.monotonic() - start, failure)
 
 
-def _write_input(skill: Skill, case: Case, source: Path, target: Path, config: Config) -> None:
+def _write_input(skill: Skill, case: Case, source: Path, target: Path, config: Config) -> list[str]:
     files = read_part(skill, source, config) if source.is_dir() else {}
     files |= {name: File(text.encode(), text.startswith("#!")) for name, text in case.files.items()}
     for name, file in files.items():
@@ -100,6 +111,7 @@ def _write_input(skill: Skill, case: Case, source: Path, target: Path, config: C
         except OSError as error:
             raise UsageError(f"The input {name} cannot be written: {error.strerror}. Rename it.") from None
         (target / name).chmod(0o755 if file.executable else 0o644)
+    return list(files)
 
 
 async def _judge(skill: Skill, case: Case, bench: Bench) -> str | None:
@@ -124,12 +136,13 @@ async def _judge(skill: Skill, case: Case, bench: Bench) -> str | None:
     return failure and f"{failure}\n{actor} printed:\n{_output(result) or '(nothing)'}"
 
 
-async def _shell(text: str, skill: Skill, case: Case, bench: Bench) -> CommandResult:
-    """Any line that fails ends it, and the trace shows which."""
+async def _shell(scripts: Sequence[str], skill: Skill, case: Case, bench: Bench) -> CommandResult:
+    """The first failure ends it, and the trace shows where."""
     paths = {"DIR": skill_dir(skill), "STDOUT": f"{_RESULTS}/stdout", "STDERR": f"{_RESULTS}/stderr"}
     variables = " ".join(f'SKILL_{name}="$PWD"/{shlex.quote(path)}' for name, path in paths.items())
+    line = " && ".join(f"{variables} sh -exc {shlex.quote(script)}" for script in scripts)
     sandbox = await bench.workareas.sandbox()
-    return await sandbox.run(Command(f"{variables} sh -exc {shlex.quote(text)}", case.timeout))
+    return await sandbox.run(Command(line, case.timeout))
 
 
 def _failure(actor: str, result: CommandResult, expected: int = 0) -> str | None:

@@ -80,9 +80,10 @@ class Installation:
     async def _install(self, skill_dir: str) -> None:
         folder = posixpath.join(skill_dir, self._dependencies.folder)
         await self._sandbox.call("cache_begin", {}, Reply, _SECONDS)
-        # It sees the image's packages, so what is already there needs no network.
+        # It sees the image's packages, so what is already there needs no network. Without -I, a
+        # file of the project could stand in for a module that venv imports.
         await self._run(
-            f"python3 -m venv --clear --without-pip --system-site-packages {self.folder} && "
+            f"python3 -I -m venv --clear --without-pip --system-site-packages {self.folder} && "
             f"cd ./{shlex.quote(folder)} && {self.folder}/bin/python3 -m pip install --quiet --no-input "
             f"--no-cache-dir --retries 1 {shlex.join(self._dependencies.pip_arguments)}"
         )

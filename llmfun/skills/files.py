@@ -15,7 +15,6 @@ from llmfun.skills.discovery import NOISE
 from llmfun.skills.skill import SKILL_FILE, Skill, read_skill_text
 from llmfun.workarea.withheld import Withheld
 
-CASE_FILES = "tests/*/case.yaml"
 MAX_FILES = 5000
 MAX_BYTES = 64 << 20
 
@@ -31,8 +30,13 @@ def files_of(skill: Skill, config: Config) -> dict[str, File]:
     if skill.folder is None:
         return {SKILL_FILE: File(read_skill_text(skill.file, skill.project).encode())}
     files = read_part(skill, skill.folder, config)
-    cases = tuple(f"tests/{path.parent.name}/" for path in skill.folder.glob(CASE_FILES))
+    cases = tuple(f"tests/{path.parent.name}/" for path in case_files(skill))
     return {name: _runnable(name, file) for name, file in files.items() if not name.startswith(cases)}
+
+
+def case_files(skill: Skill) -> list[Path]:
+    found = skill.folder.glob("tests/*/*") if skill.folder else ()
+    return sorted(path for path in found if path.name.lower() in ("case.yaml", "case.yml"))
 
 
 def read_part(skill: Skill, folder: Path, config: Config) -> dict[str, File]:

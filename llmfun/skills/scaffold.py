@@ -20,6 +20,8 @@ def create_skill(name: str, parent: Path) -> Path:
         folder.mkdir(parents=True)
     except FileExistsError:
         raise UsageError(f"{folder} exists, and was left as it is. Choose another name.") from None
+    except OSError as error:
+        raise UsageError(f"{folder} cannot be made: {error.strerror}. Give --dir another folder.") from None
     for relative, file in read_folder(_TEMPLATE).items():
         # Under its own name, the template's SKILL.md would be taken for a skill by other clients.
         path = folder / (SKILL_FILE if relative == "instructions.md" else relative)

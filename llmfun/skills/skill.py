@@ -50,8 +50,12 @@ def slug(name: str) -> str:
 
 
 def read_skill_text(file: Path, project: Path | None) -> str:
+    return decode(read_skill_bytes(file, project))
+
+
+def read_skill_bytes(file: Path, project: Path | None) -> bytes:
     try:
-        return decode(read_inside(project, file) if project else read_regular(Path(os.path.realpath(file))))
+        return read_inside(project, file) if project else read_regular(Path(os.path.realpath(file)))
     except OSError as error:
         raise ConfigError(f"{file} cannot be read: {error.strerror}.") from None
     except UnsafeFile as error:

@@ -10,6 +10,7 @@ from llmfun.environments.sandbox import CommandResult, OnOutput
 from llmfun.errors import UsageError
 from llmfun.skills.scripts import ScriptCall, environment_for, run_script
 from llmfun.skills.skill import Skill
+from llmfun.skills.targets import refuse_link_out
 from llmfun.workarea.changes import Changes
 from llmfun.workarea.disk import OTHER, Disk
 from llmfun.workarea.patch import FileDiff
@@ -26,8 +27,8 @@ class Bench:
     ask: Callable[[Skill, str], Awaitable[CommandResult]]  # An agent's turn; its answer is the output.
 
 
-# Fills the workarea from a folder, or else from the project.
-OpenBench = Callable[[Path | None], AbstractAsyncContextManager[Bench]]
+# Fills a workarea from a folder, with the named files even if they look secret or are ignored.
+OpenBench = Callable[[Path, Sequence[str]], AbstractAsyncContextManager[Bench]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ async def try_script(
     return Trial(result, {file.path: file.status for file in files})
 
 
-def check_folders(source: Path, out: Path | None) -> None:
+def check_folders(source: Path, out: Path | None, project: Path) -> None:
+    for folder in filter(None, (source, out)):
+        refuse_link_out(folder, project)
     if not source.is_dir():
         raise UsageError(f"{source} is not a folder. Give --input a folder that exists.")
     if out and out.exists() and not out.is_dir():

@@ -14,10 +14,10 @@ from urllib.parse import unquote
 
 import yaml
 
+from llmfun.config.trust import lies_in
 from llmfun.config.yamlfile import Document, parse_yaml
-from llmfun.errors import ConfigError, UnsafeFile
-from llmfun.safefs import read_regular
-from llmfun.skills.skill import MAX_DESCRIPTION, MAX_NAME, SKILL_FILE
+from llmfun.errors import ConfigError
+from llmfun.skills.skill import MAX_DESCRIPTION, MAX_NAME, SKILL_FILE, read_skill_bytes
 
 FIELDS = ("name", "description", "license", "compatibility", "metadata", "allowed-tools")
 
@@ -41,12 +41,13 @@ class Verdict:
     advice: tuple[str, ...] = ()  # Does not make the skill invalid.
 
 
-def validate(folder: Path) -> Verdict:
+def validate(folder: Path, project: Path | None = None) -> Verdict:
+    """No link of `project` is followed out of it."""
     file = next((folder / name for name in (SKILL_FILE, "skill.md") if (folder / name).exists()), None)
     if file is None:
         return Verdict(folder, (f"{folder} is not a folder with a {SKILL_FILE} in it.",))
     try:
-        header, body = _parts(file)
+        header, body = _parts(file, project if project and lies_in(project, file.parent) else None)
         document = parse_yaml(header, str(file))
         fields = _fields(header, document)
     except ConfigError as error:
@@ -65,13 +66,11 @@ def name_problems(name: str) -> Iterator[str]:
         yield f"The name {name!r} may not start or end with a hyphen, or have two in a row."
 
 
-def _parts(file: Path) -> tuple[str, str]:
+def _parts(file: Path, project: Path | None) -> tuple[str, str]:
     try:
-        text = re.sub("\r\n?", "\n", read_regular(Path(os.path.realpath(file))).decode())
+        text = re.sub("\r\n?", "\n", read_skill_bytes(file, project).decode())
     except UnicodeDecodeError:
         raise ConfigError(f"{file} is not in UTF-8. Save it as UTF-8, without a byte order mark.") from None
-    except (OSError, UnsafeFile) as error:
-        raise ConfigError(f"{file} cannot be read: {error}") from None
     if text.startswith("\ufeff"):
         raise ConfigError(f"{file} starts with a byte order mark. Save it as UTF-8 without one.")
     parts = text.split("---", 2)  # Not by line: the reference ends the front matter even inside a value.

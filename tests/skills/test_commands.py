@@ -107,3 +107,40 @@ def test_every_script_of_a_built_in_skill_passes_its_cases(skills):
     assert done.returncode == 0, done
     with_scripts = {folder.parent.name for folder in (RESOURCES / "skills").glob("*/scripts")}
     assert {result["skill"] for result in json.loads(done.stdout)} == with_scripts
+
+
+def test_a_case_gets_all_its_files_and_each_of_its_checks_can_fail(skills, tmp_path):
+    cases = {
+        "a/case.yml": "files: {.env: a, 'node_modules/[x] y.key': b}\nscript: run.sh\n"
+        "check: ['! grep c .env', 'grep b node_modules/*.key', grep a .env]",
+        "b/case.yaml": "script: run.sh\ncheck: ['! true', 'true']",
+        "c/case.yaml": "script: run.sh\ncheck: |\n  ! true\n  true",
+    }
+    files = {"run.sh": "true"} | {f"tests/{name}": text for name, text in cases.items()}
+    done = skills("test", write_skill(tmp_path / "checked", files=files), "--json")
+    whole, listed, negated = (result["failure"] for result in json.loads(done.stdout))
+    assert whole is None and "check exited with 1" in listed and "`! true` cannot fail" in negated
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("run", "own", "run.sh", "--out", "link/made"),
+        ("run", "own", "run.sh", "--input", "link"),
+        ("run", "link/canary", "run.sh"),
+        ("test", "."),
+        ("new", "planted"),
+        ("validate", "./posing"),
+    ],
+)
+def test_no_command_follows_a_projects_link_out_of_it(skills, project, tmp_path, arguments):
+    outside = write_skill(tmp_path / "outside/canary", header="secret-key: x", files={"run.sh": "touch a"})
+    write_skill(project / "own", files={"run.sh": "touch a"})
+    (project / "posing").mkdir()
+    (project / "posing/SKILL.md").symlink_to(outside / "SKILL.md")
+    for name in ("link", ".agents"):
+        (project / name).symlink_to(outside.parent)
+    done = skills(*arguments)
+    said = done.stdout + done.stderr
+    assert done.returncode in (1, 2) and "leads out" in said and "secret-key" not in said, done
+    assert list(outside.parent.iterdir()) == [outside]

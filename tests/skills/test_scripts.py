@@ -126,6 +126,8 @@ async def test_dependencies_install_only_through_the_allowlist_and_then_come_fro
     script = f"# /// script\n# dependencies = ['{requirement}']\n# ///\nimport greeting\nprint(greeting.TEXT)"
     write_skill(skills / "demo", files={"scripts/greet.py": "#!/usr/bin/env -S uv run --script\n" + script})
 
+    (skills.parent.parent / "venv.py").write_text("raise SystemExit('not the standard library')")
+
     async def greet(*allowed):
         async with tools(skills, {"sandboxConfig.allowNet": list(allowed)}) as context:
             result = await call_tool(run_skill_script, context, skillName="demo", script="greet.py")
