@@ -20,13 +20,14 @@ if TYPE_CHECKING:
     from llmfun.rag.knowledge import Knowledge
 
 _VALUE_FLAGS = {"--db", "--path", "--topic", "--mode", "-k", "-i", "--include", "-e", "--exclude", "-w", "-c"}
+_VALUE_FLAGS |= {"--top-k", "--workarea", "--config"}
 
 
 class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Moves the command to the front, however it is spelled and wherever it stands."""
         for index, word in enumerate(args):
-            is_value = index > 0 and args[index - 1] in {*_VALUE_FLAGS, "--workarea", "--config"}
+            is_value = index > 0 and args[index - 1] in _VALUE_FLAGS
             if word.removeprefix("--") in self.commands and not is_value:
                 args = [word.removeprefix("--"), *args[:index], *args[index + 1 :]]
                 break
@@ -97,7 +98,7 @@ def sync(
 ) -> None:
     """Add and update files, drop those that are gone, and embed what has no vectors.
 
-    With no PATH, all that was added before, or else the whole project.
+    With no PATH, all that was added before; for an empty database, the whole project.
     """
     from llmfun.cli.rag_output import print_report
     from llmfun.rag.sync import Sync
@@ -125,10 +126,11 @@ def rm(
     from llmfun.cli.rag_output import print_removed
     from llmfun.rag.sync import Sync
 
-    if not (where.given or where.include or topic):
+    names_files = bool(where.given or where.include)
+    if not (names_files or topic):
         raise UsageError("Nothing was named. Give a PATH, -i REGEX or --topic NAME.")
-    with _opened(project, database) as knowledge:
-        roots = [] if where.is_empty else where.roots(knowledge, Path("/"))
+    with _opened(project, database, existing=True) as knowledge:
+        roots = where.roots(knowledge, Path("/")) if names_files else []
         removed = Sync(knowledge, dry_run=dry_run).remove(roots, topic or ()).removed
     if not removed:
         raise LlmfunError("No indexed source matches, so nothing was removed. See `llmfun rag list`.")
@@ -143,7 +145,7 @@ def list_sources(
     """List the indexed sources."""
     from llmfun.cli.rag_output import print_sources
 
-    with _opened(project, database) as knowledge:
+    with _opened(project, database, existing=True) as knowledge:
         roots = where.roots(knowledge, Path("/"))
         sources = [
             (index.name, stored)
@@ -170,8 +172,7 @@ def query(
     """Search every database."""
     from llmfun.cli.rag_output import print_hits
 
-    with _opened(project, database) as knowledge:
-        _require([database.db] if database.db and not knowledge.primary.database.exists() else [])
+    with _opened(project, database, existing=True) as knowledge:
         found = knowledge.search(Query.of(" ".join(text), mode, k))
         print_hits(found, knowledge, as_json=json)
 
@@ -189,7 +190,9 @@ def dialogue(project: ProjectOptions, json: Json = False) -> None:
 
 
 @contextmanager
-def _opened(project: ProjectOptions, database: DatabaseOptions) -> Iterator["Knowledge"]:
+def _opened(
+    project: ProjectOptions, database: DatabaseOptions, *, existing: bool = False
+) -> Iterator["Knowledge"]:
     from llmfun.cli.rag_output import progress_display
     from llmfun.rag.knowledge import Knowledge
 
@@ -198,6 +201,8 @@ def _opened(project: ProjectOptions, database: DatabaseOptions) -> Iterator["Kno
         progress_display() as emit,
         closing(Knowledge(invocation.config, invocation.project, emit)) as knowledge,
     ):
+        if existing and database.db and not knowledge.primary.database.exists():
+            _require([database.db])
         yield knowledge
 
 

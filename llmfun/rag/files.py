@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from llmfun.config.schema import Config
+from llmfun.config.trust import lies_in
 from llmfun.errors import UsageError
 from llmfun.rag.records import storable
 from llmfun.safefs import decode_text
@@ -67,8 +68,7 @@ def locate(path: Path, project: Project) -> Path:
     """Where a path that the user typed really is. A project's link may not lead the user out of it."""
     typed = Path(os.path.abspath(path.expanduser()))
     real = Path(os.path.realpath(typed))
-    in_project = any(Path(os.path.realpath(folder)).is_relative_to(project.root) for folder in typed.parents)
-    if in_project and not real.is_relative_to(project.root):
+    if lies_in(project.root, typed) and not real.is_relative_to(project.root):
         raise UsageError(f"{path} is a link out of the project. If you do mean its target, name {real}.")
     return real
 

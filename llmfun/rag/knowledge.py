@@ -148,6 +148,10 @@ class Knowledge:
         from llmfun.rag.index import Index
 
         primary = self.config.rag_primary
+        if primary.path:
+            from llmfun.rag.files import locate
+
+            locate(primary.path, self.project)  # Or the project could choose where the host writes.
         path = primary.path or self.project.store_dir / "rag.sqlite3"
         indexes = [Index(Database(path, "named" if primary.path else "own"), description=primary.description)]
         for entry in (entry for group in self.config.rag_secondary.values() for entry in group):

@@ -132,3 +132,22 @@ def test_the_tools_and_the_command_import_no_heavy_library():
         "print({'apsw', 'numpy', 'httpx', 'llama_cpp', 'dulwich'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_projects_link_cannot_choose_where_a_database_is_written(run, tmp_path):
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "project/indexes").symlink_to(tmp_path / "outside")
+    code, _, errors = run("add", "--db", "indexes/docs.db", "docs")
+    assert (code, "link out of the project" in errors, os.listdir(tmp_path / "outside")) == (2, True, [])
+
+
+@pytest.mark.parametrize("command", [("list",), ("rm", "docs"), ("query", "car")])
+def test_a_misspelt_database_is_not_taken_for_an_empty_one(run, command):
+    code, _, errors = run(*command, "--db", "typo.db")
+    assert code == 2 and "typo.db does not exist" in errors
+
+
+def test_an_exclusion_alone_names_no_file_to_remove(run):
+    run("add")
+    assert run("rm", "--topic", "absent", "-e", "docs")[0] == 1
+    assert listed(run) == ["docs/a.md", "src/a.py"]
