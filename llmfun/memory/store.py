@@ -31,6 +31,7 @@ class Memory:
         self._limits = config.memory_config
         self._project = project
         self._warned: set[Path] = set()
+        self._seen: dict[tuple[str, str], str] = {}  # By agent and topic: the text that it last had.
 
     @property
     def folder(self) -> Path:
@@ -43,14 +44,14 @@ class Memory:
             found = {topic.name: topic for area in reversed(self._areas) for topic in self._topics_in(area)}
         return sorted(found.values(), key=lambda topic: (-topic.modified, topic.name))
 
-    def read(self, name: str) -> Topic | None:
-        """Counts as a use of the topic, which keeps it from being pruned."""
+    def read(self, name: str, reader: str | None = None) -> Topic | None:
+        """Counts as a use, which keeps the topic from being pruned. `reader` may then change what it saw."""
         with self._explaining():
-            paths = (area / self._file_name(name) for area in self._areas)
-            path = next(filter(os.path.lexists, paths), None)
-            topic = read_topic(path) if path else None
+            topic = self._find(name)
             if topic and topic.path.parent == self.folder:
                 self._mark_used(name)
+        if reader:
+            self._seen[reader, name] = topic.text if topic else ""
         return topic
 
     def write(self, name: str, text: str, author: str) -> list[str]:
@@ -58,21 +59,25 @@ class Memory:
         path = self.folder / self._file_name(name)
         text = self._checked(text)
         with self._changing():
+            self._check_unchanged(name, author)
             old = read_topic(path) if os.path.lexists(path) else None
             surplus = [] if old else self._surplus()
             if old and old.author == USER:
                 write_atomically(self._archive_path(path), read_regular(path))
             write_atomically(path, topic_bytes(text, author, old.created if old else time.time()))
+            self._seen[author, name] = text
             self._archive([topic.path for topic in surplus])
         return [topic.name for topic in surplus]
 
-    def remove(self, name: str) -> bool:
+    def remove(self, name: str, author: str = "") -> bool:
         """False if there is no such topic."""
         with self._changing():
-            topic = self.read(name)
+            self._check_unchanged(name, author)
+            topic = self._find(name)
             if topic and topic.path.parent != self.folder:
                 raise UsageError(f"The topic {name} is in a read-only memory folder. Write over it instead.")
             self._archive([topic.path] if topic else [])
+            self._seen.pop((author, name), None)
         return topic is not None
 
     def search(self, query: str, limit: int = 5) -> list[tuple[Topic, float]]:
@@ -111,6 +116,20 @@ class Memory:
     @property
     def _areas(self) -> tuple[Path, ...]:
         return self._config.memory_area or (self._project.store_dir / "memory",)
+
+    def _find(self, name: str) -> Topic | None:
+        paths = (area / self._file_name(name) for area in self._areas)
+        path = next(filter(os.path.lexists, paths), None)
+        return read_topic(path) if path else None
+
+    def _check_unchanged(self, name: str, author: str) -> None:
+        """Agents work side by side, and a write replaces a whole topic, so a late one would undo another."""
+        if (seen := self._seen.get((author, name))) is not None:
+            topic = self._find(name)
+            if seen != (topic.text if topic else ""):
+                raise UsageError(
+                    f"The topic {name} has changed since you saw it, so it was left alone. Read it again."
+                )
 
     def _file_name(self, name: str) -> str:
         longest = min(self._config.tool_limits.max_topic_length, _LONGEST_NAME)

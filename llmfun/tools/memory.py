@@ -36,7 +36,7 @@ async def write_memory(params: WriteMemory, context: ToolContext) -> str:
 
 @tool("Reads a memory topic.", side="host", tags=_TAGS)
 async def read_memory(params: OneTopic, context: ToolContext) -> str:
-    topic = await _use(context, lambda memory: memory.read(params.topic))
+    topic = await _use(context, lambda memory: memory.read(params.topic, context.agent))
     if topic is None:
         raise await _missing(params.topic, context)
     return topic.text
@@ -44,7 +44,7 @@ async def read_memory(params: OneTopic, context: ToolContext) -> str:
 
 @tool("Removes a memory topic that is wrong or no longer useful.", side="host", tags=_TAGS, writes=True)
 async def remove_memory(params: OneTopic, context: ToolContext) -> str:
-    if not await _use(context, lambda memory: memory.remove(params.topic)):
+    if not await _use(context, lambda memory: memory.remove(params.topic, context.agent)):
         raise await _missing(params.topic, context)
     return "OK"
 

@@ -115,3 +115,13 @@ def test_a_one_shot_run_starts_none(bench, serve):
     server = serve(lambda _: say("ok"))
     bench.run("-p", "Go")
     assert len(server.requests) == 1
+
+
+async def test_a_surfaced_topic_that_cannot_be_read_does_not_hold_up_the_others(bench, serve):
+    both = calls(*(call("surfaceMemory", topic=name, relevance=0.5) for name in ("broken", "build")))
+    server = serve(by_kind(surface=both))
+    async with interactive(bench, broken="Soon newer.", build="Use ninja.") as (app, runner, agents):
+        await talk(runner, agents, 1)
+        (app.memory.folder / "broken.md").write_text('<!-- llmfun-memory {"version": 99} -->\nText')
+        await talk(runner, agents, 1)
+    assert "Use ninja." in sent(server, "main")[1]

@@ -162,3 +162,21 @@ def test_a_full_disk_keeps_the_old_text(open_memory, tmp_path):
     )
     assert "free disk space" in run.stderr.splitlines()[-1]
     assert texts(memory) == {"a": "old"}
+
+
+def test_a_late_write_cannot_undo_a_change_that_its_author_never_saw(open_memory):
+    memory = open_memory()
+    for name in ("build", "make"):
+        memory.write(name, f"About {name}.", "main")
+        memory.read(name, "link")
+    open_memory().write("build", "About build and make.", "merge")
+    open_memory().remove("make", "merge")
+    for change in (
+        lambda: memory.write("build", "About build. See [[make]].", "link"),
+        lambda: memory.write("make", "About make. See [[build]].", "link"),
+        lambda: memory.remove("build", "link"),
+    ):
+        with pytest.raises(UsageError, match="has changed since"):
+            change()
+    memory.write("build", memory.read("build", "link").text + " Linked.", "link")
+    assert texts(memory) == {"build": "About build and make. Linked."}

@@ -1,11 +1,12 @@
 """Which memories are in the conversation, how relevant each one is, and which come in next."""
 
+import structlog
 from pydantic import Field
 
 from llmfun.agent.guards import argument_of
 from llmfun.agent.runner import SessionRunner
 from llmfun.chat import Entry, Message
-from llmfun.errors import ToolError
+from llmfun.errors import LlmfunError, ToolError
 from llmfun.memory.store import Memory
 from llmfun.sessions.jsonfile import Fields, JsonFile
 from llmfun.tools.registry import Parameters, Tool, ToolContext
@@ -54,11 +55,20 @@ class Recall:
         if not waiting:
             return
         for name in waiting:
-            if name not in present and (topic := self._memory.read(name)):
-                text = self._runner.agent.prompts.render("memory/surfaced.md", topic=name, text=topic.text)
-                self._runner.history.add("memory", Message("user", text), {"topic": name})
+            if name not in present:
+                self._add(name)
         self._file.update(waiting=())
         self._drop_least_relevant()
+
+    def _add(self, name: str) -> None:
+        try:
+            topic = self._memory.read(name)
+        except LlmfunError as error:
+            structlog.get_logger().warning(f"The memory topic {name} was left out. {error}")
+            return
+        if topic:
+            text = self._runner.agent.prompts.render("memory/surfaced.md", topic=name, text=topic.text)
+            self._runner.history.add("memory", Message("user", text), {"topic": name})
 
     def _drop_least_relevant(self) -> None:
         counter, entries = self._runner.agent.window.counter, self._brought_in()
