@@ -48,10 +48,11 @@ class BrokerFigures:
         }
 
     def to_text(self) -> str:
-        text = f"Tool schemas: {self.schema_tokens:,} tokens sent in {self.requests:,} request(s)."
+        """Means, since only one request of each turn is recorded."""
+        text = f"Tool schemas take about {self.schema_tokens // self.requests:,} tokens a request."
         if self.saved_tokens > 0:
             share = self.saved_tokens / (self.saved_tokens + max(self.schema_tokens, 0))
-            text += f" The broker saved {self.saved_tokens:,} ({share:.0%})."
+            text += f" The broker saved {self.saved_tokens // self.requests:,} ({share:.0%})."
         return text
 
 

@@ -11,17 +11,13 @@ from llmfun.tools.capping import cut_end
 from llmfun.tools.registry import Parameters, ToolContext, tool
 
 
-class GetMetrics(Parameters):
-    pass
-
-
 class GetToolHistory(Parameters):
     limit: int = Field(10, ge=1)
     max_length: int = Field(100, ge=1, description="Characters shown of each result.")
 
 
 @tool("Show counts, failure rates and times of this project's tool calls.", side="host", tags=("metrics",))
-async def get_metrics(params: GetMetrics, context: ToolContext) -> str:
+async def get_metrics(params: Parameters, context: ToolContext) -> str:
     text = summarise(await _records(context)).to_text()
     return cut_end(text, context.result_bytes, "The user can see all with `llmfun tool_metrics`.")
 

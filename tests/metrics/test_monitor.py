@@ -7,7 +7,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from llmfun.metrics.monitor import Monitor, older_file
-from llmfun.metrics.records import RecordReader
+from llmfun.metrics.records import BrokerRecord, RecordReader
 from llmfun.metrics.summary import summarise
 from llmfun.tools.metrics import get_metrics, get_tool_history
 from tests.support.tools import call_tool, tool_context
@@ -132,3 +132,8 @@ async def test_the_model_can_read_its_metrics_and_history(monitor):
     newest, older = (await call_tool(get_tool_history, context, limit=2, maxLength=7)).text.splitlines()
     assert newest.endswith(f"main: third {'x' * 200}… failed in 2.0 ms: no such…")
     assert "second" in older
+
+
+def test_schema_tokens_are_reported_for_one_request():
+    turns = [BrokerRecord("tools_request", 1000, 3000), BrokerRecord("tools_request", 2000, 2000)]
+    assert "about 1,500 tokens a request. The broker saved 2,500 (62%)." in summarise(turns).to_text()
