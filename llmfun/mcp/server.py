@@ -59,10 +59,11 @@ async def _connect(server: Server[Any], exchange: Exchange) -> None:
 
 
 def _describe(tool: Tool, schema: ToolSchema) -> types.Tool:
+    runs_code = not {"command", "script"}.isdisjoint(schema.parameters.get("properties", ()))
     hints = types.ToolAnnotations(
         read_only_hint=not tool.writes,
         destructive_hint=tool.writes,
-        open_world_hint="command" in schema.parameters.get("properties", ()),  # It may have allowed hosts.
+        open_world_hint=runs_code,  # Code can reach the allowed hosts.
     )
     return types.Tool(
         name=tool.name,

@@ -41,6 +41,8 @@ async def test_a_client_works_in_a_container_and_the_user_applies(bench, mode):
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
         assert not {"md5Hash", "taskDone", "apply", "listToolTags"} & tools.keys()
         assert [tools[name].annotations.read_only_hint for name in ("readFile", "writeFile")] == [True, False]
+        open_world = {name for name, tool in tools.items() if tool.annotations.open_world_hint}
+        assert {"executeCommand", "runSkillScript"} <= open_world and "readFile" not in open_world
         assert (await client.list_resources()).resources == (await client.list_prompts()).prompts == []
         done = await client.call_tool("executeCommand", {"command": "echo two >> a.txt; pwd"})
         assert "/workarea" in done.content[0].text
