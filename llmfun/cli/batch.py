@@ -77,7 +77,7 @@ def _run(plan: "Plan", venue: "Venue", progress: "BatchProgress", retry_failed: 
             output.report(batch.results)  # If this run is killed, the last one's must not pass for its own.
             venue.open()
             signalled = asyncio.run(_until_signal(batch, venue))
-        progress.end(output.report(batch.results), plan.out)
+        progress.end(output.report(batch.results), plan.out, batch.results.values())
     return signalled or exit_code_of(list(batch.results.values()))
 
 

@@ -39,11 +39,15 @@ class BatchProgress:
             is_shown = self._verbose or isinstance(event, AgentChanged | Progress)
             (self._print if is_shown else self._warn)(event)
 
-    def end(self, summary: str, folder: Path) -> None:
+    def end(self, summary: str, folder: Path, results: Collection[TaskResult]) -> None:
         if not self._as_json:
             print(summary, end="", file=self._stdout)
-        again = " Run the same command again to go on." if self._done < self._total else ""
-        self._say(f"The results are in {folder}.{again}")
+        self._say(f"The results are in {folder}.")
+        verdicts = [result for result in results if result.is_verdict]
+        if len(verdicts) < self._total:
+            self._say("Run the same command again for the tasks that had an error or were not completed.")
+        if any(result.exit_code for result in verdicts):
+            self._say("Add --retry-failed to rerun the tasks that failed or spent their budget.")
 
     def _ended(self, result: TaskResult) -> None:
         self._done += result.status != "interrupted"

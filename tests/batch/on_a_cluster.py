@@ -66,7 +66,7 @@ def test_a_node_gets_a_copy_without_secrets_and_imports_nothing_from_it(bench, s
 
 def test_a_signal_stops_the_tasks_on_their_nodes(bench, server, model, head):
     command = write_tasks(bench, dict.fromkeys("abc", "touch x\n!hold"))
-    with bench.start(*command, "--ray", ADDRESS, env=DRIVER) as process:
+    with bench.start(*command, "--ray", "auto", env=DRIVER) as process:
         wait_until(lambda: len(model.held) == 2, process)
         process.send_signal(signal.SIGTERM)
         _, said = process.communicate()
