@@ -66,7 +66,7 @@ def trust(
     project: ProjectOptions,
     revoke: Annotated[bool, typer.Option("--revoke", help="Withdraw the trust.")] = False,
 ) -> None:
-    """Trust the project's .llmfun.yaml, the files that it names, its skills and its pipelines, as they are."""
+    """Trust the project's .llmfun.yaml, the files it names, its skills and pipelines, as they are."""
     from llmfun.config.loader import distrust_project, trust_project
 
     root = _root(project)
