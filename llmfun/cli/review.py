@@ -36,7 +36,7 @@ def diff(
 
     if patch and (stat or color):
         raise UsageError("--patch prints only the patch. Leave out --stat and --color.")
-    changes = common.session_changes(common.load(project), session)
+    changes = _open(project, session)
     found = changes.diff(_in_project(changes, paths))
     if not found.files:
         _paint([Line("No changes.")], sys.stderr)
@@ -61,7 +61,7 @@ def apply(
     from llmfun.workarea.paths import shown
     from llmfun.workarea.render import Line, call_out_lines, counted
 
-    changes = common.session_changes(common.load(project), session)
+    changes = _open(project, session)
     written = changes.apply(_in_project(changes, paths), markers=markers)
     summary = f"Applied {counted(len(written), 'change')}." if written else "Nothing to apply."
     _paint([*(Line(f"{file.status} {shown(file.path)}") for file in written), Line(summary)], sys.stdout)
@@ -74,10 +74,24 @@ def discard(project: ProjectOptions, paths: Paths = None, session: SessionRef = 
     from llmfun.workarea.paths import shown
     from llmfun.workarea.render import Line, counted
 
-    changes = common.session_changes(common.load(project), session)
+    changes = _open(project, session)
     dropped = changes.discard(_in_project(changes, paths))
     summary = f"Discarded {counted(len(dropped), 'change')}." if dropped else "Nothing to discard."
     _paint([*(Line(f"discarded {shown(path)}") for path in dropped), Line(summary)], sys.stdout)
+
+
+def _open(project: ProjectOptions, session: str | None) -> "Changes":
+    """Another branch is only worth a warning, as making one before `apply` is a common habit."""
+    from llmfun.workarea.paths import shown
+    from llmfun.workarea.render import Line
+
+    invocation = common.load(project)
+    found = invocation.sessions.find(session)
+    then, now = found.meta.read().branch, invocation.project.branch()
+    if then and now and then != now:
+        text = f"warning: these changes were made on the branch {shown(then)}, but you are on {shown(now)}."
+        _paint([Line(text, "yellow")], sys.stderr)
+    return common.session_changes(invocation, found.id)
 
 
 def _in_project(changes: "Changes", paths: list[str] | None) -> list[str]:

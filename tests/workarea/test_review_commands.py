@@ -33,6 +33,16 @@ def test_the_coloured_view_holds_no_escape_code_but_its_own(llmfun):
     assert "\x1b[31m-old\x1b[0m\n\x1b[32m+new \\x1b[2J\x1b[0m\n" in llmfun("diff", "--color", "a.py").stdout
 
 
+def test_changes_made_on_another_branch_are_applied_with_a_warning(llmfun, root):
+    git(root, "init", "-q", "-b", "trunk")
+    Invocation.load(root).sessions.find(None).meta.update(branch="trunk")
+    assert "warning" not in llmfun("diff").stderr
+    git(root, "checkout", "-q", "-b", "topic")
+    result = llmfun("apply")
+    assert "made on the branch trunk, but you are on topic" in result.stderr
+    assert result.stdout.endswith("Applied 3 changes.\n")
+
+
 def test_stat_counts_lines(llmfun):
     assert llmfun("diff", "--stat").stdout.splitlines()[1:] == [
         "deleted  b        | +0 -1",
