@@ -32,7 +32,7 @@ class Watched:
         last = self.transcript.blocks[-1] if self.transcript.blocks else None
         if self.state == "running" and isinstance(last, Card):
             return f"{'$' if last.is_command else last.tool} {last.subject}"
-        return self.detail or self.state
+        return self.state if self.detail in ("", self.name) else self.detail
 
 
 class Agents:

@@ -24,6 +24,7 @@ class Said(Block):
     """A task or a slash command."""
 
     text: str
+    is_command: bool = False
 
 
 @dataclass(eq=False)

@@ -58,6 +58,7 @@ class Controller:
         self.debug = False
         self.exit_code: int | None = None  # Set once it is time to leave.
         self._tasks: set[asyncio.Task[None]] = set()
+        self._asides: set[asyncio.Task[None]] = set()  # Commands that run at once. They may wait on a server.
         self._draining = self._stopped = False
 
     @property
@@ -96,7 +97,9 @@ class Controller:
 
     def schedule(self, job: Job) -> None:
         if job.timing == "at once":
-            self.spawn(job.work)
+            task = self.spawn(job.work)
+            self._asides.add(task)
+            task.add_done_callback(self._asides.discard)
             return
         self.queue.append(job)
         if not self._draining:
@@ -104,12 +107,13 @@ class Controller:
             self.spawn(self._drain)
         self.changed.set()
 
-    def spawn(self, work: Work) -> None:
+    def spawn(self, work: Work) -> asyncio.Task[None]:
         """Runs `work` beside whatever else is running. Its failure is shown in the chat."""
         task = asyncio.create_task(self._guarded(work))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: self.changed.set())
+        return task
 
     async def run_task(self, text: str) -> Result:
         if not text.lstrip(" ").startswith("!"):
@@ -149,7 +153,7 @@ class Controller:
     def stop(self) -> bool:
         """Stops the turn, if there is one. What was queued behind it does not start by itself."""
         if not self.working:
-            return False
+            return self._cancel_asides()
         self._stopped = True
         dropped = [job for job in self.queue if job.timing != "regardless"]
         self.queue = deque(job for job in self.queue if job.timing == "regardless")
@@ -164,13 +168,14 @@ class Controller:
     def quit(self, exit_code: int = ExitCode.FINISHED) -> None:
         self.exit_code = exit_code
         self.queue.clear()
+        self._cancel_asides()
         self.stop()
         self.changed.set()
 
     async def close(self) -> None:
         """Waits for a stopped turn's last checkpoint."""
         self.quit(self.exit_code or ExitCode.FINISHED)
-        await asyncio.gather(*self._tasks)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.chats.close()
 
     def observe(self, event: events.Event) -> None:
@@ -187,12 +192,17 @@ class Controller:
             self.transcript.feed(event)
         self.changed.set()
 
+    def _cancel_asides(self) -> bool:
+        return bool([task for task in self._asides if task is not asyncio.current_task() and task.cancel()])
+
     def _observe_other(self, event: events.Event) -> None:
         self.agents.feed(event)
         match event:
             case events.AgentChanged(state, detail, background=False) if state != "waiting":
                 mark, style = MARKS[state]
-                text = f"{mark} {event.agent} {state}{f': {detail}' if detail else ''}"
+                text = (
+                    f"{mark} {event.agent} {state}{f': {detail}' if detail not in ('', event.agent) else ''}"
+                )
                 self.transcript.note(text, "dim" if state == "running" else style)
             case events.Notice(text, "warning"):
                 self.transcript.note(f"warning: [{event.agent}] {text}", "yellow")
@@ -200,7 +210,7 @@ class Controller:
                 self.transcript.feed(event)
 
     async def _run_command(self, line: str, command: Command, argument: str) -> None:
-        self.transcript.add(Said(line.strip()))
+        self.transcript.add(Said(line.strip(), is_command=True))
         await command.run(self, argument)
 
     async def _drain(self) -> None:

@@ -88,8 +88,11 @@ class Transcript:
     def _begin(self, task: str) -> None:
         self.settle()
         self._last_answer = ""
-        if task and not task.startswith("!"):
-            self.add(Said(task))
+        if not task or task.startswith("!"):
+            return
+        if self.blocks and isinstance(last := self.blocks[-1], Said) and last.is_command:
+            self.blocks.pop()  # The task that a slash command made says the same, and is what is stored.
+        self.add(Said(task))
 
     def _replay_task(self, task: str) -> None:
         self._begin(task)

@@ -29,7 +29,7 @@ def painted(blocks, width=200):
     return "\n".join(plain(row).rstrip() for block in blocks for row in block_rows(block, width))
 
 
-def store_session(bench, title, texts=(), preview=""):
+def store_session(bench, title: str, texts=(), preview: str = ""):
     """The texts are the user's and the model's in turn. It becomes the active chat session."""
     store = bench.invocation().sessions
     session = store.create()

@@ -6,6 +6,7 @@ import select
 import struct
 import termios
 import time
+from collections.abc import Callable
 from contextlib import contextmanager, suppress
 
 import pyte
@@ -30,15 +31,15 @@ class Terminal:
     def text(self):
         return "\n".join(self.lines).rstrip()
 
-    def type(self, text):
+    def type(self, text: str) -> None:
         os.write(self._descriptor, text.encode())
 
-    def read(self, seconds=0.02):
+    def read(self, seconds: float = 0.02) -> None:
         if select.select([self._descriptor], [], [], seconds)[0]:
             with suppress(OSError):  # Linux says EIO once the program has gone.
                 self.output += os.read(self._descriptor, 1 << 16)
 
-    def until(self, condition):
+    def until(self, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not condition():
             assert time.monotonic() < deadline, f"gave up waiting, at:\n{self.text}"

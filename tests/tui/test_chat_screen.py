@@ -96,7 +96,7 @@ async def test_a_long_chat_session_opens_at_its_end_and_pages_back_to_its_start(
     async with on_screen(project, size=(80, 60)) as ui:
         await ui.sees("text 129.")
         assert len(ui.chat.transcript.blocks) <= 51
-        for _ in range(12):
+        while "text 0." not in ui.text:
             await ui.press("pageup")
         await ui.sees("text 0.", "PgDn for newer")
         assert [block.text for block in ui.chat.transcript.blocks] == [

@@ -4,7 +4,8 @@ import threading
 
 import structlog
 
-from tests.support.model_server import ModelServer, call, fail, say
+from llmfun.tui.startup import open_controller
+from tests.support.model_server import ModelServer, call, fail, say, slow
 from tests.tui.drivers import Held, headless, painted, store_session, until
 
 NAMED = "help quit q exit stop continue compact debug sessions switch new rename delete clear model skills "
@@ -181,6 +182,19 @@ async def test_stopping_gives_queued_tasks_back_and_drops_a_queued_apply(project
         assert "Not run: /apply" in await ui.send("/stop")
         assert ui.chat.returned == ["Next"] and len(ui.server.requests) == 1
         assert "Went on." in await ui.send("/continue")
+
+
+async def test_a_report_that_waits_on_the_server_can_be_stopped_and_leaves_nothing(project):
+    with ModelServer([], pages={"/v1/models": slow(200, say(""))}) as server:
+        async with project.use(server).app() as app, open_controller(app) as chat:
+            chat.submit("/context")
+            await until(lambda: server.visits)
+            assert chat.stop()
+            await until(lambda: chat.idle)
+            chat.submit("/new")
+            await until(lambda: chat.idle)
+            assert "warning" not in painted(chat.transcript.blocks)
+    assert titles(project) == []
 
 
 async def test_a_failed_model_request_ends_only_its_turn(project):

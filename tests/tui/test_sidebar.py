@@ -6,6 +6,10 @@ def titles(project):
     return sorted(meta.title for _, meta in project.invocation().sessions.listing())
 
 
+def highlighted(ui):
+    return [part.text for part in ui.main.sidebar.list.paint(0, 32)[0] if str(part.style) == "bold yellow"]
+
+
 async def test_the_filter_highlights_enter_takes_the_top_one_and_escape_clears(project):
     store_session(project, "Fix [b]login", ["task", "about login"])
     store_session(project, "Docs", ["task", "about docs", "more"], preview="fix the login page")
@@ -17,8 +21,7 @@ async def test_the_filter_highlights_enter_takes_the_top_one_and_escape_clears(p
         assert "3" in next(line for line in ui.text.split("\n") if "Docs" in line)[:32]
         await ui.press(*"FXlo")
         await ui.loses("Speed")
-        top = ui.main.sidebar.list.paint(0, 32)[0]
-        assert [part.text for part in top if str(part.style) == "bold yellow"] == ["F", "x", "lo"]
+        await until(lambda: highlighted(ui) == ["F", "x", "lo"], lambda: highlighted(ui))
         await ui.press("escape")
         await ui.sees("● Speed")
         await ui.press(*"fxlo", "enter")

@@ -165,7 +165,7 @@ class ChatScreen(Screen[None]):
         self._chat.spawn(lambda: self._chat.reports.show_diff(()))
 
     def action_context(self) -> None:
-        self._chat.spawn(self._chat.reports.show_context)
+        self._chat.schedule(Job("/context", self._chat.reports.show_context, "at once"))
 
     def action_unfold(self) -> None:
         self.view.unfold_all()

@@ -91,7 +91,8 @@ class Composer(TextArea):
         return self.get_text_range((0, 0), self.cursor_location)
 
     async def _take_key(self, key: str) -> bool:
-        if key == "tab" and self._offered_for != self._before_cursor:
+        needs_menu = key == "tab" or (self.menu.suggestions and key in ("up", "down", "enter"))
+        if needs_menu and self._offered_for != self._before_cursor:
             await self._suggest()
         if self._offered_for == self._before_cursor and self.menu.suggestions and self._use_menu(key):
             return True

@@ -92,7 +92,7 @@ class Sidebar(Vertical):
     def on_descendant_focus(self) -> None:
         self.list.shows_cursor = True
         self._chat.chats.listing_changed.set()  # Another process may have added one.
-        if not self._renaming:
+        if not (self._renaming or self._doomed):
             self._disarm()
         self.list.refresh()
 
