@@ -121,10 +121,11 @@ async def test_many_long_results_of_one_reply_all_reach_the_model(bench, serve):
 
 
 async def test_a_task_that_fills_most_of_the_window_leaves_its_steps_the_rest(bench, serve):
-    server = serve(worker(12, words=100), window=WINDOW)
+    server = serve(worker(20, words=100), window=WINDOW)
     async with bench.runner() as runner:
-        assert (await runner.run_turn("long " * 4300)).status == "finished"
+        assert (await runner.run_turn("long " * 5000)).status == "finished"
     assert server.overflows == 0
+    assert sum(not request.get("tools") for request in server.requests) <= 5
 
 
 async def test_a_users_command_does_not_take_the_place_of_the_task(bench, serve):
