@@ -115,7 +115,7 @@ class App:
 
     @cached_property
     def memory(self) -> Memory:
-        return self._closing.enter_context(closing(Memory(self.config, self.project)))
+        return Memory(self.config, self.project)
 
     @cached_property
     def dispatcher(self) -> Dispatcher:

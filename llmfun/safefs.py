@@ -12,7 +12,7 @@ from pathlib import Path
 
 import structlog
 
-from llmfun.errors import UnsafeFile
+from llmfun.errors import UnsafeFile, UsageError
 
 MAX_FILE_BYTES = 1 << 20
 _MARKED_ENCODINGS = (
@@ -34,6 +34,21 @@ def read_inside(root: Path, path: str | Path, limit: int = MAX_FILE_BYTES) -> by
     if any(part.lower() == ".git" for part in target.relative_to(root).parts):
         raise UnsafeFile(f"{path} leads into .git, so it was not read.")
     return read_regular(target, limit)
+
+
+def lies_in(project: Path, path: Path) -> bool:
+    """Whether the project decides what `path` holds: some step of the way is inside it, links followed."""
+    root = os.path.realpath(project)
+    return any(Path(os.path.realpath(step)).is_relative_to(root) for step in (path, *path.parents))
+
+
+def locate(path: Path, project: Path) -> Path:
+    """Where a path that the user typed really is. A project's link may not lead the user out of it."""
+    typed = Path(os.path.abspath(path.expanduser()))
+    real = Path(os.path.realpath(typed))
+    if lies_in(project, typed) and not real.is_relative_to(project):
+        raise UsageError(f"{path} leads out of the project through a link. If you mean {real}, name that.")
+    return real
 
 
 def read_regular(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:

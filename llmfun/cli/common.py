@@ -79,8 +79,10 @@ def write_output(path: Path, data: bytes) -> None:
 
 def _replace_file(path: Path, data: bytes) -> None:
     """It never writes through what is there, since in a stranger's checkout that may be a link."""
-    from llmfun.safefs import write_atomically
+    from llmfun.safefs import locate, write_atomically
 
+    if not Path.home().is_relative_to(Path.cwd()):
+        locate(path.parent, Path.cwd())
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, data, durable=False)
     os.umask(umask := os.umask(0o077))

@@ -65,9 +65,10 @@ class PathOptions:
         return not (self.given or self.include or self.exclude)
 
     def roots(self, knowledge: "Knowledge", default: Path) -> list["Root"]:
-        from llmfun.rag.files import Root, locate
+        from llmfun.rag.files import Root
+        from llmfun.safefs import locate
 
-        paths = [locate(path, knowledge.project) for path in self.given] or [default]
+        paths = [locate(path, knowledge.project.root) for path in self.given] or [default]
         return [Root(path, tuple(self.include or ()), tuple(self.exclude or ())) for path in paths]
 
 

@@ -55,14 +55,14 @@ def new(
 ) -> None:
     """Start a skill, with a script and a test case."""
     from llmfun.config.trust import PROJECT_SKILL_FOLDERS
+    from llmfun.safefs import locate
     from llmfun.skills.scaffold import create_skill
-    from llmfun.skills.targets import refuse_link_out
 
     named = parent is not None
     if parent is None:
         root = common.load(project).project.root
         parent = root / PROJECT_SKILL_FOLDERS[0]
-        refuse_link_out(parent, root)
+        locate(parent, root)
     folder = create_skill(name, parent)
     target = folder if named else name
     print(printable(f"Made {folder}. Edit its SKILL.md, then run `llmfun skills test {target}`."))

@@ -11,10 +11,11 @@ from llmfun.config.layers import Layer, file_layer, flag_layer, variable_layers
 from llmfun.config.merge import Merged
 from llmfun.config.resources import user_config_dir
 from llmfun.config.schema import Config
-from llmfun.config.trust import PROJECT_FILE, Grant, TrustStore, lies_in, read_project_file
+from llmfun.config.trust import PROJECT_FILE, Grant, TrustStore, read_project_file
 from llmfun.config.yamlfile import read_text
 from llmfun.config.yamltree import KeyPath
 from llmfun.errors import ConfigError
+from llmfun.safefs import lies_in
 
 _USER_ONLY = ("allowUnsafeOptions", "allowHostEnvironment")  # In sandboxConfig.
 _HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."

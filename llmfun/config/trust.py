@@ -14,7 +14,7 @@ from llmfun.config.shapes import dotted, fold
 from llmfun.config.yamlfile import decode, read_yaml
 from llmfun.config.yamltree import leaves
 from llmfun.errors import ConfigError, StoreError, UnsafeFile
-from llmfun.safefs import locked, read_inside, set_aside, write_atomically
+from llmfun.safefs import lies_in, locked, read_inside, set_aside, write_atomically
 
 PROJECT_FILE = ".llmfun.yaml"
 PROJECT_SKILL_FOLDERS = (".agents/skills", ".claude/skills")
@@ -94,12 +94,6 @@ def read_project_file(project: Path) -> str | None:
         return decode(read_inside(project, PROJECT_FILE))
     except (OSError, UnsafeFile) as error:
         raise ConfigError(f"{project / PROJECT_FILE} cannot be used: {error}") from None
-
-
-def lies_in(project: Path, path: Path) -> bool:
-    """Whether the project decides what `path` holds: some step of the way is inside it, links followed."""
-    root = os.path.realpath(project)
-    return any(Path(os.path.realpath(step)).is_relative_to(root) for step in (path, *path.parents))
 
 
 class TrustStore:

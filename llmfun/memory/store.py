@@ -110,9 +110,6 @@ class Memory:
             for topic in saved.values():
                 _copy(topic, self.folder)
 
-    def close(self) -> None:
-        """No file stays open between calls."""
-
     @property
     def _areas(self) -> tuple[Path, ...]:
         return self._config.memory_area or (self._project.store_dir / "memory",)

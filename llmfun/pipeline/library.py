@@ -9,14 +9,14 @@ import structlog
 
 from llmfun.config.resources import RESOURCES, user_config_dir
 from llmfun.config.shapes import nearest
-from llmfun.config.trust import PROJECT_AGENT_FOLDERS, lies_in
+from llmfun.config.trust import PROJECT_AGENT_FOLDERS
 from llmfun.config.yamlfile import Document, decode, parse_yaml, read_yaml
 from llmfun.errors import ConfigError, UnsafeFile, UsageError
 from llmfun.invocation import Invocation
 from llmfun.models.select import choose_model
 from llmfun.pipeline.graph import Pipeline
 from llmfun.pipeline.roles import DEFAULT_ROLE, Role
-from llmfun.safefs import read_inside
+from llmfun.safefs import lies_in, read_inside
 
 Shelf = Literal["pipelines", "roles"]
 _SUFFIXES = (".yaml", ".yml")

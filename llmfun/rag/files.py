@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 
 from llmfun.config.schema import Config
-from llmfun.config.trust import lies_in
 from llmfun.errors import UsageError
 from llmfun.rag.records import storable
 from llmfun.safefs import decode_text
@@ -62,15 +61,6 @@ def as_text(data: bytes) -> str | None:
     text = decode_text(data)
     is_binary = data.startswith(_BINARY_STARTS) or "\0" in text or len(_CONTROL.findall(text, 0, 4096)) > 40
     return None if is_binary else text
-
-
-def locate(path: Path, project: Project) -> Path:
-    """Where a path that the user typed really is. A project's link may not lead the user out of it."""
-    typed = Path(os.path.abspath(path.expanduser()))
-    real = Path(os.path.realpath(typed))
-    if lies_in(project.root, typed) and not real.is_relative_to(project.root):
-        raise UsageError(f"{path} is a link out of the project. If you do mean its target, name {real}.")
-    return real
 
 
 class Selector:

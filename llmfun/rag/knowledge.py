@@ -14,7 +14,7 @@ from llmfun.errors import StoreError, UnsafeFile, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.records import Document, Found, Owner, Query, Source, Stored, digest_of, storable
-from llmfun.safefs import decode_text, read_regular
+from llmfun.safefs import decode_text, locate, read_regular
 from llmfun.workarea.project import Project
 
 if TYPE_CHECKING:
@@ -149,9 +149,7 @@ class Knowledge:
 
         primary = self.config.rag_primary
         if primary.path:
-            from llmfun.rag.files import locate
-
-            locate(primary.path, self.project)  # Or the project could choose where the host writes.
+            locate(primary.path, self.project.root)  # Or the project could choose where the host writes.
         path = primary.path or self.project.store_dir / "rag.sqlite3"
         indexes = [Index(Database(path, "named" if primary.path else "own"), description=primary.description)]
         for entry in (entry for group in self.config.rag_secondary.values() for entry in group):

@@ -9,8 +9,8 @@ import structlog
 
 from llmfun.config.schema import Config
 from llmfun.config.shapes import nearest
-from llmfun.config.trust import lies_in
 from llmfun.errors import ConfigError, UsageError
+from llmfun.safefs import lies_in
 from llmfun.skills.discovery import SearchPath, own_paths, project_paths, search
 from llmfun.skills.manifest import render_prompt
 from llmfun.skills.skill import Skill, slug

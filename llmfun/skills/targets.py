@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
-from llmfun.config.trust import lies_in
 from llmfun.errors import ConfigError, UsageError
+from llmfun.safefs import lies_in, locate
 from llmfun.skills.discovery import project_paths, skill_files
 from llmfun.skills.library import Skills
 from llmfun.skills.skill import SKILL_FILE, Skill, is_skill_file, parse_skill, read_skill_text
@@ -24,13 +24,6 @@ def load_targets(words: Sequence[str], project: Path, discover: Callable[[], Ski
     return [each if isinstance(each, Skill) else _read(each, project) for each in found]
 
 
-def refuse_link_out(path: Path, project: Path) -> None:
-    """The user types the path, but in a project it is the project that decides where the path leads."""
-    real = Path(os.path.realpath(path))
-    if lies_in(project, Path(os.path.abspath(path))) and not real.is_relative_to(project):
-        raise UsageError(f"{path} leads out of the project through a link. If you mean {real}, name that.")
-
-
 def _found(words: Sequence[str], project: Path, discover: Callable[[], Skills]) -> list[Skill | Path]:
     if words:
         skills = cache(discover)
@@ -46,7 +39,7 @@ def _meant(word: str, project: Path, discover: Callable[[], Skills]) -> Sequence
     path = Path(os.path.abspath(word))
     is_loose = path.is_file() and path.suffix == ".md"
     if is_loose or path.is_dir():
-        refuse_link_out(path, project)
+        locate(path, project)
     if files := [path] if is_loose else _in_folder(path, project if lies_in(project, path) else None):
         return files
     if os.sep in word or word in (".", ".."):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from llmfun.environments.sandbox import CommandResult, OnOutput
 from llmfun.errors import UsageError
+from llmfun.safefs import locate
 from llmfun.skills.scripts import ScriptCall, environment_for, run_script
 from llmfun.skills.skill import Skill
-from llmfun.skills.targets import refuse_link_out
 from llmfun.workarea.changes import Changes
 from llmfun.workarea.disk import OTHER, Disk
 from llmfun.workarea.patch import FileDiff
@@ -53,7 +53,7 @@ async def try_script(
 
 def check_folders(source: Path, out: Path | None, project: Path) -> None:
     for folder in filter(None, (source, out)):
-        refuse_link_out(folder, project)
+        locate(folder, project)
     if not source.is_dir():
         raise UsageError(f"{source} is not a folder. Give --input a folder that exists.")
     if out and out.exists() and not out.is_dir():

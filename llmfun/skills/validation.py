@@ -14,9 +14,9 @@ from urllib.parse import unquote
 
 import yaml
 
-from llmfun.config.trust import lies_in
 from llmfun.config.yamlfile import Document, parse_yaml
 from llmfun.errors import ConfigError
+from llmfun.safefs import lies_in
 from llmfun.skills.skill import MAX_DESCRIPTION, MAX_NAME, SKILL_FILE, read_skill_bytes
 
 FIELDS = ("name", "description", "license", "compatibility", "metadata", "allowed-tools")

@@ -136,3 +136,10 @@ def test_help_imports_no_heavy_library():
     assert not {"docker", "httpx", "textual", "prompt_toolkit", "llama_cpp", "apsw", "numpy", "mcp"} & set(
         loaded
     )
+
+
+def test_a_projects_link_cannot_steer_the_patch_elsewhere(bench, tmp_path):
+    (tmp_path / "outside").mkdir()
+    (bench.root / "out").symlink_to(tmp_path / "outside")
+    assert "through a link" in bench.run("-p", "!true", "--patch", "out/x.patch", expect=2).stderr
+    assert list((tmp_path / "outside").iterdir()) == []

@@ -134,6 +134,7 @@ OVERFLOWS = {
         {"error": "Tokens to keep are greater than the context length (n_keep: 5000 >= n_ctx: 4096)"},
         4096,
     ),
+    "llama.cpp batch": (500, error("input (430 tokens) is too large to process"), None),
     "ollama": (400, error("the input length exceeds the context length"), None),
     "openrouter": (
         400,

@@ -3,9 +3,10 @@ import os
 import pytest
 
 from llmfun.errors import StoreError, UsageError
-from llmfun.rag.files import Root, locate
+from llmfun.rag.files import Root
 from llmfun.rag.records import Mode, Query
 from llmfun.rag.sync import Sync
+from llmfun.safefs import locate
 from tests.support.knowledge import add_files, found_in, names_in, write_files
 
 NOTES = "# Cars\nA car.\n\n# Dogs\nA dog.\n"
@@ -59,8 +60,8 @@ def test_a_link_out_of_the_project_is_not_followed_even_when_named_or_remembered
     docs.symlink_to(tmp_path / "outside")
     Sync(knowledge).sync([])
     assert names_in(knowledge) == []
-    with pytest.raises(UsageError, match="link out of the project"):
-        locate(docs / "a.md", knowledge.project)
+    with pytest.raises(UsageError, match="out of the project through a link"):
+        locate(docs / "a.md", knowledge.project.root)
 
 
 def test_a_secret_that_an_agent_named_is_not_fetched_from_the_host_by_a_sync(rag):

@@ -22,7 +22,8 @@ _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "requ
 _OVERFLOW = re.compile(
     r"maximum context length|(prompt|input) is too long|input token count.*exceeds the maximum"
     r"|(greater|longer|larger) than the (max\w* )?(context|model) (length|size)"
-    r"|exceed.{0,40}context (length|size|window|limit)|context (size|length) has been exceeded",
+    r"|exceed.{0,40}context (length|size|window|limit)|context (size|length) has been exceeded"
+    r"|too large to process",
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
@@ -34,7 +35,7 @@ _NO_CREDIT_CODES = {"insufficient_quota", "billing_error"}
 # llama.cpp answers these with 500, though the same request fails every time.
 _DETERMINISTIC = re.compile(
     r"jinja|raise_exception|must alternate|must be at the beginning"
-    r"|failed to parse (tool call|messages|tools)|image input is not supported|too large to process",
+    r"|failed to parse (tool call|messages|tools)|image input is not supported",
     re.IGNORECASE,
 )
 # An error inside a stream has no HTTP status of its own.
