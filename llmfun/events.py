@@ -157,6 +157,7 @@ class HostBlocked(Event):
     host: str
     port: int
     flag: str
+    reason: str = "it is not allowed"
 
 
 @dataclass(frozen=True)

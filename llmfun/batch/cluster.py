@@ -3,10 +3,7 @@
 import asyncio
 import logging
 import os
-import shlex
-import shutil
 import socket
-import sys
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 from importlib.metadata import version
@@ -23,7 +20,7 @@ from llmfun.batch.parcel import pack
 from llmfun.batch.plan import Plan
 from llmfun.batch.results import Record, TaskResult
 from llmfun.batch.tasks import Task
-from llmfun.config.resources import RESOURCES
+from llmfun.config.extras import install_extra
 from llmfun.errors import LlmfunError, SandboxError, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.invocation import Invocation
@@ -38,7 +35,7 @@ class Cluster:
     def __init__(self, plan: Plan, emit: Emit, address: str, jobs: int | None = None) -> None:
         self._endpoint = _endpoint(address)
         if find_spec("ray") is None:
-            raise UsageError(f"--ray needs the `cluster` extra. Install it with: {_install_command()}")
+            raise UsageError(f"--ray needs the `cluster` extra. Install it with: {install_extra('cluster')}")
         self.jobs = jobs or 0
         self._plan, self._emit, self._address = plan, emit, address
         self._version = version("llmfun")
@@ -145,12 +142,3 @@ def _endpoint(address: str) -> tuple[str, int] | None:
         if parts.hostname and parts.port and parts.netloc == address:
             return parts.hostname, parts.port
     raise UsageError(f"--ray takes the head's HOST:PORT, as `ray start` prints it, or auto; not {address!r}.")
-
-
-def _install_command() -> str:
-    target = (
-        ["-e", f"{RESOURCES}[cluster]"] if (RESOURCES / "pyproject.toml").is_file() else ["llmfun[cluster]"]
-    )
-    if find_spec("pip") is None and shutil.which("uv"):
-        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *target])
-    return shlex.join([sys.executable, "-m", "pip", "install", *target])

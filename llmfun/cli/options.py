@@ -12,6 +12,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from llmfun.errors import UsageError
+
 _PROJECT, _SANDBOX, _RUN = "Project and settings", "Sandbox", "Model and budgets"
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -74,6 +76,12 @@ class SandboxOptions(SettingOptions):
     allow_host_environment: Annotated[
         bool, _flag(_SANDBOX, "--allow-host-environment", "Permit environments that run with no container.")
     ] = _sets("sandboxConfig.allowHostEnvironment", False)
+
+    def settings(self) -> dict[str, object]:
+        if self.env and self.image:
+            raise UsageError("--env and --image cannot be used together. Leave one out.")
+        # An image wins over an environment, but one from a settings file must not win over the flag.
+        return super().settings() | ({"sandboxConfig.image": ""} if self.env else {})
 
 
 @dataclass(frozen=True)

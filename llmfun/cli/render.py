@@ -85,7 +85,7 @@ class ProgressPrinter:
         if not isinstance(event, events.Progress):
             return ""
         if event.finished:
-            return f"{event.task}: done" if self._progress_shown.pop(event.task, None) else ""
+            return f"{event.task}: ended" if self._progress_shown.pop(event.task, None) else ""
         now, shown = time.monotonic(), self._progress_shown.get(event.task)
         if shown and now - shown < _SECONDS_BETWEEN_PROGRESS_LINES:
             return ""
@@ -98,8 +98,8 @@ def _warning(event: Event) -> str:
     match event:
         case events.Notice(text, "warning"):
             return f"warning: {text}"
-        case events.HostBlocked(host, port, flag):
-            return f"warning: a connection to {host}:{port} was blocked. To allow it, add: {flag}"
+        case events.HostBlocked(host, port, flag, reason):
+            return f"warning: {host}:{port} was blocked, as {reason}. To allow it, add: {flag}"
     return ""
 
 
@@ -110,7 +110,7 @@ def _activity(event: Event) -> str:
         case events.ToolStarted(_, tool, arguments) if tool != "taskDone":
             return _one_line(f"> {tool} {arguments}")
         case events.ToolFinished(ok=False, text=text):
-            return _one_line(f"  failed: {text}")
+            return _one_line(f"  failed: {text.removeprefix('error: ')}")
         case events.AttemptDiscarded(reason):
             return _one_line(f"Retrying: {reason}")
         case events.Nudged(text):

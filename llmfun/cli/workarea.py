@@ -71,7 +71,7 @@ def cp(
     project: ProjectOptions,
     sandbox: SandboxOptions,
     path: Annotated[str, Argument(help="A file or folder in the workarea.")],
-    destination: Annotated[Path, Argument(metavar="DEST", help="Where to put it.")],
+    destination: Annotated[str, Argument(metavar="DEST", help="Where to put it.")],
     session: SessionRef = None,
     force: Annotated[bool, Option("--force", help="Replace files that are there already.")] = False,
 ) -> None:
@@ -80,12 +80,16 @@ def cp(
     from llmfun.workarea.export import copy_out
     from llmfun.workarea.render import counted, note_lines
 
+    target = Path(destination)
+    if destination.endswith("/") and not target.is_dir():
+        target /= Path(path).name
+
     async def work() -> None:
         async with (
             common.opened(project, sandbox) as app,
             app.open_session(app.sessions.find(session), activate=False) as runner,
         ):
-            copied = await copy_out(runner.workareas, path, destination, overwrite=force)
+            copied = await copy_out(runner.workareas, path, target, overwrite=force)
         for line in note_lines(copied):
             say(line.text)
         say(f"Copied {counted(len(copied.files), 'file')} to {destination}.")

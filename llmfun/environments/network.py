@@ -142,7 +142,7 @@ class Gate:
     def _report(self, block: Blocked) -> None:
         if (block.target, block.flag) not in self._blocked and len(self._blocked) < MAX_BLOCKED:
             self._blocked[block.target, block.flag] = None
-            self._emit(HostBlocked(block.target.host, block.target.port, block.flag))
+            self._emit(HostBlocked(block.target.host, block.target.port, block.flag, block.reason))
 
     @cached_property
     def _certificates(self) -> bytes:

@@ -14,7 +14,7 @@ class Blocked(Exception):
     """`patterns` would lift the block."""
 
     def __init__(self, target: Target, reason: str, patterns: Iterable[str]) -> None:
-        self.target = target
+        self.target, self.reason = target, reason
         self.flag = " ".join(f"--allow-net {shlex.quote(pattern)}" for pattern in patterns)
         super().__init__(
             f"The connection to {target.authority} was blocked, as {reason}. "

@@ -47,7 +47,7 @@ def open_model(model_config: ModelConfig, config: Config, emit: Emit) -> Model:
 def _embedded(model: ModelConfig, config: Config, emit: Emit) -> Model:
     from llmfun.models.embedded.model import EmbeddedModel
 
-    own = {"context_size": model.context_size, "temperature": model.temp}
+    own = {"context_size": model.context_size, "temperature": model.temp, "max_tokens": model.max_tokens}
     settings = config.embedded.model_copy(
         update={key: value for key, value in own.items() if value is not None}
     )

@@ -108,8 +108,8 @@ def test_exec_passes_output_and_status_on_and_leaves_nothing(bench):
 
 def test_a_command_as_the_task_exits_with_its_status_and_can_be_undone(bench):
     bench.run("-p", "!mkdir __pycache__; echo built > __pycache__/out; rm calc.py; exit 5", expect=5)
-    bench.run("cp", "__pycache__/out", bench.folder / "out")
-    assert (bench.folder / "out").read_text() == "built\n"
+    bench.run("cp", "__pycache__/out", f"{bench.folder}/new/")
+    assert (bench.folder / "new" / "out").read_text() == "built\n"
     assert "calc.py" in bench.run("diff", "--stat").stdout
     bench.run("undo")
     assert bench.run("diff").stdout == ""
@@ -143,3 +143,9 @@ def test_a_projects_link_cannot_steer_the_patch_elsewhere(bench, tmp_path):
     (bench.root / "out").symlink_to(tmp_path / "outside")
     assert "through a link" in bench.run("-p", "!true", "--patch", "out/x.patch", expect=2).stderr
     assert list((tmp_path / "outside").iterdir()) == []
+
+
+def test_the_env_flag_wins_over_a_configured_image_and_clashes_with_the_image_flag(bench):
+    bench.without_container().configure(sandboxConfig={"image": "llmfun/base"})
+    assert "host environment" in bench.run("exec", "--env", "here", "--", "true").stderr
+    assert "together" in bench.run("exec", "--env", "here", "--image", "llmfun/base", "true", expect=2).stderr

@@ -1,10 +1,9 @@
 """Whether the `local` extra is installed, and what to tell a user who lacks it."""
 
 import shlex
-import shutil
-import sys
 from importlib.util import find_spec
 
+from llmfun.config.extras import install_extra
 from llmfun.config.resources import RESOURCES
 
 
@@ -13,17 +12,8 @@ def is_installed() -> bool:
 
 
 def install_command() -> str:
-    """Installs into the Python that runs llmfun, from the checkout if it runs from one."""
-    in_checkout = (RESOURCES / "pyproject.toml").is_file()
-    target = ["-e", f"{RESOURCES}[local]"] if in_checkout else ["llmfun[local]"]
-    lean_build = shlex.quote(
-        f"-DCMAKE_PROJECT_llama_cpp_INCLUDE={RESOURCES / 'config' / 'llama-build.cmake'}"
-    )
-    # Environments made by uv have no pip of their own.
-    installer = [sys.executable, "-m", "pip", "install"]
-    if find_spec("pip") is None and shutil.which("uv"):
-        installer = ["uv", "pip", "install", "--python", sys.executable]
-    return f"CMAKE_ARGS={shlex.quote(lean_build)} {shlex.join([*installer, *target])}"
+    lean_build = f"-DCMAKE_PROJECT_llama_cpp_INCLUDE={RESOURCES / 'config' / 'llama-build.cmake'}"
+    return f"CMAKE_ARGS={shlex.quote(lean_build)} {install_extra('local')}"
 
 
 def model_choices() -> str:
