@@ -157,7 +157,7 @@ class HostBlocked(Event):
     host: str
     port: int
     flag: str
-    reason: str = "it is not allowed"
+    reason: str = "it is not on the allowlist"
 
 
 @dataclass(frozen=True)
