@@ -10,7 +10,9 @@ from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
+from textual.geometry import Size
 from textual.message import Message
+from textual.reactive import Reactive
 from textual.widgets import Input
 
 from llmfun.chat import SessionId
@@ -29,6 +31,8 @@ _HINTS = [
 
 
 class Filter(Input):
+    virtual_size = Reactive(Size(0, 0))  # As inherited, it would lay the screen out again for each key.
+
     async def _on_key(self, event: events.Key) -> None:
         if await edit_at_once(self, Input.BINDINGS, event.key):
             event.stop()

@@ -12,6 +12,7 @@ from textual.binding import Binding, BindingType
 from textual.cache import LRUCache
 from textual.geometry import Region, Size
 from textual.message import Message
+from textual.reactive import Reactive
 from textual.scroll_view import ScrollView
 from textual.selection import Selection
 from textual.strip import Strip
@@ -62,6 +63,8 @@ class Strips(Widget):
 class _Scroller(ScrollView, can_focus=False):
     """Caches lines by content. Textual's cache goes by place, which is no help to text that moves."""
 
+    virtual_size = Reactive(Size(0, 0))  # As inherited, it would lay the screen out again for each new row.
+
     def __init__(self, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(id=id, classes=classes)
         self._strips: LRUCache[object, Strip] = LRUCache(_CACHED_ROWS)
@@ -70,9 +73,8 @@ class _Scroller(ScrollView, can_focus=False):
         return self.virtual_size.height
 
     def _set_height(self, rows: int) -> None:
-        """Assigning `virtual_size` would lay the whole screen out again."""
         if rows != self.virtual_size.height:
-            self.set_reactive(_Scroller.virtual_size, Size(0, rows))
+            self.virtual_size = Size(0, rows)
             self._scroll_update(self.virtual_size)
             self.refresh(layout=self.styles.is_auto_height)
         self.refresh()
