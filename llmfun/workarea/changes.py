@@ -146,7 +146,8 @@ class Changes:
             # A file cannot come back where the agent has made a folder, nor the other way round.
             blocking = selected(state.changed, clashes(state.head, delta))
             delta |= {path: None for path in blocking if path not in state.base}
-            self._ledger.record(Step(head=delta, conflicts=dict.fromkeys(conflicts)))
+            matches = {} if paths else state.disowned_workareas()
+            self._ledger.record(Step(head=delta, conflicts=dict.fromkeys(conflicts), matches=matches))
             self._shown.forget(delta, none_left=not state.changed)
             return tuple(sorted({*delta, *conflicts}))
 

@@ -114,6 +114,10 @@ class State:
         """From base to head."""
         return {path: Edit(self.base.get(path), self.head.get(path)) for path in sorted(self.changed)}
 
+    def disowned_workareas(self) -> dict[str, Match | None]:
+        """The `matches` of a step after which edits that a killed run never checkpointed must not return."""
+        return dict.fromkeys(self.matches)
+
     def back_to(self, version: int) -> Delta:
         """The delta that takes head back to an earlier version."""
         delta: dict[str, Entry | None] = {}

@@ -123,6 +123,7 @@ class Timeline:
                 update(head, step.head)
                 conflicts.update(step.conflicts)
             step = Step(head=delta_between(state.head, head), conflicts=conflicts, undone=turn)
+            step.matches = state.disowned_workareas()
             self.ledger.record(step)
             return step.new_conflicts
 

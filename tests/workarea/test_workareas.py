@@ -336,3 +336,14 @@ async def test_in_docker_a_chat_session_resumes_after_its_volumes_are_deleted(st
         remove_leftovers(data_dir)
     changes.apply()
     assert read_tree(root) == {"a": b"2", "run": Script(b"echo ran"), "d/new": b"", ".env": b"canary"}
+
+
+@pytest.mark.parametrize("take_back", [lambda changes: changes.undo(1), lambda changes: changes.discard()])
+async def test_edits_of_a_killed_run_do_not_return_once_it_was_taken_back(start, root, data_dir, take_back):
+    async with open_workareas(start({"a": "1"})) as workareas:
+        await output_of(await workareas.sandbox(), "printf 2 > a; touch b")
+    take_back(changes := open_changes(root, data_dir))
+    async with open_workareas(changes) as workareas:
+        await workareas.begin_turn(2)
+        assert await step(workareas, "cat a; ls") == "1a\n"
+    assert changes.changed_paths() == ()
