@@ -14,7 +14,7 @@ test: images
 
 test-slow: images .venv/.cluster
 	scripts/need podman
-	$(BIN)/llmfun images build
+	$(BIN)/llmfun images build --all
 	$(BIN)/pytest -q -n 2 -m "slow and not models"
 
 test-models: .venv/.local images

@@ -27,7 +27,7 @@ from benchmarks.measure import is_quick, median_seconds, report, report_ratio, r
 from llmfun.config.resources import RESOURCES
 from llmfun.environments.images import ensure_image
 from llmfun.events import Replied
-from tests.support.model_server import ModelServer, call, say
+from tests.support.model_server import ModelServer, Scripted, call, say
 from tests.support.project import Bench
 from tests.support.soak import Soak
 
@@ -56,7 +56,9 @@ async def our_step(commands: list[str]) -> tuple[float, str]:
     script = [*(call("executeCommand", command=command) for command in commands), say("Done")]
     with example_project() as bench, ModelServer(script) as server:
         async with bench.use(server).app() as app, app.open_session(app.choose_session()) as runner:
-            app.bus.subscribe(lambda event: isinstance(event, Replied) and times.append(time.perf_counter()))
+            app.bus.subscribe(
+                lambda event: times.append(time.perf_counter()) if isinstance(event, Replied) else None
+            )
             result = await runner.run_turn("Go")
             assert result.changed_files == ("step.txt",), result
             image = ensure_image(app.launcher.engine, app.catalog.default, app.config, app.bus.emit)
@@ -95,9 +97,14 @@ def mini_swe_agent_step(commands: list[str], image: str) -> float:
 def launch(runs: int) -> tuple[float, float]:
     arrivals: list[float] = []
     ours, baseline = [], []
+
+    def reply(_: object) -> Scripted:
+        arrivals.append(time.perf_counter())
+        return say("Hi")
+
     with (
         example_project() as bench,
-        ModelServer(lambda _: arrivals.append(time.perf_counter()) or say("Hi")) as server,
+        ModelServer(reply) as server,
     ):
         bench.use(server).run("-p", "Warm the caches")
         for _ in range(runs):

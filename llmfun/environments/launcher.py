@@ -1,11 +1,8 @@
 """Opens sandboxes: joins an environment's image, a workarea, the network gate and the passed variables."""
 
 import asyncio
-import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from functools import cached_property
-from typing import TypeVar
 
 import structlog
 
@@ -30,8 +27,7 @@ from llmfun.environments.workarea_volumes import WorkareaVolumes
 from llmfun.environments.worker import Link, Worker
 from llmfun.errors import SandboxError, UsageError
 from llmfun.events import Emit, Notice
-
-ResultT = TypeVar("ResultT")
+from llmfun.threads import in_abandonable_thread
 
 
 class Launcher:
@@ -99,7 +95,7 @@ class Launcher:
             toolbox.ensure()
             return Containers(self.engine, scope, toolbox, image, environment, place, config)
 
-        containers = await _in_abandonable_thread(prepare)
+        containers = await in_abandonable_thread(prepare)
         if place.in_place:
             self._warn(
                 "With --in-place, commands change the project directly, with no review and no undo. "
@@ -175,18 +171,3 @@ class Launcher:
         if text not in self._warnings:
             self._warnings.add(text)
             self._emit(Notice(text, "warning"))
-
-
-async def _in_abandonable_thread(work: Callable[[], ResultT]) -> ResultT:
-    """Python waits for its pool's threads at exit, so there an image's build would hold up Ctrl-C."""
-    future: Future[ResultT] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)

@@ -1,15 +1,13 @@
 """What the tools over the host's stores share: calling a store safely, and laying out what it found."""
 
-import asyncio
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from datetime import datetime
 from itertools import accumulate
 from typing import TypeVar
 
 from llmfun.errors import LlmfunError, StoreError, ToolError
 from llmfun.events import Notice
+from llmfun.threads import in_abandonable_thread
 from llmfun.tools.registry import ToolContext
 
 T = TypeVar("T")
@@ -19,7 +17,7 @@ _SPARE_BYTES = 100
 async def use_store(context: ToolContext, work: Callable[[], T]) -> T:
     """Runs blocking `work`. A broken store fails this one call, and the user is warned."""
     try:
-        return await asyncio.wrap_future(_in_background(work))
+        return await in_abandonable_thread(work)
     except StoreError as error:
         context.emit(Notice(str(error), "warning"))
         raise ToolError(f"{error} The user has been told. Go on without it.") from error
@@ -38,18 +36,3 @@ def fitting(notes: Sequence[str], blocks: Sequence[str], context: ToolContext) -
 
 def local_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M")
-
-
-def _in_background(work: Callable[[], T]) -> Future[T]:
-    """Not in the loop's pool, which is joined at exit: an interrupted run must not wait for a download."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="store", daemon=True).start()
-    return future

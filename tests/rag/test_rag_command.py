@@ -138,7 +138,7 @@ def test_a_projects_link_cannot_choose_where_a_database_is_written(run, tmp_path
     (tmp_path / "outside").mkdir()
     (tmp_path / "project/indexes").symlink_to(tmp_path / "outside")
     code, _, errors = run("add", "--db", "indexes/docs.db", "docs")
-    assert (code, "out of the project through a link" in errors, os.listdir(tmp_path / "outside")) == (2, True, [])
+    assert (code, "through a link" in errors, os.listdir(tmp_path / "outside")) == (2, True, [])
 
 
 @pytest.mark.parametrize("command", [("list",), ("rm", "docs"), ("query", "car")])

@@ -1,0 +1,2 @@
+agent:
+  maxSteps: 77
