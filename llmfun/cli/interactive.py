@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import sys
 
 from llmfun.app import App
 from llmfun.cli.common import load, on_stop_signal
@@ -42,6 +43,7 @@ async def _show_lines(controller: Controller) -> None:
 
 
 async def _show_screen(controller: Controller) -> None:
+    os.environ.setdefault("TEXTUAL_FPS", "240")  # A key waits for the next frame. It is read on import.
     from llmfun.tui.fullscreen.app import ChatApp
 
     for warning in controller.app.invocation.loaded.warnings:  # The screen is about to cover them.
@@ -50,5 +52,6 @@ async def _show_screen(controller: Controller) -> None:
     # Painting makes many short-lived objects. A collection that also walked every module would be felt.
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
+    sys.setswitchinterval(0.001)  # Threads read the keys and write the frames, and must not wait on painting.
     await screen.run_async()
     controller.quit(controller.exit_code or screen.return_code or 0)
