@@ -104,6 +104,28 @@ async def test_failed_maintenance_is_put_back_and_rests_before_its_next_run(benc
     assert runs == [0, 2, 2, 2]
 
 
+async def test_putting_failed_maintenance_back_keeps_what_another_kind_merged(bench, serve):
+    bench.configure(consolidationInterval=1)
+    twin = "Run the tests with tox and a fresh database. " * 100
+    merge = calls(
+        call("readMemory", topic="one"),
+        call("writeMemory", topic="one", content="Both topics."),
+        call("removeMemory", topic="two"),
+    )
+
+    def reply(body):
+        is_first = body["messages"][-1]["role"] != "tool"
+        if kind_of(body) == "merge":
+            return merge if is_first else DONE
+        return call("removeMemory", topic="one") if is_first else fail(400)
+
+    server = serve(reply)
+    async with interactive(bench, one=twin, two=twin) as (app, _, agents):
+        await agents.idle()
+        assert [(topic.name, topic.text) for topic in app.memory.topics()] == [("one", "Both topics.")]
+    assert [kind_of(body) == "merge" for body in server.requests] == [True, True, False, False]
+
+
 async def test_maintenance_is_chosen_by_the_stores_health(bench):
     async with bench.app() as app:
         app.memory.write("long", "unique " * 1000, "main")

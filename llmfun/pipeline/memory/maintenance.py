@@ -20,7 +20,7 @@ from llmfun.tools import memory as memory_tools
 from llmfun.tools.registry import tools_in
 
 KINDS = ("merge", "link", "distil")
-_AT_ONCE = 2
+_PER_LAUNCH = 2
 _SECONDS_BETWEEN_RUNS = 60
 _LONG_TOPIC_BYTES = 4000
 _ALIKE = 0.5  # Of the score that a topic gets against its own text.
@@ -53,13 +53,14 @@ class Maintenance:
             for kind in self._schedule.read().unfinished:  # Its process was killed.
                 self._settle(kind, finished=False)
             if self._interval and schedule.launches % self._interval == 0:
-                kinds = await asyncio.to_thread(self._due, schedule)
-                await asyncio.gather(*(self._run(crew, kind) for kind in kinds))
+                # In turn: putting a failed one's topics back must not undo what the other moved into them.
+                for kind in await asyncio.to_thread(self._due, schedule):
+                    await self._run(crew, kind)
 
     def _due(self, schedule: Schedule) -> list[str]:
         need = needs(self._memory.topics())
         rested = [k for k in KINDS if time.time() - schedule.last_runs.get(k, 0) >= _SECONDS_BETWEEN_RUNS]
-        return sorted((kind for kind in rested if need[kind]), key=lambda kind: -need[kind])[:_AT_ONCE]
+        return sorted((kind for kind in rested if need[kind]), key=lambda kind: -need[kind])[:_PER_LAUNCH]
 
     async def _run(self, crew: Crew, kind: str) -> None:
         self.transcript(kind).unlink(missing_ok=True)
