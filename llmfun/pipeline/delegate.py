@@ -16,6 +16,7 @@ from llmfun.pipeline.roles import DEFAULT_ROLE, Role
 from llmfun.pipeline.tasks import stop_all
 from llmfun.tools.capping import cut_middle, size_of
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
+from llmfun.workarea.paths import listed
 
 _DETAIL_CHARACTERS = 80
 
@@ -40,6 +41,13 @@ class _Report:
     ok: bool
     answer: str
     notes: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+
+    @property
+    def detail(self) -> str:
+        """For the progress display, where a cheerful answer would not explain a failure."""
+        text = f"merge conflicts in {listed(self.conflicts)}" if self.conflicts else self.answer
+        return " ".join(text.split())[:_DETAIL_CHARACTERS]
 
     def text(self, limit: int) -> str:
         """The answer gives way, so that news of a conflict is never cut."""
@@ -104,9 +112,9 @@ async def _run(task: str, post: Post, context: ToolContext) -> _Report:
         pool.emit(AgentChanged("failed", "stopped", agent=post.name))
         raise
     else:
-        ok = delivery.outcome.status == "finished" and not member.fork.merge.conflicts
+        conflicts = member.fork.merge.conflicts
+        ok = delivery.outcome.status == "finished" and not conflicts
         verdict = [f"Approved: {delivery.fields.get('approved', False)}."] if post.role.review else []
-        report = _Report(post.name, ok, delivery.text, (*verdict, *member.merge_notes()))
-    detail = " ".join(report.answer.split())[:_DETAIL_CHARACTERS]
-    pool.emit(AgentChanged("finished" if report.ok else "failed", detail, agent=post.name))
+        report = _Report(post.name, ok, delivery.text, (*verdict, *member.merge_notes()), conflicts)
+    pool.emit(AgentChanged("finished" if report.ok else "failed", report.detail, agent=post.name))
     return report

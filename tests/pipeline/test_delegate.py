@@ -41,9 +41,12 @@ async def test_conflicts_and_failures_are_reported_to_the_parent(project, cast):
     first, second = together(write("a.txt", "from a\n"), write("a.txt", "from b\n"))
     resolve = [call("readFile", path="a.txt"), write("a.txt", "both\n")]
     cast.play(main=[*delegating("<a>", "<b>", "<c>"), *resolve], a=[first], b=[second], c=[fail(401)])
-    async with project.runner() as runner:
+    events = []
+    async with project.runner(events) as runner:
         assert (await runner.run_turn("go")).exit_code == 0
         assert runner.changes.diff().conflicts == {}
+    failures = [each.detail for each in events if isinstance(each, AgentChanged) and each.state == "failed"]
+    assert "merge conflicts in a.txt" in failures
     assert "Merge conflicts in a.txt" in cast.told("main", 2)
     assert "## subagent-3: needs attention" in cast.told("main", 2) and "401" in cast.told("main", 2)
     assert all(text in cast.told("main", 3) for text in ("<<<<<<<", "from a", "from b"))
