@@ -1,5 +1,7 @@
 """A pipeline in words: what a run did, and what one would do."""
 
+from collections.abc import Iterator
+
 from llmfun.pipeline.definition import Node
 from llmfun.pipeline.graph import Pipeline
 from llmfun.pipeline.progress import NodeResult, Record
@@ -10,7 +12,7 @@ _OUTPUT_BYTES = 1500
 
 def report(pipeline: Pipeline, record: Record, ending: str) -> str:
     """Markdown. Outputs are quoted, so that none can pass for a heading that says how a node ended."""
-    parts = [f"The pipeline {pipeline.name} {ending}."]
+    parts = [" ".join((f"The pipeline {pipeline.name} {ending}.", *_caveats(pipeline, record)))]
     for key in pipeline.nodes:
         result, retries = record.results.get(key), record.retries.get(key)
         rounds = f" (round {retries + 1})" if retries else ""
@@ -25,6 +27,17 @@ def outline(pipeline: Pipeline) -> str:
     lines = [f"  {key:<{width}}  {_describe(node, pipeline)}" for key, node in pipeline.nodes.items()]
     head = f"The pipeline {pipeline.name} ({pipeline.source}) is valid. {pipeline.description}"
     return "\n".join([head.strip(), *lines])
+
+
+def _caveats(pipeline: Pipeline, record: Record) -> Iterator[str]:
+    """What `finished` alone would hide from someone who reads only the first line."""
+    ended = [
+        (node, record.results[key].ending) for key, node in pipeline.nodes.items() if key in record.results
+    ]
+    if any(node.verify and node.enabled and ending == "bypassed" for node, ending in ended):
+        yield "The work is untested: no tests were found, so none ran."
+    if failed := [node.id for node, ending in ended if node.optional and ending == "failed"]:
+        yield f"Optional, and failed: {', '.join(failed)}."
 
 
 def _quoted(result: NodeResult) -> str:

@@ -80,6 +80,9 @@ class Scheduler:
         return held
 
     def _rejections_of(self, target: str) -> list[str]:
+        """With no agent to change the work, another round would only ask its gates until one gave in."""
+        if target in self._results and self._results[target].ending in ("skipped", "bypassed"):
+            return []
         rounds = self._progress.record.retries.get(target, 0) + 1
         failed = (self._pipeline.nodes[key] for key, each in self._results.items() if each.ending == "failed")
         return [node.id for node in failed if node.retry == target and rounds < node.max_rounds]

@@ -18,7 +18,7 @@ async def test_code_goes_round_until_tests_and_review_pass(project, cast, run):
     )
     result = await run("code")
     assert (result.exit_code, result.verify.passed) == (0, True)
-    assert "## coder: passed (round 3)" in result.answer
+    assert result.answer.startswith("The pipeline code finished.\n\n## coder: passed (round 3)")
     assert "Step 1: count to two." in cast.told("coder", 0)
     assert "still wrong" in cast.told("coder", 1) and "Drop the junk." in cast.told("coder", 2)
     assert "All tests pass." in str(cast.requests["coder"][2])  # It keeps its conversation.
@@ -38,7 +38,8 @@ async def test_with_no_tests_the_report_says_that_none_ran(cast, run):
     cast.play(coder=[write("a.txt", "two\n")], code_reviewer=[verdict(True)])
     result = await run("code")
     assert (result.exit_code, result.verify) == (0, None)
-    assert "No tests were found" in result.answer and "No tests were found" in cast.told("code reviewer")
+    assert result.answer.startswith("The pipeline code finished. The work is untested: no tests were found")
+    assert "No tests were found" in cast.told("code reviewer")
 
 
 APPROVAL = '{"feedback": "", "approved": true}'
@@ -75,6 +76,18 @@ async def test_gates_that_reject_together_cost_one_round(define, cast, run):
     )
     assert (await run()).exit_code == 0
     assert "lint sent your work back" in cast.told("coder") and "tests sent" in cast.told("coder")
+
+
+@pytest.mark.parametrize("absence", ["enabled: false", "when: not start.passed"])
+async def test_a_rejection_stands_if_no_agent_can_answer_it(define, cast, run, absence):
+    define(f"""
+    nodes:
+    - {{id: start, run: 'true'}}
+    - {{id: coder, role: coder, needs: start, {absence}}}
+    - {{id: review, role: reviewer, needs: [start, coder], retry: coder}}
+    """)
+    cast.play(code_reviewer=[verdict(False), verdict(True)])
+    assert ((await run()).exit_code, len(cast.requests["code reviewer"])) == (1, 1)
 
 
 async def test_verify_has_the_last_word_on_any_pipeline(project, define, run):

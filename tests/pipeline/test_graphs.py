@@ -86,6 +86,7 @@ async def test_a_failure_blocks_only_what_needs_it_and_an_optional_one_blocks_no
     result = await run()
     assert (result.status, result.exit_code, result.changed_files) == ("failed", 1, ("tidied",))
     assert result.error.startswith("The pipeline failed at tests.")
+    assert result.answer.startswith("The pipeline flow failed. Optional, and failed: lint.\n")
     assert "## tell: blocked" in result.answer
 
 
