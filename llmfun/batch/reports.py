@@ -14,19 +14,20 @@ from llmfun.events import printable
 
 Rows = Sequence[tuple[str, TaskResult | None]]  # By id. A task that has not run has no result.
 
-_HEADINGS = ("Task", "Status", "Verify", "Files", "Steps", "Tokens", "Seconds", "Reason")
+_HEADINGS = ("Task", "Status", "Verify", "Files", "Steps", "Tokens", "Seconds")
 _NOT_RUN = "not run"
 _REASON_WIDTH = 80
 _JUNIT_TAGS = {"failed": "failure", "budget": "failure", "error": "error", "interrupted": "skipped"}
 
 
 def summary(rows: Rows) -> str:
-    """Markdown that is also readable in a terminal."""
+    """Markdown that is also readable in a terminal. Reasons follow the table, which they would make wrap."""
     table = [_HEADINGS, *(_cells(name, result) for name, result in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, tuple("-" * width for width in widths))
     lines = [f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in table]
-    return "\n".join([*lines, "", _totals(rows), ""])
+    reasons = [f"- {name}: {why}" for name, result in rows if result and (why := reason(result))]
+    return "\n\n".join(filter(None, ("\n".join(lines), "\n".join(reasons), _totals(rows)))) + "\n"
 
 
 def reason(result: TaskResult) -> str:
@@ -63,7 +64,7 @@ def _cells(name: str, result: TaskResult | None) -> tuple[str, ...]:
         return (name, _NOT_RUN, *[""] * (len(_HEADINGS) - 2))
     check = "" if result.verify is None else "passed" if result.verify.passed else "failed"
     counts = (f"{count:,}" for count in (len(result.changed_files), result.steps, result.usage.total_tokens))
-    return (name, result.status, check, *counts, f"{result.seconds:.1f}", reason(result).replace("|", r"\|"))
+    return (name, result.status, check, *counts, f"{result.seconds:.1f}")
 
 
 def _totals(rows: Rows) -> str:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
+from llmfun.batch.reports import reason
 from llmfun.batch.results import TaskResult
 from llmfun.cli.render import ProgressPrinter, say
 from llmfun.events import AgentChanged, Event, Notice, Progress
@@ -51,7 +52,8 @@ class BatchProgress:
 
     def _ended(self, result: TaskResult) -> None:
         self._done += result.status != "interrupted"
-        why = f": {' '.join(result.error.split())}" if result.error else ""
+        text = " ".join(result.error.split()) if result.error else reason(result)
+        why = f": {text}" if text else ""
         self._say(f"[{self._done}/{self._total}] {result.id}: {result.status} in {result.seconds:.1f} s{why}")
         self._show(result)
 

@@ -10,6 +10,7 @@ from llmfun.batch.output import Output
 from llmfun.batch.results import Record, TaskResult
 from llmfun.batch.tasks import Task
 from llmfun.chat import Usage
+from llmfun.cli.batch_progress import BatchProgress
 from llmfun.errors import StoreError, UsageError
 from llmfun.events import Verification
 
@@ -85,11 +86,18 @@ def test_junit_is_well_formed_whatever_the_model_wrote():
     assert suite[1][0].text.startswith(r"<b>&]]> \x00\x1b[2J")
 
 
-def test_the_summary_has_one_harmless_line_a_task():
+def test_the_summary_fits_a_terminal_and_its_reasons_are_harmless():
     lines = reports.summary([("a", RESULT), ("b", None)]).splitlines()
-    assert [line.replace(r"\|", "").count("|") for line in lines] == [9, 9, 9, 9, 0, 0]
-    assert "\x1b" not in lines[2]
+    assert [(line.count("|"), len(line) < 80) for line in lines[:4]] == [(8, True)] * 4
+    assert lines[4:7] == ["", f"- a: {reports.reason(RESULT)}", ""]
+    assert "\x1b" not in lines[5] and lines[5].endswith("| x y")
     assert lines[-1] == "2 tasks: 1 failed, 1 not run. 15 tokens, $0.2500."
+
+
+def test_progress_says_why_an_agent_gave_up(capsys):
+    progress = BatchProgress(1, quiet=False, verbose=False, as_json=False)
+    progress(replace(RESULT, error=None, answer="There is no\nsuch file."))
+    assert capsys.readouterr().err == "[1/1] a: failed in 1.5 s: There is no such file.\n"
 
 
 def test_a_patch_that_json_cannot_hold_is_called_out():
