@@ -1,6 +1,7 @@
 """Runs a pipeline as one turn of a chat session: from its start, or from where it was interrupted."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from llmfun.agent.budget import Budget
 from llmfun.agent.runner import SessionRunner
@@ -38,6 +39,13 @@ async def run_pipeline(
         pipeline = runner.agent.window.context.service(AgentPool).library.pipeline(pipeline)
     task = runner.agent.dispatcher.mask(task or "").strip()
     return await runner.run(_Run(runner, pipeline, task, approve, restart).as_turn)
+
+
+def unfinished_pipeline(runner: SessionRunner) -> str | None:
+    """The file of the pipeline that was given the last task, if it stopped early."""
+    task = runner.history.task
+    source: str | None = task.notes.get("pipeline") if task else None
+    return source if source and not Progress(runner.session.folder, Path(source).stem).record.ended else None
 
 
 class _Run:
@@ -85,7 +93,7 @@ class _Run:
         turn = self._history.turn if same_turn else self._history.next_turn()
         prompt = "pipeline/RESUME.md" if self._resumes else "pipeline/RUN.md"
         text = self._runner.agent.prompts.render(prompt, name=self._pipeline.name, task=self._task)
-        self._history.add("task", Message("user", text))
+        self._history.add("task", Message("user", text), {"pipeline": self._pipeline.source})
         self._progress.save(record.model_copy(update={"turns": tuple(dict.fromkeys((*record.turns, turn)))}))
         self._context.emit(TurnStarted(turn, text))
         return turn

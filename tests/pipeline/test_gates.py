@@ -4,6 +4,7 @@ import pytest
 
 from llmfun.pipeline.approval import Answer
 from llmfun.pipeline.evidence import find_test_command
+from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
 from tests.pipeline.scripts import verdict, write
 from tests.support.model_server import call, calls, raw_call, say
 
@@ -126,6 +127,22 @@ async def test_a_human_gate_fails_with_nobody_there_and_then_resumes(define, cas
     assert (await run(task=None, approve=approve)).exit_code == 0
     assert questions[0].text == "Ship it?" and "+two" in questions[0].details
     assert "Make it three." in cast.told("coder") and "+three" in questions[1].details
+
+
+async def test_a_pipeline_is_unfinished_until_it_ends_or_another_task_comes(project, define, cast):
+    path = define("nodes: [{id: ok, ask: 'Ship it?'}]")
+    cast.play(main=[say("Hello.")])
+
+    async def approve(_):
+        return Answer(True)
+
+    async with project.runner() as runner:
+        await run_pipeline(runner, "flow", "the task")
+        assert unfinished_pipeline(runner) == str(path)
+        await runner.run_turn("Something else")
+        assert unfinished_pipeline(runner) is None
+        assert (await run_pipeline(runner, str(path), None, approve=approve)).exit_code == 0
+        assert unfinished_pipeline(runner) is None
 
 
 @pytest.mark.parametrize(
