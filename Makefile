@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 LLAMA := $(CURDIR)/.tools/llama
 export PATH := $(BIN):$(PATH):$(LLAMA)/bin
+# The tests start llmfun hundreds of times, which without bytecode takes twice as long.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-models lint docs bench images
 
@@ -15,7 +17,7 @@ test: images
 test-slow: images .venv/.cluster
 	scripts/need podman
 	$(BIN)/llmfun images build --all
-	$(BIN)/pytest -q -n 2 -m "slow and not models"
+	$(BIN)/pytest -q -n 2 --durations=10 -m "slow and not models"
 
 test-models: .venv/.local images
 	command -v llama-server >/dev/null || micromamba create -y -q -p $(LLAMA) -c conda-forge "llama.cpp=*=cpu*"
