@@ -45,6 +45,19 @@ async def test_a_human_gate_shows_the_diff_and_passes_the_reason_back(project, t
         await ui.sees("✓ ship finished")
 
 
+async def test_continue_resumes_a_stopped_pipeline_at_its_gate(project, tmp_path):
+    async with on_screen(project, [writing("two\n")], size=(80, 24)) as ui:
+        ui.chat.submit(gated(tmp_path))
+        await ui.sees("ship: Ship it?", "no, input as the reason")
+        await ui.press("escape")
+        await ui.sees("/continue goes on.")
+        await ui.enter("/continue")
+        await ui.sees("ship: Ship it?")
+        await ui.press("ctrl+y")
+        await ui.sees("The pipeline gated finished.")
+        assert len(ui.server.requests) == 1
+
+
 def test_in_the_repl_only_what_is_typed_after_a_gate_answers_it(project, tmp_path):
     script = Held(writing("two\n"), writing("three\n"))
     with ModelServer(script) as server, on_terminal(project.use(server), "--plain", rows=100) as terminal:

@@ -1,6 +1,7 @@
 """Slash commands for the turn and the program itself."""
 
 from llmfun.tui.blocks import Note
+from llmfun.tui.commands.pipelines import resume
 from llmfun.tui.commands.registry import command
 from llmfun.tui.controller import Controller
 from llmfun.workarea.render import Line
@@ -25,7 +26,7 @@ async def stop(chat: Controller, _: str) -> None:
 
 @command("Go on with the last task.", name="continue", aliases=("c", "cont"))
 async def go_on(chat: Controller, _: str) -> None:
-    await chat.run_turn(lambda runner: runner.run_turn(None))
+    await chat.run_turn(lambda runner: resume(chat, runner))
 
 
 @command("Summarize the older part of the conversation.")

@@ -2,8 +2,10 @@
 
 from functools import partial
 
+from llmfun.agent.runner import SessionRunner
+from llmfun.events import Result
 from llmfun.pipeline.approval import Answer, Question
-from llmfun.pipeline.run import run_pipeline
+from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
 from llmfun.tui.blocks import Note
 from llmfun.tui.cards import DIFF_STYLES
 from llmfun.tui.commands.registry import command
@@ -27,6 +29,13 @@ async def code(chat: Controller, task: str) -> None:
 async def pipeline(chat: Controller, argument: str) -> None:
     name, *task = argument.split(maxsplit=1)
     await _run(chat, name, "".join(task))
+
+
+async def resume(chat: Controller, runner: SessionRunner) -> Result:
+    """A stopped pipeline's task stays with it, since the main agent would go on without its gates."""
+    if source := unfinished_pipeline(runner):
+        return await run_pipeline(runner, source, None, approve=partial(_approve, chat))
+    return await runner.run_turn(None)
 
 
 async def _run(chat: Controller, name: str, task: str) -> None:

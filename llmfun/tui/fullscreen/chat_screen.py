@@ -133,6 +133,7 @@ class ChatScreen(Screen[None]):
         elif self.composer.text:
             self.composer.put("")
         else:
+            self.on_sidebar_left()  # There, Ctrl+D deletes.
             self._chat.transcript.note("To leave, press Ctrl+D or type /quit.", "dim")
 
     def action_end_of_input(self) -> None:
@@ -197,5 +198,5 @@ class ChatScreen(Screen[None]):
         if not self._question:
             return []
         text = wrapped(self._question.text, width - 1, "bold yellow")[:_QUESTION_ROWS]
-        no = "no, with the input's text as the reason" if self._question.blocking else "no"
+        no = "no, input as the reason" if self._question.blocking else "no"
         return [*text, key_hints(("Ctrl+Y", "yes"), ("Ctrl+X", no))]
