@@ -68,3 +68,13 @@ async def test_rename_new_and_a_two_step_delete_that_warns_of_unapplied_work(pro
         await ui.press("ctrl+d")
         await until(lambda: ui.chat.idle and "Renamed" not in ui.text)
     assert titles(project) == []
+
+
+async def test_the_way_out_that_ctrl_c_names_quits_and_deletes_nothing(project):
+    async with on_screen(project, []) as ui:
+        await ui.press("ctrl+s")
+        await ui.sees("F2 rename")
+        await ui.press("ctrl+c")
+        await ui.sees("To leave, press Ctrl+D")
+        await ui.press("ctrl+d")
+        await until(lambda: ui.chat.exit_code == 0)
