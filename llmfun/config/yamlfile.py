@@ -49,10 +49,13 @@ class Document:
         return f"{self.name}, line {self.line_of(key_path)}"
 
     def validate(self, model: type[ModelT], at: KeyPath = ()) -> ModelT:
-        """The data, or its part at the path `at`, as a model. Unknown keys are logged as warnings."""
+        """The data, or its part at the path `at`, as a model. Unknown keys warn, unless it forbids them."""
         normaliser = Normaliser(keep_unknown=True)
         data = self.normalised(model, normaliser, at)
-        for warning in (*(() if at else self.warnings), *map(self.describe_unknown, normaliser.unknown)):
+        unknown = list(map(self.describe_unknown, normaliser.unknown))
+        if unknown and model.model_config.get("extra") == "forbid":
+            raise ConfigError("\n".join(unknown).replace(" and has no effect", ""))
+        for warning in (*(() if at else self.warnings), *unknown):
             structlog.get_logger().warning(warning)
         try:
             return model.model_validate(data)

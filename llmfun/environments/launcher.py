@@ -43,6 +43,7 @@ class Launcher:
         self._sandboxes: set[ResidentSandbox] = set()
         self._sweeps: dict[str, asyncio.Task[None]] = {}
         self._warnings: set[str] = set()
+        self._closed = False
 
     def mask(self, text: str) -> str:
         """Hides the values of the variables that `--pass-env` names."""
@@ -73,6 +74,7 @@ class Launcher:
         try:
             await asyncio.gather(*(sandbox.close() for sandbox in self._sandboxes), *self._sweeps.values())
         finally:
+            self._closed = True
             self.engine.close()
             if scope := vars(self).pop("_scope", None):
                 scope.close()
@@ -90,10 +92,14 @@ class Launcher:
         scope, config, emit = self._scope, self._config, self._emit
 
         def prepare() -> Containers:
-            image = ensure_image(self.engine, environment, config, emit)
-            toolbox = Toolbox(self.engine, scope, ensure_base_image(self.engine, config, emit), emit)
-            toolbox.ensure()
-            return Containers(self.engine, scope, toolbox, image, environment, place, config)
+            try:
+                image = ensure_image(self.engine, environment, config, emit)
+                toolbox = Toolbox(self.engine, scope, ensure_base_image(self.engine, config, emit), emit)
+                toolbox.ensure()
+                return Containers(self.engine, scope, toolbox, image, environment, place, config)
+            finally:
+                if self._closed:  # This thread was abandoned, and has opened connections since.
+                    self.engine.close()
 
         containers = await in_abandonable_thread(prepare)
         if place.in_place:
