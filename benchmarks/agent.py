@@ -10,8 +10,10 @@
 
 import asyncio
 import itertools
+import json
 import logging
 import os
+import secrets
 import shutil
 import statistics
 import subprocess
@@ -27,7 +29,7 @@ from benchmarks.measure import is_quick, median_seconds, report, report_ratio, r
 from llmfun.config.resources import RESOURCES
 from llmfun.environments.images import ensure_image
 from llmfun.events import Replied
-from tests.support.model_server import ModelServer, Scripted, call, say
+from tests.support.model_server import ModelServer, Scripted, say, stream
 from tests.support.project import Bench
 from tests.support.soak import Soak
 
@@ -50,11 +52,22 @@ def median_gap(times: list[float]) -> float:
     return statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
 
 
+def canned(delta: dict[str, Any]) -> Scripted:
+    """A reply that costs the server nothing: it is sent without a look at the request."""
+    return stream({"choices": [{"index": 0, "delta": delta, "finish_reason": "stop"}]}, "[DONE]")
+
+
+def canned_call(command: str) -> Scripted:
+    function = {"name": "executeCommand", "arguments": json.dumps({"command": command})}
+    return canned({"tool_calls": [{"index": 0, "id": secrets.token_hex(5), "function": function}]})
+
+
 async def our_step(commands: list[str]) -> tuple[float, str]:
     """Also gives the id of the image that it ran in."""
     times: list[float] = []
-    script = [*(call("executeCommand", command=command) for command in commands), say("Done")]
-    with example_project() as bench, ModelServer(script) as server:
+    replies = iter([*map(canned_call, commands), canned({"content": "Done"})])
+    pages = {"/v1/chat/completions": lambda: next(replies)}
+    with example_project() as bench, ModelServer([], pages=pages) as server:
         async with bench.use(server).app() as app, app.open_session(app.choose_session()) as runner:
             app.bus.subscribe(
                 lambda event: times.append(time.perf_counter()) if isinstance(event, Replied) else None

@@ -1,6 +1,7 @@
 """What all operations share: the commands' variables, the processes, and the limits that they run under."""
 
 import errno
+import filecmp
 import os
 import threading
 import time
@@ -15,6 +16,9 @@ from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
 from llmfun_worker.threads import Task, Threads
 
 TOOLBOX_RIPGREP = f"{TOOLBOX}/bin/rg"
+TOOLBOX_SHELL = f"{TOOLBOX}/bin/sh"
+# Naming the one library spares the loader a search through some twenty folders.
+SHELL_LOADER = (*TOOLBOX_LOADER, "--preload", f"{TOOLBOX}/lib/libc.so.6")
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 RECOVERY_ATTEMPTS = 20
 REAPING_SECONDS = 5
@@ -40,14 +44,14 @@ class Supervisor:
         self._disk = DiskWatch(settings["limited_folders"], settings["disk_limit"])
         self._started_seen = 0
         self._threads = Threads()
-        self._programs: dict[tuple[str, str], str] = {}
+        self._programs: dict[tuple[str, str], list[str]] = {}
         self._notes: deque[str] = deque(maxlen=8)
 
     def spawn(self, argv: Sequence[str], variables: Mapping[str, str], wiring: Wiring) -> Process:
         variables = {**self.variables, **variables}
         program = self._program(argv[0], variables["PATH"])
         try:
-            return self._with_room(lambda: self.processes.spawn([program, *argv[1:]], variables, wiring))
+            return self._with_room(lambda: self.processes.spawn([*program, *argv[1:]], variables, wiring))
         except ValueError as error:
             raise Refusal(f"The command cannot be run: {error}. Remove any NUL character.") from error
         except OSError as error:
@@ -81,13 +85,17 @@ class Supervisor:
             self.processes.all_reaped.wait(REAPING_SECONDS)
             self._disk.tolerate()
 
-    def _program(self, name: str, path: str) -> str:
+    def _program(self, name: str, path: str) -> list[str]:
         """Remembered, as a shell does: on some storage drivers the search costs as much as the spawn."""
-        program = self._programs.get((name, path)) or _find(name, path)
-        if program is None:
-            raise Refusal(f"There is no program `{name}` in this environment. Choose one that has it.")
-        self._programs[name, path] = program
-        return program
+        if (name, path) not in self._programs:
+            if (file := _find(name, path)) is None:
+                raise Refusal(f"There is no program `{name}` in this environment. Choose one that has it.")
+            # The same shell starts twice as soon from a volume than through a FUSE storage driver.
+            is_ours = self._contained and name == "sh" and filecmp.cmp(file, TOOLBOX_SHELL, shallow=False)
+            self._programs[name, path] = (
+                [*SHELL_LOADER, "--argv0", file, TOOLBOX_SHELL] if is_ours else [file]
+            )
+        return self._programs[name, path]
 
     def _enforce_process_limit(self) -> None:
         with self._making_room:

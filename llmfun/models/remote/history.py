@@ -78,11 +78,16 @@ def _clean(message: Message, origin: str | None, ids: _CallIds) -> Message:
 
 
 def _clean_call(call: ToolCall, ids: _CallIds) -> ToolCall:
-    name = _NOT_IN_NAMES.sub("_", call.name)[:64] or "unnamed"
-    return ToolCall(ids.for_call(call.id), name, call.arguments if _is_object(call.arguments) else "{}")
+    return _acceptable(ids.for_call(call.id), call.name, call.arguments)
 
 
 @lru_cache(maxsize=1024)
+def _acceptable(call_id: str, name: str, arguments: str) -> ToolCall:
+    """Cached, since every request carries all the earlier calls again."""
+    name = _NOT_IN_NAMES.sub("_", name)[:64] or "unnamed"
+    return ToolCall(call_id, name, arguments if _is_object(arguments) else "{}")
+
+
 def _is_object(text: str) -> bool:
     try:
         value = json.loads(text)
