@@ -36,3 +36,12 @@ async def test_an_image_without_sh_names_what_is_missing():
         async with docker_sandbox(Environment("bare", image)) as sandbox:
             with pytest.raises(ToolError, match="no program `sh`"):
                 await sandbox.run(Command("true"))
+
+
+async def test_the_toolboxs_shell_stands_in_only_for_an_identical_one():
+    line = "readlink /proc/$$/exe; echo $0"
+    async with docker_sandbox() as sandbox:
+        assert await output_of(sandbox, line) == "/.llmfun/lib/ld.so\n/usr/bin/sh\n"
+    with busybox_image() as image:
+        async with docker_sandbox(Environment("other", image)) as sandbox:
+            assert ".llmfun" not in await output_of(sandbox, line)
