@@ -39,7 +39,8 @@ def test_a_generated_page_is_current(page):
 def test_every_link_leads_somewhere():
     broken = []
     for page in ALL_PAGES:
-        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", FENCE.sub("", page.read_text())):
+        prose = re.sub("`[^`\n]*`", "", FENCE.sub("", page.read_text()))
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
