@@ -1,17 +1,34 @@
 """Builds a scratch `.git` with the image's own git, from the host's history or as one baseline commit."""
 
+import functools
 import os
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from llmfun_worker.operations import Call, Refusal, operation
+from llmfun_worker.operations import Call, Cancelled, Operation, Refusal, operation
 from llmfun_worker.ops_tree import delete, tree_place, write_all
 
 _FINISHED = ".git/llmfun-scratch"
 # Every blob goes into one pack, uncompressed: several times faster than a loose object for each file.
 _BULK = ("-c", "core.bigFileThreshold=0", "-c", "pack.compression=0", "-c", "core.looseCompression=0")
+_BUILDING = threading.Lock()
+
+
+def _alone(build: Operation) -> Operation:
+    """The host may give up on a history and ask for a baseline while the first is still at work in `.git`."""
+
+    @functools.wraps(build)
+    def wait_and_build(call: Call) -> dict[str, Any]:
+        cancelled = threading.Event()
+        call.on_cancel(cancelled.set)
+        with _BUILDING:
+            if cancelled.is_set():
+                raise Cancelled("The operation was cancelled.")
+            return build(call)
+
+    return wait_and_build
 
 
 @operation
@@ -20,6 +37,7 @@ def git_status(call: Call) -> dict[str, Any]:
 
 
 @operation
+@_alone
 def git_history(call: Call) -> dict[str, Any]:
     """The input is the files of the objects that the commit `head` reaches."""
     git = _Git(call)
@@ -34,6 +52,7 @@ def git_history(call: Call) -> dict[str, Any]:
 
 
 @operation
+@_alone
 def git_baseline(call: Call) -> dict[str, Any]:
     """The input names the files to commit, each followed by a NUL."""
     git = _Git(call)

@@ -74,6 +74,12 @@ async def test_history_past_the_limit_becomes_a_baseline(history, run):
     assert await run(history, max_history_mb=0) == BASELINE
 
 
+async def test_an_abandoned_history_never_disturbs_the_baseline_that_follows_it(history, run, tmp_path):
+    for attempt in range(10):
+        copy = shutil.copytree(history, tmp_path / f"copy-{attempt}")
+        assert await run(copy, max_history_mb=0) == BASELINE
+
+
 @pytest.mark.parametrize("way", ["alternates", "link"])
 async def test_objects_of_another_repository_are_never_read(history, run, tmp_path, way):
     git(tmp_path, "clone", "-q", "--shared", history, "borrower")
