@@ -11,10 +11,9 @@ from pathlib import Path
 from llmfun_worker import protocol
 
 WORKER_FOLDER = Path(protocol.__file__).parent
-_LOAD = (
-    "import marshal,sys;bundle=marshal.load(sys.stdin.buffer);"
-    "exec(bundle['sources']['llmfun_worker.bootstrap']);start(bundle)"
-)
+TOOLBOX_SCRIPT = WORKER_FOLDER / "fill_toolbox.py"
+_BOOTSTRAP = WORKER_FOLDER / "bootstrap.py"
+_LOAD = "import marshal,sys;bundle=marshal.load(sys.stdin.buffer);exec(bundle['bootstrap']);start(bundle)"
 # Isolated, so that no file of the workarea and no variable of the image can put code into the worker.
 PYTHON_ARGUMENTS = ("-ISB", "-X", "utf8", "-c", _LOAD)
 _MARSHAL_VERSION = 4  # Every Python 3 reads it.
@@ -41,8 +40,15 @@ def pack(settings: WorkerSettings) -> bytes:
 @cache
 def _code() -> dict[str, object]:
     sources, bytecode = {}, {}
-    for path in sorted(WORKER_FOLDER.glob("*.py")):
-        name = f"llmfun_worker.{path.stem}".removesuffix(".__init__")
+    for path in sorted(set(WORKER_FOLDER.rglob("*.py")) - {_BOOTSTRAP, TOOLBOX_SCRIPT}):
+        name = ".".join(path.relative_to(WORKER_FOLDER.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        )
         sources[name] = path.read_bytes()
         bytecode[name] = marshal.dumps(SourceFileLoader(name, str(path)).get_code(name))
-    return {"sources": sources, "bytecode": bytecode, "magic": MAGIC_NUMBER}
+    return {
+        "bootstrap": _BOOTSTRAP.read_bytes(),
+        "sources": sources,
+        "bytecode": bytecode,
+        "magic": MAGIC_NUMBER,
+    }

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from llmfun.environments.bundle import WORKER_FOLDER
+from llmfun.environments.bundle import TOOLBOX_SCRIPT
 from llmfun.environments.engine import KIND_LABEL, Engine
 from llmfun.environments.floor import CONFINEMENT
 from llmfun.environments.scope import Scope
@@ -24,7 +24,7 @@ class Toolbox:
         self._scope = scope
         self._base_image = base_image
         self._emit = emit
-        self._script = (WORKER_FOLDER / "fill_toolbox.py").read_text()
+        self._script = TOOLBOX_SCRIPT.read_text()
         key = hashlib.sha256(f"{base_image}\0{self._script}".encode()).hexdigest()
         self.volume = Volume(f"llmfun-toolbox-{key[:16]}", {KIND_LABEL: TOOLBOX_KIND})
 

@@ -18,7 +18,8 @@ class BundleImporter:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in self._sources:
             return None
-        return ModuleSpec(name, self, is_package="." not in name)  # type: ignore[arg-type]
+        is_package = any(other.startswith(f"{name}.") for other in self._sources)
+        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -33,9 +34,8 @@ class BundleImporter:
 
 def start(bundle: dict[str, Any]) -> None:
     sys.meta_path.insert(0, BundleImporter(bundle))
-    for name in bundle["sources"]:
-        if name.startswith("llmfun_worker.ops_"):
-            __import__(name)
+    for name in bundle["sources"]:  # Importing a module registers its operations.
+        __import__(name)
     from llmfun_worker.main import main
 
     main(bundle["settings"])
