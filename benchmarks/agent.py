@@ -27,8 +27,8 @@ from typing import Any
 
 from benchmarks.measure import is_quick, median_seconds, report, report_ratio, report_speedup
 from llmfun.config.resources import RESOURCES
-from llmfun.environments.images import ensure_image
 from llmfun.events import Replied
+from llmfun.sandbox.docker.images import ensure_image
 from tests.support.model_server import ModelServer, Scripted, say, stream
 from tests.support.project import Bench
 from tests.support.soak import Soak

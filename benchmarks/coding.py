@@ -25,10 +25,10 @@ from llmfun.chat import SessionId
 from llmfun.cli.diagnostics import show_diagnostics
 from llmfun.cli.render import ProgressPrinter
 from llmfun.config.yamlfile import read_yaml
-from llmfun.environments.sandbox import Command
 from llmfun.errors import LlmfunError
 from llmfun.events import Event, ToolFinished
 from llmfun.invocation import Invocation
+from llmfun.sandbox.base import Command
 from llmfun.sessions.history import History
 
 TASKS = Path(__file__).parent / "tasks"

@@ -18,9 +18,9 @@ from llmfun.config.schema import Config
 from llmfun.events import Event
 from llmfun.models.base import Embedder
 from llmfun.models.embedded.embedder import LlamaEmbedder
+from llmfun.project.root import Project
 from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.knowledge import Knowledge
-from llmfun.workarea.project import Project
 
 LIBRARY = Path(sysconfig.get_path("stdlib"))
 

@@ -19,10 +19,10 @@ from pathlib import Path
 from benchmarks.measure import duration, is_quick, median_seconds_async, report, report_speedup
 from llmfun.app import App
 from llmfun.chat import SessionId, ToolCall
-from llmfun.environments.place import Place
-from llmfun.environments.sandbox import Command, Sandbox
 from llmfun.invocation import Invocation
-from llmfun.workarea.workareas import Workareas
+from llmfun.sandbox.base import Command, Sandbox
+from llmfun.sandbox.place import Place
+from llmfun.workarea.base import Workareas
 
 ROUNDS, CALLS_PER_ROUND = (3, 20) if is_quick() else (30, 50)
 OUTPUT_BYTES = 50_000_000 if is_quick() else 1_000_000_000

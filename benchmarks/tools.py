@@ -15,19 +15,19 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks import measure
+from llmfun.changes.changeset import Changes
 from llmfun.chat import SessionId, ToolCall
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
-from llmfun.environments.images import ensure_base_image
-from llmfun.environments.launcher import Launcher
 from llmfun.events import MAIN_AGENT, EventBus
 from llmfun.metrics.monitor import FILE_NAME, Monitor
+from llmfun.project.root import Project
+from llmfun.sandbox.docker.images import ensure_base_image
+from llmfun.sandbox.launcher import Launcher
 from llmfun.tools.dispatch import Dispatcher
 from llmfun.tools.files import grep_files, read_file, write_file
 from llmfun.tools.registry import Tool, ToolContext
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.project import Project
-from llmfun.workarea.workareas import Workareas
+from llmfun.workarea.base import Workareas
 
 Caller = Callable[..., Awaitable[str]]
 PATTERN = r"needle_\w+"

@@ -23,20 +23,20 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from benchmarks.measure import duration, is_quick, median_seconds, median_seconds_async, report, report_ratio
+from llmfun.changes.changeset import Changes
 from llmfun.chat import SessionId
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
-from llmfun.environments.engine import Engine
-from llmfun.environments.images import ensure_base_image
-from llmfun.environments.launcher import Launcher
-from llmfun.environments.sandbox import Command
 from llmfun.errors import UsageError
+from llmfun.project.listing import list_files
+from llmfun.project.root import Project
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.images import ensure_base_image
+from llmfun.sandbox.launcher import Launcher
 from llmfun.tools.files import grep_files
 from llmfun.tools.registry import ToolContext
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.listing import list_files
-from llmfun.workarea.project import Project
-from llmfun.workarea.workareas import Workareas
+from llmfun.workarea.base import Workareas
 
 _NEEDLE = r"needle_\d+_here"
 _EDITED = "part0/group0/file0.txt"

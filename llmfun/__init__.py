@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from llmfun.api import open_sandbox, run_turn
-    from llmfun.environments.sandbox import CommandResult
     from llmfun.errors import LlmfunError, ToolError
     from llmfun.events import Event, Result
+    from llmfun.interactive.plugins import Chat, slash_command
+    from llmfun.sandbox.base import CommandResult
     from llmfun.tools.registry import Parameters, ToolContext, tool
-    from llmfun.tui.plugins import Chat, slash_command
 
 __all__ = [
     "Chat",
@@ -28,7 +28,7 @@ __all__ = [
     "slash_command",
     "tool",
 ]
-_MODULES = ("errors", "events", "environments.sandbox", "tools.registry", "tui.plugins", "api")
+_MODULES = ("errors", "events", "sandbox.base", "tools.registry", "interactive.plugins", "api")
 
 
 def __getattr__(name: str) -> object:

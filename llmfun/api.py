@@ -10,11 +10,11 @@ from pathlib import Path
 import structlog
 
 from llmfun.app import App
-from llmfun.environments.sandbox import Command, CommandResult
 from llmfun.errors import UsageError
 from llmfun.events import Event, Result
 from llmfun.invocation import Invocation
-from llmfun.workarea.workareas import Workareas
+from llmfun.sandbox.base import Command, CommandResult
+from llmfun.workarea.base import Workareas
 
 Observer = Callable[[Event], object]
 Settings = Mapping[str, object]

@@ -12,45 +12,45 @@ from typing import Self
 
 from llmfun.agent import broker
 from llmfun.agent.broker import Broker
-from llmfun.agent.chores import Chores
+from llmfun.agent.context.prompt import PromptBuilder
+from llmfun.agent.context.summarizer import Summarizer
+from llmfun.agent.context.window import Window
 from llmfun.agent.loop import Agent
-from llmfun.agent.prompt import PromptBuilder
-from llmfun.agent.runner import SessionRunner
+from llmfun.agent.session import SessionRunner
 from llmfun.agent.spec import AgentSpec
-from llmfun.agent.summarizer import Summarizer
-from llmfun.agent.window import Window
+from llmfun.agent.summaries import Chores
+from llmfun.changes.changeset import Changes
 from llmfun.chat import SessionId
 from llmfun.config.prompts import Prompts
 from llmfun.config.schema import Config
 from llmfun.config.sections.models import ModelConfig
 from llmfun.environments.catalog import Catalog
-from llmfun.environments.launcher import Launcher
 from llmfun.events import MAIN_AGENT, Event, EventBus, Notice
 from llmfun.invocation import Invocation
 from llmfun.memory.store import Memory
+from llmfun.memory_agents.agents import MemoryAgents
+from llmfun.memory_agents.maintenance import Maintenance
+from llmfun.memory_agents.runner import Crew
 from llmfun.metrics.monitor import FILE_NAME as MONITOR_FILE
 from llmfun.metrics.monitor import Monitor
 from llmfun.models.base import Model
 from llmfun.models.select import choose_model, open_model
-from llmfun.pipeline.delegate import delegate
-from llmfun.pipeline.forks import recover_forks
 from llmfun.pipeline.library import Library
-from llmfun.pipeline.memory.agents import MemoryAgents
-from llmfun.pipeline.memory.crew import Crew
-from llmfun.pipeline.memory.maintenance import Maintenance
-from llmfun.pipeline.pool import AgentPool
 from llmfun.rag.dialogue import Dialogue
 from llmfun.rag.knowledge import Knowledge
+from llmfun.sandbox.launcher import Launcher
 from llmfun.sessions.history import History
 from llmfun.sessions.store import ChatSession
 from llmfun.skills.library import Skills
+from llmfun.subagents.delegate import delegate
+from llmfun.subagents.fork import recover_forks
+from llmfun.subagents.pool import AgentPool
 from llmfun.tools import turn
 from llmfun.tools.builtin import builtin_tools, plugin_tools
 from llmfun.tools.dispatch import Dispatcher
 from llmfun.tools.registry import Tool, ToolContext, tools_in
 from llmfun.tools.vision import Vision
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.workareas import Workareas
+from llmfun.workarea.base import Workareas
 
 _RESULT_BYTES = 30_000  # Until a model's window says otherwise.
 

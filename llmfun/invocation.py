@@ -8,8 +8,8 @@ import structlog
 
 from llmfun.config.loader import Loaded, load_config, user_config
 from llmfun.config.schema import Config
+from llmfun.project.root import Project, find_project
 from llmfun.sessions.store import SessionStore
-from llmfun.workarea.project import Project, find_project
 
 
 @dataclass(frozen=True)

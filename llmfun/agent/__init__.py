@@ -1,1 +1,1 @@
-"""The agent loop, its prompt, compaction and the tool broker."""
+"""The agent loop, and the chat session that owns each turn."""

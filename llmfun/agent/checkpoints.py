@@ -9,7 +9,7 @@ import structlog
 
 from llmfun.chat import TurnId
 from llmfun.errors import LlmfunError
-from llmfun.workarea.workareas import Workareas
+from llmfun.workarea.base import Workareas
 
 T = TypeVar("T")
 

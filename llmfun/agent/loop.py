@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from llmfun.agent.budget import Budget
 from llmfun.agent.checkpoints import Checkpoints
+from llmfun.agent.context.pairing import cancelled, groups, unanswered
+from llmfun.agent.context.window import Window
 from llmfun.agent.guards import Guards, refuse_blind_write
-from llmfun.agent.pairing import cancelled, groups, unanswered
 from llmfun.agent.spec import AgentSpec, Outcome
 from llmfun.agent.verify import verify
-from llmfun.agent.window import Window
 from llmfun.chat import Image, Json, Message, ToolCall
 from llmfun.config.prompts import Prompts
 from llmfun.errors import ExitCode, LlmfunError

@@ -10,7 +10,7 @@ from llmfun.errors import BudgetSpent, ExitCode, LlmfunError
 from llmfun.events import MAIN_AGENT, Status, Verification
 from llmfun.sessions.history import History
 from llmfun.tools.registry import Tool
-from llmfun.workarea.workareas import Workareas
+from llmfun.workarea.base import Workareas
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Runs a check in the sandbox. Only a command that exits by itself, with status 0, passes."""
 
-from llmfun.environments.sandbox import Command
 from llmfun.errors import ExitCode, ToolError
 from llmfun.events import Verification, Verified
+from llmfun.sandbox.base import Command
 from llmfun.tools.commands import format_result, output_bytes
 from llmfun.tools.registry import ToolContext
 

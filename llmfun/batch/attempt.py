@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from llmfun.agent.runner import SessionRunner
+from llmfun.agent.session import SessionRunner
 from llmfun.app import App
 from llmfun.batch.models import SharedModels
 from llmfun.batch.results import Record, TaskResult

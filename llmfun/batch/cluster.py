@@ -13,18 +13,18 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
+from llmfun.batch.archive import pack
 from llmfun.batch.attempt import Stop
 from llmfun.batch.node import run_on_node
-from llmfun.batch.order import Order, check_travel, left_behind
-from llmfun.batch.parcel import pack
 from llmfun.batch.plan import Plan
+from llmfun.batch.remote_task import Order, check_travel, left_behind
 from llmfun.batch.results import Record, TaskResult
 from llmfun.batch.tasks import Task
 from llmfun.config.extras import install_extra
 from llmfun.errors import LlmfunError, SandboxError, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.invocation import Invocation
-from llmfun.workarea.paths import listed
+from llmfun.project.paths import listed
 
 RETRIES = 3  # After the loss of a node or of its worker process. A task that fails is a result.
 _CONNECT_SECONDS = 10

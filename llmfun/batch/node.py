@@ -8,10 +8,10 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+from llmfun.batch.archive import Parcel, unpack
 from llmfun.batch.attempt import Stop, attempt
 from llmfun.batch.models import SharedModels
-from llmfun.batch.order import Order
-from llmfun.batch.parcel import Parcel, unpack
+from llmfun.batch.remote_task import Order
 from llmfun.batch.results import Record
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.events import Event, HostBlocked, Notice

@@ -12,8 +12,8 @@ from llmfun.batch.tasks import Task, TaskList, refuse
 from llmfun.config.loader import load_config, user_config
 from llmfun.errors import UsageError
 from llmfun.invocation import Invocation
-from llmfun.workarea.paths import fold
-from llmfun.workarea.project import Project
+from llmfun.project.paths import fold
+from llmfun.project.root import Project
 
 Check = Callable[[Invocation], None]
 

@@ -17,7 +17,7 @@ from llmfun.config.shapes import fields_of, nearest, spellings_of
 from llmfun.config.shapes import fold as fold_key
 from llmfun.config.yamlfile import decode
 from llmfun.errors import UsageError
-from llmfun.workarea.paths import fold as fold_name
+from llmfun.project.paths import fold as fold_name
 
 MAX_LIST_BYTES = 64 << 20
 _MAX_ID_BYTES = 200

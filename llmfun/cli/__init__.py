@@ -1,1 +1,1 @@
-"""The command line: each module parses arguments, calls the product and renders the outcome."""
+"""The command line: the program's entry point, and what its commands share."""

@@ -17,8 +17,8 @@ from llmfun.errors import UsageError
 
 if TYPE_CHECKING:
     from llmfun.app import App
+    from llmfun.changes.changeset import Changes
     from llmfun.invocation import Invocation
-    from llmfun.workarea.changes import Changes
 
 T = TypeVar("T")
 _DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
@@ -53,7 +53,7 @@ async def opened(
 
 def session_changes(invocation: "Invocation", session: str | None) -> "Changes":
     """The changes of the named chat session, or of the active one. It may be running elsewhere."""
-    from llmfun.workarea.changes import Changes
+    from llmfun.changes.changeset import Changes
 
     return Changes(invocation.project, invocation.sessions.find(session).workarea_dir, invocation.config)
 

@@ -10,8 +10,8 @@ from llmfun.cli.common import load, on_stop_signal
 from llmfun.cli.options import ProjectOptions, RunOptions
 from llmfun.cli.render import say
 from llmfun.errors import UsageError
-from llmfun.tui.controller import Controller
-from llmfun.tui.startup import open_controller
+from llmfun.interactive.controller import Controller
+from llmfun.interactive.startup import open_controller
 
 _YOUNG_OBJECTS = 10_000
 

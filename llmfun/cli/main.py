@@ -11,7 +11,7 @@ import typer
 from llmfun.cli.signals import Signalled, raise_on_signal
 from llmfun.errors import ExitCode, LlmfunError
 
-# Each is `module:attribute` under llmfun.cli. A run imports only the one that it needs.
+# Each is `module:attribute` in commands/. A run imports only the one that it needs.
 COMMANDS = {
     "agent": "agent:agent",
     "diff": "review:diff",
@@ -53,7 +53,7 @@ def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app.callback()(_root)
     for name in names:
         module, attribute = COMMANDS[name].split(":")
-        command = getattr(import_module(f"llmfun.cli.{module}"), attribute)
+        command = getattr(import_module(f"llmfun.cli.commands.{module}"), attribute)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from llmfun.agent.runner import SessionRunner
+from llmfun.agent.session import SessionRunner
 from llmfun.agent.spec import Outcome
 from llmfun.app import App
 from llmfun.chat import Image
@@ -17,9 +17,9 @@ from llmfun.cli.options import ProjectOptions, RunOptions
 from llmfun.cli.render import ProgressPrinter, print_event_as_json, print_result, say, silence
 from llmfun.errors import ExitCode, LlmfunError, UnsafeFile, UsageError
 from llmfun.events import Event, Notice, Result
+from llmfun.project.paths import listed
 from llmfun.safefs import read_regular
 from llmfun.tools.vision import MAX_IMAGE_BYTES, parse_image
-from llmfun.workarea.paths import listed
 
 _NOT_BEGUN = Result("finished", ExitCode.FINISHED)
 _MARKDOWN_IMAGE = re.compile(r"!\[[^\]\n]*\]\(")

@@ -13,14 +13,14 @@ from llmfun.agent.budget import Budget
 from llmfun.agent.spec import AgentSpec
 from llmfun.app import App
 from llmfun.config.schema import Config
-from llmfun.environments.sandbox import CommandResult
 from llmfun.events import Emit
 from llmfun.invocation import Invocation
+from llmfun.project.root import Project
+from llmfun.sandbox.base import CommandResult
 from llmfun.sessions.history import History
 from llmfun.skills.skill import Skill
 from llmfun.skills.trial import Bench
-from llmfun.workarea.project import Project
-from llmfun.workarea.workareas import Workareas
+from llmfun.workarea.base import Workareas
 
 
 @asynccontextmanager

@@ -1,1 +1,1 @@
-"""Execution environments: images, containers, the worker's client and the network gate."""
+"""Environment definitions, their options and host patterns, and the catalog of them."""

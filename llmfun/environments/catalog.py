@@ -10,10 +10,10 @@ from llmfun.config.schema import Config
 from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.config.yamlfile import Document, read_yaml
 from llmfun.config.yamltree import KeyPath
-from llmfun.environments.entries import Backend, Entry, EnvironmentsFile, environment_of
 from llmfun.environments.environment import Environment
+from llmfun.environments.languages import Toolchain, missing_program, toolchain_of
 from llmfun.environments.options import translate
-from llmfun.environments.toolchains import Toolchain, missing_program, toolchain_of
+from llmfun.environments.schema import Backend, Entry, EnvironmentsFile, environment_of
 from llmfun.errors import ConfigError, UsageError
 
 FILE_NAME = "execution_environments.yaml"

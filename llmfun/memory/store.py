@@ -15,8 +15,8 @@ from llmfun.config.schema import Config
 from llmfun.errors import StoreError, UnsafeFile, UsageError
 from llmfun.memory.ranking import rank
 from llmfun.memory.topic import USER, Topic, read_topic, topic_bytes
+from llmfun.project.root import Project
 from llmfun.safefs import locked, read_regular, write_atomically
-from llmfun.workarea.project import Project
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*")
 _LONGEST_NAME = 200  # With an archive's suffix it must fit a file name.

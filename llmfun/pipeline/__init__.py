@@ -1,1 +1,1 @@
-"""Many agents: graphs, subagents and background memory agents."""
+"""Pipelines: graphs of agents and gates."""

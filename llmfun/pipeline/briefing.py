@@ -4,16 +4,16 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from llmfun.changes.changeset import Changes
+from llmfun.changes.diff import FileDiff
 from llmfun.config.prompts import Prompts
 from llmfun.pipeline.definition import Node
 from llmfun.pipeline.evidence import edits_in
 from llmfun.pipeline.graph import Pipeline
 from llmfun.pipeline.progress import Record
+from llmfun.project.paths import listed, shown
 from llmfun.safefs import decode_text
-from llmfun.tools.capping import cut_end, cut_middle
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.patch import FileDiff
-from llmfun.workarea.paths import listed, shown
+from llmfun.text import cut_end, cut_middle
 
 _MAX_NAMED_FILES = 200
 

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, Field, field_validator, model_validator
 from llmfun.config.section import Strings
 from llmfun.events import MAIN_AGENT
 from llmfun.pipeline.conditions import Condition
-from llmfun.pipeline.roles import ProjectPaths, Strict
+from llmfun.subagents.roles import ProjectPaths, Strict
 
 Kind = Literal["role", "run", "verify", "ask"]
 _KINDS: tuple[Kind, ...] = ("role", "run", "verify", "ask")

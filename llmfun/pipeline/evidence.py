@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection
 
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.patch import FileDiff
-from llmfun.workarea.snapshot import Edit
+from llmfun.changes.changeset import Changes
+from llmfun.changes.diff import FileDiff
+from llmfun.changes.snapshot import Edit
 
 _PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 # A file at the top of the project, what it must hold, and the command. `npm init` writes a test that fails.

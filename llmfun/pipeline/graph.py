@@ -9,7 +9,7 @@ from llmfun.config.shapes import nearest
 from llmfun.config.yamlfile import Document
 from llmfun.errors import ConfigError
 from llmfun.pipeline.definition import Node, PipelineFile
-from llmfun.pipeline.roles import Role
+from llmfun.subagents.roles import Role
 
 _Problem = tuple[int, str, str]  # A node's position in the file, its key, and what is wrong.
 

@@ -15,8 +15,8 @@ from llmfun.errors import ConfigError, UnsafeFile, UsageError
 from llmfun.invocation import Invocation
 from llmfun.models.select import choose_model
 from llmfun.pipeline.graph import Pipeline
-from llmfun.pipeline.roles import DEFAULT_ROLE, Role
 from llmfun.safefs import lies_in, read_inside
+from llmfun.subagents.roles import DEFAULT_ROLE, Role
 
 Shelf = Literal["pipelines", "roles"]
 _SUFFIXES = (".yaml", ".yml")

@@ -14,8 +14,8 @@ from llmfun.pipeline.briefing import Briefing
 from llmfun.pipeline.definition import Node
 from llmfun.pipeline.evidence import find_test_command, head_version
 from llmfun.pipeline.graph import Pipeline
-from llmfun.pipeline.pool import AgentPool, Post
 from llmfun.pipeline.progress import NodeResult, Progress
+from llmfun.subagents.pool import AgentPool, Post
 
 _NO_TESTS = "No tests were found, so none ran. Name the command with --verify."
 

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from llmfun.changes.storage import store_errors
 from llmfun.chat import Json, TurnId
 from llmfun.config.section import Section
 from llmfun.events import Verification
 from llmfun.sessions.jsonfile import Fields, JsonFile
-from llmfun.workarea.storage import store_errors
 
 # A skipped node's condition did not hold, a bypassed one hands its inputs on, and a blocked one
 # comes after a failure.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from llmfun.pipeline.definition import Node
 from llmfun.pipeline.graph import Pipeline
 from llmfun.pipeline.progress import NodeResult, Record
-from llmfun.tools.capping import cut_middle
+from llmfun.text import cut_middle
 
 _OUTPUT_BYTES = 1500
 

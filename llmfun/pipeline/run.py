@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from llmfun.agent.budget import Budget
-from llmfun.agent.runner import SessionRunner
+from llmfun.agent.session import SessionRunner
 from llmfun.agent.spec import Outcome
 from llmfun.chat import Message, TurnId
 from llmfun.errors import ExitCode, LlmfunError, UsageError
@@ -13,12 +13,12 @@ from llmfun.pipeline.approval import Approve
 from llmfun.pipeline.evidence import find_test_command, head_version
 from llmfun.pipeline.graph import Pipeline
 from llmfun.pipeline.nodes import Halted, Nodes
-from llmfun.pipeline.pool import AgentPool
 from llmfun.pipeline.progress import Progress, Record
 from llmfun.pipeline.report import report
 from llmfun.pipeline.scheduler import Scheduler
 from llmfun.pipeline.tasks import to_the_end
-from llmfun.workarea.paths import listed
+from llmfun.project.paths import listed
+from llmfun.subagents.pool import AgentPool
 
 _STOPPED = "stopped early. Run it again to resume"
 

@@ -17,9 +17,9 @@ from llmfun.chat import Entry, SessionId
 from llmfun.config.schema import Config
 from llmfun.errors import LlmfunError, UsageError
 from llmfun.events import Emit, Notice
+from llmfun.project.root import Project
 from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.records import Found, Query
-from llmfun.workarea.project import Project
 
 if TYPE_CHECKING:
     from llmfun.rag.episodes import Episodes, Summary

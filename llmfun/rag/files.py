@@ -11,12 +11,12 @@ from pathlib import Path
 
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError
+from llmfun.project.ignore import IgnoreRules, looks_secret, read_ignore_file
+from llmfun.project.listing import SECRET, inside, list_files
+from llmfun.project.patterns import levels
+from llmfun.project.root import Project
 from llmfun.rag.records import storable
 from llmfun.safefs import decode_text
-from llmfun.workarea.ignore import IgnoreRules, looks_secret, read_ignore_file
-from llmfun.workarea.listing import SECRET, inside, list_files
-from llmfun.workarea.patterns import levels
-from llmfun.workarea.project import Project
 
 # Text that is neither source code nor documentation. An `include` pattern brings it in.
 _GENERATED = re.compile(

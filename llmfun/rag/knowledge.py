@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from llmfun.config.schema import Config
 from llmfun.errors import StoreError, UnsafeFile, UsageError
 from llmfun.events import Emit, Notice
+from llmfun.project.root import Project
 from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.records import Document, Found, Owner, Query, Source, Stored, digest_of, storable
 from llmfun.safefs import decode_text, locate, read_regular
-from llmfun.workarea.project import Project
 
 if TYPE_CHECKING:
     from llmfun.rag.index import Index

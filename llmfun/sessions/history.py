@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from llmfun.chat import Entry, EntryId, EntryKind, Json, Message, TurnId
-from llmfun.sessions.journal import Journal
+from llmfun.sessions.history_file import Journal
 from llmfun.sessions.records import Added, Cleared, Compaction, Discarded, Noted, Record, Undone
 
 TRIMMED = "[This output was removed to save room. Repeat the call if you need it.]"

@@ -12,7 +12,7 @@ from llmfun.chat import Entry, EntryId, EntryKind, Image, Message, ToolCall, Tur
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.safefs import decode_text, read_regular
 from llmfun.sessions.history import History
-from llmfun.sessions.journal import Journal
+from llmfun.sessions.history_file import Journal
 from llmfun.sessions.records import Added
 from llmfun.sessions.store import SESSION_ID, ChatSession, SessionStore
 

@@ -14,13 +14,13 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from llmfun.config.schema import Config
 from llmfun.config.section import Section, Strings
 from llmfun.config.yamlfile import parse_yaml
-from llmfun.environments.sandbox import Command, CommandResult
 from llmfun.errors import ToolError, UsageError
+from llmfun.project.paths import flaw
+from llmfun.sandbox.base import Command, CommandResult
 from llmfun.skills.files import File, case_files, files_of, read_part
 from llmfun.skills.scripts import ScriptCall, environment_for, place, run_script, skill_dir
 from llmfun.skills.skill import Skill, read_skill_text
 from llmfun.skills.trial import Bench, OpenBench
-from llmfun.workarea.paths import flaw
 
 _NEGATION = re.compile(r"! (?!.*\|\|).*[^\\|]")
 _RESULTS = ".llmfun/results"

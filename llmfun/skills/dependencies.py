@@ -12,11 +12,11 @@ from pathlib import Path, PurePosixPath
 
 import structlog
 
-from llmfun.environments.sandbox import Command, Sandbox
-from llmfun.environments.setup_cache import SetupCache
-from llmfun.environments.worker import Reply
 from llmfun.errors import StoreError, ToolError
 from llmfun.safefs import decode_text
+from llmfun.sandbox.base import Command, Sandbox
+from llmfun.sandbox.client.worker import Reply
+from llmfun.setup.cache import SetupCache
 from llmfun.skills.files import File
 
 _INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)

@@ -12,9 +12,9 @@ from llmfun.config.resources import RESOURCES, user_config_dir, user_data_dir
 from llmfun.config.schema import Config
 from llmfun.config.trust import PROJECT_SKILL_FOLDERS
 from llmfun.errors import ConfigError, UnsafeFile
+from llmfun.project.secrets import Withheld
 from llmfun.skills.frontmatter import has_front_matter
 from llmfun.skills.skill import Skill, Source, is_skill_file, parse_skill, read_skill_text
-from llmfun.workarea.withheld import Withheld
 
 MAX_DEPTH = 5
 MAX_ENTRIES = 2000

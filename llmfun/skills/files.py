@@ -10,10 +10,10 @@ import structlog
 
 from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
+from llmfun.project.secrets import Withheld
 from llmfun.safefs import read_inside
 from llmfun.skills.discovery import NOISE
 from llmfun.skills.skill import SKILL_FILE, Skill, read_skill_text
-from llmfun.workarea.withheld import Withheld
 
 MAX_FILES = 5000
 MAX_BYTES = 64 << 20

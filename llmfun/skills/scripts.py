@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from llmfun.environments.environment import Environment
-from llmfun.environments.sandbox import Command, CommandResult, OnOutput
 from llmfun.errors import UsageError
+from llmfun.project.paths import listed
+from llmfun.sandbox.base import Command, CommandResult, OnOutput
 from llmfun.skills.dependencies import Installation, dependencies_of
 from llmfun.skills.files import File, files_of
 from llmfun.skills.skill import Skill
-from llmfun.workarea.paths import listed
-from llmfun.workarea.workareas import Workareas
+from llmfun.workarea.base import Workareas
 
 PACKAGE_CACHE = "skill-packages"  # In the project's store.
 _INTERPRETERS = {".py": "python3", ".sh": "sh", ".bash": "bash", ".rb": "ruby", ".pl": "perl"}

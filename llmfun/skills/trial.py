@@ -6,16 +6,16 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmfun.environments.sandbox import CommandResult, OnOutput
+from llmfun.changes.changeset import Changes
+from llmfun.changes.diff import FileDiff
+from llmfun.changes.disk import OTHER, Disk
+from llmfun.changes.snapshot import Edit
 from llmfun.errors import UsageError
 from llmfun.safefs import locate
+from llmfun.sandbox.base import CommandResult, OnOutput
 from llmfun.skills.scripts import ScriptCall, environment_for, run_script
 from llmfun.skills.skill import Skill
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.disk import OTHER, Disk
-from llmfun.workarea.patch import FileDiff
-from llmfun.workarea.snapshot import Edit
-from llmfun.workarea.workareas import Workareas
+from llmfun.workarea.base import Workareas
 
 
 @dataclass(frozen=True)

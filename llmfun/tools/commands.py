@@ -7,9 +7,9 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from llmfun.environments.environment import Environment
-from llmfun.environments.sandbox import Command, CommandResult, Sandbox
 from llmfun.errors import ToolError, UsageError
-from llmfun.tools.capping import cut_end, cut_middle, size_of
+from llmfun.sandbox.base import Command, CommandResult, Sandbox
+from llmfun.text import cut_end, cut_middle, size_of
 from llmfun.tools.live_output import LiveOutput
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 from llmfun.tools.worker_calls import ask_worker

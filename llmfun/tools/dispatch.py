@@ -12,7 +12,7 @@ from llmfun.chat import ToolCall
 from llmfun.errors import BudgetSpent, LlmfunError, SandboxError, ToolError
 from llmfun.events import ToolFinished, ToolStarted
 from llmfun.metrics.monitor import Monitor
-from llmfun.tools.capping import cut_end
+from llmfun.text import cut_end
 from llmfun.tools.registry import Parameters, Tool, ToolContext, ToolResult
 
 # Tools cap their own results and add notes to them. This is for the ones that do not.

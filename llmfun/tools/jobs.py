@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from llmfun.environments.jobs import JobOutput, Jobs, JobStatus
 from llmfun.errors import ToolError
-from llmfun.tools.capping import cut_end, cut_middle, size_of
+from llmfun.sandbox.client.jobs import JobOutput, Jobs, JobStatus
+from llmfun.text import cut_end, cut_middle, size_of
 from llmfun.tools.commands import CommandLine, NoParameters, output_bytes, sandbox_for
 from llmfun.tools.registry import Parameters, ToolContext, tool
 

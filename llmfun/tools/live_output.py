@@ -3,8 +3,8 @@
 import asyncio
 import codecs
 
-from llmfun.environments.sandbox import Stream
 from llmfun.events import ToolOutput
+from llmfun.sandbox.base import Stream
 from llmfun.tools.registry import ToolContext
 
 INTERVAL_SECONDS = 0.1

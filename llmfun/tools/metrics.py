@@ -7,7 +7,7 @@ from pydantic import Field
 from llmfun.metrics.monitor import Monitor
 from llmfun.metrics.records import Record, RecordReader, calls_in
 from llmfun.metrics.summary import describe_call, summarise
-from llmfun.tools.capping import cut_end
+from llmfun.text import cut_end
 from llmfun.tools.registry import Parameters, ToolContext, tool
 
 

@@ -11,7 +11,7 @@ from llmfun.errors import SandboxError, StoreError, ToolError
 from llmfun.rag.knowledge import EVERY_DATABASE, Knowledge, Loaded
 from llmfun.rag.records import Hit, Query, Stored, digest_of
 from llmfun.safefs import decode_text
-from llmfun.tools.capping import cut_end
+from llmfun.text import cut_end
 from llmfun.tools.files import read_bytes
 from llmfun.tools.registry import Parameters, ToolContext, tool
 from llmfun.tools.stores import fitting, use_store

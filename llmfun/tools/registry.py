@@ -12,12 +12,12 @@ from pydantic.alias_generators import to_camel
 
 from llmfun.chat import Image, Json, SessionId, ToolSchema, TurnId, Usage
 from llmfun.config.schema import Config
-from llmfun.environments.sandbox import Command, CommandResult
 from llmfun.errors import ToolError
 from llmfun.events import Emit
+from llmfun.sandbox.base import Command, CommandResult
 
 if TYPE_CHECKING:
-    from llmfun.workarea.workareas import Workareas
+    from llmfun.workarea.base import Workareas
 
 Side = Literal["sandbox", "host"]
 ServiceT = TypeVar("ServiceT")

@@ -7,15 +7,15 @@ from pydantic.json_schema import SkipJsonSchema
 
 from llmfun.config.section import Strings
 from llmfun.errors import ToolError, UsageError
+from llmfun.project.paths import listed
 from llmfun.skills.files import files_of
 from llmfun.skills.library import Skills
 from llmfun.skills.scripts import ScriptCall, place, run_script, scripts_in, skill_dir
 from llmfun.skills.skill import Skill
-from llmfun.tools.capping import cut_end
+from llmfun.text import cut_end
 from llmfun.tools.commands import format_result
 from llmfun.tools.live_output import LiveOutput
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
-from llmfun.workarea.paths import listed
 
 
 class LoadSkill(Parameters):

@@ -5,9 +5,9 @@ from datetime import datetime
 from itertools import accumulate
 from typing import TypeVar
 
+from llmfun.aio import in_abandonable_thread
 from llmfun.errors import LlmfunError, StoreError, ToolError
 from llmfun.events import Notice
-from llmfun.threads import in_abandonable_thread
 from llmfun.tools.registry import ToolContext
 
 T = TypeVar("T")

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from llmfun.tools.capping import cut_end, size_of
+from llmfun.text import cut_end, size_of
 from llmfun.tools.registry import ToolContext, ToolResult
 
 _IGNORED = "\nNote: this path is ignored, so the user's diff will not include it."

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
+from llmfun.changes.render import Line, Style, counted
 from llmfun.events import printable
-from llmfun.tui.blocks import Card
+from llmfun.interactive.blocks import Card
 from llmfun.tui.rows import Row, chopped, indented, one_line, span, wrapped
-from llmfun.workarea.render import Line, Style, counted
 
 MARGIN = span("  │ ", "bright_black")
 _MARKS = {

@@ -2,11 +2,11 @@
 
 import re
 
-from llmfun.tui.blocks import Answer, Block, Card, Note, Reasoning, Said
+from llmfun.changes.render import Line, counted
+from llmfun.interactive.blocks import Answer, Block, Card, Note, Reasoning, Said
 from llmfun.tui.cards import MARGIN, card_rows
 from llmfun.tui.markdown import markdown_rows
 from llmfun.tui.rows import Row, indented, span, wrapped
-from llmfun.workarea.render import Line, counted
 
 _BLANK = span("  ")
 _LIVE_THOUGHT_ROWS = 3

@@ -1,1 +1,1 @@
-"""Snapshots of the project and of the agent's copy: merge, checkpoint, diff and apply."""
+"""Keeps the files in an agent's sandboxes in step with its changes on the host."""

@@ -7,11 +7,11 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
 
+from llmfun.changes.blobs import CHUNK_BYTES, Contents
+from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Entry
+from llmfun.changes.storage import store_errors
 from llmfun.config.sections.workarea import MEGABYTE, WorkareaConfig
-from llmfun.workarea.contents import CHUNK_BYTES, Contents
-from llmfun.workarea.paths import flaw, shown
-from llmfun.workarea.snapshot import EXECUTABLE, FILE, LINK, Entry
-from llmfun.workarea.storage import store_errors
+from llmfun.project.paths import flaw, shown
 from llmfun.workarea.wire import LEFT_OUT, REMOVED, Nonsense, Record
 
 _MAX_LINK_BYTES = 4096

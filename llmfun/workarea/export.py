@@ -6,17 +6,17 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmfun.environments.place import in_workarea
-from llmfun.environments.sandbox import Sandbox
+from llmfun.changes.changeset import Changes
+from llmfun.changes.disk import OTHER, Disk
+from llmfun.changes.review import Diff, file_diffs
+from llmfun.changes.snapshot import Edit, Entry, clashes
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
+from llmfun.project.paths import flaw, link_escapes, listed, names_git, shown
+from llmfun.sandbox.base import Sandbox
+from llmfun.sandbox.place import in_workarea
 from llmfun.workarea.arrivals import Arrivals, Limits
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.disk import OTHER, Disk
-from llmfun.workarea.paths import flaw, link_escapes, listed, names_git, shown
-from llmfun.workarea.review import Diff, file_diffs
-from llmfun.workarea.snapshot import Edit, Entry, clashes
+from llmfun.workarea.base import Workareas
 from llmfun.workarea.wire import Nonsense, Reply, opened, read_records
-from llmfun.workarea.workareas import Workareas
 
 
 class _Exported(Reply):

@@ -20,9 +20,9 @@ from dulwich.object_store import BaseObjectStore, DiskObjectStore
 from dulwich.objects import S_IFGITLINK, ObjectID, object_header, parse_tree
 from dulwich.pack import OFS_DELTA, REF_DELTA, Pack, write_pack_index_v2
 
-from llmfun.workarea.checkout import Checkout
-from llmfun.workarea.contents import file_chunks
-from llmfun.workarea.storage import Format
+from llmfun.changes.blobs import file_chunks
+from llmfun.changes.storage import Format
+from llmfun.project.git import Checkout
 
 _MAX_OBJECTS = 60_000
 _ID_BYTES = 20

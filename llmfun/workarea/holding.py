@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from itertools import chain
 
-from llmfun.workarea.snapshot import Delta, Edit, Edits, Snapshot, update
-from llmfun.workarea.state import State
+from llmfun.changes.snapshot import Delta, Edit, Edits, Snapshot, update
+from llmfun.changes.state import State
 
 
 @dataclass(frozen=True)

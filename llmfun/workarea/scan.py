@@ -4,13 +4,13 @@ import asyncio
 import os
 from dataclasses import dataclass, field
 
-from llmfun.environments.sandbox import Sandbox
+from llmfun.changes.changeset import Changes
+from llmfun.changes.snapshot import Entry
+from llmfun.changes.state import State
+from llmfun.project.ignore import IgnoreRules
+from llmfun.project.paths import flaw, folders_of, link_escapes
+from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.arrivals import Arrivals, Limits
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.ignore import IgnoreRules
-from llmfun.workarea.paths import flaw, folders_of, link_escapes
-from llmfun.workarea.snapshot import Entry
-from llmfun.workarea.state import State
 from llmfun.workarea.wire import (
     IGNORED,
     NO_LONGER_LEFT_OUT,

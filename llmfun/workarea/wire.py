@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from llmfun.changes.blobs import CHUNK_BYTES, Contents, naming
+from llmfun.changes.snapshot import Delta
 from llmfun.chat import Json
-from llmfun.environments.sandbox import Channel, ReplyT, Sandbox
 from llmfun.errors import WorkerLost
-from llmfun.workarea.contents import CHUNK_BYTES, Contents, naming
-from llmfun.workarea.snapshot import Delta
+from llmfun.sandbox.base import Channel, ReplyT, Sandbox
 
 REMOVED, LEFT_OUT, NO_LONGER_LEFT_OUT, QUESTION = "-", "!", "~", "?"
 IGNORED, WANTED, REFUSED = range(3)  # The answers to a question.

@@ -36,6 +36,6 @@ def start(bundle: dict[str, Any]) -> None:
     sys.meta_path.insert(0, BundleImporter(bundle))
     for name in bundle["sources"]:  # Importing a module registers its operations.
         __import__(name)
-    from llmfun_worker.main import main
+    from llmfun_worker.runtime.main import main
 
     main(bundle["settings"])

@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from llmfun.pipeline.memory.maintenance import needs
+from llmfun.memory_agents.maintenance import needs
 from tests.support.model_server import call, calls, fail, say, slow
 from tests.support.sandboxes import eventually
 

@@ -8,16 +8,16 @@ import sys
 
 import pytest
 
+from llmfun.batch.archive import File, Parcel, pack, unpack
 from llmfun.batch.cluster import Cluster
-from llmfun.batch.order import Order, check_travel, left_behind
-from llmfun.batch.parcel import File, Parcel, pack, unpack
 from llmfun.batch.plan import Plan
+from llmfun.batch.remote_task import Order, check_travel, left_behind
 from llmfun.batch.tasks import Task, TaskList
+from llmfun.changes.snapshot import FILE, LINK
 from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.models.select import choose_model
-from llmfun.workarea.listing import list_files
-from llmfun.workarea.snapshot import FILE, LINK
+from llmfun.project.listing import list_files
 from tests.batch.support import write_tasks
 
 TASK = Task(id="a", project=".", prompt="Go")

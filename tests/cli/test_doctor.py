@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 from llmfun.config.schema import Config
-from llmfun.environments.engine import Engine
-from llmfun.environments.images import ensure_base_image
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.images import ensure_base_image
 from tests.support.sandboxes import owned_by
 
 

@@ -132,7 +132,7 @@ def test_help_imports_no_heavy_library():
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stderr.split()
-    assert "llmfun.cli.doctor" in loaded
+    assert "llmfun.cli.commands.doctor" in loaded
     assert not {"docker", "httpx", "textual", "prompt_toolkit", "llama_cpp", "apsw", "numpy", "mcp"} & set(
         loaded
     )

@@ -6,10 +6,10 @@ import subprocess
 import sys
 from contextlib import closing
 
-from llmfun.environments.engine import Engine
-from llmfun.environments.host_workarea import HostWorkarea
-from llmfun.environments.scope import Scope
-from llmfun.environments.volumes import Volume, create_volume
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.volumes import Volume, create_volume
+from llmfun.sandbox.host_workarea import HostWorkarea
+from llmfun.sandbox.owner import Scope
 from tests.support.sandboxes import owned_by, remove_leftovers
 
 

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from llmfun.cli.config import app
+from llmfun.cli.commands.config import app
 from llmfun.config.loader import load_config, user_config_file
 from llmfun.config.reference import render_reference
 from llmfun.errors import UsageError

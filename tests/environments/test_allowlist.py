@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmfun.environments.allowlist import Forward, Rule, Target, address_of, forward_of, is_public, rules_of
-from llmfun.environments.registries import registry_rules, user_registries
+from llmfun.egress.registries import registry_rules, user_registries
+from llmfun.environments.hosts import Forward, Rule, Target, address_of, forward_of, is_public, rules_of
 from llmfun.errors import UsageError
 from tests.support.network import PUBLIC, forget_host_settings
 

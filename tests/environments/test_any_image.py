@@ -3,8 +3,8 @@
 import pytest
 
 from llmfun.environments.environment import Environment
-from llmfun.environments.sandbox import Command
 from llmfun.errors import ToolError
+from llmfun.sandbox.base import Command
 from tests.support import probe_operations
 from tests.support.busybox import busybox_image
 from tests.support.sandboxes import Value, docker_sandbox, output_of

@@ -10,9 +10,9 @@ import pytest
 import pytest_asyncio
 
 from llmfun.environments.environment import Environment
-from llmfun.environments.jobs import Jobs
-from llmfun.environments.sandbox import Command
 from llmfun.errors import ToolError
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.client.jobs import Jobs
 from tests.support import probe_operations
 from tests.support.busybox import busybox_image
 from tests.support.sandboxes import Value, docker_sandbox, eventually, host_sandbox, output_of

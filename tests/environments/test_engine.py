@@ -4,9 +4,9 @@ import struct
 
 import pytest
 
-from llmfun.environments.attach import AttachedConnection, attach
-from llmfun.environments.engine import Engine
 from llmfun.errors import SandboxError
+from llmfun.sandbox.docker.attach import AttachedConnection, attach
+from llmfun.sandbox.docker.engine import Engine
 from llmfun_worker.protocol import CONTROL, Kind, encode
 from tests.support.sandboxes import Value, docker_sandbox
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 import pytest_asyncio
 
-from llmfun.environments.engine import Engine
 from llmfun.environments.environment import Mount
-from llmfun.environments.sandbox import Command
 from llmfun.errors import SandboxError
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.docker.engine import Engine
 from tests.support.sandboxes import BASE, docker_sandbox, eventually, output_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -14,12 +14,12 @@ from dataclasses import dataclass
 import pytest
 
 from llmfun.config.schema import Config
-from llmfun.environments import connection_log, tunnel
+from llmfun.egress import connection_log, tunnel
+from llmfun.egress.gateway import Gate
 from llmfun.environments.environment import Environment
-from llmfun.environments.network import Gate
-from llmfun.environments.sandbox import Command
 from llmfun.errors import UsageError
 from llmfun.events import HostBlocked
+from llmfun.sandbox.base import Command
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls
 from tests.support.sandboxes import host_sandbox
 

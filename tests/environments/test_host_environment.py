@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from llmfun.environments.place import Place
 from llmfun.errors import UsageError
+from llmfun.sandbox.place import Place
 from tests.support.sandboxes import HOST, eventually, open_launcher, output_of
 
 

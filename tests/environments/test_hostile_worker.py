@@ -2,10 +2,10 @@
 
 import pytest
 
-from llmfun.environments import worker
-from llmfun.environments.jobs import Jobs
-from llmfun.environments.sandbox import Command
 from llmfun.errors import SandboxError, ToolError, WorkerLost
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.client import worker
+from llmfun.sandbox.client.jobs import Jobs
 from llmfun_worker.protocol import CREDIT, HEADER, MAX_DATA, MAX_MESSAGE, WINDOW, Kind, encode
 from tests.support import probe_operations
 from tests.support.sandboxes import Value, docker_sandbox, host_sandbox, output_of

@@ -16,14 +16,14 @@ from random import Random
 import pytest
 
 from llmfun.config.schema import Config
-from llmfun.environments import debian_root
-from llmfun.environments.engine import Engine
 from llmfun.environments.environment import Environment
-from llmfun.environments.image_store import ImageStore
-from llmfun.environments.images import Images, ensure_base_image
-from llmfun.environments.sandbox import Command
 from llmfun.errors import SandboxError
 from llmfun.events import Progress
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.docker import debian_root
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.image_store import ImageStore
+from llmfun.sandbox.docker.images import Images, ensure_base_image
 from tests.support.network import QuietHandler, serving
 from tests.support.sandboxes import BASE, docker_sandbox
 

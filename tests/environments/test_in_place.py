@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from llmfun.environments import container
-from llmfun.environments.engine import Engine
-from llmfun.environments.in_place import in_place_parameters, protective_mounts, worktree_mounts
-from llmfun.environments.place import Place
-from llmfun.environments.sandbox import Command
 from llmfun.errors import SandboxError
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.docker import containers
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.in_place import in_place_parameters, protective_mounts, worktree_mounts
+from llmfun.sandbox.place import Place
 from tests.support.sandboxes import BASE, open_launcher, output_of
 
 
@@ -61,9 +61,9 @@ async def test_git_reads_a_worktree_but_cannot_write_to_its_repository(project, 
 async def test_an_engine_that_mounts_another_folder_is_noticed(project, tmp_path, monkeypatch):
     """An engine on another machine finds its own folder at the project's path."""
     (other := tmp_path / "other").mkdir()
-    mount = container.Containers._mount
+    mount = containers.Containers._mount
     monkeypatch.setattr(
-        container.Containers, "_mount", lambda *given: {**mount(*given), "Source": str(other)}
+        containers.Containers, "_mount", lambda *given: {**mount(*given), "Source": str(other)}
     )
     async with open_launcher(tmp_path / "data") as launcher:
         with pytest.raises(SandboxError, match="another folder than the project"):

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
-from llmfun.environments.engine import Engine
 from llmfun.environments.environment import Mount
-from llmfun.environments.floor import container_parameters
 from llmfun.environments.magic_words import substitute
 from llmfun.environments.option_table import ALIASES, REFUSED, SWITCHES, VALUED
 from llmfun.environments.options import shell_of, translate
-from llmfun.environments.sandbox import Command
 from llmfun.errors import ConfigError
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.hardening import container_parameters
 from tests.support.sandboxes import docker_sandbox
 
 UPSTREAM = {

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from llmfun.environments.sandbox import Command
 from llmfun.errors import SandboxError, WorkerLost
+from llmfun.sandbox.base import Command
 from tests.support import probe_operations
 from tests.support.daemons import BASE_IMAGE, own_daemon, own_podman
 from tests.support.sandboxes import Value, docker_sandbox, eventually, output_of

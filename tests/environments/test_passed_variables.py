@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmfun.environments.engine import Engine
-from llmfun.environments.jobs import Jobs
-from llmfun.environments.masking import PassedVariables
-from llmfun.environments.sandbox import Command
 from llmfun.errors import UsageError
-from llmfun_worker.output import Masker
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.client.jobs import Jobs
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.masking import PassedVariables
+from llmfun_worker.exec.output import Masker
 from tests.support.sandboxes import docker_sandbox, output_of
 
 SECRET = "ZQXJ-KVWZ-QXJK"

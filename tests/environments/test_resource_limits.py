@@ -3,8 +3,8 @@
 import pytest
 import pytest_asyncio
 
-from llmfun.environments.jobs import Jobs
-from llmfun.environments.sandbox import Command
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.client.jobs import Jobs
 from tests.support.sandboxes import docker_sandbox, eventually, output_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 import pytest
 
-from llmfun.environments import setup_cache
 from llmfun.environments.environment import Setup
-from llmfun.environments.place import Place
-from llmfun.environments.sandbox import Command
-from llmfun.environments.setup import is_lock_file, prepare
-from llmfun.environments.worker import Reply
 from llmfun.events import Notice
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.client.worker import Reply
+from llmfun.sandbox.place import Place
+from llmfun.setup import cache
+from llmfun.setup.prepare import is_lock_file, prepare
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, serving_folder
 from tests.support.sandboxes import BASE, host_sandbox, open_launcher
 
@@ -99,7 +99,7 @@ async def test_the_cache_is_keyed_by_lock_files_image_and_commands_and_stays_sma
         await prepared(commands=(STAMP, "true")),
     ]
     assert len({stamp, *others}) == 4
-    assert len(project.blobs) == setup_cache.KEPT_BLOBS
+    assert len(project.blobs) == cache.KEPT_BLOBS
 
 
 async def test_workareas_that_start_together_run_setup_once(prepared):
@@ -114,7 +114,7 @@ async def test_a_damaged_cache_is_dropped_and_setup_runs(project, prepared):
 
 
 async def test_a_result_past_the_size_limit_works_but_is_not_kept(project, prepared, monkeypatch):
-    monkeypatch.setattr(setup_cache, "MAX_BYTES", 1000)
+    monkeypatch.setattr(cache, "MAX_BYTES", 1000)
     assert await prepared(commands=(STAMP, "head -c 300000 /dev/zero > .venv/big"))
     assert "was not cached" in project.warnings
     assert [path.suffix for path in (project.folder / "cache").iterdir()] == [".lock"]

@@ -7,8 +7,8 @@ import termios
 
 import pytest
 
-from llmfun.environments.terminal import run_terminal
 from llmfun.errors import UsageError
+from llmfun.sandbox.client.terminal import run_terminal
 from tests.support.sandboxes import docker_sandbox, eventually, host_sandbox
 
 

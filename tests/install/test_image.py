@@ -18,8 +18,8 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.image import DockerImage
 
 from llmfun.config.schema import Config
-from llmfun.environments.engine import Engine
-from llmfun.environments.images import ensure_base_image
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.images import ensure_base_image
 from tests.install.job import DONE, FIX, JOB, REPOSITORY, assert_fixes, events_in, tool_results
 from tests.support.model_server import MODEL, ModelServer, call, fail
 from tests.support.sandboxes import owned_by

@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 from llmfun.config.schema import Config
 from llmfun.errors import StoreError, UsageError
 from llmfun.memory.store import Memory
-from llmfun.workarea.project import Project
+from llmfun.project.root import Project
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from datetime import datetime
 from llmfun.config.schema import Config
 from llmfun.metrics.monitor import FILE_NAME, Monitor
 from llmfun.metrics.records import RecordReader
-from llmfun.workarea.project import Project
+from llmfun.project.root import Project
 
 COMMAND = [sys.executable, "-m", "llmfun", "tool_metrics"]
 CALL = {"agentName": "main", "arguments": {"path": "b"}, "timestamp": 63907963200000, "result": "OK"}

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from llmfun.environments.engine import PROJECT_LABEL, Engine
+from llmfun.sandbox.docker.engine import PROJECT_LABEL, Engine
 from tests.pipeline.scripts import delegating, verdict, write
 from tests.support.model_server import call, say
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from llmfun.chat import dialogue_view
-from llmfun.tui.input_history import InputHistory
+from llmfun.interactive.input_history import InputHistory
 from tests.support.model_server import ModelServer, call, calls, say
 
 SAMPLE = Path(__file__).with_name("samples") / "0.1"

@@ -128,7 +128,7 @@ def test_a_terminal_gets_a_progress_bar(run):
 
 def test_the_tools_and_the_command_import_no_heavy_library():
     code = (
-        "import sys, llmfun.tools.rag, llmfun.tools.history, llmfun.tools.memory, llmfun.cli.rag;"
+        "import sys, llmfun.tools.rag, llmfun.tools.history, llmfun.tools.memory, llmfun.cli.commands.rag;"
         "print({'apsw', 'numpy', 'httpx', 'llama_cpp', 'dulwich'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

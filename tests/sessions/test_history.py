@@ -1,6 +1,6 @@
 import pytest
 
-from llmfun.agent.pairing import sendable
+from llmfun.agent.context.pairing import sendable
 from llmfun.chat import Image, Message, ProviderState, ToolCall
 from llmfun.sessions.history import History, recent_entries
 

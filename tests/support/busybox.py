@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from llmfun.environments.engine import Engine
+from llmfun.sandbox.docker.engine import Engine
 
 
 @cache

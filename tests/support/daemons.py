@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from llmfun.config.schema import Config
-from llmfun.environments.engine import Engine
-from llmfun.environments.images import ensure_base_image
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.images import ensure_base_image
 
 BASE_IMAGE = "base-for-tests:latest"
 _LOW_LIMITS = '["nofile=1024:1024", "nproc=4096:4096"]'

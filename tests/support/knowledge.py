@@ -6,11 +6,11 @@ from pathlib import Path
 
 from llmfun.chat import Entry, Message
 from llmfun.config.schema import Config
+from llmfun.project.root import Project
 from llmfun.rag.files import Root
 from llmfun.rag.knowledge import Knowledge
 from llmfun.rag.records import Mode, Query
 from llmfun.rag.sync import Sync
-from llmfun.workarea.project import Project
 from tests.support.model_server import ModelServer, fail, overflow, whole
 
 _SYNONYMS = {"automobile": "car", "puppy": "dog", "physician": "doctor"}

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-from llmfun.environments import certificates
-from llmfun.environments.dialer import Dialer
+from llmfun.egress import certificates
+from llmfun.egress.dialer import Dialer
 
 PUBLIC = "93.184.216.34"  # Never dialled: the stub connector leads to the test's own servers.
 

@@ -6,13 +6,13 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from llmfun_worker.operations import Refusal, operation
+from llmfun_worker.runtime.operations import Refusal, operation
 
 
 @contextmanager
 def shipped():
     """Workers that start inside the block have this module."""
-    from llmfun.environments.bundle import _code
+    from llmfun.sandbox.client.bundle import _code
 
     sources = _code()["sources"]
     sources["llmfun_worker.ops_probe"] = Path(__file__).read_bytes()

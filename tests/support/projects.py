@@ -6,13 +6,13 @@ import subprocess
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from llmfun.changes.changeset import Changes
+from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, Entry
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
-from llmfun.environments.launcher import Launcher
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.project import Project
-from llmfun.workarea.snapshot import EXECUTABLE, FILE, LINK, Edit, Entry
-from llmfun.workarea.workareas import Workareas
+from llmfun.project.root import Project
+from llmfun.sandbox.launcher import Launcher
+from llmfun.workarea.base import Workareas
 from tests.support.sandboxes import HOST, output_of
 
 _GIT = (

@@ -9,16 +9,16 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from llmfun.config.schema import Config
-from llmfun.environments.bundle import WorkerSettings
-from llmfun.environments.commands import standard_variables
-from llmfun.environments.engine import SCOPE_LABEL, Engine
 from llmfun.environments.environment import Environment
-from llmfun.environments.host import start_on_host
-from llmfun.environments.place import Place
-from llmfun.environments.resident import ResidentSandbox
-from llmfun.environments.sandbox import Command
-from llmfun.environments.volumes import remove_container, remove_volume
-from llmfun.environments.worker import Worker
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.client.bundle import WorkerSettings
+from llmfun.sandbox.client.resident import ResidentSandbox
+from llmfun.sandbox.client.worker import Worker
+from llmfun.sandbox.commands import standard_variables
+from llmfun.sandbox.docker.engine import SCOPE_LABEL, Engine
+from llmfun.sandbox.docker.volumes import remove_container, remove_volume
+from llmfun.sandbox.local import start_on_host
+from llmfun.sandbox.place import Place
 
 HOST = Environment("host", type="host")
 BASE = Environment("base", "llmfun/base")
@@ -44,7 +44,7 @@ async def host_sandbox(folder, environment=HOST):
 @asynccontextmanager
 async def open_launcher(data_dir, emit=lambda event: None, config=None, **sandbox_settings):
     """A launcher with `data_dir` for its data folder."""
-    from llmfun.environments.launcher import Launcher
+    from llmfun.sandbox.launcher import Launcher
 
     config = config or Config.model_validate({"sandbox_config": sandbox_settings})
     launcher = Launcher(config.model_copy(update={"data_dir": data_dir}), emit)

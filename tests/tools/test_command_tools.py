@@ -8,7 +8,7 @@ import pytest
 
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
-from llmfun.environments.sandbox import CommandResult
+from llmfun.sandbox.base import CommandResult
 from llmfun.tools import jobs, live_output
 from llmfun.tools.commands import current_date_time, execute_command, format_result, list_environments
 from llmfun.tools.edits import search_and_replace

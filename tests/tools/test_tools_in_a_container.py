@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 import pytest_asyncio
 
+from llmfun.changes.changeset import Changes
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
+from llmfun.project.root import Project
 from llmfun.tools import files
 from llmfun.tools.commands import current_date_time, execute_command
 from llmfun.tools.edits import search_and_replace
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.project import Project
-from llmfun.workarea.workareas import Workareas
+from llmfun.workarea.base import Workareas
 from tests.support.sandboxes import host_sandbox, open_launcher
 from tests.support.tools import call_tool, tool_context
 

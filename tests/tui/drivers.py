@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 from textual import events
 
 from llmfun.chat import Message
+from llmfun.interactive.startup import open_controller
 from llmfun.sessions.history import History
 from llmfun.tui.fullscreen.app import ChatApp
 from llmfun.tui.paint import block_rows
 from llmfun.tui.rows import plain
-from llmfun.tui.startup import open_controller
 from tests.support.model_server import ModelServer
 
 PATIENCE_SECONDS = 90

@@ -4,7 +4,7 @@ import threading
 
 import structlog
 
-from llmfun.tui.startup import open_controller
+from llmfun.interactive.startup import open_controller
 from tests.support.model_server import ModelServer, call, fail, say, slow
 from tests.tui.drivers import Held, headless, painted, store_session, until
 

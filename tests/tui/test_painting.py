@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from llmfun import events
+from llmfun.changes.render import Line
 from llmfun.chat import Usage
 from llmfun.config.sections.tui import TuiConfig
-from llmfun.tui.blocks import Answer, Card, Note, Reasoning, Said
+from llmfun.interactive.blocks import Answer, Card, Note, Reasoning, Said
+from llmfun.interactive.session_list import Listed, search
+from llmfun.interactive.transcript import Transcript
 from llmfun.tui.markdown import markdown_rows
 from llmfun.tui.paint import block_rows
 from llmfun.tui.rows import plain
-from llmfun.tui.session_list import Listed, search
-from llmfun.tui.transcript import Transcript
-from llmfun.workarea.render import Line
 from tests.tui.drivers import painted
 
 FRAGMENTS = [

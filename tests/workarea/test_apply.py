@@ -2,9 +2,9 @@ import os
 
 import pytest
 
+from llmfun.changes.apply import Journal
+from llmfun.changes.render import file_lines, note_lines, stat_lines
 from llmfun.errors import ApplyRefused
-from llmfun.workarea.journal import Journal
-from llmfun.workarea.render import file_lines, note_lines, stat_lines
 from tests.support.projects import Link, Script, agent_edits, git, open_changes, read_tree, write_tree
 
 

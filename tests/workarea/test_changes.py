@@ -3,8 +3,8 @@ import random
 
 import pytest
 
+from llmfun.changes.lines import compare, merge_text
 from llmfun.errors import UsageError
-from llmfun.workarea.lines import compare, merge_text
 from tests.support.projects import Link, Script, agent_edits, open_changes, read_tree, write_tree
 
 TEXT = "".join(f"line {number}\n" for number in range(12))
@@ -28,7 +28,7 @@ def test_the_users_edits_flow_in_line_by_line_and_are_not_changes(start, root):
 
 
 def test_an_edit_that_keeps_size_and_modification_time_flows_in(start, root, monkeypatch):
-    monkeypatch.setattr("llmfun.workarea.capture._TICK", -(10**10))  # So that the status is cached at once.
+    monkeypatch.setattr("llmfun.changes.capture._TICK", -(10**10))  # So that the status is cached at once.
     changes = start({"a": "one"})
     before = (root / "a").stat()
     while (root / "a").stat().st_ctime_ns == before.st_ctime_ns:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from llmfun.changes import apply
+from llmfun.changes.changeset import Changes
+from llmfun.changes.collect import collect_garbage
+from llmfun.changes.log import LEDGER_NAME
+from llmfun.changes.storage import record
 from llmfun.errors import ApplyRefused, StoreError
-from llmfun.workarea import journal
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.collect import collect_garbage
-from llmfun.workarea.ledger import LEDGER_NAME
-from llmfun.workarea.storage import record
 from tests.support.projects import (
     Link,
     Script,
@@ -94,7 +94,7 @@ def test_a_killed_apply_ends_as_all_or_nothing(attempt, tmp_path, points):
 def interrupted_apply(changes, monkeypatch):
     """Stops it after the commit, and before the first write."""
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(journal, "_remove", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+        patch.setattr(apply, "_remove", lambda *_: signal.default_int_handler(signal.SIGINT, None))
         changes.apply()
 
 
@@ -173,7 +173,7 @@ def damage(path, how):
 @pytest.mark.parametrize("how", ["torn", "flipped", "zeroed", "empty", "removed"])
 @pytest.mark.parametrize("name", ["contents/index", "file-status.cache", "shown.record"])
 def test_damage_to_a_derived_file_loses_nothing(tmp_path, monkeypatch, name, how):
-    monkeypatch.setattr("llmfun.workarea.capture._is_settled", lambda *_: True)
+    monkeypatch.setattr("llmfun.changes.capture._is_settled", lambda *_: True)
     changes = pending(tmp_path)
     patch = changes.diff().patch()
     damage(changes.project.store_dir / name, how)
@@ -210,7 +210,7 @@ async def test_what_a_damaged_store_lost_comes_back_from_the_project_and_the_wor
 
 
 async def test_damaged_originals_are_read_again_while_a_workarea_is_filled(start, monkeypatch):
-    monkeypatch.setattr("llmfun.workarea.capture._is_settled", lambda *_: True)
+    monkeypatch.setattr("llmfun.changes.capture._is_settled", lambda *_: True)
     changes = start({"a": "original" * 99})
     damage(changes.project.store_dir / "contents/pack", "flipped")
     async with open_workareas(changes) as workareas:

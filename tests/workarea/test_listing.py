@@ -5,10 +5,10 @@ import pytest
 
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError
-from llmfun.workarea.checkout import checkout_at
-from llmfun.workarea.listing import list_files
-from llmfun.workarea.patterns import Patterns
-from llmfun.workarea.project import Project, find_project
+from llmfun.project.git import checkout_at
+from llmfun.project.listing import list_files
+from llmfun.project.patterns import Patterns
+from llmfun.project.root import Project, find_project
 from tests.support.projects import Link, commit, git, write_tree
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from llmfun.changes.render import note_lines
 from llmfun.environments.environment import Setup
-from llmfun.environments.sandbox import Command
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.events import FilesChanged, Notice
+from llmfun.sandbox.base import Command
 from llmfun.workarea.export import copy_out
-from llmfun.workarea.render import note_lines
 from tests.support.projects import (
     Link,
     Script,

@@ -7,12 +7,12 @@ from contextlib import suppress
 from textual.app import App
 from textual.screen import Screen
 
-from llmfun.tui.controller import Controller
+from llmfun.interactive.controller import Controller
+from llmfun.interactive.reports import context_lines
 from llmfun.tui.fullscreen.chat_screen import WIDE_CELLS, ChatScreen
 from llmfun.tui.fullscreen.context_screen import ContextScreen
 from llmfun.tui.fullscreen.review_screen import ReviewScreen
 from llmfun.tui.fullscreen.theme import PALETTE, THEME
-from llmfun.tui.reports import context_lines
 
 _FRAME_SECONDS = 0.05
 _SPINNER_SECONDS = 0.25

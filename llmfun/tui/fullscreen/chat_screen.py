@@ -9,17 +9,17 @@ from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.screen import Screen
 
-from llmfun.tui.blocks import Note
-from llmfun.tui.completion import Completer
-from llmfun.tui.controller import Controller, Job
+from llmfun.changes.render import Line
+from llmfun.interactive.blocks import Note
+from llmfun.interactive.completion import Completer
+from llmfun.interactive.controller import Controller, Job
+from llmfun.interactive.questions import Question
 from llmfun.tui.fullscreen.agent_panel import AgentPanel
 from llmfun.tui.fullscreen.chat_view import ChatView
 from llmfun.tui.fullscreen.composer import Composer
 from llmfun.tui.fullscreen.sidebar import Sidebar
 from llmfun.tui.fullscreen.widgets import Strips, key_hints
-from llmfun.tui.questions import Question
 from llmfun.tui.rows import Row, one_line, span, wrapped
-from llmfun.workarea.render import Line
 
 WIDE_CELLS = 110
 _SPINNER = "◐◓◑◒"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from textual import events
 from textual.message import Message
 
-from llmfun.tui.blocks import Block, Card, Note, Reasoning, Said
+from llmfun.interactive.blocks import Block, Card, Note, Reasoning, Said
 from llmfun.tui.fullscreen.widgets import Pager
 from llmfun.tui.paint import block_rows
 from llmfun.tui.rows import Row

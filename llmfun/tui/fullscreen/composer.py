@@ -8,9 +8,9 @@ from textual.message import Message
 from textual.widgets import TextArea
 
 from llmfun.events import printable
-from llmfun.tui.completion import Completer, Suggestion
+from llmfun.interactive.completion import Completer, Suggestion
+from llmfun.interactive.input_history import InputHistory
 from llmfun.tui.fullscreen.widgets import Strips, edit_at_once
-from llmfun.tui.input_history import InputHistory
 from llmfun.tui.rows import Row, one_line, span
 
 _MENU_ROWS = 6

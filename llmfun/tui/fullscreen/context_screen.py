@@ -8,15 +8,15 @@ from textual.binding import Binding
 from textual.containers import Container
 from textual.screen import Screen
 
-from llmfun.tui.agents import Watched
-from llmfun.tui.blocks import Note
-from llmfun.tui.controller import Controller
+from llmfun.changes.render import Line
+from llmfun.interactive.agents import Watched
+from llmfun.interactive.blocks import Note
+from llmfun.interactive.controller import Controller
 from llmfun.tui.fullscreen.agent_panel import agent_rows
 from llmfun.tui.fullscreen.chat_view import ChatView
 from llmfun.tui.fullscreen.widgets import Pager, Picker, Strips, key_hints
 from llmfun.tui.paint import line_rows
 from llmfun.tui.rows import Row, span
-from llmfun.workarea.render import Line
 
 _NO_AGENTS = Note([Line("No other agent has run in this chat session yet.", "dim")])
 _HINTS = key_hints(("↑↓", "agent"), ("PgUp PgDn", "scroll"), ("^O", "unfold"), ("Esc", "back"))

@@ -9,17 +9,17 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.screen import Screen
 
+from llmfun.changes.changeset import Changes
+from llmfun.changes.render import Line, counted, file_lines
 from llmfun.errors import LlmfunError, UsageError
-from llmfun.tui import review
-from llmfun.tui.controller import Controller
+from llmfun.interactive import review
+from llmfun.interactive.controller import Controller
+from llmfun.interactive.open_chat import with_changes
+from llmfun.interactive.reports import diff_notes
+from llmfun.interactive.transcript import for_the_chat
+from llmfun.project.paths import listed, shown
 from llmfun.tui.fullscreen.widgets import Pager, Picker, Strips, key_hints
-from llmfun.tui.open_chat import with_changes
-from llmfun.tui.reports import diff_notes
 from llmfun.tui.rows import Row, chopped, one_line, span, wrapped
-from llmfun.tui.transcript import for_the_chat
-from llmfun.workarea.changes import Changes
-from llmfun.workarea.paths import listed, shown
-from llmfun.workarea.render import Line, counted, file_lines
 
 _STATUS_STYLES = {"added": "green", "deleted": "red", "modified": "yellow"}
 _HINTS = key_hints(

@@ -17,11 +17,11 @@ from textual.widgets import Input
 
 from llmfun.chat import SessionId
 from llmfun.errors import LlmfunError
+from llmfun.interactive.controller import Controller, Job
+from llmfun.interactive.session_list import UNTITLED, Hit, Listed, list_sessions, search
 from llmfun.sessions.store import ChatSession
-from llmfun.tui.controller import Controller, Job
 from llmfun.tui.fullscreen.widgets import Picker, Strips, edit_at_once, key_hints
 from llmfun.tui.rows import Row, one_line, span, wrapped
-from llmfun.tui.session_list import UNTITLED, Hit, Listed, list_sessions, search
 
 _FILTER = "Filter chat sessions"
 _HINTS = [

@@ -12,15 +12,15 @@ from prompt_toolkit.key_binding import KeyPress
 from prompt_toolkit.keys import Keys
 from rich.console import Console
 
+from llmfun.changes.render import counted
 from llmfun.events import printable
-from llmfun.tui.completion import Completer
-from llmfun.tui.controller import Controller
-from llmfun.tui.questions import Question
+from llmfun.interactive.completion import Completer
+from llmfun.interactive.controller import Controller
+from llmfun.interactive.questions import Question
+from llmfun.interactive.session_list import Listed
 from llmfun.tui.repl.printer import Printer
 from llmfun.tui.repl.prompt import LineEditor
 from llmfun.tui.rows import span
-from llmfun.tui.session_list import Listed
-from llmfun.workarea.render import counted
 
 _RECALLED_BLOCKS = 6
 

@@ -7,11 +7,11 @@ from rich.segment import Segments
 
 from llmfun import events
 from llmfun.events import printable
+from llmfun.interactive.blocks import Answer, Block, Card, Note, Reasoning
+from llmfun.interactive.status import describe_progress
 from llmfun.tui import cards
-from llmfun.tui.blocks import Answer, Block, Card, Note, Reasoning
 from llmfun.tui.paint import block_rows
 from llmfun.tui.rows import Row, one_line, span
-from llmfun.tui.status import describe_progress
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 5
 

@@ -14,8 +14,8 @@ from prompt_toolkit.output import DummyOutput, create_output
 from prompt_toolkit.utils import is_dumb_terminal
 
 from llmfun.events import printable
-from llmfun.tui.completion import Completer
-from llmfun.tui.input_history import InputHistory
+from llmfun.interactive.completion import Completer
+from llmfun.interactive.input_history import InputHistory
 
 _CONTINUATION = ". "
 

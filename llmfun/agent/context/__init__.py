@@ -1,0 +1,1 @@
+"""What the model sees: the system prompt, token counts and compaction."""

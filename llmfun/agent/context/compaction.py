@@ -1,0 +1,120 @@
+"""Makes room in the window: first by dropping old tool output, then by summarising old steps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from llmfun.agent.context.pairing import Group, groups
+from llmfun.agent.context.summarizer import Charge, Summarizer, transcript
+from llmfun.agent.context.tokens import BYTES_PER_TOKEN, TokenCounter
+from llmfun.chat import Entry
+from llmfun.errors import ModelError
+from llmfun.events import Compacted, Emit, Notice
+from llmfun.sessions.history import TRIMMED, History, without_output
+from llmfun.text import cut_middle
+
+# Shares of the room that the window leaves for the conversation, beside the task.
+_TRIGGER = 0.9
+_TARGET = 0.55
+_RECENT = 0.25
+_LAST_STEP = 0.5
+_RESULTS = 0.4
+_KEPT = 0.25
+_SUMMARY = 0.12
+_MOST_SUMMARY_TOKENS = 2000
+
+
+@dataclass(frozen=True)
+class Compactor:
+    history: History
+    counter: TokenCounter
+    summarizer: Callable[[], Summarizer]
+    emit: Emit
+
+    def is_due(self, fixed: int) -> bool:
+        """`fixed` is the size of the system prompt and the tools."""
+        return self._used() > _TRIGGER * self._room(fixed)
+
+    def room_for_results(self, fixed: int) -> float:
+        """What the step under way may still add, if the next compaction is to leave its results whole."""
+        made = takewhile(lambda entry: entry.kind == "result", reversed(self.history.context))
+        return _RESULTS * self._room(fixed) - self.counter.count(made)
+
+    async def compact(self, fixed: int, charge: Charge, *, thorough: bool, must_shrink: bool) -> bool:
+        """Returns whether anything was evicted. Every entry stays in the history, whatever happens here.
+
+        `thorough` summarises even if dropping output would do. If the summary fails, the prompt is left as
+        it is, unless it `must_shrink`: then an excerpt stands in for the summary.
+        """
+        used, room = self._used(), self._room(fixed)
+        old = self._old_entries(min(room, used) if thorough else room, room)
+        output = [entry for entry in old if entry.kind == "result" and _is_bulky(entry)]
+        saved = self.counter.count(output) - self.counter.count(map(without_output, output))
+        if output and not thorough and used - saved <= _TARGET * room:
+            return self._evict(output, "", fixed)
+        if all(entry.kind == "summary" for entry in old):
+            return False
+        tokens = max(min(int(room * _SUMMARY), _MOST_SUMMARY_TOKENS), 50)
+        summary = await self._summary(old, tokens, charge, must_shrink=must_shrink or used > room)
+        return bool(summary) and self._evict(old, summary, fixed)
+
+    @property
+    def _task(self) -> list[Entry]:
+        return [task] if (task := self.history.task) else []
+
+    def _room(self, fixed: int) -> int:
+        """Estimates err on the high side, so a task that seems to leave no room may yet leave a little."""
+        room = self.counter.limit - fixed - self.counter.count(self._task)
+        return max(room, self.counter.limit // 10)
+
+    def _used(self) -> int:
+        return self.counter.count(self.history.context) - self.counter.count(self._task)
+
+    def _old_entries(self, size: int, room: int) -> list[Entry]:
+        """All but the latest task, what must be kept (loaded skills), and the latest steps."""
+        task = self.history.task
+        rest = groups(entry for entry in self.history.context if entry is not task)
+        recent = self._newest(rest, size * _RECENT) or self._newest(rest[-1:], room * _LAST_STEP)
+        rest = rest[: len(rest) - len(recent)]
+        kept = self._newest(
+            [group for group in rest if any(e.notes.get("keep") for e in group)], room * _KEPT
+        )
+        staying = {entry.id for group in kept for entry in group}
+        old = [entry for group in rest for entry in group if entry.id not in staying]
+        # An earlier summary is folded into the next one, so that there is never more than one.
+        return [entry for group in recent for entry in group if entry.kind == "summary"] + old
+
+    def _newest(self, candidates: Sequence[Group], tokens: float) -> list[Group]:
+        chosen: list[Group] = []
+        for group in reversed(candidates):
+            tokens -= self.counter.count(group)
+            if tokens < 0:
+                break
+            chosen.append(group)
+        return chosen
+
+    async def _summary(self, old: Sequence[Entry], tokens: int, charge: Charge, *, must_shrink: bool) -> str:
+        summarizer = self.summarizer()
+        try:
+            text = await summarizer.summarize(summarizer.conversation_prompt, transcript(old), tokens, charge)
+        except ModelError as error:
+            outcome = "An excerpt stands in for it." if must_shrink else "The conversation is unchanged."
+            self.emit(Notice(f"No summary could be made: {error} {outcome}", "warning"))
+            if not must_shrink:
+                return ""
+            text = cut_middle(transcript(old, result_bytes=120), tokens * BYTES_PER_TOKEN)
+        return summarizer.prompts.render("COMPACTED.md", summary=text)
+
+    def _evict(self, entries: Sequence[Entry], summary: str, fixed: int) -> bool:
+        """With a summary the entries leave the prompt; without one they only lose their text."""
+        before = self.counter.count(self.history.context)
+        self.history.compact(entries if summary else (), () if summary else entries, summary)
+        self.counter.forget_all_but(self.history.context)
+        turns = [entry.turn for entry in entries if entry.kind != "summary"]
+        after = self.counter.count(self.history.context)
+        self.emit(Compacted(tuple(entries), min(turns), max(turns), summary, fixed + before, fixed + after))
+        return True
+
+
+def _is_bulky(entry: Entry) -> bool:
+    return bool(entry.message.images) or len(entry.message.content) > 2 * len(TRIMMED)

@@ -1,0 +1,59 @@
+"""The project's AGENTS.md, made to fit the prompt."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from llmfun.agent.context.summarizer import Charge, Summarizer
+from llmfun.agent.context.tokens import BYTES_PER_TOKEN, estimate_text
+from llmfun.config.schema import Config
+from llmfun.errors import UnsafeFile
+from llmfun.project.secrets import Withheld
+from llmfun.safefs import decode_text, read_inside, write_atomically
+
+_NAME = "AGENTS.md"
+_KEPT_SUMMARIES = 8
+
+
+@dataclass(frozen=True)
+class Instructions:
+    text: str
+    cache_dir: Path
+
+    @classmethod
+    def read(cls, root: Path, config: Config, cache_dir: Path) -> "Instructions":
+        try:
+            data = read_inside(root, _NAME)
+            Withheld(root, config).check(root / _NAME)
+            return cls(decode_text(data).strip(), cache_dir)
+        except FileNotFoundError:
+            pass
+        except (UnsafeFile, OSError) as error:
+            structlog.get_logger().warning(f"{_NAME} was left out of the prompt: {error}")
+        return cls("", cache_dir)
+
+    def fitted(self, tokens: int) -> str:
+        """The whole text if it fits; else its summary, once there is one; else its beginning."""
+        if estimate_text(self.text) <= tokens:
+            return self.text
+        short = decode_text(self._summary_path.read_bytes()) if self._summary_path.exists() else self.text
+        short = short.encode()[: tokens * BYTES_PER_TOKEN].decode(errors="ignore")
+        return f"{short}\n[This is shortened. Read {_NAME} for all of it.]"
+
+    def needs_summary(self, tokens: int) -> bool:
+        return estimate_text(self.text) > tokens and not self._summary_path.exists()
+
+    async def summarize(self, summarizer: Summarizer, tokens: int, charge: Charge) -> None:
+        summary = await summarizer.summarize("INSTRUCTIONS_SUMMARY.md", self.text, tokens, charge)
+        write_atomically(self._summary_path, summary.encode())
+        for path in sorted(self.cache_dir.glob("*.md"), key=lambda p: p.stat().st_mtime)[:-_KEPT_SUMMARIES]:
+            path.unlink(missing_ok=True)
+
+    def forget_summary(self) -> None:
+        self._summary_path.unlink(missing_ok=True)
+
+    @property
+    def _summary_path(self) -> Path:
+        return self.cache_dir / f"{hashlib.sha256(self.text.encode()).hexdigest()}.md"

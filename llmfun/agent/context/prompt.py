@@ -1,0 +1,121 @@
+"""Assembles the system prompt. The same inputs give the same bytes, with the most stable parts first."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from llmfun.agent.context.instructions import Instructions
+from llmfun.config.prompts import Prompts
+from llmfun.environments.environment import Environment
+from llmfun.errors import UsageError
+from llmfun.invocation import Invocation
+from llmfun.project.listing import list_files
+from llmfun.project.paths import shown
+from llmfun.skills.library import Skills
+
+_SMALL_INSTRUCTION_TOKENS = 120
+_SMALL_FILE_LIST_BYTES = 450
+
+
+@dataclass(frozen=True)
+class SystemPrompt:
+    rules: str
+    memory: str = ""
+    skills: str = ""
+    project: str = ""
+
+    @cached_property
+    def text(self) -> str:
+        return _paragraphs(self.rules, self.memory, self.skills, self.project)
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Who a prompt is for."""
+
+    role: str  # Further instructions, for a subagent or a pipeline's node.
+    small: bool
+    window: int
+    tools: Collection[str]
+    environment: Environment
+
+    @property
+    def instruction_tokens(self) -> int:
+        return _SMALL_INSTRUCTION_TOKENS if self.small else min(self.window // 10, 6000)
+
+
+class PromptBuilder:
+    def __init__(
+        self,
+        invocation: Invocation,
+        skills: Callable[[], Skills],
+        language: str | None,
+        describe_network: Callable[[Environment], str],
+    ) -> None:
+        self._invocation = invocation
+        self._prompts = Prompts(invocation.config.prompt_dir)
+        self._skills = skills
+        self._language = language
+        self._describe_network = describe_network
+
+    @cached_property
+    def instructions(self) -> Instructions:
+        project = self._invocation.project
+        cache = project.store_dir / "agents_md"
+        if not self._invocation.loaded.use_project_files:
+            return Instructions("", cache)
+        return Instructions.read(project.root, self._invocation.config, cache)
+
+    def reread_instructions(self) -> None:
+        vars(self).pop("instructions", None)
+        self.instructions.forget_summary()
+
+    def build(self, audience: Audience) -> SystemPrompt:
+        guide = self.instructions.fitted(audience.instruction_tokens)
+        project = _paragraphs(guide and self._prompts.render("INSTRUCTIONS.md", text=guide), audience.role)
+        if audience.small:
+            return SystemPrompt(self._small_rules(audience.environment), project=project)
+        tools, render = audience.tools, self._prompts.render
+        rules = render(self._invocation.config.agent_prompt, environment=self._describe(audience.environment))
+        return SystemPrompt(
+            rules=_paragraphs(rules, render("KNOWLEDGE.md") if "queryBestMatch" in tools else ""),
+            memory=render("MEMORY.md") if "readMemory" in tools else "",
+            skills=self._skills().prompt(audience.window // 12) if "loadSkill" in tools else "",
+            project=project,
+        )
+
+    def _small_rules(self, environment: Environment) -> str:
+        return self._prompts.render(
+            "SMALL.md",
+            environment=f"Environment: {environment.tag}",
+            language=self._language or "unknown",
+            files=self._file_list(),
+        )
+
+    def _describe(self, environment: Environment) -> str:
+        return self._prompts.render(
+            "ENVIRONMENT.md",
+            tag=environment.tag,
+            description=environment.description.strip().rstrip(".") or environment.image,
+            language=self._language or "unknown",
+            network=self._describe_network(environment),
+        )
+
+    def _file_list(self) -> str:
+        """The shallowest paths that fit."""
+        try:
+            files = list_files(self._invocation.project.root, self._invocation.config).files
+        except UsageError:  # Too large to copy in, which the turn is about to report.
+            return "too many to list"
+        names: list[str] = []
+        room = _SMALL_FILE_LIST_BYTES
+        for path in sorted(files, key=lambda path: (path.startswith("."), path.count("/"), path)):
+            room -= len(path) + 2
+            if room < 0:
+                return f"{', '.join(names)} and {len(files) - len(names):,} more"
+            names.append(shown(path))
+        return ", ".join(names) or "none yet"
+
+
+def _paragraphs(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,153 @@
+"""A chat session that this process holds open: what every front end drives."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from llmfun.agent.budget import Budget
+from llmfun.agent.context.summarizer import first_words
+from llmfun.agent.loop import Agent, Turn
+from llmfun.agent.spec import Outcome
+from llmfun.chat import Image, TurnId, Usage
+from llmfun.egress.gateway import Gate
+from llmfun.errors import ExitCode, UsageError
+from llmfun.events import MAIN_AGENT, Event, FilesChanged, Notice, Result, TurnStarted
+from llmfun.project.paths import listed
+from llmfun.sessions.store import ChatSession, Meta
+from llmfun.tools.vision import Vision
+
+_PREVIEW_CHARACTERS = 120
+
+
+class SessionRunner:
+    """One thing runs at a time. Its `Result` is returned, and the caller decides when to emit it."""
+
+    def __init__(self, session: ChatSession, agent: Agent, gate: Gate) -> None:
+        self.session = session
+        self.agent = agent
+        self.history = agent.spec.history
+        self.workareas = agent.spec.workareas
+        self.changes = agent.spec.workareas.changes
+        self.budget = Budget(agent.window.context.config.agent)  # The latest turn's.
+        self.after_turn: list[Callable[[], None]] = []  # Called when the model has finished a task.
+        self._gate = gate
+        self._emit = agent.window.context.emit
+        self._running: asyncio.Future[Outcome] | None = None
+        self._stop_code: int = ExitCode.INTERRUPTED
+
+    @property
+    def busy(self) -> bool:
+        return self._running is not None
+
+    async def run_turn(self, task: str | None, images: Sequence[Image] = ()) -> Result:
+        """With no task, it goes on with the last one."""
+        if task is None and not self.history.context:
+            raise UsageError("There is nothing to continue. Give a task first.")
+        result = await self.run(lambda budget: self._turn(task, images, budget))
+        for hook in self.after_turn if result.status in ("finished", "failed") else ():
+            hook()
+        return result
+
+    async def run_command(self, line: str) -> Result:
+        return await self.run(lambda budget: Turn(self.agent, budget).run_command(line))
+
+    async def compact(self) -> Result:
+        async def work(budget: Budget) -> Outcome:
+            done = await self.agent.window.compact(budget)
+            return Outcome("finished", ExitCode.FINISHED, "" if done else "Nothing was compacted.")
+
+        return await self.run(work)
+
+    async def run(self, work: Callable[[Budget], Awaitable[Outcome]]) -> Result:
+        """Runs anything that acts as a turn: under a new budget, until it ends or `stop` is called."""
+        self._require_idle()
+        self.budget = Budget(self.agent.window.context.config.agent)
+        self._running = running = asyncio.ensure_future(work(self.budget))
+        try:
+            outcome = await running
+        except Exception as error:
+            outcome = Outcome.of_error(error)
+        except asyncio.CancelledError:
+            if (caller := asyncio.current_task()) and caller.cancelling():
+                raise
+            outcome = Outcome("interrupted", self._stop_code, error="Stopped. The work so far is kept.")
+        finally:
+            self._running = None
+            self._save()
+        return self._result(outcome)
+
+    def stop(self, exit_code: int = ExitCode.INTERRUPTED) -> None:
+        """Only the first call counts, so that a second cannot cut the last checkpoint short."""
+        if isinstance(self._running, asyncio.Task) and not self._running.cancelling():
+            self._stop_code = exit_code
+            self._running.cancel()
+
+    async def undo(self) -> TurnId:
+        """Takes back the latest turn: its edits, and its place in the conversation."""
+        self._require_idle()
+        turn = self.history.last_undoable_turn
+        if turn is None:
+            raise UsageError("There is no turn to undo.")
+        conflicts = await asyncio.to_thread(self.changes.undo, turn)
+        self.history.undo(turn)
+        self._save()
+        if conflicts:
+            self._emit(Notice(f"Later edits conflict with the undo in {listed(conflicts)}.", "warning"))
+        self._emit(FilesChanged(self.changes.changed_paths()))
+        return turn
+
+    def clear(self) -> None:
+        """Empties the conversation. The changes to files stay."""
+        self._require_idle()
+        self.history.clear()
+        self._save()
+
+    def charge(self, usage: Usage) -> None:
+        self.budget.charge(usage)
+
+    def observe(self, event: Event) -> None:
+        if isinstance(event, TurnStarted) and event.agent == MAIN_AGENT:
+            self._save(event.task)
+
+    async def _turn(self, task: str | None, images: Sequence[Image], budget: Budget) -> Outcome:
+        context = self.agent.window.context
+        if task and images and Vision in context.services:
+            for image in images:
+                description, usage = await context.service(Vision).describe(image, task)
+                budget.charge(usage)
+                task = self.agent.prompts.render("ATTACHED.md", task=task, description=description)
+            images = ()
+        return await self.agent.run(task, budget, images)
+
+    def _result(self, outcome: Outcome) -> Result:
+        result = Result(outcome.status, outcome.exit_code, outcome.answer, self.session.id)
+        return replace(
+            result,
+            changed_files=self.changes.changed_paths(),
+            verify=outcome.verify,
+            blocked_hosts=tuple(self._gate.blocked),
+            usage=self.budget.usage,
+            error=outcome.error,
+        )
+
+    def _save(self, task: str = "") -> None:
+        def updated(old: Meta) -> Meta:
+            return old.model_copy(
+                update={
+                    "title": old.title or first_words(task),
+                    "preview": " ".join(task.split())[:_PREVIEW_CHARACTERS] or old.preview,
+                    "updated_at": time.time(),
+                    "last_turn": self.history.turn,
+                    "messages": len(self.history.entries),
+                }
+            )
+
+        try:
+            self.session.meta.change(updated)
+        except OSError as error:
+            self._emit(Notice(f"The chat session's title and counts were not saved: {error}.", "warning"))
+
+    def _require_idle(self) -> None:
+        if self.busy:
+            raise UsageError("A turn is running. Wait for it, or stop it first.")

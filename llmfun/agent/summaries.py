@@ -1,0 +1,89 @@
+"""Work that the summary model does beside a turn: a title, AGENTS.md in short, notes on evicted reasoning."""
+
+from collections.abc import Callable
+
+import structlog
+
+from llmfun.agent.background import Background
+from llmfun.agent.context.prompt import PromptBuilder
+from llmfun.agent.context.summarizer import Charge
+from llmfun.agent.context.window import Window
+from llmfun.chat import reasoning_view
+from llmfun.errors import ModelError
+from llmfun.events import MAIN_AGENT, Compacted, Event, Replied, TitleChanged, TurnStarted
+from llmfun.rag.dialogue import Dialogue
+from llmfun.sessions.store import ChatSession, Meta
+
+_REASONING_TOKENS = 512
+_GRACE_SECONDS = 1.0
+
+
+class Chores:
+    """A listener. No turn waits for a chore."""
+
+    def __init__(
+        self,
+        session: ChatSession,
+        window: Window,
+        builder: PromptBuilder,
+        dialogue: Callable[[], Dialogue],
+        charge: Charge,
+    ) -> None:
+        self._session = session
+        self._window = window
+        self._builder = builder
+        self._dialogue = dialogue
+        self._charge = charge
+        self._background = Background()
+        self._task = ""
+
+    def __call__(self, event: Event) -> None:
+        if event.agent != MAIN_AGENT:
+            return
+        match event:
+            case TurnStarted(task=task):
+                self._task = task
+            case Replied() if self._task:
+                self._background.spawn(self._after_first_reply(self._task))
+                self._task = ""
+            case Compacted(summary=summary) if summary:
+                self._dialogue().index_later(self._session.id, event.evicted)
+                self._background.spawn(self._note_reasoning(event))
+
+    async def close(self) -> None:
+        await self._background.close(_GRACE_SECONDS)
+
+    async def _is_spare(self) -> bool:
+        """The embedded model serves one request at a time, so there a chore would delay the turn."""
+        return not (await self._window.summarizer.model.info()).embedded
+
+    async def _after_first_reply(self, task: str) -> None:
+        if not await self._is_spare():
+            return
+        instructions, tokens = self._builder.instructions, self._window.audience.instruction_tokens
+        if instructions.needs_summary(tokens):
+            self._background.spawn(instructions.summarize(self._window.summarizer, tokens, self._charge))
+        if self._window.context.config.agent.titles and not self._session.meta.read().titled:
+            await self._name_session(task)
+
+    async def _name_session(self, task: str) -> None:
+        try:
+            title = await self._window.summarizer.title(task, self._charge)
+        except ModelError as error:
+            structlog.get_logger().debug(f"The title stays the task's first words: {error}")
+            title = None
+
+        def named(old: Meta) -> Meta:
+            # The user may have renamed the chat session meanwhile.
+            return old if old.titled else old.model_copy(update={"title": title or old.title, "titled": True})
+
+        self._window.context.emit(TitleChanged(self._session.id, self._session.meta.change(named).title))
+
+    async def _note_reasoning(self, event: Compacted) -> None:
+        thoughts = "\n\n".join(thought.text for thought in reasoning_view(event.evicted))
+        if thoughts and await self._is_spare():
+            summarizer = self._window.summarizer
+            notes = await summarizer.summarize(
+                "REASONING_SUMMARY.md", thoughts, _REASONING_TOKENS, self._charge
+            )
+            self._dialogue().add_reasoning(self._session.id, event.first_turn, event.last_turn, notes)

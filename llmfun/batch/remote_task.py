@@ -1,0 +1,111 @@
+"""What a node is told about a task. Settings that shape the work travel; keys, paths and Docker's do not."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel
+from pydantic.alias_generators import to_camel
+
+from llmfun.batch.tasks import Task
+from llmfun.config.loader import load_config
+from llmfun.config.problems import is_secret
+from llmfun.config.schema import Config
+from llmfun.config.sections.agent import AgentConfig
+from llmfun.config.sections.container import ContainerLimits
+from llmfun.config.sections.models import ModelSettings, ServerConfig
+from llmfun.config.shapes import dotted
+from llmfun.config.yamltree import leaves
+from llmfun.errors import UsageError
+from llmfun.invocation import Invocation
+from llmfun.models.select import BASE_URL_KEY
+from llmfun.project.root import Project
+
+_WHOLE = {
+    *ModelSettings.model_fields,
+    *("no_memory", "disable_skills", "workarea_config", "tool_limits", "tool_filter", "tool_broker"),
+    "subagents",
+}
+_BY_KEY = {
+    "agent": set(AgentConfig.model_fields),
+    "sandbox_config": {
+        *ContainerLimits.model_fields,
+        *("default_environment", "image", "max_output_bytes", "allow_host_environment"),
+        *("allow_net", "package_registries", "pass_env"),
+    },
+}
+_NO_BEARING = {"data_dir", "work_area", "tui", "memory_agents", "consolidation_interval"}
+
+
+@dataclass(frozen=True)
+class Order:
+    task: Task
+    settings: Mapping[str, Any]
+    sections: Mapping[str, Mapping[str, Any]]
+    project_trusted: bool
+    use_project_files: bool
+
+    @classmethod
+    def of(cls, task: Task, invocation: Invocation) -> "Order":
+        """Trust is decided here, where the user's record of it is. Only what the user set is sent."""
+        config, loaded = invocation.config, invocation.loaded
+        settings = {key: _without_keys(value) for key, value in _given(config, _WHOLE).items()}
+        if config.code_models:  # A name in the node's own settings would win over this list.
+            settings |= {"model": config.model, "active_code_model_index": config.active_code_model_index}
+        sections = {name: _given(getattr(config, name), keys) for name, keys in _BY_KEY.items()}
+        return cls(task, settings, sections, loaded.project_trusted, loaded.use_project_files)
+
+    def load(self, root: Path) -> Invocation:
+        """The node's own settings, with these laid over them. No file of the project is consulted."""
+        loaded = load_config(project=root, no_cwd_config=True, flags={"sandboxConfig.inPlace": False})
+        own = loaded.config
+        sections = {name: getattr(own, name).model_copy(update=keys) for name, keys in self.sections.items()}
+        loaded = replace(
+            loaded,
+            config=own.model_copy(update={**self.settings, **sections}),
+            project_trusted=self.project_trusted,
+            use_project_files=self.use_project_files,
+        )
+        return Invocation(Project(root, own.data_dir), loaded)
+
+
+def check_travel(config: Config) -> None:
+    if config.sandbox_config.in_place:
+        raise UsageError("--in-place cannot work with --ray, as a node has only a copy. Leave one out.")
+    for path, value in leaves(config.model_dump(mode="json", by_alias=True, include=_WHOLE)):
+        address = (
+            urlsplit(value) if str(path[-1]).lower().endswith("url") and isinstance(value, str) else None
+        )
+        in_address = address and ("@" in address.netloc or address.query)
+        if in_address or ("jsonFields" in path and is_secret(path[-1])):
+            raise UsageError(
+                f"{dotted(path)} may hold a key, and no key is sent to a Ray cluster. "
+                "Move this model's settings to the nodes' own configuration."
+            )
+
+
+def left_behind(config: Config) -> Iterator[str]:
+    """The keys that the user has set, and that each node decides for itself."""
+    for name in sorted(config.model_fields_set - _WHOLE - _NO_BEARING):
+        if name in _BY_KEY:
+            staying = sorted(getattr(config, name).model_fields_set - _BY_KEY[name])
+            yield from (f"{to_camel(name)}.{to_camel(key)}" for key in staying)
+        else:
+            yield to_camel(name)
+
+
+def _given(section: BaseModel, keys: set[str]) -> dict[str, Any]:
+    return {key: getattr(section, key) for key in section.model_fields_set & keys}
+
+
+def _without_keys(value: Any) -> Any:
+    """Where a key was written out, the node looks for its own in a variable."""
+    if isinstance(value, tuple):
+        return tuple(map(_without_keys, value))
+    server = getattr(value, "server", None)
+    if not isinstance(server, ServerConfig) or server.api_key is None:
+        return value
+    keyless = server.model_copy(update={"api_key": None, "api_key_env": server.api_key_env or BASE_URL_KEY})
+    return value.model_copy(update={"server": keyless})

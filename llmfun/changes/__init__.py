@@ -1,0 +1,1 @@
+"""The agent's changes as data on the host: snapshots, merge, diff and apply. It needs no Docker."""

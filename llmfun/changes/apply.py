@@ -1,0 +1,229 @@
+"""Writes edits to the project, all or nothing.
+
+New versions are first staged beside their targets, which is where a full disk shows. Only then is the plan
+committed. After a crash, the next command removes what was staged, or finishes what was committed.
+"""
+
+import json
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import structlog
+
+from llmfun.changes.blobs import Contents, naming
+from llmfun.changes.disk import Disk, obstacles
+from llmfun.changes.log import LEDGER_NAME, Ledger
+from llmfun.changes.snapshot import EXECUTABLE, LINK, Edit, Edits, Entry, decode, encode
+from llmfun.changes.state import Step
+from llmfun.changes.storage import Format, flush_to_disk, store_errors
+from llmfun.errors import ApplyRefused
+from llmfun.project.paths import listed, parents, shown
+from llmfun.project.root import Project
+from llmfun.safefs import locked
+
+JOURNAL_NAME = "apply.journal"
+_FORMAT = Format("apply", 1)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    edits: Edits
+    root: Path
+    staged: dict[str, str]  # Where each new version waits.
+    state_dir: str | None  # Whose base follows the project.
+    committed: bool = False
+
+    def encode(self) -> bytes:
+        facts = [str(self.root), self.staged, self.state_dir, self.committed]
+        sides = (encode({path: edit[side] for path, edit in self.edits.items()}) for side in (0, 1))
+        return json.dumps(facts).encode() + b"\n" + b"".join(sides)
+
+    @classmethod
+    def decode(cls, data: bytes) -> "_Plan":
+        facts, _, sides = data.partition(b"\n")
+        old, end = decode(sides)
+        new, _ = decode(sides, end)
+        root, *rest = json.loads(facts)
+        return cls({path: Edit(old[path], new[path]) for path in old}, Path(root), *rest)
+
+
+class Journal:
+    def __init__(self, project: Project, contents: Contents) -> None:
+        self._path = project.store_dir / JOURNAL_NAME
+        self._contents = contents
+
+    @contextmanager
+    def project_lock(self) -> Iterator[None]:
+        """Held to read or write the project, and taken before any ledger's lock."""
+        with store_errors(self._path), locked(self._path.with_name("project.lock")):
+            if data := _FORMAT.load(self._path):
+                self._recover(_Plan.decode(data))
+            yield
+
+    def write(self, root: Path, edits: Edits, state_dir: Path | None = None) -> None:
+        """Call `done` once the caller's own records show the edits."""
+        self._check(root, edits)
+        disk, name = Disk(root), f".llmfun-{secrets.token_hex(4)}"
+        new = enumerate(path for path, edit in edits.items() if edit.new)
+        staged = {
+            path: os.path.join(disk.nearest_folder(path), f"{name}-{number}.tmp") for number, path in new
+        }
+        plan = _Plan(edits, root, staged, str(state_dir) if state_dir else None)
+        try:
+            self._stage(plan)
+        except BaseException:
+            # The journal goes first, as it may say "committed" already.
+            self.done()
+            self._unstage(plan)
+            raise
+        if skipped := self._commit(plan):
+            self.done()
+            raise ApplyRefused(
+                f"{listed(skipped)} changed during the apply and was left alone. The rest is written."
+            )
+
+    def done(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def _check(self, root: Path, edits: Edits) -> None:
+        if found := obstacles(root, edits, self._contents.read):
+            lines = [f"  {shown(path)}: {reason}" for path, reason in list(found.items())[:20]]
+            more = [f"  and {len(found) - 20:,} more"] if len(found) > 20 else []
+            advice = (
+                "Move what is in the way, or leave those paths out (`llmfun discard PATH` drops a change)."
+            )
+            raise ApplyRefused("\n".join(["Nothing was written.", *lines, *more, advice]))
+
+    def _stage(self, plan: _Plan) -> None:
+        try:
+            _FORMAT.save(self._path, plan.encode(), durable=True)
+            for path, (old, new) in plan.edits.items():
+                if new:
+                    replaced = plan.root / path if old and old.kind != LINK else None
+                    with naming(path):
+                        self._stage_file(plan.root / plan.staged[path], new, replaced)
+            self._contents.flush()
+            self._check(plan.root, plan.edits)  # Staging takes a while, and the user may be typing.
+            _FORMAT.save(self._path, replace(plan, committed=True).encode(), durable=True)
+            flush_to_disk(self._path.parent)
+        except OSError as error:
+            raise ApplyRefused(
+                f"Nothing was written: {error.strerror} ({shown(str(error.filename or plan.root))}). "
+                "Fix that and try again."
+            ) from error
+
+    def _stage_file(self, staged: Path, entry: Entry, replaced: Path | None) -> None:
+        if entry.kind == LINK:
+            os.symlink(self._contents.read(entry.digest), os.fsencode(staged))
+            return
+        mode = 0o600 if replaced else 0o777 if entry.kind == EXECUTABLE else 0o666
+        with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.writelines(self._contents.chunks(entry.digest))
+            file.flush()
+            model = os.lstat(replaced or staged.parent)
+            _inherit_owner(staged, model)
+            if replaced:
+                os.fchmod(file.fileno(), _with_kind(model.st_mode & 0o777, entry.kind))
+            os.fsync(file.fileno())
+
+    def _recover(self, plan: _Plan) -> None:
+        log = structlog.get_logger()
+        if not plan.committed:
+            self._unstage(plan)
+            self.done()
+            log.warning("An earlier apply was interrupted before it changed the project. Run it again.")
+            return
+        skipped = self._commit(plan)
+        if plan.state_dir and Path(plan.state_dir, LEDGER_NAME).exists():
+            ledger = Ledger(Path(plan.state_dir))
+            with ledger.writing():
+                ledger.record(
+                    applied_step({p: e for p, e in plan.edits.items() if p not in skipped}), durable=True
+                )
+        self.done()
+        left = f" You have changed {listed(skipped)} since, so that was left alone." if skipped else ""
+        log.warning(f"An earlier apply was interrupted, and is now finished.{left}")
+
+    def _unstage(self, plan: _Plan) -> None:
+        for staged in plan.staged.values():
+            if os.path.lexists(plan.root / staged):
+                os.unlink(plan.root / staged)
+
+    def _commit(self, plan: _Plan) -> list[str]:
+        """Can be repeated. Returns the paths that someone else has changed in the meantime."""
+        try:
+            disk = Disk(plan.root)
+            skipped = [
+                p for p, (old, new) in plan.edits.items() if old and not new and not _remove(disk, p, old)
+            ]
+            disk = Disk(plan.root)
+            skipped += [p for p, staged in plan.staged.items() if not _place(disk, p, plan.edits[p], staged)]
+            self._unstage(plan)
+            for folder in {disk.root / os.path.dirname(path) for path in plan.edits}:
+                if folder.is_dir():
+                    flush_to_disk(folder)
+        except OSError as error:
+            raise ApplyRefused(
+                f"Applying stopped part way: {error.strerror} ({shown(str(error.filename))}). "
+                "Fix that; the next llmfun command in this project will finish the job."
+            ) from error
+        return skipped
+
+
+def applied_step(edits: Edits) -> Step:
+    return Step(base={path: edit.new for path, edit in edits.items()}, conflicts=dict.fromkeys(edits))
+
+
+def _remove(disk: Disk, path: str, old: Entry) -> bool:
+    found = None if disk.is_folder(path) else disk.entry(path)
+    if found not in (old, None):
+        return False
+    if found:
+        os.unlink(disk.root / path)
+    for folder in filter(disk.is_folder, parents(path)):
+        # As in git, a folder goes with its last file. One that cannot go does no harm.
+        with suppress(OSError):
+            os.rmdir(disk.root / folder)
+    return True
+
+
+def _place(disk: Disk, path: str, edit: Edit, staged: str) -> bool:
+    if not disk.find(staged):
+        return disk.entry(path) == edit.new
+    if disk.is_folder(path) and not _remove_if_hollow(disk.root / path):
+        return False
+    found = None if disk.is_folder(path) else disk.entry(path)
+    if found != edit.old or any(disk.find(folder) and not disk.is_folder(folder) for folder in parents(path)):
+        return found == edit.new
+    for folder in reversed([disk.root / folder for folder in parents(path) if not disk.is_folder(folder)]):
+        folder.mkdir(exist_ok=True)
+        _inherit_owner(folder, folder.parent.stat())
+    os.replace(disk.root / staged, disk.root / path)
+    return True
+
+
+def _remove_if_hollow(folder: Path) -> bool:
+    levels = list(os.walk(folder, topdown=False))
+    if any(files or any(os.path.islink(f"{top}/{name}") for name in names) for top, names, files in levels):
+        return False
+    for top, _, _ in levels:
+        os.rmdir(top)
+    return True
+
+
+def _with_kind(mode: int, kind: str) -> int:
+    if bool(mode & stat.S_IXUSR) == (kind == EXECUTABLE):
+        return mode
+    return mode | stat.S_IXUSR | (mode & 0o044) >> 2 if kind == EXECUTABLE else mode & ~0o111
+
+
+def _inherit_owner(path: Path, model: os.stat_result) -> None:
+    """Root, as in a CI job, leaves files to the project's owner. Some file systems have no owners to set."""
+    if os.geteuid() == 0:
+        with suppress(PermissionError):
+            os.chown(path, model.st_uid, model.st_gid, follow_symlinks=False)

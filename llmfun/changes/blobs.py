@@ -1,0 +1,246 @@
+"""The project's content store: every version of every file, once, in one append-only pack.
+
+The index only says where things are. When it is wrong, it is rebuilt from the pack.
+"""
+
+import hashlib
+import mmap
+import os
+import struct
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+from weakref import finalize
+
+import structlog
+
+from llmfun.changes.pack import RECORD_OVERHEAD, Places, Writer, intact_records
+from llmfun.changes.storage import Damaged, Format, flush_to_disk, store_errors
+from llmfun.errors import StoreError
+from llmfun.project.paths import shown
+from llmfun.safefs import locked, set_aside, write_atomically
+
+CHUNK_BYTES = 1 << 20
+_PACK = Format("contents", 1)
+_INDEX = Format("content-index", 1)
+_PLACE = struct.Struct(">32sQQ")
+
+
+class LostContents(StoreError):
+    """The store no longer has these bytes."""
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Says whose contents were lost, since the store knows only hashes."""
+    try:
+        yield
+    except LostContents as error:
+        raise LostContents(f"{shown(path)}: {error}") from error
+
+
+class Contents:
+    """Safe across threads and processes. With `alone`, opening raises `BlockingIOError` if it is in use."""
+
+    def __init__(self, store_dir: Path, *, alone: bool = False) -> None:
+        self._folder = store_dir / "contents"
+        self._pack, self._index = self._folder / "pack", self._folder / "index"
+        self._places: Places = {}
+        self._index_read = (0, 0)  # The inode, and how far.
+        self._threads = threading.RLock()
+        self._exclusive = False
+        self._descriptor = -1
+        self._held = ExitStack()
+        self.close = finalize(self, self._held.close)
+        self._held.enter_context(locked(self._folder / "users.lock", shared=not alone, wait=not alone))
+
+    def __contains__(self, digest: bytes) -> bool:
+        """As of the last `refresh`."""
+        return digest in self._places
+
+    def refresh(self) -> None:
+        with self._locked():
+            self._catch_up()
+
+    def size(self, digest: bytes) -> int:
+        return self._place(digest)[1]
+
+    def read(self, digest: bytes) -> bytes:
+        try:
+            return b"".join(self.chunks(digest))
+        except LostContents:
+            # The failure rebuilt the index, which may have found the bytes at another place.
+            if digest not in self._places:
+                raise
+            return b"".join(self.chunks(digest))
+
+    def is_intact(self, digest: bytes) -> bool:
+        try:
+            return sum(map(len, self.chunks(digest))) == self.size(digest)
+        except LostContents:
+            return False
+
+    def chunks(self, digest: bytes) -> Iterator[bytes]:
+        """Raises instead of giving the last chunk if the bytes do not match their digest."""
+        offset, size = self._place(digest)
+        found = hashlib.sha256()
+        for start in range(0, size or 1, CHUNK_BYTES):
+            chunk = os.pread(self._descriptor, min(CHUNK_BYTES, size - start), offset + start)
+            found.update(chunk)
+            if start + CHUNK_BYTES >= size and found.digest() != digest:
+                with self._locked():
+                    self._rebuild_index("stored contents did not match their hash")
+                raise self._lost()
+            yield chunk
+
+    def add(self, data: bytes) -> bytes:
+        with self.writing() as writer:
+            return writer.add(data)
+
+    @contextmanager
+    def writing(self) -> Iterator[Writer]:
+        """What was added can be read once the block has ended."""
+        with self._locked():
+            self._catch_up()
+            end = self._pack.stat().st_size
+            try:
+                with open(self._pack, "r+b", buffering=CHUNK_BYTES) as pack:
+                    writer = Writer(pack, self._places)
+                    yield writer
+            except BaseException:
+                os.truncate(self._pack, end)
+                raise
+            if writer.added:
+                self._append_to_index(writer.added)
+
+    def flush(self) -> None:
+        flush_to_disk(self._pack)
+
+    def keep_only(self, digests: Collection[bytes]) -> int:
+        """Rewrites the pack of a store that was opened `alone`, and closes it. Returns the bytes freed."""
+        with self._locked():
+            self._rebuild_index()
+            kept = [digest for digest in self._places if digest in digests]
+            needed = len(_PACK.header) + sum(RECORD_OVERHEAD + self.size(digest) for digest in kept)
+            freed = self._pack.stat().st_size - needed
+            if freed:
+                self._rewrite(kept)
+        self.close()
+        return freed
+
+    def _rewrite(self, kept: list[bytes]) -> None:
+        smaller = self._pack.with_name("pack.new")
+        try:
+            with open(smaller, "wb", buffering=CHUNK_BYTES) as pack:
+                pack.write(_PACK.header)
+                writer = Writer(pack, {})
+                for digest in kept:
+                    writer.add_chunks(self.chunks(digest))
+            flush_to_disk(smaller)
+            self._index.unlink()
+            smaller.replace(self._pack)
+        finally:
+            smaller.unlink(missing_ok=True)
+        write_atomically(self._index, _INDEX.header + _encode(writer.added))
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._threads, ExitStack() as stack:
+            if not self._exclusive:
+                stack.enter_context(store_errors(self._pack))
+                stack.enter_context(locked(self._folder / "write.lock"))
+                stack.callback(setattr, self, "_exclusive", False)
+                self._exclusive = True
+                self._open_pack()
+            yield
+
+    def _open_pack(self) -> None:
+        if self._descriptor >= 0:
+            return
+        try:
+            with open(self._pack, "rb") as pack:
+                _PACK.check(self._pack, pack.read(64))
+        except FileNotFoundError:
+            write_atomically(self._pack, _PACK.header, durable=False)
+        except Damaged:
+            # Records carry their own marks and hashes, so all of them outlive a damaged first line.
+            structlog.get_logger().warning(f"The first line of {self._pack} was damaged, and is repaired.")
+            with open(self._pack, "r+b") as pack:
+                pack.write(_PACK.header)
+            self._index.unlink(missing_ok=True)
+        self._descriptor = os.open(self._pack, os.O_RDONLY)
+        self._held.callback(os.close, self._descriptor)
+
+    def _place(self, digest: bytes) -> tuple[int, int]:
+        if place := self._places.get(digest):
+            return place
+        with self._locked():
+            self._catch_up()
+            if digest not in self._places:
+                self._rebuild_index()
+            if digest not in self._places:
+                raise self._lost()
+            return self._places[digest]
+
+    def _catch_up(self) -> None:
+        try:
+            self._read_index()
+        except FileNotFoundError:
+            self._rebuild_index()
+        except Damaged as damage:
+            set_aside(self._index, damage)
+            self._rebuild_index()
+
+    def _read_index(self) -> None:
+        status = self._index.stat()
+        if (status.st_ino, status.st_size) == self._index_read:
+            return
+        inode, start = self._index_read
+        with open(self._index, "rb") as index:
+            if inode != status.st_ino or start > status.st_size:
+                _INDEX.check(self._index, index.read(64))
+                self._places, start = {}, len(_INDEX.header)
+            index.seek(start)
+            data = index.read((status.st_size - start) // _PLACE.size * _PLACE.size)
+        places = {digest: (offset, size) for digest, offset, size in _PLACE.iter_unpack(data)}
+        if max(map(sum, places.values()), default=0) > os.fstat(self._descriptor).st_size:
+            raise Damaged("it points past the end of the pack")
+        self._places.update(places)
+        self._index_read = (status.st_ino, start + len(data))
+
+    def _append_to_index(self, added: Places) -> None:
+        inode, end = self._index_read
+        with open(self._index, "r+b") as index:
+            index.seek(end)
+            end += index.write(_encode(added))
+        self._places.update(added)
+        self._index_read = (inode, end)
+
+    def _rebuild_index(self, reason: str = "") -> None:
+        if reason:
+            structlog.get_logger().warning(f"{self._pack} was checked and indexed anew, because {reason}.")
+        with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as pack:
+            self._places = dict(intact_records(pack))
+        write_atomically(self._index, _INDEX.header + _encode(self._places), durable=False)
+        status = self._index.stat()
+        self._index_read = (status.st_ino, status.st_size)
+
+    def _lost(self) -> LostContents:
+        return LostContents(
+            f"Its stored contents in {self._pack} are damaged or missing. Try again, which restores "
+            "what the project or a workarea still holds. Else `llmfun discard PATH` drops the change."
+        )
+
+
+def file_chunks(file: BinaryIO) -> Iterator[bytes]:
+    return iter(partial(file.read, CHUNK_BYTES), b"")
+
+
+def _encode(places: Places) -> bytes:
+    rows = bytearray()
+    for digest, place in places.items():
+        rows += _PLACE.pack(digest, *place)
+    return bytes(rows)

@@ -1,0 +1,85 @@
+"""Files that tend to be run on the host or in CI without anyone asking, once they are in the project."""
+
+import json
+import tomllib
+from collections.abc import Callable
+
+from llmfun.changes.snapshot import LINK, Edit, Entry
+from llmfun.project.paths import fold
+from llmfun.project.patterns import Patterns
+
+_BY_NAME = {
+    "llmfun or another coding agent reads it as settings": """
+        .llmfun.yaml .llmfun .agents .claude .codex .cursor .gemini .mcp.json .aider.conf.yml
+        opencode.json""",
+    "a shell or tool manager runs it on entering the folder": """
+        .envrc .env .autoenv* .mise.toml mise.toml .mise .tool-versions .bashrc .bash_profile
+        .profile .zshrc .zshenv .gdbinit .lldbinit""",
+    "git runs or obeys it": """
+        .githooks .git-hooks git-hooks githooks .hooks .husky .pre-commit-config.y*ml lefthook*.y*ml
+        .lefthook* .lintstagedrc* .gitmodules .gitattributes .gitconfig .lfsconfig pre-commit pre-push
+        commit-msg prepare-commit-msg post-checkout post-commit post-merge""",
+    "editors run it": """
+        .vscode .idea .zed .run .devcontainer .devcontainer.json *.code-workspace .exrc .vimrc .nvimrc
+        .nvim.lua .lazy.lua .dir-locals.el""",
+    "CI runs it": """
+        **/.github/workflows **/.github/actions .gitlab-ci.yml .gitlab .circleci .buildkite .forgejo .gitea
+        .woodpecker* .ci .travis.yml .drone.yml Jenkinsfile azure-pipelines.yml bitbucket-pipelines.yml""",
+    "installing or building runs it": """
+        setup.py sitecustomize.py usercustomize.py *.pth install.sh build.rs binding.gyp extconf.rb .npmrc
+        .yarnrc* .yarn .pnpmfile.cjs .cargo .mvn gradlew mvnw gradle-wrapper.*""",
+}
+_PATTERNS = {reason: Patterns(fold(names).split()) for reason, names in _BY_NAME.items()}
+_INSTALL_HOOKS = (
+    "preinstall",
+    "install",
+    "postinstall",
+    "prepare",
+    "prepublish",
+    "preprepare",
+    "postprepare",
+)
+
+
+def call_out(path: str, edit: Edit, read: Callable[[bytes], bytes]) -> str | None:
+    """Why the change deserves a careful look, if it does."""
+    folded = fold(path)
+    for reason, patterns in _PATTERNS.items():
+        if patterns.covers(folded):
+            return reason
+    if path.rpartition("/")[2] == "HEAD":
+        return "it can make its folder a repository, whose config git obeys"
+    if edit.new and edit.new.kind == LINK and folded.rpartition("/")[2] in (".github", "package.json"):
+        return "it redirects files that CI or installing runs"
+    hooks = _HOOK_READERS.get(folded.rpartition("/")[2])
+    if hooks and edit.new and _hooks(hooks, edit.old, read) != _hooks(hooks, edit.new, read):
+        return "it changes what installing runs"
+    return None
+
+
+def _hooks(reader: Callable[[str], object], entry: Entry | None, read: Callable[[bytes], bytes]) -> object:
+    """A file that cannot be parsed equals no other, so it is called out."""
+    try:
+        return (reader(read(entry.digest).decode("utf-8-sig")) or None) if entry else None
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        return entry
+
+
+def _npm_hooks(text: str) -> object:
+    scripts = json.loads(text).get("scripts", {})
+    return {name: scripts[name] for name in _INSTALL_HOOKS if name in scripts}
+
+
+def _composer_hooks(text: str) -> object:
+    return json.loads(text).get("scripts")
+
+
+def _python_hooks(text: str) -> object:
+    return tomllib.loads(text).get("build-system")
+
+
+_HOOK_READERS = {
+    "package.json": _npm_hooks,
+    "composer.json": _composer_hooks,
+    "pyproject.toml": _python_hooks,
+}

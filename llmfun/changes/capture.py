@@ -1,0 +1,83 @@
+"""Takes a snapshot of the project, reading only the files whose status has changed since the last one."""
+
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from llmfun.changes.blobs import CHUNK_BYTES, Contents
+from llmfun.changes.pack import Writer
+from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Entry, Snapshot
+from llmfun.changes.storage import Format
+from llmfun.project.listing import FileStatus, Listing
+from llmfun.project.root import Project
+
+_CACHE = Format("file-status", 1)
+_STATUS = struct.Struct(">IQqqQ")
+_ROW = struct.Struct(f">{_STATUS.size}s32s")
+_SECOND = 1_000_000_000
+_TICK = _SECOND // 20
+
+
+def capture(project: Project, listing: Listing, contents: Contents, base: Snapshot) -> dict[str, Entry]:
+    """Stores the listed files, and empties `listing.files` as it goes, to keep the peak of memory down.
+
+    A file that cannot be read joins `listing.withheld`.
+    """
+    cache_path = project.store_dir / "file-status.cache"
+    rows = _CACHE.load(cache_path) or b""
+    cached = dict(_ROW.iter_unpack(rows))
+    settled, snapshot = bytearray(), {}
+    with contents.writing() as writer:
+        for path in list(listing.files):
+            status = listing.files.pop(path)
+            key = _STATUS.pack(*status)
+            digest = cached.pop(key, None) if status.inode else None
+            if not (digest and digest in contents):
+                digest = _store(project.root, path, status, listing, writer)
+            if digest:
+                entry = Entry(kind_of(status.mode), digest)
+                snapshot[path] = base[path] if base.get(path) == entry else entry
+                if _is_settled(status, listing.began_ns):
+                    settled += key + digest
+    if settled != rows:
+        _CACHE.save(cache_path, bytes(settled))
+    return snapshot
+
+
+def kind_of(mode: int) -> str:
+    return LINK if stat.S_ISLNK(mode) else EXECUTABLE if mode & stat.S_IXUSR else FILE
+
+
+def disk_chunks(file: str | Path, mode: int) -> Iterator[bytes]:
+    """A regular file's bytes, or a link's target. Opening happens at once, so that it is what fails."""
+    if stat.S_ISLNK(mode):
+        return iter([os.fsencode(os.readlink(file))])
+    return _drain(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
+
+
+def _drain(descriptor: int) -> Iterator[bytes]:
+    try:
+        status = os.fstat(descriptor)
+        remaining = status.st_size if stat.S_ISREG(status.st_mode) else 0
+        while remaining and (chunk := os.read(descriptor, min(remaining, CHUNK_BYTES))):
+            remaining -= len(chunk)
+            yield chunk
+    finally:
+        os.close(descriptor)
+
+
+def _store(root: Path, path: str, status: FileStatus, listing: Listing, writer: Writer) -> bytes | None:
+    try:
+        chunks = disk_chunks(f"{root}/{path}", status.mode)
+    except OSError as error:
+        listing.withheld[path] = f"it cannot be read ({error.strerror})"
+        return None
+    return writer.add_chunks(chunks)
+
+
+def _is_settled(status: FileStatus, listed_ns: int) -> bool:
+    """A file written in the clock tick in which it was listed could change again and keep its status."""
+    tick = _TICK if status.changed_ns % (_SECOND // 100) else 2 * _SECOND
+    return status.changed_ns + tick < listed_ns

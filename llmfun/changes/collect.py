@@ -1,0 +1,55 @@
+"""Frees the stored contents that no chat session refers to any more."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import structlog
+
+from llmfun.changes.blobs import Contents
+from llmfun.changes.log import LEDGER_NAME, Ledger
+from llmfun.changes.snapshot import Delta
+from llmfun.changes.state import State
+from llmfun.changes.storage import store_errors
+from llmfun.project.root import store_dirs
+
+
+def collect_garbage(data_dir: Path) -> int:
+    """Returns the bytes freed. A project that another process is using is left for the next time."""
+    return sum(_collect(folder) for folder in store_dirs(data_dir) if (folder / "contents").is_dir())
+
+
+def _collect(store_dir: Path) -> int:
+    with store_errors(store_dir):
+        try:
+            contents = Contents(store_dir, alone=True)
+        except BlockingIOError:
+            structlog.get_logger().warning(f"The project {store_dir.name} is in use, so it was not pruned.")
+            return 0
+        try:
+            return _remove_scratch(store_dir / "scratch") + contents.keep_only(set(_referenced(store_dir)))
+        finally:
+            contents.close()
+
+
+def _remove_scratch(folder: Path) -> int:
+    """Throwaway state outlives only a process that was killed, and nobody has the store open now."""
+    size = sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
+    for left in folder.glob("*"):
+        shutil.rmtree(left)
+    return size
+
+
+def _referenced(store_dir: Path) -> Iterator[bytes]:
+    for log in (store_dir / "chat").rglob(LEDGER_NAME):
+        with Ledger(log.parent).reading() as state:
+            yield from (entry.digest for delta in _needed(state) for entry in delta.values() if entry)
+
+
+def _needed(state: State) -> Iterator[Delta]:
+    """Base and head, what undo would merge, and the ancestors for edits that a workarea may still hold."""
+    yield from (state.base, state.head)
+    for move in state.moves:
+        if move.turn is not None and move.turn not in state.undone:
+            yield from (move.old, move.new)
+    yield from (state.back_to(match.version) for match in state.matches.values())

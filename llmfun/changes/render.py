@@ -1,0 +1,104 @@
+"""Turns a diff into styled lines that are safe for a terminal. Each front end paints them its own way."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from llmfun.changes.diff import MODES, FileDiff, Hunk
+from llmfun.changes.review import Diff
+from llmfun.changes.snapshot import EXECUTABLE, LINK
+from llmfun.events import printable
+from llmfun.project.paths import shown
+
+Style = Literal["", "bold", "dim", "red", "green", "cyan", "yellow"]  # As rich names them.
+_STYLES: dict[bytes, Style] = {b"+": "green", b"-": "red", b"\\": "dim", b" ": ""}
+_MAX_LISTED = 20
+
+
+class Line(NamedTuple):
+    text: str
+    style: Style = ""
+
+
+def file_lines(file: FileDiff) -> Iterator[Line]:
+    yield Line(f"{file.status} {shown(file.path)}{_kind_note(file)}", "bold")
+    if file.call_out:
+        yield Line(f"! Look closely: {file.call_out}.", "yellow")
+    if file.hunks is None:
+        yield Line(f"{_binary_note(file)}; not shown", "yellow")
+    for hunk in file.hunks or ():
+        yield from _hunk_lines(hunk)
+
+
+def stat_lines(files: Sequence[FileDiff]) -> Iterator[Line]:
+    width = min(60, max((len(shown(file.path)) for file in files), default=0))
+    for file in files:
+        size = _binary_note(file) if file.hunks is None else f"+{file.count(b'+')} -{file.count(b'-')}"
+        text = f"{file.status:<8} {shown(file.path):<{width}} | {size}{_kind_note(file)}"
+        yield Line(text, "yellow" if file.call_out else "")
+    added, removed = (sum(file.count(sign) for file in files) for sign in (b"+", b"-"))
+    yield Line(f"{counted(len(files), 'file')} changed, +{added:,} -{removed:,}", "bold")
+
+
+def call_out_lines(files: Sequence[FileDiff]) -> Iterator[Line]:
+    """Never cut short, so that many harmless entries cannot push one out of sight."""
+    if called_out := [file for file in files if file.call_out]:
+        yield Line("These files tend to run outside the sandbox. Look at them closely:", "yellow")
+        yield from (Line(f"  {shown(file.path)}: {file.call_out}", "yellow") for file in called_out)
+
+
+def note_lines(diff: Diff) -> Iterator[Line]:
+    """What a reviewer must know besides the changes themselves."""
+    if diff.in_place:
+        yield from _section(
+            "Not compared, though commands could read and change them:", diff.withheld, "yellow"
+        )
+    else:
+        yield from _section("Not copied into the workarea:", diff.withheld, "dim")
+    yield from _section("In the workarea, but left out of the changes:", diff.left_out, "yellow")
+    conflicts = {
+        path: f"the other version is {shown(beside)}" if beside else "it was changed on both sides"
+        for path, beside in diff.conflicts.items()
+    }
+    yield from _section(
+        "Conflicts, which need `llmfun discard PATH` or `llmfun apply --markers`:", conflicts, "red"
+    )
+    yield from call_out_lines(diff.files)
+    if diff.in_place and diff.files:
+        yield Line("These changes were made with --in-place: the project already holds them.", "yellow")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _section(title: str, reasons: Mapping[str, str], style: Style) -> Iterator[Line]:
+    if reasons:
+        yield Line(title, style)
+        yield from (
+            Line(f"  {shown(path)}: {reasons[path]}", style) for path in sorted(reasons)[:_MAX_LISTED]
+        )
+    if len(reasons) > _MAX_LISTED:
+        yield Line(f"  and {len(reasons) - _MAX_LISTED:,} more", style)
+
+
+def _hunk_lines(hunk: Hunk) -> Iterator[Line]:
+    """A CR is spelled out unless every line ends in one, so that a change of line endings shows."""
+    all_crlf = all(line.endswith(b"\r\n") or line.startswith(b"\\") for line in hunk.lines)
+    yield Line(hunk.header, "cyan")
+    for line in hunk.lines:
+        body = line[:-1].removesuffix(b"\r") if all_crlf else line[:-1]
+        yield Line(printable(body.decode(errors="backslashreplace")), _STYLES[line[:1]])
+
+
+def _kind_note(file: FileDiff) -> str:
+    old, new = file.edit
+    if old and new and old.kind != new.kind:
+        return f" (mode {MODES[old.kind]} to {MODES[new.kind]})"
+    if new and new.kind == LINK:
+        return " (link)"
+    return " (executable)" if new and not old and new.kind == EXECUTABLE else ""
+
+
+def _binary_note(file: FileDiff) -> str:
+    old, new = (len(file.data(entry)) for entry in file.edit)
+    return f"binary or very large, {old:,} to {new:,} bytes"

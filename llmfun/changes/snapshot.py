@@ -1,0 +1,85 @@
+"""A snapshot maps each path to a kind and a hash. Deltas and edits say how two snapshots differ."""
+
+import os
+import struct
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from llmfun.project.paths import folders_of, parents
+
+FILE, EXECUTABLE, LINK = "f", "x", "l"
+_ABSENT = "-"
+_COUNT = struct.Struct(">II")
+
+
+class Entry(NamedTuple):
+    kind: str
+    digest: bytes  # SHA-256 of the file's bytes, or of the link's target.
+
+
+class Edit(NamedTuple):
+    old: Entry | None
+    new: Entry | None
+
+
+Snapshot = Mapping[str, Entry]
+Delta = Mapping[str, Entry | None]  # None removes the path.
+Edits = Mapping[str, Edit]
+
+
+def delta_between(old: Snapshot, new: Snapshot) -> dict[str, Entry | None]:
+    delta: dict[str, Entry | None] = {path: entry for path, entry in new.items() if old.get(path) != entry}
+    delta.update({path: None for path in old if path not in new})
+    return delta
+
+
+def edits_to(old: Snapshot, delta: Delta) -> dict[str, Edit]:
+    return {path: Edit(old.get(path), new) for path, new in delta.items() if old.get(path) != new}
+
+
+def update(snapshot: dict[str, Entry], delta: Delta) -> None:
+    for path, entry in delta.items():
+        if entry:
+            snapshot[path] = entry
+        else:
+            snapshot.pop(path, None)
+
+
+def clashes(snapshot: Snapshot, delta: Delta) -> set[str]:
+    """The files that would also have to be folders after the delta."""
+    added = {path for path, entry in delta.items() if entry and path not in snapshot}
+    if not added:
+        return set()
+    kept = (path for path in snapshot if delta.get(path, True))
+    suspects = folders_of(added) | (added & folders_of(kept))
+    return {path for path in suspects if delta.get(path, snapshot.get(path))}
+
+
+def selected(paths: Iterable[str], names: Collection[str]) -> list[str]:
+    """Those of `paths` that are among `names` or lie below one."""
+    wanted = set(names)
+    return [path for path in paths if path in wanted or not wanted.isdisjoint(parents(path))]
+
+
+def encode(delta: Delta) -> bytes:
+    names = os.fsencode("\0".join(delta))
+    kinds = "".join(entry.kind if entry else _ABSENT for entry in delta.values()).encode()
+    data = bytearray(_COUNT.pack(len(delta), len(names)) + names + kinds)
+    for entry in delta.values():
+        data += entry.digest if entry else bytes(32)
+    return bytes(data)
+
+
+def decode(data: bytes, start: int = 0) -> tuple[dict[str, Entry | None], int]:
+    """The delta, and where it ends."""
+    count, name_bytes = _COUNT.unpack_from(data, start)
+    names = start + _COUNT.size
+    kinds = names + name_bytes
+    digests = kinds + count
+    end = digests + 32 * count
+    entries = [
+        None if kind == _ABSENT else Entry(kind, data[offset : offset + 32])
+        for kind, offset in zip(data[kinds:digests].decode(), range(digests, end, 32), strict=True)
+    ]
+    paths = os.fsdecode(data[names:kinds]).split("\0") if count else []
+    return dict(zip(paths, entries, strict=True)), end

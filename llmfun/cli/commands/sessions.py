@@ -1,0 +1,151 @@
+"""`llmfun sessions`: list, read, rename, delete, import and export chat sessions."""
+
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from llmfun.cli import common
+from llmfun.cli.options import Json, ProjectOptions, grouped
+from llmfun.errors import UsageError
+
+if TYPE_CHECKING:
+    from llmfun.sessions.store import ChatSession, Meta
+
+app = typer.Typer(help="Manage the project's chat sessions.", no_args_is_help=True)
+_REF = "A chat session's number, id or title."
+Ref = Annotated[str, Argument(help=_REF)]
+OptionalRef = Annotated[str | None, Argument(help=f"{_REF} Default: the active one.", show_default=False)]
+
+
+class Format(StrEnum):
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
+@app.command("list")
+@grouped
+def list_sessions(project: ProjectOptions, as_json: Json = False) -> None:
+    """List them, most recently used first. A star marks the active one."""
+    from llmfun.cli.render import say
+    from llmfun.events import printable
+
+    store = common.load(project).sessions
+    active, rows = store.active(), store.listing()
+    active_id = active and active.id
+    if as_json:
+        common.print_json([{**_facts(*row), "active": row[0].id == active_id} for row in rows])
+        return
+    if not rows:
+        say("This project has no chat sessions yet.")
+    for number, (session, meta) in enumerate(rows, 1):
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(meta.updated_at))
+        mark = "*" if session.id == active_id else " "
+        title = " ".join(meta.title.split())
+        print(printable(f"{mark}{number:>3}  {session.id}  {when}  {meta.messages:>5} messages  {title}"))
+
+
+@app.command()
+@grouped
+def show(project: ProjectOptions, ref: OptionalRef = None, as_json: Json = False) -> None:
+    """Print one, as Markdown."""
+    from dataclasses import asdict
+
+    from llmfun.sessions.history import History
+
+    session = common.load(project).sessions.find(ref)
+    if as_json:
+        entries = History(session.history_path, read_only=True).entries
+        common.print_json({**_facts(session, session.meta.read()), "entries": list(map(asdict, entries))})
+    else:
+        print(_markdown(session), end="")
+
+
+@app.command()
+@grouped
+def rename(
+    project: ProjectOptions, ref: Ref, title: Annotated[list[str], Argument(help="The new title.")]
+) -> None:
+    """Give one a new title."""
+    common.load(project).sessions.find(ref).rename(" ".join(title))
+
+
+@app.command()
+@grouped
+def delete(
+    project: ProjectOptions,
+    ref: Ref,
+    force: Annotated[bool, Option("--force", help="Delete it even if it has unapplied changes.")] = False,
+) -> None:
+    """Delete one, with its history and its changes."""
+    from llmfun.project.paths import listed
+
+    async def work() -> None:
+        async with common.opened(project) as opened:
+            session = opened.sessions.find(ref)
+            if not force and (paths := common.session_changes(opened.invocation, session.id).changed_paths()):
+                raise UsageError(
+                    f"{session.id} has unapplied changes to {listed(paths)}. "
+                    f"See them with `llmfun diff --session {session.id}`, or add --force."
+                )
+            await opened.delete_session(session)
+            print(f"Deleted {session.id}.")
+
+    common.run(work())
+
+
+@app.command("import")
+@grouped
+def import_sessions(
+    project: ProjectOptions, files: Annotated[list[Path], Argument(help="Files named <id>.json.")]
+) -> None:
+    """Import chat sessions from upstream llmfun's files, or from `export`. Prints each one's id."""
+    from llmfun.sessions.upstream import import_file
+
+    invocation = common.load(project)
+    for path in files:
+        print(import_file(invocation.sessions, path, invocation.project.branch()).id)
+
+
+@app.command()
+@grouped
+def export(
+    project: ProjectOptions,
+    ref: OptionalRef = None,
+    form: Annotated[
+        Format | None,
+        Option("--format", help="Default: markdown for an .md file, else json.", case_sensitive=False),
+    ] = None,
+    out: Annotated[Path | None, Option("-o", "--out", help="Default: standard output.")] = None,
+) -> None:
+    """Write one in upstream llmfun's format, or as Markdown."""
+    from llmfun.sessions.upstream import export_json
+
+    session = common.load(project).sessions.find(ref)
+    as_markdown = form == Format.MARKDOWN or (not form and out is not None and out.suffix == ".md")
+    text = _markdown(session) if as_markdown else export_json(session) + "\n"
+    if out:
+        common.write_output(out, text.encode())
+    else:
+        print(text, end="")
+
+
+def _markdown(session: "ChatSession") -> str:
+    from llmfun.events import printable
+    from llmfun.sessions.history import History
+    from llmfun.sessions.markdown import to_markdown
+
+    entries = History(session.history_path, read_only=True).entries
+    return printable(to_markdown(session.meta.read().title or session.id, entries))
+
+
+def _facts(session: "ChatSession", meta: "Meta") -> dict[str, object]:
+    shown = {"title", "preview", "created_at", "updated_at", "branch", "messages"}
+    return {
+        "id": session.id,
+        **meta.model_dump(by_alias=True, include=shown),
+        "history": session.history_path,
+    }

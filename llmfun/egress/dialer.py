@@ -1,0 +1,136 @@
+"""The host's way out: name resolution, and connections made directly or through the host's own proxy."""
+
+import asyncio
+import base64
+import os
+import re
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import ip_network
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from llmfun.environments.hosts import Address, Target, address_of
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+Resolver = Callable[[str], Awaitable[Sequence[str]]]
+Connector = Callable[[str, int], Awaitable[Streams]]
+Headers = tuple[tuple[bytes, bytes], ...]
+
+_CONNECT_SECONDS = 15
+# Apart from the loop's own pool, where slow look-ups would hold up the rest of llmfun.
+_LOOKUPS = ThreadPoolExecutor(8, "resolver")
+
+
+@dataclass(frozen=True)
+class Server:
+    """An open connection. With `proxy_headers` it leads to a proxy, which expects them and a whole URL."""
+
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    route: str  # For the log.
+    proxy_headers: Headers | None = None
+
+
+async def _system_resolver(name: str) -> Sequence[str]:
+    def look_up() -> list[str]:
+        return [str(found[4][0]) for found in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
+
+    return await asyncio.get_running_loop().run_in_executor(_LOOKUPS, look_up)
+
+
+@dataclass(frozen=True)
+class Dialer:
+    """Every failure is an `OSError`."""
+
+    resolver: Resolver = _system_resolver
+    connector: Connector = asyncio.open_connection
+
+    async def resolve(self, host: str) -> list[Address]:
+        found = [host] if address_of(host) else await self.resolver(host)
+        if not (addresses := list(dict.fromkeys(filter(None, map(address_of, found))))):
+            raise OSError("the name has no address")
+        return addresses
+
+    async def direct(self, addresses: Sequence[Address], port: int) -> Server:
+        """Connects to the first of these that answers. A name is never resolved a second time."""
+        for address in addresses[:-1]:
+            with suppress(OSError):  # The last one's failure is reported.
+                return await self._connect(str(address), port)
+        return await self._connect(str(addresses[-1]), port)
+
+    async def through(self, proxy: SplitResult, target: Target, *, tunnel: bool) -> Server:
+        host, port = _proxy_address(proxy)
+        server = await self._connect(host, port)
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS * 2):
+                if proxy.scheme == "https":
+                    await _start_tls(server, host)
+                if tunnel:
+                    await _ask_for_tunnel(server, target, _credentials(proxy))
+        except BaseException:
+            server.writer.transport.abort()
+            raise
+        return Server(server.reader, server.writer, f"proxy {server.route}", _credentials(proxy))
+
+    async def _connect(self, host: str, port: int) -> Server:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            return Server(*await self.connector(host, port), route=host)
+
+
+def host_proxy(target: Target, *, tunnel: bool) -> SplitResult | None:
+    """The proxy that the host's own variables choose for `target`."""
+    url = _setting("https_proxy" if tunnel else "http_proxy") or _setting("all_proxy")
+    if not url or any(_exempts(entry, target) for entry in _setting("no_proxy").replace(",", " ").split()):
+        return None
+    try:
+        return urlsplit(url if "://" in url else f"http://{url}")
+    except ValueError:
+        raise OSError("the host's proxy variable is not a URL") from None
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(name, os.environ.get(name.upper(), "")).strip()
+
+
+def _exempts(entry: str, target: Target) -> bool:
+    entry = entry.lower().removesuffix(f":{target.port}").strip("[]")
+    if (address := address_of(target.host)) and address_of(entry.partition("/")[0]):
+        with suppress(ValueError):  # A malformed range exempts nothing.
+            return address in ip_network(entry, strict=False)
+    return entry == "*" or f".{target.host}".endswith("." + entry.lstrip("*."))
+
+
+def _proxy_address(proxy: SplitResult) -> tuple[str, int]:
+    """The URL may hold a password, so no message quotes it."""
+    with suppress(ValueError):
+        if proxy.scheme in ("http", "https") and proxy.hostname:
+            return proxy.hostname, proxy.port or (443 if proxy.scheme == "https" else 80)
+    raise OSError("the host's proxy variable is not an http:// or https:// URL")
+
+
+def _credentials(proxy: SplitResult) -> Headers:
+    if proxy.username is None:
+        return ()
+    pair = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+    return ((b"Proxy-Authorization", b"Basic " + base64.b64encode(pair.encode())),)
+
+
+async def _start_tls(server: Server, host: str) -> None:
+    import ssl
+
+    await server.writer.start_tls(ssl.create_default_context(), server_hostname=host)
+
+
+async def _ask_for_tunnel(server: Server, target: Target, headers: Headers) -> None:
+    lines = [f"CONNECT {target.authority} HTTP/1.1".encode(), f"Host: {target.authority}".encode()]
+    server.writer.write(b"\r\n".join([*lines, *map(b": ".join, headers), b"", b""]))
+    try:
+        head = await server.reader.readuntil(b"\r\n\r\n")
+    except (asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+        raise OSError("the host's proxy gave no answer") from None
+    status = re.match(rb"HTTP/1\.[01] (\d{3})", head)
+    if not status or not status[1].startswith(b"2"):
+        raise OSError(f"the host's proxy answered {status[1].decode() if status else 'nonsense'}")

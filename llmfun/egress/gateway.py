@@ -1,0 +1,193 @@
+"""The gate: a container has no network, so whatever it reaches, it reaches through here."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from llmfun.config.schema import Config
+from llmfun.egress.certificates import host_certificates, install_certificates
+from llmfun.egress.connection_log import ConnectionLog
+from llmfun.egress.dialer import Dialer
+from llmfun.egress.passage import Passage
+from llmfun.egress.policy import Blocked, Grant, Permit
+from llmfun.egress.registries import image_registries, registry_rules, user_registries
+from llmfun.egress.tunnel import Handler, Tunnel
+from llmfun.environments.environment import Environment
+from llmfun.environments.hosts import PACKAGES, Rule, Target, forward_of, rules_of
+from llmfun.errors import LlmfunError, SandboxError, ToolError, UsageError, WorkerLost
+from llmfun.events import Emit, HostBlocked, Notice
+from llmfun.sandbox.base import Sandbox
+
+MAX_BLOCKED = 100  # The user hears of this many hosts. The log has the rest.
+_LOOPBACK = IPv4Address("127.0.0.1")
+
+
+class Gate:
+    def __init__(self, config: Config, emit: Emit, log_path: Path) -> None:
+        """Raises `UsageError` for a malformed pattern in the settings."""
+        self.dialer = Dialer()
+        self._config = config
+        self._settings = config.sandbox_config
+        self._emit = emit
+        self._log = ConnectionLog(log_path)
+        self._everywhere = Grant.of(self._settings.allow_net)
+        self._listed_registries = rules_of(self._settings.package_registries)
+        self._forwards = _forwards(self._settings.forward)
+        self._blocked: dict[tuple[Target, str], None] = {}
+        self._passages: dict[Sandbox, Passage] = {}
+        self._tunnels: dict[Sandbox, Tunnel] = {}
+
+    @property
+    def blocked(self) -> tuple[str, ...]:
+        """Each `host:port` that was refused, in order."""
+        return tuple(dict.fromkeys(target.authority for target, _ in self._blocked))
+
+    def allow(self, pattern: str) -> None:
+        """For every sandbox, those that are running too. Raises `UsageError` for a malformed pattern."""
+        self._everywhere.add(pattern)
+
+    @contextmanager
+    def allowing(self, sandbox: Sandbox, patterns: Iterable[str]) -> Iterator[None]:
+        """Lets one sandbox reach more hosts. Connections to them are cut when the block ends."""
+        passage, grant = self._passage(sandbox), Grant.of(patterns)
+        passage.permit.grants.append(grant)
+        try:
+            yield
+        finally:
+            passage.permit.grants.remove(grant)
+            passage.cut_unlisted()
+
+    def describe(self, environment: Environment | None = None) -> str:
+        """For the model's prompt, and for the user."""
+        if environment and _has_own_network(environment):
+            return "Commands have direct network access."
+        patterns = dict.fromkeys(
+            (*self._everywhere.patterns, *(environment.allow_net if environment else ()))
+        )
+        hosts = ", ".join("the package registries" if name == PACKAGES else name for name in patterns)
+        web = f"Commands can reach only {hosts}, through the HTTP proxy that is set for them."
+        services = (f"127.0.0.1:{port} leads to {to.authority}." for port, to in self._forwards.items())
+        return " ".join([web if hosts else "Commands have no network access.", *services])
+
+    async def attach(self, sandbox: Sandbox) -> dict[str, str]:
+        """Starts the tunnel on a new worker, and returns the variables that its commands need."""
+        if sandbox.environment.type == "host":
+            return {}
+        if old := self._tunnels.pop(sandbox, None):
+            await old.close()
+        variables = await self._certificate_variables(sandbox) | self._registry_variables(sandbox.environment)
+        if _has_own_network(sandbox.environment):
+            return variables
+        passage = self._passage(sandbox)
+        tunnel = self._tunnels[sandbox] = Tunnel(sandbox)
+        for port, handler in self._services(sandbox.environment, passage).items():
+            await _listen(tunnel, port, handler)
+        return variables | _proxy_variables(await _listen(tunnel, 0, passage.serve_proxy))
+
+    async def detach(self, sandbox: Sandbox) -> None:
+        if tunnel := self._tunnels.pop(sandbox, None):
+            await tunnel.close()
+        if passage := self._passages.pop(sandbox, None):
+            await passage.permit.close()
+
+    def take_notes(self, sandbox: Sandbox) -> tuple[str, ...]:
+        """What the sandbox was refused since the last call, in sentences for the model."""
+        return self._passages[sandbox].take_notes() if sandbox in self._passages else ()
+
+    def _passage(self, sandbox: Sandbox) -> Passage:
+        if sandbox not in self._passages:
+            environment = sandbox.environment
+            grants = [self._everywhere, Grant.of(environment.allow_net)]
+            permit = Permit(grants, lambda: self._user_rules, partial(self._image_rules, environment))
+            log = partial(self._log.add, environment=environment.tag)
+            self._passages[sandbox] = Passage(permit, lambda: self.dialer, log, self._report)
+        return self._passages[sandbox]
+
+    def _services(self, environment: Environment, passage: Passage) -> dict[int, Handler]:
+        """Programs skip the proxy for loopback, so an allowed loopback port appears inside too."""
+        patterns = self._all_patterns(environment)
+        rules = rules_of(patterns) + (self._user_rules if PACKAGES in patterns else [])
+        mirrored = {target.port: target for target in map(_on_loopback, rules) if target}
+        return {
+            port: partial(passage.serve_port, target, checked=port not in self._forwards)
+            for port, target in (mirrored | self._forwards).items()
+        }
+
+    def _all_patterns(self, environment: Environment) -> list[str]:
+        return [*self._everywhere.patterns, *environment.allow_net, *environment.setup.allow_net]
+
+    def _registry_variables(self, environment: Environment) -> dict[str, str]:
+        return self._user_registries if PACKAGES in self._all_patterns(environment) else {}
+
+    async def _certificate_variables(self, sandbox: Sandbox) -> dict[str, str]:
+        try:
+            return await install_certificates(sandbox, self._certificates)
+        except (ToolError, TimeoutError) as error:
+            if isinstance(error, WorkerLost):
+                raise
+            self._emit(Notice(f"Commands will not trust the host's certificates: {error}", "warning"))
+            return {}
+
+    async def _image_rules(self, environment: Environment) -> list[Rule]:
+        try:
+            return await image_registries(environment, self._config, self._emit)
+        except LlmfunError as error:
+            self._emit(
+                Notice(f"The registries of {environment.image} could not be found: {error}", "warning")
+            )
+            return []
+
+    def _report(self, block: Blocked) -> None:
+        if (block.target, block.flag) not in self._blocked and len(self._blocked) < MAX_BLOCKED:
+            self._blocked[block.target, block.flag] = None
+            self._emit(HostBlocked(block.target.host, block.target.port, block.flag, block.reason))
+
+    @cached_property
+    def _certificates(self) -> bytes:
+        return host_certificates(self._settings.ca_bundle)
+
+    @cached_property
+    def _user_registries(self) -> dict[str, str]:
+        return user_registries()
+
+    @cached_property
+    def _user_rules(self) -> list[Rule]:
+        return self._listed_registries + registry_rules(self._user_registries.values())
+
+
+def _forwards(written: Iterable[str]) -> dict[int, Target]:
+    forwards: dict[int, Target] = {}
+    for forward in map(forward_of, written):
+        if forwards.setdefault(forward.port, forward.target) != forward.target:
+            raise UsageError(f"sandboxConfig.forward uses port {forward.port} twice. Give one a LOCAL_PORT.")
+    return forwards
+
+
+def _has_own_network(environment: Environment) -> bool:
+    return environment.type == "host" or environment.parameters.get("network_mode", "none") != "none"
+
+
+def _on_loopback(rule: Rule) -> Target | None:
+    if (
+        rule.port
+        and rule.port >= 1024
+        and (rule.hosts == "localhost" or rule.vouches_for(_LOOPBACK, rule.port))
+    ):
+        return Target("localhost" if rule.hosts == "localhost" else str(_LOOPBACK), rule.port)
+    return None
+
+
+async def _listen(tunnel: Tunnel, port: int, handler: Handler) -> int:
+    try:
+        return await tunnel.listen(port, handler)
+    except ToolError as error:
+        advice = "Give sandboxConfig.forward a LOCAL_PORT above 1023." if port else "Run `llmfun doctor`."
+        raise SandboxError(f"The container cannot listen on port {port}: {error}. {advice}") from error
+
+
+def _proxy_variables(port: int) -> dict[str, str]:
+    url = f"http://{_LOOPBACK}:{port}"
+    variables = {"http_proxy": url, "https_proxy": url, "no_proxy": f"localhost,{_LOOPBACK},::1"}
+    return variables | {name.upper(): value for name, value in variables.items()}

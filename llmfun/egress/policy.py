@@ -1,0 +1,97 @@
+"""What one sandbox may reach at this moment, and the verdict on each connection that it asks for."""
+
+import asyncio
+import shlex
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+
+from llmfun.environments.hosts import PACKAGES, Address, Rule, Target, address_of, is_public, rules_of
+
+_LOOPBACK = "127.0.0.1"
+
+
+class Blocked(Exception):
+    """`patterns` would lift the block."""
+
+    def __init__(self, target: Target, reason: str, patterns: Iterable[str]) -> None:
+        self.target, self.reason = target, reason
+        self.flag = " ".join(f"--allow-net {shlex.quote(pattern)}" for pattern in patterns)
+        super().__init__(
+            f"The connection to {target.authority} was blocked, as {reason}. "
+            f"The user can allow it with: {self.flag}"
+        )
+
+
+@dataclass(eq=False)
+class Grant:
+    """Patterns from one source: the settings, an environment, or one block of work."""
+
+    patterns: list[str] = field(default_factory=list)
+    rules: list[Rule] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, patterns: Iterable[str]) -> "Grant":
+        grant = cls()
+        for pattern in patterns:
+            grant.add(pattern)
+        return grant
+
+    def add(self, pattern: str) -> None:
+        """Raises `UsageError` for a malformed pattern."""
+        if pattern not in self.patterns:
+            self.rules += rules_of([pattern])
+            self.patterns.append(pattern)
+
+
+class Permit:
+    def __init__(
+        self,
+        grants: list[Grant],
+        user_registries: Callable[[], list[Rule]],
+        image_registries: Callable[[], Awaitable[list[Rule]]],
+    ) -> None:
+        self.grants = grants
+        self._user_registries = user_registries
+        self._ask_image = image_registries
+        self._asking: asyncio.Future[list[Rule]] | None = None
+
+    @property
+    def has_packages(self) -> bool:
+        return any(PACKAGES in grant.patterns for grant in self.grants)
+
+    async def check_name(self, target: Target) -> None:
+        """Comes before any look-up, as a query for a made-up name would carry data out by itself."""
+        if not self.lists(target) and self.has_packages:
+            self._asking = self._asking or asyncio.ensure_future(self._ask_image())
+            await asyncio.shield(self._asking)
+        if not self.lists(target):
+            also = [Target(_LOOPBACK, target.port).pattern] if target.host == "localhost" else []
+            raise Blocked(target, "it is not on the allowlist", [target.pattern, *also])
+
+    def lists(self, target: Target) -> bool:
+        return any(rule.matches(target) for rule in (*self._stated_rules(), *self._image_rules()))
+
+    def check_addresses(self, target: Target, addresses: list[Address]) -> list[Address]:
+        """Those that may be used. Only the user can vouch for a private one: an image cannot."""
+        if usable := [address for address in addresses if self.admits(address, target.port)]:
+            return usable
+        address = min(addresses, key=lambda address: address.version)
+        subject = "it is" if address_of(target.host) else f"it resolves to {address},"
+        reason = f"{subject} a private address, which must itself be listed, alone or in a range"
+        raise Blocked(target, reason, [Target(str(address), target.port).pattern])
+
+    def admits(self, address: Address, port: int) -> bool:
+        return is_public(address) or any(rule.vouches_for(address, port) for rule in self._stated_rules())
+
+    async def close(self) -> None:
+        if self._asking:
+            self._asking.cancel()
+            await asyncio.wait([self._asking])
+
+    def _stated_rules(self) -> list[Rule]:
+        rules = [rule for grant in self.grants for rule in grant.rules]
+        return rules + self._user_registries() if self.has_packages else rules
+
+    def _image_rules(self) -> list[Rule]:
+        known = self._asking and self._asking.done() and not self._asking.cancelled()
+        return self._asking.result() if self._asking and known and self.has_packages else []

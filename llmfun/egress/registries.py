@@ -1,0 +1,92 @@
+"""What `packages` stands for: the registries named by the user or by the image's package managers."""
+
+import configparser
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import platformdirs
+import structlog
+
+from llmfun.config.resources import RESOURCES
+from llmfun.config.schema import Config
+from llmfun.environments.environment import Environment
+from llmfun.environments.hosts import Rule, Target
+from llmfun.events import Emit
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.place import Place
+
+_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "GOPROXY")
+_URL = re.compile(r"\b(https?)://(?:[^/\s]*@)?([\w.:\[\]-]+)")
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_MAX_REGISTRIES = 32
+_PROBE_SECONDS = 120
+
+
+def user_registries() -> dict[str, str]:
+    """The user's own choices, as the variables that make a container follow them. Passwords are left out."""
+    chosen = _pip_settings() | _npm_settings()
+    for name in _VARIABLES:
+        chosen[name] = os.environ.get(name) or os.environ.get(name.lower()) or chosen.get(name, "")
+    return {name: _CREDENTIALS.sub("", urls) for name, urls in chosen.items() if _URL.search(urls)}
+
+
+async def image_registries(environment: Environment, config: Config, emit: Emit) -> list[Rule]:
+    """Asks in a new container that no project has touched, so that none can plant an answer."""
+    from llmfun.sandbox.launcher import Launcher
+
+    offline = {"allow_net": (), "forward": (), "pass_env": ()}
+    settings = config.sandbox_config.model_copy(update=offline)
+    launcher = Launcher(config.model_copy(update={"sandbox_config": settings}), emit)
+    place = Place("registries", os.urandom(4).hex(), config.data_dir, throwaway=True)
+    try:
+        sandbox = await launcher.open(_pristine(environment), place)
+        script = (RESOURCES / "images" / "registries.sh").read_text()
+        return registry_rules([(await sandbox.run(Command(script, _PROBE_SECONDS, 1 << 16))).stdout])
+    finally:
+        await launcher.close()
+
+
+def registry_rules(texts: Iterable[str]) -> list[Rule]:
+    """One rule for the host and port of each URL."""
+    rules = []
+    for scheme, authority in _URL.findall(" ".join(texts)):
+        with suppress(ValueError):  # What is not a host allows nothing.
+            rules.append(Rule.parse(Target.parse(authority, 443 if scheme == "https" else 80).authority))
+    return list(dict.fromkeys(rules))[:_MAX_REGISTRIES]
+
+
+def _pristine(environment: Environment) -> Environment:
+    runtime = {key: value for key, value in environment.parameters.items() if key == "runtime"}
+    bare = Environment(
+        environment.tag, environment.image, parameters=runtime, variables=environment.variables
+    )
+    return replace(bare, packages=environment.packages, dockerfile=environment.dockerfile)
+
+
+def _pip_settings() -> dict[str, str]:
+    files = [Path("/etc/pip.conf"), Path.home() / ".pip/pip.conf", Path.home() / ".config/pip/pip.conf"]
+    files.append(platformdirs.user_config_path("pip") / "pip.conf")
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read(files, encoding="utf-8")
+    except (configparser.Error, UnicodeError):
+        structlog.get_logger().warning("Your pip.conf is malformed, so `packages` leaves out its indexes.")
+        return {}
+    return {
+        "PIP_" + key.upper().replace("-", "_"): " ".join(value.split())
+        for section in ("global", "install")
+        if parser.has_section(section)
+        for key, value in parser.items(section)
+        if key.replace("_", "-") in ("index-url", "extra-index-url")
+    }
+
+
+def _npm_settings() -> dict[str, str]:
+    path = Path.home() / ".npmrc"
+    text = path.read_text(errors="replace") if os.access(path, os.R_OK) and path.is_file() else ""
+    found = re.findall(r"""^\s*registry\s*=\s*["']?([^\s"']+)""", text, re.MULTILINE)
+    return {"NPM_CONFIG_REGISTRY": found[-1]} if found else {}

@@ -1,0 +1,101 @@
+"""The host's end of the tunnel: connections made inside a container, as streams on the host."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import structlog
+from pydantic import Field
+
+from llmfun.errors import LlmfunError, SandboxError, ToolError, WorkerLost
+from llmfun.sandbox.base import Channel, Sandbox
+from llmfun.sandbox.client.worker import Reply
+
+MAX_CONNECTIONS = 64  # For one port. Each holds two of the worker's threads; more wait in its backlog.
+_RETRY_SECONDS = 1
+
+
+class _Listening(Reply):
+    port: int = Field(gt=0, lt=65536)
+
+
+class _Accepted(Reply):
+    connection: int
+
+
+class Client:
+    """A program in the container, at the other end of one connection. What it sends is untrusted."""
+
+    def __init__(self, reader: Channel, writer: Channel) -> None:
+        self._incoming: AsyncIterator[bytes] = aiter(reader)
+        self._writer = writer
+        self.sent = self.received = 0
+
+    async def read(self) -> bytes:
+        """Its next bytes, or nothing once it has ended its stream."""
+        data = await anext(self._incoming, b"")
+        self.sent += len(data)
+        return data
+
+    async def write(self, data: bytes) -> None:
+        self.received += len(data)
+        await self._writer.send(data)
+
+    async def finish(self) -> None:
+        """Ends our stream, and waits until all of it is delivered."""
+        await self._writer.end_input()
+        await self._writer.reply(Reply)
+
+
+Handler = Callable[[Client], Awaitable[None]]
+
+
+class Tunnel:
+    """Serves one worker, until that worker ends or `close` is called."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def listen(self, port: int, handler: Handler) -> int:
+        """Returns the port on the container's loopback, which is any free one if `port` is 0."""
+        port = (await self._sandbox.call("proxy_listen", {"port": port}, _Listening)).port
+        self._keep(asyncio.create_task(self._accept_all(port, handler)))
+        return port
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def _accept_all(self, port: int, handler: Handler) -> None:
+        slots = asyncio.Semaphore(MAX_CONNECTIONS)
+        while await slots.acquire():
+            try:
+                async with self._sandbox.open("proxy_accept", {"port": port}) as channel:
+                    accepted = await channel.reply(_Accepted)
+            except (WorkerLost, SandboxError):
+                return  # The next worker gets a tunnel of its own.
+            except ToolError as error:
+                structlog.get_logger().debug("the worker could not accept a connection", error=str(error))
+                slots.release()
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            task = asyncio.create_task(self._serve(accepted.connection, handler))
+            task.add_done_callback(lambda _: slots.release())
+            self._keep(task)
+
+    async def _serve(self, connection: int, handler: Handler) -> None:
+        arguments = {"connection": connection}
+        try:
+            async with (
+                self._sandbox.open("proxy_read", arguments) as reader,
+                self._sandbox.open("proxy_write", arguments) as writer,
+            ):
+                await handler(Client(reader, writer))
+        except (LlmfunError, OSError) as error:
+            structlog.get_logger().debug("a connection ended early", error=str(error))
+
+    def _keep(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)

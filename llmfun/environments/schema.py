@@ -1,0 +1,157 @@
+"""The format of execution_environments.yaml, and how one of its entries becomes an `Environment`."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from llmfun.config.section import Section, Strings
+from llmfun.config.sections.sandbox import SandboxConfig
+from llmfun.environments.environment import Environment, JoinMode, Setup
+from llmfun.environments.hosts import check_pattern
+from llmfun.environments.magic_words import ON_HOST, substitute
+from llmfun.environments.options import argument_groups, shell_of, translate
+from llmfun.errors import ConfigError
+
+_IMAGE = re.compile(r"(?:[\w.-]+(?::\d+)?/)?[a-z0-9][a-z0-9._/-]*(?::\w[\w.-]*)?(?:@\w+:[0-9a-f]+)?", re.A)
+
+
+def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    for pattern in patterns:
+        check_pattern(pattern)
+    return patterns
+
+
+def _package_names(written: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(name for item in written for name in item.split())
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.+:=~-]*", name):
+            raise ValueError(f"{name!r} is not a package's name; write NAME or NAME=VERSION")
+    return names
+
+
+def _variables(written: object) -> object:
+    if not isinstance(written, list):
+        return written
+    if not all(isinstance(item, str) and "=" in item for item in written):
+        raise ValueError("write each item as NAME=VALUE")
+    return dict(item.split("=", 1) for item in written)
+
+
+def _commands_alone(written: object) -> object:
+    return {"commands": written} if isinstance(written, str | list) else written
+
+
+_Hosts = Annotated[Strings, AfterValidator(_patterns)]
+_Seconds = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class SetupEntry(Section):
+    commands: Strings = ()
+    allow_net: _Hosts = ()
+    timeout: _Seconds = Setup.timeout
+
+
+class Backend(Section):
+    type: Literal["container", "host"] = "container"
+    runtime_cli: str = ""  # Accepted for upstream's files. The engine is chosen by DOCKER_HOST.
+    image: str = ""
+    dockerfile: str = ""
+    packages: Annotated[Strings, AfterValidator(_package_names)] = ()
+    options: dict[str, Strings] = Field({})
+    env_vars: Annotated[dict[str, str], BeforeValidator(_variables)] = Field({})
+    working_dir: str = ""
+
+
+class Tagged(Section):
+    """An entry before its other keys are looked at."""
+
+    model_config = ConfigDict(extra="allow")
+    tag: str = Field(min_length=1)
+
+
+class Entry(Section):
+    tag: str
+    description: str = ""
+    capabilities: Strings = ()
+    is_isolated: bool = False  # Accepted for upstream's files. llmfun works it out from the options.
+    timeout: _Seconds = Environment.timeout
+    command_join_mode: JoinMode = "single"
+    allow_net: _Hosts = ()
+    setup: Annotated[SetupEntry, BeforeValidator(_commands_alone)] = Field(default_factory=SetupEntry)
+    config: Backend
+
+
+class EnvironmentsFile(Section):
+    version: Literal[1, "1"] = 1
+    environments: tuple[Tagged, ...] = ()
+
+
+def environment_of(entry: Entry, folder: Path, settings: SandboxConfig) -> Environment:
+    """`folder` holds the entry's file. Raises `ConfigError` for an entry that cannot run as written."""
+    common = Environment(
+        tag=entry.tag,
+        type=entry.config.type,
+        description=entry.description,
+        capabilities=entry.capabilities,
+        timeout=entry.timeout,
+        join_mode=entry.command_join_mode,
+        allow_net=entry.allow_net,
+        setup=Setup(entry.setup.commands, entry.setup.allow_net, entry.setup.timeout),
+    )
+    if entry.config.working_dir.rstrip("/") not in ("", ".", "@{llmfun_workarea}"):
+        raise ConfigError("Commands always start in the workarea. Remove workingDir.")
+    try:
+        if entry.config.type == "host":
+            return _on_host(common, entry.config)
+        return _in_container(common, entry.config, folder, settings)
+    except ValueError as error:
+        raise ConfigError(f"{error}.") from None
+
+
+def _on_host(common: Environment, backend: Backend) -> Environment:
+    if backend.image or backend.dockerfile or backend.packages:
+        raise ConfigError("A host environment has no image. Remove image, dockerfile and packages.")
+    prefix = [word for _, words in argument_groups(backend.options) for word in words]
+    return replace(
+        common,
+        shell=tuple(substitute(word, ON_HOST) for word in (*prefix, *shell_of(backend.options))),
+        variables={name: substitute(value, ON_HOST) for name, value in backend.env_vars.items()},
+    )
+
+
+def _in_container(
+    common: Environment, backend: Backend, folder: Path, settings: SandboxConfig
+) -> Environment:
+    if bool(backend.image) == bool(backend.dockerfile):
+        raise ConfigError("A container environment needs an image or a dockerfile. Name exactly one.")
+    if backend.image and not _IMAGE.fullmatch(backend.image):
+        raise ConfigError(f"{backend.image!r} is not an image's name. Write it as NAME[:TAG], in lower case.")
+    # A group left empty does not cancel a default, as that is too easy to do by accident.
+    groups = {**settings.default_options, **{key: words for key, words in backend.options.items() if words}}
+    translation = translate(groups, allow_unsafe=settings.allow_unsafe_options)
+    return replace(
+        common,
+        image=backend.image or _image_name(common.tag),
+        dockerfile=_dockerfile(backend.dockerfile, folder) if backend.dockerfile else None,
+        packages=backend.packages,
+        shell=tuple(map(substitute, shell_of(groups))),
+        parameters=translation.parameters,
+        variables={**translation.variables, **{k: substitute(v) for k, v in backend.env_vars.items()}},
+        mounts=tuple(translation.mounts),
+        unsafe_options=tuple(translation.unsafe),
+    )
+
+
+def _image_name(tag: str) -> str:
+    return "llmfun/custom:" + re.sub(r"\W", "_", tag)
+
+
+def _dockerfile(written: str, folder: Path) -> Path:
+    path = folder / Path(substitute(written, ON_HOST)).expanduser()
+    path = path / "Dockerfile" if path.is_dir() else path
+    if not path.is_file():
+        raise ConfigError(f"There is no file {path}. Correct `dockerfile`, which is relative to {folder}.")
+    return path

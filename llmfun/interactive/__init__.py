@@ -1,0 +1,1 @@
+"""The interactive agent without a screen: the controller, slash commands and questions."""

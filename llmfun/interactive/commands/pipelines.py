@@ -1,0 +1,53 @@
+"""Slash commands that run pipelines."""
+
+from functools import partial
+
+from llmfun.agent.session import SessionRunner
+from llmfun.changes.render import Line
+from llmfun.events import Result
+from llmfun.interactive.blocks import Note
+from llmfun.interactive.commands.registry import command
+from llmfun.interactive.controller import Controller
+from llmfun.pipeline.approval import Answer, Question
+from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
+from llmfun.tui.cards import DIFF_STYLES
+
+
+@command("Design and plan, under plan/. Alone, it resumes.", argument="[TASK]")
+async def plan(chat: Controller, task: str) -> None:
+    await _run(chat, "plan", task)
+
+
+@command("Code, test and review. Alone, it resumes.", argument="[TASK]")
+async def code(chat: Controller, task: str) -> None:
+    await _run(chat, "code", task)
+
+
+@command(
+    "Run any pipeline.", argument="NAME [TASK]", choices=lambda chat: chat.app.library.names("pipelines")
+)
+async def pipeline(chat: Controller, argument: str) -> None:
+    name, *task = argument.split(maxsplit=1)
+    await _run(chat, name, "".join(task))
+
+
+async def resume(chat: Controller, runner: SessionRunner) -> Result:
+    """A stopped pipeline's task stays with it, since the main agent would go on without its gates."""
+    if source := unfinished_pipeline(runner):
+        return await run_pipeline(runner, source, None, approve=partial(_approve, chat))
+    return await runner.run_turn(None)
+
+
+async def _run(chat: Controller, name: str, task: str) -> None:
+    await chat.run_turn(
+        lambda runner: run_pipeline(runner, name, task or None, approve=partial(_approve, chat))
+    )
+
+
+async def _approve(chat: Controller, question: Question) -> Answer:
+    lines, in_diff = [], False
+    for text in question.details.split("\n"):
+        in_diff = in_diff or text.startswith("@@")
+        lines.append(Line(text, DIFF_STYLES.get(text[:1], "") if in_diff else ""))
+    chat.transcript.add(Note(lines))
+    return Answer(*await chat.questions.ask(f"{question.node}: {question.text}"))

@@ -1,0 +1,67 @@
+"""Slash commands for chat sessions."""
+
+import asyncio
+
+from llmfun.changes.render import Line, counted
+from llmfun.interactive.blocks import Note
+from llmfun.interactive.commands.registry import command
+from llmfun.interactive.controller import Controller
+from llmfun.interactive.session_list import UNTITLED, list_sessions
+
+
+@command("List the chat sessions.", timing="at once")
+async def sessions(chat: Controller, _: str) -> None:
+    lines = []
+    for number, row in enumerate(await asyncio.to_thread(list_sessions, chat.app.sessions), 1):
+        is_open = row.session.id == chat.chats.current.session.id
+        text = f"{'*' if is_open else ' '}{number:>3} {row.session.id}  {row.title}"
+        lines.append(Line(f"{text} ({counted(row.messages, 'message')})", "bold" if is_open else ""))
+    chat.transcript.add(Note(lines))
+
+
+@command("Open a chat session by number, id or title.", argument="REF", timing="regardless")
+async def switch(chat: Controller, reference: str) -> None:
+    session = await asyncio.to_thread(chat.app.sessions.find, reference)
+    await chat.chats.switch(session)
+    chat.transcript.note(f"Now in: {session.meta.read().title or UNTITLED}", "dim")
+
+
+@command("Start a new chat session.", timing="regardless")
+async def new(chat: Controller, _: str) -> None:
+    await chat.chats.new()
+    chat.transcript.note("This is a new chat session.", "dim")
+
+
+@command("Give this chat session a title.", argument="TITLE", timing="at once")
+async def rename(chat: Controller, title: str) -> None:
+    chat.chats.current.session.rename(title)
+    chat.chats.listing_changed.set()
+    chat.say(f"Renamed to: {title}")
+
+
+@command("Delete a chat session. Repeat to confirm.", argument="[REF]")
+async def delete(chat: Controller, reference: str) -> None:
+    chats = chat.chats
+    session = (
+        await asyncio.to_thread(chat.app.sessions.find, reference) if reference else chats.current.session
+    )
+    title = session.meta.read().title or UNTITLED
+    if chats.doomed == session.id:
+        chats.doomed = None
+        await chats.delete(session)
+        chat.say(f"Deleted: {title}")
+    else:
+        chats.doomed = session.id
+        sentences = (
+            f'Delete "{title}"?',
+            await chats.loss_on_delete(session),
+            "Repeat the command to confirm.",
+        )
+        chat.transcript.note(" ".join(filter(None, sentences)), "yellow")
+
+
+@command("Empty the conversation. Changes to files stay.")
+async def clear(chat: Controller, _: str) -> None:
+    (await chat.runner()).clear()
+    chat.chats.show()
+    chat.transcript.note("The conversation is empty.", "dim")

@@ -1,0 +1,91 @@
+"""The diff and the context report: as lines in the chat, unless a front end has a screen for them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from llmfun.agent.context.tokens import ContextReport
+from llmfun.changes.render import Line, file_lines, note_lines
+from llmfun.changes.review import Diff
+from llmfun.interactive.agents import MARKS
+from llmfun.interactive.blocks import Note
+from llmfun.interactive.open_chat import with_changes
+from llmfun.interactive.transcript import for_the_chat
+
+if TYPE_CHECKING:
+    from llmfun.interactive.controller import Controller
+
+_BAR_CELLS = 24
+
+
+class Reports(Protocol):
+    keys: Sequence[tuple[str, str]]  # For /help: each key, and what it does.
+
+    async def show_diff(self, paths: Sequence[str]) -> None: ...
+
+    async def show_context(self) -> None: ...
+
+
+class PrintedReports:
+    keys: Sequence[tuple[str, str]] = (
+        ("Alt+Enter", "A new line. So is a \\ before Enter."),
+        ("Tab", "Complete a command or an @path."),
+        ("Ctrl+C", "Stop the turn, or clear the line."),
+        ("Ctrl+D", "Quit."),
+    )
+
+    def __init__(self, controller: "Controller") -> None:
+        self._controller = controller
+
+    async def show_diff(self, paths: Sequence[str]) -> None:
+        chat = self._controller
+        lines = await with_changes(chat.app, chat.chats.current.session, lambda it: _lines(it.diff(paths)))
+        chat.transcript.add(Note(lines))
+        await chat.chats.count_unapplied()
+
+    async def show_context(self) -> None:
+        lines = await context_lines(self._controller)
+        for agent in self._controller.agents.by_name.values():
+            mark, style = MARKS[agent.state]
+            lines.append(Line(f"{mark} {agent.name}: {agent.doing}", style))
+        self._controller.transcript.add(Note(lines))
+
+
+def diff_notes(diff: Diff) -> list[Line]:
+    return [Line(for_the_chat(text), style) for text, style in note_lines(diff)]
+
+
+async def context_lines(controller: "Controller") -> list[Line]:
+    runner = await controller.runner()
+    report = await runner.agent.window.report()
+    controller.status.context_tokens, controller.status.window = report.total, report.window
+    lines = list(_section_lines(report))
+    if memory := controller.chats.current.memory_agents:
+        lines += _score_lines(memory.scores())
+        for name, entries in memory.transcripts().items():
+            controller.agents.recall(name, entries)
+    return lines
+
+
+def _score_lines(scores: Mapping[str, float]) -> Iterator[Line]:
+    yield Line("")
+    yield Line(
+        "Memories in the window, by relevance" if scores else "No memory has been brought in.",
+        "bold" if scores else "dim",
+    )
+    yield from (Line(f"{score:.2f}  {topic}") for topic, score in scores.items())
+
+
+def _lines(diff: Diff) -> list[Line]:
+    changes = [line for file in diff.files for line in file_lines(file)]
+    return [*(changes or [Line("No changes.")]), *diff_notes(diff)]
+
+
+def _section_lines(report: ContextReport) -> Iterator[Line]:
+    yield Line(
+        f"{report.total:,} of {report.window:,} tokens in use ({report.total / report.window:.0%})", "bold"
+    )
+    free = max(report.window - report.total - report.reply_tokens, 0)
+    for name, tokens in {**report.sections, "for the reply": report.reply_tokens, "free": free}.items():
+        filled = min(-(-tokens * _BAR_CELLS // report.window), _BAR_CELLS)
+        bar = "■" * filled + "·" * (_BAR_CELLS - filled)
+        yield Line(f"{name:<13}  {bar} {tokens:>9,}", "" if name in report.sections else "dim")

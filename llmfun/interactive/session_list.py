@@ -1,0 +1,59 @@
+"""The project's chat sessions as the front ends list and filter them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from llmfun.events import printable
+from llmfun.interactive.fuzzy import BEST_LETTER_SCORE, fold, match
+from llmfun.sessions.store import ChatSession, Meta, SessionStore
+
+UNTITLED = "New chat session"
+_TITLE_WEIGHT = 2
+
+
+@dataclass(frozen=True)
+class Listed:
+    """The title and the preview are printable, and on one line."""
+
+    session: ChatSession
+    title: str
+    preview: str
+    messages: int
+    updated_at: float
+
+    @classmethod
+    def of(cls, session: ChatSession, meta: Meta) -> "Listed":
+        title, preview = (printable(" ".join(text.split())) for text in (meta.title, meta.preview))
+        return cls(session, title or UNTITLED, preview, meta.messages, meta.updated_at)
+
+
+class Hit(NamedTuple):
+    """With the positions of the letters that matched."""
+
+    listed: Listed
+    score: int = 0
+    in_title: tuple[int, ...] = ()
+    in_preview: tuple[int, ...] = ()
+
+
+def list_sessions(store: SessionStore) -> list[Listed]:
+    return [Listed.of(session, meta) for session, meta in store.listing()]
+
+
+def search(sessions: Iterable[Listed], query: str) -> list[Hit]:
+    """Best first. Equally good ones keep their order."""
+    wanted = fold(query.strip())
+    if not wanted:
+        return [Hit(listed) for listed in sessions]
+    hits = (hit for listed in sessions if (hit := _hit(listed, wanted)))
+    return sorted(hits, key=lambda hit: -hit.score)
+
+
+def _hit(listed: Listed, wanted: str) -> Hit | None:
+    title = match(wanted, fold(listed.title))
+    is_unbeatable = title and title.score * _TITLE_WEIGHT >= len(wanted) * BEST_LETTER_SCORE
+    preview = None if is_unbeatable else match(wanted, fold(listed.preview))
+    if title and (not preview or title.score * _TITLE_WEIGHT >= preview.score):
+        return Hit(listed, title.score * _TITLE_WEIGHT, in_title=title.positions)
+    return Hit(listed, preview.score, in_preview=preview.positions) if preview else None

@@ -1,0 +1,98 @@
+"""The state that the status line shows, kept up to date from events."""
+
+import time
+from dataclasses import dataclass, field
+
+from llmfun import events
+from llmfun.changes.render import counted
+from llmfun.chat import Usage
+from llmfun.config.sections.sandbox import SandboxConfig
+from llmfun.environments.environment import Environment
+from llmfun.tui.rows import Row, one_line, span
+
+_CROWDED = 0.8
+_LEAST_NAME_CELLS = 8
+
+
+@dataclass
+class Status:
+    model: str
+    environment: Environment
+    settings: SandboxConfig
+    allowed_hosts: list[str] = field(default_factory=list)  # Those allowed since the start.
+    context_tokens: int = 0
+    window: int = 0  # Unknown until the model has been asked.
+    usage: Usage = field(default_factory=Usage)
+    unapplied: tuple[str, ...] = ()
+    working_since: float | None = None
+    progress: dict[str, events.Progress] = field(default_factory=dict)
+
+    def feed(self, event: events.Event) -> None:
+        is_main = event.agent == events.MAIN_AGENT
+        match event:
+            case events.Replied():
+                self.usage += event.usage
+                if is_main:
+                    self.context_tokens, self.window = event.context_tokens, event.window
+            case events.Compacted() if is_main:
+                self.context_tokens = event.tokens_after
+            case events.FilesChanged(paths) if is_main:
+                self.unapplied = paths
+            case events.Progress(task, finished=True):
+                self.progress.pop(task, None)
+            case events.Progress(task):
+                self.progress[task] = event
+            case events.Result() if is_main:
+                self.unapplied, self.progress = event.changed_files, {}
+
+    @property
+    def activity(self) -> str:
+        """What the user is waiting for, if anything."""
+        if self.progress:
+            return describe_progress(next(reversed(self.progress.values())))
+        return (
+            "" if self.working_since is None else f"Working · {time.monotonic() - self.working_since:.0f} s"
+        )
+
+    def row(self, width: int) -> Row:
+        """The names give way where the terminal is narrow, so that the figures stay."""
+        figures = [self._network(), self._context(), self._tokens(), self._files()]
+        room = width - sum(len(text) + 3 for text, _ in figures) - 3
+        tag = one_line(self.environment.tag, max(room // 2, _LEAST_NAME_CELLS))
+        parts = [(one_line(self.model, max(room - len(tag), _LEAST_NAME_CELLS)), "bold"), (tag, ""), *figures]
+        return [part for text, style in parts for part in (span(" · ", "dim"), span(text, style))][1:]
+
+    def _network(self) -> tuple[str, str]:
+        if self.environment.type == "host":
+            return "no sandbox", "red"
+        if self.environment.parameters.get("network_mode", "none") != "none":
+            return "net open", "red"
+        granted = (*self.settings.allow_net, *self.settings.forward, *self.environment.allow_net)
+        count = len({*granted, *self.allowed_hosts})
+        return (f"net {counted(count, 'rule')}", "yellow") if count else ("net off", "green")
+
+    def _context(self) -> tuple[str, str]:
+        if not self.window:
+            return "ctx ?", "dim"
+        share = self.context_tokens / self.window
+        return f"ctx {share:.0%}", "yellow" if share >= _CROWDED else ""
+
+    def _tokens(self) -> tuple[str, str]:
+        cost = "" if self.usage.cost is None else f" ${self.usage.cost:.2f}"
+        return f"↑{_short(self.usage.input_tokens)} ↓{_short(self.usage.output_tokens)}{cost}", ""
+
+    def _files(self) -> tuple[str, str]:
+        if self.settings.in_place:
+            return "in place", "red"
+        return f"{len(self.unapplied):,} unapplied", "bold yellow" if self.unapplied else "dim"
+
+
+def describe_progress(progress: events.Progress) -> str:
+    share = f" {progress.done / progress.total:.0%}" if progress.done and progress.total else ""
+    return f"{progress.task}{share} {progress.detail}".strip()
+
+
+def _short(number: int) -> str:
+    if number < 1000:
+        return str(number)
+    return f"{number / 1000:.1f}k" if number < 1_000_000 else f"{number / 1_000_000:.1f}M"

@@ -1,0 +1,183 @@
+"""One agent's conversation as blocks, built from live events or from stored entries."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from llmfun import events
+from llmfun.changes.render import Line, Style
+from llmfun.chat import Entry
+from llmfun.interactive.blocks import Answer, Block, Card, Note, Reasoning, Said
+
+StreamedT = TypeVar("StreamedT", Answer, Reasoning)
+_USER_CALL = "user"  # The call id of a `!command`.
+_SHELL_ADVICE = re.compile(r"`llmfun (?=diff|apply|discard|undo)")
+_COMMAND_RESULT = re.compile(r"^(?:Exit code|Timed out|Out of|error:)", re.MULTILINE)
+
+
+class Transcript:
+    """`on_change` hears of each block that is added or altered."""
+
+    def __init__(self, on_change: Callable[[Block], object] = lambda _: None) -> None:
+        self.blocks: list[Block] = []
+        self.on_change = on_change
+        self._streamed: list[Answer | Reasoning] = []
+        self._running: dict[str, Card] = {}
+        self._last_answer = ""
+
+    def add(self, block: Block) -> None:
+        self.blocks.append(block)
+        self._touch(block)
+
+    def note(self, text: str, style: Style = "") -> None:
+        self.add(Note([Line(for_the_chat(line), style) for line in text.split("\n")]))
+
+    def feed(self, event: events.Event) -> None:
+        match event:
+            case events.TurnStarted(task=task):
+                self._begin(task)
+            case events.TextDelta(text):
+                self._stream(Answer, text)
+            case events.ReasoningDelta(text):
+                self._stream(Reasoning, text)
+            case events.AttemptDiscarded(reason):
+                self.blocks = [block for block in self.blocks if block not in self._streamed]
+                self._streamed = []
+                self.note(f"Trying again: {reason}", "yellow")
+            case events.Replied(text, reasoning):
+                self._reply(text, reasoning)
+            case events.ToolStarted(call_id, tool, arguments):
+                self._start(call_id, Card(tool, arguments, expanded=call_id == _USER_CALL))
+            case events.ToolOutput(call_id, text) if card := self._running.get(call_id):
+                card.output += text
+                self._touch(card)
+            case events.ToolFinished(call_id, _, ok, text, seconds, diff):
+                self._finish(call_id, text, ok=ok, diff=diff, seconds=seconds)
+            case events.Result():
+                self._end(event)
+            case _ if line := _describe(event):
+                self.note(*line)
+
+    def replay(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            message = entry.message
+            if entry.kind == "task":
+                self._replay_task(message.content)
+            elif entry.kind == "reply":
+                self._reply(message.content, message.reasoning)
+                for call in message.calls:
+                    self._start(call.id, Card(call.name, call.arguments))
+            elif entry.kind == "result":
+                self._finish(
+                    message.call_id, message.content, ok=message.ok, diff=entry.notes.get("diff", "")
+                )
+            elif entry.notes.get("shown"):
+                start = _COMMAND_RESULT.search(message.content)
+                self._finish(_USER_CALL, message.content[start.start() if start else 0 :], ok=True)
+        self.settle()
+
+    def settle(self) -> None:
+        """Nothing is under way any more."""
+        self._close_reasoning()
+        for card in self._running.values():
+            card.state = "stopped"
+            self._touch(card)
+        self._streamed, self._running = [], {}
+
+    def _begin(self, task: str) -> None:
+        self.settle()
+        self._last_answer = ""
+        if not task or task.startswith("!"):
+            return
+        if self.blocks and isinstance(last := self.blocks[-1], Said) and last.is_command:
+            self.blocks.pop()  # The task that a slash command made says the same, and is what is stored.
+        self.add(Said(task))
+
+    def _replay_task(self, task: str) -> None:
+        self._begin(task)
+        if task.startswith("!"):
+            self._start(_USER_CALL, Card("executeCommand", json.dumps({"command": task[1:]})))
+
+    def _stream(self, kind: type[StreamedT], text: str) -> None:
+        block = self._streamed[-1] if self._streamed else None
+        if not isinstance(block, kind):
+            self._close_reasoning()
+            block = kind()
+            self._streamed.append(block)
+            self.blocks.append(block)
+        block.text += text
+        self._touch(block)
+
+    def _reply(self, text: str, reasoning: str) -> None:
+        """Shows whatever did not arrive as a stream."""
+        streamed = {type(block) for block in self._streamed}
+        if reasoning.strip() and Reasoning not in streamed:
+            self.add(Reasoning(reasoning, finished=True))
+        if Answer not in streamed:
+            self._answer(text)
+        self._close_reasoning()
+        self._streamed, self._last_answer = [], text
+
+    def _close_reasoning(self) -> None:
+        if self._streamed and isinstance(last := self._streamed[-1], Reasoning):
+            last.finished = True
+            self._touch(last)
+
+    def _answer(self, text: str) -> None:
+        if text.strip() not in ("", self._last_answer.strip()):
+            self.add(Answer(text))
+            self._last_answer = text
+
+    def _start(self, call_id: str, card: Card) -> None:
+        self._running[call_id] = card
+        if card.tool != "taskDone":
+            self.add(card)
+
+    def _finish(
+        self, call_id: str, text: str, *, ok: bool, diff: str = "", seconds: float | None = None
+    ) -> None:
+        if not (card := self._running.pop(call_id, None)):
+            return
+        card.finish(text, ok=ok, diff=diff, seconds=seconds)
+        if card.tool != "taskDone":
+            self._touch(card)
+        elif ok:
+            self._answer(str(card.values.get("answer", "")))
+        else:
+            self.add(card)
+        if call_id == _USER_CALL:
+            self._last_answer = text
+
+    def _end(self, result: events.Result) -> None:
+        self.settle()
+        self._answer(result.answer)
+        self._last_answer = ""
+        if result.status in ("interrupted", "budget"):
+            self.note(f"{result.error} /continue goes on.", "yellow")
+        elif result.error:
+            self.note(f"error: {result.error}", "red")
+
+    def _touch(self, block: Block) -> None:
+        block.version += 1
+        self.on_change(block)
+
+
+def for_the_chat(text: str) -> str:
+    """Advice that names a shell command names the slash command instead."""
+    return _SHELL_ADVICE.sub("`/", text)
+
+
+def _describe(event: events.Event) -> Line | None:
+    match event:
+        case events.Notice(text, level):
+            return Line(f"warning: {text}", "yellow") if level == "warning" else Line(text, "dim")
+        case events.HostBlocked(host, port):
+            return Line(f"A connection to {host}:{port} was blocked.", "yellow")
+        case events.Verified(check) if check.passed:
+            return Line(f"Verified: {check.command}", "green")
+        case events.Verified(check):
+            return Line(f"Verify failed with exit code {check.exit_code}: {check.command}", "red")
+        case events.Compacted(tokens_before=before, tokens_after=after):
+            return Line(f"Compacted the conversation from {before:,} to {after:,} tokens.", "dim")
+    return None

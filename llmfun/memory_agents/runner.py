@@ -1,0 +1,63 @@
+"""Runs one memory agent: its own prompt, memory tools only, and the chat session's budget."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from llmfun.agent.budget import Budget
+from llmfun.agent.loop import Agent
+from llmfun.agent.session import SessionRunner
+from llmfun.agent.spec import AgentSpec
+from llmfun.chat import Usage
+from llmfun.config.sections.agent import AgentConfig
+from llmfun.events import AgentChanged
+from llmfun.sessions.history import History
+from llmfun.tools.registry import Tool
+
+_MAX_STEPS = 20
+
+
+class _Share(Budget):
+    """A few steps, all of them also taken from the chat session's latest turn."""
+
+    def __init__(self, runner: SessionRunner) -> None:
+        super().__init__(AgentConfig(max_steps=_MAX_STEPS))
+        self._runner = runner
+
+    def take_step(self) -> None:
+        super().take_step()
+        self._runner.budget.take_step()
+
+    def charge(self, usage: Usage) -> None:
+        self._runner.charge(usage)
+
+
+@dataclass(frozen=True)
+class Crew:
+    runner: SessionRunner
+    build_agent: Callable[[AgentSpec], Agent]
+
+    async def run(self, kind: str, task: str, tools: Sequence[Tool], transcript: Path) -> bool:
+        """Returns whether it finished. `transcript` is replaced."""
+        main, name = self.runner.agent, agent_name(kind)
+        transcript.unlink(missing_ok=True)
+        spec = AgentSpec(
+            self.runner.session.id,
+            History(transcript),
+            self.runner.workareas,
+            name,
+            system=main.prompts.render(f"memory/{kind}.md", rules=main.prompts.render("memory/rules.md")),
+            tools=(),
+            extra_tools=tuple(replace(tool, essential=True) for tool in tools),
+        )
+        agent, emit = self.build_agent(spec), main.window.context.emit
+        agent.window.switch_model(main.window.model)
+        emit(AgentChanged("running", background=True, agent=name))
+        outcome = await agent.run(task, _Share(self.runner))
+        detail = outcome.error or outcome.answer
+        emit(AgentChanged("failed" if outcome.exit_code else "finished", detail, background=True, agent=name))
+        return not outcome.exit_code
+
+
+def agent_name(kind: str) -> str:
+    return f"memory-{kind}"

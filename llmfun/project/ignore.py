@@ -1,0 +1,109 @@
+"""Decides which paths are hidden, ignored or secret. Folders are given with a trailing slash."""
+
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from llmfun.config.sections.workarea import WorkareaConfig
+from llmfun.errors import UnsafeFile, UsageError
+from llmfun.project.git import enclosing_checkout, user_excludes
+from llmfun.project.paths import folders_of
+from llmfun.project.patterns import Patterns, levels
+from llmfun.safefs import read_regular
+
+IGNORE_FILE = ".gitignore"
+BUILT_IN_IGNORES = """
+    .venv venv/ node_modules __pycache__/ *.py[co] *.egg-info/ .eggs/ .tox/ .nox/ .pytest_cache/
+    .mypy_cache/ .ruff_cache/ .hypothesis/ .coverage .gradle/ .terraform/ .DS_Store .hg/ .svn/ .jj/
+""".split()  # noqa: SIM905 - a list would take a line for each
+_BUILT_IN = Patterns(BUILT_IN_IGNORES)
+_SECRETS = Patterns(
+    """
+    .env .env.* *.env .envrc .netrc _netrc .npmrc .pypirc .pgpass .my.cnf .htpasswd .git-credentials
+    .dockercfg .vault-token .llmfun.yaml .ssh/ .aws/ .gnupg/ .kube/ .docker/ kubeconfig id_rsa* id_dsa*
+    id_ecdsa* id_ed25519* *.pem *.key *.p8 *.p12 *.pfx *.ppk *.jks *.keystore *.kdbx *.tfvars *.tfstate
+    *.tfstate.backup credentials credentials.json credentials.toml client_secret*.json
+    service[-_]account*.json secrets.json secrets.toml secrets.yaml secrets.yml .secrets !credentials/
+    !*.example !*.sample !*.template !*.pub
+    """.split(),  # noqa: SIM905
+    ignore_case=True,
+)
+
+# The patterns for a folder, strongest first. Each sees the path after `cut` characters, behind `lead`.
+_Layers = tuple[tuple[Patterns, int, str], ...]
+
+
+class IgnoreRules:
+    """`read` gives the bytes of an ignore file by its path in the project, or none if it is absent."""
+
+    def __init__(
+        self, root: Path, config: WorkareaConfig, read: Callable[[str], bytes], private: Collection[str] = ()
+    ) -> None:
+        self._read = read
+        self._private = frozenset(private)
+        self._hide = Patterns(config.hide)
+        self._include = Patterns(config.include)
+        self._toward_included = folders_of(pattern.strip("/") for pattern in config.include)
+        self._outer = _outer_layers(root)
+        self._layers: dict[str, _Layers] = {}
+
+    def hides(self, path: str) -> bool:
+        """Whether this very path is llmfun's own, or hidden by a setting."""
+        return path.rstrip("/") in self._private or bool(self._hide and self._hide.verdict(path))
+
+    def includes(self, path: str) -> bool:
+        """Whether a setting asks for the path, or spells out something below it."""
+        if not self._include:
+            return False
+        return self._include.covers(path) or (path.endswith("/") and path[:-1] in self._toward_included)
+
+    def matches(self, path: str) -> bool:
+        """Whether the ignore files name this very path, whatever they say of the folders above it."""
+        for patterns, cut, lead in self._layers_in(path[: path.rfind("/", 0, -1) + 1]):
+            if (verdict := patterns.verdict(lead + path[cut:])) is not None:
+                return verdict
+        return False
+
+    def ignores(self, path: str) -> bool:
+        """Whether a new path stays out of snapshots."""
+        steps = levels(path)
+        return any(map(self.hides, steps)) or (any(map(self.matches, steps)) and not self.includes(path))
+
+    def _layers_in(self, folder: str) -> _Layers:
+        if folder not in self._layers:
+            above = self._layers_in(folder[: folder.rfind("/", 0, -1) + 1]) if folder else self._outer
+            own = Patterns.parse(self._read(folder + IGNORE_FILE))
+            self._layers[folder] = ((own, len(folder), ""), *above) if own else above
+        return self._layers[folder]
+
+
+def looks_secret(path: str) -> bool:
+    return bool(_SECRETS.verdict(path))
+
+
+def _outer_layers(root: Path) -> _Layers:
+    """The rules from outside the project: an enclosing checkout's, the user's, and the built-in ones."""
+    layers = []
+    if checkout := enclosing_checkout(root):
+        for folder in root.parents[: len(root.parts) - len(checkout.root.parts)]:
+            layers.append((Patterns.parse(read_ignore_file(folder / IGNORE_FILE)), _lead(folder, root)))
+        layers.append((Patterns.parse(checkout.excludes()), _lead(checkout.root, root)))
+    # An enclosing repository that ignores the whole project, as one of dotfiles does, has no say in it.
+    if any(lead and patterns.covers(lead) for patterns, lead in layers):
+        layers = []
+    layers += [(Patterns.parse(user_excludes()), ""), (_BUILT_IN, "")]
+    return tuple((patterns, 0, lead) for patterns, lead in layers if patterns)
+
+
+def _lead(folder: Path, root: Path) -> str:
+    return "".join(f"{name}/" for name in root.relative_to(folder).parts)
+
+
+def read_ignore_file(file: Path) -> bytes:
+    """As in git, an ignore file that is a link counts for nothing."""
+    if os.path.islink(file) or not os.path.isfile(file):
+        return b""
+    try:
+        return read_regular(file)
+    except (OSError, UnsafeFile) as error:
+        raise UsageError(f"Cannot tell which files are ignored: {error} Fix or remove {file}.") from error

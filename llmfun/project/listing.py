@@ -1,0 +1,171 @@
+"""Lists the files that may be copied: tracked ones, and others that are neither ignored nor secret."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from llmfun.config.schema import Config
+from llmfun.config.sections.workarea import MEGABYTE
+from llmfun.errors import UsageError
+from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
+from llmfun.project.ignore import IgnoreRules, looks_secret, read_ignore_file
+from llmfun.project.paths import flaw, folders_of, names_git, shown
+
+SECRET = "it looks like a secret"
+
+
+class FileStatus(NamedTuple):
+    mode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+    inode: int
+
+
+@dataclass
+class Listing:
+    """Paths are relative to the root. `files` holds regular files and links, which are never followed."""
+
+    files: dict[str, FileStatus] = field(default_factory=dict)
+    withheld: dict[str, str] = field(default_factory=dict)  # With the reason. A folder ends in a slash.
+    nested_checkouts: list[str] = field(default_factory=list)
+    hides_tracked: bool = False
+    began_ns: int = field(default_factory=time.time_ns)
+
+
+class _Folder(NamedTuple):
+    prefix: str
+    ignored: bool = False
+    secret: bool = False
+
+
+def list_files(
+    root: Path, config: Config, known: Collection[str] = (), private: Iterable[str] = ()
+) -> Listing:
+    """`known` paths are listed even if ignored, and `private` ones never. Too large a project is refused."""
+    root = Path(os.path.realpath(root))
+    return _Walk(root, config, known, [*private, *inside(root, [config.data_dir])]).run()
+
+
+def inside(root: Path, paths: Iterable[Path]) -> list[str]:
+    """Those of `paths` that lie in `root`, relative to it."""
+    resolved = (Path(os.path.realpath(path)) for path in paths)
+    return [str(path.relative_to(root)) for path in resolved if path.is_relative_to(root)]
+
+
+class _Walk:
+    def __init__(self, root: Path, config: Config, known: Collection[str], private: list[str]) -> None:
+        if "." in private:
+            raise UsageError(f"llmfun's data or output folder is the project {root} itself. Choose another.")
+        self._root = root
+        self._limits = config.workarea_config
+        self._rules = IgnoreRules(root, self._limits, lambda path: read_ignore_file(root / path), private)
+        self._known = known
+        self._known_folders = folders_of(known)
+        self._tracked: set[str] = set()
+        self._listing = Listing()
+
+    def run(self) -> Listing:
+        if checkout := enclosing_checkout(self._root):
+            self._track(checkout)
+        pending = [_Folder("")]
+        while pending and len(self._listing.files) <= self._limits.max_files:
+            pending.extend(self._visit(pending.pop()))
+        self._check_size()
+        return self._listing
+
+    def _track(self, checkout: Checkout) -> None:
+        outer, ours = os.path.join(checkout.root, ""), os.path.join(self._root, "")
+        lead, prefix = ours[len(outer) :], outer[len(ours) :]
+        paths = [prefix + path[len(lead) :] for path in checkout.tracked() if path.startswith(lead)]
+        self._tracked.update(paths, folders_of(paths))
+
+    def _visit(self, folder: _Folder) -> Iterator[_Folder]:
+        for entry in self._entries(folder.prefix):
+            path = folder.prefix + entry.name
+            is_folder = entry.is_dir(follow_symlinks=False)
+            admitted = self._admit(path, is_folder, folder)
+            if admitted and is_folder:
+                yield admitted
+            elif admitted:
+                self._add(path, entry)
+
+    def _entries(self, prefix: str) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(f"{self._root}/{prefix}") as found:
+                entries = list(found)
+        except OSError as error:
+            if not prefix:
+                raise UsageError(f"Cannot read the project {self._root}: {error.strerror}.") from error
+            self._listing.withheld[prefix] = f"it cannot be read ({error.strerror})"
+            return []
+        ordinary = [entry for entry in entries if entry.name != ".git"]
+        if prefix and len(ordinary) < len(entries) and (checkout := checkout_at(self._root / prefix)):
+            self._track(checkout)
+            self._listing.nested_checkouts.append(prefix[:-1])
+        return ordinary
+
+    def _admit(self, path: str, is_folder: bool, parent: _Folder) -> _Folder | None:
+        """What the path hands down to those below it, or None if it stays out."""
+        judged = path + "/" if is_folder else path
+        tracked = path in self._tracked
+        if self._rules.hides(judged):
+            self._listing.hides_tracked |= tracked
+            return None
+        if problem := (len(path) > 250 or names_git(path)) and flaw(path):
+            self._listing.withheld[judged] = problem
+            return None
+        if tracked and not is_folder:
+            return parent
+        wanted = tracked or self._rules.includes(judged)
+        known = path in (self._known_folders if is_folder else self._known)
+        ignored = (is_folder or not known) and (parent.ignored or self._rules.matches(judged))
+        secret = parent.secret or looks_secret(judged)
+        if not wanted and ignored and not known:
+            return None
+        if not wanted and secret and not (is_folder and known):
+            self._listing.withheld[judged] = SECRET
+            return None
+        return _Folder(judged, ignored, secret) if is_folder else parent
+
+    def _add(self, path: str, entry: os.DirEntry[str]) -> None:
+        try:
+            status = entry.stat(follow_symlinks=False)
+        except OSError as error:
+            self._listing.withheld[path] = f"it cannot be read ({error.strerror})"
+            return
+        if not (entry.is_file(follow_symlinks=False) or entry.is_symlink()):
+            self._listing.withheld[path] = "it is a special file"
+        elif status.st_size > self._limits.max_file_mb * MEGABYTE:
+            self._listing.withheld[path] = f"it is over workareaConfig.maxFileMb ({self._limits.max_file_mb})"
+        else:
+            self._listing.files[path] = FileStatus(
+                status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+            )
+
+    def _check_size(self) -> None:
+        files, limits = self._listing.files, self._limits
+        if len(files) > limits.max_files:
+            largest = ", ".join(f"{name} ({n:,} files)" for name, n in _largest((path, 1) for path in files))
+            raise self._too_large(f"{limits.max_files:,} files", largest, "maxFiles")
+        if sum(status.size for status in files.values()) > limits.max_project_mb * MEGABYTE:
+            sizes = _largest((path, status.size) for path, status in files.items())
+            largest = ", ".join(f"{name} ({size / MEGABYTE:,.1f} MB)" for name, size in sizes)
+            raise self._too_large(f"{limits.max_project_mb:,} MB", largest, "maxProjectMb")
+
+    def _too_large(self, limit: str, largest: str, key: str) -> UsageError:
+        return UsageError(
+            f"{self._root} holds more than {limit}, so it was not copied. The largest folders: {largest}. "
+            f"Name those that are not needed in workareaConfig.hide, or raise workareaConfig.{key}."
+        )
+
+
+def _largest(weights: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+    totals: Counter[str] = Counter()
+    for path, weight in weights:
+        totals[path[: path.find("/") + 1] or "./"] += weight
+    return [(shown(name), total) for name, total in totals.most_common(5)]

@@ -1,0 +1,70 @@
+"""The project: which host folder it is, and where llmfun keeps its data about it."""
+
+import hashlib
+import os
+import re
+from functools import cached_property
+from pathlib import Path
+
+from llmfun.errors import StoreError, UsageError
+from llmfun.project.git import enclosing_checkout
+
+_PROJECTS = "projects"
+
+
+class Project:
+    def __init__(self, root: Path, data_dir: Path) -> None:
+        self.root = Path(os.path.realpath(root))
+        self.data_dir = Path(os.path.realpath(data_dir))
+        self.key = _key(self.root)
+
+    @cached_property
+    def store_dir(self) -> Path:
+        folder = self.data_dir / _PROJECTS / self.key
+        try:
+            for level in (self.data_dir, folder.parent, folder):
+                level.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot make {folder}: {error.strerror}. Set LLMFUN_DATA_DIR to a folder that you can write."
+            ) from error
+        return folder
+
+    def branch(self) -> str | None:
+        """None outside a git checkout, and on a detached HEAD."""
+        checkout = enclosing_checkout(self.root)
+        return checkout.branch() if checkout else None
+
+
+def find_project(given: Path | None, data_dir: Path) -> Path:
+    """The given folder, else the nearest enclosing project that llmfun knows, else the current folder."""
+    if given is not None:
+        if not given.is_dir():
+            raise UsageError(f"The project {given} is not a folder. Give -w a folder that exists.")
+        return given.resolve()
+    here = _current_folder()
+    too_wide = (Path(here.anchor), Path.home().resolve())
+    if here in too_wide:
+        raise UsageError(f"{here} is too wide to be a project. Change to a project's folder, or pass -w DIR.")
+    for folder in (here, *here.parents):
+        if folder not in too_wide and (data_dir / _PROJECTS / _key(folder)).is_dir():
+            return folder
+    return here
+
+
+def store_dirs(data_dir: Path) -> list[Path]:
+    """The data folder of every known project."""
+    return sorted(folder for folder in (data_dir / _PROJECTS).glob("*") if folder.is_dir())
+
+
+def _current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError as error:
+        raise UsageError("The current folder no longer exists. Change folder, or pass -w DIR.") from error
+
+
+def _key(root: Path) -> str:
+    """Readable, unique, and valid in the name of a Docker volume."""
+    name = re.sub("[^a-z0-9]+", "-", root.name.lower())[:24].strip("-") or "project"
+    return f"{name}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}"

@@ -1,0 +1,1 @@
+"""Sandboxes: what they offer, the backends that host them, and the launcher that opens them."""

@@ -1,0 +1,93 @@
+"""Joins the user's terminal to a shell in the sandbox."""
+
+import asyncio
+import os
+import signal
+import termios
+import tty
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from llmfun.errors import UsageError
+from llmfun.sandbox.base import Channel, Sandbox
+from llmfun.sandbox.client.worker import Reply
+from llmfun_worker.protocol import KEYS, RESIZE, WINDOW_SIZE
+
+BEST_SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
+DEFAULT_SIZE = (24, 80)
+
+
+class _TerminalReply(Reply):
+    exit_code: int
+
+
+async def run_terminal(
+    sandbox: Sandbox, argv: Sequence[str] = BEST_SHELL, *, keyboard: int = 0, screen: int = 1
+) -> int:
+    """Returns the program's exit status. What it prints reaches the terminal as it is, as with ssh."""
+    if not (os.isatty(keyboard) and os.isatty(screen)):
+        raise UsageError(
+            "A shell needs a terminal. To run one command without one, use `llmfun exec -- CMD`."
+        )
+    variables = {"TERM": os.environ.get("TERM", "xterm"), "GIT_EDITOR": "vi"}
+    arguments = {"argv": list(argv), "variables": variables, "size": _size(screen)}
+    async with sandbox.open("run_terminal", arguments) as channel:
+        with _raw(keyboard), _input_from(keyboard, screen) as pieces:
+            sending = asyncio.create_task(_send(pieces, channel))
+            try:
+                async for data in channel:
+                    await asyncio.to_thread(_show, screen, data)
+            finally:
+                sending.cancel()
+                await asyncio.gather(sending, return_exceptions=True)  # The channel reports its own failure.
+        return (await channel.reply(_TerminalReply)).exit_code
+
+
+@contextmanager
+def _raw(keyboard: int) -> Iterator[None]:
+    before = termios.tcgetattr(keyboard)
+    tty.setraw(keyboard, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        # Flushing drops unread input: the answer to an escape code must not reach the user's own shell.
+        with suppress(termios.error):  # The terminal has hung up.
+            termios.tcsetattr(keyboard, termios.TCSAFLUSH, before)
+
+
+@contextmanager
+def _input_from(keyboard: int, screen: int) -> Iterator[asyncio.Queue[bytes]]:
+    """Keys and changes of size, in the order in which they happen."""
+    loop, pieces = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+
+    def read_keys() -> None:
+        with suppress(OSError):  # A hang-up, which is the end of input.
+            if keys := os.read(keyboard, 4096):
+                pieces.put_nowait(KEYS + keys)
+                return
+        loop.remove_reader(keyboard)
+
+    loop.add_reader(keyboard, read_keys)
+    loop.add_signal_handler(
+        signal.SIGWINCH, lambda: pieces.put_nowait(RESIZE + WINDOW_SIZE.pack(*_size(screen)))
+    )
+    try:
+        yield pieces
+    finally:
+        loop.remove_reader(keyboard)
+        loop.remove_signal_handler(signal.SIGWINCH)
+
+
+async def _send(pieces: asyncio.Queue[bytes], channel: Channel) -> None:
+    while True:
+        await channel.send(await pieces.get())
+
+
+def _show(screen: int, data: bytes) -> None:
+    with open(screen, "wb", closefd=False) as file:
+        file.write(data)
+
+
+def _size(screen: int) -> tuple[int, int]:
+    size = termios.tcgetwinsize(screen)
+    return size if all(size) else DEFAULT_SIZE

@@ -1,0 +1,146 @@
+"""From an environment to an image id. Built images are tagged by their inputs, so each is built once."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from llmfun.config.resources import RESOURCES
+from llmfun.config.schema import Config
+from llmfun.environments.environment import Environment
+from llmfun.errors import ConfigError, SandboxError
+from llmfun.events import Emit
+from llmfun.sandbox.docker.debian_root import ensure_debian_root
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.image_store import ImageStore
+
+_FOLDER = RESOURCES / "images"
+_SHIPPED_PREFIX = "llmfun/"
+_BASE = "llmfun/base"
+_SHIPPED_PARENT = re.compile(r"^\s*FROM\s+(?:--\S+\s+)*(llmfun/[\w-]+)(?::latest)?(?=\s|$)", re.I | re.M)
+
+
+def ensure_base_image(engine: Engine, config: Config, emit: Emit) -> str:
+    return Images(engine, config, emit).ensure_reference(_BASE)
+
+
+def ensure_image(engine: Engine, environment: Environment, config: Config, emit: Emit) -> str:
+    """The id of the environment's image, which is built or pulled if the engine lacks it. It blocks."""
+    return Images(engine, config, emit).ensure(environment)
+
+
+class Images:
+    def __init__(self, engine: Engine, config: Config, emit: Emit) -> None:
+        self._store = ImageStore(engine.client.api, emit)
+        self._settings = config.sandbox_config
+
+    def ensure(self, environment: Environment) -> str:
+        if environment.dockerfile:
+            image = self._ensure_custom(environment.dockerfile)
+        else:
+            image = self.ensure_reference(environment.image)
+        return self._ensure_packages(image, environment.packages) if environment.packages else image
+
+    def find(self, environment: Environment) -> str | None:
+        """The id that `ensure` would return, if it has nothing to build or pull."""
+        dockerfile = environment.dockerfile
+        image = self._store.find(self._custom_tag(dockerfile) if dockerfile else self._tag(environment.image))
+        if image and environment.packages:
+            return self._store.find(_packages_tag(image, environment.packages))
+        return image
+
+    def ensure_reference(self, reference: str) -> str:
+        tag = self._tag(reference)
+        if self._is_built_here(reference):
+            return self._store.obtain(tag, lambda: self._build_shipped(reference, tag))
+        return self._store.obtain(tag, lambda: self._pull(tag))
+
+    def _is_built_here(self, reference: str) -> bool:
+        if reference == _BASE and self._settings.base_image:
+            return False
+        return re.fullmatch(r"llmfun/[\w-]+", reference) is not None and _dockerfile(reference).is_file()
+
+    def _tag(self, reference: str) -> str:
+        if reference == _BASE and self._settings.base_image:
+            return self._settings.base_image
+        if not self._is_built_here(reference):
+            return reference
+        parent = [] if reference == _BASE else [self._tag(_BASE).encode()]
+        return f"{reference}:{_digest([*parent, _dockerfile(reference).read_bytes()])}"
+
+    def _pull(self, reference: str) -> None:
+        # Anyone could publish under this prefix, and be trusted as a shipped image.
+        if reference.startswith(_SHIPPED_PREFIX):
+            shipped = ", ".join(f"llmfun/{path.parent.name}" for path in sorted(_FOLDER.glob("*/Dockerfile")))
+            raise SandboxError(f"There is no image {reference}. The shipped ones are {shipped}.")
+        try:
+            self._store.pull(reference)
+        except SandboxError as error:
+            advice = "Check its name, and run `docker login` if it is private."
+            raise SandboxError(f"{error}\n{advice}") from error
+
+    def _build_shipped(self, reference: str, tag: str) -> None:
+        if reference == _BASE:
+            parent = ensure_debian_root(self._store, self._settings.debian_mirror)
+        else:
+            parent = self.ensure_reference(_BASE)
+        self._store.build(tag, _dockerfile(reference), {"PARENT": parent})
+
+    def _ensure_packages(self, parent: str, packages: tuple[str, ...]) -> str:
+        tag = _packages_tag(parent, packages)
+        arguments = {"PARENT": parent, "PACKAGES": " ".join(packages)}
+        return self._store.obtain(
+            tag, lambda: self._store.build(tag, _FOLDER / "packages.Dockerfile", arguments)
+        )
+
+    def _ensure_custom(self, dockerfile: Path) -> str:
+        tag = self._custom_tag(dockerfile)
+        return self._store.obtain(tag, lambda: self._build_custom(dockerfile, tag))
+
+    def _custom_tag(self, dockerfile: Path) -> str:
+        try:
+            parents = [self._tag(parent).encode() for parent in _shipped_parents(dockerfile)]
+            return f"llmfun/custom:{_digest([dockerfile.name.encode(), *parents, *_context(dockerfile)])}"
+        except OSError as error:
+            raise ConfigError(f"{dockerfile} cannot be built: {error}. Correct `dockerfile`.") from error
+
+    def _build_custom(self, dockerfile: Path, tag: str) -> None:
+        for parent in _shipped_parents(dockerfile):
+            self._store.api.tag(self.ensure_reference(parent), parent, "latest")
+        self._store.build(tag, dockerfile, {})
+
+
+def _dockerfile(reference: str) -> Path:
+    return _FOLDER / reference.removeprefix(_SHIPPED_PREFIX) / "Dockerfile"
+
+
+def _shipped_parents(dockerfile: Path) -> list[str]:
+    return _SHIPPED_PARENT.findall(dockerfile.read_text(errors="replace"))
+
+
+def _packages_tag(parent: str, packages: tuple[str, ...]) -> str:
+    recipe = (_FOLDER / "packages.Dockerfile").read_bytes()
+    return f"llmfun/packages:{_digest([parent.encode(), recipe, *map(str.encode, sorted(packages))])}"
+
+
+def _context(dockerfile: Path) -> Iterable[bytes]:
+    """The name and a digest of each file that a build would be sent."""
+    from docker.utils.build import exclude_paths
+
+    folder = dockerfile.parent
+    ignore = folder / ".dockerignore"
+    lines = [line.strip() for line in ignore.read_text().splitlines()] if ignore.is_file() else []
+    patterns = [line for line in lines if line and not line.startswith("#")]
+    for name in sorted(exclude_paths(str(folder), patterns, dockerfile.name)):
+        path = folder / name
+        yield os.fsencode(name)
+        if path.is_symlink():
+            yield os.fsencode(path.readlink())
+        elif path.is_file():
+            with path.open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").digest()
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]

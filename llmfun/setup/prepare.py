@@ -1,0 +1,127 @@
+"""Gets a workarea ready: from the cache of an earlier setup if there is one, else by running the commands."""
+
+import asyncio
+import hashlib
+import json
+import re
+from pathlib import Path
+
+from llmfun.egress.gateway import Gate
+from llmfun.errors import StoreError, ToolError
+from llmfun.events import Emit, Notice, Progress
+from llmfun.sandbox.base import Command, CommandResult, Sandbox
+from llmfun.sandbox.client.worker import Reply
+from llmfun.setup.cache import SetupCache
+
+_LOCK_FILE = re.compile(
+    r"(?:^|/)(?:requirements/[^/]*\.txt|[^/]*(?:requirements|constraints)[^/]*\.(?:txt|in)|[^/]*\.lockb?"
+    r"|pylock[^/]*\.toml|pyproject\.toml|setup\.(?:py|cfg)|Pipfile|environment\.ya?ml"
+    r"|package(?:-lock)?\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|Cargo\.toml|go\.(?:mod|sum)|Gemfile"
+    r"|composer\.json|pom\.xml|build\.gradle(?:\.kts)?|gradle\.lockfile|conanfile\.(?:txt|py)|vcpkg\.json)$"
+)
+_UNFINISHED = "unfinished"
+_TRANSFER_SECONDS = 1800
+_SHOWN_OUTPUT = 2000
+
+
+class _State(Reply):
+    done: str
+    fresh: bool
+
+
+def is_lock_file(path: str) -> bool:
+    """Whether a change to this file of the project can change what setup installs."""
+    return bool(_LOCK_FILE.search(path))
+
+
+async def prepare(sandbox: Sandbox, gate: Gate, cache_dir: Path, inputs_hash: str, emit: Emit) -> None:
+    """Does nothing if it has been done. A failure is a warning, as the agent may be able to repair it."""
+    if not sandbox.environment.setup.commands:
+        return
+    preparation = _Preparation(sandbox, gate, cache_dir, inputs_hash, emit)
+    try:
+        await preparation.run()
+    except (ToolError, OSError) as error:
+        preparation.warn(f"did not finish. {error}")
+
+
+class _Preparation:
+    def __init__(self, sandbox: Sandbox, gate: Gate, cache_dir: Path, inputs_hash: str, emit: Emit) -> None:
+        self._sandbox = sandbox
+        self._gate = gate
+        self._emit = emit
+        self._environment = sandbox.environment
+        self._key = _key(sandbox, inputs_hash)
+        self._cache = SetupCache(cache_dir, self._key)
+        self._task = f"Setting up {self._environment.tag}"
+
+    async def run(self) -> None:
+        state = await self._sandbox.call("setup_state", {}, _State)
+        if state.done == self._key:
+            return
+        self._emit(Progress(self._task))
+        try:
+            await self._mark(_UNFINISHED)
+            # Installers write their own path into what they install, and on the host each workarea's differs.
+            cacheable = state.fresh and self._environment.type == "container"
+            if await (self._through_cache() if cacheable else self._run_commands()):
+                await self._mark(self._key)
+        finally:
+            self._emit(Progress(self._task, finished=True))
+
+    def warn(self, text: str) -> None:
+        self._emit(Notice(f"The setup of {self._environment.tag} {text}", "warning"))
+
+    async def _through_cache(self) -> bool:
+        async with self._cache.turn():
+            if not self._cache.is_filled:
+                await self._sandbox.call("cache_begin", {}, Reply, _TRANSFER_SECONDS)
+                if succeeded := await self._run_commands():
+                    await self._save()
+                return succeeded
+        return await self._seed() or await self._run_commands()
+
+    async def _run_commands(self) -> bool:
+        setup = self._environment.setup
+        with self._gate.allowing(self._sandbox, setup.allow_net):
+            for line in setup.commands:
+                self._emit(Progress(self._task, line))
+                result = await self._sandbox.run(Command(line, setup.timeout, _SHOWN_OUTPUT))
+                if result.exit_code or result.ending != "exited":
+                    self.warn(_failure(line, result))
+                    return False
+        return True
+
+    async def _seed(self) -> bool:
+        self._emit(Progress(self._task, "from the cache"))
+        try:
+            async with asyncio.timeout(_TRANSFER_SECONDS), self._sandbox.open("cache_unpack", {}) as channel:
+                await self._cache.send(channel)
+                await channel.reply(Reply)
+        except (StoreError, ToolError, OSError) as error:
+            self.warn(f"runs again, as its cache cannot be used. {error}")
+            return False
+        return True
+
+    async def _save(self) -> None:
+        try:
+            async with asyncio.timeout(_TRANSFER_SECONDS), self._sandbox.open("cache_pack", {}) as channel:
+                await self._cache.fill(channel)
+        except (StoreError, ToolError, OSError) as error:
+            self.warn(f"worked, but was not cached. {error}")
+
+    async def _mark(self, done: str) -> None:
+        await self._sandbox.call("setup_mark", {"done": done}, Reply)
+
+
+def _key(sandbox: Sandbox, inputs_hash: str) -> str:
+    environment = sandbox.environment
+    inputs = [sandbox.image_id, inputs_hash, environment.setup.commands, environment.shell]
+    text = json.dumps([*inputs, sorted(environment.variables.items())])
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _failure(line: str, result: CommandResult) -> str:
+    how = f"exit code {result.exit_code}" if result.ending == "exited" else result.ending.replace("_", " ")
+    said = filter(None, (result.stdout.strip(), result.stderr.strip(), *result.notes))
+    return "\n".join([f"failed at `{line}` ({how}). It will be tried again at the next start.", *said])

@@ -1,0 +1,120 @@
+"""The `delegate` tool: tasks run side by side, each with a fresh context and its own workarea."""
+
+import asyncio
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from llmfun.agent.loop import Turn
+from llmfun.errors import LlmfunError
+from llmfun.events import AgentChanged
+from llmfun.pipeline.tasks import stop_all
+from llmfun.project.paths import listed
+from llmfun.subagents.pool import AgentPool, Post
+from llmfun.subagents.roles import DEFAULT_ROLE, Role
+from llmfun.text import cut_middle, size_of
+from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
+
+_DETAIL_CHARACTERS = 80
+
+
+class Task(Parameters):
+    task: str = Field(pattern=r"\S", description="All that the subagent must know. It sees nothing else.")
+    role: str | None = None
+    read_only: bool | None = Field(None, description="Drop its edits.")
+
+
+def _as_task(value: object) -> object:
+    return {"task": value} if isinstance(value, str) else value
+
+
+class Delegate(Parameters):
+    tasks: list[Annotated[Task, BeforeValidator(_as_task)]] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class _Report:
+    name: str
+    ok: bool
+    answer: str
+    notes: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+
+    @property
+    def detail(self) -> str:
+        """For the progress display, where a cheerful answer would not explain a failure."""
+        text = f"merge conflicts in {listed(self.conflicts)}" if self.conflicts else self.answer
+        return " ".join(text.split())[:_DETAIL_CHARACTERS]
+
+    def text(self, limit: int) -> str:
+        """The answer gives way, so that news of a conflict is never cut."""
+        head = "\n".join((f"## {self.name}: {'finished' if self.ok else 'needs attention'}", *self.notes))
+        return f"{head}\n{cut_middle(self.answer, limit - size_of(head) - 3)}"
+
+
+def _describe(context: ToolContext) -> str:
+    return (
+        "Run independent tasks in parallel. Each subagent starts with no context, on its own copy of your "
+        "files, without ignored ones. Its edits are merged into yours, and you get its answer. "
+        f"Roles: {', '.join(context.service(AgentPool).library.names('roles'))}."
+    )
+
+
+@tool(_describe, side="host", tags=("agents",), writes=True)
+async def delegate(params: Delegate, context: ToolContext) -> ToolResult:
+    pool = context.service(AgentPool)
+    roles = [_role_for(task, pool) for task in params.tasks]
+    pool.reserve(len(roles), context.service(Turn).budget)
+    running = [
+        asyncio.create_task(_run(task.task, _post(task, role, pool), context))
+        for task, role in zip(params.tasks, roles, strict=True)
+    ]
+    try:
+        await asyncio.wait(running, return_when=asyncio.FIRST_EXCEPTION)
+    finally:
+        await stop_all(running)
+    reports = [each.result() for each in running if not each.cancelled()]
+    text = "\n\n".join(report.text(context.result_bytes // len(reports)) for report in reports)
+    return ToolResult(text, ok=all(report.ok for report in reports))
+
+
+def _role_for(task: Task, pool: AgentPool) -> Role:
+    role = pool.library.role(task.role or DEFAULT_ROLE)
+    return role.model_copy(update={"writes": ()}) if task.read_only else role
+
+
+def _post(task: Task, role: Role, pool: AgentPool) -> Post:
+    transcript = _new_transcript(pool.session.folder / "subagents")
+    post = Post(transcript.stem, role, transcript, " ".join(task.task.split())[:_DETAIL_CHARACTERS])
+    pool.emit(AgentChanged("waiting", post.detail, agent=post.name))
+    return post
+
+
+def _new_transcript(folder: Path) -> Path:
+    """The file claims the name, which so stays unique within the chat session."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    path = next(path for n in count(1) if not (path := folder / f"subagent-{n}.jsonl").exists())
+    path.touch(mode=0o600)
+    return path
+
+
+async def _run(task: str, post: Post, context: ToolContext) -> _Report:
+    pool, turn = context.service(AgentPool), context.service(Turn)
+    try:
+        async with pool.hire(post, turn.agent) as member:
+            delivery = await member.work(task, turn.budget)
+    except LlmfunError as error:
+        report = _Report(post.name, False, str(error))
+    except BaseException:
+        pool.emit(AgentChanged("failed", "stopped", agent=post.name))
+        raise
+    else:
+        conflicts = member.fork.merge.conflicts
+        ok = delivery.outcome.status == "finished" and not conflicts
+        verdict = [f"Approved: {delivery.fields.get('approved', False)}."] if post.role.review else []
+        report = _Report(post.name, ok, delivery.text, (*verdict, *member.merge_notes()), conflicts)
+    pool.emit(AgentChanged("finished" if report.ok else "failed", report.detail, agent=post.name))
+    return report

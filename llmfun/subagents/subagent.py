@@ -1,0 +1,78 @@
+"""One agent at work for a parent, held to what its role must deliver."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from llmfun.agent.budget import Budget
+from llmfun.agent.loop import Agent
+from llmfun.agent.spec import Outcome
+from llmfun.chat import Json
+from llmfun.errors import ExitCode
+from llmfun.project.paths import listed
+from llmfun.subagents.fork import Fork
+from llmfun.subagents.output import output_of
+from llmfun.subagents.roles import Role
+
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Delivery:
+    outcome: Outcome
+    text: str
+    fields: Json = field(default_factory=dict)  # The structured output, if the role has a schema.
+
+
+@dataclass(frozen=True)
+class Member:
+    agent: Agent
+    role: Role
+    fork: Fork
+
+    async def room(self) -> int:
+        """The bytes that one part of a task may take in this agent's window."""
+        await self.agent.window.measure()
+        return self.agent.window.context.result_bytes
+
+    async def work(self, task: str, budget: Budget, creates: Sequence[str] = ()) -> Delivery:
+        """An agent that ends without its output or its files is reminded of them, and then fails."""
+        history = self.agent.spec.history
+        start = history.turn
+        for _ in range(_TRIES):
+            outcome = await self.agent.run(task, budget)
+            output = output_of(history, start)
+            if outcome.status != "finished":
+                return Delivery(outcome, "\n".join(filter(None, (outcome.answer, outcome.error))))
+            if not (lack := self._lack(output, creates)):
+                return self._delivery(outcome, output)
+            task = self.agent.prompts.render("pipeline/REMINDER.md", lack=lack)
+        error = f"After {_TRIES} tries, {lack}."
+        return Delivery(replace(outcome, status="failed", exit_code=ExitCode.FAILED, error=error), error)
+
+    def merge_notes(self) -> list[str]:
+        """What the parent must know of the merge. Ask once the agent has been dismissed."""
+        merge = self.fork.merge
+        notes = (
+            (merge.changed, "Changed: {}."),
+            (merge.dropped, "Not kept, as this role may not write there: {}."),
+            (
+                merge.conflicts,
+                "Merge conflicts in {}. Both versions are kept, between conflict markers or in a .conflict "
+                "file. Resolve them.",
+            ),
+        )
+        return [text.format(listed(paths, 20)) for paths, text in notes if paths]
+
+    def _lack(self, output: Json | None, creates: Sequence[str]) -> str:
+        read = self.fork.workareas.changes.read
+        if missing := [path for path in creates if not read(path)]:
+            return f"{listed(missing)} is missing, empty or ignored by git"
+        return "there is no valid call of pipelineOutput" if self.role.output and output is None else ""
+
+    def _delivery(self, outcome: Outcome, output: Json | None) -> Delivery:
+        if output is None or not self.role.output:
+            return Delivery(outcome, (output or {}).get("output") or outcome.answer)
+        is_plain_verdict = self.role.review and output.keys() == {"approved", "feedback"}
+        text = output["feedback"] if is_plain_verdict else json.dumps(output, ensure_ascii=False)
+        return Delivery(outcome, text, output)

@@ -1,0 +1,1 @@
+"""Operations that write a file, or change part of one."""

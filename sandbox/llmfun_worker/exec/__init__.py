@@ -1,0 +1,1 @@
+"""Operations that run commands, background jobs and terminals."""

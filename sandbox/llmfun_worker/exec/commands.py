@@ -1,0 +1,159 @@
+"""Runs one command to its end or its deadline."""
+
+import math
+import os
+import select
+import time
+from collections.abc import Callable
+from typing import Any
+
+from llmfun_worker.exec.output import Clip, Masker
+from llmfun_worker.protocol import MAX_DATA, STDERR, STDOUT
+from llmfun_worker.runtime.operations import Call, operation
+from llmfun_worker.runtime.processes import Process
+
+READ_BYTES = 64 << 10
+TERMINATION_SECONDS = 0.5
+DRAIN_SECONDS = 0.1
+SAMPLED_BYTES_PER_SECOND = 128 << 10
+SURVIVORS = (
+    "Processes that the command started are still running, and their further output is discarded. "
+    "Use a background job for one that you need to watch or stop."
+)
+
+
+@operation
+def set_variables(call: Call) -> dict[str, Any]:
+    call.supervisor.variables.update(call.arguments["variables"])
+    return {}
+
+
+@operation
+def run_command(call: Call) -> dict[str, Any]:
+    supervisor, timeout = call.supervisor, call.arguments["timeout"]
+    started, oom_kills = time.monotonic(), supervisor.oom_kills.read()
+    process = supervisor.spawn(call.arguments["argv"], call.arguments["variables"], "command")
+    call.on_cancel(process.kill)
+    streams = _Streams(call, process)
+    try:
+        timed_out = not _follow(process, streams, started + timeout if timeout else math.inf)
+    except BaseException:
+        process.kill()
+        raise
+    finally:
+        streams.release()
+    notes = supervisor.take_notes()
+    out_of_memory = supervisor.oom_kills.read() > oom_kills
+    if out_of_memory:
+        notes.append("The container ran out of memory, and the kernel killed a process. Use less at a time.")
+    if not timed_out and not process.killed_for and process.group_is_alive():
+        notes.append(SURVIVORS)
+    return {
+        "exit_code": process.exit_code,
+        "stdout": streams.stdout.text(),
+        "stderr": streams.stderr.text(),
+        "seconds": time.monotonic() - started,
+        "ending": _ending(process, timed_out, out_of_memory),
+        "notes": notes,
+    }
+
+
+def _follow(process: Process, streams: "_Streams", deadline: float) -> bool:
+    """Whether the command ended by itself. Its shell's exit ends it, even if a child holds the pipes."""
+    in_time = streams.read_until_exit(deadline)
+    if not in_time:
+        process.terminate()
+        streams.read_until_exit(time.monotonic() + TERMINATION_SECONDS)
+        process.kill()
+        process.wait()
+    streams.drain()
+    return in_time
+
+
+def _ending(process: Process, timed_out: bool, out_of_memory: bool) -> str:
+    if timed_out:
+        return "timeout"
+    if process.killed_for == "disk_limit":
+        return "disk_limit"
+    return "out_of_memory" if out_of_memory and process.exit_code else "exited"
+
+
+class _Stream:
+    def __init__(self, call: Call, tag: bytes) -> None:
+        self._call = call
+        self._tag = tag
+        self._masker = Masker(call.supervisor.secrets)
+        self._clip = Clip(call.arguments["max_output"])
+        self._second = self._sent_this_second = 0
+
+    def add(self, data: bytes) -> None:
+        data = self._masker.feed(data)
+        self._clip.add(data)
+        if self._call.arguments["live"] and not self._too_fast(len(data)):
+            for start in range(0, len(data), MAX_DATA - 1):
+                self._call.write(self._tag + data[start : start + MAX_DATA - 1])
+
+    def text(self) -> str:
+        return self._clip.text()
+
+    def _too_fast(self, size: int) -> bool:
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._sent_this_second = second, 0
+        self._sent_this_second += size
+        return self._call.arguments["sampled"] and self._sent_this_second > SAMPLED_BYTES_PER_SECOND
+
+
+class _Streams:
+    """A command's two pipes."""
+
+    def __init__(self, call: Call, process: Process) -> None:
+        self.stdout, self.stderr = _Stream(call, STDOUT), _Stream(call, STDERR)
+        self._supervisor = call.supervisor
+        self._process = process
+        self._open: dict[int, Callable[[bytes], object]] = {
+            process.stdout: self.stdout.add,
+            process.stderr: self.stderr.add,
+        }
+        self._poll = select.poll()
+        for descriptor in (*self._open, process.exited):
+            self._poll.register(descriptor, select.POLLIN)
+
+    def read_until_exit(self, deadline: float) -> bool:
+        while self._process.exit_code is None and time.monotonic() < deadline:
+            self._read(deadline - time.monotonic())
+        return self._process.exit_code is not None
+
+    def drain(self) -> None:
+        self._poll.unregister(self._process.exited)
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while self._open:
+            self._read(deadline - time.monotonic())
+            if time.monotonic() >= deadline:
+                break
+        for add in self._open.values():
+            add(b"")
+
+    def release(self) -> None:
+        """Closing a pipe that a surviving child still writes to would kill it, so that one is emptied."""
+        if self._open:
+            self._supervisor.in_background(self._discard_the_rest)
+        else:
+            self._process.close()
+
+    def _discard_the_rest(self) -> None:
+        self._open = dict.fromkeys(self._open, len)
+        self._poll = select.poll()
+        for descriptor in self._open:
+            self._poll.register(descriptor, select.POLLIN)
+        while self._open:
+            self._read(math.inf)
+        self._process.close()
+
+    def _read(self, seconds: float) -> None:
+        for descriptor, _ in self._poll.poll(min(max(seconds, 0), 3600) * 1000):
+            if add := self._open.get(descriptor):
+                data = os.read(descriptor, READ_BYTES)
+                if not data:
+                    self._poll.unregister(descriptor)
+                    del self._open[descriptor]
+                add(data)

@@ -1,0 +1,62 @@
+"""Runs a program on a pseudo-terminal, for the user to type into."""
+
+import errno
+import fcntl
+import os
+import select
+import struct
+import termios
+from contextlib import suppress
+from typing import Any
+
+from llmfun_worker.protocol import RESIZE, WINDOW_SIZE
+from llmfun_worker.runtime.operations import Call, Cancelled, operation
+from llmfun_worker.runtime.processes import Process
+
+DRAIN_READS = 64
+
+
+@operation
+def run_terminal(call: Call) -> dict[str, Any]:
+    process = call.supervisor.spawn(call.arguments["argv"], call.arguments["variables"], "terminal")
+    call.on_cancel(process.kill)
+    try:
+        _resize(process.stdin, *call.arguments["size"])
+        keyboard = os.dup(process.stdin)
+        call.supervisor.in_background(lambda: _forward_input(call, keyboard))
+        _forward_output(call, process)
+        return {"exit_code": process.wait()}
+    finally:
+        process.kill()
+        process.close()
+
+
+def _forward_output(call: Call, process: Process) -> None:
+    """Ends with the program, even if a process that it left behind goes on writing."""
+    reads_left = DRAIN_READS
+    while reads_left and process.stdout in select.select([process.stdout, process.exited], [], [])[0]:
+        try:
+            data = os.read(process.stdout, 64 << 10)
+        except OSError as error:
+            if error.errno != errno.EIO:  # How Linux says that the other end is closed.
+                raise
+            return
+        if not data:
+            return
+        call.write(data)
+        reads_left -= process.exit_code is not None
+
+
+def _forward_input(call: Call, keyboard: int) -> None:
+    # Either error means that the program is gone, which the operation's reply reports.
+    with suppress(Cancelled, OSError), open(keyboard, "wb") as terminal:
+        while piece := call.read():
+            if piece.startswith(RESIZE):
+                _resize(keyboard, *WINDOW_SIZE.unpack(piece[1:]))
+            else:
+                terminal.write(piece[1:])
+                terminal.flush()
+
+
+def _resize(terminal: int, rows: int, columns: int) -> None:
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))

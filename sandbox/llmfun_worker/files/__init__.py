@@ -1,0 +1,1 @@
+"""Operations that read, list and search the workarea's files."""

@@ -1,0 +1,107 @@
+"""Searches the workarea with ripgrep, or with the system's grep in a host environment that lacks it."""
+
+import os
+import re
+from typing import Any, NamedTuple
+
+from llmfun_worker.files.access import BULKY_FOLDERS, WorkareaPath
+from llmfun_worker.runtime.operations import Call, Refusal, operation
+
+_COLUMNS = 300
+_MOST_BYTES_READ = 1 << 19
+_NOTE_BYTES = 250
+_MATCH = re.compile(rb"^(?:\./)?([^\0\n]*)\0(\d+):(.*)\n", re.MULTILINE)
+
+
+class _Output(NamedTuple):
+    data: bytes
+    complete: bool
+    error: str = ""
+
+
+@operation
+def grep_files(call: Call) -> dict[str, Any]:
+    path = WorkareaPath(call.root, call.arguments["path"])
+    if not call.arguments["pattern"] or "\0" in call.arguments["pattern"] + (call.arguments["glob"] or ""):
+        raise Refusal("pattern is empty, or has a NUL character. Give the text to find.")
+    if not os.path.isdir(path.real):
+        with path.explained():
+            path.open().close()
+    output, heading = _search(call, path, literal=False), []
+    if error := output.error:
+        output = _search(call, path, literal=True)
+        if output.error:
+            raise Refusal(f"The search failed. Correct pattern or glob; a match cannot span lines.\n{error}")
+        heading = ["[pattern is not a valid regular expression, so it was taken as plain text.]"]
+    return {"text": "\n".join(heading + _listing(output, call.arguments["most"], call.arguments["budget"]))}
+
+
+def _search(call: Call, path: WorkareaPath, literal: bool) -> _Output:
+    pattern = call.arguments["pattern"]
+    argv = _ripgrep(call, call.ripgrep) if call.ripgrep else _grep(call, path, literal)
+    if literal:
+        argv.append("--fixed-strings")
+    if call.arguments["ignore_case"] or pattern.startswith("(?i)"):
+        argv.append("--ignore-case")
+    argv += ["--line-number", "--with-filename", "--null", "--no-messages"]
+    return _run(call, [*argv, "-e", pattern.removeprefix("(?i)"), "--", os.path.join(".", path.relative)])
+
+
+def _ripgrep(call: Call, program: str) -> list[str]:
+    argv = [program, "--no-config", "--hidden", "--no-ignore-global", "--no-ignore-messages", "--crlf"]
+    argv += [f"--max-columns={_COLUMNS}", "--max-columns-preview"]
+    if not os.path.exists(os.path.join(call.root, ".git")):
+        argv.append("--no-require-git")
+    if not call.arguments["recursive"]:
+        argv.append("--max-depth=1")
+    if (glob := call.arguments["glob"]) and glob != "*":
+        argv.append(f"--glob={glob.removeprefix('./')}")
+    return argv + [f"--glob=!{name}" for name in BULKY_FOLDERS]
+
+
+def _grep(call: Call, path: WorkareaPath, literal: bool) -> list[str]:
+    argv = ["grep", "-rI" if literal else "-rIE"]
+    if glob := call.arguments["glob"]:
+        argv.append(f"--include={os.path.basename(glob)}")
+    if not call.arguments["recursive"]:
+        raise Refusal("This environment has no ripgrep, so it can only search recursively. Leave that out.")
+    return argv + [f"--exclude-dir={name}" for name in BULKY_FOLDERS if name not in path.relative.split("/")]
+
+
+def _run(call: Call, argv: list[str]) -> _Output:
+    child = call.spawn(argv)
+    data = bytearray()
+    while chunk := os.read(child.stdout, 1 << 16):
+        data += chunk
+        if len(data) > _MOST_BYTES_READ:
+            child.kill()
+            return _Output(bytes(data), complete=False)
+    error = os.read(child.stderr, 1000).decode(errors="replace").strip()
+    status = child.wait()
+    if status not in (0, 1, 2):
+        raise Refusal(f"The search was killed (status {status}). Search a smaller path. {error}".strip())
+    return _Output(bytes(data), complete=True, error=error if status == 2 and not data else "")
+
+
+def _listing(output: _Output, most: int, budget: int) -> list[str]:
+    """Sorts here, since ripgrep's own sorting would cost it its threads."""
+    matches = sorted((name, int(number), text) for name, number, text in _MATCH.findall(output.data))
+    if not matches:
+        return ["No matches. Ignored and binary files were not searched."]
+    lines: list[str] = []
+    room = budget - _NOTE_BYTES
+    for name, number, text in matches[:most]:
+        line = f"{name.decode(errors='replace').removeprefix('./')}:{number}:{_clipped(text)}"
+        room -= len(line.encode()) + 1
+        if room < 0 and lines:
+            break
+        lines.append(line)
+    if len(lines) < len(matches) or not output.complete:
+        total = f"{'' if output.complete else 'over '}{len(matches):,}"
+        lines.append(f"[{len(lines)} of {total} matches. For the rest, narrow pattern, path or glob.]")
+    return lines
+
+
+def _clipped(data: bytes) -> str:
+    text = data.decode(errors="replace").removesuffix("\r")
+    return text if len(text) <= _COLUMNS else f"{text[:_COLUMNS]} [line cut]"

@@ -1,0 +1,116 @@
+"""A text file as edits see it: decoded without loss, so that the bytes outside an edit never change."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from llmfun_worker.runtime.operations import Refusal
+
+LINE_END = r"(?:\r\n|(?<!\r)\n)"
+NUMBER_MARK = "→"
+_NUMBER = re.compile(rf" *\d+{NUMBER_MARK}")
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+class Encoding(NamedTuple):
+    name: str = "utf-8"
+    mark: bytes = b""
+
+    @property
+    def errors(self) -> str:
+        """The handler that gives back whatever it was given."""
+        return "surrogatepass" if self.name.startswith("utf-16") else "surrogateescape"
+
+
+class Splice(NamedTuple):
+    """Lines `start` up to `end`, counted from 0, become `lines`."""
+
+    start: int
+    end: int
+    lines: Sequence[str]
+
+
+def detect_encoding(data: bytes) -> Encoding | None:
+    """Judges by a file's first bytes, or by all of them. A binary file has no encoding."""
+    for mark, name in _MARKS.items():
+        if data.startswith(mark):
+            return Encoding(name, mark)
+    if b"\0" in data:
+        return None
+    # UTF-8 with a few stray bytes is still UTF-8. Any other encoding survives being read as Latin-1.
+    is_utf8 = data.isascii() or not data.decode(errors="ignore").isascii()
+    return Encoding() if is_utf8 else Encoding("latin-1")
+
+
+def split_lines(text: str) -> list[str]:
+    """Unlike `str.splitlines`, this agrees with compilers and grep: a form feed does not end a line."""
+    lines = text.replace("\r\n", "\n").split("\n")
+    return lines if lines[-1] else lines[:-1]
+
+
+def without_numbers(text: str) -> str | None:
+    """The text without readFile's line numbers, if each of its lines has one."""
+    lines = split_lines(text)
+    if not lines or not all(map(_NUMBER.match, lines)):
+        return None
+    return re.sub(rf"(?m)^{_NUMBER.pattern}", "", text)
+
+
+class TextFile:
+    """`text` has the file's own line endings, and `lines` has none."""
+
+    def __init__(self, text: str, encoding: Encoding) -> None:
+        self.text = text
+        self.encoding = encoding
+
+    @classmethod
+    def decode(cls, data: bytes) -> "TextFile | None":
+        encoding = detect_encoding(data)
+        if encoding is None or (encoding.name.startswith("utf-16") and len(data) % 2):
+            return None
+        return cls(data[len(encoding.mark) :].decode(encoding.name, encoding.errors), encoding)
+
+    def encode(self, text: str) -> bytes:
+        try:
+            return self.encoding.mark + text.encode(self.encoding.name, self.encoding.errors)
+        except UnicodeEncodeError as error:
+            raise Refusal(
+                f"The file's encoding ({self.encoding.name}) cannot hold {error.object[error.start]!a}. "
+                "Use an escape or another character."
+            ) from None
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return split_lines(self.text)
+
+    @cached_property
+    def ending(self) -> str:
+        return "\r\n" if self.text.count("\r\n") * 2 > self.text.count("\n") else "\n"
+
+    def with_endings(self, new: str, old: str = "") -> str:
+        """Ends the lines of `new` like those of `old`, which it replaces, and then like the file's."""
+        endings = iter(re.findall(LINE_END, old))
+        return re.sub(LINE_END, lambda _: next(endings, self.ending), new)
+
+    def spliced(self, splices: Sequence[Splice], final_newline: bool | None = None) -> str:
+        """The text after some splices that do not overlap. By default it ends as it did before."""
+        old = re.findall(r"[^\n]*\n|[^\n]+", self.text)
+        new: list[str] = []
+        position = 0
+        for start, end, lines in sorted(splices, key=lambda splice: splice[:2]):
+            if start < position:
+                raise Refusal(f"Two of the changes overlap at line {start + 1}. Make them one change.")
+            added = self.with_endings("".join(f"{line}\n" for line in lines), "".join(old[start:end]))
+            new += [*old[position:start], added]
+            position = end
+        pieces = [piece for piece in (*new, *old[position:]) if piece]
+        if final_newline is None:
+            final_newline = not self.text or self.text.endswith("\n")
+        return self._joined(pieces, final_newline)
+
+    def _joined(self, pieces: list[str], final_newline: bool) -> str:
+        last = pieces.pop() if pieces and not final_newline else ""
+        ended = "".join(piece if piece.endswith("\n") else piece + self.ending for piece in pieces)
+        return ended + re.sub(rf"{LINE_END}\Z", "", last)

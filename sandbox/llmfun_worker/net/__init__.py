@@ -1,0 +1,1 @@
+"""Operations that carry network connections to the host."""

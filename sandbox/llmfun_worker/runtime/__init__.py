@@ -1,0 +1,1 @@
+"""Serves the host's requests, and supervises every process in the container."""

@@ -1,0 +1,99 @@
+"""One running operation: its two flow-controlled streams, its helper processes, and its cancellation."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llmfun_worker.protocol import CREDIT, WINDOW, Kind, cost, pieces
+from llmfun_worker.runtime.operations import Cancelled
+from llmfun_worker.runtime.processes import Process
+from llmfun_worker.runtime.supervisor import Supervisor
+
+
+class RunningCall:
+    def __init__(
+        self, arguments: dict[str, Any], supervisor: Supervisor, send: Callable[[Kind, bytes], None]
+    ) -> None:
+        self.arguments = arguments
+        self.supervisor = supervisor
+        self.root = supervisor.root
+        self.home = supervisor.home
+        self.ripgrep = supervisor.ripgrep
+        self._send = send
+        self._changed = threading.Condition()
+        self._received: deque[bytes] = deque()
+        self._consumed = 0
+        self._credit = WINDOW
+        self._over = False
+        self._wakers: list[Callable[[], object]] = []
+        self._children: list[Process] = []
+
+    def read(self) -> bytes:
+        with self._changed:
+            self._wait_for(lambda: bool(self._received))
+            if not self._received[0]:
+                return b""
+            data = self._received.popleft()
+            self._consumed += cost(data)
+            if self._consumed < WINDOW // 4:
+                return data
+            consumed, self._consumed = self._consumed, 0
+        self._send(Kind.CREDIT, CREDIT.pack(consumed))
+        return data
+
+    def write(self, data: bytes) -> None:
+        for piece in pieces(data):
+            self._spend(cost(piece))
+            self._send(Kind.DATA, piece)
+
+    def spawn(self, argv: Sequence[str]) -> Process:
+        child = self.supervisor.spawn_helper(argv)
+        self._children.append(child)
+        self.on_cancel(child.kill)
+        return child
+
+    def on_cancel(self, callback: Callable[[], object]) -> None:
+        with self._changed:
+            if not self._over:
+                self._wakers.append(callback)
+                return
+        callback()
+
+    def receive(self, data: bytes) -> None:
+        """No bytes mark the end of the input."""
+        with self._changed:
+            self._received.append(data)
+            self._changed.notify_all()
+
+    def grant(self, credit: int) -> None:
+        with self._changed:
+            self._credit += credit
+            self._changed.notify_all()
+
+    def cancel(self) -> None:
+        for wake in self._end():
+            wake()
+
+    def finish(self) -> None:
+        self._end()
+        for child in self._children:
+            child.kill()
+            child.close()
+
+    def _end(self) -> list[Callable[[], object]]:
+        with self._changed:
+            self._over = True
+            self._changed.notify_all()
+            wakers, self._wakers = self._wakers, []
+        return wakers
+
+    def _spend(self, credit: int) -> None:
+        with self._changed:
+            self._wait_for(lambda: self._credit >= credit)
+            self._credit -= credit
+
+    def _wait_for(self, ready: Callable[[], bool]) -> None:
+        self._changed.wait_for(lambda: self._over or ready())
+        if self._over:
+            raise Cancelled("The operation was cancelled.")

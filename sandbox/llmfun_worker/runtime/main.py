@@ -1,0 +1,89 @@
+"""The worker's life: it shields itself, serves the host, and takes every process with it when it ends."""
+
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import Any, NoReturn
+
+from llmfun_worker.runtime.server import Server
+from llmfun_worker.runtime.supervisor import Supervisor
+
+TICK_SECONDS = 0.25
+PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
+
+
+def main(settings: dict[str, Any]) -> NoReturn:
+    os.chdir(settings["root"])
+    reader, writer = _take_streams()
+    supervisor = Supervisor(settings)
+    _shield()
+    server = Server(reader, writer, supervisor)
+    threading.excepthook = lambda failure: _crash(supervisor, failure.exc_value)
+    threading.Thread(target=_await_silence, args=(server, supervisor, settings["heartbeat"])).start()
+    threading.Thread(target=_enforce_limits, args=(supervisor,)).start()
+    try:
+        server.serve(_greeting(settings))
+    except Exception as error:
+        _crash(supervisor, error)
+    _exit(supervisor, 0)
+
+
+def _greeting(settings: dict[str, Any]) -> dict[str, bool]:
+    return {
+        "writable": all(os.access(settings[folder], os.W_OK) for folder in ("root", "home")),
+        "marked": os.path.exists(settings["marker"] or "."),
+    }
+
+
+def _take_streams() -> tuple[int, int]:
+    """Moves the host's streams where no child inherits them and no stray `print` can corrupt them."""
+    reader, writer = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return reader, writer
+
+
+def _shield() -> None:
+    """PID 1 gets only the signals that it handles, and an undumpable process cannot be opened or traced."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if sys.platform == "linux":
+        import ctypes
+
+        prctl = ctypes.CDLL(None, use_errno=True).prctl
+        if prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) or prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+            raise OSError(ctypes.get_errno(), "prctl failed, so the worker cannot shield itself")
+
+
+def _await_silence(server: Server, supervisor: Supervisor, seconds: float) -> None:
+    """Counts ticks instead of reading a clock, so that a laptop's sleep does not count as silence."""
+    silent_ticks, heard = 0, server.heard
+    while silent_ticks * TICK_SECONDS < seconds:
+        time.sleep(TICK_SECONDS)
+        silent_ticks = silent_ticks + 1 if server.heard == heard else 0
+        heard = server.heard
+    _exit(supervisor, 0)
+
+
+def _enforce_limits(supervisor: Supervisor) -> None:
+    while True:
+        time.sleep(TICK_SECONDS)
+        supervisor.enforce_limits()
+
+
+def _crash(supervisor: Supervisor, error: BaseException | None) -> None:
+    """Only an operation's threads are daemons. The loss of any other leaves the worker unable to go on."""
+    try:
+        traceback.print_exception(error)
+    finally:
+        if not threading.current_thread().daemon:
+            _exit(supervisor, 1)
+
+
+def _exit(supervisor: Supervisor, status: int) -> NoReturn:
+    try:
+        supervisor.processes.kill_all()
+    finally:
+        os._exit(status)

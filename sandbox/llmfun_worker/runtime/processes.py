@@ -1,0 +1,196 @@
+"""Starts, signals and reaps every child of the worker.
+
+There is one reaper and one table: a second `wait` anywhere, as in `subprocess`, would steal exit codes.
+"""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Literal
+
+from llmfun_worker.runtime.process_groups import groups_under, signal_group
+
+Wiring = Literal["command", "helper", "job", "terminal"]
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+class Process:
+    """A child that leads a session of its own. A stream that it was not given is -1."""
+
+    def __init__(self, pid: int, stdin: int, stdout: int, stderr: int) -> None:
+        self.pid = pid
+        self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
+        self.exit_code: int | None = None
+        self.killed_for: str | None = None  # The limit that it was killed for.
+        self.exited, self._exit_signal = os.pipe()  # Readable once the process has exited.
+        self._group_is_gone = False
+        self._warned_groups: set[int] = set()
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def reaped(self, status: int) -> None:
+        code = os.waitstatus_to_exitcode(status)
+        self.exit_code = code if code >= 0 else 128 - code
+        os.close(self._exit_signal)
+        self._running.release()
+
+    def wait(self) -> int:
+        with self._running:
+            assert self.exit_code is not None
+            return self.exit_code
+
+    def exits_within(self, seconds: float) -> bool:
+        if self._running.acquire(timeout=seconds):
+            self._running.release()
+        return self.exit_code is not None
+
+    def group_is_alive(self) -> bool:
+        """Once it is gone, its number may come to name a stranger, so it is never asked for again."""
+        self._group_is_gone = self._group_is_gone or not signal_group(self.pid, 0)
+        return not self._group_is_gone
+
+    def terminate(self) -> None:
+        """Follow it with `kill`, which then also reaches the descendants that this orphans."""
+        self._warned_groups = self._groups()
+        for group in self._warned_groups:
+            signal_group(group, signal.SIGTERM)
+
+    def kill(self) -> None:
+        groups, self._warned_groups = self._groups() | self._warned_groups, set()
+        for group in groups:
+            signal_group(group, signal.SIGKILL)
+
+    def end_input(self) -> None:
+        stdin, self.stdin = self.stdin, -1
+        if stdin >= 0:
+            os.close(stdin)
+
+    def close(self) -> None:
+        self.end_input()
+        for descriptor in (self.stdout, self.stderr, self.exited):
+            if descriptor >= 0:
+                os.close(descriptor)
+        self.stdout = self.stderr = self.exited = -1
+
+    def _groups(self) -> set[int]:
+        return {self.pid, *groups_under(self.pid)} if self.group_is_alive() else set()
+
+
+class Processes:
+    def __init__(self) -> None:
+        self.started = 0
+        self._table: dict[int, Process] = {}
+        self._survived: list[Process] = []  # Those that exited before the rest of their group.
+        self.all_reaped = threading.Event()
+        self._changed = threading.Condition()
+        self._oom_score = _OomScore()
+        threading.Thread(target=self._reap).start()
+
+    @property
+    def any_alive(self) -> bool:
+        with self._changed:
+            self._survived = [process for process in self._survived if process.group_is_alive()]
+            return bool(self._table or self._survived)
+
+    def spawn(self, argv: Sequence[str], variables: Mapping[str, str], wiring: Wiring) -> Process:
+        with _wired(wiring) as (ours, actions), self._changed:
+            with self._oom_score.raised():
+                pid = os.posix_spawn(
+                    argv[0],
+                    list(argv),
+                    variables,
+                    file_actions=actions,
+                    setsid=True,
+                    setsigdef=_IGNORED_BY_PYTHON,
+                )
+            process = self._table[pid] = Process(pid, *ours)
+            self.started += 1
+            self.all_reaped.clear()
+            self._changed.notify()
+            return process
+
+    def kill_all(self, limit: str | None = None) -> None:
+        with self._changed:
+            for process in self._table.values():
+                process.killed_for = limit
+            if os.getpid() == 1:
+                # Only here does -1 mean "the rest of this container". No fork can outrun it.
+                with suppress(ProcessLookupError):
+                    os.kill(-1, signal.SIGKILL)
+                return
+            led = {each.pid for each in (*self._table.values(), *self._survived) if each.group_is_alive()}
+            for group in (led | groups_under(os.getpid())) - {os.getpgrp()}:
+                signal_group(group, signal.SIGKILL)
+
+    def _reap(self) -> None:
+        while True:
+            started = self.started
+            try:
+                pid, status = os.wait()
+            except ChildProcessError:
+                with self._changed:
+                    while self.started == started:
+                        self.all_reaped.set()
+                        self._changed.wait()
+                continue
+            with self._changed:
+                if process := self._table.pop(pid, None):
+                    if process.group_is_alive():
+                        self._survived.append(process)
+                    process.reaped(status)
+
+
+class _OomScore:
+    """Makes children the kernel's first choice when memory runs out, instead of the worker.
+
+    A child inherits the score, so raising ours for the spawn leaves it no moment to fork with a low one.
+    """
+
+    def __init__(self) -> None:
+        try:
+            self._file: int | None = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+            self._usual = os.read(self._file, 16)
+        except OSError:  # macOS and gVisor have no such score.
+            self._file = None
+
+    @contextmanager
+    def raised(self) -> Iterator[None]:
+        if self._file is None:
+            yield
+            return
+        os.write(self._file, b"1000")
+        try:
+            yield
+        finally:
+            os.write(self._file, self._usual)
+
+
+@contextmanager
+def _wired(wiring: Wiring) -> Iterator[tuple[list[int], list[tuple[Any, ...]]]]:
+    """Our ends of a child's three streams, and the actions that give the child its ends."""
+    ours, theirs = [-1, -1, -1], []
+    actions: list[tuple[Any, ...]] = []
+    try:
+        if wiring == "terminal":
+            ours[1], device = os.openpty()
+            theirs.append(device)
+            ours[0] = os.dup(ours[1])
+            # A session leader that opens a terminal by name makes it its controlling terminal.
+            actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(device), os.O_RDWR, 0))
+            actions += [(os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+        for stream in {"command": (1, 2), "helper": (0, 1, 2), "job": (0, 1), "terminal": ()}[wiring]:
+            reader, writer = os.pipe()
+            ours[stream], their_end = (writer, reader) if stream == 0 else (reader, writer)
+            theirs.append(their_end)
+            actions.append((os.POSIX_SPAWN_DUP2, their_end, stream))
+        if wiring == "job":
+            actions.append((os.POSIX_SPAWN_DUP2, 1, 2))
+        yield ours, actions
+    except BaseException:
+        theirs += [descriptor for descriptor in ours if descriptor >= 0]
+        raise
+    finally:
+        for descriptor in theirs:
+            os.close(descriptor)

@@ -1,0 +1,133 @@
+"""What all operations share: the commands' variables, the processes, and the limits that they run under."""
+
+import errno
+import filecmp
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
+from llmfun_worker.runtime.limits import OOM_KILLS, REFUSED_FORKS, Counter, DiskWatch
+from llmfun_worker.runtime.operations import Refusal
+from llmfun_worker.runtime.processes import Process, Processes, Wiring
+from llmfun_worker.runtime.threads import Task, Threads
+
+TOOLBOX_RIPGREP = f"{TOOLBOX}/bin/rg"
+TOOLBOX_SHELL = f"{TOOLBOX}/bin/sh"
+# Naming the one library spares the loader a search through some twenty folders.
+SHELL_LOADER = (*TOOLBOX_LOADER, "--preload", f"{TOOLBOX}/lib/libc.so.6")
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+RECOVERY_ATTEMPTS = 20
+REAPING_SECONDS = 5
+
+ResultT = TypeVar("ResultT")
+
+
+class Supervisor:
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.root: str = settings["root"]
+        self.home: str = settings["home"]
+        self.variables = {"PATH": DEFAULT_PATH, **_inherited_variables(), **settings["variables"]}
+        self.variables["PATH"] = f"{self.home}/.local/bin:{self.variables['PATH']}"  # Where pip installs.
+        self.secrets = {os.fsencode(value): label.encode() for value, label in settings["secrets"].items()}
+        self.processes = Processes()
+        self._contained = os.getpid() == 1
+        self.ripgrep = TOOLBOX_RIPGREP if self._contained else _find("rg", self.variables["PATH"])
+        # Outside a container, the cgroup's counts would be those of other programs.
+        self.oom_kills = Counter(*OOM_KILLS) if self._contained else Counter(b"")
+        self._refused_forks = Counter(*REFUSED_FORKS) if self._contained else Counter(b"")
+        self._refused_forks_seen = 0
+        self._making_room = threading.Lock()
+        self._disk = DiskWatch(settings["limited_folders"], settings["disk_limit"])
+        self._started_seen = 0
+        self._threads = Threads()
+        self._programs: dict[tuple[str, str], list[str]] = {}
+        self._notes: deque[str] = deque(maxlen=8)
+
+    def spawn(self, argv: Sequence[str], variables: Mapping[str, str], wiring: Wiring) -> Process:
+        variables = {**self.variables, **variables}
+        program = self._program(argv[0], variables["PATH"])
+        try:
+            return self._with_room(lambda: self.processes.spawn([*program, *argv[1:]], variables, wiring))
+        except ValueError as error:
+            raise Refusal(f"The command cannot be run: {error}. Remove any NUL character.") from error
+        except OSError as error:
+            self._programs.clear()
+            if error.errno != errno.E2BIG:
+                raise
+            raise Refusal("The command is too long. Write it to a file, and run that file.") from error
+
+    def spawn_helper(self, argv: Sequence[str]) -> Process:
+        return self.spawn([*TOOLBOX_LOADER, *argv] if argv[0] == TOOLBOX_RIPGREP else argv, {}, "helper")
+
+    def in_background(self, task: Task) -> None:
+        self._with_room(lambda: self._threads.run(task))
+
+    def take_notes(self) -> list[str]:
+        """What the model has not yet been told about limits."""
+        self._enforce_process_limit()
+        notes, self._notes = self._notes, deque(maxlen=self._notes.maxlen)
+        return list(dict.fromkeys(notes))
+
+    def enforce_limits(self) -> None:
+        self._enforce_process_limit()
+        started, self._started_seen = self._started_seen, self.processes.started
+        if (self.processes.any_alive or started != self._started_seen) and self._disk.grew_past_limit():
+            self._notes.append(
+                f"The workarea grew to {self._disk.size >> 20:,} MB, past its limit of "
+                f"{self._disk.limit >> 20:,} MB (sandboxConfig.diskLimitMb), so every running process was "
+                "killed. Delete the large files before going on."
+            )
+            self.processes.kill_all("disk_limit")
+            self.processes.all_reaped.wait(REAPING_SECONDS)
+            self._disk.tolerate()
+
+    def _program(self, name: str, path: str) -> list[str]:
+        """Remembered, as a shell does: on some storage drivers the search costs as much as the spawn."""
+        if (name, path) not in self._programs:
+            if (file := _find(name, path)) is None:
+                raise Refusal(f"There is no program `{name}` in this environment. Choose one that has it.")
+            # The same shell starts twice as soon from a volume than through a FUSE storage driver.
+            is_ours = self._contained and name == "sh" and filecmp.cmp(file, TOOLBOX_SHELL, shallow=False)
+            self._programs[name, path] = (
+                [*SHELL_LOADER, "--argv0", file, TOOLBOX_SHELL] if is_ours else [file]
+            )
+        return self._programs[name, path]
+
+    def _enforce_process_limit(self) -> None:
+        with self._making_room:
+            if self._refused_forks.read() > self._refused_forks_seen:
+                self._make_room()
+
+    def _make_room(self) -> None:
+        self._notes.append(
+            "The container reached its limit on processes (sandboxConfig.processLimit), so every running "
+            "process was killed, background jobs too. Start fewer at a time."
+        )
+        self.processes.kill_all("process_limit")
+        self.processes.all_reaped.wait(REAPING_SECONDS)  # Until then, they still count against the limit.
+        self._refused_forks_seen = self._refused_forks.read()
+
+    def _with_room(self, start: Callable[[], ResultT]) -> ResultT:
+        """Starts a process or a thread, first clearing the container if it is full."""
+        for _ in range(RECOVERY_ATTEMPTS if self._contained else 0):
+            try:
+                return start()
+            except (BlockingIOError, RuntimeError):
+                with self._making_room:
+                    self._make_room()
+                time.sleep(0.05)  # Our own threads may be what fills it, and they end with their commands.
+        return start()
+
+
+def _inherited_variables() -> dict[str, str]:
+    """The image's variables. Podman adds its own proxy settings to them, which may hold a password."""
+    return {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+
+
+def _find(program: str, path: str) -> str | None:
+    candidates = [program] if "/" in program else [f"{folder or '.'}/{program}" for folder in path.split(":")]
+    return next((file for file in candidates if os.access(file, os.X_OK) and os.path.isfile(file)), None)

@@ -1,0 +1,240 @@
+"""Finds what changed in the workarea, and sends it. The host decides which new paths count."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any
+
+from llmfun_worker.runtime.operations import Call, Refusal, operation
+from llmfun_worker.tree.index import MEMORY, settled, status_of
+from llmfun_worker.tree.records import (
+    CHUNK_BYTES,
+    EXECUTABLE,
+    FILE,
+    IGNORED,
+    LEFT_OUT,
+    LINK,
+    NO_LONGER_LEFT_OUT,
+    QUESTION,
+    REFUSED,
+    REMOVED,
+    Records,
+)
+
+_QUESTIONS_AT_ONCE = 128  # Of at most 4 KiB each, so that they fit in one record.
+
+
+@operation
+def tree_scan(call: Call) -> dict[str, Any]:
+    with MEMORY.lock:
+        if not MEMORY.adopted:
+            return {"adopted": False}
+        if call.arguments["rejudge"]:
+            MEMORY.skipped.clear()
+        # What is remembered runs ahead of what the host has, until the whole scan has reached it.
+        MEMORY.adopted = False
+        _Scan(Records(call), call.arguments["max_file_bytes"], call.arguments["max_bytes"]).run()
+        MEMORY.adopted = True
+    return {"adopted": True}
+
+
+class _Scan:
+    def __init__(self, records: Records, max_file_bytes: int, room: int) -> None:
+        self._records = records
+        self._max_file_bytes = max_file_bytes
+        self._room = room
+        self._pending = [""]
+        self._new: list[str] = []
+        self._seen: list[str] = []
+        self._unreadable: set[str] = set()
+
+    def run(self) -> None:
+        while self._pending or self._new:
+            if self._pending:
+                self._visit(self._pending.pop())
+            else:
+                self._ask()
+        if len(self._seen) != len(MEMORY.statuses):
+            for path in MEMORY.statuses.keys() - self._seen:
+                self._remove(path)
+        self._withdraw_left_out()
+        self._records.flush()
+
+    def _withdraw_left_out(self) -> None:
+        gone = {path for path in MEMORY.refused if not os.path.lexists(path)}
+        for path in gone | (MEMORY.unreadable - self._unreadable):
+            self._records.send(NO_LONGER_LEFT_OUT, path)
+        MEMORY.refused -= gone
+        MEMORY.skipped -= gone
+        MEMORY.unreadable = self._unreadable
+
+    def _visit(self, prefix: str) -> None:
+        try:
+            folder = os.open(prefix[:-1] or ".", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                self._compare(prefix, folder)
+            finally:
+                os.close(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except PermissionError:
+            # A folder that cannot be read has not lost its files.
+            inside = {path for path in MEMORY.statuses if path.startswith(prefix)}
+            self._seen += inside.difference(self._seen)
+            self._pending = [path for path in self._pending if not path.startswith(prefix)]
+            self._unreadable.add(prefix[:-1] or ".")
+            self._records.send(LEFT_OUT, prefix[:-1] or ".", b"unreadable")
+
+    def _compare(self, prefix: str, folder: int) -> None:
+        """The hot loop: it runs for every file after every step."""
+        statuses, seen, lstat = MEMORY.statuses, self._seen.append, os.lstat
+        for name, path in _listing(prefix, folder):
+            known = statuses.get(path, False)
+            if known is False and (name == ".git" or path in MEMORY.skipped):
+                continue
+            try:
+                found = lstat(name, dir_fd=folder)
+            except FileNotFoundError:
+                continue
+            if known == (found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino):
+                seen(path)
+            elif stat.S_ISDIR(found.st_mode):
+                self._meet_folder(path + "/")
+            elif known is False:
+                self._new.append(path)
+            else:
+                self._examine(path)
+
+    def _meet_folder(self, prefix: str) -> None:
+        if prefix in MEMORY.folders:
+            self._pending.append(prefix)
+        elif prefix not in MEMORY.skipped:
+            self._new.append(prefix)
+
+    def _ask(self) -> None:
+        asked = self._new[-_QUESTIONS_AT_ONCE:]
+        del self._new[-_QUESTIONS_AT_ONCE:]
+        self._records.send(QUESTION, "", os.fsencode("\0".join(asked)))
+        self._records.flush()
+        for path, answer in zip(asked, self._records.read(len(asked)), strict=True):
+            if answer in (IGNORED, REFUSED):
+                MEMORY.skipped.add(path)
+                MEMORY.refused.update([path] if answer == REFUSED else [])
+            elif path.endswith("/"):
+                MEMORY.folders.add(path)
+                self._pending.append(path)
+            else:
+                self._examine(path)
+
+    def _examine(self, path: str) -> None:
+        try:
+            found = os.lstat(path)
+            status = settled(status_of(found))
+            identity = self._report(path, found)
+        except FileNotFoundError:
+            return
+        except OSError:
+            status, identity = None, self._leave_out(path, b"unreadable")
+        MEMORY.remember(path, identity, status)
+        self._seen.append(path)
+
+    def _report(self, path: str, found: os.stat_result) -> bytes:
+        """Sends the file if it is not what the host has. Returns its identity."""
+        if not (kind := _kind(found)):
+            return self._leave_out(path, b"special")
+        if found.st_size > self._max_file_bytes:
+            return self._leave_out(path, b"large")
+        if (known := MEMORY.identities.get(path)) and known == _identify(kind, _chunks(path, found)):
+            return known
+        if found.st_size > self._room:
+            return self._leave_out(path, b"no room")
+        self._room -= found.st_size
+        return _send(self._records, kind, path, _chunks(path, found))
+
+    def _leave_out(self, path: str, reason: bytes) -> bytes:
+        if MEMORY.identities.get(path) != LEFT_OUT + reason:
+            self._records.send(LEFT_OUT, path, reason)
+        return LEFT_OUT + reason
+
+    def _remove(self, path: str) -> None:
+        MEMORY.forget(path)
+        self._records.send(REMOVED, path)
+
+
+def _listing(prefix: str, folder: int) -> list[tuple[str, str]]:
+    """Each name with its path. A folder whose status is the same still has the same names."""
+    status = status_of(os.fstat(folder))
+    listed_at, names = MEMORY.listings.get(prefix, (None, []))
+    if listed_at != status:
+        listed_at, names = settled(status), [(name, prefix + name) for name in os.listdir(folder)]
+        MEMORY.listings[prefix] = listed_at, names
+    return names
+
+
+def _chunks(path: str, found: os.stat_result) -> Iterator[bytes]:
+    """No more than the size that was seen, however the file grows meanwhile."""
+    if stat.S_ISLNK(found.st_mode):
+        yield os.fsencode(os.readlink(path))
+        return
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        remaining = found.st_size
+        while remaining and (chunk := os.read(descriptor, min(remaining, CHUNK_BYTES))):
+            remaining -= len(chunk)
+            yield chunk
+    finally:
+        os.close(descriptor)
+
+
+def _kind(found: os.stat_result) -> bytes | None:
+    if stat.S_ISREG(found.st_mode):
+        return EXECUTABLE if found.st_mode & stat.S_IXUSR else FILE
+    return LINK if stat.S_ISLNK(found.st_mode) else None
+
+
+def _send(records: Records, kind: bytes, name: str, chunks: Iterator[bytes]) -> bytes:
+    """Returns the identity of what was sent."""
+    chunk, digest = next(chunks, b""), hashlib.sha256()
+    for following in chunks:
+        records.send(kind, name, chunk, more=True)
+        digest.update(chunk)
+        chunk = following
+    records.send(kind, name, chunk)
+    digest.update(chunk)
+    return kind + digest.digest()
+
+
+def _identify(kind: bytes, chunks: Iterator[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return kind + digest.digest()
+
+
+@operation
+def tree_export(call: Call) -> dict[str, Any]:
+    """Sends a file or folder, ignored or not, and leaves what is remembered alone."""
+    top, records = os.path.normpath(call.arguments["path"]), Records(call)
+    if not os.path.lexists(top):
+        raise Refusal(f"There is no {top} in the workarea.")
+    is_folder = os.path.isdir(top)
+    source = os.path.realpath(top)
+    for path in _walk(source) if is_folder else [source]:
+        _export(records, path, os.path.relpath(path, source) if is_folder else os.path.basename(top))
+    records.flush()
+    return {"is_folder": is_folder}
+
+
+def _walk(folder: str) -> Iterator[str]:
+    for entry in list(os.scandir(folder)):
+        if entry.name != ".git":
+            yield from _walk(entry.path) if entry.is_dir(follow_symlinks=False) else [entry.path]
+
+
+def _export(records: Records, path: str, name: str) -> None:
+    found = os.lstat(path)
+    if kind := _kind(found):
+        _send(records, kind, name, _chunks(path, found))
+    else:
+        records.send(LEFT_OUT, name, b"special")

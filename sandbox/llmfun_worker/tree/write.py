@@ -1,0 +1,153 @@
+"""Brings the workarea to the state that the host asks for, and marks it so that the host knows it again."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from llmfun_worker.runtime.operations import Call, Refusal, operation
+from llmfun_worker.tree.index import MEMORY, Status, settled, status_of
+from llmfun_worker.tree.records import EXECUTABLE, LINK, REMOVED, Record, Records
+
+
+@operation
+def tree_status(call: Call) -> dict[str, Any]:
+    """The token counts only with the folder that it was written for: the two volumes can be deleted apart."""
+    try:
+        with open(_token_file(call), "rb") as file:
+            token, _, inode = file.read(100).decode("ascii", "replace").partition(" ")
+    except OSError:
+        token = inode = ""
+    return {"token": token if inode == str(os.stat(".").st_ino) else "", "empty": not os.listdir(".")}
+
+
+@operation
+def tree_adopt(call: Call) -> dict[str, Any]:
+    """Learns what the host believes is here. The next scan checks all of it."""
+    with MEMORY.lock:
+        MEMORY.adopted = False
+        MEMORY.clear()
+        for record in Records(call):
+            MEMORY.remember(record.path, record.kind + record.digest, None)
+        MEMORY.adopted = True
+    return {}
+
+
+@operation
+def tree_write(call: Call) -> dict[str, Any]:
+    """The token is gone while the files are part old and part new."""
+    with MEMORY.lock:
+        adopted, MEMORY.adopted = MEMORY.adopted, False
+        with suppress(FileNotFoundError):
+            os.unlink(_token_file(call))
+        written = list(_Writer().run(Records(call)))
+        for record, status in written:
+            if record.kind == REMOVED:
+                MEMORY.forget(record.path)
+            else:
+                MEMORY.remember(record.path, record.kind + record.digest, settled(status))
+        os.makedirs(os.path.dirname(_token_file(call)), exist_ok=True)
+        with open(_token_file(call), "w") as file:
+            file.write(f"{call.arguments['token']} {os.stat('.').st_ino}")
+        MEMORY.adopted = adopted
+    return {"adopted": adopted}
+
+
+@operation
+def tree_place(call: Call) -> dict[str, Any]:
+    """Writes files that belong to no snapshot."""
+    return {"files": sum(1 for _ in _Writer().run(Records(call)))}
+
+
+def _token_file(call: Call) -> str:
+    return os.path.join(call.home, ".llmfun", "tree-token")
+
+
+class _Writer:
+    """Replaces whatever is in the way, and never writes through a link."""
+
+    def __init__(self) -> None:
+        self._folders = {""}
+
+    def run(self, records: Records) -> Iterator[tuple[Record, Status | None]]:
+        stream = iter(records)
+        for record in stream:
+            try:
+                status = self._remove(record.path) if record.kind == REMOVED else self._write(record, stream)
+            except OSError as error:
+                raise Refusal(f"Cannot write {record.path} in the workarea: {error.strerror}.") from error
+            yield Record(record.kind, record.path, b"", False, record.digest), status
+
+    def _write(self, record: Record, stream: Iterator[Record]) -> Status:
+        self._make_folder(record.path.rpartition("/")[0])
+        try:
+            return _create(record, stream)
+        except FileExistsError:
+            delete(record.path)
+            self._folders = {""}
+            return _create(record, stream)
+
+    def _make_folder(self, folder: str) -> None:
+        if folder in self._folders:
+            return
+        self._make_folder(folder.rpartition("/")[0])
+        try:
+            os.mkdir(folder)
+        except FileExistsError:
+            if not _open_up(folder):
+                os.unlink(folder)
+                os.mkdir(folder)
+        self._folders.add(folder)
+
+    def _remove(self, path: str) -> Status | None:
+        names = path.split("/")
+        folders = ["/".join(names[:depth]) for depth in range(1, len(names))]
+        if all(map(_open_up, folders)) and os.path.lexists(path):
+            delete(path)
+            with suppress(OSError):
+                for folder in reversed(folders):
+                    os.rmdir(folder)
+                    self._folders.discard(folder)
+        return None
+
+
+def _create(record: Record, stream: Iterator[Record]) -> Status:
+    if record.kind == LINK:
+        os.symlink(record.data, os.fsencode(record.path))
+        return status_of(os.lstat(record.path))
+    mode = 0o777 if record.kind == EXECUTABLE else 0o666
+    descriptor = os.open(record.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        write_all(descriptor, record.data)
+        while record.more:
+            record = next(stream)
+            write_all(descriptor, record.data)
+        return status_of(os.fstat(descriptor))
+    finally:
+        os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def _open_up(path: str) -> bool:
+    """Whether it is a real folder. If so, it is left writable."""
+    try:
+        mode = os.lstat(path).st_mode
+    except FileNotFoundError:
+        return False
+    if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(path, mode | stat.S_IRWXU)
+    return stat.S_ISDIR(mode)
+
+
+def delete(path: str) -> None:
+    if not _open_up(path):
+        os.unlink(path)
+        return
+    for name in os.listdir(path):
+        delete(f"{path}/{name}")
+    os.rmdir(path)
