@@ -20,8 +20,7 @@ from benchmarks.measure import duration, is_quick, median_seconds_async, report,
 from llmfun.app import App
 from llmfun.chat import SessionId, ToolCall
 from llmfun.invocation import Invocation
-from llmfun.sandbox.base import Command, Sandbox
-from llmfun.sandbox.place import Place
+from llmfun.sandbox.base import Command, Place, Sandbox
 from llmfun.workarea.base import Workareas
 
 ROUNDS, CALLS_PER_ROUND = (3, 20) if is_quick() else (30, 50)

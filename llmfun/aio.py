@@ -1,10 +1,15 @@
-"""Blocking work that an interrupted run must not wait for."""
+"""Helpers for asyncio: threads that can be abandoned, work that outlasts a cancellation, background tasks."""
 
 import asyncio
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import structlog
+
+from llmfun.errors import ModelError
 
 T = TypeVar("T")
 
@@ -22,3 +27,57 @@ async def in_abandonable_thread(work: Callable[[], T]) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+T = TypeVar("T")
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """Waits for `work` however often the caller is cancelled, and only then passes the cancellation on."""
+    task = asyncio.ensure_future(work)
+    cancellation: asyncio.CancelledError | None = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    result = task.result()
+    if cancellation:
+        raise cancellation
+    return result
+
+
+async def stop_all(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """For a caller that is already leaving with an error of its own, or whose tasks are all done."""
+    for task in tasks:
+        task.cancel()
+    await to_the_end(asyncio.gather(*tasks, return_exceptions=True))
+
+
+class Background:
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+
+    async def idle(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def close(self, grace: float) -> None:
+        """Cancels whatever takes longer than `grace` seconds."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.idle(), grace)
+        for task in self._running:
+            task.cancel()
+        await self.idle()
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            # If the model is failing, the turn's own requests say so.
+            log = structlog.get_logger()
+            (log.debug if isinstance(error, ModelError) else log.warning)(f"Background work failed: {error}")

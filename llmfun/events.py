@@ -220,15 +220,6 @@ class EventBus:
                 structlog.get_logger().exception("an event listener failed", event_type=event.type)
 
 
-# Control codes but for tab and newline, bidirectional overrides, and the bytes of undecodable file names.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Spells out every character that a terminal would obey instead of showing."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
 def _running_loop() -> asyncio.AbstractEventLoop | None:
     try:
         return asyncio.get_running_loop()

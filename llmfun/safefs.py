@@ -1,6 +1,5 @@
 """Careful file access on the host: guarded reads of untrusted folders, and crash-safe writes."""
 
-import codecs
 import fcntl
 import os
 import shutil
@@ -15,11 +14,6 @@ import structlog
 from llmfun.errors import UnsafeFile, UsageError
 
 MAX_FILE_BYTES = 1 << 20
-_MARKED_ENCODINGS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_inside(root: Path, path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -64,16 +58,6 @@ def read_regular(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
             return file.read(status.st_size)
     finally:
         os.close(descriptor)
-
-
-def decode_text(data: bytes) -> str:
-    """Text as people save it: UTF-8 or UTF-16 by its mark, else UTF-8, else Latin-1. Lines end in LF."""
-    encoding = next((name for mark, name in _MARKED_ENCODINGS if data.startswith(mark)), "utf-8")
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("latin-1")
-    return text.replace("\r\n", "\n")
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import structlog
 
-from llmfun.agent.background import Background
 from llmfun.agent.context.prompt import PromptBuilder
 from llmfun.agent.context.summarizer import Charge
 from llmfun.agent.context.window import Window
+from llmfun.aio import Background
 from llmfun.chat import reasoning_view
 from llmfun.errors import ModelError
 from llmfun.events import MAIN_AGENT, Compacted, Event, Replied, TitleChanged, TurnStarted

@@ -13,11 +13,12 @@ from llmfun.app import App
 from llmfun.batch.models import SharedModels
 from llmfun.batch.results import Record, TaskResult
 from llmfun.batch.tasks import Task
-from llmfun.events import MAIN_AGENT, Emit, Event, Result, printable
+from llmfun.events import MAIN_AGENT, Emit, Event, Result
 from llmfun.invocation import Invocation
 from llmfun.models.select import choose_model
 from llmfun.sessions.markdown import to_markdown
 from llmfun.sessions.store import SessionStore
+from llmfun.text import printable
 
 Stop = asyncio.Future[int]  # Gets the exit code when the batch is told to stop.
 

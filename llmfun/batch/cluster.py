@@ -20,7 +20,7 @@ from llmfun.batch.plan import Plan
 from llmfun.batch.remote_task import Order, check_travel, left_behind
 from llmfun.batch.results import Record, TaskResult
 from llmfun.batch.tasks import Task
-from llmfun.config.extras import install_extra
+from llmfun.config.resources import install_extra
 from llmfun.errors import LlmfunError, SandboxError, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.invocation import Invocation

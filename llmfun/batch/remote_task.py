@@ -14,8 +14,8 @@ from llmfun.config.loader import load_config
 from llmfun.config.problems import is_secret
 from llmfun.config.schema import Config
 from llmfun.config.sections.agent import AgentConfig
-from llmfun.config.sections.container import ContainerLimits
 from llmfun.config.sections.models import ModelSettings, ServerConfig
+from llmfun.config.sections.sandbox import ContainerLimits
 from llmfun.config.shapes import dotted
 from llmfun.config.yamltree import leaves
 from llmfun.errors import UsageError

@@ -10,7 +10,7 @@ import structlog
 
 from llmfun.batch.results import TaskResult
 from llmfun.chat import Usage
-from llmfun.events import printable
+from llmfun.text import printable
 
 Rows = Sequence[tuple[str, TaskResult | None]]  # By id. A task that has not run has no result.
 

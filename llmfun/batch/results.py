@@ -11,7 +11,8 @@ from pydantic.alias_generators import to_snake
 
 from llmfun.batch.tasks import Task
 from llmfun.errors import ExitCode, LlmfunError, StoreError
-from llmfun.events import Result, printable
+from llmfun.events import Result
+from llmfun.text import printable
 
 VERSION = 1
 

@@ -6,8 +6,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from llmfun.changes.blobs import CHUNK_BYTES, Contents
-from llmfun.changes.pack import Writer
+from llmfun.changes.blobs import CHUNK_BYTES, Contents, Writer
 from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Entry, Snapshot
 from llmfun.changes.storage import Format
 from llmfun.project.listing import FileStatus, Listing

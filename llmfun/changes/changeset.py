@@ -11,9 +11,9 @@ from pathlib import Path
 from llmfun.changes.apply import Journal, applied_step
 from llmfun.changes.blobs import Contents
 from llmfun.changes.diff import FileDiff
+from llmfun.changes.log import State, Step
 from llmfun.changes.review import Diff, Select, Shown, file_diffs
 from llmfun.changes.snapshot import Edits, clashes, selected
-from llmfun.changes.state import State, Step
 from llmfun.changes.storage import store_errors
 from llmfun.changes.timeline import Timeline
 from llmfun.config.schema import Config

@@ -7,9 +7,8 @@ from pathlib import Path
 import structlog
 
 from llmfun.changes.blobs import Contents
-from llmfun.changes.log import LEDGER_NAME, Ledger
+from llmfun.changes.log import LEDGER_NAME, Ledger, State
 from llmfun.changes.snapshot import Delta
-from llmfun.changes.state import State
 from llmfun.changes.storage import store_errors
 from llmfun.project.root import store_dirs
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from llmfun.changes.blobs import naming
 from llmfun.changes.lines import Change, Lines, compare, is_text, split
 from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, Entry
-from llmfun.events import printable
+from llmfun.text import printable
 
 MODES = {FILE: "100644", EXECUTABLE: "100755", LINK: "120000"}
 _CONTEXT = 3

@@ -1,17 +1,183 @@
 """Keeps a `State` as an append-only log of steps, which several processes may share."""
 
+import json
 import os
+import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from llmfun.changes.state import State, Step
+from llmfun.changes.snapshot import Delta, Edit, Entry, decode, encode, update
 from llmfun.changes.storage import Damaged, Format, flush_to_disk, record, records, store_errors
 from llmfun.safefs import locked, set_aside, write_atomically
 
+ValueT = TypeVar("ValueT")
+
 LEDGER_NAME = "snapshots.log"
 _FORMAT = Format("snapshots", 1)
+
+
+class Match(NamedTuple):
+    """The workarea that holds `token` was equal to this version of head."""
+
+    token: str
+    version: int
+
+
+class Move(NamedTuple):
+    """One change of head, with the entries that it replaced, so that it can be reversed."""
+
+    old: Delta
+    new: Delta
+    turn: int | None  # None for what undo never reverses, such as the user's edits.
+
+
+@dataclass
+class Step:
+    """One atomic change to the `State` fields of the same names. A field's default changes nothing.
+
+    A mapping is laid over the state's, and None in it removes the key. Only `withheld` is replaced whole.
+    """
+
+    base: Delta = field(default_factory=dict)
+    head: Delta = field(default_factory=dict)
+    turn: int | None = None  # The turn whose undo reverses this move of head.
+    conflicts: Mapping[str, str | None] = field(default_factory=dict)
+    left_out: Mapping[str, str | None] = field(default_factory=dict)
+    withheld: Mapping[str, str] | None = None
+    private: tuple[str, ...] = ()
+    matches: Mapping[str, Match | None] = field(default_factory=dict)
+    on_record: Mapping[str, bool | None] = field(default_factory=dict)
+    forked: bool = False
+    in_place: bool | None = None
+    began: int | None = None  # The turn that starts here.
+    undone: int | None = None  # The turn that this step takes back.
+
+    @property
+    def new_conflicts(self) -> tuple[str, ...]:
+        return tuple(sorted(path for path, beside in self.conflicts.items() if beside is not None))
+
+    def encode(self) -> bytes:
+        """A line of JSON, then both deltas in binary. One that both share, such as the project, goes once."""
+        values = {item.name: getattr(self, item.name) for item in fields(self)}
+        facts = {name: value for name, value in values.items() if name not in ("base", "head")}
+        shared = self.head is self.base
+        line = json.dumps({**facts, "same": shared}).encode()
+        return b"".join((line, b"\n", encode(self.base), encode({} if shared else self.head)))
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Step":
+        try:
+            line_end = data.index(b"\n")
+            facts = json.loads(data[:line_end])
+            facts["matches"] = {image: pair and Match(*pair) for image, pair in facts["matches"].items()}
+            base, base_end = decode(data, line_end + 1)
+            head = base if facts.pop("same") else decode(data, base_end)[0]
+            return cls(base, head, **facts)
+        except (ValueError, TypeError, KeyError, struct.error) as error:
+            raise Damaged("a step cannot be read") from error
+
+
+@dataclass
+class State:
+    base: dict[str, Entry] = field(default_factory=dict)  # The project, as last seen.
+    head: dict[str, Entry] = field(default_factory=dict)  # The agent's tree.
+    changed: set[str] = field(default_factory=set)  # The paths at which the two differ.
+    moves: list[Move] = field(default_factory=list)  # Every change of head, oldest first.
+    base_version: int = 0  # How often base has changed.
+
+    # Paths that are set apart.
+    conflicts: dict[str, str] = field(default_factory=dict)  # With the path of the other version, if any.
+    left_out: dict[str, str] = field(default_factory=dict)  # In a workarea but not in head, and why.
+    withheld: Mapping[str, str] = field(default_factory=dict)  # In the project but not in base, and why.
+    private: set[str] = field(default_factory=set)  # llmfun's own, such as output files: in no snapshot.
+
+    # Workareas, by `Environment.workarea_key`.
+    matches: dict[str, Match] = field(default_factory=dict)
+    on_record: dict[str, bool] = field(default_factory=dict)  # Those of which no checkpoint has been lost.
+
+    forked: bool = False  # A subagent's: base is its parent's head, and the project never flows in.
+    in_place: bool = False  # The project holds head already.
+    in_place_turns: set[int] = field(default_factory=set)
+    last_turn: int | None = None
+    undone: set[int] = field(default_factory=set)  # Turns.
+
+    @property
+    def version(self) -> int:
+        """How often head has changed."""
+        return len(self.moves)
+
+    @property
+    def rules_version(self) -> tuple[int, int]:
+        """It changes whenever the verdict on which new paths are ignored may."""
+        return self.base_version, len(self.private)
+
+    def edits(self) -> dict[str, Edit]:
+        """From base to head."""
+        return {path: Edit(self.base.get(path), self.head.get(path)) for path in sorted(self.changed)}
+
+    def disowned_workareas(self) -> dict[str, Match | None]:
+        """The `matches` of a step after which edits that a killed run never checkpointed must not return."""
+        return dict.fromkeys(self.matches)
+
+    def back_to(self, version: int) -> Delta:
+        """The delta that takes head back to an earlier version."""
+        delta: dict[str, Entry | None] = {}
+        for move in reversed(self.moves[version:]):
+            delta.update({path: move.old.get(path) for path in move.new})
+        return delta
+
+    def apply(self, step: Step) -> None:
+        self._apply_to_snapshots(step)
+        self._apply_to_lists(step)
+        self._apply_to_turns(step)
+
+    def _apply_to_snapshots(self, step: Step) -> None:
+        if step.head:
+            old = {path: self.head[path] for path in step.head if path in self.head}
+            self.moves.append(Move(old, step.head, step.turn))
+        if step.base:
+            self.base_version += 1
+        update(self.base, step.base)
+        update(self.head, step.head)
+        self._compare(step.base)
+        if step.head is not step.base:
+            self._compare(step.head)
+
+    def _compare(self, paths: Delta) -> None:
+        self.changed.difference_update(paths)
+        self.changed.update(path for path in paths if self.base.get(path) != self.head.get(path))
+
+    def _apply_to_lists(self, step: Step) -> None:
+        _lay_over(self.conflicts, step.conflicts)
+        _lay_over(self.left_out, step.left_out)
+        _lay_over(self.matches, step.matches)
+        _lay_over(self.on_record, step.on_record)
+        self.private.update(step.private)
+        if step.withheld is not None:
+            self.withheld = step.withheld
+
+    def _apply_to_turns(self, step: Step) -> None:
+        self.forked |= step.forked
+        if step.in_place is not None:
+            self.in_place = step.in_place
+        if step.began is not None:
+            self.last_turn = step.began
+            if self.in_place:
+                self.in_place_turns.add(step.began)
+        if step.undone is not None:
+            self.undone.add(step.undone)
+
+
+def _lay_over(target: dict[str, ValueT], values: Mapping[str, ValueT | None]) -> None:
+    for key, value in values.items():
+        if value is None:
+            target.pop(key, None)
+        else:
+            target[key] = value
 
 
 class Ledger:

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from llmfun.changes.diff import MODES, FileDiff, Hunk
 from llmfun.changes.review import Diff
 from llmfun.changes.snapshot import EXECUTABLE, LINK
-from llmfun.events import printable
 from llmfun.project.paths import shown
+from llmfun.text import printable
 
 Style = Literal["", "bold", "dim", "red", "green", "cyan", "yellow"]  # As rich names them.
 _STYLES: dict[bytes, Style] = {b"+": "green", b"-": "red", b"\\": "dim", b" ": ""}

@@ -7,10 +7,9 @@ from pathlib import Path
 from llmfun.changes.blobs import Contents
 from llmfun.changes.capture import capture
 from llmfun.changes.lines import has_markers
-from llmfun.changes.log import Ledger
+from llmfun.changes.log import Ledger, State, Step
 from llmfun.changes.merge import Sides, merge
 from llmfun.changes.snapshot import LINK, Edit, Edits, Entry, Snapshot, delta_between, edits_to, update
-from llmfun.changes.state import State, Step
 from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.project.ignore import IgnoreRules

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from llmfun.cli.common import print_json
 from llmfun.cli.render import ProgressPrinter, say
 from llmfun.errors import StoreError, UsageError
-from llmfun.events import Emit, Event, Progress, printable
+from llmfun.events import Emit, Event, Progress
 from llmfun.rag.dialogue import Dialogue
 from llmfun.rag.knowledge import Knowledge
 from llmfun.rag.records import Found, Stored
+from llmfun.text import printable
 
 if TYPE_CHECKING:
     import rich.progress

@@ -9,7 +9,8 @@ from typing import TextIO
 
 from llmfun import events
 from llmfun.chat import Usage
-from llmfun.events import MAIN_AGENT, Event, printable
+from llmfun.events import MAIN_AGENT, Event
+from llmfun.text import printable
 
 _LINE_WIDTH = 160
 _SECONDS_BETWEEN_PROGRESS_LINES = 5

@@ -6,7 +6,8 @@ from string import Template
 
 from llmfun.config.resources import RESOURCES
 from llmfun.errors import ConfigError
-from llmfun.safefs import decode_text, read_regular
+from llmfun.safefs import read_regular
+from llmfun.text import decode_text
 
 
 class Prompts:

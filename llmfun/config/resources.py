@@ -1,5 +1,9 @@
-"""Where the shipped images, skills and configuration files are, and where llmfun keeps its own."""
+"""Where llmfun's shipped files and its own folders are, and how to install an optional part."""
 
+import shlex
+import shutil
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import platformdirs
@@ -20,3 +24,12 @@ def user_data_dir() -> Path:
 
 def user_cache_dir() -> Path:
     return platformdirs.user_cache_path("llmfun")
+
+
+def install_extra(name: str) -> str:
+    """A command that installs into the Python that runs llmfun, from the checkout if it runs from one."""
+    in_checkout = (RESOURCES / "pyproject.toml").is_file()
+    target = ["-e", f"{RESOURCES}[{name}]"] if in_checkout else [f"llmfun[{name}]"]
+    if find_spec("pip") is None and shutil.which("uv"):  # Environments made by uv have no pip of their own.
+        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *target])
+    return shlex.join([sys.executable, "-m", "pip", "install", *target])

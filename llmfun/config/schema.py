@@ -6,11 +6,9 @@ from pydantic import Field
 
 from llmfun.config.resources import user_data_dir
 from llmfun.config.section import Paths
-from llmfun.config.sections.agent import AgentConfig
-from llmfun.config.sections.embedded import EmbeddedConfig
+from llmfun.config.sections.agent import AgentConfig, SubagentsConfig
 from llmfun.config.sections.knowledge import KnowledgeSettings
-from llmfun.config.sections.models import ModelSettings
-from llmfun.config.sections.pipeline import SubagentsConfig
+from llmfun.config.sections.models import EmbeddedConfig, ModelSettings
 from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.config.sections.skills import SkillSettings
 from llmfun.config.sections.tools import NameFilter, ToolBrokerConfig, ToolLimits

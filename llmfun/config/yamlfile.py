@@ -17,7 +17,8 @@ from llmfun.config.problems import explain
 from llmfun.config.shapes import dotted, fold
 from llmfun.config.yamltree import TOO_DEEP, KeyPath, PastLimit, Refused, Tree
 from llmfun.errors import ConfigError, UnsafeFile
-from llmfun.safefs import MAX_FILE_BYTES, decode_text, read_regular
+from llmfun.safefs import MAX_FILE_BYTES, read_regular
+from llmfun.text import decode_text
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 

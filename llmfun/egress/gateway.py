@@ -1,27 +1,51 @@
 """The gate: a container has no network, so whatever it reaches, it reaches through here."""
 
+import json
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from ipaddress import IPv4Address
 from pathlib import Path
 
 from llmfun.config.schema import Config
 from llmfun.egress.certificates import host_certificates, install_certificates
-from llmfun.egress.connection_log import ConnectionLog
 from llmfun.egress.dialer import Dialer
-from llmfun.egress.passage import Passage
 from llmfun.egress.policy import Blocked, Grant, Permit
+from llmfun.egress.proxy import Passage
 from llmfun.egress.registries import image_registries, registry_rules, user_registries
 from llmfun.egress.tunnel import Handler, Tunnel
 from llmfun.environments.environment import Environment
 from llmfun.environments.hosts import PACKAGES, Rule, Target, forward_of, rules_of
-from llmfun.errors import LlmfunError, SandboxError, ToolError, UsageError, WorkerLost
+from llmfun.errors import LlmfunError, SandboxError, StoreError, ToolError, UsageError, WorkerLost
 from llmfun.events import Emit, HostBlocked, Notice
 from llmfun.sandbox.base import Sandbox
 
+MAX_BYTES = 8 << 20  # Then it becomes `<name>.1`, so that a flood of connections cannot fill the disk.
+
 MAX_BLOCKED = 100  # The user hears of this many hosts. The log has the rest.
 _LOOPBACK = IPv4Address("127.0.0.1")
+
+
+class ConnectionLog:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def add(self, **fields: object) -> None:
+        """Raises `StoreError`, so that a connection that cannot be logged is not used."""
+        line = json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **fields})
+        try:
+            self._append(f"{line}\n".encode())
+        except OSError as error:
+            raise StoreError(f"The network log cannot be written: {error}. Check dataDir.") from error
+
+    def _append(self, line: bytes) -> None:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
+            file.write(line)
+            if file.tell() > MAX_BYTES:
+                self.path.replace(self.path.with_name(f"{self.path.name}.1"))
 
 
 class Gate:

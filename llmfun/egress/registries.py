@@ -16,8 +16,7 @@ from llmfun.config.schema import Config
 from llmfun.environments.environment import Environment
 from llmfun.environments.hosts import Rule, Target
 from llmfun.events import Emit
-from llmfun.sandbox.base import Command
-from llmfun.sandbox.place import Place
+from llmfun.sandbox.base import Command, Place
 
 _VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "GOPROXY")
 _URL = re.compile(r"\b(https?)://(?:[^/\s]*@)?([\w.:\[\]-]+)")

@@ -1,6 +1,7 @@
 """An execution environment: a named image, with the options that its containers run under."""
 
 import hashlib
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any, Literal
 
 JoinMode = Literal["single", "whitespace", "append"]
 DEFAULT_USER = "1000:1000"
+WORKAREA = "/workarea"
+HOME = "/home/llmfun"
 
 
 @dataclass(frozen=True)
@@ -65,3 +68,8 @@ class Environment:
     @property
     def is_isolated(self) -> bool:
         return self.type == "container" and not self.unsafe_options
+
+
+def in_workarea(path: str) -> str:
+    """A path as a command would write it, counted from the workarea. One outside stays absolute."""
+    return posixpath.normpath(path).removeprefix(f"{WORKAREA}/")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES
-from llmfun.sandbox.place import WORKAREA
+from llmfun.environments.environment import WORKAREA
 
 _IN_CONTAINER = {"llmfun_workarea": WORKAREA, "llmfun": str(RESOURCES)}
 # A host environment's commands start in the workarea, whose path is not known until it is made.

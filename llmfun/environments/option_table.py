@@ -6,10 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from llmfun.environments.environment import Mount
+from llmfun.environments.environment import WORKAREA, Mount
 from llmfun.environments.magic_words import mount_source, substitute
 from llmfun.sandbox.docker.hardening import NO_NEW_PRIVILEGES
-from llmfun.sandbox.place import WORKAREA
 from llmfun_worker.protocol import TOOLBOX
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from llmfun.errors import LlmfunError
-from llmfun.events import printable
 from llmfun.interactive.controller import Controller
 from llmfun.project.listing import list_files
 from llmfun.project.paths import folders_of
+from llmfun.text import printable
 
 _COMMAND = re.compile(r"/([\w-]*)")
 _ARGUMENT = re.compile(r"/([\w-]+) +(.*)")

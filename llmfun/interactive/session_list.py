@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from llmfun.events import printable
 from llmfun.interactive.fuzzy import BEST_LETTER_SCORE, fold, match
 from llmfun.sessions.store import ChatSession, Meta, SessionStore
+from llmfun.text import printable
 
 UNTITLED = "New chat session"
 _TITLE_WEIGHT = 2

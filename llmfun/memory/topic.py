@@ -8,7 +8,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from llmfun.errors import StoreError
-from llmfun.safefs import decode_text, read_regular
+from llmfun.safefs import read_regular
+from llmfun.text import decode_text
 
 USER = "user"
 VERSION = 1

@@ -4,8 +4,8 @@ import asyncio
 import time
 from pathlib import Path
 
-from llmfun.agent.background import Background
 from llmfun.agent.context.summarizer import transcript
+from llmfun.aio import Background
 from llmfun.chat import Entry
 from llmfun.events import MAIN_AGENT, Event, TurnStarted
 from llmfun.memory.store import Memory

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from llmfun.chat import Json
-from llmfun.events import printable
 from llmfun.metrics.records import BrokerRecord, CallRecord, Record, calls_in
+from llmfun.text import printable
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from llmfun.pipeline.evidence import edits_in
 from llmfun.pipeline.graph import Pipeline
 from llmfun.pipeline.progress import Record
 from llmfun.project.paths import listed, shown
-from llmfun.safefs import decode_text
-from llmfun.text import cut_end, cut_middle
+from llmfun.text import cut_end, cut_middle, decode_text
 
 _MAX_NAMED_FILES = 200
 

@@ -1,19 +1,60 @@
-"""A pipeline file, as it is written."""
+"""The format of a pipeline file: its nodes, and the conditions in their `when`."""
 
+import json
 import re
+from dataclasses import dataclass
 from typing import Literal, Self
 
 from pydantic import AliasChoices, Field, field_validator, model_validator
 
+from llmfun.chat import Json
 from llmfun.config.section import Strings
 from llmfun.events import MAIN_AGENT
-from llmfun.pipeline.conditions import Condition
 from llmfun.subagents.roles import ProjectPaths, Strict
+
+_SYNTAX = re.compile(
+    r"(?P<not>not\s+)?(?P<node>[\w-]+)\.(?P<field>[\w-]+)"
+    r"""(?:\s*(?P<sign>[=!]=)\s*(?P<value>"[^"]*"|'[^']*'|[^\s"'=]+))?"""
+)
 
 Kind = Literal["role", "run", "verify", "ask"]
 _KINDS: tuple[Kind, ...] = ("role", "run", "verify", "ask")
 _AGENT_KEYS = ("prompt", "review", "reads", "creates")
 _MAX_NODES = 200
+
+
+@dataclass(frozen=True)
+class Condition:
+    node: str
+    field: str
+    negated: bool
+    value: str | None  # Nothing tests for a value that is true, or not empty.
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        if not (match := _SYNTAX.fullmatch(text.strip())):
+            raise ValueError(
+                f"{text!r} is not a condition. Write NODE.FIELD, not NODE.FIELD, NODE.FIELD == VALUE or "
+                "NODE.FIELD != VALUE. Quote a value with spaces, and list conditions that must all hold"
+            )
+        value = match["value"] and match["value"].strip("\"'")
+        return cls(match["node"], match["field"], bool(match["not"]) != (match["sign"] == "!="), value)
+
+    def holds(self, facts: Json) -> bool:
+        """A field that the node never gave meets no condition, not even a negated one."""
+        if self.field not in facts:
+            return False
+        found = facts[self.field]
+        return (bool(found) if self.value is None else _equals(found, self.value)) != self.negated
+
+
+def _equals(found: object, written: str) -> bool:
+    if isinstance(found, str):
+        return found.strip() == written
+    try:
+        return bool(found == json.loads(written.lower()))
+    except ValueError:
+        return False
 
 
 class Node(Strict):

@@ -6,6 +6,7 @@ from pathlib import Path
 from llmfun.agent.budget import Budget
 from llmfun.agent.session import SessionRunner
 from llmfun.agent.spec import Outcome
+from llmfun.aio import to_the_end
 from llmfun.chat import Message, TurnId
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.events import MAIN_AGENT, Notice, Result, TurnStarted, Verification
@@ -16,7 +17,6 @@ from llmfun.pipeline.nodes import Halted, Nodes
 from llmfun.pipeline.progress import Progress, Record
 from llmfun.pipeline.report import report
 from llmfun.pipeline.scheduler import Scheduler
-from llmfun.pipeline.tasks import to_the_end
 from llmfun.project.paths import listed
 from llmfun.subagents.pool import AgentPool
 

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from llmfun.aio import stop_all
 from llmfun.events import AgentChanged, Emit
 from llmfun.pipeline.definition import Node
 from llmfun.pipeline.graph import Pipeline
 from llmfun.pipeline.progress import NodeResult, Progress
-from llmfun.pipeline.tasks import stop_all
 
 _DETAIL_CHARACTERS = 80
 

@@ -16,7 +16,7 @@ from llmfun.project.listing import SECRET, inside, list_files
 from llmfun.project.patterns import levels
 from llmfun.project.root import Project
 from llmfun.rag.records import storable
-from llmfun.safefs import decode_text
+from llmfun.text import decode_text
 
 # Text that is neither source code nor documentation. An `include` pattern brings it in.
 _GENERATED = re.compile(

@@ -15,7 +15,8 @@ from llmfun.events import Emit, Notice
 from llmfun.project.root import Project
 from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.records import Document, Found, Owner, Query, Source, Stored, digest_of, storable
-from llmfun.safefs import decode_text, locate, read_regular
+from llmfun.safefs import locate, read_regular
+from llmfun.text import decode_text
 
 if TYPE_CHECKING:
     from llmfun.rag.index import Index

@@ -7,6 +7,7 @@ raises `WorkerLost`, and one that cannot be started raises `SandboxError`.
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
 from pydantic import BaseModel
@@ -17,6 +18,15 @@ from llmfun.environments.environment import Environment
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, bytes], None]
+
+
+@dataclass(frozen=True)
+class Place:
+    project_key: str
+    name: str
+    project_root: Path
+    in_place: bool = False  # The project itself is the workarea.
+    throwaway: bool = False  # The workarea is removed when its sandbox closes, or its owner dies.
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,10 @@ from llmfun.config.schema import Config
 from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError
 from llmfun.events import Emit
-from llmfun.sandbox.base import Command, Sandbox
+from llmfun.sandbox.base import Command, Place, Sandbox
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.images import Images
 from llmfun.sandbox.launcher import Launcher
-from llmfun.sandbox.place import Place
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import structlog
 from llmfun.aio import in_abandonable_thread
 from llmfun.config.schema import Config
 from llmfun.egress.gateway import Gate
-from llmfun.environments.environment import Environment
+from llmfun.environments.environment import HOME, WORKAREA, Environment
 from llmfun.errors import SandboxError, UsageError
 from llmfun.events import Emit, Notice
-from llmfun.sandbox.base import Sandbox
+from llmfun.sandbox.base import Place, Sandbox
 from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.resident import ResidentSandbox
 from llmfun.sandbox.client.worker import Link, Worker
@@ -22,12 +22,10 @@ from llmfun.sandbox.docker.containers import Containers
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.images import ensure_base_image, ensure_image
 from llmfun.sandbox.docker.toolbox import Toolbox
-from llmfun.sandbox.docker.workarea_volumes import WorkareaVolumes
-from llmfun.sandbox.host_workarea import HostWorkarea
-from llmfun.sandbox.local import start_on_host
+from llmfun.sandbox.docker.volumes import WorkareaVolumes
+from llmfun.sandbox.local import HostWorkarea, start_on_host
 from llmfun.sandbox.masking import PassedVariables
 from llmfun.sandbox.owner import Scope
-from llmfun.sandbox.place import HOME, WORKAREA, Place
 
 
 class Launcher:

@@ -10,11 +10,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from llmfun.chat import Entry, EntryId, EntryKind, Image, Message, ToolCall, TurnId
 from llmfun.errors import UnsafeFile, UsageError
-from llmfun.safefs import decode_text, read_regular
+from llmfun.safefs import read_regular
 from llmfun.sessions.history import History
 from llmfun.sessions.history_file import Journal
 from llmfun.sessions.records import Added
 from llmfun.sessions.store import SESSION_ID, ChatSession, SessionStore
+from llmfun.text import decode_text
 
 MAX_FILE_BYTES = 256 << 20
 _HEADER_KEY = "upstreamHeader"  # In meta.json: the header's keys that mean nothing to us.

@@ -13,11 +13,11 @@ from pathlib import Path, PurePosixPath
 import structlog
 
 from llmfun.errors import StoreError, ToolError
-from llmfun.safefs import decode_text
 from llmfun.sandbox.base import Command, Sandbox
 from llmfun.sandbox.client.worker import Reply
 from llmfun.setup.cache import SetupCache
 from llmfun.skills.files import File
+from llmfun.text import decode_text
 
 _INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 _SEARCHED_BYTES = 32 << 10

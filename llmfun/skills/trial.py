@@ -6,9 +6,9 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from llmfun.changes.apply import OTHER, Disk
 from llmfun.changes.changeset import Changes
 from llmfun.changes.diff import FileDiff
-from llmfun.changes.disk import OTHER, Disk
 from llmfun.changes.snapshot import Edit
 from llmfun.errors import UsageError
 from llmfun.safefs import locate

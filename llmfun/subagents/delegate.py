@@ -9,9 +9,9 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from llmfun.agent.loop import Turn
+from llmfun.aio import stop_all
 from llmfun.errors import LlmfunError
 from llmfun.events import AgentChanged
-from llmfun.pipeline.tasks import stop_all
 from llmfun.project.paths import listed
 from llmfun.subagents.pool import AgentPool, Post
 from llmfun.subagents.roles import DEFAULT_ROLE, Role

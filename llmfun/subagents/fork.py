@@ -13,11 +13,11 @@ from typing import Self
 
 import structlog
 
+from llmfun.aio import to_the_end
 from llmfun.changes.changeset import Changes
 from llmfun.changes.storage import store_errors
 from llmfun.errors import LlmfunError
 from llmfun.events import Emit, Notice
-from llmfun.pipeline.tasks import to_the_end
 from llmfun.project.paths import is_under, listed
 from llmfun.sessions.jsonfile import Fields, JsonFile
 from llmfun.subagents.roles import EVERYWHERE

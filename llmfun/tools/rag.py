@@ -10,8 +10,7 @@ from pydantic import Field
 from llmfun.errors import SandboxError, StoreError, ToolError
 from llmfun.rag.knowledge import EVERY_DATABASE, Knowledge, Loaded
 from llmfun.rag.records import Hit, Query, Stored, digest_of
-from llmfun.safefs import decode_text
-from llmfun.text import cut_end
+from llmfun.text import cut_end, decode_text
 from llmfun.tools.files import read_bytes
 from llmfun.tools.registry import Parameters, ToolContext, tool
 from llmfun.tools.stores import fitting, use_store

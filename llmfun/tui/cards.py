@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from llmfun.changes.render import Line, Style, counted
-from llmfun.events import printable
 from llmfun.interactive.blocks import Card
+from llmfun.text import printable
 from llmfun.tui.rows import Row, chopped, indented, one_line, span, wrapped
 
 MARGIN = span("  │ ", "bright_black")

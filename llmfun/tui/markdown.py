@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from rich.markdown import Heading, Markdown
 from rich.syntax import Syntax
 
-from llmfun.events import printable
+from llmfun.text import printable
 from llmfun.tui.rows import Row, indented, rendered, span
 
 _CODE_THEME = "ansi_dark"

@@ -11,7 +11,7 @@ from rich.style import Style
 from rich.text import Text
 from rich.theme import Theme
 
-from llmfun.events import printable
+from llmfun.text import printable
 
 Row = list[Segment]
 _TAB = 4

@@ -12,12 +12,11 @@ from llmfun.changes.blobs import CHUNK_BYTES, LostContents
 from llmfun.changes.changeset import Changes
 from llmfun.changes.snapshot import EXECUTABLE, FILE, encode
 from llmfun.environments.catalog import Catalog
-from llmfun.environments.environment import Environment
+from llmfun.environments.environment import Environment, in_workarea
 from llmfun.errors import SandboxError, ToolError
 from llmfun.events import Emit, FilesChanged, Notice
 from llmfun.project.paths import flaw, is_under, listed, shown
-from llmfun.sandbox.base import Sandbox
-from llmfun.sandbox.place import Place, in_workarea
+from llmfun.sandbox.base import Place, Sandbox
 from llmfun.setup.prepare import is_lock_file, prepare
 from llmfun.workarea.git import GitScratch
 from llmfun.workarea.sync import Mirror, conflict_notice

@@ -6,16 +6,16 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
+from llmfun.changes.apply import OTHER, Disk
 from llmfun.changes.changeset import Changes
-from llmfun.changes.disk import OTHER, Disk
 from llmfun.changes.review import Diff, file_diffs
 from llmfun.changes.snapshot import Edit, Entry, clashes
+from llmfun.environments.environment import in_workarea
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.project.paths import flaw, link_escapes, listed, names_git, shown
 from llmfun.sandbox.base import Sandbox
-from llmfun.sandbox.place import in_workarea
-from llmfun.workarea.arrivals import Arrivals, Limits
 from llmfun.workarea.base import Workareas
+from llmfun.workarea.scan import Arrivals, Limits
 from llmfun.workarea.wire import Nonsense, Reply, opened, read_records
 
 

@@ -14,8 +14,7 @@ from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
 from llmfun.project.ignore import BUILT_IN_IGNORES
 from llmfun.project.listing import Listing, list_files
 from llmfun.project.paths import is_under, shown
-from llmfun.workarea.holding import Holding
-from llmfun.workarea.sync import Mirror
+from llmfun.workarea.sync import Holding, Mirror
 from llmfun.workarea.wire import Reply, file_records, upload
 
 

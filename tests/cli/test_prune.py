@@ -8,7 +8,7 @@ from contextlib import closing
 
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.volumes import Volume, create_volume
-from llmfun.sandbox.host_workarea import HostWorkarea
+from llmfun.sandbox.local import HostWorkarea
 from llmfun.sandbox.owner import Scope
 from tests.support.sandboxes import owned_by, remove_leftovers
 

@@ -9,8 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from llmfun.environments.environment import Environment
-from llmfun.sandbox.base import Command
-from llmfun.sandbox.place import Place
+from llmfun.sandbox.base import Command, Place
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls, serving_folder
 from tests.support.sandboxes import BASE, open_launcher
 

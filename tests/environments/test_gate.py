@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import pytest
 
 from llmfun.config.schema import Config
-from llmfun.egress import connection_log, tunnel
+from llmfun.egress import gateway, tunnel
 from llmfun.egress.gateway import Gate
 from llmfun.environments.environment import Environment
 from llmfun.errors import UsageError
@@ -275,8 +275,8 @@ async def test_a_connection_that_cannot_be_logged_carries_nothing(bench):
 
 
 def test_a_full_log_is_rotated(tmp_path, monkeypatch):
-    monkeypatch.setattr(connection_log, "MAX_BYTES", 200)
-    log = connection_log.ConnectionLog(tmp_path / "log")
+    monkeypatch.setattr(gateway, "MAX_BYTES", 200)
+    log = gateway.ConnectionLog(tmp_path / "log")
     for number in range(30):
         log.add(port=number)
     kept = "".join(path.read_text() for path in tmp_path.iterdir())

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from llmfun.errors import UsageError
-from llmfun.sandbox.place import Place
+from llmfun.sandbox.base import Place
 from tests.support.sandboxes import HOST, eventually, open_launcher, output_of
 
 

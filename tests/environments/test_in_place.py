@@ -7,11 +7,10 @@ from dataclasses import replace
 import pytest
 
 from llmfun.errors import SandboxError
-from llmfun.sandbox.base import Command
+from llmfun.sandbox.base import Command, Place
 from llmfun.sandbox.docker import containers
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.in_place import in_place_parameters, protective_mounts, worktree_mounts
-from llmfun.sandbox.place import Place
 from tests.support.sandboxes import BASE, open_launcher, output_of
 
 

@@ -8,16 +8,15 @@ from dataclasses import replace
 
 import pytest
 
+from llmfun.sandbox.base import Place
 from llmfun.sandbox.docker import toolbox
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.volumes import create_volume, remove_volume
-from llmfun.sandbox.docker.workarea_volumes import WorkareaVolumes
-from llmfun.sandbox.place import Place
+from llmfun.sandbox.docker.volumes import WorkareaVolumes, create_volume, remove_volume
 from tests.support.sandboxes import BASE, eventually, open_launcher, output_of, owned_by, remove_leftovers
 
 OWNER = """
 import asyncio, pathlib, sys
-from llmfun.sandbox.place import Place
+from llmfun.sandbox.base import Place
 from llmfun.sandbox.base import Command
 from tests.support.sandboxes import BASE, open_launcher
 

@@ -10,9 +10,8 @@ import pytest
 
 from llmfun.environments.environment import Setup
 from llmfun.events import Notice
-from llmfun.sandbox.base import Command
+from llmfun.sandbox.base import Command, Place
 from llmfun.sandbox.client.worker import Reply
-from llmfun.sandbox.place import Place
 from llmfun.setup import cache
 from llmfun.setup.prepare import is_lock_file, prepare
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, serving_folder

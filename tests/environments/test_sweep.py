@@ -6,12 +6,12 @@ from contextlib import closing
 import pytest
 
 from llmfun.config.schema import Config
+from llmfun.sandbox.base import Place
 from llmfun.sandbox.docker.cleanup import DAY, sweep_volumes
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.images import ensure_base_image
 from llmfun.sandbox.docker.volumes import Volume, create_volume
 from llmfun.sandbox.owner import Scope
-from llmfun.sandbox.place import Place
 from tests.support.sandboxes import BASE, open_launcher, owned_by, remove_leftovers
 
 

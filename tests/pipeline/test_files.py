@@ -6,7 +6,7 @@ from structlog.testing import capture_logs
 from llmfun.app import App
 from llmfun.config.loader import trust_project
 from llmfun.errors import ConfigError, UsageError
-from llmfun.pipeline.conditions import Condition
+from llmfun.pipeline.definition import Condition
 
 
 def library(bench):

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from llmfun.config.schema import Config
 from llmfun.environments.environment import Environment
-from llmfun.sandbox.base import Command
+from llmfun.sandbox.base import Command, Place
 from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.resident import ResidentSandbox
 from llmfun.sandbox.client.worker import Worker
@@ -18,7 +18,6 @@ from llmfun.sandbox.commands import standard_variables
 from llmfun.sandbox.docker.engine import SCOPE_LABEL, Engine
 from llmfun.sandbox.docker.volumes import remove_container, remove_volume
 from llmfun.sandbox.local import start_on_host
-from llmfun.sandbox.place import Place
 
 HOST = Environment("host", type="host")
 BASE = Environment("base", "llmfun/base")

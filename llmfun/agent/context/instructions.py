@@ -11,7 +11,8 @@ from llmfun.agent.context.tokens import BYTES_PER_TOKEN, estimate_text
 from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile
 from llmfun.project.secrets import Withheld
-from llmfun.safefs import decode_text, read_inside, write_atomically
+from llmfun.safefs import read_inside, write_atomically
+from llmfun.text import decode_text
 
 _NAME = "AGENTS.md"
 _KEPT_SUMMARIES = 8

@@ -55,6 +55,6 @@ def agent(
 
 
 def _read_input() -> str:
-    from llmfun.safefs import decode_text
+    from llmfun.text import decode_text
 
     return decode_text(sys.stdin.buffer.read())

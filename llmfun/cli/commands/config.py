@@ -10,7 +10,7 @@ import typer
 
 from llmfun.cli.common import load, print_json
 from llmfun.cli.options import Json, ProjectOptions, RunOptions, grouped
-from llmfun.events import printable
+from llmfun.text import printable
 
 if TYPE_CHECKING:
     from llmfun.config.layers import Layer

@@ -41,7 +41,7 @@ class _Report:
         self._show = show
 
     def add(self, finding: "Finding") -> None:
-        from llmfun.events import printable
+        from llmfun.text import printable
 
         self.findings.append(finding)
         if self._show:

@@ -8,7 +8,7 @@ from llmfun.cli.common import load, print_json
 from llmfun.cli.options import Json, ProjectOptions, grouped
 from llmfun.cli.render import ProgressPrinter
 from llmfun.errors import UsageError
-from llmfun.events import printable
+from llmfun.text import printable
 
 if TYPE_CHECKING:
     from llmfun.environments.catalog import Catalog

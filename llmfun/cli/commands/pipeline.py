@@ -42,7 +42,7 @@ def run(
     from llmfun.cli.oneshot import Delivery, Job, run_once
     from llmfun.errors import UsageError
     from llmfun.pipeline.run import run_pipeline
-    from llmfun.safefs import decode_text
+    from llmfun.text import decode_text
 
     def plan() -> Job:
         if new and session:
@@ -77,7 +77,7 @@ def list_pipelines(project: ProjectOptions, as_json: Json = False) -> None:
     """List the pipelines and roles that can be used here."""
     from llmfun.app import App
     from llmfun.cli.common import load, print_json
-    from llmfun.events import printable
+    from llmfun.text import printable
 
     library = App(load(project)).library
     found = {"pipelines": library.names("pipelines"), "roles": library.names("roles")}

@@ -31,7 +31,7 @@ class Format(StrEnum):
 def list_sessions(project: ProjectOptions, as_json: Json = False) -> None:
     """List them, most recently used first. A star marks the active one."""
     from llmfun.cli.render import say
-    from llmfun.events import printable
+    from llmfun.text import printable
 
     store = common.load(project).sessions
     active, rows = store.active(), store.listing()
@@ -134,9 +134,9 @@ def export(
 
 
 def _markdown(session: "ChatSession") -> str:
-    from llmfun.events import printable
     from llmfun.sessions.history import History
     from llmfun.sessions.markdown import to_markdown
+    from llmfun.text import printable
 
     entries = History(session.history_path, read_only=True).entries
     return printable(to_markdown(session.meta.read().title or session.id, entries))

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, RunOptions, SandboxOptions, grouped
 from llmfun.errors import ExitCode, LlmfunError, UsageError
-from llmfun.events import printable
+from llmfun.text import printable
 
 if TYPE_CHECKING:
     from llmfun.invocation import Invocation

@@ -1,4 +1,4 @@
-"""Settings for the agent loop."""
+"""Settings for the agent loop, subagents and the agents of a pipeline."""
 
 from typing import Annotated, Literal
 
@@ -25,3 +25,9 @@ class AgentConfig(Section):
         False, description="Only `taskDone` ends a turn; other replies are nudged."
     )
     titles: bool = Field(True, description="Ask the summary model for each chat session's title.")
+
+
+class SubagentsConfig(Section):
+    max_parallel: int = Field(4, gt=0, description="Subagents or pipeline agents at once, at each depth.")
+    max_depth: int = Field(2, ge=0, description="Levels of agents below the main one. 0 removes `delegate`.")
+    max_per_turn: int = Field(16, gt=0, description="Tasks that one turn may delegate, at all depths.")

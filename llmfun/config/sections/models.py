@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
 
-from llmfun.config.section import Section
+from llmfun.config.section import Section, Strings
 
 ServerType = Literal[
     "openAiv1",
@@ -137,3 +137,19 @@ class ModelSettings(Section):
         if server and (server.url or server.api_key or server.api_key_env):
             raise ValueError("these settings apply to every endpoint, so put a url or a key under codeModels")
         return defaults
+
+
+class EmbeddedConfig(Section):
+    models: Strings = Field(
+        ("Qwen/Qwen3-4B-GGUF:Q4_K_M", "HuggingFaceTB/SmolLM2-1.7B-Instruct"),
+        min_length=1,
+        description="With no model named, the first of these that can be fetched runs.",
+    )
+    context_size: int = Field(8192, ge=256, description="The window, unless the model's own is smaller.")
+    max_tokens: int | None = Field(None, gt=0, description="The longest reply. Default: half the window.")
+    temperature: float = Field(0, ge=0, le=2, description="0 always picks the likeliest token.")
+    threads: int = Field(0, ge=0, description="CPU threads; 0 chooses by the machine.")
+    gpu_layers: int = Field(0, ge=-1, description="Layers to offload to a GPU; -1 is all of them.")
+    prefix_cache_mb: int = Field(
+        1024, ge=0, description="Disk space for evaluated prompt prefixes; 0 keeps none between runs."
+    )

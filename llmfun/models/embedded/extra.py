@@ -3,8 +3,7 @@
 import shlex
 from importlib.util import find_spec
 
-from llmfun.config.extras import install_extra
-from llmfun.config.resources import RESOURCES
+from llmfun.config.resources import RESOURCES, install_extra
 
 
 def is_installed() -> bool:

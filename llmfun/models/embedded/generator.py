@@ -10,7 +10,7 @@ import llama_cpp as lib
 
 from llmfun.chat import Usage
 from llmfun.config.resources import user_cache_dir
-from llmfun.config.sections.embedded import EmbeddedConfig
+from llmfun.config.sections.models import EmbeddedConfig
 from llmfun.errors import ContextOverflow, ModelError
 from llmfun.events import Emit, Notice, Progress
 from llmfun.models.embedded.kv_cache import KvCache

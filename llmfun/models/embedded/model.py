@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from llmfun.config.prompts import Prompts
-from llmfun.config.sections.embedded import EmbeddedConfig
+from llmfun.config.sections.models import EmbeddedConfig
 from llmfun.errors import UsageError
 from llmfun.events import Emit, Event
 from llmfun.models.base import ModelInfo, Reply, Request

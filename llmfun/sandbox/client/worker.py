@@ -11,11 +11,11 @@ from pydantic import BaseModel, ConfigDict
 from llmfun.chat import Json
 from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError, ToolError
-from llmfun.events import printable
 from llmfun.sandbox.base import Channel, Command, CommandResult, OnOutput, ReplyT
 from llmfun.sandbox.client.bundle import WorkerSettings, pack
 from llmfun.sandbox.client.connection import Connection
 from llmfun.sandbox.commands import command_argv
+from llmfun.text import printable
 from llmfun_worker.protocol import STDERR
 
 GREETING_SECONDS = 120

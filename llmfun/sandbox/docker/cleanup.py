@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from llmfun.sandbox.docker.engine import KIND_LABEL, OWNER_LABEL, SCOPE_LABEL, Engine
 from llmfun.sandbox.docker.toolbox import TOOLBOX_KIND
 from llmfun.sandbox.docker.volumes import remove_container, remove_volume
-from llmfun.sandbox.host_workarea import HostWorkarea
+from llmfun.sandbox.local import HostWorkarea
 from llmfun.sandbox.owner import Scope
 
 DAY = 86_400

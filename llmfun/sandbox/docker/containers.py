@@ -11,8 +11,9 @@ from typing import Any
 import structlog
 
 from llmfun.config.schema import Config
-from llmfun.environments.environment import Environment, Mount
+from llmfun.environments.environment import HOME, WORKAREA, Environment, Mount
 from llmfun.errors import SandboxError
+from llmfun.sandbox.base import Place
 from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.worker import FoldersNotWritable, Link, greet
 from llmfun.sandbox.docker.attach import attach
@@ -25,10 +26,8 @@ from llmfun.sandbox.docker.in_place import (
     worktree_mounts,
 )
 from llmfun.sandbox.docker.toolbox import Toolbox
-from llmfun.sandbox.docker.volumes import create_volume, remove_container, seed_volumes
-from llmfun.sandbox.docker.workarea_volumes import WorkareaVolumes
+from llmfun.sandbox.docker.volumes import WorkareaVolumes, create_volume, remove_container, seed_volumes
 from llmfun.sandbox.owner import Scope
-from llmfun.sandbox.place import HOME, WORKAREA, Place
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
 
 RESTART_SECONDS = 60

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from llmfun.config.sections.container import ContainerLimits
-from llmfun.environments.environment import DEFAULT_USER
+from llmfun.config.sections.sandbox import ContainerLimits
+from llmfun.environments.environment import DEFAULT_USER, WORKAREA
 from llmfun.sandbox.client.bundle import PYTHON_ARGUMENTS
-from llmfun.sandbox.place import WORKAREA
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
 
 NO_NEW_PRIVILEGES = "no-new-privileges"

@@ -5,11 +5,10 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from llmfun.environments.environment import Mount
+from llmfun.environments.environment import WORKAREA, Mount
 from llmfun.errors import UnsafeFile
 from llmfun.safefs import read_regular
 from llmfun.sandbox.docker.engine import EngineFacts
-from llmfun.sandbox.place import WORKAREA
 
 READ_ONLY_NAMES = (".git", ".llmfun.yaml")
 

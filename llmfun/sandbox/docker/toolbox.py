@@ -3,12 +3,13 @@
 import hashlib
 
 from llmfun.errors import SandboxError
-from llmfun.events import Emit, Progress, printable
+from llmfun.events import Emit, Progress
 from llmfun.sandbox.client.bundle import TOOLBOX_SCRIPT
 from llmfun.sandbox.docker.engine import KIND_LABEL, Engine
 from llmfun.sandbox.docker.hardening import CONFINEMENT
 from llmfun.sandbox.docker.volumes import Volume, create_volume, remove_container
 from llmfun.sandbox.owner import Scope
+from llmfun.text import printable
 from llmfun_worker.protocol import TOOLBOX
 
 TOOLBOX_KIND = "toolbox"

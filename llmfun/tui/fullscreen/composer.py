@@ -7,9 +7,9 @@ from textual import events
 from textual.message import Message
 from textual.widgets import TextArea
 
-from llmfun.events import printable
 from llmfun.interactive.completion import Completer, Suggestion
 from llmfun.interactive.input_history import InputHistory
+from llmfun.text import printable
 from llmfun.tui.fullscreen.widgets import Strips, edit_at_once
 from llmfun.tui.rows import Row, one_line, span
 

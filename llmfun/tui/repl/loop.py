@@ -13,11 +13,11 @@ from prompt_toolkit.keys import Keys
 from rich.console import Console
 
 from llmfun.changes.render import counted
-from llmfun.events import printable
 from llmfun.interactive.completion import Completer
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.questions import Question
 from llmfun.interactive.session_list import Listed
+from llmfun.text import printable
 from llmfun.tui.repl.printer import Printer
 from llmfun.tui.repl.prompt import LineEditor
 from llmfun.tui.rows import span

@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.segment import Segments
 
 from llmfun import events
-from llmfun.events import printable
 from llmfun.interactive.blocks import Answer, Block, Card, Note, Reasoning
 from llmfun.interactive.status import describe_progress
+from llmfun.text import printable
 from llmfun.tui import cards
 from llmfun.tui.paint import block_rows
 from llmfun.tui.rows import Row, one_line, span

@@ -13,9 +13,9 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import DummyOutput, create_output
 from prompt_toolkit.utils import is_dumb_terminal
 
-from llmfun.events import printable
 from llmfun.interactive.completion import Completer
 from llmfun.interactive.input_history import InputHistory
+from llmfun.text import printable
 
 _CONTINUATION = ". "
 

@@ -9,7 +9,7 @@ import pytest
 
 from llmfun.chat import Message, ToolCall, ToolSchema
 from llmfun.config.prompts import Prompts
-from llmfun.config.sections.embedded import EmbeddedConfig
+from llmfun.config.sections.models import EmbeddedConfig
 from llmfun.errors import ContextOverflow, ModelError
 from llmfun.events import AttemptDiscarded, TextDelta
 from llmfun.models.base import Request

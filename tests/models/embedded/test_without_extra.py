@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from llmfun.config.resources import RESOURCES
-from llmfun.config.sections.embedded import EmbeddedConfig
+from llmfun.config.sections.models import EmbeddedConfig
 from llmfun.errors import ModelError, UsageError
 from llmfun.models.embedded.embedder import LlamaEmbedder
 from llmfun.models.embedded.model import EmbeddedModel
