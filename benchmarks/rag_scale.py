@@ -20,7 +20,7 @@ from benchmarks.measure import is_quick, report, report_ratio
 from benchmarks.rag_parts import LIBRARY, CachedEmbedder, Plain, scratch_knowledge
 from llmfun.rag.index import Prepared
 from llmfun.rag.knowledge import Knowledge
-from llmfun.rag.records import Chunk, Document, Mode, Query, Source
+from llmfun.rag.records import Chunk, Mode, Query, Source, SourceText
 
 _PROSE = re.compile(r"(?m)^[ #\"]*((?:[A-Za-z][a-z']*[,.]? ){2,}[A-Za-z]+)")
 _CHUNKS_PER_SOURCE = 20
@@ -48,7 +48,7 @@ def store(knowledge: Knowledge, name: str, texts: Sequence[str], vectors: Sequen
         for line, text in enumerate(texts[part], 1):
             chunks.append(Chunk(start, start + len(text), line, line, str(line), text))
             start += len(text) + 1
-        document = Document(Source("topic", f"{name}{first}", ""), "\n".join(texts[part]))
+        document = SourceText(Source("topic", f"{name}{first}", ""), "\n".join(texts[part]))
         batch.append(Prepared(document, chunks, vectors[part], knowledge.embeddings.identity()))
     knowledge.primary.put(batch)
 

@@ -20,7 +20,7 @@ from benchmarks.measure import duration, is_quick, median_seconds_async, report,
 from llmfun.app import App
 from llmfun.chat import SessionId, ToolCall
 from llmfun.invocation import Invocation
-from llmfun.sandbox.base import Command, Place, Sandbox
+from llmfun.sandbox.base import Command, Sandbox, WorkareaId
 from llmfun.workarea.base import Workareas
 
 ROUNDS, CALLS_PER_ROUND = (3, 20) if is_quick() else (30, 50)
@@ -86,7 +86,7 @@ async def cold_start(app: App) -> None:
     for number in range(min(ROUNDS, 7)):
         started = time.perf_counter()
         sandbox = await app.launcher.open(
-            environment, Place("bench", str(number), app.project.root, throwaway=True)
+            environment, WorkareaId("bench", str(number), app.project.root, throwaway=True)
         )
         await sandbox.run(Command("true"))
         times.append(time.perf_counter() - started)

@@ -15,7 +15,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks import measure
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.chat import SessionId, ToolCall
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
@@ -52,7 +52,7 @@ def _generate(root: Path, count: int) -> None:
 async def _measure(root: Path, config: Config) -> None:
     emit = EventBus().emit
     launcher = Launcher(config, emit)
-    changes = Changes(Project(root, config.data_dir), config.data_dir / "state", config)
+    changes = ChangeSet(Project(root, config.data_dir), config.data_dir / "state", config)
     workareas = Workareas(changes, launcher, Catalog.load(config, root), MAIN_AGENT, emit, throwaway=True)
     context = ToolContext(config, workareas, emit, SessionId(""), MAIN_AGENT, result_bytes=30_000)
     try:

@@ -23,7 +23,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from benchmarks.measure import duration, is_quick, median_seconds, median_seconds_async, report, report_ratio
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.chat import SessionId
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
@@ -68,7 +68,7 @@ async def agent_on(root: Path) -> AsyncIterator[Workareas]:
             {"data_dir": folder, "sandbox_config": {"default_environment": "base"}}
         )
         project, launcher = Project(root, config.data_dir), Launcher(config, lambda event: None)
-        changes = Changes(project, project.store_dir / "scratch" / "bench", config)
+        changes = ChangeSet(project, project.store_dir / "scratch" / "bench", config)
         workareas = Workareas(
             changes, launcher, Catalog.load(config, root), "bench", lambda event: None, True
         )

@@ -18,8 +18,8 @@ from llmfun.agent.context.window import Window
 from llmfun.agent.loop import Agent
 from llmfun.agent.session import SessionRunner
 from llmfun.agent.spec import AgentSpec
-from llmfun.agent.summaries import Chores
-from llmfun.changes.changeset import Changes
+from llmfun.agent.summaries import BackgroundSummaries
+from llmfun.changes.changeset import ChangeSet
 from llmfun.chat import SessionId
 from llmfun.config.prompts import Prompts
 from llmfun.config.schema import Config
@@ -30,7 +30,7 @@ from llmfun.invocation import Invocation
 from llmfun.memory.store import Memory
 from llmfun.memory_agents.agents import MemoryAgents
 from llmfun.memory_agents.maintenance import Maintenance
-from llmfun.memory_agents.runner import Crew
+from llmfun.memory_agents.runner import MemoryAgentRunner
 from llmfun.metrics.monitor import FILE_NAME as MONITOR_FILE
 from llmfun.metrics.monitor import Monitor
 from llmfun.models.base import Model
@@ -183,7 +183,9 @@ class App:
                 pool.equip(AgentSpec(session.id, history, workareas, verify=self.config.agent.verify))
             )
             runner = SessionRunner(session, agent, self.launcher.gate)
-            chores = Chores(session, agent.window, self.prompt_builder, lambda: self.dialogue, runner.charge)
+            chores = BackgroundSummaries(
+                session, agent.window, self.prompt_builder, lambda: self.dialogue, runner.charge
+            )
             stack.push_async_callback(chores.close)
             stack.callback(self.bus.subscribe(runner.observe))
             stack.callback(self.bus.subscribe(chores))
@@ -201,7 +203,9 @@ class App:
             return
         folder, interval = self.project.store_dir / "memory_agents", self.config.consolidation_interval
         agents = MemoryAgents(
-            Crew(runner, self.build_agent), self.memory, Maintenance(self.memory, folder, interval)
+            MemoryAgentRunner(runner, self.build_agent),
+            self.memory,
+            Maintenance(self.memory, folder, interval),
         )
         runner.after_turn.append(agents.after_turn)
         if not self._launch_counted:
@@ -223,7 +227,7 @@ class App:
     async def workareas(
         self, state_dir: Path, name: str, *, throwaway: bool = False
     ) -> AsyncIterator[Workareas]:
-        with closing(Changes(self.project, state_dir, self.config, self._outputs)) as changes:
+        with closing(ChangeSet(self.project, state_dir, self.config, self._outputs)) as changes:
             workareas = Workareas(changes, self.launcher, self.catalog, name, self.bus.emit, throwaway)
             try:
                 yield workareas

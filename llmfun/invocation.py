@@ -6,7 +6,7 @@ from pathlib import Path
 
 import structlog
 
-from llmfun.config.loader import Loaded, load_config, user_config
+from llmfun.config.loader import LoadedConfig, load_config, user_config
 from llmfun.config.schema import Config
 from llmfun.project.root import Project, find_project
 from llmfun.sessions.store import SessionStore
@@ -15,7 +15,7 @@ from llmfun.sessions.store import SessionStore
 @dataclass(frozen=True)
 class Invocation:
     project: Project
-    loaded: Loaded
+    loaded: LoadedConfig
 
     @classmethod
     def load(

@@ -10,7 +10,7 @@ from llmfun.agent.context.summarizer import first_words
 from llmfun.agent.loop import Agent, Turn
 from llmfun.agent.spec import Outcome
 from llmfun.chat import Image, TurnId, Usage
-from llmfun.egress.gateway import Gate
+from llmfun.egress.gateway import EgressGateway
 from llmfun.errors import ExitCode, UsageError
 from llmfun.events import MAIN_AGENT, Event, FilesChanged, Notice, Result, TurnStarted
 from llmfun.project.paths import listed
@@ -23,7 +23,7 @@ _PREVIEW_CHARACTERS = 120
 class SessionRunner:
     """One thing runs at a time. Its `Result` is returned, and the caller decides when to emit it."""
 
-    def __init__(self, session: ChatSession, agent: Agent, gate: Gate) -> None:
+    def __init__(self, session: ChatSession, agent: Agent, gate: EgressGateway) -> None:
         self.session = session
         self.agent = agent
         self.history = agent.spec.history

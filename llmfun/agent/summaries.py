@@ -18,7 +18,7 @@ _REASONING_TOKENS = 512
 _GRACE_SECONDS = 1.0
 
 
-class Chores:
+class BackgroundSummaries:
     """A listener. No turn waits for a chore."""
 
     def __init__(

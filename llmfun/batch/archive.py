@@ -14,29 +14,29 @@ from llmfun.project.listing import inside, list_files
 from llmfun.project.paths import flaw, folders_of, shown
 
 
-class File(NamedTuple):
+class ArchivedFile(NamedTuple):
     kind: str
     content: bytes  # A link's is its target.
 
 
 @dataclass(frozen=True)
-class Parcel:
-    files: dict[str, File]
+class ProjectArchive:
+    files: dict[str, ArchivedFile]
     withheld: tuple[str, ...] = ()
 
 
-def pack(root: Path, config: Config, outputs: Sequence[Path] = ()) -> Parcel:
+def pack(root: Path, config: Config, outputs: Sequence[Path] = ()) -> ProjectArchive:
     listing = list_files(root, config, private=inside(root, outputs))
     files, withheld = {}, list(listing.withheld)
     for path, status in listing.files.items():
         try:
-            files[path] = File(kind_of(status.mode), b"".join(disk_chunks(root / path, status.mode)))
+            files[path] = ArchivedFile(kind_of(status.mode), b"".join(disk_chunks(root / path, status.mode)))
         except OSError:
             withheld.append(path)
-    return Parcel(files, tuple(sorted(withheld)))
+    return ProjectArchive(files, tuple(sorted(withheld)))
 
 
-def unpack(parcel: Parcel, root: Path) -> None:
+def unpack(parcel: ProjectArchive, root: Path) -> None:
     """Fills a new folder. Links come last, so that nothing is written through one."""
     for path in parcel.files:
         if problem := flaw(path):

@@ -11,8 +11,8 @@ from pathlib import Path
 from llmfun.agent.session import SessionRunner
 from llmfun.app import App
 from llmfun.batch.models import SharedModels
-from llmfun.batch.results import Record, TaskResult
-from llmfun.batch.tasks import Task
+from llmfun.batch.results import TaskRecord, TaskResult
+from llmfun.batch.tasks import BatchTask
 from llmfun.events import MAIN_AGENT, Emit, Event, Result
 from llmfun.invocation import Invocation
 from llmfun.models.select import choose_model
@@ -24,13 +24,13 @@ Stop = asyncio.Future[int]  # Gets the exit code when the batch is told to stop.
 
 
 async def attempt(
-    task: Task,
+    task: BatchTask,
     invocation: Invocation,
     models: SharedModels,
     emit: Emit,
     stop: Stop,
     outputs: Sequence[Path] = (),
-) -> Record:
+) -> TaskRecord:
     began = time.monotonic()
     async with App(invocation, outputs, models.lend) as app:
         app.bus.subscribe(lambda event: emit(_labelled(event, task)))
@@ -75,11 +75,11 @@ async def _turn(runner: SessionRunner, prompt: str, stop: Stop) -> Result:
         stop.remove_done_callback(pass_on)
 
 
-def _record(result: TaskResult, runner: SessionRunner) -> Record:
+def _record(result: TaskResult, runner: SessionRunner) -> TaskRecord:
     path = runner.session.history_path
     transcript = printable(to_markdown(result.id, runner.history.entries))
-    return Record(result, runner.changes.patch(), transcript, path.read_bytes() if path.exists() else b"")
+    return TaskRecord(result, runner.changes.patch(), transcript, path.read_bytes() if path.exists() else b"")
 
 
-def _labelled(event: Event, task: Task) -> Event:
+def _labelled(event: Event, task: BatchTask) -> Event:
     return replace(event, agent=task.id if event.agent == MAIN_AGENT else f"{task.id}/{event.agent}")

@@ -17,9 +17,9 @@ from llmfun.batch.archive import pack
 from llmfun.batch.attempt import Stop
 from llmfun.batch.node import run_on_node
 from llmfun.batch.plan import Plan
-from llmfun.batch.remote_task import Order, check_travel, left_behind
-from llmfun.batch.results import Record, TaskResult
-from llmfun.batch.tasks import Task
+from llmfun.batch.remote_task import RemoteTask, check_travel, left_behind
+from llmfun.batch.results import TaskRecord, TaskResult
+from llmfun.batch.tasks import BatchTask
 from llmfun.config.resources import install_extra
 from llmfun.errors import LlmfunError, SandboxError, UsageError
 from llmfun.events import Emit, Notice
@@ -59,10 +59,10 @@ class Cluster:
         self.jobs = self.jobs or 2 * max(int(ray.cluster_resources().get("CPU", 0)), 1)
         self._remote = ray.remote(num_cpus=1, max_retries=RETRIES)(run_on_node)
 
-    async def run(self, task: Task, stop: Stop) -> Record:
+    async def run(self, task: BatchTask, stop: Stop) -> TaskRecord:
         invocation = self._plan.load(task)
         parcel = self._parcel(invocation)
-        order = Order.of(task, invocation)
+        order = RemoteTask.of(task, invocation)
         reference = self._remote.options(name=task.id).remote(order, await parcel, self._version)
         outcome = asyncio.ensure_future(self._outcome(reference))
         either: list[asyncio.Future[Any]] = [outcome, stop]
@@ -70,7 +70,7 @@ class Cluster:
         if outcome.done():
             return outcome.result()
         await _cancel(reference, outcome)
-        return Record(TaskResult("interrupted", stop.result(), id=task.id, task_digest=task.digest()))
+        return TaskRecord(TaskResult("interrupted", stop.result(), id=task.id, task_digest=task.digest()))
 
     async def close(self) -> None:
         import ray
@@ -92,7 +92,7 @@ class Cluster:
             self._emit(Notice(f"Not sent to the cluster from {root}: {listed(parcel.withheld)}."))
         return await asyncio.to_thread(ray.put, parcel)
 
-    async def _outcome(self, reference: Any) -> Record:
+    async def _outcome(self, reference: Any) -> TaskRecord:
         from ray.exceptions import RayError
 
         try:
@@ -104,7 +104,7 @@ class Cluster:
             ) from error
         for warning in warnings:
             self._emit(warning)
-        return cast(Record, record)
+        return cast(TaskRecord, record)
 
     def _knock(self) -> None:
         """Ray itself keeps trying a dead address for minutes."""
@@ -123,7 +123,7 @@ class Cluster:
             ) from error
 
 
-async def _cancel(reference: Any, outcome: asyncio.Future[Record]) -> None:
+async def _cancel(reference: Any, outcome: asyncio.Future[TaskRecord]) -> None:
     """Waits a while, as Ray ends a job's workers when the job leaves, whatever they are removing."""
     import ray
 

@@ -6,8 +6,8 @@ from llmfun.app import App
 from llmfun.batch.attempt import Stop, attempt
 from llmfun.batch.models import SharedModels
 from llmfun.batch.plan import Plan
-from llmfun.batch.results import Record
-from llmfun.batch.tasks import Task
+from llmfun.batch.results import TaskRecord
+from llmfun.batch.tasks import BatchTask
 from llmfun.events import Emit
 from llmfun.invocation import Invocation
 
@@ -33,7 +33,7 @@ class Local:
             limit = wanted if most == resource.RLIM_INFINITY else min(wanted, most)
             resource.setrlimit(resource.RLIMIT_NOFILE, (limit, most))
 
-    async def run(self, task: Task, stop: Stop) -> Record:
+    async def run(self, task: BatchTask, stop: Stop) -> TaskRecord:
         return await attempt(task, self._plan.load(task), self._models, self._emit, stop, [self._plan.out])
 
     async def close(self) -> None:

@@ -8,17 +8,19 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from llmfun.batch.archive import Parcel, unpack
+from llmfun.batch.archive import ProjectArchive, unpack
 from llmfun.batch.attempt import Stop, attempt
 from llmfun.batch.models import SharedModels
-from llmfun.batch.remote_task import Order
-from llmfun.batch.results import Record
+from llmfun.batch.remote_task import RemoteTask
+from llmfun.batch.results import TaskRecord
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.events import Event, HostBlocked, Notice
 from llmfun.invocation import Invocation
 
 
-def run_on_node(order: Order, parcel: Parcel, senders_version: str) -> tuple[Record, list[Event]]:
+def run_on_node(
+    order: RemoteTask, parcel: ProjectArchive, senders_version: str
+) -> tuple[TaskRecord, list[Event]]:
     """Also returns the warnings. It has no effect but its return value, so Ray may run it twice."""
     import ray
 
@@ -27,7 +29,7 @@ def run_on_node(order: Order, parcel: Parcel, senders_version: str) -> tuple[Rec
         _check_version(senders_version)
         record = _run(order, parcel, warnings)
     except LlmfunError as error:
-        record = Record.of_error(order.task, error)
+        record = TaskRecord.of_error(order.task, error)
     node = ray.get_runtime_context().get_node_id()
     return replace(record, result=replace(record.result, node=node)), warnings
 
@@ -37,7 +39,7 @@ def _check_version(senders: str) -> None:
         raise UsageError(f"The node has llmfun {ours}, not {senders}. Install one version everywhere.")
 
 
-def _run(order: Order, parcel: Parcel, warnings: list[Event]) -> Record:
+def _run(order: RemoteTask, parcel: ProjectArchive, warnings: list[Event]) -> TaskRecord:
     with tempfile.TemporaryDirectory(prefix="llmfun-") as folder:
         root = Path(folder) / "project"
         unpack(parcel, root)
@@ -49,7 +51,7 @@ def _run(order: Order, parcel: Parcel, warnings: list[Event]) -> Record:
             shutil.rmtree(store_dir, ignore_errors=True)
 
 
-async def _attempt(order: Order, invocation: Invocation, warnings: list[Event]) -> Record:
+async def _attempt(order: RemoteTask, invocation: Invocation, warnings: list[Event]) -> TaskRecord:
     def note(event: Event) -> None:
         if isinstance(event, HostBlocked) or (isinstance(event, Notice) and event.level == "warning"):
             warnings.append(event)

@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from llmfun.batch import reports
-from llmfun.batch.results import Record, TaskResult
-from llmfun.batch.tasks import Task
+from llmfun.batch.results import TaskRecord, TaskResult
+from llmfun.batch.tasks import BatchTask
 from llmfun.errors import UsageError
 from llmfun.safefs import locked, set_aside, write_atomically
 
@@ -17,7 +17,7 @@ _LOCK = ".lock"
 
 
 class Output:
-    def __init__(self, folder: Path, tasks: Sequence[Task]) -> None:
+    def __init__(self, folder: Path, tasks: Sequence[BatchTask]) -> None:
         self.folder = folder
         self._tasks = tasks
 
@@ -39,7 +39,7 @@ class Output:
                 ) from error
             yield
 
-    def result_of(self, task: Task) -> TaskResult | None:
+    def result_of(self, task: BatchTask) -> TaskResult | None:
         path = self.folder / task.id / RESULT
         if not (path.is_file() and path.with_name(PATCH).is_file()):
             return None
@@ -49,7 +49,7 @@ class Output:
             set_aside(path, str(error).partition("\n")[0])
             return None
 
-    def save(self, record: Record) -> None:
+    def save(self, record: TaskRecord) -> None:
         folder = self.folder / record.result.id
         folder.mkdir(exist_ok=True)
         (folder / RESULT).unlink(missing_ok=True)

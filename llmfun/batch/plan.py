@@ -8,7 +8,7 @@ from pathlib import Path
 import structlog
 
 from llmfun.batch.output import RESERVED_NAMES
-from llmfun.batch.tasks import Task, TaskList, refuse
+from llmfun.batch.tasks import BatchTask, TaskList, refuse
 from llmfun.config.loader import load_config, user_config
 from llmfun.errors import UsageError
 from llmfun.invocation import Invocation
@@ -27,7 +27,7 @@ class Plan:
     no_cwd_config: bool = False
     flags: Mapping[str, object] = field(default_factory=dict)
 
-    def load(self, task: Task) -> Invocation:
+    def load(self, task: BatchTask) -> Invocation:
         """The task's own line wins over the flags. Warnings are left to `check`, which gives each once."""
         root = self.listed.project_of(task)
         loaded = load_config(
@@ -42,9 +42,9 @@ class Plan:
     def check(self, check_settings: Check) -> None:
         """Raises one `UsageError` that names each problem once, with the first line that has it."""
         user_config(self.config_file)  # A mistake in there is no line's fault.
-        problems: dict[str, Task] = {}
+        problems: dict[str, BatchTask] = {}
         warnings: dict[str, None] = {}
-        in_place: list[Task] = []
+        in_place: list[BatchTask] = []
         for task in self._samples():
             try:
                 invocation = self.load(task)
@@ -59,14 +59,14 @@ class Plan:
             problems.setdefault(problem, task)
         refuse([f"{self.listed.where(task)}: {problem}" for problem, task in problems.items()])
 
-    def _samples(self) -> Iterable[Task]:
+    def _samples(self) -> Iterable[BatchTask]:
         """One task for each project and image. The other values of a line cannot make its settings wrong."""
-        found: dict[tuple[Path, str | None], Task] = {}
+        found: dict[tuple[Path, str | None], BatchTask] = {}
         for task in self.listed.tasks:
             found.setdefault((self.listed.project_of(task), task.image), task)
         return found.values()
 
-    def _misplaced(self) -> Iterator[tuple[str, Task]]:
+    def _misplaced(self) -> Iterator[tuple[str, BatchTask]]:
         ids = {fold(task.id) for task in self.listed.tasks}
         out = self.out.resolve()
         for task in self.listed.tasks:
@@ -76,7 +76,7 @@ class Plan:
             if root == out or (root.is_relative_to(out) and fold(root.relative_to(out).parts[0]) in ids):
                 yield f"results would be written into the project {root}. Choose another --out.", task
 
-    def _shared(self, in_place: Sequence[Task]) -> Iterator[tuple[str, Task]]:
+    def _shared(self, in_place: Sequence[BatchTask]) -> Iterator[tuple[str, BatchTask]]:
         """Tasks that edit one folder in place would see, and report, each other's changes."""
         uses = Counter(map(self.listed.project_of, self.listed.tasks))
         for task in in_place:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
-from llmfun.batch.tasks import Task
+from llmfun.batch.tasks import BatchTask
 from llmfun.config.loader import load_config
 from llmfun.config.problems import is_secret
 from llmfun.config.schema import Config
@@ -40,15 +40,15 @@ _NO_BEARING = {"data_dir", "work_area", "tui", "memory_agents", "consolidation_i
 
 
 @dataclass(frozen=True)
-class Order:
-    task: Task
+class RemoteTask:
+    task: BatchTask
     settings: Mapping[str, Any]
     sections: Mapping[str, Mapping[str, Any]]
     project_trusted: bool
     use_project_files: bool
 
     @classmethod
-    def of(cls, task: Task, invocation: Invocation) -> "Order":
+    def of(cls, task: BatchTask, invocation: Invocation) -> "RemoteTask":
         """Trust is decided here, where the user's record of it is. Only what the user set is sent."""
         config, loaded = invocation.config, invocation.loaded
         settings = {key: _without_keys(value) for key, value in _given(config, _WHOLE).items()}

@@ -9,7 +9,7 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 from pydantic.alias_generators import to_snake
 
-from llmfun.batch.tasks import Task
+from llmfun.batch.tasks import BatchTask
 from llmfun.errors import ExitCode, LlmfunError, StoreError
 from llmfun.events import Result
 from llmfun.text import printable
@@ -48,14 +48,14 @@ class TaskResult(Result):
 
 
 @dataclass(frozen=True)
-class Record:
+class TaskRecord:
     result: TaskResult
     patch: bytes = b""
     transcript: str = ""  # Markdown.
     history: bytes = b""  # As a chat session stores it.
 
     @classmethod
-    def of_error(cls, task: Task, error: Exception) -> Self:
+    def of_error(cls, task: BatchTask, error: Exception) -> Self:
         """For a task that ended before its agent could."""
         if not isinstance(error, LlmfunError):
             error = LlmfunError(f"The task broke off with {type(error).__name__}: {error}")

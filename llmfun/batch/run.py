@@ -10,8 +10,8 @@ import structlog
 from llmfun.batch.attempt import Stop
 from llmfun.batch.output import Output
 from llmfun.batch.plan import Plan
-from llmfun.batch.results import Record, TaskResult
-from llmfun.batch.tasks import Task
+from llmfun.batch.results import TaskRecord, TaskResult
+from llmfun.batch.tasks import BatchTask
 from llmfun.errors import LlmfunError, StoreError
 from llmfun.events import AgentChanged, Emit, Notice
 from llmfun.invocation import Invocation
@@ -19,7 +19,7 @@ from llmfun.invocation import Invocation
 _THREADS_PER_TASK = 8
 
 
-class Venue(Protocol):
+class Executor(Protocol):
     """Where tasks run: this machine, or a cluster."""
 
     jobs: int
@@ -29,7 +29,7 @@ class Venue(Protocol):
 
     def open(self) -> None: ...
 
-    async def run(self, task: Task, stop: Stop) -> Record: ...
+    async def run(self, task: BatchTask, stop: Stop) -> TaskRecord: ...
 
     async def close(self) -> None: ...
 
@@ -40,7 +40,7 @@ class Batch:
     def __init__(self, plan: Plan, output: Output, emit: Emit, *, retry_failed: bool = False) -> None:
         self._plan, self._output, self._emit = plan, output, emit
         self.results: dict[str, TaskResult] = {}
-        self.due: list[Task] = []
+        self.due: list[BatchTask] = []
         for task in plan.listed.tasks:
             earlier = self._earlier(task)
             if earlier and earlier.is_verdict and not (retry_failed and earlier.exit_code):
@@ -48,7 +48,7 @@ class Batch:
             else:
                 self.due.append(task)
 
-    async def run(self, venue: Venue, stop: Stop) -> None:
+    async def run(self, venue: Executor, stop: Stop) -> None:
         """After `stop`, no task starts, and those that are running are recorded as they stand."""
         waiting = iter(self.due)
         # The default pool is sized for the cores, but these threads mostly wait for Docker.
@@ -58,33 +58,33 @@ class Batch:
         finally:
             await venue.close()
 
-    def _earlier(self, task: Task) -> TaskResult | None:
+    def _earlier(self, task: BatchTask) -> TaskResult | None:
         result = self._output.result_of(task)
         if result and (result.id, result.task_digest) != (task.id, task.digest()):
             self._emit(Notice(f"The task {task.id} has changed since it ran, so it runs again."))
             return None
         return result
 
-    async def _work(self, waiting: Iterator[Task], venue: Venue, stop: Stop) -> None:
+    async def _work(self, waiting: Iterator[BatchTask], venue: Executor, stop: Stop) -> None:
         while not stop.done() and (task := next(waiting, None)):
             self._emit(AgentChanged("running", agent=task.id))
             self.results[task.id] = await self._save(task, await _contained(venue, task, stop))
             self._emit(self.results[task.id])
 
-    async def _save(self, task: Task, record: Record) -> TaskResult:
+    async def _save(self, task: BatchTask, record: TaskRecord) -> TaskResult:
         try:
             await asyncio.to_thread(self._output.save, record)
         except OSError as error:
             problem = StoreError(f"Its results could not be written: {error}. Check the disk, and run again.")
-            return Record.of_error(task, problem).result
+            return TaskRecord.of_error(task, problem).result
         return record.result
 
 
-async def _contained(venue: Venue, task: Task, stop: Stop) -> Record:
+async def _contained(venue: Executor, task: BatchTask, stop: Stop) -> TaskRecord:
     """Whatever goes wrong is this task's result, and no other's concern."""
     try:
         return await venue.run(task, stop)
     except Exception as error:
         if not isinstance(error, LlmfunError):
             structlog.get_logger().exception(f"The task {task.id} broke off.")
-        return Record.of_error(task, error)
+        return TaskRecord.of_error(task, error)

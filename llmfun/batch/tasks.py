@@ -27,7 +27,7 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _EXAMPLE = '{"id": "fix-1", "project": "repos/app", "prompt": "Fix the failing test."}'
 
 
-class Task(Section):
+class BatchTask(Section):
     id: str
     project: str
     prompt: str
@@ -69,7 +69,7 @@ class TaskList:
 
     def __init__(self, path: Path, default_project: Path | None = None) -> None:
         self.path = path
-        self.tasks: list[Task] = []
+        self.tasks: list[BatchTask] = []
         self._default = {"project": os.path.abspath(default_project)} if default_project else {}
         self._lines: dict[str, int] = {}
         self._ignored_keys: set[str] = set()
@@ -77,11 +77,11 @@ class TaskList:
         self._folder = Path.cwd() if is_pipe else path.absolute().parent
         self._parse(_read(path))
 
-    def project_of(self, task: Task) -> Path:
+    def project_of(self, task: BatchTask) -> Path:
         """A relative path starts from the list's folder, as in a settings file."""
         return Path(os.path.realpath(self._folder / os.path.expanduser(task.project)))
 
-    def where(self, task: Task) -> str:
+    def where(self, task: BatchTask) -> str:
         return f"{self.path}, line {self._lines[fold_name(task.id)]}"
 
     def _parse(self, text: str) -> None:
@@ -100,11 +100,11 @@ class TaskList:
             keys = ", ".join(sorted(self._ignored_keys))
             structlog.get_logger().warning(f"{self.path}: these keys have no effect: {keys}.")
 
-    def _task(self, line: str, where: str) -> Task:
+    def _task(self, line: str, where: str) -> BatchTask:
         pairs = _flattened(_json_object(line, where))
         values = self._default | self._known_values(pairs, where)
         try:
-            return Task.model_validate(values)
+            return BatchTask.model_validate(values)
         except ValidationError as error:
             raise explain(error, values, lambda _: where) from None
 
@@ -112,7 +112,7 @@ class TaskList:
         """A blank value counts as absent: that is how a spreadsheet's empty cell is exported."""
         values: dict[str, Any] = {}
         for written, value in pairs:
-            key = spellings_of(Task).get(fold_key(written.replace(" ", "")))
+            key = spellings_of(BatchTask).get(fold_key(written.replace(" ", "")))
             if key is None:
                 self._ignore(written, where)
             elif key in values:
@@ -127,11 +127,11 @@ class TaskList:
 
     def _ignore(self, key: str, where: str) -> None:
         """Data sets carry many keys of their own, but a misspelt `verify` would pass a task unchecked."""
-        if meant := nearest(key, fields_of(Task), cutoff=0.75):
+        if meant := nearest(key, fields_of(BatchTask), cutoff=0.75):
             raise UsageError(f"{where}: {key} is not a known key. Did you mean {meant}?")
         self._ignored_keys.add(key)
 
-    def _add(self, task: Task, number: int) -> None:
+    def _add(self, task: BatchTask, number: int) -> None:
         if (first := self._lines.setdefault(fold_name(task.id), number)) != number:
             raise UsageError(
                 f"{self.path}, line {number}: the id {task.id} is a duplicate of the one on line {first}. "

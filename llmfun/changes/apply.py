@@ -16,20 +16,20 @@ from pathlib import Path
 
 import structlog
 
-from llmfun.changes.blobs import Contents, naming
+from llmfun.changes.blobs import BlobStore, naming
 from llmfun.changes.capture import disk_chunks, kind_of
-from llmfun.changes.log import LEDGER_NAME, Ledger, Step
-from llmfun.changes.snapshot import EXECUTABLE, LINK, Edit, Edits, Entry, decode, encode
-from llmfun.changes.storage import Format, flush_to_disk, store_errors
+from llmfun.changes.log import LOG_NAME, ChangeLog, LogRecord
+from llmfun.changes.snapshot import EXECUTABLE, LINK, Edit, Edits, TreeEntry, decode, encode
+from llmfun.changes.storage import FileFormat, flush_to_disk, store_errors
 from llmfun.errors import ApplyRefused
 from llmfun.project.paths import flaw, fold, link_escapes, listed, parents, shown
 from llmfun.project.root import Project
 from llmfun.safefs import locked
 
-OTHER = Entry("?", b"")  # A folder or a special file.
+OTHER = TreeEntry("?", b"")  # A folder or a special file.
 
 JOURNAL_NAME = "apply.journal"
-_FORMAT = Format("apply", 1)
+_FORMAT = FileFormat("apply", 1)
 
 
 class Disk:
@@ -57,7 +57,7 @@ class Disk:
     def nearest_folder(self, path: str) -> str:
         return next(filter(self.is_folder, parents(path)), "")
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> TreeEntry | None:
         if not (found := self.find(path)):
             return None
         mode = found.stat(follow_symlinks=False).st_mode
@@ -66,7 +66,7 @@ class Disk:
         digest = hashlib.sha256()
         for chunk in disk_chunks(found.path, mode):
             digest.update(chunk)
-        return Entry(kind_of(mode), digest.digest())
+        return TreeEntry(kind_of(mode), digest.digest())
 
 
 def obstacles(root: Path, edits: Edits, read: Callable[[bytes], bytes]) -> dict[str, str]:
@@ -126,7 +126,7 @@ class _Check:
         twins = (folder + slash + other for other in sorted(spellings - {name}))
         return next((twin for twin in twins if not self._vanishes(twin)), None)
 
-    def _leads_out(self, path: str, link: Entry) -> bool:
+    def _leads_out(self, path: str, link: TreeEntry) -> bool:
         target = os.fsdecode(self._read(link.digest))
         if link_escapes(path, target):
             return True
@@ -156,8 +156,8 @@ class _Plan:
         return cls({path: Edit(old[path], new[path]) for path in old}, Path(root), *rest)
 
 
-class Journal:
-    def __init__(self, project: Project, contents: Contents) -> None:
+class ApplyJournal:
+    def __init__(self, project: Project, contents: BlobStore) -> None:
         self._path = project.store_dir / JOURNAL_NAME
         self._contents = contents
 
@@ -221,7 +221,7 @@ class Journal:
                 "Fix that and try again."
             ) from error
 
-    def _stage_file(self, staged: Path, entry: Entry, replaced: Path | None) -> None:
+    def _stage_file(self, staged: Path, entry: TreeEntry, replaced: Path | None) -> None:
         if entry.kind == LINK:
             os.symlink(self._contents.read(entry.digest), os.fsencode(staged))
             return
@@ -243,8 +243,8 @@ class Journal:
             log.warning("An earlier apply was interrupted before it changed the project. Run it again.")
             return
         skipped = self._commit(plan)
-        if plan.state_dir and Path(plan.state_dir, LEDGER_NAME).exists():
-            ledger = Ledger(Path(plan.state_dir))
+        if plan.state_dir and Path(plan.state_dir, LOG_NAME).exists():
+            ledger = ChangeLog(Path(plan.state_dir))
             with ledger.writing():
                 ledger.record(
                     applied_step({p: e for p, e in plan.edits.items() if p not in skipped}), durable=True
@@ -279,11 +279,11 @@ class Journal:
         return skipped
 
 
-def applied_step(edits: Edits) -> Step:
-    return Step(base={path: edit.new for path, edit in edits.items()}, conflicts=dict.fromkeys(edits))
+def applied_step(edits: Edits) -> LogRecord:
+    return LogRecord(base={path: edit.new for path, edit in edits.items()}, conflicts=dict.fromkeys(edits))
 
 
-def _remove(disk: Disk, path: str, old: Entry) -> bool:
+def _remove(disk: Disk, path: str, old: TreeEntry) -> bool:
     found = None if disk.is_folder(path) else disk.entry(path)
     if found not in (old, None):
         return False

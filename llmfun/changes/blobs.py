@@ -18,7 +18,7 @@ from weakref import finalize
 
 import structlog
 
-from llmfun.changes.storage import Damaged, Format, flush_to_disk, store_errors
+from llmfun.changes.storage import Damaged, FileFormat, flush_to_disk, store_errors
 from llmfun.errors import StoreError
 from llmfun.project.paths import shown
 from llmfun.safefs import locked, set_aside, write_atomically
@@ -30,12 +30,12 @@ RECORD_OVERHEAD = _HEAD.size
 Places = dict[bytes, tuple[int, int]]  # Offset and size, by digest.
 
 CHUNK_BYTES = 1 << 20
-_PACK = Format("contents", 1)
-_INDEX = Format("content-index", 1)
+_PACK = FileFormat("contents", 1)
+_INDEX = FileFormat("content-index", 1)
 _PLACE = struct.Struct(">32sQQ")
 
 
-class Writer:
+class PackWriter:
     """Appends the contents that `stored` lacks. Each method returns the digest."""
 
     def __init__(self, pack: BinaryIO, stored: Places) -> None:
@@ -89,7 +89,7 @@ def intact_records(pack: mmap.mmap) -> Iterator[tuple[bytes, tuple[int, int]]]:
         position = start + size if intact else position + 1
 
 
-class LostContents(StoreError):
+class LostBlob(StoreError):
     """The store no longer has these bytes."""
 
 
@@ -98,11 +98,11 @@ def naming(path: str) -> Iterator[None]:
     """Says whose contents were lost, since the store knows only hashes."""
     try:
         yield
-    except LostContents as error:
-        raise LostContents(f"{shown(path)}: {error}") from error
+    except LostBlob as error:
+        raise LostBlob(f"{shown(path)}: {error}") from error
 
 
-class Contents:
+class BlobStore:
     """Safe across threads and processes. With `alone`, opening raises `BlockingIOError` if it is in use."""
 
     def __init__(self, store_dir: Path, *, alone: bool = False) -> None:
@@ -131,7 +131,7 @@ class Contents:
     def read(self, digest: bytes) -> bytes:
         try:
             return b"".join(self.chunks(digest))
-        except LostContents:
+        except LostBlob:
             # The failure rebuilt the index, which may have found the bytes at another place.
             if digest not in self._places:
                 raise
@@ -140,7 +140,7 @@ class Contents:
     def is_intact(self, digest: bytes) -> bool:
         try:
             return sum(map(len, self.chunks(digest))) == self.size(digest)
-        except LostContents:
+        except LostBlob:
             return False
 
     def chunks(self, digest: bytes) -> Iterator[bytes]:
@@ -161,14 +161,14 @@ class Contents:
             return writer.add(data)
 
     @contextmanager
-    def writing(self) -> Iterator[Writer]:
+    def writing(self) -> Iterator[PackWriter]:
         """What was added can be read once the block has ended."""
         with self._locked():
             self._catch_up()
             end = self._pack.stat().st_size
             try:
                 with open(self._pack, "r+b", buffering=CHUNK_BYTES) as pack:
-                    writer = Writer(pack, self._places)
+                    writer = PackWriter(pack, self._places)
                     yield writer
             except BaseException:
                 os.truncate(self._pack, end)
@@ -196,7 +196,7 @@ class Contents:
         try:
             with open(smaller, "wb", buffering=CHUNK_BYTES) as pack:
                 pack.write(_PACK.header)
-                writer = Writer(pack, {})
+                writer = PackWriter(pack, {})
                 for digest in kept:
                     writer.add_chunks(self.chunks(digest))
             flush_to_disk(smaller)
@@ -288,8 +288,8 @@ class Contents:
         status = self._index.stat()
         self._index_read = (status.st_ino, status.st_size)
 
-    def _lost(self) -> LostContents:
-        return LostContents(
+    def _lost(self) -> LostBlob:
+        return LostBlob(
             f"Its stored contents in {self._pack} are damaged or missing. Try again, which restores "
             "what the project or a workarea still holds. Else `llmfun discard PATH` drops the change."
         )

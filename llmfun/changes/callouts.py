@@ -4,7 +4,7 @@ import json
 import tomllib
 from collections.abc import Callable
 
-from llmfun.changes.snapshot import LINK, Edit, Entry
+from llmfun.changes.snapshot import LINK, Edit, TreeEntry
 from llmfun.project.paths import fold
 from llmfun.project.patterns import Patterns
 
@@ -57,7 +57,9 @@ def call_out(path: str, edit: Edit, read: Callable[[bytes], bytes]) -> str | Non
     return None
 
 
-def _hooks(reader: Callable[[str], object], entry: Entry | None, read: Callable[[bytes], bytes]) -> object:
+def _hooks(
+    reader: Callable[[str], object], entry: TreeEntry | None, read: Callable[[bytes], bytes]
+) -> object:
     """A file that cannot be parsed equals no other, so it is called out."""
     try:
         return (reader(read(entry.digest).decode("utf-8-sig")) or None) if entry else None

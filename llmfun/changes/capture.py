@@ -6,20 +6,20 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from llmfun.changes.blobs import CHUNK_BYTES, Contents, Writer
-from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Entry, Snapshot
-from llmfun.changes.storage import Format
+from llmfun.changes.blobs import CHUNK_BYTES, BlobStore, PackWriter
+from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Snapshot, TreeEntry
+from llmfun.changes.storage import FileFormat
 from llmfun.project.listing import FileStatus, Listing
 from llmfun.project.root import Project
 
-_CACHE = Format("file-status", 1)
+_CACHE = FileFormat("file-status", 1)
 _STATUS = struct.Struct(">IQqqQ")
 _ROW = struct.Struct(f">{_STATUS.size}s32s")
 _SECOND = 1_000_000_000
 _TICK = _SECOND // 20
 
 
-def capture(project: Project, listing: Listing, contents: Contents, base: Snapshot) -> dict[str, Entry]:
+def capture(project: Project, listing: Listing, contents: BlobStore, base: Snapshot) -> dict[str, TreeEntry]:
     """Stores the listed files, and empties `listing.files` as it goes, to keep the peak of memory down.
 
     A file that cannot be read joins `listing.withheld`.
@@ -36,7 +36,7 @@ def capture(project: Project, listing: Listing, contents: Contents, base: Snapsh
             if not (digest and digest in contents):
                 digest = _store(project.root, path, status, listing, writer)
             if digest:
-                entry = Entry(kind_of(status.mode), digest)
+                entry = TreeEntry(kind_of(status.mode), digest)
                 snapshot[path] = base[path] if base.get(path) == entry else entry
                 if _is_settled(status, listing.began_ns):
                     settled += key + digest
@@ -67,7 +67,7 @@ def _drain(descriptor: int) -> Iterator[bytes]:
         os.close(descriptor)
 
 
-def _store(root: Path, path: str, status: FileStatus, listing: Listing, writer: Writer) -> bytes | None:
+def _store(root: Path, path: str, status: FileStatus, listing: Listing, writer: PackWriter) -> bytes | None:
     try:
         chunks = disk_chunks(f"{root}/{path}", status.mode)
     except OSError as error:

@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 
-from llmfun.changes.apply import Journal, applied_step
-from llmfun.changes.blobs import Contents
+from llmfun.changes.apply import ApplyJournal, applied_step
+from llmfun.changes.blobs import BlobStore
 from llmfun.changes.diff import FileDiff
-from llmfun.changes.log import State, Step
-from llmfun.changes.review import Diff, Select, Shown, file_diffs
+from llmfun.changes.log import ChangeState, LogRecord
+from llmfun.changes.review import Diff, ReviewedDiff, Select, file_diffs
 from llmfun.changes.snapshot import Edits, clashes, selected
 from llmfun.changes.storage import store_errors
 from llmfun.changes.timeline import Timeline
@@ -23,26 +23,26 @@ from llmfun.project.paths import is_under, listed, shown
 from llmfun.project.root import Project
 
 
-class Changes:
+class ChangeSet:
     def __init__(
         self,
         project: Project,
         state_dir: Path,
         config: Config,
         outputs: Iterable[Path] = (),
-        contents: Contents | None = None,
+        contents: BlobStore | None = None,
     ) -> None:
         """`outputs` are files and folders that this run writes. They never go into a workarea."""
         self.project, self.state_dir, self.config = project, state_dir.resolve(), config
         with store_errors(project.store_dir):
-            self.contents = contents or Contents(project.store_dir)
+            self.contents = contents or BlobStore(project.store_dir)
         private = inside(project.root, [*outputs, project.data_dir])
         self.timeline = Timeline(project, self.state_dir, config, self.contents, private)
-        self.journal = Journal(project, self.contents)
+        self.journal = ApplyJournal(project, self.contents)
         self._ledger = self.timeline.ledger
-        self._shown = Shown(project.store_dir, self.state_dir)
+        self._shown = ReviewedDiff(project.store_dir, self.state_dir)
 
-    def state(self) -> AbstractContextManager[State]:
+    def state(self) -> AbstractContextManager[ChangeState]:
         """For reading only, and only inside the block."""
         return self._ledger.reading()
 
@@ -147,17 +147,17 @@ class Changes:
             blocking = selected(state.changed, clashes(state.head, delta))
             delta |= {path: None for path in blocking if path not in state.base}
             matches = {} if paths else state.disowned_workareas()
-            self._ledger.record(Step(head=delta, conflicts=dict.fromkeys(conflicts), matches=matches))
+            self._ledger.record(LogRecord(head=delta, conflicts=dict.fromkeys(conflicts), matches=matches))
             self._shown.forget(delta, none_left=not state.changed)
             return tuple(sorted({*delta, *conflicts}))
 
-    def fork(self, state_dir: Path) -> "Changes":
+    def fork(self, state_dir: Path) -> "ChangeSet":
         """For a subagent: its base and head start as this head, and the project never flows into it."""
-        child = Changes(self.project, state_dir, self.config, contents=self.contents)
+        child = ChangeSet(self.project, state_dir, self.config, contents=self.contents)
         self.timeline.copy_to(child.timeline)
         return child
 
-    def merge_from(self, child: "Changes") -> tuple[str, ...]:
+    def merge_from(self, child: "ChangeSet") -> tuple[str, ...]:
         """Merges what a fork has done since it was made or last merged. Returns the paths that conflict."""
         return self.timeline.merge_from(child.timeline)
 
@@ -166,14 +166,14 @@ class Changes:
         self.contents.close()
 
     @contextmanager
-    def _up_to_date(self, paths: Sequence[str]) -> Iterator[tuple[State, Select, Edits]]:
+    def _up_to_date(self, paths: Sequence[str]) -> Iterator[tuple[ChangeState, Select, Edits]]:
         with self.journal.project_lock():
             self.timeline.flow_in()
             with self._ledger.writing() as state:
                 select, edits = self._selector(state, paths), state.edits()
                 yield state, select, {path: edits[path] for path in select(edits)}
 
-    def _selector(self, state: State, paths: Sequence[str]) -> Select:
+    def _selector(self, state: ChangeState, paths: Sequence[str]) -> Select:
         names = {"" if path == "." else path.rstrip("/") for path in paths}
         if not names or "" in names:
             return sorted

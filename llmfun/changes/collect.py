@@ -6,8 +6,8 @@ from pathlib import Path
 
 import structlog
 
-from llmfun.changes.blobs import Contents
-from llmfun.changes.log import LEDGER_NAME, Ledger, State
+from llmfun.changes.blobs import BlobStore
+from llmfun.changes.log import LOG_NAME, ChangeLog, ChangeState
 from llmfun.changes.snapshot import Delta
 from llmfun.changes.storage import store_errors
 from llmfun.project.root import store_dirs
@@ -21,7 +21,7 @@ def collect_garbage(data_dir: Path) -> int:
 def _collect(store_dir: Path) -> int:
     with store_errors(store_dir):
         try:
-            contents = Contents(store_dir, alone=True)
+            contents = BlobStore(store_dir, alone=True)
         except BlockingIOError:
             structlog.get_logger().warning(f"The project {store_dir.name} is in use, so it was not pruned.")
             return 0
@@ -40,12 +40,12 @@ def _remove_scratch(folder: Path) -> int:
 
 
 def _referenced(store_dir: Path) -> Iterator[bytes]:
-    for log in (store_dir / "chat").rglob(LEDGER_NAME):
-        with Ledger(log.parent).reading() as state:
+    for log in (store_dir / "chat").rglob(LOG_NAME):
+        with ChangeLog(log.parent).reading() as state:
             yield from (entry.digest for delta in _needed(state) for entry in delta.values() if entry)
 
 
-def _needed(state: State) -> Iterator[Delta]:
+def _needed(state: ChangeState) -> Iterator[Delta]:
     """Base and head, what undo would merge, and the ancestors for edits that a workarea may still hold."""
     yield from (state.base, state.head)
     for move in state.moves:

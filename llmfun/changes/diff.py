@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from llmfun.changes.blobs import naming
-from llmfun.changes.lines import Change, Lines, compare, is_text, split
-from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, Entry
+from llmfun.changes.lines import LineChange, Lines, compare, is_text, split
+from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, TreeEntry
 from llmfun.text import printable
 
 MODES = {FILE: "100644", EXECUTABLE: "100755", LINK: "120000"}
@@ -51,7 +51,7 @@ class FileDiff:
         """The number of lines that are added (`+`) or removed (`-`)."""
         return sum(line.startswith(sign) for hunk in self.hunks or () for line in hunk.lines)
 
-    def data(self, entry: Entry | None) -> bytes:
+    def data(self, entry: TreeEntry | None) -> bytes:
         with naming(self.path):
             return self.read(entry.digest) if entry else b""
 
@@ -82,7 +82,7 @@ class FileDiff:
         tab = "\t" if " " in self.path else ""
         return f"--- {old_name + tab if old else '/dev/null'}\n+++ {new_name + tab if new else '/dev/null'}\n"
 
-    def _id(self, entry: Entry | None) -> str:
+    def _id(self, entry: TreeEntry | None) -> str:
         """Git wants full object ids on a binary patch, and uses them for `--3way`."""
         data = self.data(entry)
         blob = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
@@ -90,7 +90,7 @@ class FileDiff:
         return blob.hexdigest() if entry else "0" * 40
 
 
-def _modes(old: Entry | None, new: Entry | None) -> str:
+def _modes(old: TreeEntry | None, new: TreeEntry | None) -> str:
     if old and new:
         return f"old mode {MODES[old.kind]}\nnew mode {MODES[new.kind]}\n" if old.kind != new.kind else ""
     if new:
@@ -111,7 +111,7 @@ def _literal(data: bytes) -> bytes:
 
 
 def _hunks(old: Lines, new: Lines) -> Iterator[Hunk]:
-    group: list[Change] = []
+    group: list[LineChange] = []
     for change in compare(old, new):
         if group and change.start - group[-1].end > 2 * _CONTEXT:
             yield _hunk(old, new, group)
@@ -121,7 +121,7 @@ def _hunks(old: Lines, new: Lines) -> Iterator[Hunk]:
         yield _hunk(old, new, group)
 
 
-def _hunk(old: Lines, new: Lines, group: list[Change]) -> Hunk:
+def _hunk(old: Lines, new: Lines, group: list[LineChange]) -> Hunk:
     first, last = group[0], group[-1]
     before, after = min(_CONTEXT, first.start), min(_CONTEXT, len(old) - last.end)
     lines: list[bytes] = []

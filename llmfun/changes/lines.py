@@ -15,7 +15,7 @@ _MAX_DEPTH = 24
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 
 
-class Change(NamedTuple):
+class LineChange(NamedTuple):
     """Lines `start` to `end` of the old text become lines `new_start` to `new_end` of the new one."""
 
     start: int
@@ -37,38 +37,38 @@ def split(data: bytes) -> list[bytes]:
     return BytesIO(data).readlines()
 
 
-def compare(old: Lines, new: Lines) -> list[Change]:
+def compare(old: Lines, new: Lines) -> list[LineChange]:
     """Patience diff. `difflib` is quadratic or worse, so it gets only the small gaps that are left."""
-    return list(_compare(old, new, Change(0, len(old), 0, len(new)), _MAX_DEPTH))
+    return list(_compare(old, new, LineChange(0, len(old), 0, len(new)), _MAX_DEPTH))
 
 
-def _compare(old: Lines, new: Lines, span: Change, depth: int) -> Iterator[Change]:
+def _compare(old: Lines, new: Lines, span: LineChange, depth: int) -> Iterator[LineChange]:
     span = start, end, new_start, new_end = _trim(old, new, span)
     if start == end or new_start == new_end:
         yield from [span] if start < end or new_start < new_end else []
     elif depth and (anchors := _anchors(old, new, span)):
         for line, new_line in (*anchors, (end, new_end)):
             if line > start or new_line > new_start:
-                yield from _compare(old, new, Change(start, line, new_start, new_line), depth - 1)
+                yield from _compare(old, new, LineChange(start, line, new_start, new_line), depth - 1)
             start, new_start = line + 1, new_line + 1
     elif (end - start) * (new_end - new_start) <= _MAX_COMPARISONS:
         for tag, a, b, c, d in SequenceMatcher(None, old[start:end], new[new_start:new_end]).get_opcodes():
             if tag != "equal":
-                yield Change(start + a, start + b, new_start + c, new_start + d)
+                yield LineChange(start + a, start + b, new_start + c, new_start + d)
     else:
         yield span
 
 
-def _trim(old: Lines, new: Lines, span: Change) -> Change:
+def _trim(old: Lines, new: Lines, span: LineChange) -> LineChange:
     start, end, new_start, new_end = span
     while start < end and new_start < new_end and old[start] == new[new_start]:
         start, new_start = start + 1, new_start + 1
     while start < end and new_start < new_end and old[end - 1] == new[new_end - 1]:
         end, new_end = end - 1, new_end - 1
-    return Change(start, end, new_start, new_end)
+    return LineChange(start, end, new_start, new_end)
 
 
-def _anchors(old: Lines, new: Lines, span: Change) -> list[tuple[int, int]]:
+def _anchors(old: Lines, new: Lines, span: LineChange) -> list[tuple[int, int]]:
     """The longest run, in order on both sides, of lines that occur once on each."""
     places = _unique(new, span.new_start, span.new_end)
     pairs = [(n, places[line]) for line, n in _unique(old, span.start, span.end).items() if line in places]
@@ -103,9 +103,11 @@ def merge_text(ancestor: bytes, ours: bytes, theirs: bytes, labels: tuple[str, s
     return b"".join([*merged, *old[done:]]), clean
 
 
-def _overlaps(*sides: list[Change]) -> Iterator[tuple[int, int, tuple[list[Change], list[Change]]]]:
+def _overlaps(
+    *sides: list[LineChange],
+) -> Iterator[tuple[int, int, tuple[list[LineChange], list[LineChange]]]]:
     """Groups changes that touch, with the old lines that each group spans."""
-    group: tuple[list[Change], list[Change]] = ([], [])
+    group: tuple[list[LineChange], list[LineChange]] = ([], [])
     start = end = -1
     for change, side in sorted((each, number) for number in (0, 1) for each in sides[number]):
         if change.start > end:
@@ -118,7 +120,7 @@ def _overlaps(*sides: list[Change]) -> Iterator[tuple[int, int, tuple[list[Chang
         yield start, end, group
 
 
-def _version(side: Lines, changes: list[Change], start: int, end: int) -> bytes:
+def _version(side: Lines, changes: list[LineChange], start: int, end: int) -> bytes:
     first, last = changes[0], changes[-1]
     return b"".join(side[first.new_start - (first.start - start) : last.new_end + (end - last.end)])
 

@@ -1,4 +1,4 @@
-"""Keeps a `State` as an append-only log of steps, which several processes may share."""
+"""Keeps a `ChangeState` as an append-only log of steps, which several processes may share."""
 
 import json
 import os
@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from llmfun.changes.snapshot import Delta, Edit, Entry, decode, encode, update
-from llmfun.changes.storage import Damaged, Format, flush_to_disk, record, records, store_errors
+from llmfun.changes.snapshot import Delta, Edit, TreeEntry, decode, encode, update
+from llmfun.changes.storage import Damaged, FileFormat, flush_to_disk, record, records, store_errors
 from llmfun.safefs import locked, set_aside, write_atomically
 
 ValueT = TypeVar("ValueT")
 
-LEDGER_NAME = "snapshots.log"
-_FORMAT = Format("snapshots", 1)
+LOG_NAME = "snapshots.log"
+_FORMAT = FileFormat("snapshots", 1)
 
 
 class Match(NamedTuple):
@@ -36,8 +36,8 @@ class Move(NamedTuple):
 
 
 @dataclass
-class Step:
-    """One atomic change to the `State` fields of the same names. A field's default changes nothing.
+class LogRecord:
+    """One atomic change to the `ChangeState` fields of the same names. A field's default changes nothing.
 
     A mapping is laid over the state's, and None in it removes the key. Only `withheld` is replaced whole.
     """
@@ -69,7 +69,7 @@ class Step:
         return b"".join((line, b"\n", encode(self.base), encode({} if shared else self.head)))
 
     @classmethod
-    def decode(cls, data: bytes) -> "Step":
+    def decode(cls, data: bytes) -> "LogRecord":
         try:
             line_end = data.index(b"\n")
             facts = json.loads(data[:line_end])
@@ -82,9 +82,9 @@ class Step:
 
 
 @dataclass
-class State:
-    base: dict[str, Entry] = field(default_factory=dict)  # The project, as last seen.
-    head: dict[str, Entry] = field(default_factory=dict)  # The agent's tree.
+class ChangeState:
+    base: dict[str, TreeEntry] = field(default_factory=dict)  # The project, as last seen.
+    head: dict[str, TreeEntry] = field(default_factory=dict)  # The agent's tree.
     changed: set[str] = field(default_factory=set)  # The paths at which the two differ.
     moves: list[Move] = field(default_factory=list)  # Every change of head, oldest first.
     base_version: int = 0  # How often base has changed.
@@ -125,17 +125,17 @@ class State:
 
     def back_to(self, version: int) -> Delta:
         """The delta that takes head back to an earlier version."""
-        delta: dict[str, Entry | None] = {}
+        delta: dict[str, TreeEntry | None] = {}
         for move in reversed(self.moves[version:]):
             delta.update({path: move.old.get(path) for path in move.new})
         return delta
 
-    def apply(self, step: Step) -> None:
+    def apply(self, step: LogRecord) -> None:
         self._apply_to_snapshots(step)
         self._apply_to_lists(step)
         self._apply_to_turns(step)
 
-    def _apply_to_snapshots(self, step: Step) -> None:
+    def _apply_to_snapshots(self, step: LogRecord) -> None:
         if step.head:
             old = {path: self.head[path] for path in step.head if path in self.head}
             self.moves.append(Move(old, step.head, step.turn))
@@ -151,7 +151,7 @@ class State:
         self.changed.difference_update(paths)
         self.changed.update(path for path in paths if self.base.get(path) != self.head.get(path))
 
-    def _apply_to_lists(self, step: Step) -> None:
+    def _apply_to_lists(self, step: LogRecord) -> None:
         _lay_over(self.conflicts, step.conflicts)
         _lay_over(self.left_out, step.left_out)
         _lay_over(self.matches, step.matches)
@@ -160,7 +160,7 @@ class State:
         if step.withheld is not None:
             self.withheld = step.withheld
 
-    def _apply_to_turns(self, step: Step) -> None:
+    def _apply_to_turns(self, step: LogRecord) -> None:
         self.forked |= step.forked
         if step.in_place is not None:
             self.in_place = step.in_place
@@ -180,14 +180,14 @@ def _lay_over(target: dict[str, ValueT], values: Mapping[str, ValueT | None]) ->
             target[key] = value
 
 
-class Ledger:
+class ChangeLog:
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / LEDGER_NAME
+        self._path = state_dir / LOG_NAME
         self._threads = threading.RLock()
-        self._state = State()
+        self._state = ChangeState()
         self._inode = self._end = 0
 
-    def peek(self) -> State | None:
+    def peek(self) -> ChangeState | None:
         """The state, without a lock, unless another process has added to it."""
         try:
             status = os.stat(self._path)
@@ -196,7 +196,7 @@ class Ledger:
         return self._state if (status.st_ino, status.st_size) == (self._inode, self._end) else None
 
     @contextmanager
-    def reading(self) -> Iterator[State]:
+    def reading(self) -> Iterator[ChangeState]:
         with self._threads:
             if not self.peek():
                 with self.writing():
@@ -204,14 +204,14 @@ class Ledger:
             yield self._state
 
     @contextmanager
-    def writing(self) -> Iterator[State]:
+    def writing(self) -> Iterator[ChangeState]:
         """Nobody else can record a step until the block ends."""
         with self._threads, store_errors(self._path), locked(self._path.with_suffix(".lock")):
             if not self.peek():
                 self._catch_up()
             yield self._state
 
-    def record(self, step: Step, *, durable: bool = False) -> None:
+    def record(self, step: LogRecord, *, durable: bool = False) -> None:
         """Call it inside `writing`."""
         data = record(step.encode())
         with open(self._path, "ab") as log:
@@ -226,7 +226,7 @@ class Ledger:
             write_atomically(self._path, _FORMAT.header, durable=False)
         status = self._path.stat()
         if status.st_ino != self._inode or status.st_size < self._end:
-            self._state, self._inode, self._end = State(), status.st_ino, 0
+            self._state, self._inode, self._end = ChangeState(), status.st_ino, 0
         try:
             self._replay()
         except Damaged as damage:
@@ -242,7 +242,7 @@ class Ledger:
             _FORMAT.check(self._path, data)
             self._end = len(_FORMAT.header)
         for payload, end in records(data, self._end - start):
-            self._state.apply(Step.decode(payload))
+            self._state.apply(LogRecord.decode(payload))
             self._end = start + end
 
     def _keep_intact_part(self, damage: Damaged) -> None:
@@ -250,4 +250,4 @@ class Ledger:
         set_aside(self._path, damage)
         write_atomically(self._path, intact)
         self._inode, self._end = self._path.stat().st_ino, len(intact)
-        self.record(Step(on_record=dict.fromkeys(self._state.on_record)))
+        self.record(LogRecord(on_record=dict.fromkeys(self._state.on_record)))

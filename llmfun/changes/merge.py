@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from llmfun.changes.blobs import naming
 from llmfun.changes.lines import is_text, merge_text
-from llmfun.changes.snapshot import LINK, Delta, Edit, Edits, Entry, Snapshot, clashes
+from llmfun.changes.snapshot import LINK, Delta, Edit, Edits, Snapshot, TreeEntry, clashes
 
 Read = Callable[[bytes], bytes]
 
@@ -21,18 +21,18 @@ class Sides(NamedTuple):
 
 
 @dataclass
-class Merged:
-    delta: dict[str, Entry | None] = field(default_factory=dict)
+class MergeResult:
+    delta: dict[str, TreeEntry | None] = field(default_factory=dict)
     conflicts: dict[str, str] = field(default_factory=dict)  # With the path of the other version, if any.
     texts: list[bytes] = field(default_factory=list)  # New contents that the delta names.
 
 
-def merge(ours: Snapshot, edits: Edits, read: Read, sides: Sides) -> Merged:
+def merge(ours: Snapshot, edits: Edits, read: Read, sides: Sides) -> MergeResult:
     """Lays `edits`, which lead from the ancestor to theirs, over `ours`. It stores nothing.
 
     Taking edits instead of two more snapshots keeps the cost in line with what changed.
     """
-    merged = Merged()
+    merged = MergeResult()
     for path, edit in edits.items():
         own = ours.get(path)
         if own == edit.old:
@@ -47,7 +47,13 @@ def merge(ours: Snapshot, edits: Edits, read: Read, sides: Sides) -> Merged:
 
 
 def _merge_path(
-    path: str, own: Entry | None, edit: Edit, read: Read, sides: Sides, merged: Merged, ours: Snapshot
+    path: str,
+    own: TreeEntry | None,
+    edit: Edit,
+    read: Read,
+    sides: Sides,
+    merged: MergeResult,
+    ours: Snapshot,
 ) -> None:
     old, new = edit
     if own is None or new is None:
@@ -56,11 +62,11 @@ def _merge_path(
     kind = new.kind if old and own.kind == old.kind else own.kind
     is_link = {entry.kind == LINK for entry in (own, new, old or own)}
     if len(is_link) == 1 and (digest := _one_sided(old, own, new)):
-        merged.delta[path] = Entry(kind, digest)
+        merged.delta[path] = TreeEntry(kind, digest)
     elif is_link == {False} and (texts := _texts(old, own, new, read)):
         text, clean = merge_text(*texts, labels=(sides.ours, sides.theirs))
         merged.texts.append(text)
-        merged.delta[path] = Entry(kind, hashlib.sha256(text).digest())
+        merged.delta[path] = TreeEntry(kind, hashlib.sha256(text).digest())
         if not clean:
             merged.conflicts[path] = ""
     else:
@@ -68,19 +74,21 @@ def _merge_path(
         _put_beside(path, other, merged, ours)
 
 
-def _one_sided(old: Entry | None, own: Entry, new: Entry) -> bytes | None:
+def _one_sided(old: TreeEntry | None, own: TreeEntry, new: TreeEntry) -> bytes | None:
     """The contents, if at most one side changed them."""
     if own.digest == new.digest or (old and old.digest == new.digest):
         return own.digest
     return new.digest if old and old.digest == own.digest else None
 
 
-def _texts(old: Entry | None, own: Entry, new: Entry, read: Read) -> tuple[bytes, bytes, bytes] | None:
+def _texts(
+    old: TreeEntry | None, own: TreeEntry, new: TreeEntry, read: Read
+) -> tuple[bytes, bytes, bytes] | None:
     texts = (read(old.digest) if old else b"", read(own.digest), read(new.digest))
     return texts if all(map(is_text, texts)) else None
 
 
-def _put_beside(path: str, entry: Entry, merged: Merged, ours: Snapshot) -> None:
+def _put_beside(path: str, entry: TreeEntry, merged: MergeResult, ours: Snapshot) -> None:
     folder, slash, name = path.rpartition("/")
     stem = f"{folder}{slash}{name[:60]}.conflict"
     beside, number = stem, 1
@@ -90,5 +98,5 @@ def _put_beside(path: str, entry: Entry, merged: Merged, ours: Snapshot) -> None
     merged.delta[beside], merged.conflicts[path] = entry, beside
 
 
-def _is_taken(path: str, entry: Entry, ours: Snapshot, delta: Delta) -> bool:
+def _is_taken(path: str, entry: TreeEntry, ours: Snapshot, delta: Delta) -> bool:
     return path in ours or path in delta or path in clashes(ours, {**delta, path: entry})

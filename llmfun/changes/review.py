@@ -9,11 +9,11 @@ from pathlib import Path
 from llmfun.changes.callouts import call_out
 from llmfun.changes.diff import FileDiff
 from llmfun.changes.snapshot import Edit, Edits
-from llmfun.changes.storage import Format
+from llmfun.changes.storage import FileFormat
 from llmfun.errors import ApplyRefused
 from llmfun.project.paths import listed
 
-_FORMAT = Format("shown", 1)
+_FORMAT = FileFormat("shown", 1)
 Select = Callable[[Iterable[str]], list[str]]
 
 
@@ -33,7 +33,7 @@ def file_diffs(edits: Edits, read: Callable[[bytes], bytes]) -> tuple[FileDiff, 
     return tuple(FileDiff(path, edit, read, call_out(path, edit, read)) for path, edit in edits.items())
 
 
-class Shown:
+class ReviewedDiff:
     """The changes that the user last saw in this project. Use it under the project's lock."""
 
     def __init__(self, store_dir: Path, state_dir: Path) -> None:

@@ -12,23 +12,25 @@ _ABSENT = "-"
 _COUNT = struct.Struct(">II")
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     kind: str
     digest: bytes  # SHA-256 of the file's bytes, or of the link's target.
 
 
 class Edit(NamedTuple):
-    old: Entry | None
-    new: Entry | None
+    old: TreeEntry | None
+    new: TreeEntry | None
 
 
-Snapshot = Mapping[str, Entry]
-Delta = Mapping[str, Entry | None]  # None removes the path.
+Snapshot = Mapping[str, TreeEntry]
+Delta = Mapping[str, TreeEntry | None]  # None removes the path.
 Edits = Mapping[str, Edit]
 
 
-def delta_between(old: Snapshot, new: Snapshot) -> dict[str, Entry | None]:
-    delta: dict[str, Entry | None] = {path: entry for path, entry in new.items() if old.get(path) != entry}
+def delta_between(old: Snapshot, new: Snapshot) -> dict[str, TreeEntry | None]:
+    delta: dict[str, TreeEntry | None] = {
+        path: entry for path, entry in new.items() if old.get(path) != entry
+    }
     delta.update({path: None for path in old if path not in new})
     return delta
 
@@ -37,7 +39,7 @@ def edits_to(old: Snapshot, delta: Delta) -> dict[str, Edit]:
     return {path: Edit(old.get(path), new) for path, new in delta.items() if old.get(path) != new}
 
 
-def update(snapshot: dict[str, Entry], delta: Delta) -> None:
+def update(snapshot: dict[str, TreeEntry], delta: Delta) -> None:
     for path, entry in delta.items():
         if entry:
             snapshot[path] = entry
@@ -70,7 +72,7 @@ def encode(delta: Delta) -> bytes:
     return bytes(data)
 
 
-def decode(data: bytes, start: int = 0) -> tuple[dict[str, Entry | None], int]:
+def decode(data: bytes, start: int = 0) -> tuple[dict[str, TreeEntry | None], int]:
     """The delta, and where it ends."""
     count, name_bytes = _COUNT.unpack_from(data, start)
     names = start + _COUNT.size
@@ -78,7 +80,7 @@ def decode(data: bytes, start: int = 0) -> tuple[dict[str, Entry | None], int]:
     digests = kinds + count
     end = digests + 32 * count
     entries = [
-        None if kind == _ABSENT else Entry(kind, data[offset : offset + 32])
+        None if kind == _ABSENT else TreeEntry(kind, data[offset : offset + 32])
         for kind, offset in zip(data[kinds:digests].decode(), range(digests, end, 32), strict=True)
     ]
     paths = os.fsdecode(data[names:kinds]).split("\0") if count else []

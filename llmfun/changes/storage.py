@@ -20,7 +20,7 @@ class Damaged(ValueError):
 
 
 @dataclass(frozen=True)
-class Format:
+class FileFormat:
     name: str
     version: int
 

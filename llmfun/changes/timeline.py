@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from llmfun.changes.blobs import Contents
+from llmfun.changes.blobs import BlobStore
 from llmfun.changes.capture import capture
 from llmfun.changes.lines import has_markers
-from llmfun.changes.log import Ledger, State, Step
+from llmfun.changes.log import ChangeLog, ChangeState, LogRecord
 from llmfun.changes.merge import Sides, merge
-from llmfun.changes.snapshot import LINK, Edit, Edits, Entry, Snapshot, delta_between, edits_to, update
+from llmfun.changes.snapshot import LINK, Edit, Edits, Snapshot, TreeEntry, delta_between, edits_to, update
 from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.project.ignore import IgnoreRules
@@ -28,9 +28,9 @@ class Timeline:
     """Methods that read the project expect the caller to hold its lock."""
 
     def __init__(
-        self, project: Project, state_dir: Path, config: Config, contents: Contents, private: Sequence[str]
+        self, project: Project, state_dir: Path, config: Config, contents: BlobStore, private: Sequence[str]
     ) -> None:
-        self.ledger = Ledger(state_dir)
+        self.ledger = ChangeLog(state_dir)
         self.turn: int | None = None  # The turn whose undo will reverse the edits that arrive now.
         self.inherited: set[str] | None = None  # The changes that were there before this run's first turn.
         self.listing: Listing | None = None  # From the last look at the project.
@@ -44,7 +44,7 @@ class Timeline:
         with self.ledger.writing() as state:
             if self.inherited is None:
                 self.inherited, self._earlier_turn = set(state.changed), state.last_turn
-            self.ledger.record(Step(began=turn))
+            self.ledger.record(LogRecord(began=turn))
         self.turn = turn
         return conflicts
 
@@ -60,7 +60,7 @@ class Timeline:
         with self.ledger.writing() as state:
             if state.in_place:
                 made = {path: state.head.get(path) for path in state.changed}
-                self.ledger.record(Step(base=made, in_place=False))
+                self.ledger.record(LogRecord(base=made, in_place=False))
 
     def _enter_in_place(self) -> None:
         with self.ledger.writing() as state:
@@ -69,7 +69,7 @@ class Timeline:
                     f"--in-place cannot continue a chat session with unapplied changes "
                     f"({listed(sorted(state.changed))}). Apply or discard them first, or pass --new."
                 )
-            self.ledger.record(Step(in_place=True))
+            self.ledger.record(LogRecord(in_place=True))
 
     def flow_in(self) -> tuple[str, ...]:
         with self.ledger.reading() as state:
@@ -80,7 +80,9 @@ class Timeline:
             delta = delta_between(state.base, seen)
             untouched = not state.changed
             step = (
-                Step(head=delta) if untouched else self._merge(state, edits_to(state.base, delta), _FLOW_IN)
+                LogRecord(head=delta)
+                if untouched
+                else self._merge(state, edits_to(state.base, delta), _FLOW_IN)
             )
             step.base, step.private = delta, tuple(self._private - state.private)
             if delta or step.private or withheld != state.withheld or not state.base_version:
@@ -93,9 +95,9 @@ class Timeline:
         seen, _ = self._capture()
         with self.ledger.writing() as state:
             if delta := delta_between(state.head, seen):
-                self.ledger.record(Step(head=delta))
+                self.ledger.record(LogRecord(head=delta))
 
-    def checkpoint_step(self, state: State, edits: Edits, *, leftover: bool) -> Step:
+    def checkpoint_step(self, state: ChangeState, edits: Edits, *, leftover: bool) -> LogRecord:
         """Merges what the agent did in a workarea into head, which may have moved since.
 
         `leftover` edits are those of an earlier run that was killed before its checkpoint.
@@ -118,10 +120,10 @@ class Timeline:
             head = dict(state.head)
             conflicts: dict[str, str | None] = {}
             for edits in _reversals(state, turn):
-                step = self._merge(State(head=head, conflicts=state.conflicts), edits, _UNDO)
+                step = self._merge(ChangeState(head=head, conflicts=state.conflicts), edits, _UNDO)
                 update(head, step.head)
                 conflicts.update(step.conflicts)
-            step = Step(head=delta_between(state.head, head), conflicts=conflicts, undone=turn)
+            step = LogRecord(head=delta_between(state.head, head), conflicts=conflicts, undone=turn)
             step.matches = state.disowned_workareas()
             self.ledger.record(step)
             return step.new_conflicts
@@ -131,7 +133,7 @@ class Timeline:
             head, private, withheld = dict(state.head), tuple(state.private), state.withheld
         with child.ledger.writing() as state:
             base, moved = delta_between(state.base, head), delta_between(state.head, head)
-            step = Step(
+            step = LogRecord(
                 base, base if moved == base else moved, private=private, withheld=withheld, forked=True
             )
             child.ledger.record(step)
@@ -146,15 +148,15 @@ class Timeline:
                 step.turn, step.left_out = self.turn, dict(theirs.left_out)
                 self.ledger.record(step)
             merged = {path: edit.new for path, edit in edits.items()}
-            child.ledger.record(Step(base=merged, conflicts=dict.fromkeys(theirs.conflicts)))
+            child.ledger.record(LogRecord(base=merged, conflicts=dict.fromkeys(theirs.conflicts)))
         return step.new_conflicts
 
     def keep_private(self, path: str) -> None:
         with self.ledger.writing() as state:
             if path not in state.private:
-                self.ledger.record(Step(private=(path,)))
+                self.ledger.record(LogRecord(private=(path,)))
 
-    def rules(self, state: State) -> IgnoreRules:
+    def rules(self, state: ChangeState) -> IgnoreRules:
         """New paths are judged by base's ignore files, so the agent cannot hide its edits from the diff."""
         key = (id(state), state.rules_version)
         if not self._rules or self._rules[0] != key:
@@ -181,22 +183,22 @@ class Timeline:
         self.listing = listing
         return seen, listing.withheld
 
-    def _is_unchanged(self, path: str, entry: Entry) -> bool:
+    def _is_unchanged(self, path: str, entry: TreeEntry) -> bool:
         """A file of the agent's with a secret's name tells it nothing new until the user edits it."""
         try:
             return hashlib.sha256(read_regular(self._project.root / path)).digest() == entry.digest
         except (OSError, UnsafeFile):
             return False
 
-    def _merge(self, state: State, edits: Edits, sides: Sides) -> Step:
+    def _merge(self, state: ChangeState, edits: Edits, sides: Sides) -> LogRecord:
         merged = merge(state.head, edits, self._contents.read, sides)
         for text in merged.texts:
             self._contents.add(text)
         resolved = [path for path in state.conflicts if self._is_resolved(state, path, merged.delta)]
         delta = {path: entry for path, entry in merged.delta.items() if state.head.get(path) != entry}
-        return Step(head=delta, conflicts={**dict.fromkeys(resolved), **merged.conflicts})
+        return LogRecord(head=delta, conflicts={**dict.fromkeys(resolved), **merged.conflicts})
 
-    def _is_resolved(self, state: State, path: str, delta: Mapping[str, Entry | None]) -> bool:
+    def _is_resolved(self, state: ChangeState, path: str, delta: Mapping[str, TreeEntry | None]) -> bool:
         """An edit ends a conflict by taking the markers out, or by removing the version put beside it."""
         if beside := state.conflicts[path]:
             return beside in delta and not delta[beside]
@@ -206,7 +208,7 @@ class Timeline:
         return new is not None and not has_markers(self._contents.read(new.digest))
 
 
-def _reversals(state: State, turn: int) -> Iterator[Edits]:
+def _reversals(state: ChangeState, turn: int) -> Iterator[Edits]:
     """The turn's own moves, reversed, newest first. Edits that flowed in between them are not the turn's."""
     run: dict[str, Edit] = {}
     for move in reversed(state.moves):

@@ -17,7 +17,7 @@ from llmfun.errors import UsageError
 
 if TYPE_CHECKING:
     from llmfun.app import App
-    from llmfun.changes.changeset import Changes
+    from llmfun.changes.changeset import ChangeSet
     from llmfun.invocation import Invocation
 
 T = TypeVar("T")
@@ -51,11 +51,11 @@ async def opened(
         yield app
 
 
-def session_changes(invocation: "Invocation", session: str | None) -> "Changes":
+def session_changes(invocation: "Invocation", session: str | None) -> "ChangeSet":
     """The changes of the named chat session, or of the active one. It may be running elsewhere."""
-    from llmfun.changes.changeset import Changes
+    from llmfun.changes.changeset import ChangeSet
 
-    return Changes(invocation.project, invocation.sessions.find(session).workarea_dir, invocation.config)
+    return ChangeSet(invocation.project, invocation.sessions.find(session).workarea_dir, invocation.config)
 
 
 def print_json(value: object) -> None:

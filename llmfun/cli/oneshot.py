@@ -26,7 +26,7 @@ _MARKDOWN_IMAGE = re.compile(r"!\[[^\]\n]*\]\(")
 
 
 @dataclass(frozen=True)
-class Delivery:
+class OutputOptions:
     """What the user wants done with the outcome."""
 
     as_json: bool = False
@@ -36,7 +36,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Job:
+class OneShot:
     """What to do in which chat session."""
 
     work: Callable[[App, SessionRunner], Awaitable[Result]]
@@ -51,14 +51,16 @@ def command_in(task: str) -> str:
     return task[1:].strip() if task.startswith("!") and not _MARKDOWN_IMAGE.match(task) else ""
 
 
-def run_task(task: str, attachments: Sequence[Path], session: str | None, new: bool) -> Job:
+def run_task(task: str, attachments: Sequence[Path], session: str | None, new: bool) -> OneShot:
     if line := command_in(task):
-        return Job(lambda _, runner: runner.run_command(line), session, new, needs_model=False)
+        return OneShot(lambda _, runner: runner.run_command(line), session, new, needs_model=False)
     images = [_read_image(path) for path in attachments]
-    return Job(lambda _, runner: runner.run_turn(task, images), session, new)
+    return OneShot(lambda _, runner: runner.run_turn(task, images), session, new)
 
 
-def run_once(project: ProjectOptions, flags: RunOptions, delivery: Delivery, plan: Callable[[], Job]) -> int:
+def run_once(
+    project: ProjectOptions, flags: RunOptions, delivery: OutputOptions, plan: Callable[[], OneShot]
+) -> int:
     """`plan` is called here, so that its errors are reported as any others."""
     try:
         if delivery.patch:
@@ -75,7 +77,7 @@ def run_once(project: ProjectOptions, flags: RunOptions, delivery: Delivery, pla
     return int(result.exit_code)
 
 
-async def _run(project: ProjectOptions, flags: RunOptions, delivery: Delivery, job: Job) -> Result:
+async def _run(project: ProjectOptions, flags: RunOptions, delivery: OutputOptions, job: OneShot) -> Result:
     result, app = _NOT_BEGUN, App(load(project, flags), [delivery.patch] if delivery.patch else [])
     app.bus.subscribe(ProgressPrinter(quiet=delivery.quiet or delivery.as_json))
     printer = _JsonPrinter()
@@ -113,14 +115,14 @@ class _JsonPrinter:
             self.runner.stop(ExitCode.FAILED)
 
 
-def _deliver(app: App, runner: SessionRunner, delivery: Delivery, result: Result) -> None:
+def _deliver(app: App, runner: SessionRunner, delivery: OutputOptions, result: Result) -> None:
     if delivery.patch:
         write_output(delivery.patch, runner.changes.patch())
     if delivery.apply and not result.exit_code and (written := runner.changes.apply(unattended=True)):
         app.bus.emit(Notice(f"Applied {listed([file.path for file in written])}."))
 
 
-def _report(result: Result, project: ProjectOptions, flags: RunOptions, delivery: Delivery) -> None:
+def _report(result: Result, project: ProjectOptions, flags: RunOptions, delivery: OutputOptions) -> None:
     if delivery.as_json:
         print_event_as_json(result)
         return

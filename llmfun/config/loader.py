@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from llmfun.config.layers import Layer, file_layer, flag_layer, variable_layers
-from llmfun.config.merge import Merged
+from llmfun.config.merge import MergedLayers
 from llmfun.config.resources import user_config_dir
 from llmfun.config.schema import Config
-from llmfun.config.trust import PROJECT_FILE, Grant, TrustStore, read_project_file
+from llmfun.config.trust import PROJECT_FILE, TrustRecord, TrustStore, read_project_file
 from llmfun.config.yamlfile import read_text
 from llmfun.config.yamltree import KeyPath
 from llmfun.errors import ConfigError
@@ -22,12 +22,12 @@ _HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-confi
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedConfig:
     config: Config
     project_trusted: bool  # Whether the project's skills may always-apply and shadow others.
     use_project_files: bool  # Whether AGENTS.md and the project's skills are read at all.
     warnings: tuple[str, ...]
-    merged: Merged
+    merged: MergedLayers
 
     def origin(self, dotted_key: str | KeyPath) -> str:
         """Such as `default`, `flag` or `user: /home/me/.config/llmfun/config.yaml, line 3`."""
@@ -43,7 +43,7 @@ def user_config_file() -> Path:
 def user_config(config_file: Path | None = None) -> Config:
     """The settings as they stand before the project is known, which is enough to find it."""
     layers = [*_user_layers(None), *_named_layers(config_file, None), *variable_layers(os.environ, None)]
-    return Merged(layers).validate()
+    return MergedLayers(layers).validate()
 
 
 def load_config(
@@ -53,7 +53,7 @@ def load_config(
     trusted_config: bool = False,
     no_cwd_config: bool = False,
     flags: Mapping[str, object] | None = None,
-) -> Loaded:
+) -> LoadedConfig:
     """`flags` has dotted keys, such as `sandboxConfig.allowNet`; a value of None was not given."""
     project = Path(os.path.abspath(project))
     below = _user_layers(project)
@@ -64,18 +64,18 @@ def load_config(
         layer, trusted = _project_layer(project, trusted_config, grant, replaced=bool(middle))
         middle = middle or [layer]
     layers = [*below, *middle, *above]
-    merged = Merged(layers)
+    merged = MergedLayers(layers)
     warnings = tuple(warning for layer in layers for warning in layer.warnings)
-    return Loaded(merged.validate(), trusted, not no_cwd_config, warnings, merged)
+    return LoadedConfig(merged.validate(), trusted, not no_cwd_config, warnings, merged)
 
 
-def trust_project(project: Path) -> tuple[Layer | None, Grant]:
+def trust_project(project: Path) -> tuple[Layer | None, TrustRecord]:
     """Pins the project's file, what it names, and its skills. A file with a mistake is not trusted."""
     below, above = _user_layers(project), variable_layers(os.environ, project)
     text = read_project_file(project)
     layer = None if text is None else _trusted_layer(project, text)
-    Merged([*below, layer] if layer else below).validate()
-    grant = Grant.take(project, text, layer)
+    MergedLayers([*below, layer] if layer else below).validate()
+    grant = TrustRecord.take(project, text, layer)
     _trust_store(project, below, above).put(grant)
     return layer, grant
 
@@ -115,7 +115,9 @@ def _named_layers(config_file: Path | None, project: Path | None) -> list[Layer]
     return [_without_user_only_keys(layer) if project and lies_in(project, path) else layer]
 
 
-def _project_layer(project: Path, flagged: bool, grant: Grant | None, replaced: bool) -> tuple[Layer, bool]:
+def _project_layer(
+    project: Path, flagged: bool, grant: TrustRecord | None, replaced: bool
+) -> tuple[Layer, bool]:
     """An untrusted file is never parsed, and whatever is wrong with it cannot stop a run."""
     path, nothing = project / PROJECT_FILE, Layer("project", {})
     if flagged:

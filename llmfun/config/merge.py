@@ -16,7 +16,7 @@ from llmfun.config.yamltree import KeyPath
 _REPLACED_WHOLE = {("visionModel",), ("embedConfig",), ("summaryModel", "server")}
 
 
-class Merged:
+class MergedLayers:
     """Sections and maps merge by key. A list replaces the one below, but a flag's list adds to it."""
 
     def __init__(self, layers: Iterable[Layer]) -> None:

@@ -44,7 +44,7 @@ class Pin:
 
 
 @dataclass(frozen=True)
-class Grant:
+class TrustRecord:
     """Skills, pipelines and roles are pinned apart, so that editing one does not drop the settings."""
 
     file_digest: str | None
@@ -52,7 +52,7 @@ class Grant:
     skills: tuple[Pin, ...]
 
     @classmethod
-    def take(cls, project: Path, text: str | None, layer: Layer | None) -> "Grant":
+    def take(cls, project: Path, text: str | None, layer: Layer | None) -> "TrustRecord":
         named = [
             Pin.take(path, dotted(key), "place" if key[0] in _STORE_KEYS or _is_ours(path) else "content")
             for key, path in (layer.paths if layer else {}).items()
@@ -103,10 +103,10 @@ class TrustStore:
         self._path = folder / "trust.json" if folder else None
         self._key = os.path.realpath(project)
 
-    def get(self) -> Grant | None:
+    def get(self) -> TrustRecord | None:
         return self._read(self._path).get(self._key) if self._path else None
 
-    def put(self, grant: Grant | None) -> None:
+    def put(self, grant: TrustRecord | None) -> None:
         """None withdraws the trust."""
         if self._path is None:
             raise ConfigError(
@@ -121,7 +121,7 @@ class TrustStore:
         except OSError as error:
             raise StoreError(f"{self._path} cannot be written: {error.strerror}. Check dataDir.") from None
 
-    def _read(self, path: Path) -> dict[str, Grant]:
+    def _read(self, path: Path) -> dict[str, TrustRecord]:
         try:
             stored = json.loads(path.read_bytes())
             if stored["version"] > _VERSION:
@@ -136,5 +136,5 @@ class TrustStore:
             return {}
 
 
-def _grant(file_digest: str | None, named: list[Any], skills: list[Any]) -> Grant:
-    return Grant(file_digest, tuple(Pin(**pin) for pin in named), tuple(Pin(**pin) for pin in skills))
+def _grant(file_digest: str | None, named: list[Any], skills: list[Any]) -> TrustRecord:
+    return TrustRecord(file_digest, tuple(Pin(**pin) for pin in named), tuple(Pin(**pin) for pin in skills))

@@ -25,7 +25,7 @@ _LOOKUPS = ThreadPoolExecutor(8, "resolver")
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerConnection:
     """An open connection. With `proxy_headers` it leads to a proxy, which expects them and a whole URL."""
 
     reader: asyncio.StreamReader
@@ -54,14 +54,14 @@ class Dialer:
             raise OSError("the name has no address")
         return addresses
 
-    async def direct(self, addresses: Sequence[Address], port: int) -> Server:
+    async def direct(self, addresses: Sequence[Address], port: int) -> ServerConnection:
         """Connects to the first of these that answers. A name is never resolved a second time."""
         for address in addresses[:-1]:
             with suppress(OSError):  # The last one's failure is reported.
                 return await self._connect(str(address), port)
         return await self._connect(str(addresses[-1]), port)
 
-    async def through(self, proxy: SplitResult, target: Target, *, tunnel: bool) -> Server:
+    async def through(self, proxy: SplitResult, target: Target, *, tunnel: bool) -> ServerConnection:
         host, port = _proxy_address(proxy)
         server = await self._connect(host, port)
         try:
@@ -73,11 +73,11 @@ class Dialer:
         except BaseException:
             server.writer.transport.abort()
             raise
-        return Server(server.reader, server.writer, f"proxy {server.route}", _credentials(proxy))
+        return ServerConnection(server.reader, server.writer, f"proxy {server.route}", _credentials(proxy))
 
-    async def _connect(self, host: str, port: int) -> Server:
+    async def _connect(self, host: str, port: int) -> ServerConnection:
         async with asyncio.timeout(_CONNECT_SECONDS):
-            return Server(*await self.connector(host, port), route=host)
+            return ServerConnection(*await self.connector(host, port), route=host)
 
 
 def host_proxy(target: Target, *, tunnel: bool) -> SplitResult | None:
@@ -118,13 +118,13 @@ def _credentials(proxy: SplitResult) -> Headers:
     return ((b"Proxy-Authorization", b"Basic " + base64.b64encode(pair.encode())),)
 
 
-async def _start_tls(server: Server, host: str) -> None:
+async def _start_tls(server: ServerConnection, host: str) -> None:
     import ssl
 
     await server.writer.start_tls(ssl.create_default_context(), server_hostname=host)
 
 
-async def _ask_for_tunnel(server: Server, target: Target, headers: Headers) -> None:
+async def _ask_for_tunnel(server: ServerConnection, target: Target, headers: Headers) -> None:
     lines = [f"CONNECT {target.authority} HTTP/1.1".encode(), f"Host: {target.authority}".encode()]
     server.writer.write(b"\r\n".join([*lines, *map(b": ".join, headers), b"", b""]))
     try:

@@ -12,8 +12,8 @@ from pathlib import Path
 from llmfun.config.schema import Config
 from llmfun.egress.certificates import host_certificates, install_certificates
 from llmfun.egress.dialer import Dialer
-from llmfun.egress.policy import Blocked, Grant, Permit
-from llmfun.egress.proxy import Passage
+from llmfun.egress.policy import Blocked, EgressPolicy, Grant
+from llmfun.egress.proxy import ProxySession
 from llmfun.egress.registries import image_registries, registry_rules, user_registries
 from llmfun.egress.tunnel import Handler, Tunnel
 from llmfun.environments.environment import Environment
@@ -48,7 +48,7 @@ class ConnectionLog:
                 self.path.replace(self.path.with_name(f"{self.path.name}.1"))
 
 
-class Gate:
+class EgressGateway:
     def __init__(self, config: Config, emit: Emit, log_path: Path) -> None:
         """Raises `UsageError` for a malformed pattern in the settings."""
         self.dialer = Dialer()
@@ -60,7 +60,7 @@ class Gate:
         self._listed_registries = rules_of(self._settings.package_registries)
         self._forwards = _forwards(self._settings.forward)
         self._blocked: dict[tuple[Target, str], None] = {}
-        self._passages: dict[Sandbox, Passage] = {}
+        self._passages: dict[Sandbox, ProxySession] = {}
         self._tunnels: dict[Sandbox, Tunnel] = {}
 
     @property
@@ -120,16 +120,16 @@ class Gate:
         """What the sandbox was refused since the last call, in sentences for the model."""
         return self._passages[sandbox].take_notes() if sandbox in self._passages else ()
 
-    def _passage(self, sandbox: Sandbox) -> Passage:
+    def _passage(self, sandbox: Sandbox) -> ProxySession:
         if sandbox not in self._passages:
             environment = sandbox.environment
             grants = [self._everywhere, Grant.of(environment.allow_net)]
-            permit = Permit(grants, lambda: self._user_rules, partial(self._image_rules, environment))
+            permit = EgressPolicy(grants, lambda: self._user_rules, partial(self._image_rules, environment))
             log = partial(self._log.add, environment=environment.tag)
-            self._passages[sandbox] = Passage(permit, lambda: self.dialer, log, self._report)
+            self._passages[sandbox] = ProxySession(permit, lambda: self.dialer, log, self._report)
         return self._passages[sandbox]
 
-    def _services(self, environment: Environment, passage: Passage) -> dict[int, Handler]:
+    def _services(self, environment: Environment, passage: ProxySession) -> dict[int, Handler]:
         """Programs skip the proxy for loopback, so an allowed loopback port appears inside too."""
         patterns = self._all_patterns(environment)
         rules = rules_of(patterns) + (self._user_rules if PACKAGES in patterns else [])

@@ -43,7 +43,7 @@ class Grant:
             self.patterns.append(pattern)
 
 
-class Permit:
+class EgressPolicy:
     def __init__(
         self,
         grants: list[Grant],

@@ -9,9 +9,9 @@ from http import HTTPStatus
 
 import h11
 
-from llmfun.egress.dialer import Dialer, Server, host_proxy
-from llmfun.egress.policy import Blocked, Permit
-from llmfun.egress.tunnel import Client
+from llmfun.egress.dialer import Dialer, ServerConnection, host_proxy
+from llmfun.egress.policy import Blocked, EgressPolicy
+from llmfun.egress.tunnel import ClientConnection
 from llmfun.environments.hosts import Address, Target
 from llmfun.errors import StoreError
 
@@ -35,15 +35,15 @@ class BadRequest(Exception):
 
 
 @dataclass(frozen=True)
-class Request:
-    client: Client
+class ProxyRequest:
+    client: ClientConnection
     parser: h11.Connection
     head: h11.Request
     target: Target
     path: str | None  # None for CONNECT.
 
     @classmethod
-    async def read(cls, client: Client) -> "Request":
+    async def read(cls, client: ClientConnection) -> "ProxyRequest":
         parser = h11.Connection(h11.SERVER, max_incomplete_event_size=_CHUNK)
         try:
             async with asyncio.timeout(_REQUEST_SECONDS):
@@ -56,7 +56,7 @@ class Request:
         except ValueError as error:
             raise BadRequest(f"its host is malformed: {error}") from None
 
-    async def relay(self, server: Server) -> None:
+    async def relay(self, server: ServerConnection) -> None:
         if self.path is None:
             await self.client.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
             server.writer.write(self.parser.trailing_data[0])
@@ -64,7 +64,7 @@ class Request:
         else:
             await _both_ways(self.client, server, lambda: self._send_once(server), wait_for_upload=False)
 
-    async def _send_once(self, server: Server) -> None:
+    async def _send_once(self, server: ServerConnection) -> None:
         """Written afresh, so that no second request and no other Host can ride on this one's permission."""
         sender = h11.Connection(h11.CLIENT)
         event: object = self._forwarded_head(server)
@@ -77,7 +77,7 @@ class Request:
             pass  # All that matters now is whether it hangs up.
         server.writer.write_eof() if server.writer.can_write_eof() else server.writer.close()
 
-    def _forwarded_head(self, server: Server) -> h11.Request:
+    def _forwarded_head(self, server: ServerConnection) -> h11.Request:
         host = self.target.authority.removesuffix(":80")
         dropped = _NOT_FORWARDED
         if any(name == b"transfer-encoding" for name, _ in self.head.headers):
@@ -88,7 +88,7 @@ class Request:
         return h11.Request(method=self.head.method, target=f"{prefix}{self.path}", headers=headers)
 
 
-async def splice(client: Client, server: Server) -> None:
+async def splice(client: ClientConnection, server: ServerConnection) -> None:
     """Copies bytes each way until both have ended."""
 
     async def upload() -> None:
@@ -100,7 +100,7 @@ async def splice(client: Client, server: Server) -> None:
     await _both_ways(client, server, upload, wait_for_upload=True)
 
 
-async def answer(client: Client, status: HTTPStatus, summary: str, text: str) -> None:
+async def answer(client: ClientConnection, status: HTTPStatus, summary: str, text: str) -> None:
     """Most programs show only the status line of a failed CONNECT, so the summary goes there."""
     body = f"llmfun: {text}\n".encode()
     head = (
@@ -112,7 +112,11 @@ async def answer(client: Client, status: HTTPStatus, summary: str, text: str) ->
 
 
 async def _both_ways(
-    client: Client, server: Server, upload: Callable[[], Awaitable[None]], *, wait_for_upload: bool
+    client: ClientConnection,
+    server: ServerConnection,
+    upload: Callable[[], Awaitable[None]],
+    *,
+    wait_for_upload: bool,
 ) -> None:
     async def download() -> None:
         while data := await server.reader.read(_CHUNK):
@@ -132,7 +136,7 @@ async def _both_ways(
             task.cancel()
 
 
-async def _next_event(client: Client, parser: h11.Connection) -> object:
+async def _next_event(client: ClientConnection, parser: h11.Connection) -> object:
     try:
         while (event := parser.next_event()) is h11.NEED_DATA:
             parser.receive_data(await client.read())
@@ -150,10 +154,10 @@ def _destination(head: h11.Request) -> tuple[Target, str | None]:
     return Target.parse(url[1], default_port=80), url[2] if url[2].startswith("/") else f"/{url[2]}"
 
 
-class Passage:
+class ProxySession:
     def __init__(
         self,
-        permit: Permit,
+        permit: EgressPolicy,
         dialer: Callable[[], Dialer],
         log: Callable[..., None],
         on_blocked: Callable[[Blocked], None],
@@ -181,9 +185,9 @@ class Passage:
             ):
                 task.cancel()
 
-    async def serve_proxy(self, client: Client) -> None:
+    async def serve_proxy(self, client: ClientConnection) -> None:
         try:
-            request = await Request.read(client)
+            request = await ProxyRequest.read(client)
             tunnel = request.path is None
             await self._carry(
                 client, request.target, lambda: self._dial(request.target, tunnel), request.relay
@@ -198,10 +202,10 @@ class Passage:
         except _Unreachable as error:
             await answer(client, HTTPStatus.BAD_GATEWAY, "The host could not connect", str(error))
 
-    async def serve_port(self, target: Target, client: Client, *, checked: bool) -> None:
+    async def serve_port(self, target: Target, client: ClientConnection, *, checked: bool) -> None:
         """Carries raw TCP. Without `checked`, the user named this very service, wherever it lives."""
 
-        async def dial() -> Server:
+        async def dial() -> ServerConnection:
             if checked:
                 return await self._dial(target, tunnel=True)
             return await self._dialer().direct(await self._dialer().resolve(target.host), target.port)
@@ -213,10 +217,10 @@ class Passage:
 
     async def _carry(
         self,
-        client: Client,
+        client: ClientConnection,
         target: Target,
-        dial: Callable[[], Awaitable[Server]],
-        relay: Callable[[Server], Awaitable[None]],
+        dial: Callable[[], Awaitable[ServerConnection]],
+        relay: Callable[[ServerConnection], Awaitable[None]],
     ) -> None:
         where = {"host": target.host, "port": target.port}
         server = await self._open(target, dial)
@@ -234,7 +238,9 @@ class Passage:
         finally:
             server.writer.transport.abort()
 
-    async def _open(self, target: Target, dial: Callable[[], Awaitable[Server]]) -> Server:
+    async def _open(
+        self, target: Target, dial: Callable[[], Awaitable[ServerConnection]]
+    ) -> ServerConnection:
         try:
             return await dial()
         except Blocked as block:
@@ -248,7 +254,7 @@ class Passage:
             self._log(host=target.host, port=target.port, verdict="failed", reason=reason)
             raise _Unreachable(text) from error
 
-    async def _dial(self, target: Target, tunnel: bool) -> Server:
+    async def _dial(self, target: Target, tunnel: bool) -> ServerConnection:
         await self.permit.check_name(target)
         self._watch(target, [])
         proxy = host_proxy(target, tunnel=tunnel)

@@ -16,7 +16,7 @@ from llmfun.config.schema import Config
 from llmfun.environments.environment import Environment
 from llmfun.environments.hosts import Rule, Target
 from llmfun.events import Emit
-from llmfun.sandbox.base import Command, Place
+from llmfun.sandbox.base import Command, WorkareaId
 
 _VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "GOPROXY")
 _URL = re.compile(r"\b(https?)://(?:[^/\s]*@)?([\w.:\[\]-]+)")
@@ -40,7 +40,7 @@ async def image_registries(environment: Environment, config: Config, emit: Emit)
     offline = {"allow_net": (), "forward": (), "pass_env": ()}
     settings = config.sandbox_config.model_copy(update=offline)
     launcher = Launcher(config.model_copy(update={"sandbox_config": settings}), emit)
-    place = Place("registries", os.urandom(4).hex(), config.data_dir, throwaway=True)
+    place = WorkareaId("registries", os.urandom(4).hex(), config.data_dir, throwaway=True)
     try:
         sandbox = await launcher.open(_pristine(environment), place)
         script = (RESOURCES / "images" / "registries.sh").read_text()

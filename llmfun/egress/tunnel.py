@@ -22,7 +22,7 @@ class _Accepted(Reply):
     connection: int
 
 
-class Client:
+class ClientConnection:
     """A program in the container, at the other end of one connection. What it sends is untrusted."""
 
     def __init__(self, reader: Channel, writer: Channel) -> None:
@@ -46,7 +46,7 @@ class Client:
         await self._writer.reply(Reply)
 
 
-Handler = Callable[[Client], Awaitable[None]]
+Handler = Callable[[ClientConnection], Awaitable[None]]
 
 
 class Tunnel:
@@ -92,7 +92,7 @@ class Tunnel:
                 self._sandbox.open("proxy_read", arguments) as reader,
                 self._sandbox.open("proxy_write", arguments) as writer,
             ):
-                await handler(Client(reader, writer))
+                await handler(ClientConnection(reader, writer))
         except (LlmfunError, OSError) as error:
             structlog.get_logger().debug("a connection ended early", error=str(error))
 

@@ -13,7 +13,7 @@ from llmfun.config.yamltree import KeyPath
 from llmfun.environments.environment import Environment
 from llmfun.environments.languages import Toolchain, missing_program, toolchain_of
 from llmfun.environments.options import translate
-from llmfun.environments.schema import Backend, Entry, EnvironmentsFile, environment_of
+from llmfun.environments.schema import BackendEntry, EnvironmentEntry, EnvironmentsFile, environment_of
 from llmfun.errors import ConfigError, UsageError
 
 FILE_NAME = "execution_environments.yaml"
@@ -36,7 +36,9 @@ class Catalog:
         _check_defaults(settings)
         offers = {tag: offer for path in _files(settings) for tag, offer in _read(path, settings).items()}
         if settings.image:
-            entry = Entry(tag=_IMAGE_TAG, description=settings.image, config=Backend(image=settings.image))
+            entry = EnvironmentEntry(
+                tag=_IMAGE_TAG, description=settings.image, config=BackendEntry(image=settings.image)
+            )
             offers[_IMAGE_TAG] = environment_of(entry, project_root, settings)
         chosen = _IMAGE_TAG if settings.image else settings.default_environment
         catalog = cls(offers, chosen, toolchain_of(project_root))
@@ -129,7 +131,7 @@ def _read(path: Path, settings: SandboxConfig) -> dict[str, _Offer]:
 
 
 def _environment(document: Document, at: KeyPath, folder: Path, settings: SandboxConfig) -> Environment:
-    entry = document.validate(Entry, at)
+    entry = document.validate(EnvironmentEntry, at)
     if entry.config.type == "host" and not settings.allow_host_environment:
         raise UsageError(
             f"The environment {entry.tag} runs commands on this machine, with no container. "

@@ -54,7 +54,7 @@ class SetupEntry(Section):
     timeout: _Seconds = Setup.timeout
 
 
-class Backend(Section):
+class BackendEntry(Section):
     type: Literal["container", "host"] = "container"
     runtime_cli: str = ""  # Accepted for upstream's files. The engine is chosen by DOCKER_HOST.
     image: str = ""
@@ -72,7 +72,7 @@ class Tagged(Section):
     tag: str = Field(min_length=1)
 
 
-class Entry(Section):
+class EnvironmentEntry(Section):
     tag: str
     description: str = ""
     capabilities: Strings = ()
@@ -81,7 +81,7 @@ class Entry(Section):
     command_join_mode: JoinMode = "single"
     allow_net: _Hosts = ()
     setup: Annotated[SetupEntry, BeforeValidator(_commands_alone)] = Field(default_factory=SetupEntry)
-    config: Backend
+    config: BackendEntry
 
 
 class EnvironmentsFile(Section):
@@ -89,7 +89,7 @@ class EnvironmentsFile(Section):
     environments: tuple[Tagged, ...] = ()
 
 
-def environment_of(entry: Entry, folder: Path, settings: SandboxConfig) -> Environment:
+def environment_of(entry: EnvironmentEntry, folder: Path, settings: SandboxConfig) -> Environment:
     """`folder` holds the entry's file. Raises `ConfigError` for an entry that cannot run as written."""
     common = Environment(
         tag=entry.tag,
@@ -111,7 +111,7 @@ def environment_of(entry: Entry, folder: Path, settings: SandboxConfig) -> Envir
         raise ConfigError(f"{error}.") from None
 
 
-def _on_host(common: Environment, backend: Backend) -> Environment:
+def _on_host(common: Environment, backend: BackendEntry) -> Environment:
     if backend.image or backend.dockerfile or backend.packages:
         raise ConfigError("A host environment has no image. Remove image, dockerfile and packages.")
     prefix = [word for _, words in argument_groups(backend.options) for word in words]
@@ -123,7 +123,7 @@ def _on_host(common: Environment, backend: Backend) -> Environment:
 
 
 def _in_container(
-    common: Environment, backend: Backend, folder: Path, settings: SandboxConfig
+    common: Environment, backend: BackendEntry, folder: Path, settings: SandboxConfig
 ) -> Environment:
     if bool(backend.image) == bool(backend.dockerfile):
         raise ConfigError("A container environment needs an image or a dockerfile. Name exactly one.")

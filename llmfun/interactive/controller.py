@@ -18,7 +18,7 @@ from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.events import MAIN_AGENT, Result
 from llmfun.interactive.agents import MARKS, Agents
 from llmfun.interactive.blocks import Said
-from llmfun.interactive.commands.registry import Command, Registry, Timing
+from llmfun.interactive.commands.registry import Registry, SlashCommand, Timing
 from llmfun.interactive.input_history import InputHistory
 from llmfun.interactive.navigator import Navigator
 from llmfun.interactive.questions import Questions
@@ -30,7 +30,7 @@ Work = Callable[[], Awaitable[object]]
 
 
 @dataclass(frozen=True)
-class Job:
+class QueuedLine:
     text: str
     work: Work
     timing: Timing = "after the turn"
@@ -53,7 +53,7 @@ class Controller:
         self.reports: Reports = PrintedReports(self)
         self.history = InputHistory(app.project.store_dir, app.launcher.mask)
         self.commands = Registry(())
-        self.queue: deque[Job] = deque()
+        self.queue: deque[QueuedLine] = deque()
         self.returned: list[str] = []  # Queued tasks that a stop gave back, for the input to take.
         self.debug = False
         self.exit_code: int | None = None  # Set once it is time to leave.
@@ -90,12 +90,14 @@ class Controller:
         if not parsed or parsed[0].name != "delete":
             self.chats.doomed = None
         if parsed:
-            self.schedule(Job(line.strip(), partial(self._run_command, line, *parsed), parsed[0].timing))
+            self.schedule(
+                QueuedLine(line.strip(), partial(self._run_command, line, *parsed), parsed[0].timing)
+            )
         else:
             is_task = not line.lstrip(" ").startswith("!")
-            self.schedule(Job(line, partial(self.run_task, line), is_task=is_task))
+            self.schedule(QueuedLine(line, partial(self.run_task, line), is_task=is_task))
 
-    def schedule(self, job: Job) -> None:
+    def schedule(self, job: QueuedLine) -> None:
         if job.timing == "at once":
             task = self.spawn(job.work)
             self._asides.add(task)
@@ -209,7 +211,7 @@ class Controller:
             case events.HostBlocked():
                 self.transcript.feed(event)
 
-    async def _run_command(self, line: str, command: Command, argument: str) -> None:
+    async def _run_command(self, line: str, command: SlashCommand, argument: str) -> None:
         self.transcript.add(Said(line.strip(), is_command=True))
         await command.run(self, argument)
 

@@ -6,7 +6,7 @@ _RUN_BONUS, _WORD_BONUS = 2, 1
 BEST_LETTER_SCORE = 1 + _RUN_BONUS + _WORD_BONUS
 
 
-class Match(NamedTuple):
+class FuzzyMatch(NamedTuple):
     score: int
     positions: tuple[int, ...]
 
@@ -17,7 +17,7 @@ def fold(text: str) -> str:
     return lower if len(lower) == len(text) else "".join(letter.lower()[0] for letter in text)
 
 
-def match(query: str, text: str) -> Match | None:
+def match(query: str, text: str) -> FuzzyMatch | None:
     """Both are folded. Letters that follow each other, or begin a word, score higher."""
     positions, score, previous = [], 0, -2
     at = max(text.find(query), 0)
@@ -28,4 +28,4 @@ def match(query: str, text: str) -> Match | None:
         score += 1 + _RUN_BONUS * (found == previous + 1) + _WORD_BONUS * begins_word
         positions.append(found)
         previous, at = found, found + 1
-    return Match(score, tuple(positions))
+    return FuzzyMatch(score, tuple(positions))

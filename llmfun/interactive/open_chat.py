@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from llmfun.agent.session import SessionRunner
 from llmfun.app import App
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.chat import Entry
 from llmfun.memory_agents.agents import MemoryAgents
 from llmfun.sessions.history import recent_entries
@@ -78,15 +78,15 @@ class OpenChat:
             await asyncio.to_thread(self._app.sessions.delete, self.session)
 
 
-async def with_changes(app: App, session: ChatSession, work: Callable[[Changes], T]) -> T:
+async def with_changes(app: App, session: ChatSession, work: Callable[[ChangeSet], T]) -> T:
     """Runs `work` in a thread. It needs no runner, and is safe beside one."""
 
     def run() -> T:
-        with closing(Changes(app.project, session.workarea_dir, app.config)) as changes:
+        with closing(ChangeSet(app.project, session.workarea_dir, app.config)) as changes:
             return work(changes)
 
     return await asyncio.to_thread(run)
 
 
 async def unapplied(app: App, session: ChatSession) -> tuple[str, ...]:
-    return await with_changes(app, session, Changes.changed_paths) if session.workarea_dir.exists() else ()
+    return await with_changes(app, session, ChangeSet.changed_paths) if session.workarea_dir.exists() else ()

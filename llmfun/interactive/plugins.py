@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from llmfun.events import Result
-from llmfun.interactive.commands.registry import Command, command
+from llmfun.interactive.commands.registry import SlashCommand, command
 
 
 class Chat(Protocol):
@@ -25,6 +25,6 @@ class Chat(Protocol):
 Handler = Callable[[Chat, str], Awaitable[None]]
 
 
-def slash_command(description: str, *, argument: str = "") -> Callable[[Handler], Command]:
+def slash_command(description: str, *, argument: str = "") -> Callable[[Handler], SlashCommand]:
     """The function `fix_lint` becomes /fix-lint. `argument` is "NAME" if required, "[NAME]" if optional."""
     return command(description, argument=argument)

@@ -28,7 +28,7 @@ class Listed:
         return cls(session, title or UNTITLED, preview, meta.messages, meta.updated_at)
 
 
-class Hit(NamedTuple):
+class SessionMatch(NamedTuple):
     """With the positions of the letters that matched."""
 
     listed: Listed
@@ -41,19 +41,19 @@ def list_sessions(store: SessionStore) -> list[Listed]:
     return [Listed.of(session, meta) for session, meta in store.listing()]
 
 
-def search(sessions: Iterable[Listed], query: str) -> list[Hit]:
+def search(sessions: Iterable[Listed], query: str) -> list[SessionMatch]:
     """Best first. Equally good ones keep their order."""
     wanted = fold(query.strip())
     if not wanted:
-        return [Hit(listed) for listed in sessions]
+        return [SessionMatch(listed) for listed in sessions]
     hits = (hit for listed in sessions if (hit := _hit(listed, wanted)))
     return sorted(hits, key=lambda hit: -hit.score)
 
 
-def _hit(listed: Listed, wanted: str) -> Hit | None:
+def _hit(listed: Listed, wanted: str) -> SessionMatch | None:
     title = match(wanted, fold(listed.title))
     is_unbeatable = title and title.score * _TITLE_WEIGHT >= len(wanted) * BEST_LETTER_SCORE
     preview = None if is_unbeatable else match(wanted, fold(listed.preview))
     if title and (not preview or title.score * _TITLE_WEIGHT >= preview.score):
-        return Hit(listed, title.score * _TITLE_WEIGHT, in_title=title.positions)
-    return Hit(listed, preview.score, in_preview=preview.positions) if preview else None
+        return SessionMatch(listed, title.score * _TITLE_WEIGHT, in_title=title.positions)
+    return SessionMatch(listed, preview.score, in_preview=preview.positions) if preview else None

@@ -12,7 +12,7 @@ from llmfun.memory.store import Memory
 from llmfun.memory.topic import USER
 from llmfun.memory_agents.maintenance import KINDS, Maintenance
 from llmfun.memory_agents.recall import Recall
-from llmfun.memory_agents.runner import Crew, agent_name
+from llmfun.memory_agents.runner import MemoryAgentRunner, agent_name
 from llmfun.sessions.history import History
 from llmfun.text import cut_middle
 from llmfun.tools.memory import get_memory_topics, read_memory, write_memory
@@ -26,7 +26,7 @@ _CONVERSATION_BYTES = 24_000
 class MemoryAgents:
     """A listener. The conversation that the agents see is a copy, taken when the turn ended."""
 
-    def __init__(self, crew: Crew, memory: Memory, maintenance: Maintenance) -> None:
+    def __init__(self, crew: MemoryAgentRunner, memory: Memory, maintenance: Maintenance) -> None:
         self._crew, self._runner = crew, crew.runner
         self._memory = memory
         self._maintenance = maintenance

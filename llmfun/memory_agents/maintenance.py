@@ -12,7 +12,7 @@ from llmfun.agent.guards import argument_of
 from llmfun.memory.ranking import rank
 from llmfun.memory.store import Memory
 from llmfun.memory.topic import Topic
-from llmfun.memory_agents.runner import Crew
+from llmfun.memory_agents.runner import MemoryAgentRunner
 from llmfun.safefs import locked
 from llmfun.sessions.history import History
 from llmfun.sessions.jsonfile import Fields, JsonFile
@@ -43,7 +43,7 @@ class Maintenance:
     def transcript(self, kind: str) -> Path:
         return self._folder / f"{kind}.jsonl"
 
-    async def on_launch(self, crew: Crew) -> None:
+    async def on_launch(self, crew: MemoryAgentRunner) -> None:
         schedule = self._schedule.change(lambda old: old.model_copy(update={"launches": old.launches + 1}))
         with ExitStack() as stack:
             try:
@@ -62,7 +62,7 @@ class Maintenance:
         rested = [k for k in KINDS if time.time() - schedule.last_runs.get(k, 0) >= _SECONDS_BETWEEN_RUNS]
         return sorted((kind for kind in rested if need[kind]), key=lambda kind: -need[kind])[:_PER_LAUNCH]
 
-    async def _run(self, crew: Crew, kind: str) -> None:
+    async def _run(self, crew: MemoryAgentRunner, kind: str) -> None:
         self.transcript(kind).unlink(missing_ok=True)
         backup, old = str(self._memory.backup()), self._schedule.read()
         self._schedule.update(

@@ -33,7 +33,7 @@ class _Share(Budget):
 
 
 @dataclass(frozen=True)
-class Crew:
+class MemoryAgentRunner:
     runner: SessionRunner
     build_agent: Callable[[AgentSpec], Agent]
 

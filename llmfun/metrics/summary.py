@@ -57,7 +57,7 @@ class BrokerFigures:
 
 
 @dataclass(frozen=True)
-class Summary:
+class MetricsSummary:
     total: ToolFigures
     tools: Sequence[ToolFigures]  # The most called first.
     broker: BrokerFigures
@@ -79,7 +79,7 @@ class Summary:
         return "\n\n".join(parts)
 
 
-def summarise(records: Sequence[Record]) -> Summary:
+def summarise(records: Sequence[Record]) -> MetricsSummary:
     calls = calls_in(records)
     by_tool = defaultdict(list)
     for call in calls:
@@ -87,7 +87,7 @@ def summarise(records: Sequence[Record]) -> Summary:
     tools = [_figures(tool, group) for tool, group in by_tool.items()]
     tools.sort(key=lambda figures: (-figures.calls, figures.tool))
     events = [record for record in records if isinstance(record, BrokerRecord)]
-    return Summary(_figures("all", calls), tools, _broker_figures(events))
+    return MetricsSummary(_figures("all", calls), tools, _broker_figures(events))
 
 
 def describe_call(call: CallRecord, argument_length: int, result_length: int) -> str:

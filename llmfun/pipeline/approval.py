@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Question:
+class ApprovalRequest:
     node: str
     text: str
     details: str  # The outputs before the gate and the run's diff: pass it through `printable`.
 
 
 @dataclass(frozen=True)
-class Answer:
+class Approval:
     approved: bool
     feedback: str = ""
 
 
-Approve = Callable[[Question], Awaitable[Answer]]
+Approve = Callable[[ApprovalRequest], Awaitable[Approval]]

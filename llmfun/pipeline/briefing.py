@@ -4,13 +4,13 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.diff import FileDiff
 from llmfun.config.prompts import Prompts
 from llmfun.pipeline.definition import Node
 from llmfun.pipeline.evidence import edits_in
 from llmfun.pipeline.graph import Pipeline
-from llmfun.pipeline.progress import Record
+from llmfun.pipeline.progress import RunRecord
 from llmfun.project.paths import listed, shown
 from llmfun.text import cut_end, cut_middle, decode_text
 
@@ -20,8 +20,8 @@ _MAX_NAMED_FILES = 200
 @dataclass(frozen=True)
 class Briefing:
     pipeline: Pipeline
-    record: Record
-    changes: Changes
+    record: RunRecord
+    changes: ChangeSet
     prompts: Prompts
 
     def for_agent(self, node: Node, room: int, *, interrupted: bool) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.diff import FileDiff
 from llmfun.changes.snapshot import Edit
 
@@ -17,12 +17,12 @@ _BUILD_FILES = (
 _MAKE_TARGET = re.compile(rb"^(test|check)\s*:(?!=)", re.M)
 
 
-def head_version(changes: Changes) -> int:
+def head_version(changes: ChangeSet) -> int:
     with changes.state() as state:
         return state.version
 
 
-def edits_in(changes: Changes, turns: Collection[int]) -> list[FileDiff]:
+def edits_in(changes: ChangeSet, turns: Collection[int]) -> list[FileDiff]:
     """Each file that those turns touched, from how they found it to how it is now."""
     with changes.state() as state:
         edits = state.edits() if state.in_place else {}
@@ -32,7 +32,7 @@ def edits_in(changes: Changes, turns: Collection[int]) -> list[FileDiff]:
     return [FileDiff(path, edit, read) for path, edit in sorted(edits.items()) if edit.old != edit.new]
 
 
-def find_test_command(changes: Changes) -> str | None:
+def find_test_command(changes: ChangeSet) -> str | None:
     for name, pattern, command in _BUILD_FILES:
         if (data := changes.read(name)) and re.search(pattern, data):
             return command

@@ -9,13 +9,13 @@ from llmfun.agent.spec import Outcome
 from llmfun.agent.verify import verify
 from llmfun.errors import LlmfunError
 from llmfun.events import AgentChanged, Notice, Verification
-from llmfun.pipeline.approval import Approve, Question
+from llmfun.pipeline.approval import ApprovalRequest, Approve
 from llmfun.pipeline.briefing import Briefing
 from llmfun.pipeline.definition import Node
 from llmfun.pipeline.evidence import find_test_command, head_version
 from llmfun.pipeline.graph import Pipeline
-from llmfun.pipeline.progress import NodeResult, Progress
-from llmfun.subagents.pool import AgentPool, Post
+from llmfun.pipeline.progress import NodeResult, RunStore
+from llmfun.subagents.pool import AgentPool, SubagentSpec
 
 _NO_TESTS = "No tests were found, so none ran. Name the command with --verify."
 
@@ -30,7 +30,7 @@ class Halted(LlmfunError):
 
 class Nodes:
     def __init__(
-        self, pipeline: Pipeline, progress: Progress, main: Agent, budget: Budget, approve: Approve | None
+        self, pipeline: Pipeline, progress: RunStore, main: Agent, budget: Budget, approve: Approve | None
     ) -> None:
         self._pipeline, self._progress = pipeline, progress
         self._main, self._budget, self._approve = main, budget, approve
@@ -54,7 +54,7 @@ class Nodes:
 
     async def _agent(self, node: Node) -> NodeResult:
         role, transcript = self._pipeline.roles[node.id], self._progress.transcript(node.id)
-        post = Post(node.id, role, transcript, self._detail(node, str(node.role)), in_pipeline=True)
+        post = SubagentSpec(node.id, role, transcript, self._detail(node, str(node.role)), in_pipeline=True)
         async with self._pool.hire(post, self._main) as member:
             interrupted, room = self._progress.start(node.id), await member.room()
             task = await asyncio.to_thread(self._briefing().for_agent, node, room, interrupted=interrupted)
@@ -90,7 +90,7 @@ class Nodes:
         async with self._human_lock:
             details = await asyncio.to_thread(self._briefing().for_human, node)
             self._context.emit(AgentChanged("running", "waiting for your answer", agent=node.id))
-            answer = await self._approve(Question(node.id, str(node.ask), details))
+            answer = await self._approve(ApprovalRequest(node.id, str(node.ask), details))
         text = answer.feedback or ("The user approved." if answer.approved else "The user declined.")
         return NodeResult(ending="passed" if answer.approved else "failed", text=text)
 

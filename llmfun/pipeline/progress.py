@@ -37,7 +37,7 @@ class NodeResult(Section):
         return "\n".join(filter(None, (self.text.strip(), *self.notes)))
 
 
-class Record(Fields):
+class RunRecord(Fields):
     task: str = ""
     fingerprint: str = ""
     turns: tuple[TurnId, ...] = ()
@@ -54,18 +54,18 @@ class Record(Fields):
         return bool(self.started or self.results or self.retries)
 
 
-class Progress:
+class RunStore:
     """The latest run of one pipeline in one chat session."""
 
     def __init__(self, session_folder: Path, pipeline_name: str) -> None:
         self._folder = session_folder / "pipelines" / re.sub(r"[^\w-]", "_", pipeline_name.lower())
-        self._file = JsonFile(self._folder / "run.json", Record)
+        self._file = JsonFile(self._folder / "run.json", RunRecord)
         self.record = self._file.read()
 
     def transcript(self, node: str) -> Path:
         return self._folder / f"turn-{self.record.turns[0]}" / f"{node}.jsonl"
 
-    def save(self, record: Record) -> None:
+    def save(self, record: RunRecord) -> None:
         with store_errors(self._folder):
             self.record = self._file.change(lambda _: record)
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from llmfun.pipeline.definition import Node
 from llmfun.pipeline.graph import Pipeline
-from llmfun.pipeline.progress import NodeResult, Record
+from llmfun.pipeline.progress import NodeResult, RunRecord
 from llmfun.text import cut_middle
 
 _OUTPUT_BYTES = 1500
 
 
-def report(pipeline: Pipeline, record: Record, ending: str) -> str:
+def report(pipeline: Pipeline, record: RunRecord, ending: str) -> str:
     """Markdown. Outputs are quoted, so that none can pass for a heading that says how a node ended."""
     parts = [" ".join((f"The pipeline {pipeline.name} {ending}.", *_caveats(pipeline, record)))]
     for key in pipeline.nodes:
@@ -29,7 +29,7 @@ def outline(pipeline: Pipeline) -> str:
     return "\n".join([head.strip(), *lines])
 
 
-def _caveats(pipeline: Pipeline, record: Record) -> Iterator[str]:
+def _caveats(pipeline: Pipeline, record: RunRecord) -> Iterator[str]:
     """What `finished` alone would hide from someone who reads only the first line."""
     ended = [
         (node, record.results[key].ending) for key, node in pipeline.nodes.items() if key in record.results

@@ -14,7 +14,7 @@ from llmfun.pipeline.approval import Approve
 from llmfun.pipeline.evidence import find_test_command, head_version
 from llmfun.pipeline.graph import Pipeline
 from llmfun.pipeline.nodes import Halted, Nodes
-from llmfun.pipeline.progress import Progress, Record
+from llmfun.pipeline.progress import RunRecord, RunStore
 from llmfun.pipeline.report import report
 from llmfun.pipeline.scheduler import Scheduler
 from llmfun.project.paths import listed
@@ -45,7 +45,7 @@ def unfinished_pipeline(runner: SessionRunner) -> str | None:
     """The file of the pipeline that was given the last task, if it stopped early."""
     task = runner.history.task
     source: str | None = task.notes.get("pipeline") if task else None
-    return source if source and not Progress(runner.session.folder, Path(source).stem).record.ended else None
+    return source if source and not RunStore(runner.session.folder, Path(source).stem).record.ended else None
 
 
 class _Run:
@@ -55,7 +55,7 @@ class _Run:
         self._runner, self._pipeline, self._approve = runner, pipeline, approve
         self._history, self._changes = runner.history, runner.changes
         self._context = runner.agent.window.context
-        self._progress = Progress(runner.session.folder, pipeline.name)
+        self._progress = RunStore(runner.session.folder, pipeline.name)
         self._resumes = not restart and self._can_resume(task)
         self._task = self._progress.record.task if self._resumes else task
         if not self._task:
@@ -87,7 +87,7 @@ class _Run:
 
     def _begin(self) -> TurnId:
         """A run that resumes at once stays one turn, so that one undo takes all of it back."""
-        fresh = Record(task=self._task, fingerprint=self._pipeline.fingerprint, ended=False)
+        fresh = RunRecord(task=self._task, fingerprint=self._pipeline.fingerprint, ended=False)
         record = self._progress.record if self._resumes else fresh
         same_turn = self._history.turn == self._history.last_undoable_turn in record.turns
         turn = self._history.turn if same_turn else self._history.next_turn()

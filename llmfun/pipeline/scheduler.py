@@ -7,7 +7,7 @@ from llmfun.aio import stop_all
 from llmfun.events import AgentChanged, Emit
 from llmfun.pipeline.definition import Node
 from llmfun.pipeline.graph import Pipeline
-from llmfun.pipeline.progress import NodeResult, Progress
+from llmfun.pipeline.progress import NodeResult, RunStore
 
 _DETAIL_CHARACTERS = 80
 
@@ -16,7 +16,7 @@ class Scheduler:
     def __init__(
         self,
         pipeline: Pipeline,
-        progress: Progress,
+        progress: RunStore,
         run_node: Callable[[Node], Awaitable[NodeResult]],
         emit: Emit,
     ) -> None:

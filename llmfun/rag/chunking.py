@@ -18,7 +18,7 @@ _BREAKS = ("\n\n", ".\n", "\n", ". ", "。", " ")
 
 
 @dataclass(frozen=True)
-class Budget:
+class ChunkSize:
     tokens: int
     count: Callable[[str], int]
     overlap_percent: int = 0
@@ -34,7 +34,7 @@ def estimate_tokens(text: str) -> int:
     return len(text.encode()) // 3 + 1
 
 
-def split(text: str, title: str, budget: Budget) -> list[Chunk]:
+def split(text: str, title: str, budget: ChunkSize) -> list[Chunk]:
     """Every character but white space is in some chunk. The label counts toward the limit."""
     newlines = [match.start() for match in re.finditer("\n", text)]
     chunks = []
@@ -46,7 +46,7 @@ def split(text: str, title: str, budget: Budget) -> list[Chunk]:
 
 
 class _Splitter:
-    def __init__(self, text: str, title: str, budget: Budget) -> None:
+    def __init__(self, text: str, title: str, budget: ChunkSize) -> None:
         self._text = text
         self._title = title
         self._budget = budget

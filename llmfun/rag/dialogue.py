@@ -22,7 +22,7 @@ from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.records import Found, Query
 
 if TYPE_CHECKING:
-    from llmfun.rag.episodes import Episodes, Summary
+    from llmfun.rag.episodes import DialogueCounts, Episodes
 
 _CLOSE_SECONDS = 2  # What is still queued after this is caught up at the next start.
 _FLUSH_SECONDS = 30
@@ -64,7 +64,7 @@ class Dialogue:
         """Those that have a database, oldest first."""
         return sorted(SessionId(path.stem) for path in self._folder.glob("*.db"))
 
-    def summary(self, session_id: SessionId) -> "Summary":
+    def summary(self, session_id: SessionId) -> "DialogueCounts":
         """Never writes to the database, and needs no embedder."""
         from llmfun.rag.episodes import Episodes
 

@@ -12,14 +12,14 @@ from llmfun.rag.database import Access, Database, column, rows
 from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.index import Index
 from llmfun.rag.indexer import Indexer
-from llmfun.rag.records import Document, Found, Query, Source, digest_of, storable
+from llmfun.rag.records import Found, Query, Source, SourceText, digest_of, storable
 from llmfun.rag.search import search
 
 _MAX_UTTERANCE = 100_000  # Characters. A pasted log should not cost minutes of embedding.
 
 
 @dataclass(frozen=True)
-class Summary:
+class DialogueCounts:
     episodes: int
     reasoning: int
     chunks: int
@@ -52,7 +52,7 @@ class Episodes:
         key = f"{first_turn}-{last_turn} {digest_of(text)[:16]}"
         if text.strip() and not self._index.find("reasoning", key):
             self._put(
-                Document(Source("reasoning", key, "", "agent", first_turn, last_turn), text, time.time())
+                SourceText(Source("reasoning", key, "", "agent", first_turn, last_turn), text, time.time())
             )
 
     def search(self, query: Query, embeddings: Embeddings) -> Found:
@@ -61,10 +61,10 @@ class Episodes:
             indexer.embed_stored(indexer.unembedded())
         return search([self._index], embeddings, query)
 
-    def summary(self) -> Summary:
+    def summary(self) -> DialogueCounts:
         stored = self._index.sources()
         episodes = sum(each.source.kind == "dialogue" for each in stored)
-        return Summary(
+        return DialogueCounts(
             episodes,
             len(stored) - episodes,
             sum(each.chunks for each in stored),
@@ -84,9 +84,9 @@ class Episodes:
             )
             said = rows(connection, "SELECT role, text FROM utterances WHERE turn = ? ORDER BY entry", turn)
             text = "\n\n".join(f"{role}: {words}" for role, words in said)
-            self._put(Document(Source("dialogue", str(turn), "", "agent", turn, turn), text, when))
+            self._put(SourceText(Source("dialogue", str(turn), "", "agent", turn, turn), text, when))
 
-    def _put(self, document: Document) -> None:
+    def _put(self, document: SourceText) -> None:
         Indexer(self._index, None, self._config).put([document])
 
     def _prune(self, cutoff: int) -> None:

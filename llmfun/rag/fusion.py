@@ -7,17 +7,17 @@ from typing import NamedTuple
 _RANK_OFFSET = 10  # Low, so that hits which are middling on both sides do not bury the best of one.
 
 
-class Place(NamedTuple):
+class ChunkRef(NamedTuple):
     database: str
     chunk: int
 
 
-Ranking = Sequence[Place]
+Ranking = Sequence[ChunkRef]
 
 
-def fuse(rankings: Sequence[Ranking], sections: Mapping[Place, Hashable]) -> list[tuple[Place, float]]:
+def fuse(rankings: Sequence[Ranking], sections: Mapping[ChunkRef, Hashable]) -> list[tuple[ChunkRef, float]]:
     """Neighbouring parts of one section lead to the same spot, so the best of them speaks for the others."""
-    leaders: dict[Place, Place] = {}
+    leaders: dict[ChunkRef, ChunkRef] = {}
     for place, _ in _reciprocal(rankings):
         neighbours = (place._replace(chunk=place.chunk + step) for step in (-1, 1))
         ahead = (
@@ -29,9 +29,9 @@ def fuse(rankings: Sequence[Ranking], sections: Mapping[Place, Hashable]) -> lis
     return led + [(place, 1 / (_RANK_OFFSET + rank)) for rank, place in enumerate(rest, len(led) + 1)]
 
 
-def _reciprocal(rankings: Sequence[Ranking]) -> list[tuple[Place, float]]:
+def _reciprocal(rankings: Sequence[Ranking]) -> list[tuple[ChunkRef, float]]:
     """A tie goes to the earlier ranking."""
-    scores: defaultdict[Place, float] = defaultdict(float)
+    scores: defaultdict[ChunkRef, float] = defaultdict(float)
     for ranking in rankings:
         for rank, place in enumerate(ranking, 1):
             scores[place] += 1 / (_RANK_OFFSET + rank)

@@ -9,7 +9,7 @@ import apsw
 
 from llmfun.rag import vectors
 from llmfun.rag.database import Database, column, rows
-from llmfun.rag.records import Chunk, Document, Hit, Kind, Scope, Source, Stored, digest_of
+from llmfun.rag.records import Chunk, Hit, Kind, SearchScope, Source, SourceText, Stored, digest_of
 from llmfun.rag.schema import CHUNKS_IN_SCOPE
 from llmfun.rag.terms import indexable
 
@@ -21,7 +21,7 @@ _STORED = """SELECT s.id, kind, key, title, owner, first_turn, last_turn, digest
 class Prepared:
     """A document that is ready to store. It has a vector for each chunk, or none at all."""
 
-    document: Document
+    document: SourceText
     chunks: Sequence[Chunk]
     vectors: Sequence[bytes] = ()
     embedder: str = ""
@@ -74,7 +74,7 @@ class Index:
             passages = [chunk.passage for chunk in self.chunks(source)]
             return dict(zip(passages, column(connection, sql, stored.id), strict=False))
 
-    def matching(self, expression: str, limit: int, scope: Scope | None) -> list[int]:
+    def matching(self, expression: str, limit: int, scope: SearchScope | None) -> list[int]:
         """Chunk ids by BM25, best first."""
         narrowed = f"AND +rowid IN ({CHUNKS_IN_SCOPE})" if scope else ""
         sql = f"SELECT rowid FROM terms WHERE terms MATCH ? {narrowed} ORDER BY bm25(terms), rowid LIMIT ?"

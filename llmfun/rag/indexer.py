@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from llmfun.config.schema import Config
 from llmfun.errors import StoreError
-from llmfun.rag.chunking import Budget, estimate_tokens, split
+from llmfun.rag.chunking import ChunkSize, estimate_tokens, split
 from llmfun.rag.embeddings import Embeddings, NoEmbedder, TooLong
 from llmfun.rag.index import Index, Prepared
-from llmfun.rag.records import Document, Stored, digest_of
+from llmfun.rag.records import SourceText, Stored, digest_of
 
 _BATCH_CHUNKS = 64
 
@@ -23,7 +23,7 @@ class Indexer:
         self.problem = ""
         self.embedded_chunks = 0
 
-    def put(self, documents: Iterable[Document]) -> None:
+    def put(self, documents: Iterable[SourceText]) -> None:
         """Stores each document in place of what its source held."""
         room = self._config.rag_config.max_chunks - self._index.chunk_count()
         for batch in self._batches(documents):
@@ -48,11 +48,11 @@ class Indexer:
     ) -> None:
         """Cuts and embeds them afresh from their stored text. If that fails, they stay as they are."""
 
-        def documents() -> Iterator[Document]:
+        def documents() -> Iterator[SourceText]:
             for stored in sources:
                 if on_start:
                     on_start(stored)
-                yield Document(stored.source, self._index.text(stored.source), stored.time)
+                yield SourceText(stored.source, self._index.text(stored.source), stored.time)
 
         for batch in self._batches(documents()):
             embedded = self._with_vectors(batch)
@@ -61,7 +61,7 @@ class Indexer:
             with self._index.database.writing():
                 self._index.put([prepared for prepared in embedded if self._is_current(prepared.document)])
 
-    def _is_current(self, document: Document) -> bool:
+    def _is_current(self, document: SourceText) -> bool:
         """Another thread or process may have replaced or removed it while it was being embedded."""
         stored = self._index.find(document.source.kind, document.source.key)
         return stored is not None and stored.digest == digest_of(document.text)
@@ -70,7 +70,7 @@ class Indexer:
         stored = self._index.find(prepared.document.source.kind, prepared.document.source.key)
         return len(prepared.chunks) - (stored.chunks if stored else 0)
 
-    def _batches(self, documents: Iterable[Document]) -> Iterator[list[Prepared]]:
+    def _batches(self, documents: Iterable[SourceText]) -> Iterator[list[Prepared]]:
         batch, size = [], 0
         for document in documents:
             batch.append(self._chunked(document))
@@ -81,15 +81,15 @@ class Indexer:
         if batch:
             yield batch
 
-    def _chunked(self, document: Document) -> Prepared:
+    def _chunked(self, document: SourceText) -> Prepared:
         overlap = self._config.rag_config.window_overlap_percent
         if self._embeddings:
             try:
-                budget = Budget(self._embeddings.chunk_tokens(), self._embeddings.count_tokens, overlap)
+                budget = ChunkSize(self._embeddings.chunk_tokens(), self._embeddings.count_tokens, overlap)
                 return Prepared(document, split(document.text, document.source.title, budget))
             except NoEmbedder as error:
                 self._give_up_vectors(error)
-        budget = Budget(self._config.embed_config.chunk_tokens, estimate_tokens, overlap)
+        budget = ChunkSize(self._config.embed_config.chunk_tokens, estimate_tokens, overlap)
         return Prepared(document, split(document.text, document.source.title, budget))
 
     def _with_vectors(self, batch: list[Prepared]) -> list[Prepared]:

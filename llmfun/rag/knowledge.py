@@ -14,7 +14,7 @@ from llmfun.errors import StoreError, UnsafeFile, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.project.root import Project
 from llmfun.rag.embeddings import Embeddings
-from llmfun.rag.records import Document, Found, Owner, Query, Source, Stored, digest_of, storable
+from llmfun.rag.records import Found, Owner, Query, Source, SourceText, Stored, digest_of, storable
 from llmfun.safefs import locate, read_regular
 from llmfun.text import decode_text
 
@@ -25,7 +25,7 @@ EVERY_DATABASE = "*"
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadResult:
     """`problem` says why it has no vectors. `pruned` names the sources that made room for it."""
 
     chunks: int
@@ -81,11 +81,11 @@ class Knowledge:
                 self.warn_once(str(error))
         return found
 
-    def put_topic(self, topic: str, text: str, owner: Owner = "user", *, embed: bool = True) -> Loaded:
+    def put_topic(self, topic: str, text: str, owner: Owner = "user", *, embed: bool = True) -> LoadResult:
         """Without `embed` no model is loaded, and only text search finds it until the next sync."""
         return self._put(Source("topic", topic, topic, owner), text, embed=embed)
 
-    def put_file(self, name: str, text: str) -> Loaded:
+    def put_file(self, name: str, text: str) -> LoadResult:
         """Indexes the agent's version of a project file."""
         return self._put(
             Source("file", storable(f"{self.project.root}/{name}"), storable(name), "agent"), text
@@ -119,7 +119,7 @@ class Knowledge:
             index.database.close()
         self.embeddings.close()
 
-    def _put(self, source: Source, text: str, *, embed: bool = True) -> Loaded:
+    def _put(self, source: Source, text: str, *, embed: bool = True) -> LoadResult:
         from llmfun.rag.indexer import Indexer
 
         text = storable(text).replace("\r\n", "\n")
@@ -128,8 +128,8 @@ class Knowledge:
         if not stored or stored.digest != digest_of(text):
             # What the user added stays the user's, and so is never pruned.
             owner = stored.source.owner if stored else source.owner
-            indexer.put([Document(replace(source, owner=owner), text, time.time())])
-        return Loaded(len(self.primary.chunks(source)), indexer.problem, self._prune())
+            indexer.put([SourceText(replace(source, owner=owner), text, time.time())])
+        return LoadResult(len(self.primary.chunks(source)), indexer.problem, self._prune())
 
     def _prune(self) -> tuple[str, ...]:
         """Keeps the newest of what agents loaded, up to the cap."""

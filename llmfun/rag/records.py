@@ -33,7 +33,7 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
-class Document:
+class SourceText:
     source: Source
     text: str
     time: float = 0.0
@@ -76,7 +76,7 @@ class Hit:
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class SearchScope:
     """Narrows a search to one kind of source, from one turn on."""
 
     kind: Kind
@@ -90,7 +90,7 @@ class Query:
     words: str = ""
     meaning: str = ""
     limit: int = 5
-    scope: Scope | None = None
+    scope: SearchScope | None = None
 
     @classmethod
     def of(cls, text: str, mode: Mode, limit: int) -> "Query":

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from llmfun.errors import StoreError
 from llmfun.rag import vectors
 from llmfun.rag.embeddings import Embeddings, NoEmbedder
-from llmfun.rag.fusion import Place, Ranking, fuse
+from llmfun.rag.fusion import ChunkRef, Ranking, fuse
 from llmfun.rag.index import Index
 from llmfun.rag.records import Found, Query, storable
 from llmfun.rag.terms import match_expression
@@ -29,8 +29,8 @@ class _Search:
         self._vector = b""
         # Similarities compare across databases. BM25 scores do not, so each database ranks its own.
         self._by_words: list[Ranking] = []
-        self._similarities: dict[Place, float] = {}
-        self._sections: dict[Place, Hashable] = {}
+        self._similarities: dict[ChunkRef, float] = {}
+        self._sections: dict[ChunkRef, Hashable] = {}
 
     def run(self, embeddings: Embeddings) -> Found:
         filled = []
@@ -75,11 +75,11 @@ class _Search:
         expression = match_expression(words)
         matches = index.matching(expression, self._depth, self._query.scope) if expression else []
         sections = index.sections([*matches, *near])
-        self._sections |= {Place(index.name, chunk): section for chunk, section in sections.items()}
-        self._similarities |= {Place(index.name, chunk): score for chunk, score in near.items()}
-        self._by_words += [[Place(index.name, chunk) for chunk in matches]] if matches else []
+        self._sections |= {ChunkRef(index.name, chunk): section for chunk, section in sections.items()}
+        self._similarities |= {ChunkRef(index.name, chunk): score for chunk, score in near.items()}
+        self._by_words += [[ChunkRef(index.name, chunk) for chunk in matches]] if matches else []
 
-    def _ranked(self) -> list[tuple[Place, float]]:
+    def _ranked(self) -> list[tuple[ChunkRef, float]]:
         scored = sorted(self._similarities.items(), key=lambda pair: -pair[1])[: self._depth]
         if not self._by_words:
             return scored

@@ -14,7 +14,7 @@ from llmfun.rag.database import rows
 from llmfun.rag.files import Root, Selector, as_text
 from llmfun.rag.indexer import Indexer
 from llmfun.rag.knowledge import Knowledge
-from llmfun.rag.records import Document, Source, digest_of
+from llmfun.rag.records import Source, SourceText, digest_of
 from llmfun.safefs import read_regular
 
 
@@ -118,7 +118,7 @@ class Sync:
             self._indexer.put(documents)
         self._knowledge.emit(Progress("Indexing", finished=True))
 
-    def _changed(self, paths: Sequence[str]) -> Iterator[Document]:
+    def _changed(self, paths: Sequence[str]) -> Iterator[SourceText]:
         # What an agent loaded is stored again, as the user's, so that it is no longer pruned.
         digests = {
             stored.source.key: stored.digest if stored.source.owner == "user" else ""
@@ -134,7 +134,7 @@ class Sync:
                 self._report.unchanged += 1
                 continue
             (self._report.updated if path in digests else self._report.added).append(self._name(source))
-            yield Document(source, text, time.time())
+            yield SourceText(source, text, time.time())
 
     def _read(self, path: str) -> str | None:
         limit = self._knowledge.config.rag_config.max_file_bytes

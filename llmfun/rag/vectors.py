@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from llmfun.errors import StoreError
 from llmfun.rag.database import column, rows
-from llmfun.rag.records import Scope
+from llmfun.rag.records import SearchScope
 from llmfun.rag.schema import CHUNKS_IN_SCOPE
 
 EXACT_LIMIT = 8192  # Up to this many vectors, every one is compared.
@@ -62,7 +62,7 @@ def refresh_signs(connection: apsw.Connection, changed_chunks: Iterable[int]) ->
 
 
 def nearest(
-    connection: apsw.Connection, space: Space, vector: bytes, limit: int, scope: Scope | None
+    connection: apsw.Connection, space: Space, vector: bytes, limit: int, scope: SearchScope | None
 ) -> list[tuple[int, float]]:
     """Chunk ids with their cosine similarity, best first."""
     _load_extension(connection)

@@ -21,7 +21,7 @@ OnOutput = Callable[[Stream, bytes], None]
 
 
 @dataclass(frozen=True)
-class Place:
+class WorkareaId:
     project_key: str
     name: str
     project_root: Path

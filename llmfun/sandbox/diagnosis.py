@@ -10,7 +10,7 @@ from llmfun.config.schema import Config
 from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError
 from llmfun.events import Emit
-from llmfun.sandbox.base import Command, Place, Sandbox
+from llmfun.sandbox.base import Command, Sandbox, WorkareaId
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.images import Images
 from llmfun.sandbox.launcher import Launcher
@@ -42,7 +42,7 @@ async def examine(
                 "image", "ok", f"{environment.image or environment.dockerfile}, for {environment.tag}"
             )
         started = time.monotonic()
-        place = Place("doctor", "doctor", project, config.sandbox_config.in_place, throwaway=True)
+        place = WorkareaId("doctor", "doctor", project, config.sandbox_config.in_place, throwaway=True)
         await _probe(await launcher.open(environment, place))
         yield Finding("sandbox", "ok", f"started and ran a command in {time.monotonic() - started:.1f} s")
     finally:

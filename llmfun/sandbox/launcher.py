@@ -8,11 +8,11 @@ import structlog
 
 from llmfun.aio import in_abandonable_thread
 from llmfun.config.schema import Config
-from llmfun.egress.gateway import Gate
+from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.environment import HOME, WORKAREA, Environment
 from llmfun.errors import SandboxError, UsageError
 from llmfun.events import Emit, Notice
-from llmfun.sandbox.base import Place, Sandbox
+from llmfun.sandbox.base import Sandbox, WorkareaId
 from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.resident import ResidentSandbox
 from llmfun.sandbox.client.worker import Link, Worker
@@ -25,7 +25,7 @@ from llmfun.sandbox.docker.toolbox import Toolbox
 from llmfun.sandbox.docker.volumes import WorkareaVolumes
 from llmfun.sandbox.local import HostWorkarea, start_on_host
 from llmfun.sandbox.masking import PassedVariables
-from llmfun.sandbox.owner import Scope
+from llmfun.sandbox.owner import ResourceOwner
 
 
 class Launcher:
@@ -33,7 +33,7 @@ class Launcher:
 
     def __init__(self, config: Config, emit: Emit) -> None:
         self.engine = Engine()
-        self.gate = Gate(config, emit, config.data_dir / "sandboxes" / "network.jsonl")
+        self.gate = EgressGateway(config, emit, config.data_dir / "sandboxes" / "network.jsonl")
         self._config = config
         self._limits = config.sandbox_config
         self._emit = emit
@@ -47,7 +47,7 @@ class Launcher:
         """Hides the values of the variables that `--pass-env` names."""
         return self._passed.mask(text)
 
-    async def open(self, environment: Environment, place: Place) -> Sandbox:
+    async def open(self, environment: Environment, place: WorkareaId) -> Sandbox:
         """Returns once the worker is ready."""
         make = self._on_host if environment.type == "host" else self._in_container
         sandbox = await make(environment, place)
@@ -61,7 +61,7 @@ class Launcher:
             self._sweeps[environment.type] = asyncio.create_task(asyncio.to_thread(self._sweep, environment))
         return sandbox
 
-    async def remove(self, place: Place, environment: Environment) -> None:
+    async def remove(self, place: WorkareaId, environment: Environment) -> None:
         """Removes a workarea and its HOME, unless a sandbox is using them."""
         if environment.type == "host":
             await asyncio.to_thread(HostWorkarea.of(self._scope, place).remove)
@@ -78,15 +78,15 @@ class Launcher:
                 scope.close()
 
     @cached_property
-    def _scope(self) -> Scope:
+    def _scope(self) -> ResourceOwner:
         try:
-            return Scope(self._config.data_dir)
+            return ResourceOwner(self._config.data_dir)
         except OSError as error:
             raise SandboxError(
                 f"llmfun cannot keep its records of sandboxes: {error}. Check dataDir."
             ) from error
 
-    async def _in_container(self, environment: Environment, place: Place) -> ResidentSandbox:
+    async def _in_container(self, environment: Environment, place: WorkareaId) -> ResidentSandbox:
         scope, config, emit = self._scope, self._config, self._emit
 
         def prepare() -> Containers:
@@ -110,7 +110,7 @@ class Launcher:
             environment, lambda: containers.start(settings), containers.release, containers.image
         )
 
-    async def _on_host(self, environment: Environment, place: Place) -> ResidentSandbox:
+    async def _on_host(self, environment: Environment, place: WorkareaId) -> ResidentSandbox:
         if not self._limits.allow_host_environment:
             raise UsageError(
                 f"The environment {environment.tag} runs commands on this machine, outside any container. "
@@ -149,7 +149,7 @@ class Launcher:
         )
         return sandbox
 
-    def _settings(self, root: str, home: str, place: Place) -> WorkerSettings:
+    def _settings(self, root: str, home: str, place: WorkareaId) -> WorkerSettings:
         return WorkerSettings(
             root=root,
             home=home,

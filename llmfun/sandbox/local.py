@@ -12,11 +12,11 @@ from pathlib import Path
 
 from llmfun.errors import SandboxError
 from llmfun.safefs import locked
-from llmfun.sandbox.base import Place
+from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.client.bundle import PYTHON_ARGUMENTS, WorkerSettings
 from llmfun.sandbox.client.connection import Connection
 from llmfun.sandbox.client.worker import Link, greet
-from llmfun.sandbox.owner import Scope
+from llmfun.sandbox.owner import ResourceOwner
 
 _THROWAWAY = "-throwaway"
 
@@ -27,7 +27,7 @@ EXIT_SECONDS = 5
 class HostWorkarea:
     """A workarea and its HOME as folders in llmfun's data. A lock keeps them while they are in use."""
 
-    def __init__(self, scope: Scope, name: str) -> None:
+    def __init__(self, scope: ResourceOwner, name: str) -> None:
         self.name = name
         self.is_throwaway = name.endswith(_THROWAWAY)
         self._scope = scope
@@ -36,7 +36,7 @@ class HostWorkarea:
         self._claim = ExitStack()
 
     @classmethod
-    def of(cls, scope: Scope, place: Place) -> "HostWorkarea":
+    def of(cls, scope: ResourceOwner, place: WorkareaId) -> "HostWorkarea":
         name = scope.name(place.project_key, place.name, place.throwaway and scope.owner)
         return cls(scope, name + _THROWAWAY * place.throwaway)
 

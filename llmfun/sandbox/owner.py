@@ -14,7 +14,7 @@ from llmfun.safefs import locked, write_atomically
 from llmfun.sandbox.docker.engine import KIND_LABEL, OWNER_LABEL, SCOPE_LABEL
 
 
-class Scope:
+class ResourceOwner:
     def __init__(self, data_dir: Path) -> None:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = data_dir / "sandboxes"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from llmfun.chat import Entry, EntryId, EntryKind, Json, Message, TurnId
-from llmfun.sessions.history_file import Journal
+from llmfun.sessions.history_file import HistoryFile
 from llmfun.sessions.records import Added, Cleared, Compaction, Discarded, Noted, Record, Undone
 
 TRIMMED = "[This output was removed to save room. Repeat the call if you need it.]"
@@ -24,7 +24,7 @@ class History:
         self.turn = TurnId(last_turn)
         self._last_id = 0
         self._turn_starts: dict[TurnId, tuple[int, list[Entry]]] = {}
-        self._journal = Journal(path)
+        self._journal = HistoryFile(path)
         if not read_only:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         for record in self._journal.read() if read_only else self._journal.repair():
@@ -121,7 +121,7 @@ def recent_entries(path: Path, count: int) -> list[Entry]:
     """The last `count` of a history's `entries`, without the cost of reading the rest."""
     found: list[Entry] = []
     undone: set[TurnId] = set()
-    for record in Journal(path).read_backwards():
+    for record in HistoryFile(path).read_backwards():
         if isinstance(record, Cleared) or len(found) == count:
             break
         if isinstance(record, Undone):

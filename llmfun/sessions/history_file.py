@@ -12,7 +12,7 @@ from llmfun.safefs import set_aside, write_atomically
 from llmfun.sessions.records import Record, decode, encode
 
 
-class Journal:
+class HistoryFile:
     """Only the process that holds the chat session may write. Anyone may read."""
 
     def __init__(self, path: Path) -> None:

@@ -27,7 +27,7 @@ class Meta(Fields):
     messages: int = 0
 
 
-class State(Fields):
+class ActiveSession(Fields):
     active_chat_session_id: str | None = None
 
 
@@ -65,7 +65,7 @@ class ChatSession:
 class SessionStore:
     def __init__(self, store_dir: Path) -> None:
         self._chat_dir = store_dir / "chat"
-        self._state = JsonFile(store_dir / "state.json", State)
+        self._state = JsonFile(store_dir / "state.json", ActiveSession)
 
     def create(self, branch: str | None = None, session_id: str | None = None) -> ChatSession:
         """Takes `session_id` if it is free, and a new one otherwise."""

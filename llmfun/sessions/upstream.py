@@ -12,7 +12,7 @@ from llmfun.chat import Entry, EntryId, EntryKind, Image, Message, ToolCall, Tur
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.safefs import read_regular
 from llmfun.sessions.history import History
-from llmfun.sessions.history_file import Journal
+from llmfun.sessions.history_file import HistoryFile
 from llmfun.sessions.records import Added
 from llmfun.sessions.store import SESSION_ID, ChatSession, SessionStore
 from llmfun.text import decode_text
@@ -72,7 +72,7 @@ def import_file(store: SessionStore, path: Path, branch: str | None) -> ChatSess
     entries = list(_entries([message for message in file.messages if message.role != "system"]))
     session = store.create(branch, path.stem if SESSION_ID.fullmatch(path.stem) else None)
     with session.held():
-        Journal(session.history_path).replace(Added(entry) for entry in entries)
+        HistoryFile(session.history_path).replace(Added(entry) for entry in entries)
         tasks = [entry.message.content for entry in entries if entry.kind == "task"]
         session.meta.update(
             title=file.title,

@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from llmfun.egress.gateway import Gate
+from llmfun.egress.gateway import EgressGateway
 from llmfun.errors import StoreError, ToolError
 from llmfun.events import Emit, Notice, Progress
 from llmfun.sandbox.base import Command, CommandResult, Sandbox
@@ -34,7 +34,9 @@ def is_lock_file(path: str) -> bool:
     return bool(_LOCK_FILE.search(path))
 
 
-async def prepare(sandbox: Sandbox, gate: Gate, cache_dir: Path, inputs_hash: str, emit: Emit) -> None:
+async def prepare(
+    sandbox: Sandbox, gate: EgressGateway, cache_dir: Path, inputs_hash: str, emit: Emit
+) -> None:
     """Does nothing if it has been done. A failure is a warning, as the agent may be able to repair it."""
     if not sandbox.environment.setup.commands:
         return
@@ -46,7 +48,9 @@ async def prepare(sandbox: Sandbox, gate: Gate, cache_dir: Path, inputs_hash: st
 
 
 class _Preparation:
-    def __init__(self, sandbox: Sandbox, gate: Gate, cache_dir: Path, inputs_hash: str, emit: Emit) -> None:
+    def __init__(
+        self, sandbox: Sandbox, gate: EgressGateway, cache_dir: Path, inputs_hash: str, emit: Emit
+    ) -> None:
         self._sandbox = sandbox
         self._gate = gate
         self._emit = emit

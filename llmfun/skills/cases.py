@@ -17,7 +17,7 @@ from llmfun.config.yamlfile import parse_yaml
 from llmfun.errors import ToolError, UsageError
 from llmfun.project.paths import flaw
 from llmfun.sandbox.base import Command, CommandResult
-from llmfun.skills.files import File, case_files, files_of, read_part
+from llmfun.skills.files import SkillFile, case_files, files_of, read_part
 from llmfun.skills.scripts import ScriptCall, environment_for, place, run_script, skill_dir
 from llmfun.skills.skill import Skill, read_skill_text
 from llmfun.skills.trial import Bench, OpenBench
@@ -103,7 +103,7 @@ async def run_case(skill: Skill, file: Path, config: Config, open_bench: OpenBen
 
 def _write_input(skill: Skill, case: Case, source: Path, target: Path, config: Config) -> list[str]:
     files = read_part(skill, source, config) if source.is_dir() else {}
-    files |= {name: File(text.encode(), text.startswith("#!")) for name, text in case.files.items()}
+    files |= {name: SkillFile(text.encode(), text.startswith("#!")) for name, text in case.files.items()}
     for name, file in files.items():
         try:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
@@ -129,7 +129,7 @@ async def _judge(skill: Skill, case: Case, bench: Bench) -> str | None:
     streams = {"stdout": result.stdout, "stderr": result.stderr}
     await place(
         bench.workareas,
-        {name: File(text.encode(errors="replace")) for name, text in streams.items()},
+        {name: SkillFile(text.encode(errors="replace")) for name, text in streams.items()},
         _RESULTS,
     )
     failure = _failure("The check", await _shell(case.check, skill, case, bench))

@@ -16,7 +16,7 @@ from llmfun.errors import StoreError, ToolError
 from llmfun.sandbox.base import Command, Sandbox
 from llmfun.sandbox.client.worker import Reply
 from llmfun.setup.cache import SetupCache
-from llmfun.skills.files import File
+from llmfun.skills.files import SkillFile
 from llmfun.text import decode_text
 
 _INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
@@ -31,7 +31,7 @@ class Dependencies:
     digest: str = ""  # Of the files that a requirements file may name.
 
 
-def dependencies_of(script: str, files: Mapping[str, File]) -> Dependencies | None:
+def dependencies_of(script: str, files: Mapping[str, SkillFile]) -> Dependencies | None:
     """The script's inline block (PEP 723), else the nearest requirements.txt at or above it."""
     if block := _INLINE_BLOCK.search(decode_text(files[script].data[:_SEARCHED_BYTES])):
         names = _inline_requirements(script, block[1])

@@ -20,15 +20,15 @@ MAX_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class File:
+class SkillFile:
     data: bytes
     executable: bool = False
 
 
-def files_of(skill: Skill, config: Config) -> dict[str, File]:
+def files_of(skill: Skill, config: Config) -> dict[str, SkillFile]:
     """All but the skill's own test cases, which would give their checks away to a model."""
     if skill.folder is None:
-        return {SKILL_FILE: File(read_skill_text(skill.file, skill.project).encode())}
+        return {SKILL_FILE: SkillFile(read_skill_text(skill.file, skill.project).encode())}
     files = read_part(skill, skill.folder, config)
     cases = tuple(f"tests/{path.parent.name}/" for path in case_files(skill))
     return {name: _runnable(name, file) for name, file in files.items() if not name.startswith(cases)}
@@ -39,25 +39,25 @@ def case_files(skill: Skill) -> list[Path]:
     return sorted(path for path in found if path.name.lower() in ("case.yaml", "case.yml"))
 
 
-def read_part(skill: Skill, folder: Path, config: Config) -> dict[str, File]:
+def read_part(skill: Skill, folder: Path, config: Config) -> dict[str, SkillFile]:
     """A folder of the skill. A project's skill gets none of the files that the project's workareas do not."""
     withheld = Withheld(skill.project, config) if skill.project else None
     return read_folder(folder, skill.project or skill.folder, withheld)
 
 
-def _runnable(name: str, file: File) -> File:
+def _runnable(name: str, file: SkillFile) -> SkillFile:
     """A script saved on Windows gets the line ends that a shell needs, and loses its byte order mark."""
     data = file.data.removeprefix(codecs.BOM_UTF8)
     is_script = (data.startswith(b"#!") or name.endswith(".sh")) and b"\0" not in data
-    return File(data.replace(b"\r\n", b"\n"), file.executable) if is_script else file
+    return SkillFile(data.replace(b"\r\n", b"\n"), file.executable) if is_script else file
 
 
 def read_folder(
     folder: Path, boundary: Path | None = None, withheld: Withheld | None = None
-) -> dict[str, File]:
+) -> dict[str, SkillFile]:
     """Links are followed, but only within `boundary`, which by default is the folder itself."""
     boundary = Path(os.path.realpath(boundary or folder))
-    files: dict[str, File] = {}
+    files: dict[str, SkillFile] = {}
     size = 0
     for count, path in enumerate(_walk(folder, boundary, ()), 1):
         if not os.path.isdir(path) and (file := _read(path, boundary, withheld)):
@@ -82,11 +82,11 @@ def _walk(folder: Path, boundary: Path, parents: tuple[Path, ...]) -> Iterator[P
             yield from _walk(path, boundary, (*parents, real))
 
 
-def _read(path: Path, boundary: Path, withheld: Withheld | None) -> File | None:
+def _read(path: Path, boundary: Path, withheld: Withheld | None) -> SkillFile | None:
     try:
         if withheld:
             withheld.check(path)
-        return File(read_inside(boundary, path, MAX_BYTES), bool(path.stat().st_mode & 0o100))
+        return SkillFile(read_inside(boundary, path, MAX_BYTES), bool(path.stat().st_mode & 0o100))
     except (OSError, UnsafeFile) as error:
         structlog.get_logger().warning(f"{path} was left out: {error}")
         return None

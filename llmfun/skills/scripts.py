@@ -11,7 +11,7 @@ from llmfun.errors import UsageError
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import Command, CommandResult, OnOutput
 from llmfun.skills.dependencies import Installation, dependencies_of
-from llmfun.skills.files import File, files_of
+from llmfun.skills.files import SkillFile, files_of
 from llmfun.skills.skill import Skill
 from llmfun.workarea.base import Workareas
 
@@ -32,13 +32,13 @@ def skill_dir(skill: Skill) -> str:
     return f".llmfun/skills/{skill.name}"
 
 
-async def place(workareas: Workareas, files: Mapping[str, File], dest: str) -> None:
+async def place(workareas: Workareas, files: Mapping[str, SkillFile], dest: str) -> None:
     """The files stay out of the diff, and their own .gitignore keeps them out of `git status`."""
     placed = {name: (file.data, file.executable) for name, file in files.items()}
     await workareas.place_folder(placed | {".gitignore": (b"*\n", False)}, dest)
 
 
-def scripts_in(files: Mapping[str, File]) -> list[str]:
+def scripts_in(files: Mapping[str, SkillFile]) -> list[str]:
     return [name for name, file in files.items() if file.executable or _interpreter(name, file)]
 
 
@@ -83,7 +83,7 @@ async def run_script(
     return replace(result, notes=(*result.notes, hint)) if hint else result
 
 
-def _find_script(skill: Skill, asked: str, files: Mapping[str, File]) -> str:
+def _find_script(skill: Skill, asked: str, files: Mapping[str, SkillFile]) -> str:
     """`scripts/count.py` may also be asked for as `count.py` or `count`."""
     scripts = scripts_in(files)
     wanted = str(PurePosixPath(asked)).removeprefix(f"{skill_dir(skill)}/")
@@ -98,7 +98,7 @@ def _find_script(skill: Skill, asked: str, files: Mapping[str, File]) -> str:
     )
 
 
-def _interpreter(name: str, file: File) -> list[str]:
+def _interpreter(name: str, file: SkillFile) -> list[str]:
     """Needs no executable bit. Python's #! line is passed over, as it would miss the dependencies."""
     suffix = PurePosixPath(name).suffix.lower()
     first = file.data[:256].partition(b"\n")[0].decode(errors="replace")

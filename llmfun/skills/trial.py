@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llmfun.changes.apply import OTHER, Disk
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.diff import FileDiff
 from llmfun.changes.snapshot import Edit
 from llmfun.errors import UsageError
@@ -62,7 +62,7 @@ def check_folders(source: Path, out: Path | None, project: Path) -> None:
         raise UsageError(f"{out} holds the script's input, which --out could overwrite. Name another folder.")
 
 
-def _copy_out(changes: Changes, files: Sequence[FileDiff], out: Path) -> None:
+def _copy_out(changes: ChangeSet, files: Sequence[FileDiff], out: Path) -> None:
     """Through the journal, which writes under no link and nothing into .git."""
     out.mkdir(parents=True, exist_ok=True)
     root = out.resolve()

@@ -13,7 +13,7 @@ from llmfun.aio import stop_all
 from llmfun.errors import LlmfunError
 from llmfun.events import AgentChanged
 from llmfun.project.paths import listed
-from llmfun.subagents.pool import AgentPool, Post
+from llmfun.subagents.pool import AgentPool, SubagentSpec
 from llmfun.subagents.roles import DEFAULT_ROLE, Role
 from llmfun.text import cut_middle, size_of
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
@@ -36,7 +36,7 @@ class Delegate(Parameters):
 
 
 @dataclass(frozen=True)
-class _Report:
+class _TaskReport:
     name: str
     ok: bool
     answer: str
@@ -86,9 +86,9 @@ def _role_for(task: Task, pool: AgentPool) -> Role:
     return role.model_copy(update={"writes": ()}) if task.read_only else role
 
 
-def _post(task: Task, role: Role, pool: AgentPool) -> Post:
+def _post(task: Task, role: Role, pool: AgentPool) -> SubagentSpec:
     transcript = _new_transcript(pool.session.folder / "subagents")
-    post = Post(transcript.stem, role, transcript, " ".join(task.task.split())[:_DETAIL_CHARACTERS])
+    post = SubagentSpec(transcript.stem, role, transcript, " ".join(task.task.split())[:_DETAIL_CHARACTERS])
     pool.emit(AgentChanged("waiting", post.detail, agent=post.name))
     return post
 
@@ -101,13 +101,13 @@ def _new_transcript(folder: Path) -> Path:
     return path
 
 
-async def _run(task: str, post: Post, context: ToolContext) -> _Report:
+async def _run(task: str, post: SubagentSpec, context: ToolContext) -> _TaskReport:
     pool, turn = context.service(AgentPool), context.service(Turn)
     try:
         async with pool.hire(post, turn.agent) as member:
             delivery = await member.work(task, turn.budget)
     except LlmfunError as error:
-        report = _Report(post.name, False, str(error))
+        report = _TaskReport(post.name, False, str(error))
     except BaseException:
         pool.emit(AgentChanged("failed", "stopped", agent=post.name))
         raise
@@ -115,6 +115,6 @@ async def _run(task: str, post: Post, context: ToolContext) -> _Report:
         conflicts = member.fork.merge.conflicts
         ok = delivery.outcome.status == "finished" and not conflicts
         verdict = [f"Approved: {delivery.fields.get('approved', False)}."] if post.role.review else []
-        report = _Report(post.name, ok, delivery.text, (*verdict, *member.merge_notes()), conflicts)
+        report = _TaskReport(post.name, ok, delivery.text, (*verdict, *member.merge_notes()), conflicts)
     pool.emit(AgentChanged("finished" if report.ok else "failed", report.detail, agent=post.name))
     return report

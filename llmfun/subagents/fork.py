@@ -14,7 +14,7 @@ from typing import Self
 import structlog
 
 from llmfun.aio import to_the_end
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.storage import store_errors
 from llmfun.errors import LlmfunError
 from llmfun.events import Emit, Notice
@@ -45,7 +45,7 @@ class Fork:
     workareas: Workareas
 
     def __init__(
-        self, parent: Workareas, writes: tuple[str, ...], open_workareas: Callable[[Changes], Workareas]
+        self, parent: Workareas, writes: tuple[str, ...], open_workareas: Callable[[ChangeSet], Workareas]
     ) -> None:
         self.merge = Merge()
         self._parent = parent
@@ -62,7 +62,7 @@ class Fork:
     async def __aexit__(self, *_: object) -> None:
         await to_the_end(self._finish())
 
-    def _make(self) -> Changes:
+    def _make(self) -> ChangeSet:
         folder = self._parent.changes.state_dir / _FOLDER / secrets.token_hex(6)
         with store_errors(folder):
             _terms(folder).change(lambda _: self._terms)
@@ -84,10 +84,10 @@ class Fork:
         await self._parent.checkpoint()
 
 
-def recover_forks(parent: Changes, emit: Emit) -> None:
+def recover_forks(parent: ChangeSet, emit: Emit) -> None:
     """Merges what the subagents of a killed process had done. Call it before any turn begins."""
     for folder in sorted((parent.state_dir / _FOLDER).glob("*")):
-        child = Changes(parent.project, folder, parent.config, contents=parent.contents)
+        child = ChangeSet(parent.project, folder, parent.config, contents=parent.contents)
         recover_forks(child, lambda _: None)  # The merge below reports these edits too.
         terms = _terms(folder).read()
         parent.timeline.turn = terms.turn
@@ -102,7 +102,7 @@ def recover_forks(parent: Changes, emit: Emit) -> None:
             emit(conflict_notice(merge.conflicts))
 
 
-def _merge(parent: Changes, child: Changes, writes: tuple[str, ...]) -> Merge:
+def _merge(parent: ChangeSet, child: ChangeSet, writes: tuple[str, ...]) -> Merge:
     with child.state() as state:
         changed, in_place = sorted(state.changed), state.in_place
     if in_place:  # The project already holds the edits.

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from llmfun.agent.budget import Budget
 from llmfun.agent.loop import Agent
 from llmfun.agent.spec import AgentSpec
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.config.schema import Config
 from llmfun.errors import ToolError
 from llmfun.events import MAIN_AGENT, AgentChanged, Emit, Event, FilesChanged
@@ -21,14 +21,14 @@ from llmfun.sessions.store import ChatSession
 from llmfun.subagents.fork import Fork
 from llmfun.subagents.output import output_tool
 from llmfun.subagents.roles import Role
-from llmfun.subagents.subagent import Member
+from llmfun.subagents.subagent import Subagent
 from llmfun.tools.registry import Tool
 from llmfun.workarea.base import Workareas
 from llmfun.workarea.sync import conflict_notice
 
 
 @dataclass(frozen=True)
-class Post:
+class SubagentSpec:
     """A job to fill. An agent whose transcript exists goes on with that conversation."""
 
     name: str
@@ -72,7 +72,7 @@ class AgentPool:
         self._delegated[budget] = used + count
 
     @asynccontextmanager
-    async def hire(self, post: Post, parent: Agent) -> AsyncIterator[Member]:
+    async def hire(self, post: SubagentSpec, parent: Agent) -> AsyncIterator[Subagent]:
         """Waits for a free slot. The agent's edits are merged into the parent's however the block ends."""
         emit, origin = self.emitter(post.name), parent.spec.workareas
         fork = Fork(origin, post.role.writes, lambda changes: self._workareas(changes, origin, emit))
@@ -84,7 +84,7 @@ class AgentPool:
                     agent = self._agent(post, history, fork.workareas)
                     if not post.role.model:  # The user may have switched models since the run began.
                         agent.window.switch_model(parent.window.model)
-                    yield Member(agent, post.role, fork)
+                    yield Subagent(agent, post.role, fork)
             finally:
                 history.sync()
                 if fork.merge.conflicts:
@@ -102,11 +102,11 @@ class AgentPool:
         size = 1 if self.config.sandbox_config.in_place else self.config.subagents.max_parallel
         return self._slots.setdefault(self.depth, asyncio.Semaphore(size))
 
-    def _workareas(self, changes: Changes, parent: Workareas, emit: Emit) -> Workareas:
+    def _workareas(self, changes: ChangeSet, parent: Workareas, emit: Emit) -> Workareas:
         name = f"fork-{changes.state_dir.name}"
         return Workareas(changes, self.launcher, parent.catalog, name, emit, throwaway=True)
 
-    def _agent(self, post: Post, history: History, workareas: Workareas) -> Agent:
+    def _agent(self, post: SubagentSpec, history: History, workareas: Workareas) -> Agent:
         role = post.role
         spec = AgentSpec(
             self.session.id,

@@ -25,7 +25,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Member:
+class Subagent:
     agent: Agent
     role: Role
     fork: Fork

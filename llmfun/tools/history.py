@@ -5,7 +5,7 @@ from pydantic import Field
 from llmfun.chat import SessionId
 from llmfun.errors import ToolError
 from llmfun.rag.dialogue import Dialogue
-from llmfun.rag.records import Hit, Kind, Query, Scope
+from llmfun.rag.records import Hit, Kind, Query, SearchScope
 from llmfun.tools.registry import Parameters, ToolContext, tool
 from llmfun.tools.stores import fitting, local_time, use_store
 
@@ -43,7 +43,7 @@ async def _search(kind: Kind, params: QueryHistory, context: ToolContext, *cavea
         raise ToolError("Both queries are blank. Give textQuery, vectorQuery or both.")
     dialogue = context.service(Dialogue)
     session = context.session_id if params.session_id in ("", "active") else SessionId(params.session_id)
-    scope = Scope(kind, await _earliest_turn(params.max_turn_age, session, context))
+    scope = SearchScope(kind, await _earliest_turn(params.max_turn_age, session, context))
     limit = min(params.top_k, context.config.tool_limits.max_top_k)
     query = Query(params.text_query, params.vector_query, limit, scope)
     found = await use_store(context, lambda: dialogue.search(session, query))

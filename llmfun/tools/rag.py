@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from pydantic import Field
 
 from llmfun.errors import SandboxError, StoreError, ToolError
-from llmfun.rag.knowledge import EVERY_DATABASE, Knowledge, Loaded
+from llmfun.rag.knowledge import EVERY_DATABASE, Knowledge, LoadResult
 from llmfun.rag.records import Hit, Query, Stored, digest_of
 from llmfun.text import cut_end, decode_text
 from llmfun.tools.files import read_bytes
@@ -68,11 +68,11 @@ class LoadFile(Parameters):
     path: str
 
 
-class OneTopic(Parameters):
+class RagTopic(Parameters):
     topic: str = Field(description="Letters, digits and underscores.")
 
 
-class LoadContent(OneTopic):
+class LoadContent(RagTopic):
     content: str
 
 
@@ -167,7 +167,7 @@ async def load_content_to_rag(params: LoadContent, context: ToolContext) -> str:
 
 
 @tool("Removes a topic that loadContentToRAG made.", side="host", tags=_TAGS, writes=True)
-async def remove_topic_from_rag(params: OneTopic, context: ToolContext) -> str:
+async def remove_topic_from_rag(params: RagTopic, context: ToolContext) -> str:
     _check_topic(params.topic, context)
     if not await _use(context, lambda knowledge: knowledge.remove_topic(params.topic)):
         raise ToolError(f"The primary database has no topic {params.topic}. listRAGSources lists them.")
@@ -251,7 +251,7 @@ def _check_topic(topic: str, context: ToolContext) -> None:
         )
 
 
-def _describe(loaded: Loaded) -> str:
+def _describe(loaded: LoadResult) -> str:
     text = f"Indexed {loaded.chunks} chunks."
     if loaded.problem:
         text += f" Only text search will find them, because there is no embedder: {loaded.problem}"

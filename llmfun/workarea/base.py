@@ -8,18 +8,18 @@ from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from llmfun.changes.blobs import CHUNK_BYTES, LostContents
-from llmfun.changes.changeset import Changes
+from llmfun.changes.blobs import CHUNK_BYTES, LostBlob
+from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.snapshot import EXECUTABLE, FILE, encode
 from llmfun.environments.catalog import Catalog
 from llmfun.environments.environment import Environment, in_workarea
 from llmfun.errors import SandboxError, ToolError
 from llmfun.events import Emit, FilesChanged, Notice
 from llmfun.project.paths import flaw, is_under, listed, shown
-from llmfun.sandbox.base import Place, Sandbox
+from llmfun.sandbox.base import Sandbox, WorkareaId
 from llmfun.setup.prepare import is_lock_file, prepare
 from llmfun.workarea.git import GitScratch
-from llmfun.workarea.sync import Mirror, conflict_notice
+from llmfun.workarea.sync import WorkareaSync, conflict_notice
 from llmfun.workarea.wire import Reply, file_records, upload
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class Workareas:
     def __init__(
         self,
-        changes: Changes,
+        changes: ChangeSet,
         launcher: "Launcher",
         catalog: Catalog,
         name: str,
@@ -39,14 +39,14 @@ class Workareas:
         self.changes, self.catalog, self.current = changes, catalog, catalog.default
         self._launcher, self._emit = launcher, emit
         project, self._in_place = changes.project, changes.config.sandbox_config.in_place
-        self._place = Place(project.key, name, project.root, self._in_place, throwaway)
+        self._place = WorkareaId(project.key, name, project.root, self._in_place, throwaway)
         self._lock = asyncio.Lock()  # Held to use a mirror.
         self._flowing_in = asyncio.Lock()
         self._opening: dict[str, asyncio.Task[Sandbox]] = {}  # By tag.
         self._ready: dict[str, Sandbox] = {}  # By tag.
-        self._mirrors: dict[str, Mirror] = {}  # By workarea key, which several tags can share.
+        self._mirrors: dict[str, WorkareaSync] = {}  # By workarea key, which several tags can share.
         self._last_tag: str | None = None
-        self._last_mirror: Mirror | None = None
+        self._last_mirror: WorkareaSync | None = None
         self._placed: dict[str, Mapping[str, tuple[bytes, bool]]] = {}
         self._has_base = False
         self._announced: tuple[str, ...] = ()
@@ -154,14 +154,14 @@ class Workareas:
     async def _synchronize(self, sandbox: Sandbox) -> None:
         try:
             await _with_one_retry(partial(self._bring_to_head, sandbox))
-        except LostContents:
+        except LostBlob:
             # Now that the store knows of the damage, a flow-in restores what the project still holds.
             await self._take_in(self.changes.flow_in)
             await _with_one_retry(partial(self._bring_to_head, sandbox))
 
     async def _bring_to_head(self, sandbox: Sandbox) -> None:
         key = sandbox.environment.workarea_key
-        mirror = self._mirrors.setdefault(key, Mirror(self.changes, sandbox, self._emit))
+        mirror = self._mirrors.setdefault(key, WorkareaSync(self.changes, sandbox, self._emit))
         for each in self._mirrors.values():
             if each is mirror or each is self._last_mirror:
                 await each.checkpoint()

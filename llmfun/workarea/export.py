@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llmfun.changes.apply import OTHER, Disk
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.review import Diff, file_diffs
-from llmfun.changes.snapshot import Edit, Entry, clashes
+from llmfun.changes.snapshot import Edit, TreeEntry, clashes
 from llmfun.environments.environment import in_workarea
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.project.paths import flaw, link_escapes, listed, names_git, shown
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.base import Workareas
-from llmfun.workarea.scan import Arrivals, Limits
-from llmfun.workarea.wire import Nonsense, Reply, opened, read_records
+from llmfun.workarea.scan import FileReceiver, SizeLimits
+from llmfun.workarea.wire import ProtocolViolation, Reply, opened, read_records
 
 
 class _Exported(Reply):
@@ -36,12 +36,12 @@ async def copy_out(workareas: Workareas, path: str, dest: Path, *, overwrite: bo
         raise UsageError(f"Cannot copy {shown(path)}: {problem}. Name a file or folder in the workarea.")
     _refuse_if_in_place(changes)
     target = _target(changes, dest / posixpath.basename(source) if dest.is_dir() else dest)
-    with Arrivals(changes.project.store_dir, Limits.of(changes.config.workarea_config)) as arrivals:
+    with FileReceiver(changes.project.store_dir, SizeLimits.of(changes.config.workarea_config)) as arrivals:
         is_folder = await _receive(await workareas.sandbox(), source, arrivals)
         return await asyncio.to_thread(_write, changes, arrivals, target, is_folder, overwrite)
 
 
-def _refuse_if_in_place(changes: Changes) -> None:
+def _refuse_if_in_place(changes: ChangeSet) -> None:
     """Opening a workarea would count as new work, after which `diff` no longer shows the last turn's."""
     with changes.state() as state:
         if state.in_place:
@@ -51,7 +51,7 @@ def _refuse_if_in_place(changes: Changes) -> None:
             )
 
 
-async def _receive(sandbox: Sandbox, source: str, arrivals: Arrivals) -> bool:
+async def _receive(sandbox: Sandbox, source: str, arrivals: FileReceiver) -> bool:
     """Returns whether `source` is a folder."""
     try:
         async with opened(sandbox, "tree_export", {"path": source}) as channel:
@@ -68,7 +68,7 @@ async def _receive(sandbox: Sandbox, source: str, arrivals: Arrivals) -> bool:
         ) from error
 
 
-def _target(changes: Changes, dest: Path) -> _Target:
+def _target(changes: ChangeSet, dest: Path) -> _Target:
     """The user chose `dest`, so links above it are followed. None below it is."""
     dest = Path(os.path.abspath(dest))
     dest = dest.parent.resolve() / dest.name
@@ -79,14 +79,16 @@ def _target(changes: Changes, dest: Path) -> _Target:
     return _Target(root, str(dest.relative_to(root)))
 
 
-def _write(changes: Changes, arrivals: Arrivals, target: _Target, is_folder: bool, overwrite: bool) -> Diff:
+def _write(
+    changes: ChangeSet, arrivals: FileReceiver, target: _Target, is_folder: bool, overwrite: bool
+) -> Diff:
     left_out = dict(arrivals.left_out)
     for name in [name for name, link in arrivals.links.items() if link_escapes(name, link)]:
         arrivals.drop(name)
         left_out[name] = "it is a link that leads outside what was copied"
     stored = arrivals.store(changes.contents)
     if clashes({}, stored) or (len(stored) > 1 and not is_folder):
-        raise ApplyRefused(str(Nonsense("files that cannot exist together")))
+        raise ApplyRefused(str(ProtocolViolation("files that cannot exist together")))
     entries = {f"{target.path}/{name}" if is_folder else target.path: entry for name, entry in stored.items()}
     with changes.journal.project_lock():
         edits = _edits(Disk(target.root), entries, overwrite)
@@ -99,7 +101,7 @@ def _write(changes: Changes, arrivals: Arrivals, target: _Target, is_folder: boo
     )
 
 
-def _edits(disk: Disk, entries: dict[str, Entry], overwrite: bool) -> dict[str, Edit]:
+def _edits(disk: Disk, entries: dict[str, TreeEntry], overwrite: bool) -> dict[str, Edit]:
     present = {path: disk.entry(path) for path in sorted(entries)}
     edits = {
         p: Edit(None if old == OTHER else old, entries[p]) for p, old in present.items() if old != entries[p]

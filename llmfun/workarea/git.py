@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterator
 
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.snapshot import FILE
 from llmfun.chat import Json
 from llmfun.config.sections.workarea import MEGABYTE
@@ -14,7 +14,7 @@ from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
 from llmfun.project.ignore import BUILT_IN_IGNORES
 from llmfun.project.listing import Listing, list_files
 from llmfun.project.paths import is_under, shown
-from llmfun.workarea.sync import Holding, Mirror
+from llmfun.workarea.sync import SyncState, WorkareaSync
 from llmfun.workarea.wire import Reply, file_records, upload
 
 
@@ -23,7 +23,7 @@ class _Status(Reply):
 
 
 class GitScratch:
-    def __init__(self, changes: Changes, mirror: Mirror, emit: Emit) -> None:
+    def __init__(self, changes: ChangeSet, mirror: WorkareaSync, emit: Emit) -> None:
         self._changes, self._mirror, self._emit = changes, mirror, emit
 
     async def build(self) -> None:
@@ -34,7 +34,7 @@ class GitScratch:
         checkout = enclosing_checkout(self._changes.project.root)
         if not checkout or not (await self._mirror.sandbox.call("git_status", {}, _Status)).wanted:
             return
-        await self._mirror.push(Holding.of_base)
+        await self._mirror.push(SyncState.of_base)
         try:
             await self._build(checkout, await asyncio.to_thread(self._listing))
         except WorkerLost:

@@ -21,14 +21,14 @@ from dulwich.objects import S_IFGITLINK, ObjectID, object_header, parse_tree
 from dulwich.pack import OFS_DELTA, REF_DELTA, Pack, write_pack_index_v2
 
 from llmfun.changes.blobs import file_chunks
-from llmfun.changes.storage import Format
+from llmfun.changes.storage import FileFormat
 from llmfun.project.git import Checkout
 
 _MAX_OBJECTS = 60_000
 _ID_BYTES = 20
 _COMMIT, _TREE = 1, 2
 _PACK_HEADER = struct.Struct(">4sII")
-_REACHED = Format("git-objects", 1)
+_REACHED = FileFormat("git-objects", 1)
 
 ObjectFile = tuple[str, Iterable[bytes]]  # A path below `.git/objects`, and its chunks.
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
 
-from llmfun.changes.blobs import CHUNK_BYTES, Contents
-from llmfun.changes.changeset import Changes
-from llmfun.changes.log import State
-from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Entry
+from llmfun.changes.blobs import CHUNK_BYTES, BlobStore
+from llmfun.changes.changeset import ChangeSet
+from llmfun.changes.log import ChangeState
+from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, TreeEntry
 from llmfun.changes.storage import store_errors
 from llmfun.config.sections.workarea import MEGABYTE, WorkareaConfig
 from llmfun.project.ignore import IgnoreRules
@@ -25,8 +25,8 @@ from llmfun.workarea.wire import (
     REFUSED,
     REMOVED,
     WANTED,
-    Nonsense,
-    Record,
+    FileRecord,
+    ProtocolViolation,
     Reply,
     opened,
     read_records,
@@ -52,20 +52,20 @@ class _Spooled(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Limits:
+class SizeLimits:
     files: int
     file_bytes: int
     total_bytes: int
 
     @classmethod
-    def of(cls, config: WorkareaConfig) -> "Limits":
+    def of(cls, config: WorkareaConfig) -> "SizeLimits":
         return cls(config.max_files, config.max_file_mb * MEGABYTE, config.max_project_mb * MEGABYTE)
 
 
-class Arrivals:
+class FileReceiver:
     """Contents wait in a spool, so that a slow worker never holds the content store's lock."""
 
-    def __init__(self, store_dir: Path, limits: Limits) -> None:
+    def __init__(self, store_dir: Path, limits: SizeLimits) -> None:
         self.removed: set[str] = set()
         self.left_out: dict[str, str] = {}
         self.links: dict[str, str] = {}
@@ -88,15 +88,15 @@ class Arrivals:
     def paths(self) -> list[str]:
         return list(self._files)
 
-    def take(self, record: Record) -> None:
+    def take(self, record: FileRecord) -> None:
         kind, path = record.kind, record.path
         if self._unfinished not in (None, path):
-            raise Nonsense("part of a file")
+            raise ProtocolViolation("part of a file")
         if problem := flaw(path) if (kind, path) != (LEFT_OUT, ".") else None:
-            raise Nonsense(f"the path {shown(path[:200])} ({problem})")
+            raise ProtocolViolation(f"the path {shown(path[:200])} ({problem})")
         # As many may be removed as added.
         if len(self) > 2 * self._limits.files:
-            raise Nonsense("more paths than workareaConfig.maxFiles allows")
+            raise ProtocolViolation("more paths than workareaConfig.maxFiles allows")
         if kind in (FILE, EXECUTABLE, LINK):
             self._take_contents(record)
             return
@@ -106,7 +106,7 @@ class Arrivals:
         elif kind == LEFT_OUT and record.data in _REASONS:
             self.left_out[path] = _REASONS[record.data]
         else:
-            raise Nonsense("a record of an unknown kind")
+            raise ProtocolViolation("a record of an unknown kind")
 
     def drop(self, path: str) -> None:
         self._files.pop(path, None)
@@ -115,26 +115,27 @@ class Arrivals:
 
     def end(self) -> None:
         if self._unfinished is not None:
-            raise Nonsense("part of a file")
+            raise ProtocolViolation("part of a file")
 
-    def store(self, contents: Contents) -> dict[str, Entry]:
+    def store(self, contents: BlobStore) -> dict[str, TreeEntry]:
         if not self._files:
             return {}
         with contents.writing() as writer:
             return {
-                p: Entry(file.kind, writer.add_chunks(self._chunks(file))) for p, file in self._files.items()
+                p: TreeEntry(file.kind, writer.add_chunks(self._chunks(file)))
+                for p, file in self._files.items()
             }
 
-    def _take_contents(self, record: Record) -> None:
+    def _take_contents(self, record: FileRecord) -> None:
         kind, path, data, more = record
         if not self._unfinished:
             self.drop(path)
         file = self._files.get(path, _Spooled(kind, self._spool.tell(), 0))
         file = self._files[path] = file._replace(size=file.size + len(data))
         if file.size > self._limits.file_bytes or file.start + file.size > self._limits.total_bytes:
-            raise Nonsense("more bytes than workareaConfig.maxFileMb or maxProjectMb allows")
+            raise ProtocolViolation("more bytes than workareaConfig.maxFileMb or maxProjectMb allows")
         if kind != file.kind or (kind == LINK and (more or len(data) > _MAX_LINK_BYTES)):
-            raise Nonsense("a malformed link")
+            raise ProtocolViolation("a malformed link")
         if kind == LINK:
             self.links[path] = os.fsdecode(data)
         with store_errors(self._store_dir):
@@ -152,24 +153,24 @@ class Adoption(Reply):
 
 
 @dataclass
-class Findings:
-    delta: dict[str, Entry | None] = field(default_factory=dict)
+class ScanResult:
+    delta: dict[str, TreeEntry | None] = field(default_factory=dict)
     left_out: dict[str, str | None] = field(default_factory=dict)  # None takes a path off the list.
 
 
 class Scan:
-    def __init__(self, changes: Changes, limits: Limits) -> None:
+    def __init__(self, changes: ChangeSet, limits: SizeLimits) -> None:
         self._changes = changes
         self._limits = limits
         self._left_out: dict[str, str | None] = {}
         self._accepted = 0
         self._changed_folders: set[str] | None = None
 
-    async def run(self, sandbox: Sandbox, *, rejudge: bool) -> Findings | None:
+    async def run(self, sandbox: Sandbox, *, rejudge: bool) -> ScanResult | None:
         """None if the worker has not adopted the workarea. `rejudge` has it ask again about ignored paths."""
         limits = self._limits
         arguments = {"rejudge": rejudge, "max_file_bytes": limits.file_bytes, "max_bytes": limits.total_bytes}
-        with Arrivals(self._changes.project.store_dir, limits) as arrivals:
+        with FileReceiver(self._changes.project.store_dir, limits) as arrivals:
             async with opened(sandbox, "tree_scan", arguments) as channel:
                 async for record in read_records(channel):
                     if record.kind == QUESTION:
@@ -181,17 +182,19 @@ class Scan:
                 arrivals.end()
                 if not (await channel.reply(Adoption)).adopted:
                     return None
-            return await asyncio.to_thread(self._keep, arrivals) if arrivals or self._left_out else Findings()
+            return (
+                await asyncio.to_thread(self._keep, arrivals) if arrivals or self._left_out else ScanResult()
+            )
 
     def _answer(self, question: bytes) -> bytes:
         paths = os.fsdecode(question).split("\0")
         if len(paths) > _MAX_ASKED:
-            raise Nonsense("too many questions at once")
+            raise ProtocolViolation("too many questions at once")
         with self._changes.state() as state:
             rules = self._changes.timeline.rules(state)
             return bytes(self._judge(path, state, rules) for path in paths)
 
-    def _judge(self, path: str, state: State, rules: IgnoreRules) -> int:
+    def _judge(self, path: str, state: ChangeState, rules: IgnoreRules) -> int:
         if problem := flaw(path.removesuffix("/")):
             return self._leave_out(path, problem)
         if self._is_ignored(path, state, rules):
@@ -201,7 +204,7 @@ class Scan:
         self._accepted += not path.endswith("/")
         return WANTED
 
-    def _is_ignored(self, path: str, state: State, rules: IgnoreRules) -> bool:
+    def _is_ignored(self, path: str, state: ChangeState, rules: IgnoreRules) -> bool:
         if path in state.head or path in state.base or not rules.ignores(path):
             return False
         if self._changed_folders is None:
@@ -213,14 +216,14 @@ class Scan:
             self._left_out[path[:_MAX_PATH]] = reason
         return REFUSED
 
-    def _keep(self, arrivals: Arrivals) -> Findings:
+    def _keep(self, arrivals: FileReceiver) -> ScanResult:
         """Judges every path again, since a worker can send what it never asked about."""
         with self._changes.state() as state:
             rules = self._changes.timeline.rules(state)
             for path in arrivals.paths:
                 if self._is_ignored(path, state, rules):
                     arrivals.drop(path)
-            delta: dict[str, Entry | None] = dict.fromkeys(arrivals.removed)
+            delta: dict[str, TreeEntry | None] = dict.fromkeys(arrivals.removed)
             delta |= arrivals.store(self._changes.contents)
             for path, target in arrivals.links.items():
                 if link_escapes(path, target) and delta[path] not in (
@@ -231,4 +234,4 @@ class Scan:
                     self._leave_out(path, "it is a link that leads outside the project")
         for path, reason in arrivals.left_out.items():
             self._leave_out(path, reason)
-        return Findings(delta, self._left_out)
+        return ScanResult(delta, self._left_out)

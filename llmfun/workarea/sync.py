@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
-from llmfun.changes.changeset import Changes
-from llmfun.changes.log import Match, State, Step
-from llmfun.changes.snapshot import Delta, Edit, Edits, Entry, Snapshot, update
+from llmfun.changes.changeset import ChangeSet
+from llmfun.changes.log import ChangeState, LogRecord, Match
+from llmfun.changes.snapshot import Delta, Edit, Edits, Snapshot, TreeEntry, update
 from llmfun.errors import WorkerLost
 from llmfun.events import Emit, Notice
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import Sandbox
-from llmfun.workarea.scan import MAX_LEFT_OUT, Adoption, Findings, Limits, Scan
+from llmfun.workarea.scan import MAX_LEFT_OUT, Adoption, Scan, ScanResult, SizeLimits
 from llmfun.workarea.wire import Reply, delta_records, file_records, upload
 
-_NOT_STORED = Entry("f", bytes(32))
+_NOT_STORED = TreeEntry("f", bytes(32))
 
 
 @dataclass(frozen=True)
-class Holding:
+class SyncState:
     """Head as it was at `version`, with `overlay` on top.
 
     The version falls behind when head moves without the workarea: by a flow-in, an undo or another image.
@@ -33,43 +33,43 @@ class Holding:
     overlay: Delta = field(default_factory=dict)
 
     @classmethod
-    def of_nothing(cls, state: State) -> "Holding":
+    def of_nothing(cls, state: ChangeState) -> "SyncState":
         return cls(state.version, dict.fromkeys(state.head))
 
     @classmethod
-    def of_head(cls, state: State) -> "Holding":
+    def of_head(cls, state: ChangeState) -> "SyncState":
         return cls(state.version)
 
     @classmethod
-    def of_base(cls, state: State) -> "Holding":
+    def of_base(cls, state: ChangeState) -> "SyncState":
         return cls(state.version, {path: state.base.get(path) for path in state.changed})
 
-    def is_head(self, state: State) -> bool:
+    def is_head(self, state: ChangeState) -> bool:
         return self.version == state.version and not self.overlay
 
-    def files(self, state: State) -> Snapshot:
+    def files(self, state: ChangeState) -> Snapshot:
         files = dict(state.head)
         update(files, self._from_head(state))
         return files
 
-    def plus(self, found: Delta) -> "Holding":
-        return Holding(self.version, {**self.overlay, **found})
+    def plus(self, found: Delta) -> "SyncState":
+        return SyncState(self.version, {**self.overlay, **found})
 
-    def edits(self, state: State, found: Delta) -> Edits:
+    def edits(self, state: ChangeState, found: Delta) -> Edits:
         """What a scan found, as edits to what was held. That is the ancestor when they merge into head."""
         held = self._from_head(state)
         edits = {path: Edit(held.get(path, state.head.get(path)), new) for path, new in found.items()}
         return {path: edit for path, edit in edits.items() if edit.old != edit.new}
 
-    def after_move(self, state: State, move: Delta) -> "Holding":
+    def after_move(self, state: ChangeState, move: Delta) -> "SyncState":
         """The same files, told from the head that `move` is about to make."""
         held = {**{path: state.head.get(path) for path in move}, **self._from_head(state)}
         overlay = {
             path: entry for path, entry in held.items() if entry != move.get(path, state.head.get(path))
         }
-        return Holding(state.version + 1 if move else state.version, overlay)
+        return SyncState(state.version + 1 if move else state.version, overlay)
 
-    def delta_to(self, target: "Holding", state: State) -> Delta:
+    def delta_to(self, target: "SyncState", state: ChangeState) -> Delta:
         """What must be written for the workarea to hold `target`."""
         held, wanted, head = self._from_head(state), target._from_head(state), state.head
         return {
@@ -78,7 +78,7 @@ class Holding:
             if (entry := wanted.get(path, head.get(path))) != held.get(path, head.get(path))
         }
 
-    def _from_head(self, state: State) -> Delta:
+    def _from_head(self, state: ChangeState) -> Delta:
         """What is held, at every path where that may not be what head has now."""
         earlier = state.back_to(self.version)
         return {**earlier, **self.overlay} if earlier else self.overlay
@@ -89,7 +89,7 @@ class _Status(Reply):
     empty: bool
 
 
-class Mirror:
+class WorkareaSync:
     """Takes one call at a time.
 
     The mirror is *attached* while it and the running worker agree on what the workarea holds, so that a scan
@@ -101,14 +101,16 @@ class Mirror:
     what differs never enters head, and the next push overwrites it.
     """
 
-    def __init__(self, changes: Changes, sandbox: Sandbox, emit: Emit) -> None:
+    def __init__(self, changes: ChangeSet, sandbox: Sandbox, emit: Emit) -> None:
         self.sandbox = sandbox
         self._changes, self._ledger, self._emit = changes, changes.timeline.ledger, emit
         self._image = sandbox.environment.workarea_key
-        self._limits = Limits.of(changes.config.workarea_config)
+        self._limits = SizeLimits.of(changes.config.workarea_config)
         self._attached_to: int | None = None  # The worker's generation.
-        self._state = State()  # A ledger that starts over makes a new one, whose versions mean other things.
-        self._holding = Holding()
+        self._state = (
+            ChangeState()
+        )  # A ledger that starts over makes a new one, whose versions mean other things.
+        self._holding = SyncState()
         self._token = ""  # Empty for a workarea of unknown origin.
         self._token_prefix = hashlib.sha256(bytes(changes.state_dir)).hexdigest()[:8]
         self._has_pushed = False  # Until it has, any edits are an earlier run's.
@@ -132,7 +134,7 @@ class Mirror:
                 return
         await self._attach()
 
-    async def push(self, target: Callable[[State], Holding] = Holding.of_head) -> None:
+    async def push(self, target: Callable[[ChangeState], SyncState] = SyncState.of_head) -> None:
         """Call it right after a checkpoint, since it overwrites."""
         generation = self._detach()
         delta = await asyncio.to_thread(self._begin_push, target)
@@ -145,8 +147,8 @@ class Mirror:
         generation, self._attached_to = self._attached_to, None
         return generation
 
-    async def _current_state(self) -> State:
-        def reload() -> State:
+    async def _current_state(self) -> ChangeState:
+        def reload() -> ChangeState:
             with self._ledger.reading() as state:
                 return state
 
@@ -169,13 +171,13 @@ class Mirror:
         with self._ledger.writing() as state:
             self._state, match = state, state.matches.get(self._image)
             if status.empty:
-                self._token, self._holding = "", Holding.of_nothing(state)
+                self._token, self._holding = "", SyncState.of_nothing(state)
             elif match and match.token == status.token:
-                self._token, self._holding = match.token, Holding(match.version)
+                self._token, self._holding = match.token, SyncState(match.version)
             else:
-                self._token, self._holding = "", Holding.of_head(state)
+                self._token, self._holding = "", SyncState.of_head(state)
             if state.left_out:  # The scan that follows lists them afresh.
-                self._ledger.record(Step(left_out=dict.fromkeys(state.left_out)))
+                self._ledger.record(LogRecord(left_out=dict.fromkeys(state.left_out)))
             return {} if status.empty else self._holding.files(state)
 
     def _manifest(self, expected: Snapshot) -> Iterator[bytes]:
@@ -196,20 +198,20 @@ class Mirror:
         else:
             self._holding = self._holding.plus(findings.delta)
 
-    def _salvage(self, findings: Findings) -> None:
+    def _salvage(self, findings: ScanResult) -> None:
         """The workarea is ours, but the ledger has lost its checkpoints, and so the ancestor to merge by."""
         if changed := sorted(self._merge(findings).head):
             with self._ledger.writing():
-                self._ledger.record(Step(conflicts=dict.fromkeys(changed, "")))
+                self._ledger.record(LogRecord(conflicts=dict.fromkeys(changed, "")))
             self._emit(_salvage_notice(changed))
 
-    async def _scan(self) -> Findings | None:
+    async def _scan(self) -> ScanResult | None:
         """The worker skips the paths that it was told to ignore, until the rules may have changed."""
         before, self._rules_version = self._rules_version, self._state.rules_version
         scan = Scan(self._changes, self._limits)
         return await scan.run(self.sandbox, rejudge=before != self._rules_version)
 
-    async def _take(self, findings: Findings) -> None:
+    async def _take(self, findings: ScanResult) -> None:
         findings.left_out = _news(findings.left_out, self._state.left_out)
         if not (findings.delta or findings.left_out):
             return
@@ -219,7 +221,7 @@ class Mirror:
         if conflicts := step.new_conflicts:
             self._emit(conflict_notice(conflicts))
 
-    def _merge(self, findings: Findings) -> Step:
+    def _merge(self, findings: ScanResult) -> LogRecord:
         with self._ledger.writing() as state:
             edits = self._holding.edits(state, findings.delta)
             step = self._changes.timeline.checkpoint_step(state, edits, leftover=not self._has_pushed)
@@ -230,13 +232,13 @@ class Mirror:
             self._holding = holding
             return step
 
-    def _begin_push(self, target: Callable[[State], Holding]) -> Delta:
+    def _begin_push(self, target: Callable[[ChangeState], SyncState]) -> Delta:
         """What to write. From here on the mirror describes the workarea as it will be afterwards."""
         with self._ledger.writing() as state:
             held, self._holding = self._holding, target(state)
             delta = held.delta_to(self._holding, state)
             if self._image not in state.on_record:
-                self._ledger.record(Step(on_record={self._image: True}))
+                self._ledger.record(LogRecord(on_record={self._image: True}))
             return delta
 
     async def _write(self, delta: Delta) -> None:
@@ -250,9 +252,9 @@ class Mirror:
         match = self._match(self._holding)
         with self._ledger.writing() as state:
             if state.matches.get(self._image) != match:
-                self._ledger.record(Step(matches={self._image: match}))
+                self._ledger.record(LogRecord(matches={self._image: match}))
 
-    def _match(self, holding: Holding) -> Match | None:
+    def _match(self, holding: SyncState) -> Match | None:
         """An overlay is not stored, so a later run could not tell it from the agent's edits."""
         return Match(self._token, holding.version) if self._token and not holding.overlay else None
 

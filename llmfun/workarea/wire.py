@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from llmfun.changes.blobs import CHUNK_BYTES, Contents, naming
+from llmfun.changes.blobs import CHUNK_BYTES, BlobStore, naming
 from llmfun.changes.snapshot import Delta
 from llmfun.chat import Json
 from llmfun.errors import WorkerLost
@@ -25,14 +25,14 @@ class Reply(BaseModel):
     model_config = ConfigDict(defer_build=True, strict=True)
 
 
-class Nonsense(WorkerLost):
+class ProtocolViolation(WorkerLost):
     """The worker sent what no honest worker would."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"The worker sent {what}, so nothing that it sent was kept.")
 
 
-class Record(NamedTuple):
+class FileRecord(NamedTuple):
     kind: str
     path: str
     data: bytes
@@ -78,7 +78,7 @@ def file_records(kind: str, path: str, chunks: Iterable[bytes] = (), digest: byt
         chunk = following
 
 
-def delta_records(delta: Delta, contents: Contents) -> Iterator[bytes]:
+def delta_records(delta: Delta, contents: BlobStore) -> Iterator[bytes]:
     """Removals come first, since they may make room for a folder where a file was."""
     for path in [path for path, entry in delta.items() if not entry]:
         yield from file_records(REMOVED, path)
@@ -88,19 +88,19 @@ def delta_records(delta: Delta, contents: Contents) -> Iterator[bytes]:
                 yield from file_records(entry.kind, path, contents.chunks(entry.digest), entry.digest)
 
 
-async def read_records(channel: Channel) -> AsyncIterator[Record]:
+async def read_records(channel: Channel) -> AsyncIterator[FileRecord]:
     buffer = bytearray()
     async for piece in channel:
         buffer += piece
         while len(buffer) >= _HEAD.size:
             kind, more, path_bytes, data_bytes, _ = _HEAD.unpack_from(buffer)
             if data_bytes > CHUNK_BYTES:
-                raise Nonsense("an oversized record")
+                raise ProtocolViolation("an oversized record")
             data = _HEAD.size + path_bytes
             if len(buffer) < data + data_bytes:
                 break
             path = os.fsdecode(bytes(buffer[_HEAD.size : data]))
-            yield Record(kind.decode("latin-1"), path, bytes(buffer[data : data + data_bytes]), more)
+            yield FileRecord(kind.decode("latin-1"), path, bytes(buffer[data : data + data_bytes]), more)
             del buffer[: data + data_bytes]
     if buffer:
-        raise Nonsense("half a record")
+        raise ProtocolViolation("half a record")

@@ -7,14 +7,14 @@ from structlog.testing import capture_logs
 
 from llmfun.batch import reports
 from llmfun.batch.output import Output
-from llmfun.batch.results import Record, TaskResult
-from llmfun.batch.tasks import Task
+from llmfun.batch.results import TaskRecord, TaskResult
+from llmfun.batch.tasks import BatchTask
 from llmfun.chat import Usage
 from llmfun.cli.batch_progress import BatchProgress
 from llmfun.errors import StoreError, UsageError
 from llmfun.events import Verification
 
-TASK = Task(id="a", project=".", prompt="Go")
+TASK = BatchTask(id="a", project=".", prompt="Go")
 NASTY = "<b>&]]> \x00\x1b[2J \udcff \uffff | x\ny"
 RESULT = TaskResult(
     "failed",
@@ -34,7 +34,7 @@ RESULT = TaskResult(
 def output(tmp_path):
     made = Output(tmp_path / "out", [TASK])
     with made.held():
-        made.save(Record(RESULT, b"patch"))
+        made.save(TaskRecord(RESULT, b"patch"))
         yield made
 
 
@@ -50,7 +50,7 @@ def test_a_damaged_result_is_set_aside(output, damage):
 
 
 def test_a_newer_result_is_left_alone(output):
-    output.save(Record(replace(RESULT, version=2)))
+    output.save(TaskRecord(replace(RESULT, version=2)))
     with pytest.raises(StoreError, match="newer llmfun"):
         output.result_of(TASK)
 
@@ -59,7 +59,7 @@ def test_a_save_that_breaks_off_leaves_no_result_beside_another_runs_patch(outpu
     (output.folder / "a/transcript.md").unlink()
     (output.folder / "a/transcript.md").mkdir()
     with pytest.raises(IsADirectoryError):
-        output.save(Record(RESULT, b"another patch"))
+        output.save(TaskRecord(RESULT, b"another patch"))
     assert output.result_of(TASK) is None
 
 

@@ -8,11 +8,11 @@ import sys
 
 import pytest
 
-from llmfun.batch.archive import File, Parcel, pack, unpack
+from llmfun.batch.archive import ArchivedFile, ProjectArchive, pack, unpack
 from llmfun.batch.cluster import Cluster
 from llmfun.batch.plan import Plan
-from llmfun.batch.remote_task import Order, check_travel, left_behind
-from llmfun.batch.tasks import Task, TaskList
+from llmfun.batch.remote_task import RemoteTask, check_travel, left_behind
+from llmfun.batch.tasks import BatchTask, TaskList
 from llmfun.changes.snapshot import FILE, LINK
 from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
@@ -20,7 +20,7 @@ from llmfun.models.select import choose_model
 from llmfun.project.listing import list_files
 from tests.batch.support import write_tasks
 
-TASK = Task(id="a", project=".", prompt="Go")
+TASK = BatchTask(id="a", project=".", prompt="Go")
 URL = "http://127.0.0.1:1"
 
 
@@ -55,7 +55,10 @@ def test_a_node_sees_the_files_that_a_local_workarea_would(bench, tmp_path):
 @pytest.mark.parametrize("name", ["../x", "link/x", ".git/config"])
 def test_unpacking_stays_in_its_folder(tmp_path, name):
     with pytest.raises((UnsafeFile, FileExistsError)):
-        unpack(Parcel({"link": File(LINK, b".."), name: File(FILE, b"")}), tmp_path / "copy")
+        unpack(
+            ProjectArchive({"link": ArchivedFile(LINK, b".."), name: ArchivedFile(FILE, b"")}),
+            tmp_path / "copy",
+        )
     assert not list(tmp_path.glob("x")) + list(tmp_path.rglob("config"))
 
 
@@ -64,7 +67,7 @@ def test_no_key_travels_and_the_node_keeps_its_own_machine_settings(bench, tmp_p
     sandbox = {"allowNet": ["example.org"], "defaultOptions": {"mine": ["-e", "TOKEN=hunter2"]}}
     bench.configure(codeModels=[model], summaryModel=model, sandboxConfig=sandbox, agent={"maxSteps": 7})
     bench.write({".llmfun.yaml": "agent: {maxTime: 1}"})
-    sent = pickle.dumps(Order.of(TASK, bench.invocation()))
+    sent = pickle.dumps(RemoteTask.of(TASK, bench.invocation()))
     assert b"hunter2" not in sent
     assert list(left_behind(bench.invocation().config)) == ["sandboxConfig.defaultOptions"]
 

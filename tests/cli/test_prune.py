@@ -9,7 +9,7 @@ from contextlib import closing
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.volumes import Volume, create_volume
 from llmfun.sandbox.local import HostWorkarea
-from llmfun.sandbox.owner import Scope
+from llmfun.sandbox.owner import ResourceOwner
 from tests.support.sandboxes import owned_by, remove_leftovers
 
 
@@ -20,7 +20,7 @@ def prune(data, *flags):
 
 
 async def test_recent_workareas_go_only_with_all_and_busy_ones_never(tmp_path):
-    with closing(Scope(tmp_path)) as scope, closing(Engine()) as engine:
+    with closing(ResourceOwner(tmp_path)) as scope, closing(Engine()) as engine:
         recent, old = (Volume(scope.name(name), scope.labels("workarea", owned=False)) for name in "ab")
         idle, busy = HostWorkarea(scope, "idle"), HostWorkarea(scope, "busy")
         try:

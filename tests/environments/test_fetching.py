@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from llmfun.environments.environment import Environment
-from llmfun.sandbox.base import Command, Place
+from llmfun.sandbox.base import Command, WorkareaId
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls, serving_folder
 from tests.support.sandboxes import BASE, open_launcher
 
@@ -38,7 +38,7 @@ def start(tmp_path, network):
     async def start(environment=BASE, **settings):
         async with open_launcher(tmp_path / "data", **settings) as launcher:
             launcher.gate.dialer = network.dialer
-            yield await launcher.open(environment, Place("test", "main", tmp_path, throwaway=True))
+            yield await launcher.open(environment, WorkareaId("test", "main", tmp_path, throwaway=True))
 
     return start
 

@@ -15,7 +15,7 @@ import pytest
 
 from llmfun.config.schema import Config
 from llmfun.egress import gateway, tunnel
-from llmfun.egress.gateway import Gate
+from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.environment import Environment
 from llmfun.errors import UsageError
 from llmfun.events import HostBlocked
@@ -28,7 +28,7 @@ ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 @dataclass
 class Site:
-    gate: Gate
+    gate: EgressGateway
     sandbox: object
     port: int
 
@@ -64,7 +64,7 @@ class Bench:
 
     async def site(self, *allowed, gate=None, own=(), **settings):
         config = Config.model_validate({"sandboxConfig": {"allowNet": allowed, **settings}})
-        gate = gate or Gate(config, self.events.append, self.folder / "log.jsonl")
+        gate = gate or EgressGateway(config, self.events.append, self.folder / "log.jsonl")
         gate.dialer = self.network.dialer
         environment = Environment("test", "unused", allow_net=own)
         sandbox = await self.stack.enter_async_context(host_sandbox(self.folder, environment))
@@ -286,4 +286,4 @@ def test_a_full_log_is_rotated(tmp_path, monkeypatch):
 @pytest.mark.parametrize("settings", [{"allowNet": "*"}, {"forward": ["a:5432", "b:5432"]}])
 def test_bad_settings_stop_the_run_before_any_container(tmp_path, settings):
     with pytest.raises(UsageError):
-        Gate(Config.model_validate({"sandboxConfig": settings}), print, tmp_path / "log")
+        EgressGateway(Config.model_validate({"sandboxConfig": settings}), print, tmp_path / "log")

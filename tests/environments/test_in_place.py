@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from llmfun.errors import SandboxError
-from llmfun.sandbox.base import Command, Place
+from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.docker import containers
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.in_place import in_place_parameters, protective_mounts, worktree_mounts
@@ -29,7 +29,7 @@ def project(tmp_path):
 
 
 def in_place(project):
-    return Place("project", "main", project, in_place=True, throwaway=True)
+    return WorkareaId("project", "main", project, in_place=True, throwaway=True)
 
 
 async def test_files_belong_to_the_owner_and_git_settings_and_data_are_out_of_reach(project):

@@ -10,7 +10,7 @@ import pytest
 
 from llmfun.environments.environment import Setup
 from llmfun.events import Notice
-from llmfun.sandbox.base import Command, Place
+from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.client.worker import Reply
 from llmfun.setup import cache
 from llmfun.setup.prepare import is_lock_file, prepare
@@ -72,7 +72,7 @@ def prepared(project, launcher):
 async def test_setup_alone_reaches_its_hosts_and_seeds_the_next_workarea(project, launcher, tmp_path):
     (tmp_path / "tool").write_text("echo installed")
     environment = replace(BASE, setup=Setup(INSTALL, ("example.org",)))
-    places = [Place("test", name, tmp_path, throwaway=True) for name in ("first", "second")]
+    places = [WorkareaId("test", name, tmp_path, throwaway=True) for name in ("first", "second")]
     first, second = await asyncio.gather(*(launcher.open(environment, place) for place in places))
     await first.run(Command("echo old > source"))
     await second.run(Command("echo new > source; echo mine > made.txt"))

@@ -6,19 +6,19 @@ from contextlib import closing
 import pytest
 
 from llmfun.config.schema import Config
-from llmfun.sandbox.base import Place
+from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.docker.cleanup import DAY, sweep_volumes
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.images import ensure_base_image
 from llmfun.sandbox.docker.volumes import Volume, create_volume
-from llmfun.sandbox.owner import Scope
+from llmfun.sandbox.owner import ResourceOwner
 from tests.support.sandboxes import BASE, open_launcher, owned_by, remove_leftovers
 
 
 @pytest.fixture
 def scopes(tmp_path):
     """Two runs with one data folder, and a run with another."""
-    made = [Scope(tmp_path / name) for name in ("ours", "ours", "theirs")]
+    made = [ResourceOwner(tmp_path / name) for name in ("ours", "ours", "theirs")]
     yield made
     for scope in made:
         scope.close()
@@ -58,7 +58,7 @@ async def test_a_run_sweeps_by_itself_and_only_what_is_its_to_sweep(scopes, tmp_
     dead.close()
     foreign.close()
     async with open_launcher(tmp_path / "ours") as launcher:
-        await launcher.open(BASE, Place("project", "main", tmp_path, throwaway=True))
+        await launcher.open(BASE, WorkareaId("project", "main", tmp_path, throwaway=True))
     containers, volumes = owned_by(tmp_path / "ours")
     assert ([each["Id"] for each in containers], volumes) == ([container], sorted([volume, recent]))
     assert [len(found) for found in owned_by(tmp_path / "theirs")] == [1, 2]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmfun.pipeline.approval import Answer
+from llmfun.pipeline.approval import Approval
 from llmfun.pipeline.evidence import find_test_command
 from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
 from tests.pipeline.scripts import verdict, write
@@ -118,7 +118,7 @@ async def test_a_human_gate_fails_with_nobody_there_and_then_resumes(define, cas
     cast.play(coder=[write("a.txt", "two\n"), write("a.txt", "three\n")])
     unattended = await run()
     assert unattended.exit_code == 1 and "no terminal" in unattended.error
-    questions, answers = [], [Answer(False, "Make it three."), Answer(True)]
+    questions, answers = [], [Approval(False, "Make it three."), Approval(True)]
 
     async def approve(question):
         questions.append(question)
@@ -134,7 +134,7 @@ async def test_a_pipeline_is_unfinished_until_it_ends_or_another_task_comes(proj
     cast.play(main=[say("Hello.")])
 
     async def approve(_):
-        return Answer(True)
+        return Approval(True)
 
     async with project.runner() as runner:
         await run_pipeline(runner, "flow", "the task")

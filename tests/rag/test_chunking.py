@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmfun.rag.chunking import Budget, estimate_tokens, split
+from llmfun.rag.chunking import ChunkSize, estimate_tokens, split
 
-ROOMY = Budget(500, estimate_tokens)
+ROOMY = ChunkSize(500, estimate_tokens)
 
 
 def places(text, title, budget=ROOMY):
@@ -47,7 +47,7 @@ def test_a_class_is_cut_at_its_methods_only_if_it_does_not_fit():
         f"    def {name}(self):\n        return {'1 + ' * 20}1\n" for name in "ab"
     )
     assert places(text, "a.py") == [(1, 5, "a.py > Box")]
-    assert places(text, "a.py", Budget(60, estimate_tokens)) == [
+    assert places(text, "a.py", ChunkSize(60, estimate_tokens)) == [
         (1, 3, "a.py > Box > a"),
         (4, 5, "a.py > Box > b"),
     ]
@@ -55,13 +55,15 @@ def test_a_class_is_cut_at_its_methods_only_if_it_does_not_fit():
 
 def test_parts_of_a_long_section_overlap_by_whole_lines():
     lines = [f"line number {number} of the text" for number in range(100)]
-    chunks = split("\n".join(lines), "a.txt", Budget(100, estimate_tokens, 50))
+    chunks = split("\n".join(lines), "a.txt", ChunkSize(100, estimate_tokens, 50))
     assert chunks[0].start_line < chunks[1].start_line <= chunks[0].end_line
     assert all(chunk.text == "\n".join(lines[chunk.start_line - 1 : chunk.end_line]) for chunk in chunks)
 
 
 def test_a_blob_that_counts_as_one_token_is_still_cut():
-    assert max(len(chunk.text) for chunk in split("x" * 50_000, "a.txt", Budget(100, lambda text: 1))) <= 800
+    assert (
+        max(len(chunk.text) for chunk in split("x" * 50_000, "a.txt", ChunkSize(100, lambda text: 1))) <= 800
+    )
 
 
 PIECES = [
@@ -89,7 +91,7 @@ PIECES = [
 )
 def test_chunks_fit_lose_nothing_and_know_their_lines(text, title, tokens, overlap):
     covered = set()
-    for chunk in split(text, title, Budget(tokens, estimate_tokens, overlap)):
+    for chunk in split(text, title, ChunkSize(tokens, estimate_tokens, overlap)):
         assert estimate_tokens(chunk.passage) <= tokens
         assert chunk.text == text[chunk.start : chunk.end]
         assert chunk.start_line == text.count("\n", 0, chunk.start) + 1

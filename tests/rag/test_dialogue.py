@@ -3,7 +3,7 @@ import pytest
 from llmfun.chat import Entry, Message
 from llmfun.errors import UsageError
 from llmfun.rag.dialogue import Dialogue
-from llmfun.rag.records import Query, Scope
+from llmfun.rag.records import Query, SearchScope
 from tests.support.knowledge import turn
 
 SESSION = "20260301-120000-0a1f"
@@ -19,7 +19,7 @@ def start(rag):
 
 
 def said(dialogue, words="", meaning="", kind="dialogue", since=0, session=SESSION):
-    hits = dialogue.search(session, Query(words, meaning, 10, Scope(kind, since))).hits
+    hits = dialogue.search(session, Query(words, meaning, 10, SearchScope(kind, since))).hits
     return [(hit.stored.source.last_turn, hit.chunk.text) for hit in hits]
 
 

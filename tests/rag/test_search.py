@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from llmfun.errors import UsageError
 from llmfun.rag import vectors
 from llmfun.rag.index import Prepared
-from llmfun.rag.records import Chunk, Document, Mode, Query, Source
+from llmfun.rag.records import Chunk, Mode, Query, Source, SourceText
 from tests.support.knowledge import add_files, found_in, open_knowledge
 
 FILES = {
@@ -139,7 +139,7 @@ def test_the_shortlist_finds_neighbours_among_one_sided_vectors_and_follows_remo
     index, sources = rag().primary, [Source("topic", str(number), "") for number in range(9)]
     for source, part in zip(sources, np.split(matrix, 9), strict=True):
         chunks = [Chunk(0, 1, 1, 1, "", "x")] * 100
-        index.put([Prepared(Document(source, "x"), chunks, [row.tobytes() for row in part], "made")])
+        index.put([Prepared(SourceText(source, "x"), chunks, [row.tobytes() for row in part], "made")])
 
     def nearest(row):
         with index.database.reading() as connection:

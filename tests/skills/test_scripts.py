@@ -12,7 +12,7 @@ from llmfun.app import App
 from llmfun.chat import SessionId
 from llmfun.invocation import Invocation
 from llmfun.skills.dependencies import dependencies_of
-from llmfun.skills.files import File
+from llmfun.skills.files import SkillFile
 from llmfun.tools.skills import load_skill, run_skill_script
 from tests.support.sandboxes import output_of
 from tests.support.skills import write_skill
@@ -90,14 +90,19 @@ async def test_a_script_is_refused_what_the_user_did_not_allow(skills, environme
 
 def test_an_inline_block_beats_the_nearest_requirements_file():
     block = b'# /// script\r\n# dependencies = [\r\n#   "rich>=13",\r\n# ]\r\n#\r\n# ///\r\n'
-    files = {"scripts/a.py": File(block), "scripts/b.py": File(b""), "requirements.txt": File(b"one")}
+    files = {
+        "scripts/a.py": SkillFile(block),
+        "scripts/b.py": SkillFile(b""),
+        "requirements.txt": SkillFile(b"one"),
+    }
     assert dependencies_of("scripts/a.py", files).pip_arguments == ("--", "rich>=13")
     plain = dependencies_of("scripts/b.py", files)
     assert plain.folder == "." and plain != dependencies_of(
-        "scripts/b.py", files | {"requirements.txt": File(b"two")}
+        "scripts/b.py", files | {"requirements.txt": SkillFile(b"two")}
     )
     assert (
-        dependencies_of("scripts/b.py", files | {"scripts/requirements.txt": File(b"")}).folder == "scripts"
+        dependencies_of("scripts/b.py", files | {"scripts/requirements.txt": SkillFile(b"")}).folder
+        == "scripts"
     )
 
 

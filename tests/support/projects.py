@@ -6,8 +6,8 @@ import subprocess
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from llmfun.changes.changeset import Changes
-from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, Entry
+from llmfun.changes.changeset import ChangeSet
+from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, TreeEntry
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
 from llmfun.project.root import Project
@@ -94,13 +94,13 @@ def commit(root, tree, message="Work"):
 def open_changes(root, data_dir, session="one", outputs=(), **settings):
     config = Config.model_validate({"data_dir": data_dir, **settings})
     project = Project(root, data_dir)
-    return Changes(project, project.store_dir / "chat" / session / "workarea", config, outputs)
+    return ChangeSet(project, project.store_dir / "chat" / session / "workarea", config, outputs)
 
 
 def agent_edits(changes, tree):
     """Moves head as a checkpoint does, for tests that are not about the worker."""
     parts = {path: None if value is None else _parts(value) for path, value in tree.items()}
-    delta = {path: part and Entry(part[0], changes.contents.add(part[1])) for path, part in parts.items()}
+    delta = {path: part and TreeEntry(part[0], changes.contents.add(part[1])) for path, part in parts.items()}
     with changes.timeline.ledger.writing() as state:
         edits = {path: Edit(state.head.get(path), entry) for path, entry in delta.items()}
         changes.timeline.ledger.record(changes.timeline.checkpoint_step(state, edits, leftover=False))

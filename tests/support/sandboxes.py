@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from llmfun.config.schema import Config
 from llmfun.environments.environment import Environment
-from llmfun.sandbox.base import Command, Place
+from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.resident import ResidentSandbox
 from llmfun.sandbox.client.worker import Worker
@@ -58,7 +58,7 @@ async def docker_sandbox(environment=None, config=None, **sandbox_settings):
     with tempfile.TemporaryDirectory() as folder:
         async with open_launcher(Path(folder), config=config, **sandbox_settings) as launcher:
             yield await launcher.open(
-                environment or BASE, Place("test", "main", Path(folder), throwaway=True)
+                environment or BASE, WorkareaId("test", "main", Path(folder), throwaway=True)
             )
 
 

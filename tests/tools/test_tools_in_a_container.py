@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import pytest_asyncio
 
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
 from llmfun.project.root import Project
@@ -42,7 +42,7 @@ async def project(tmp_path_factory):
     settings = {"defaultEnvironment": "small", "userExecutionEnvironmentsFile": data / "environments.yaml"}
     config = Config.model_validate({"dataDir": data, "sandboxConfig": settings})
     async with open_launcher(data, config=config) as launcher:
-        changes = Changes(Project(root, data), data / "state", config)
+        changes = ChangeSet(Project(root, data), data / "state", config)
         workareas = Workareas(changes, launcher, Catalog.load(config, root), "main", lambda _: None, True)
         context = tool_context(workareas=workareas, config=config)
         await call_tool(files.write_file, context, path="node_modules/m.js", content="needle\n")

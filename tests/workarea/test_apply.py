@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from llmfun.changes.apply import Journal
+from llmfun.changes.apply import ApplyJournal
 from llmfun.changes.render import file_lines, note_lines, stat_lines
 from llmfun.errors import ApplyRefused
 from tests.support.projects import Link, Script, agent_edits, git, open_changes, read_tree, write_tree
@@ -88,8 +88,10 @@ def test_a_rename_that_changes_only_case_is_applied(start, root):
 def test_an_edit_made_while_apply_is_staging_is_not_overwritten(start, root, monkeypatch):
     changes = start({"a": "old", "b": "old"})
     agent_edits(changes, {"a": "agent", "b": "agent"})
-    stage = Journal._stage_file
-    monkeypatch.setattr(Journal, "_stage_file", lambda *args: (stage(*args), (root / "b").write_text("user")))
+    stage = ApplyJournal._stage_file
+    monkeypatch.setattr(
+        ApplyJournal, "_stage_file", lambda *args: (stage(*args), (root / "b").write_text("user"))
+    )
     with pytest.raises(ApplyRefused, match="b: it has changed"):
         changes.apply()
     assert read_tree(root) == {"a": b"old", "b": b"user"}

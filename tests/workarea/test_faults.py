@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from llmfun.changes import apply
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.collect import collect_garbage
-from llmfun.changes.log import LEDGER_NAME
+from llmfun.changes.log import LOG_NAME
 from llmfun.changes.storage import record
 from llmfun.errors import ApplyRefused, StoreError
 from tests.support.projects import (
@@ -193,7 +193,7 @@ def test_a_damaged_record_of_the_diff_makes_apply_wait_for_another(tmp_path):
 
 
 @pytest.mark.parametrize("how", ["torn", "flipped", "zeroed", "empty", "removed"])
-@pytest.mark.parametrize("name", ["contents/pack", f"chat/one/workarea/{LEDGER_NAME}"])
+@pytest.mark.parametrize("name", ["contents/pack", f"chat/one/workarea/{LOG_NAME}"])
 async def test_what_a_damaged_store_lost_comes_back_from_the_project_and_the_workarea(start, root, name, how):
     changes = start({"a": "old\n"})
     async with open_workareas(changes) as workareas:
@@ -202,7 +202,7 @@ async def test_what_a_damaged_store_lost_comes_back_from_the_project_and_the_wor
     following = reopened(changes)
     async with open_workareas(following) as workareas:
         await workareas.sandbox()
-    if LEDGER_NAME in name and how != "torn":
+    if LOG_NAME in name and how != "torn":
         with pytest.raises(ApplyRefused, match="--markers"):
             following.apply()
     following.apply(markers=True)
@@ -220,22 +220,22 @@ async def test_damaged_originals_are_read_again_while_a_workarea_is_filled(start
 def test_a_damaged_log_is_kept_aside_and_its_earlier_steps_survive(tmp_path):
     changes = pending(tmp_path)
     agent_edits(changes, {"last": "x"})
-    log = changes.state_dir / LEDGER_NAME
+    log = changes.state_dir / LOG_NAME
     damaged = log.read_bytes()[:-1] + b"?"
     log.write_bytes(damaged)
     reopened(changes).apply()
     assert read_tree(changes.project.root) == AFTER
-    assert log.with_name(f"{LEDGER_NAME}.corrupt").read_bytes() == damaged
+    assert log.with_name(f"{LOG_NAME}.corrupt").read_bytes() == damaged
 
 
 @pytest.mark.parametrize("payload", [b"", b"{}\n", b'{"matches": {}}\n', b"[]\n"])
 def test_a_step_with_a_good_checksum_that_cannot_be_read_counts_as_damage(tmp_path, payload):
     changes = pending(tmp_path)
-    log = changes.state_dir / LEDGER_NAME
+    log = changes.state_dir / LOG_NAME
     log.write_bytes(damaged := log.read_bytes() + record(payload))
     reopened(changes).apply()
     assert read_tree(changes.project.root) == AFTER
-    assert log.with_name(f"{LEDGER_NAME}.corrupt").read_bytes() == damaged
+    assert log.with_name(f"{LOG_NAME}.corrupt").read_bytes() == damaged
 
 
 def test_damaged_contents_are_never_applied_and_discard_gets_past_them(tmp_path):
@@ -250,7 +250,7 @@ def test_damaged_contents_are_never_applied_and_discard_gets_past_them(tmp_path)
     assert read_tree(changes.project.root) == AFTER | {"edit": b"old"}
 
 
-@pytest.mark.parametrize("name", ["contents/pack", "contents/index", f"chat/one/workarea/{LEDGER_NAME}"])
+@pytest.mark.parametrize("name", ["contents/pack", "contents/index", f"chat/one/workarea/{LOG_NAME}"])
 def test_a_newer_format_is_refused_and_left_alone(tmp_path, name):
     changes = pending(tmp_path)
     path = changes.project.store_dir / name
@@ -274,7 +274,7 @@ def test_prune_frees_only_what_no_chat_session_needs_and_never_a_store_in_use(tm
     assert 3_000_000 < collect_garbage(data_dir) < 3_001_000
     assert collect_garbage(data_dir) == 0
     following = reopened(changes)
-    assert Changes(changes.project, child.state_dir, changes.config).read("own") == b"the child's"
+    assert ChangeSet(changes.project, child.state_dir, changes.config).read("own") == b"the child's"
     following.apply()
     following.undo(1)
     following.apply()

@@ -28,12 +28,18 @@ def agent(
     plain: Annotated[bool, Option("--plain", help="Use the line REPL, not the full-screen app.")] = False,
 ) -> None:
     """Run a task, or with none, open the interactive agent."""
-    from llmfun.cli.oneshot import Delivery, command_in, run_once, run_task
+    from llmfun.cli.oneshot import OutputOptions, command_in, run_once, run_task
     from llmfun.errors import UsageError
 
-    delivery = Delivery(as_json=as_json, quiet=quiet, apply=apply, patch=patch)
+    delivery = OutputOptions(as_json=as_json, quiet=quiet, apply=apply, patch=patch)
     on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
-    if on_terminal and not (prompt or "").strip() and not words and not attach and delivery == Delivery():
+    if (
+        on_terminal
+        and not (prompt or "").strip()
+        and not words
+        and not attach
+        and delivery == OutputOptions()
+    ):
         from llmfun.cli.interactive import interact
 
         raise typer.Exit(interact(project, run, session, new=new, plain=plain))

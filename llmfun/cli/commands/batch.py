@@ -14,7 +14,7 @@ from llmfun.cli.options import ProjectOptions, RunOptions, grouped
 
 if TYPE_CHECKING:
     from llmfun.batch.plan import Plan
-    from llmfun.batch.run import Batch, Venue
+    from llmfun.batch.run import Batch, Executor
     from llmfun.cli.batch_progress import BatchProgress
 
 _JOBS = "How many tasks run at once. Default: 4, or on Ray twice the cluster's CPUs."
@@ -55,14 +55,14 @@ def batch(
         raise typer.Exit(_run(plan, _venue(plan, progress, jobs, ray), progress, retry_failed))
 
 
-def _venue(plan: "Plan", progress: "BatchProgress", jobs: int | None, address: str | None) -> "Venue":
+def _venue(plan: "Plan", progress: "BatchProgress", jobs: int | None, address: str | None) -> "Executor":
     from llmfun.batch.cluster import Cluster
     from llmfun.batch.local import Local
 
     return Local(plan, progress, jobs) if address is None else Cluster(plan, progress, address, jobs)
 
 
-def _run(plan: "Plan", venue: "Venue", progress: "BatchProgress", retry_failed: bool) -> int:
+def _run(plan: "Plan", venue: "Executor", progress: "BatchProgress", retry_failed: bool) -> int:
     from llmfun.batch.output import Output
     from llmfun.batch.results import exit_code_of
     from llmfun.batch.run import Batch
@@ -81,7 +81,7 @@ def _run(plan: "Plan", venue: "Venue", progress: "BatchProgress", retry_failed: 
     return signalled or exit_code_of(list(batch.results.values()))
 
 
-async def _until_signal(batch: "Batch", venue: "Venue") -> int | None:
+async def _until_signal(batch: "Batch", venue: "Executor") -> int | None:
     stop: asyncio.Future[int] = asyncio.get_running_loop().create_future()
     on_stop_signal(stop.set_result)
     await batch.run(venue, stop)

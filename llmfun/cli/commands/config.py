@@ -14,7 +14,7 @@ from llmfun.text import printable
 
 if TYPE_CHECKING:
     from llmfun.config.layers import Layer
-    from llmfun.config.trust import Grant
+    from llmfun.config.trust import TrustRecord
 
 app = typer.Typer(help="Show, start and trust settings.", no_args_is_help=True)
 
@@ -80,7 +80,7 @@ def _root(project: ProjectOptions) -> Path:
     return load(replace(project, no_cwd_config=True)).project.root
 
 
-def _print_trusted(root: Path, layer: "Layer | None", grant: "Grant") -> None:
+def _print_trusted(root: Path, layer: "Layer | None", grant: "TrustRecord") -> None:
     from llmfun.cli.render import say
     from llmfun.config.display import masked
     from llmfun.config.shapes import dotted

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from llmfun.cli.options import Json, ProjectOptions, RunOptions, SessionRef, grouped
 
 if TYPE_CHECKING:
-    from llmfun.pipeline.approval import Answer, Question
+    from llmfun.pipeline.approval import Approval, ApprovalRequest
 
 _MAX_LINE_BYTES = 4096
 
@@ -39,12 +39,12 @@ def run(
 ) -> None:
     """Run a pipeline as one turn. Running it again resumes an interrupted run."""
     from llmfun.app import App
-    from llmfun.cli.oneshot import Delivery, Job, run_once
+    from llmfun.cli.oneshot import OneShot, OutputOptions, run_once
     from llmfun.errors import UsageError
     from llmfun.pipeline.run import run_pipeline
     from llmfun.text import decode_text
 
-    def plan() -> Job:
+    def plan() -> OneShot:
         if new and session:
             raise UsageError("--new and --session cannot be used together. Leave one out.")
         task = decode_text(sys.stdin.buffer.read()) if prompt == "-" else prompt
@@ -58,7 +58,7 @@ def run(
             if task is None:
                 opened.sessions.find(session)
 
-        return Job(
+        return OneShot(
             lambda _, runner: run_pipeline(runner, pipeline, task, approve=approve, restart=restart),
             session,
             new,
@@ -68,7 +68,7 @@ def run(
 
     if dry_run:
         raise typer.Exit(_dry_run(project, flags, pipeline, as_json=as_json))
-    raise typer.Exit(run_once(project, flags, Delivery(as_json, quiet, apply, patch), plan))
+    raise typer.Exit(run_once(project, flags, OutputOptions(as_json, quiet, apply, patch), plan))
 
 
 @app.command("list")
@@ -110,19 +110,19 @@ def _dry_run(project: ProjectOptions, flags: RunOptions, reference: str, *, as_j
     return int(result.exit_code)
 
 
-async def _ask(question: "Question") -> "Answer":
+async def _ask(question: "ApprovalRequest") -> "Approval":
     """Only a yes approves. Other words go back to the agent as feedback."""
     import termios
 
     from llmfun.cli.render import say
-    from llmfun.pipeline.approval import Answer
+    from llmfun.pipeline.approval import Approval
 
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
     say(f"{question.details}\n\n[{question.node}] {question.text}\nAnswer yes, no, or what must change:")
     line = (await _read_line()).strip()
     if line.lower() in ("y", "yes"):
-        return Answer(approved=True)
-    return Answer(approved=False, feedback="" if line.lower() in ("n", "no") else line)
+        return Approval(approved=True)
+    return Approval(approved=False, feedback="" if line.lower() in ("n", "no") else line)
 
 
 async def _read_line() -> str:

@@ -20,11 +20,11 @@ def prune(project: ProjectOptions, everything: Everything = False, as_json: Json
     from llmfun.changes.collect import collect_garbage
     from llmfun.sandbox.docker.cleanup import DAY, sweep_containers, sweep_host_workareas, sweep_volumes
     from llmfun.sandbox.docker.engine import Engine
-    from llmfun.sandbox.owner import Scope
+    from llmfun.sandbox.owner import ResourceOwner
 
     config = _settings(project)
     expiry = 0 if everything else config.sandbox_config.volume_expiry_days * DAY
-    with closing(Scope(config.data_dir)) as scope, closing(Engine()) as engine:
+    with closing(ResourceOwner(config.data_dir)) as scope, closing(Engine()) as engine:
         # What needs no engine comes first, so that it is freed even if the engine is down.
         freed, folders = collect_garbage(config.data_dir), sweep_host_workareas(scope, expiry)
         containers, volumes = sweep_containers(engine, scope), sweep_volumes(engine, scope, expiry)

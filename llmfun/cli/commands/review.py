@@ -13,7 +13,7 @@ from llmfun.cli.options import ProjectOptions, SessionRef, grouped
 from llmfun.errors import UsageError
 
 if TYPE_CHECKING:
-    from llmfun.changes.changeset import Changes
+    from llmfun.changes.changeset import ChangeSet
     from llmfun.changes.render import Line
 
 Paths = Annotated[
@@ -80,7 +80,7 @@ def discard(project: ProjectOptions, paths: Paths = None, session: SessionRef = 
     _paint([*(Line(f"discarded {shown(path)}") for path in dropped), Line(summary)], sys.stdout)
 
 
-def _open(project: ProjectOptions, session: str | None) -> "Changes":
+def _open(project: ProjectOptions, session: str | None) -> "ChangeSet":
     """Another branch is only worth a warning, as making one before `apply` is a common habit."""
     from llmfun.changes.render import Line
     from llmfun.project.paths import shown
@@ -94,7 +94,7 @@ def _open(project: ProjectOptions, session: str | None) -> "Changes":
     return common.session_changes(invocation, found.id)
 
 
-def _in_project(changes: "Changes", paths: list[str] | None) -> list[str]:
+def _in_project(changes: "ChangeSet", paths: list[str] | None) -> list[str]:
     """Paths count from the current folder if that is in the project, and else from the project's root."""
     root = changes.project.root
     start = Path.cwd() if Path.cwd().is_relative_to(root) else root

@@ -21,7 +21,7 @@ Ref = Annotated[str, Argument(help=_REF)]
 OptionalRef = Annotated[str | None, Argument(help=f"{_REF} Default: the active one.", show_default=False)]
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     JSON = "json"
     MARKDOWN = "markdown"
 
@@ -116,7 +116,7 @@ def export(
     project: ProjectOptions,
     ref: OptionalRef = None,
     form: Annotated[
-        Format | None,
+        ExportFormat | None,
         Option("--format", help="Default: markdown for an .md file, else json.", case_sensitive=False),
     ] = None,
     out: Annotated[Path | None, Option("-o", "--out", help="Default: standard output.")] = None,
@@ -125,7 +125,7 @@ def export(
     from llmfun.sessions.upstream import export_json
 
     session = common.load(project).sessions.find(ref)
-    as_markdown = form == Format.MARKDOWN or (not form and out is not None and out.suffix == ".md")
+    as_markdown = form == ExportFormat.MARKDOWN or (not form and out is not None and out.suffix == ".md")
     text = _markdown(session) if as_markdown else export_json(session) + "\n"
     if out:
         common.write_output(out, text.encode())

@@ -8,7 +8,7 @@ from llmfun.events import Result
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.commands.registry import command
 from llmfun.interactive.controller import Controller
-from llmfun.pipeline.approval import Answer, Question
+from llmfun.pipeline.approval import Approval, ApprovalRequest
 from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
 from llmfun.tui.cards import DIFF_STYLES
 
@@ -44,10 +44,10 @@ async def _run(chat: Controller, name: str, task: str) -> None:
     )
 
 
-async def _approve(chat: Controller, question: Question) -> Answer:
+async def _approve(chat: Controller, question: ApprovalRequest) -> Approval:
     lines, in_diff = [], False
     for text in question.details.split("\n"):
         in_diff = in_diff or text.startswith("@@")
         lines.append(Line(text, DIFF_STYLES.get(text[:1], "") if in_diff else ""))
     chat.transcript.add(Note(lines))
-    return Answer(*await chat.questions.ask(f"{question.node}: {question.text}"))
+    return Approval(*await chat.questions.ask(f"{question.node}: {question.text}"))

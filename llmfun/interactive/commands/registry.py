@@ -27,7 +27,7 @@ _NAME = re.compile(r"[a-z][a-z0-9-]*")
 
 
 @dataclass(frozen=True)
-class Command:
+class SlashCommand:
     name: str
     description: str
     run: Run
@@ -49,22 +49,22 @@ def command(
     aliases: tuple[str, ...] = (),
     timing: Timing = "after the turn",
     choices: Choices | None = None,
-) -> Callable[[Run], Command]:
-    def declare(run: Run) -> Command:
+) -> Callable[[Run], SlashCommand]:
+    def declare(run: Run) -> SlashCommand:
         called = name or run.__name__.replace("_", "-")
-        return Command(called, description, run, argument, aliases, timing, choices)
+        return SlashCommand(called, description, run, argument, aliases, timing, choices)
 
     return declare
 
 
 class Registry:
-    def __init__(self, commands: Iterable[Command]) -> None:
-        self.commands: list[Command] = []
-        self.by_name: dict[str, Command] = {}  # Aliases too.
+    def __init__(self, commands: Iterable[SlashCommand]) -> None:
+        self.commands: list[SlashCommand] = []
+        self.by_name: dict[str, SlashCommand] = {}  # Aliases too.
         for each in commands:
             self._add(each)
 
-    def parse(self, line: str) -> tuple[Command, str] | None:
+    def parse(self, line: str) -> tuple[SlashCommand, str] | None:
         """The command and its argument; nothing for a task. A mistaken command raises `UsageError`."""
         if not (parts := _COMMAND_LINE.fullmatch(line.rstrip())):
             return None
@@ -82,14 +82,14 @@ class Registry:
             yield Line(f"{each.usage:<{width}}  {each.description}{aliases}")
         yield Line(f"{'!COMMAND':<{width}}  Run a shell command in the sandbox.")
 
-    def _find(self, name: str) -> Command:
+    def _find(self, name: str) -> SlashCommand:
         if found := self.by_name.get(name.lower()):
             return found
         close = nearest(name, self.by_name)
         guess = f" Did you mean /{self.by_name[close].name}?" if close else ""
         raise UsageError(f"Unknown command /{name}.{guess} /help lists them all.")
 
-    def _add(self, new: Command) -> None:
+    def _add(self, new: SlashCommand) -> None:
         names = (new.name, *new.aliases)
         if any(name in self.by_name or not _NAME.fullmatch(name) for name in names):
             structlog.get_logger().warning(f"A plugin cannot add /{new.name}: that name is taken or invalid.")
@@ -98,16 +98,16 @@ class Registry:
         self.by_name |= dict.fromkeys(names, new)
 
 
-def commands_in(*modules: ModuleType) -> list[Command]:
-    return [value for module in modules for value in vars(module).values() if isinstance(value, Command)]
+def commands_in(*modules: ModuleType) -> list[SlashCommand]:
+    return [value for module in modules for value in vars(module).values() if isinstance(value, SlashCommand)]
 
 
-def plugin_commands() -> Iterator[Command]:
+def plugin_commands() -> Iterator[SlashCommand]:
     """An entry point names a command, or a module of them. A broken one costs a warning."""
     for point in sorted(entry_points(group=ENTRY_POINT), key=lambda point: point.name):
         try:
             loaded = point.load()
-            found = [loaded] if isinstance(loaded, Command) else commands_in(loaded)
+            found = [loaded] if isinstance(loaded, SlashCommand) else commands_in(loaded)
         except Exception:
             structlog.get_logger().exception(f"The command plugin {point.name} did not load.")
             continue

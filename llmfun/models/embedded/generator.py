@@ -19,7 +19,7 @@ from llmfun.models.embedded.prefixes import PrefixStore, shared_length
 from llmfun.models.embedded.repetition import guess_next, is_looping
 from llmfun.models.embedded.sampler import Sampler
 from llmfun.models.embedded.template import ChatTemplate
-from llmfun.models.embedded.transcript import Turn
+from llmfun.models.embedded.transcript import TemplateMessage
 
 # A request can be cancelled only between batches, so on a CPU they are short.
 _CPU_BATCH, _GPU_BATCH = 64, 512
@@ -29,9 +29,9 @@ _TOKENS_WORTH_PROGRESS = 200
 
 
 @dataclass(frozen=True)
-class Job:
-    turns: Sequence[Turn]
-    opening: Sequence[Turn]  # The same turns before any message: the prefix to keep between runs.
+class Generation:
+    turns: Sequence[TemplateMessage]
+    opening: Sequence[TemplateMessage]  # The same turns before any message: the prefix to keep between runs.
     grammar: str | None
     max_tokens: int
 
@@ -64,14 +64,14 @@ class Generator:
             self._cache = KvCache(self.weights, context, _prefix_store(path, config), batch)
             self.close = stack.pop_all().close
 
-    def tokenize(self, turns: Sequence[Turn]) -> list[int]:
+    def tokenize(self, turns: Sequence[TemplateMessage]) -> list[int]:
         pieces = self._template.pieces(turns)
         tokens = [token for piece in pieces for token in self.weights.tokenize(piece, special=True)]
         start = lib.llama_vocab_bos(self.weights.vocabulary)
         lacks_start = lib.llama_vocab_get_add_bos(self.weights.vocabulary) and tokens[:1] != [start]
         return [start, *tokens] if lacks_start else tokens
 
-    def generate(self, job: Job, emit: Emit, on_text: Callable[[str], None]) -> Generated:
+    def generate(self, job: Generation, emit: Emit, on_text: Callable[[str], None]) -> Generated:
         """Either callback may raise, which ends the job and keeps what was evaluated."""
         prompt = self.tokenize(job.turns)
         room = self.window - len(prompt)
@@ -88,7 +88,7 @@ class Generator:
             )
         return Generated(text, Usage(len(prompt), count, reused), cut_off)
 
-    def _read(self, prompt: Tokens, opening: Sequence[Turn], emit: Emit) -> int:
+    def _read(self, prompt: Tokens, opening: Sequence[TemplateMessage], emit: Emit) -> int:
         fixed = shared_length(prompt, self.tokenize(opening))
 
         def progress(done: int, total: int) -> None:

@@ -10,7 +10,7 @@ from llmfun.errors import ModelError
 from llmfun.events import AttemptDiscarded, Emit, TextDelta
 from llmfun.models.base import Reply, Request
 from llmfun.models.embedded import calls
-from llmfun.models.embedded.generator import Generated, Generator, Job
+from llmfun.models.embedded.generator import Generated, Generation, Generator
 from llmfun.models.embedded.transcript import transcript
 
 
@@ -20,7 +20,7 @@ def answer(
     """`check` is called after each token, and raises if the request was cancelled."""
     if any(message.images for message in request.messages):
         raise ModelError("The embedded model cannot see images. Set visionModel to a model that can.")
-    job = Job(
+    job = Generation(
         transcript(request, prompts),
         transcript(replace(request, messages=[Message("user")]), prompts),
         calls.grammar(request.tools, only_call=request.one_call) if request.tools else None,
@@ -42,7 +42,7 @@ def answer(
 
 
 def _attempt(
-    generator: Generator, job: Job, tools: Sequence[ToolSchema], emit: Emit, check: Callable[[], None]
+    generator: Generator, job: Generation, tools: Sequence[ToolSchema], emit: Emit, check: Callable[[], None]
 ) -> Reply:
     shown = 0
 

@@ -9,7 +9,7 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from llmfun.errors import ModelError
-from llmfun.models.embedded.transcript import Turn
+from llmfun.models.embedded.transcript import TemplateMessage
 
 # A Unicode noncharacter. It marks where a special token's text is cut in two, and is never tokenized.
 _CUT = "\ufdd0"
@@ -32,20 +32,22 @@ class ChatTemplate:
         self._special_start = re.compile(f"(?={'|'.join(texts) or '(?!)'}).", re.DOTALL)
         self._takes_system = self._shows_system()
 
-    def pieces(self, turns: Sequence[Turn]) -> list[str]:
+    def pieces(self, turns: Sequence[TemplateMessage]) -> list[str]:
         """The prompt, in pieces to tokenize one by one. No piece holds a whole special token from a turn."""
         if not self._takes_system and len(turns) > 1 and turns[0].role == "system":
-            turns = [Turn("user", f"{turns[0].text}\n\n{turns[1].text}"), *turns[2:]]
+            turns = [TemplateMessage("user", f"{turns[0].text}\n\n{turns[1].text}"), *turns[2:]]
         return self._render(turns).split(_CUT)
 
     def _shows_system(self) -> bool:
         """Some templates refuse a system turn, and some drop it."""
         try:
-            return "sample-rule" in self._render([Turn("system", "sample-rule"), Turn("user", "Hello")])
+            return "sample-rule" in self._render(
+                [TemplateMessage("system", "sample-rule"), TemplateMessage("user", "Hello")]
+            )
         except ModelError:
             return False
 
-    def _render(self, turns: Sequence[Turn]) -> str:
+    def _render(self, turns: Sequence[TemplateMessage]) -> str:
         messages = [{"role": turn.role, "content": self._disarmed(turn.text)} for turn in turns]
         try:
             return self._template.render(messages=messages, add_generation_prompt=True, enable_thinking=False)

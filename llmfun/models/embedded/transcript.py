@@ -17,41 +17,44 @@ _LINE_NUMBER = re.compile(r"^\d+→", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Turn:
+class TemplateMessage:
     role: _Role
     text: str
 
 
-def transcript(request: Request, prompts: Prompts) -> list[Turn]:
+def transcript(request: Request, prompts: Prompts) -> list[TemplateMessage]:
     turns = _opening(request, prompts)
     for at, message in enumerate(request.messages):
         # Where the rules and the task share a turn, the model needs to see which is which.
         label = "Task: " if at == 0 and turns and turns[-1].role == "user" else ""
         role: _Role = "assistant" if message.role == "assistant" else "user"
-        turns.append(Turn(role, label + _text(message, request)))
+        turns.append(TemplateMessage(role, label + _text(message, request)))
     runs = groupby(turns, lambda turn: turn.role)
-    return [Turn(role, "\n\n".join(turn.text for turn in run)) for role, run in runs]
+    return [TemplateMessage(role, "\n\n".join(turn.text for turn in run)) for role, run in runs]
 
 
-def _opening(request: Request, prompts: Prompts) -> list[Turn]:
+def _opening(request: Request, prompts: Prompts) -> list[TemplateMessage]:
     """The turns before the conversation. What is the same in every project comes first."""
     if not request.tools:
-        return [Turn("system", request.system)] if request.system else []
+        return [TemplateMessage("system", request.system)] if request.system else []
     example = _example(request, prompts) if request.one_call else []
     # A small model fills in every parameter that it is told of, and then reads a file one line at a time.
     entries = (calls.describe(tool, brief=bool(example)) for tool in request.tools)
     tools = prompts.render("EMBEDDED_TOOLS.md", tools="\n".join(entries))
     if not example:
-        return [Turn("system", f"{tools}\n\n{request.system}".strip())]
-    return [Turn("system", tools), *example, Turn("user", request.system)]
+        return [TemplateMessage("system", f"{tools}\n\n{request.system}".strip())]
+    return [TemplateMessage("system", tools), *example, TemplateMessage("user", request.system)]
 
 
-def _example(request: Request, prompts: Prompts) -> list[Turn]:
+def _example(request: Request, prompts: Prompts) -> list[TemplateMessage]:
     """A small model learns the form of a call from seeing it. Empty unless it has the example's tools."""
     text = prompts.render("EMBEDDED_EXAMPLE.md")
     if not text or not set(_CALLED.findall(text)) <= {tool.name for tool in request.tools}:
         return []
-    return [Turn("assistant" if at % 2 else "user", part) for at, part in enumerate(text.split("\n---\n"))]
+    return [
+        TemplateMessage("assistant" if at % 2 else "user", part)
+        for at, part in enumerate(text.split("\n---\n"))
+    ]
 
 
 def _text(message: Message, request: Request) -> str:

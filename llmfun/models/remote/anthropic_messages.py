@@ -8,13 +8,13 @@ from llmfun.chat import Image, Json, Message, ToolSchema, Usage
 from llmfun.events import Emit
 from llmfun.models.base import Request
 from llmfun.models.remote.failures import Failure
-from llmfun.models.remote.wire import CACHE_MARK, Body, DraftCall, Exchange, Target, count, own_fields
+from llmfun.models.remote.wire import CACHE_MARK, Attempt, Body, DraftCall, ModelTarget, count, own_fields
 
 SMALLEST_THINKING_BUDGET = 1024
 
 
-class AnthropicMessage(Exchange):
-    def __init__(self, target: Target, request: Request, emit: Emit) -> None:
+class AnthropicMessage(Attempt):
+    def __init__(self, target: ModelTarget, request: Request, emit: Emit) -> None:
         super().__init__(target, request, emit)
         self._open_calls: dict[int, DraftCall] = {}
         self._thoughts: dict[int, Body] = {}

@@ -14,10 +14,10 @@ from llmfun.models.remote.history import alternate
 from llmfun.models.remote.think_tags import ThinkTags
 from llmfun.models.remote.wire import (
     CACHE_MARK,
+    Attempt,
     Body,
     DraftCall,
-    Exchange,
-    Target,
+    ModelTarget,
     count,
     data_url,
     own_fields,
@@ -29,8 +29,8 @@ REASONING_FIELDS = ("reasoning_content", "reasoning")
 TOOL_IMAGES = "The images from the tool results above:"
 
 
-class ChatCompletion(Exchange):
-    def __init__(self, target: Target, request: Request, emit: Emit) -> None:
+class ChatCompletion(Attempt):
+    def __init__(self, target: ModelTarget, request: Request, emit: Emit) -> None:
         super().__init__(target, request, emit)
         self._positions: dict[int, int] = {}
         self._extra_content: dict[str, Json] = {}

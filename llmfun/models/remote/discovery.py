@@ -19,7 +19,7 @@ _WINDOW_KEYS = ("max_model_len", "context_length", "context_window", "max_contex
 
 
 @dataclass(frozen=True)
-class Findings:
+class ServerFacts:
     window: int | None = None
     longest_reply: int | None = None
     model_name: str = ""
@@ -35,7 +35,7 @@ class Discovery:
         self._server = server
         self._name = model_name
 
-    async def run(self) -> Findings:
+    async def run(self) -> ServerFacts:
         """A server that will not tell is no error: the first chat request shows whether it works."""
         probes = {
             "llamaCpp": self._llama_cpp,
@@ -47,10 +47,10 @@ class Discovery:
             findings = await probes.get(self._server.type, self._generic)()
         except Failure as failure:
             structlog.get_logger().debug(f"The window is not known yet. {failure.describe(self._server)}")
-            findings = Findings(provisional=True)
+            findings = ServerFacts(provisional=True)
         return replace(findings, model_name=self._name)
 
-    async def _generic(self) -> Findings:
+    async def _generic(self) -> ServerFacts:
         listed = _objects(await self._get(api_url(self._server, "models")), "data")
         entry = next((one for one in listed if one.get("id") in (self._name, f"{self._name}:latest")), {})
         if not entry and len(listed) == 1:
@@ -60,50 +60,52 @@ class Discovery:
         if probe := owners.get(str((entry or next(iter(listed), {})).get("owned_by"))):
             return await probe()
         if window := _size(entry, *_WINDOW_KEYS):
-            return Findings(window, _size(_object(entry.get("top_provider")), "max_completion_tokens"))
-        return await self._props() if self._server.type == "openAiv1" else Findings()
+            return ServerFacts(window, _size(_object(entry.get("top_provider")), "max_completion_tokens"))
+        return await self._props() if self._server.type == "openAiv1" else ServerFacts()
 
-    async def _llama_cpp(self) -> Findings:
+    async def _llama_cpp(self) -> ServerFacts:
         findings = await self._props()
         if findings.window:
             return findings
         slots = await self._get(self._for_model(self._server.slot_url or "slots"))
-        return Findings(_size(next(iter(_objects({"slots": slots}, "slots")), {}), "n_ctx"), llama_cpp=True)
+        return ServerFacts(
+            _size(next(iter(_objects({"slots": slots}, "slots")), {}), "n_ctx"), llama_cpp=True
+        )
 
-    async def _props(self) -> Findings:
+    async def _props(self) -> ServerFacts:
         props = _object(await self._get(self._for_model("props")))
         window = _size(_object(props.get("default_generation_settings")), "n_ctx")
-        return Findings(
+        return ServerFacts(
             window,
             llama_cpp=window is not None,
             strict_turns=bool(STRICT_TURNS.search(str(props.get("chat_template")))),
             template_has_tools=_object(props.get("chat_template_caps")).get("supports_tools") is not False,
         )
 
-    async def _ollama(self) -> Findings:
+    async def _ollama(self) -> ServerFacts:
         """Ollama picks the window when it loads a model, and cuts longer prompts without a word."""
         if window := await self._ollama_window():
-            return Findings(window)
+            return ServerFacts(window)
         await self._get(
             root_url(self._server, "api/generate"), {"model": self._name}
         )  # No prompt: just load.
-        return Findings(await self._ollama_window())
+        return ServerFacts(await self._ollama_window())
 
     async def _ollama_window(self) -> int | None:
         loaded = _objects(await self._get(root_url(self._server, "api/ps")), "models")
         ours = (one for one in loaded if one.get("name") in (self._name, f"{self._name}:latest"))
         return _size(next(ours, {}), "context_length")
 
-    async def _lm_studio(self) -> Findings:
+    async def _lm_studio(self) -> ServerFacts:
         for model in _objects(await self._get(root_url(self._server, "api/v1/models")), "models"):
             for instance in _objects(model, "loaded_instances"):
                 if self._name in (model.get("key"), instance.get("id")):
-                    return Findings(_size(_object(instance.get("config")), "context_length"))
-        return Findings(provisional=True)
+                    return ServerFacts(_size(_object(instance.get("config")), "context_length"))
+        return ServerFacts(provisional=True)
 
-    async def _anthropic(self) -> Findings:
+    async def _anthropic(self) -> ServerFacts:
         entry = _object(await self._get(api_url(self._server, f"models/{quote(self._name, safe='')}")))
-        return Findings(_size(entry, "max_input_tokens"), _size(entry, "max_tokens"))
+        return ServerFacts(_size(entry, "max_input_tokens"), _size(entry, "max_tokens"))
 
     def _for_model(self, path: str) -> str:
         url = root_url(self._server, path)

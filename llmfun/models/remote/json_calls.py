@@ -13,13 +13,13 @@ from llmfun.events import Emit
 from llmfun.models.base import Request
 from llmfun.models.remote.chat_completions import ChatCompletion
 from llmfun.models.remote.history import alternate
-from llmfun.models.remote.wire import Body, DraftCall, Target
+from llmfun.models.remote.wire import Body, DraftCall, ModelTarget
 
 _CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s*(.*)', re.DOTALL)
 
 
 class JsonCall(ChatCompletion):
-    def __init__(self, target: Target, request: Request, emit: Emit) -> None:
+    def __init__(self, target: ModelTarget, request: Request, emit: Emit) -> None:
         listing = target.prompts.render("JSON_CALLS.md", tools="\n".join(map(_signature, request.tools)))
         system = f"{request.system}\n\n{listing}".lstrip()
         super().__init__(target, replace(request, system=system, tools=()), emit)

@@ -15,19 +15,19 @@ from llmfun.models.remote.address import chat_url, shown
 from llmfun.models.remote.anthropic_messages import AnthropicMessage
 from llmfun.models.remote.chat_completions import ChatCompletion
 from llmfun.models.remote.dialect import dialect_of, learn
-from llmfun.models.remote.discovery import Discovery, Findings
+from llmfun.models.remote.discovery import Discovery, ServerFacts
 from llmfun.models.remote.failures import Failure, from_event
 from llmfun.models.remote.history import normalise
 from llmfun.models.remote.json_calls import JsonCall
 from llmfun.models.remote.openai_responses import OpenAiResponse
 from llmfun.models.remote.transport import Transport, parse
-from llmfun.models.remote.wire import Body, Exchange, Target
+from llmfun.models.remote.wire import Attempt, Body, ModelTarget
 
 ASSUMED_WINDOW = 128_000
 USUAL_REPLY_TOKENS = 16_384
 SMALLEST_CUT_PROMPT = 1024
 
-_PROTOCOLS: dict[str, type[Exchange]] = {"anthropic": AnthropicMessage, "openAiResponses": OpenAiResponse}
+_PROTOCOLS: dict[str, type[Attempt]] = {"anthropic": AnthropicMessage, "openAiResponses": OpenAiResponse}
 # Their window is set when the model is loaded, so no setting of ours can know better.
 _LOCAL_TYPES = ("llamaCpp", "ollama", "lmStudio")
 # They report no window, so asking would only cost a round trip.
@@ -45,7 +45,7 @@ class RemoteModel:
         self._url = chat_url(server)
         self._transport = Transport(server)
         self._dialect = dialect_of(server.type, settings.model_name, urlsplit(server.url).hostname)
-        self._findings: Findings | None = None
+        self._findings: ServerFacts | None = None
         self._asking = asyncio.Lock()
         self._has_replied = False
         self._warned_of_cut = False
@@ -87,7 +87,7 @@ class RemoteModel:
     def _model_name(self) -> str:
         return self._settings.model_name or (self._findings.model_name if self._findings else "")
 
-    async def _discover(self) -> Findings:
+    async def _discover(self) -> ServerFacts:
         async with self._asking:
             if self._findings is None:
                 found = self._findings = await self._ask()
@@ -99,11 +99,11 @@ class RemoteModel:
                 )
             return self._findings
 
-    async def _ask(self) -> Findings:
+    async def _ask(self) -> ServerFacts:
         settings, kind = self._settings, self._server.type
         is_settled = kind in _SILENT_TYPES or (settings.context_size and kind not in _LOCAL_TYPES)
         if is_settled and settings.model_name:
-            return Findings()
+            return ServerFacts()
         return await Discovery(self._transport, self._server, settings.model_name).run()
 
     def _note(self, failure: Failure) -> None:
@@ -126,9 +126,9 @@ class RemoteModel:
         usage = _priced(exchange.usage, exchange.cache_writes, self._settings.price or self._known.price)
         return Reply(exchange.message(origin), usage, exchange.cut_off)
 
-    def _exchange(self, request: Request, info: ModelInfo, emit: Emit) -> Exchange:
+    def _exchange(self, request: Request, info: ModelInfo, emit: Emit) -> Attempt:
         cap = request.max_tokens or (info.reply_tokens if self._settings.max_tokens else None)
-        target = Target(
+        target = ModelTarget(
             self._model_name, self._settings, self._dialect, cap, info.reply_tokens, self._prompts
         )
         if request.tools and not self._dialect.template_has_tools:
@@ -156,7 +156,7 @@ class RemoteModel:
             emit(Notice(text, "warning"))
 
 
-def _read(exchange: Exchange, data: str) -> bool:
+def _read(exchange: Attempt, data: str) -> bool:
     if data.strip() in ("", "[DONE]"):
         exchange.complete = exchange.complete or bool(data.strip())
         return bool(data.strip())

@@ -7,13 +7,13 @@ from llmfun.chat import Json, Message, ToolSchema, Usage
 from llmfun.events import Emit
 from llmfun.models.base import Request
 from llmfun.models.remote.failures import Failure, from_event
-from llmfun.models.remote.wire import Body, DraftCall, Exchange, Target, count, data_url, own_fields
+from llmfun.models.remote.wire import Attempt, Body, DraftCall, ModelTarget, count, data_url, own_fields
 
 SMALLEST_CAP = 16
 
 
-class OpenAiResponse(Exchange):
-    def __init__(self, target: Target, request: Request, emit: Emit) -> None:
+class OpenAiResponse(Attempt):
+    def __init__(self, target: ModelTarget, request: Request, emit: Emit) -> None:
         super().__init__(target, request, emit)
         self._items: dict[int, Json] = {}
 

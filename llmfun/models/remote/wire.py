@@ -18,7 +18,7 @@ CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 @dataclass(frozen=True)
-class Target:
+class ModelTarget:
     """The model that a request is for. `max_tokens` is None where the server may choose."""
 
     name: str
@@ -36,10 +36,10 @@ class DraftCall:
     arguments: list[str] = field(default_factory=list)
 
 
-class Exchange(ABC):
+class Attempt(ABC):
     """One attempt in one protocol: it writes the request's body, and gathers the reply from its events."""
 
-    def __init__(self, target: Target, request: Request, emit: Emit) -> None:
+    def __init__(self, target: ModelTarget, request: Request, emit: Emit) -> None:
         self.target = target
         self.request = request
         self.emit = emit

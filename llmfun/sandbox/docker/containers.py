@@ -13,7 +13,7 @@ import structlog
 from llmfun.config.schema import Config
 from llmfun.environments.environment import HOME, WORKAREA, Environment, Mount
 from llmfun.errors import SandboxError
-from llmfun.sandbox.base import Place
+from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.worker import FoldersNotWritable, Link, greet
 from llmfun.sandbox.docker.attach import attach
@@ -27,7 +27,7 @@ from llmfun.sandbox.docker.in_place import (
 )
 from llmfun.sandbox.docker.toolbox import Toolbox
 from llmfun.sandbox.docker.volumes import WorkareaVolumes, create_volume, remove_container, seed_volumes
-from llmfun.sandbox.owner import Scope
+from llmfun.sandbox.owner import ResourceOwner
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
 
 RESTART_SECONDS = 60
@@ -37,11 +37,11 @@ class Containers:
     def __init__(
         self,
         engine: Engine,
-        scope: Scope,
+        scope: ResourceOwner,
         toolbox: Toolbox,
         image: str,
         environment: Environment,
-        place: Place,
+        place: WorkareaId,
         config: Config,
     ) -> None:
         """It asks the engine questions, so it blocks."""

@@ -8,7 +8,7 @@ from llmfun.sandbox.client.bundle import TOOLBOX_SCRIPT
 from llmfun.sandbox.docker.engine import KIND_LABEL, Engine
 from llmfun.sandbox.docker.hardening import CONFINEMENT
 from llmfun.sandbox.docker.volumes import Volume, create_volume, remove_container
-from llmfun.sandbox.owner import Scope
+from llmfun.sandbox.owner import ResourceOwner
 from llmfun.text import printable
 from llmfun_worker.protocol import TOOLBOX
 
@@ -20,7 +20,7 @@ _TASK = "Preparing the sandbox's toolbox"
 class Toolbox:
     """It is shared by all who use the engine. Its name holds the base image's id, and so its architecture."""
 
-    def __init__(self, engine: Engine, scope: Scope, base_image: str, emit: Emit) -> None:
+    def __init__(self, engine: Engine, scope: ResourceOwner, base_image: str, emit: Emit) -> None:
         self._engine = engine
         self._scope = scope
         self._base_image = base_image

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES
 from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError
-from llmfun.sandbox.base import Place
+from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.docker.engine import CALL_SECONDS, PROJECT_LABEL, Engine
 from llmfun.sandbox.docker.hardening import CONFINEMENT
-from llmfun.sandbox.owner import Scope
+from llmfun.sandbox.owner import ResourceOwner
 
 if TYPE_CHECKING:
     from docker.types import Mount
@@ -117,7 +117,7 @@ def _archive(volumes: Sequence[Volume], user: str) -> bytes:
 class WorkareaVolumes:
     """A workarea's volume, its HOME, and its copies of shipped resources."""
 
-    def __init__(self, scope: Scope, place: Place, environment: Environment) -> None:
+    def __init__(self, scope: ResourceOwner, place: WorkareaId, environment: Environment) -> None:
         self._scope = scope
         self._place = place
         owner = scope.owner if place.throwaway else ""

@@ -12,7 +12,7 @@ from textual.screen import Screen
 from llmfun.changes.render import Line
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.completion import Completer
-from llmfun.interactive.controller import Controller, Job
+from llmfun.interactive.controller import Controller, QueuedLine
 from llmfun.interactive.questions import Question
 from llmfun.tui.fullscreen.agent_panel import AgentPanel
 from llmfun.tui.fullscreen.chat_view import ChatView
@@ -159,14 +159,14 @@ class ChatScreen(Screen[None]):
             self._arrange()
 
     def action_new(self) -> None:
-        self._chat.schedule(Job("/new", self._chat.chats.new, "regardless"))
+        self._chat.schedule(QueuedLine("/new", self._chat.chats.new, "regardless"))
         self.on_sidebar_left()
 
     def action_review(self) -> None:
         self._chat.spawn(lambda: self._chat.reports.show_diff(()))
 
     def action_context(self) -> None:
-        self._chat.schedule(Job("/context", self._chat.reports.show_context, "at once"))
+        self._chat.schedule(QueuedLine("/context", self._chat.reports.show_context, "at once"))
 
     def action_unfold(self) -> None:
         self.view.unfold_all()

@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.screen import Screen
 
-from llmfun.changes.changeset import Changes
+from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.render import Line, counted, file_lines
 from llmfun.errors import LlmfunError, UsageError
 from llmfun.interactive import review
@@ -167,7 +167,7 @@ class ReviewScreen(Screen[None]):
         ):
             await self._act(partial(review.apply, self._chat, paths))
 
-    def _read(self, changes: Changes) -> tuple[list[Changed], list[Line]]:
+    def _read(self, changes: ChangeSet) -> tuple[list[Changed], list[Line]]:
         diff = changes.diff(self._paths)
         files = [
             Changed(

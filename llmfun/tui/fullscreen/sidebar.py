@@ -17,8 +17,8 @@ from textual.widgets import Input
 
 from llmfun.chat import SessionId
 from llmfun.errors import LlmfunError
-from llmfun.interactive.controller import Controller, Job
-from llmfun.interactive.session_list import UNTITLED, Hit, Listed, list_sessions, search
+from llmfun.interactive.controller import Controller, QueuedLine
+from llmfun.interactive.session_list import UNTITLED, Listed, SessionMatch, list_sessions, search
 from llmfun.sessions.store import ChatSession
 from llmfun.tui.fullscreen.widgets import Picker, Strips, edit_at_once, key_hints
 from llmfun.tui.rows import Row, one_line, span, wrapped
@@ -41,7 +41,7 @@ class Filter(Input):
 
 class SessionRows(Picker):
     ITEM_ROWS = 2
-    hits: Sequence[Hit] = ()
+    hits: Sequence[SessionMatch] = ()
     active: SessionId | None = None
     shows_cursor = False
 
@@ -115,7 +115,7 @@ class Sidebar(Vertical):
             self._reset()
         elif chosen := self.list.chosen:
             switch = partial(self._chat.chats.switch, chosen.session)
-            self._chat.schedule(Job(f"/switch {chosen.title}", switch, "regardless"))
+            self._chat.schedule(QueuedLine(f"/switch {chosen.title}", switch, "regardless"))
             self.post_message(self.Left())
 
     def on_picker_clicked(self) -> None:
@@ -149,7 +149,7 @@ class Sidebar(Vertical):
         chats = self._chat.chats
         if self._doomed == chosen.session.id:
             self._chat.schedule(
-                Job(f"/delete {chosen.title}", partial(chats.delete, chosen.session), "regardless")
+                QueuedLine(f"/delete {chosen.title}", partial(chats.delete, chosen.session), "regardless")
             )
             self._disarm()
         else:

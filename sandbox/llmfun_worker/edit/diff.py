@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from llmfun_worker.edit.diff_parser import Hunk, parse_diff
+from llmfun_worker.edit.diff_parser import ParsedHunk, parse_diff
 from llmfun_worker.edit.matching import ambiguous, find_exact, find_trimmed, missed, reindent
 from llmfun_worker.files.text_file import Splice, TextFile
 from llmfun_worker.runtime.operations import Refusal
@@ -23,7 +23,7 @@ def patch_text(file: TextFile, diff: str, fuzzy: bool) -> str:
     return file.spliced(splices, final_newline)
 
 
-def _place(name: str, hunk: Hunk, lines: list[str], drift: int, fuzzy: bool) -> int:
+def _place(name: str, hunk: ParsedHunk, lines: list[str], drift: int, fuzzy: bool) -> int:
     """`drift` is how far the previous hunk lay from where its header said."""
     old = hunk.side("-")
     hint = None if hunk.start is None else hunk.start + drift
@@ -41,7 +41,7 @@ def _place(name: str, hunk: Hunk, lines: list[str], drift: int, fuzzy: bool) -> 
     return starts[0]
 
 
-def _splices(name: str, hunk: Hunk, lines: list[str], position: int) -> Iterator[Splice]:
+def _splices(name: str, hunk: ParsedHunk, lines: list[str], position: int) -> Iterator[Splice]:
     """One for each run of changed lines, so that the context is never rewritten."""
     old = hunk.side("-")
     found = lines[position : position + len(old)]

@@ -11,7 +11,7 @@ _PREAMBLE = ("diff ", "index ", "Index: ", "===", "--- ", "+++ ", "new file", "o
 _ONE_FILE = "The diff has more than one file. Call applyDiff once for each file."
 
 
-class Hunk(NamedTuple):
+class ParsedHunk(NamedTuple):
     start: int | None  # Where the header puts the first old line, counted from 0.
     body: list[tuple[str, str]]  # Each line's sign (space, - or +) and text.
     final_newline: bool | None  # How the new file ends, if the hunk says.
@@ -21,7 +21,7 @@ class Hunk(NamedTuple):
         return [text for mark, text in self.body if mark in (" ", sign)]
 
 
-def parse_diff(diff: str) -> list[Hunk]:
+def parse_diff(diff: str) -> list[ParsedHunk]:
     lines = split_lines(diff.removeprefix("\ufeff"))
     while lines and lines[-1] in ("", "```"):
         lines.pop()
@@ -48,12 +48,12 @@ def _check_preamble(lines: list[str]) -> None:
             raise Refusal(f"Line {number} of the diff comes before any hunk. Put a line @@ above it.")
 
 
-def _hunk(lines: list[str], head: int, end: int) -> Hunk:
+def _hunk(lines: list[str], head: int, end: int) -> ParsedHunk:
     header = _HEADER.match(lines[head])
     counts = (int(header[2] or 1), int(header[3] or 1)) if header else None
     # An empty range is named by the line before it.
     start = max(int(header[1]) - (header[2] != "0"), 0) if header else None
-    hunk = Hunk(start, *_body(lines, head + 1, end))
+    hunk = ParsedHunk(start, *_body(lines, head + 1, end))
     if counts == (len(hunk.side("-")), len(hunk.side("+"))):
         return hunk
     # The counts settle only what the body leaves open: a file header, or empty lines between hunks.
@@ -61,7 +61,7 @@ def _hunk(lines: list[str], head: int, end: int) -> Hunk:
         raise Refusal(_ONE_FILE)
     while not lines[end - 1]:
         end -= 1
-    return Hunk(start, *_body(lines, head + 1, end))
+    return ParsedHunk(start, *_body(lines, head + 1, end))
 
 
 def _body(lines: list[str], first: int, end: int) -> tuple[list[tuple[str, str]], bool | None]:

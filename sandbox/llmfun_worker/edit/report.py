@@ -19,19 +19,19 @@ _SOURCE_NAME = "<edited>"
 warnings.filterwarnings("ignore", module=_SOURCE_NAME)
 
 
-class Change(NamedTuple):
+class EditReport(NamedTuple):
     span: Span  # From the first changed line to the last, in the new file.
     shift: int  # How far the lines below it moved.
     diff: str
 
 
-def compare(name: str, before: str, after: str) -> Change:
+def compare(name: str, before: str, after: str) -> EditReport:
     old, new = split_lines(before), split_lines(after)
     head = _shared(old, new)
     tail = _shared(old[head:][::-1], new[head:][::-1])
     first, dropped = max(head - _CONTEXT, 0), max(tail - _CONTEXT, 0)
     diff = _unified(name, old[first : len(old) - dropped], new[first : len(new) - dropped], first)
-    return Change(Span(head, len(new) - tail), len(new) - len(old), diff)
+    return EditReport(Span(head, len(new) - tail), len(new) - len(old), diff)
 
 
 def syntax_warning(name: str, before: str | None, after: str) -> str:

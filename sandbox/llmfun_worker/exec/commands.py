@@ -78,7 +78,7 @@ def _ending(process: Process, timed_out: bool, out_of_memory: bool) -> str:
     return "out_of_memory" if out_of_memory and process.exit_code else "exited"
 
 
-class _Stream:
+class _OutputStream:
     def __init__(self, call: Call, tag: bytes) -> None:
         self._call = call
         self._tag = tag
@@ -107,7 +107,7 @@ class _Streams:
     """A command's two pipes."""
 
     def __init__(self, call: Call, process: Process) -> None:
-        self.stdout, self.stderr = _Stream(call, STDOUT), _Stream(call, STDERR)
+        self.stdout, self.stderr = _OutputStream(call, STDOUT), _OutputStream(call, STDERR)
         self._supervisor = call.supervisor
         self._process = process
         self._open: dict[int, Callable[[bytes], object]] = {

@@ -51,7 +51,7 @@ def cache_pack(call: Call) -> dict[str, Any]:
     if not _before:
         raise Refusal("The container was replaced during setup.")
     before, within = _before.pop(), call.arguments.get("within")
-    with tarfile.open(fileobj=_Stream(call), mode="w|", bufsize=MAX_DATA) as archive:
+    with tarfile.open(fileobj=_CallFile(call), mode="w|", bufsize=MAX_DATA) as archive:
         for name in _names(call):
             if name not in before and (not within or os.path.commonpath([name, within]) in (name, within)):
                 _add(archive, name, _path(call, name))
@@ -64,7 +64,7 @@ def cache_unpack(call: Call) -> dict[str, Any]:
     import tarfile
 
     folders = {name for name in ("workarea", "home", *_names(call)) if _is_folder(_path(call, name))}
-    with tarfile.open(fileobj=_Stream(call), mode="r|", bufsize=MAX_DATA) as archive:
+    with tarfile.open(fileobj=_CallFile(call), mode="r|", bufsize=MAX_DATA) as archive:
         for member in archive:
             if os.path.dirname(member.name) in folders and not os.path.lexists(_path(call, member.name)):
                 _extract(archive, member, _path(call, member.name))
@@ -126,7 +126,7 @@ def _extract(archive: "TarFile", member: "TarInfo", path: str) -> None:
         os.utime(path, (member.mtime, member.mtime))
 
 
-class _Stream(io.RawIOBase):
+class _CallFile(io.RawIOBase):
     """A call's two streams, as the file that `tarfile` wants."""
 
     def __init__(self, call: Call) -> None:

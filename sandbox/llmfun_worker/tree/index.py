@@ -13,7 +13,7 @@ _TICK = _SECOND // 50
 
 
 @dataclass
-class Memory:
+class TreeIndex:
     lock: threading.Lock = field(default_factory=threading.Lock)
     adopted: bool = False
     statuses: dict[str, Status | None] = field(
@@ -49,7 +49,7 @@ class Memory:
         self.identities.pop(path, None)
 
 
-MEMORY = Memory()
+MEMORY = TreeIndex()
 
 
 def status_of(found: os.stat_result) -> Status:
