@@ -7,8 +7,8 @@ import time
 import pytest
 
 from llmfun.sandbox.docker.engine import PROJECT_LABEL, Engine
-from tests.pipeline.scripts import delegating, verdict, write
 from tests.support.model_server import call, say
+from tests.support.scripts import delegating, verdict, write
 
 
 def volumes_of(bench):

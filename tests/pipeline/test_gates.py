@@ -5,8 +5,8 @@ import pytest
 from llmfun.pipeline.approval import Approval
 from llmfun.pipeline.evidence import find_test_command
 from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
-from tests.pipeline.scripts import verdict, write
 from tests.support.model_server import call, calls, raw_call, say
+from tests.support.scripts import verdict, write
 
 
 async def test_code_goes_round_until_tests_and_review_pass(project, cast, run):

@@ -2,8 +2,8 @@
 
 from llmfun.events import AgentChanged
 from llmfun.pipeline.run import run_pipeline
-from tests.pipeline.scripts import together, write
 from tests.support.model_server import call, calls, say
+from tests.support.scripts import together, write
 
 TRIAGE = """
 prompt: <triage>

@@ -6,8 +6,8 @@ import pytest
 
 from llmfun.errors import UsageError
 from llmfun.pipeline.run import run_pipeline
-from tests.pipeline.scripts import write
 from tests.support.model_server import call, fail, say
+from tests.support.scripts import write
 
 TWO_AGENTS = "nodes: [{id: a, role: default, prompt: <a>}, {id: b, role: default, prompt: <b>, needs: a}]"
 THEN_ASK = "nodes: [{id: tests, run: grep one a.txt}, {id: ok, ask: 'Go on?', needs: tests}]"

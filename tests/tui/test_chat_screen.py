@@ -1,9 +1,9 @@
 from textual import events
 
 from llmfun.interactive.blocks import Reasoning
+from tests.support.chat_drivers import Held, on_screen, store_session, until
 from tests.support.model_server import call, say, stream
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, serving_folder
-from tests.tui.drivers import Held, on_screen, store_session, until
 
 
 def tasks(server):

@@ -1,8 +1,8 @@
 import json
 import threading
 
+from tests.support.chat_drivers import PATIENCE_SECONDS, Held, on_screen, until
 from tests.support.model_server import ModelServer, call, calls, say
-from tests.tui.drivers import PATIENCE_SECONDS, Held, on_screen, until
 from tests.tui.terminal import on_terminal
 
 GATED = "nodes: [{id: coder, role: coder}, {id: ship, ask: 'Ship it?', needs: coder, retry: coder}]"

@@ -15,7 +15,7 @@ from llmfun.interactive.transcript import Transcript
 from llmfun.tui.markdown import markdown_rows
 from llmfun.tui.paint import block_rows
 from llmfun.tui.rows import plain
-from tests.tui.drivers import painted
+from tests.support.chat_drivers import painted
 
 FRAGMENTS = [
     "\x1b[2J",

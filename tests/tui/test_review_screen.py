@@ -1,4 +1,4 @@
-from tests.tui.drivers import on_screen
+from tests.support.chat_drivers import on_screen
 
 
 def on_disk(project):

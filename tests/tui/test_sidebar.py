@@ -1,5 +1,5 @@
+from tests.support.chat_drivers import Held, on_screen, store_session, until
 from tests.support.model_server import say
-from tests.tui.drivers import Held, on_screen, store_session, until
 
 
 def titles(project):

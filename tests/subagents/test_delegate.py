@@ -3,8 +3,8 @@
 import asyncio
 
 from llmfun.events import AgentChanged, FilesChanged
-from tests.pipeline.scripts import delegating, together, write
 from tests.support.model_server import call, calls, fail, say
+from tests.support.scripts import delegating, together, write
 
 LINES = "".join(f"line {number}\n" for number in range(9))
 

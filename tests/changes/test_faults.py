@@ -40,7 +40,7 @@ EDITS = dict.fromkeys(BEFORE) | AFTER
 
 @contextmanager
 def faulty_process():
-    command = [sys.executable, "-m", "tests.workarea.faulty_process"]
+    command = [sys.executable, "-m", "tests.changes.faulty_process"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], text=True, **pipes) as process:
         yield process

@@ -5,8 +5,8 @@ import threading
 import structlog
 
 from llmfun.interactive.startup import open_controller
+from tests.support.chat_drivers import Held, headless, painted, store_session, until
 from tests.support.model_server import ModelServer, call, fail, say, slow
-from tests.tui.drivers import Held, headless, painted, store_session, until
 
 NAMED = "help quit q exit stop continue compact debug sessions switch new rename delete clear model skills "
 NAMED += "refresh-agent-md env diff apply undo context set plan code"

@@ -1,0 +1,1 @@
+from tests.support.agent_fixtures import bench, serve  # noqa: F401
