@@ -85,9 +85,7 @@ async def cold_start(app: App) -> None:
     environment, times = app.catalog.default, []
     for number in range(min(ROUNDS, 7)):
         started = time.perf_counter()
-        sandbox = await app.launcher.open(
-            environment, WorkareaId("bench", str(number), app.project.root, throwaway=True)
-        )
+        sandbox = await app.launcher.open(environment, WorkareaId("bench", str(number), throwaway=True))
         await sandbox.run(Command("true"))
         times.append(time.perf_counter() - started)
         image = app.launcher.engine.client.api.inspect_container(await container_of(sandbox))["Image"]

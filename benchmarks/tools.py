@@ -18,6 +18,7 @@ from benchmarks import measure
 from llmfun.changes.changeset import ChangeSet
 from llmfun.chat import SessionId, ToolCall
 from llmfun.config.schema import Config
+from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.catalog import Catalog
 from llmfun.events import MAIN_AGENT, EventBus
 from llmfun.metrics.monitor import FILE_NAME, Monitor
@@ -51,7 +52,7 @@ def _generate(root: Path, count: int) -> None:
 
 async def _measure(root: Path, config: Config) -> None:
     emit = EventBus().emit
-    launcher = Launcher(config, emit)
+    launcher = Launcher(config, emit, EgressGateway(config, emit))
     changes = ChangeSet(Project(root, config.data_dir), config.data_dir / "state", config)
     workareas = Workareas(changes, launcher, Catalog.load(config, root), MAIN_AGENT, emit, throwaway=True)
     context = ToolContext(config, workareas, emit, SessionId(""), MAIN_AGENT, result_bytes=30_000)

@@ -26,6 +26,7 @@ from benchmarks.measure import duration, is_quick, median_seconds, median_second
 from llmfun.changes.changeset import ChangeSet
 from llmfun.chat import SessionId
 from llmfun.config.schema import Config
+from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.catalog import Catalog
 from llmfun.errors import UsageError
 from llmfun.project.listing import list_files
@@ -67,7 +68,8 @@ async def agent_on(root: Path) -> AsyncIterator[Workareas]:
         config = Config.model_validate(
             {"data_dir": folder, "sandbox_config": {"default_environment": "base"}}
         )
-        project, launcher = Project(root, config.data_dir), Launcher(config, lambda event: None)
+        project = Project(root, config.data_dir)
+        launcher = Launcher(config, lambda event: None, EgressGateway(config, lambda event: None))
         changes = ChangeSet(project, project.store_dir / "scratch" / "bench", config)
         workareas = Workareas(
             changes, launcher, Catalog.load(config, root), "bench", lambda event: None, True

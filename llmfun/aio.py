@@ -29,9 +29,6 @@ async def in_abandonable_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-T = TypeVar("T")
-
-
 async def to_the_end(work: Awaitable[T]) -> T:
     """Waits for `work` however often the caller is cancelled, and only then passes the cancellation on."""
     task = asyncio.ensure_future(work)

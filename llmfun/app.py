@@ -24,6 +24,7 @@ from llmfun.chat import SessionId
 from llmfun.config.prompts import Prompts
 from llmfun.config.schema import Config
 from llmfun.config.sections.models import ModelConfig
+from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.catalog import Catalog
 from llmfun.events import MAIN_AGENT, Event, EventBus, Notice
 from llmfun.invocation import Invocation
@@ -89,8 +90,12 @@ class App:
         return Catalog.load(self.config, self.project.root)
 
     @cached_property
+    def egress(self) -> EgressGateway:
+        return EgressGateway(self.config, self.bus.emit)
+
+    @cached_property
     def launcher(self) -> Launcher:
-        launcher = Launcher(self.config, self.bus.emit)
+        launcher = Launcher(self.config, self.bus.emit, self.egress)
         self._closing.push_async_callback(launcher.close)
         return launcher
 
@@ -135,7 +140,7 @@ class App:
     @cached_property
     def prompt_builder(self) -> PromptBuilder:
         return PromptBuilder(
-            self.invocation, lambda: self.skills, self.catalog.language, self.launcher.gate.describe
+            self.invocation, lambda: self.skills, self.catalog.language, self.egress.describe
         )
 
     def model(self, name: str | None = None) -> Model:
@@ -182,7 +187,7 @@ class App:
             agent = self.build_agent(
                 pool.equip(AgentSpec(session.id, history, workareas, verify=self.config.agent.verify))
             )
-            runner = SessionRunner(session, agent, self.launcher.gate)
+            runner = SessionRunner(session, agent, self.egress)
             chores = BackgroundSummaries(
                 session, agent.window, self.prompt_builder, lambda: self.dialogue, runner.charge
             )

@@ -21,6 +21,7 @@ from llmfun.environments.hosts import PACKAGES, Rule, Target, forward_of, rules_
 from llmfun.errors import LlmfunError, SandboxError, StoreError, ToolError, UsageError, WorkerLost
 from llmfun.events import Emit, HostBlocked, Notice
 from llmfun.sandbox.base import Sandbox
+from llmfun.sandbox.launcher import Launcher
 
 MAX_BYTES = 8 << 20  # Then it becomes `<name>.1`, so that a flood of connections cannot fill the disk.
 
@@ -49,13 +50,13 @@ class ConnectionLog:
 
 
 class EgressGateway:
-    def __init__(self, config: Config, emit: Emit, log_path: Path) -> None:
+    def __init__(self, config: Config, emit: Emit) -> None:
         """Raises `UsageError` for a malformed pattern in the settings."""
         self.dialer = Dialer()
         self._config = config
         self._settings = config.sandbox_config
         self._emit = emit
-        self._log = ConnectionLog(log_path)
+        self._log = ConnectionLog(config.data_dir / "sandboxes" / "network.jsonl")
         self._everywhere = Grant.of(self._settings.allow_net)
         self._listed_registries = rules_of(self._settings.package_registries)
         self._forwards = _forwards(self._settings.forward)
@@ -155,8 +156,11 @@ class EgressGateway:
             return {}
 
     async def _image_rules(self, environment: Environment) -> list[Rule]:
+        closed = self._settings.model_copy(update={"allow_net": (), "forward": (), "pass_env": ()})
+        config = self._config.model_copy(update={"sandbox_config": closed})
         try:
-            return await image_registries(environment, self._config, self._emit)
+            launcher = Launcher(config, self._emit, EgressGateway(config, self._emit))
+            return await image_registries(environment, launcher)
         except LlmfunError as error:
             self._emit(
                 Notice(f"The registries of {environment.image} could not be found: {error}", "warning")

@@ -12,11 +12,10 @@ import platformdirs
 import structlog
 
 from llmfun.config.resources import RESOURCES
-from llmfun.config.schema import Config
 from llmfun.environments.environment import Environment
 from llmfun.environments.hosts import Rule, Target
-from llmfun.events import Emit
 from llmfun.sandbox.base import Command, WorkareaId
+from llmfun.sandbox.launcher import Launcher
 
 _VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "GOPROXY")
 _URL = re.compile(r"\b(https?)://(?:[^/\s]*@)?([\w.:\[\]-]+)")
@@ -33,14 +32,9 @@ def user_registries() -> dict[str, str]:
     return {name: _CREDENTIALS.sub("", urls) for name, urls in chosen.items() if _URL.search(urls)}
 
 
-async def image_registries(environment: Environment, config: Config, emit: Emit) -> list[Rule]:
+async def image_registries(environment: Environment, launcher: Launcher) -> list[Rule]:
     """Asks in a new container that no project has touched, so that none can plant an answer."""
-    from llmfun.sandbox.launcher import Launcher
-
-    offline = {"allow_net": (), "forward": (), "pass_env": ()}
-    settings = config.sandbox_config.model_copy(update=offline)
-    launcher = Launcher(config.model_copy(update={"sandbox_config": settings}), emit)
-    place = WorkareaId("registries", os.urandom(4).hex(), config.data_dir, throwaway=True)
+    place = WorkareaId("registries", os.urandom(4).hex(), throwaway=True)
     try:
         sandbox = await launcher.open(_pristine(environment), place)
         script = (RESOURCES / "images" / "registries.sh").read_text()

@@ -59,7 +59,7 @@ class Questions:
         """Raises `UsageError` for a malformed pattern."""
         controller = self._controller
         for pattern in patterns:
-            controller.app.launcher.gate.allow(pattern)
+            controller.app.egress.allow(pattern)
             controller.status.allowed_hosts.append(pattern)
         if runner := controller.chats.current.runner:
             runner.agent.window.rebuild_prompt()  # It tells the model what commands can reach.

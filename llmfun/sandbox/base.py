@@ -4,8 +4,8 @@ A failing command is a result. An operation that the worker refuses raises `Tool
 raises `WorkerLost`, and one that cannot be started raises `SandboxError`.
 """
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
@@ -24,9 +24,8 @@ OnOutput = Callable[[Stream, bytes], None]
 class WorkareaId:
     project_key: str
     name: str
-    project_root: Path
-    in_place: bool = False  # The project itself is the workarea.
     throwaway: bool = False  # The workarea is removed when its sandbox closes, or its owner dies.
+    mounted: Path | None = None  # A host folder that is itself the workarea, instead of a copy.
 
 
 @dataclass(frozen=True)
@@ -85,3 +84,18 @@ class Sandbox(Protocol):
         """Cancelling it kills the command's whole process group."""
 
     async def close(self) -> None: ...
+
+
+class Egress(Protocol):
+    """What a launcher needs of the network gateway."""
+
+    async def attach(self, sandbox: Sandbox) -> dict[str, str]:
+        """Connects a new worker to the gateway. Returns the variables that its commands need."""
+
+    async def detach(self, sandbox: Sandbox) -> None: ...
+
+    def allowing(self, sandbox: Sandbox, patterns: Iterable[str]) -> AbstractContextManager[None]:
+        """Lets one sandbox reach more hosts. Connections to them are cut when the block ends."""
+
+    def take_notes(self, sandbox: Sandbox) -> tuple[str, ...]:
+        """Returns what the sandbox was refused since the last call, in sentences for the model."""

@@ -8,11 +8,10 @@ import structlog
 
 from llmfun.aio import in_abandonable_thread
 from llmfun.config.schema import Config
-from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.environment import HOME, WORKAREA, Environment
 from llmfun.errors import SandboxError, UsageError
 from llmfun.events import Emit, Notice
-from llmfun.sandbox.base import Sandbox, WorkareaId
+from llmfun.sandbox.base import Egress, Sandbox, WorkareaId
 from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.resident import ResidentSandbox
 from llmfun.sandbox.client.worker import Link, Worker
@@ -31,9 +30,9 @@ from llmfun.sandbox.owner import ResourceOwner
 class Launcher:
     """Making one is cheap: it does not reach for Docker until a container is wanted."""
 
-    def __init__(self, config: Config, emit: Emit) -> None:
+    def __init__(self, config: Config, emit: Emit, egress: Egress) -> None:
         self.engine = Engine()
-        self.gate = EgressGateway(config, emit, config.data_dir / "sandboxes" / "network.jsonl")
+        self.egress = egress
         self._config = config
         self._limits = config.sandbox_config
         self._emit = emit
@@ -100,7 +99,7 @@ class Launcher:
                     self.engine.close()
 
         containers = await in_abandonable_thread(prepare)
-        if place.in_place:
+        if place.mounted:
             self._warn(
                 "With --in-place, commands change the project directly, with no review and no undo. "
                 "They can also read its secrets and hidden files."
@@ -121,7 +120,7 @@ class Launcher:
         )
         workarea = HostWorkarea.of(self._scope, place)
         workarea.claim()
-        root = place.project_root if place.in_place else workarea.root
+        root = place.mounted or workarea.root
         settings = self._settings(str(root.resolve()), str(workarea.home), place)
         return self._resident(environment, lambda: start_on_host(settings), workarea.release)
 
@@ -136,16 +135,16 @@ class Launcher:
             return Worker(await start(), environment, generation, self._limits.max_output_bytes)
 
         async def equip(worker: Worker) -> None:
-            proxy = await self.gate.attach(sandbox)
+            proxy = await self.egress.attach(sandbox)
             await worker.set_variables({**proxy, **environment.variables, **self._passed.values})
 
         async def after_close() -> None:
-            await self.gate.detach(sandbox)
+            await self.egress.detach(sandbox)
             await release()
             self._sandboxes.discard(sandbox)
 
         sandbox: ResidentSandbox = ResidentSandbox(
-            environment, start_worker, equip, lambda: self.gate.take_notes(sandbox), after_close, image_id
+            environment, start_worker, equip, lambda: self.egress.take_notes(sandbox), after_close, image_id
         )
         return sandbox
 
@@ -155,7 +154,7 @@ class Launcher:
             home=home,
             variables=standard_variables(root, home),
             secrets=self._passed.labels,
-            limited_folders=(home,) if place.in_place else (root, home),
+            limited_folders=(home,) if place.mounted else (root, home),
             disk_limit=self._limits.disk_limit_mb << 20,
             heartbeat=self._limits.heartbeat_seconds,
         )

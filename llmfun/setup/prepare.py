@@ -6,10 +6,9 @@ import json
 import re
 from pathlib import Path
 
-from llmfun.egress.gateway import EgressGateway
 from llmfun.errors import StoreError, ToolError
 from llmfun.events import Emit, Notice, Progress
-from llmfun.sandbox.base import Command, CommandResult, Sandbox
+from llmfun.sandbox.base import Command, CommandResult, Egress, Sandbox
 from llmfun.sandbox.client.worker import Reply
 from llmfun.setup.cache import SetupCache
 
@@ -34,13 +33,11 @@ def is_lock_file(path: str) -> bool:
     return bool(_LOCK_FILE.search(path))
 
 
-async def prepare(
-    sandbox: Sandbox, gate: EgressGateway, cache_dir: Path, inputs_hash: str, emit: Emit
-) -> None:
+async def prepare(sandbox: Sandbox, egress: Egress, cache_dir: Path, inputs_hash: str, emit: Emit) -> None:
     """Does nothing if it has been done. A failure is a warning, as the agent may be able to repair it."""
     if not sandbox.environment.setup.commands:
         return
-    preparation = _Preparation(sandbox, gate, cache_dir, inputs_hash, emit)
+    preparation = _Preparation(sandbox, egress, cache_dir, inputs_hash, emit)
     try:
         await preparation.run()
     except (ToolError, OSError) as error:
@@ -49,10 +46,10 @@ async def prepare(
 
 class _Preparation:
     def __init__(
-        self, sandbox: Sandbox, gate: EgressGateway, cache_dir: Path, inputs_hash: str, emit: Emit
+        self, sandbox: Sandbox, egress: Egress, cache_dir: Path, inputs_hash: str, emit: Emit
     ) -> None:
         self._sandbox = sandbox
-        self._gate = gate
+        self._egress = egress
         self._emit = emit
         self._environment = sandbox.environment
         self._key = _key(sandbox, inputs_hash)
@@ -87,7 +84,7 @@ class _Preparation:
 
     async def _run_commands(self) -> bool:
         setup = self._environment.setup
-        with self._gate.allowing(self._sandbox, setup.allow_net):
+        with self._egress.allowing(self._sandbox, setup.allow_net):
             for line in setup.commands:
                 self._emit(Progress(self._task, line))
                 result = await self._sandbox.run(Command(line, setup.timeout, _SHOWN_OUTPUT))

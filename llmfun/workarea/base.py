@@ -39,7 +39,7 @@ class Workareas:
         self.changes, self.catalog, self.current = changes, catalog, catalog.default
         self._launcher, self._emit = launcher, emit
         project, self._in_place = changes.project, changes.config.sandbox_config.in_place
-        self._place = WorkareaId(project.key, name, project.root, self._in_place, throwaway)
+        self._place = WorkareaId(project.key, name, throwaway, project.root if self._in_place else None)
         self._lock = asyncio.Lock()  # Held to use a mirror.
         self._flowing_in = asyncio.Lock()
         self._opening: dict[str, asyncio.Task[Sandbox]] = {}  # By tag.
@@ -176,7 +176,7 @@ class Workareas:
             await _place(sandbox, files, folder)
         if sandbox.environment.setup.commands:
             cache_dir = self.changes.project.store_dir / "setup"
-            await prepare(sandbox, self._launcher.gate, cache_dir, self._setup_inputs(), self._emit)
+            await prepare(sandbox, self._launcher.egress, cache_dir, self._setup_inputs(), self._emit)
             await self._checkpoint()
 
     def _setup_inputs(self) -> str:

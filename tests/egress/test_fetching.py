@@ -37,8 +37,8 @@ def start(tmp_path, network):
     @asynccontextmanager
     async def start(environment=BASE, **settings):
         async with open_launcher(tmp_path / "data", **settings) as launcher:
-            launcher.gate.dialer = network.dialer
-            yield await launcher.open(environment, WorkareaId("test", "main", tmp_path, throwaway=True))
+            launcher.egress.dialer = network.dialer
+            yield await launcher.open(environment, WorkareaId("test", "main", throwaway=True))
 
     return start
 

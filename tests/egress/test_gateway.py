@@ -64,7 +64,7 @@ class Bench:
 
     async def site(self, *allowed, gate=None, own=(), **settings):
         config = Config.model_validate({"sandboxConfig": {"allowNet": allowed, **settings}})
-        gate = gate or EgressGateway(config, self.events.append, self.folder / "log.jsonl")
+        gate = gate or EgressGateway(config.model_copy(update={"data_dir": self.folder}), self.events.append)
         gate.dialer = self.network.dialer
         environment = Environment("test", "unused", allow_net=own)
         sandbox = await self.stack.enter_async_context(host_sandbox(self.folder, environment))
@@ -73,7 +73,10 @@ class Bench:
         return Site(gate, sandbox, int(variables["https_proxy"].rpartition(":")[2]))
 
     def log(self):
-        return [json.loads(line) for line in (self.folder / "log.jsonl").read_text().splitlines()]
+        return [
+            json.loads(line)
+            for line in (self.folder / "sandboxes" / "network.jsonl").read_text().splitlines()
+        ]
 
     async def _echo(self, reader, writer):
         while data := await reader.read(1 << 16):
@@ -286,4 +289,4 @@ def test_a_full_log_is_rotated(tmp_path, monkeypatch):
 @pytest.mark.parametrize("settings", [{"allowNet": "*"}, {"forward": ["a:5432", "b:5432"]}])
 def test_bad_settings_stop_the_run_before_any_container(tmp_path, settings):
     with pytest.raises(UsageError):
-        EgressGateway(Config.model_validate({"sandboxConfig": settings}), print, tmp_path / "log")
+        EgressGateway(Config.model_validate({"sandboxConfig": settings}), print)

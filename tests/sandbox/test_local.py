@@ -20,13 +20,13 @@ def is_running(pid):
 async def test_it_is_refused_without_the_flag(tmp_path):
     async with open_launcher(tmp_path) as launcher:
         with pytest.raises(UsageError, match="--allow-host-environment"):
-            await launcher.open(HOST, WorkareaId("project", "main", tmp_path))
+            await launcher.open(HOST, WorkareaId("project", "main"))
 
 
 async def test_it_works_on_a_folder_of_its_own_with_no_docker_and_no_keys(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/missing.sock")
     monkeypatch.setenv("SOME_API_KEY", "canary")
-    events, place = [], WorkareaId("project", "main", tmp_path)
+    events, place = [], WorkareaId("project", "main")
     async with open_launcher(tmp_path / "data", events.append, allow_host_environment=True) as launcher:
         sandbox = await launcher.open(HOST, place)
         assert "canary" not in await output_of(sandbox, "env; mkdir -p locked/in; chmod 500 locked")
@@ -42,7 +42,7 @@ async def test_it_works_on_a_folder_of_its_own_with_no_docker_and_no_keys(tmp_pa
 
 async def test_closing_ends_even_a_process_that_made_itself_a_daemon(tmp_path):
     async with open_launcher(tmp_path, allow_host_environment=True) as launcher:
-        sandbox = await launcher.open(HOST, WorkareaId("project", "main", tmp_path, throwaway=True))
+        sandbox = await launcher.open(HOST, WorkareaId("project", "main", throwaway=True))
         child = await output_of(sandbox, "setsid sh -c 'sleep 999 >/dev/null 2>&1 & echo $!'")
         assert is_running(child)
     await eventually(lambda: not is_running(child))

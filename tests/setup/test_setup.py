@@ -64,7 +64,7 @@ def prepared(project, launcher):
         (folder := project.folder / secrets.token_hex(4)).mkdir()
         async with host_sandbox(folder, replace(BASE, setup=Setup(commands))) as sandbox:
             sandbox.image_id = image_id
-            return await project.prepare(sandbox, launcher.gate, lock)
+            return await project.prepare(sandbox, launcher.egress, lock)
 
     return prepared
 
@@ -72,16 +72,16 @@ def prepared(project, launcher):
 async def test_setup_alone_reaches_its_hosts_and_seeds_the_next_workarea(project, launcher, tmp_path):
     (tmp_path / "tool").write_text("echo installed")
     environment = replace(BASE, setup=Setup(INSTALL, ("example.org",)))
-    places = [WorkareaId("test", name, tmp_path, throwaway=True) for name in ("first", "second")]
+    places = [WorkareaId("test", name, throwaway=True) for name in ("first", "second")]
     first, second = await asyncio.gather(*(launcher.open(environment, place) for place in places))
     await first.run(Command("echo old > source"))
     await second.run(Command("echo new > source; echo mine > made.txt"))
     with serving_folder(tmp_path) as port:
         network = StubNetwork({"example.org": [PUBLIC]}, {(PUBLIC, 80): port})
-        launcher.gate.dialer = network.dialer
-        stamp = await project.prepare(first, launcher.gate)
-        assert await project.prepare(second, launcher.gate) == stamp != ""
-        assert await project.prepare(first, launcher.gate) == stamp
+        launcher.egress.dialer = network.dialer
+        stamp = await project.prepare(first, launcher.egress)
+        assert await project.prepare(second, launcher.egress) == stamp != ""
+        assert await project.prepare(first, launcher.egress) == stamp
         later = await first.run(Command("curl -sf http://example.org/tool"))
     assert (len(network.dialled), project.warnings) == (1, "")
     assert later.exit_code and later.notes[0].endswith("--allow-net example.org")
@@ -123,13 +123,13 @@ async def test_a_failed_setup_is_reported_tried_again_and_never_cached_in_part(p
     (folder := project.folder / "workarea").mkdir()
     setup = Setup((STAMP, "cat ready", "touch finished"))
     async with host_sandbox(folder, replace(BASE, setup=setup)) as sandbox:
-        await project.prepare(sandbox, launcher.gate)
+        await project.prepare(sandbox, launcher.egress)
         assert (
             "failed at `cat ready` (exit code 1)" in project.warnings and "No such file" in project.warnings
         )
         assert not (folder / "finished").exists()
         (folder / "ready").touch()
-        await project.prepare(sandbox, launcher.gate)
+        await project.prepare(sandbox, launcher.egress)
     assert (folder / "finished").exists() and project.blobs == []
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, TreeEntry
 from llmfun.config.schema import Config
+from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.catalog import Catalog
 from llmfun.project.root import Project
 from llmfun.sandbox.launcher import Launcher
@@ -112,7 +113,8 @@ async def open_workareas(changes, *environments, events=None, name="main", throw
     environments = environments or (HOST,)
     emit = (events if events is not None else []).append
     settings = changes.config.sandbox_config.model_copy(update={"allow_host_environment": True})
-    launcher = Launcher(changes.config.model_copy(update={"sandbox_config": settings}), emit)
+    config = changes.config.model_copy(update={"sandbox_config": settings})
+    launcher = Launcher(config, emit, EgressGateway(config, emit))
     catalog = Catalog({each.tag: each for each in environments}, environments[0].tag, None)
     workareas = Workareas(changes, launcher, catalog, name, emit, throwaway)
     try:

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from llmfun.config.schema import Config
+from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.environment import Environment
 from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.client.bundle import WorkerSettings
@@ -17,6 +18,7 @@ from llmfun.sandbox.client.worker import Worker
 from llmfun.sandbox.commands import standard_variables
 from llmfun.sandbox.docker.engine import SCOPE_LABEL, Engine
 from llmfun.sandbox.docker.volumes import remove_container, remove_volume
+from llmfun.sandbox.launcher import Launcher
 from llmfun.sandbox.local import start_on_host
 
 HOST = Environment("host", type="host")
@@ -43,10 +45,9 @@ async def host_sandbox(folder, environment=HOST):
 @asynccontextmanager
 async def open_launcher(data_dir, emit=lambda event: None, config=None, **sandbox_settings):
     """A launcher with `data_dir` for its data folder."""
-    from llmfun.sandbox.launcher import Launcher
-
     config = config or Config.model_validate({"sandbox_config": sandbox_settings})
-    launcher = Launcher(config.model_copy(update={"data_dir": data_dir}), emit)
+    config = config.model_copy(update={"data_dir": data_dir})
+    launcher = Launcher(config, emit, EgressGateway(config, emit))
     try:
         yield launcher
     finally:
@@ -57,9 +58,7 @@ async def open_launcher(data_dir, emit=lambda event: None, config=None, **sandbo
 async def docker_sandbox(environment=None, config=None, **sandbox_settings):
     with tempfile.TemporaryDirectory() as folder:
         async with open_launcher(Path(folder), config=config, **sandbox_settings) as launcher:
-            yield await launcher.open(
-                environment or BASE, WorkareaId("test", "main", Path(folder), throwaway=True)
-            )
+            yield await launcher.open(environment or BASE, WorkareaId("test", "main", throwaway=True))
 
 
 def owned_by(data_dir, engine=None):

@@ -127,7 +127,7 @@ async def test_a_blocked_host_is_allowed_from_the_prompt(bench, tmp_path, monkey
     with serving_folder(tmp_path) as port:
         async with on_screen(bench) as ui:
             network = StubNetwork({"example.org": [PUBLIC]}, {(PUBLIC, 80): port})
-            ui.chat.app.launcher.gate.dialer = network.dialer
+            ui.chat.app.egress.dialer = network.dialer
             ui.chat.submit(fetch)
             await until(lambda: ui.chat.idle, seconds=280)
             await ui.press("y", "backspace")

@@ -15,8 +15,8 @@ from llmfun.cli.options import Json, ProjectOptions, RunOptions, grouped
 from llmfun.errors import ExitCode, LlmfunError, StoreError, ToolError
 
 if TYPE_CHECKING:
+    from llmfun.cli.diagnosis import Finding
     from llmfun.config.schema import Config
-    from llmfun.sandbox.diagnosis import Finding
 
 LOW_DISK_BYTES = 2 << 30
 
@@ -48,14 +48,14 @@ class _Report:
             print(printable(f"{finding.verdict:8}{finding.subject:10}{finding.detail}"))
 
     def note(self, subject: str, detail: str, fine: bool = True) -> None:
-        from llmfun.sandbox.diagnosis import Finding
+        from llmfun.cli.diagnosis import Finding
 
         self.add(Finding(subject, "ok" if fine else "warning", detail))
 
     @contextmanager
     def checking(self, subject: str) -> Iterator[None]:
         """A failure becomes a finding. The last one sets the exit code, and the sandbox is checked last."""
-        from llmfun.sandbox.diagnosis import Finding
+        from llmfun.cli.diagnosis import Finding
 
         try:
             yield
@@ -65,9 +65,9 @@ class _Report:
 
 
 async def _examine(config: "Config", project: Path, report: _Report) -> None:
+    from llmfun.cli.diagnosis import examine
     from llmfun.cli.render import ProgressPrinter
     from llmfun.environments.catalog import Catalog
-    from llmfun.sandbox.diagnosis import examine
 
     with report.checking("data"):
         free = _free_bytes(config.data_dir)

@@ -43,7 +43,7 @@ async def model(chat: Controller, name: str) -> None:
 async def env(chat: Controller, tag: str) -> None:
     if tag:
         chat.status.environment = chosen = chat.app.catalog.get(tag)
-        chat.say(f"The environment is now {chosen.tag}. {chat.app.launcher.gate.describe(chosen)}")
+        chat.say(f"The environment is now {chosen.tag}. {chat.app.egress.describe(chosen)}")
     else:
         current = chat.status.environment.tag
         _list(

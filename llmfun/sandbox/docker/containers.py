@@ -117,9 +117,9 @@ class Containers:
             try:
                 return str(self._engine.client.containers.create(self.image, **self._parameters).id)
             except OSError as error:  # The SDK's errors are of this kind.
-                if self._place.in_place and f"not exist: {self._place.project_root}" in str(error):
+                if self._place.mounted and f"not exist: {self._place.mounted}" in str(error):
                     raise SandboxError(
-                        f"--in-place needs the engine to see {self._place.project_root}, and it does not: it "
+                        f"--in-place needs the engine to see {self._place.mounted}, and it does not: it "
                         "runs on another machine, or llmfun runs in a container. Leave the flag out."
                     ) from error
                 raise
@@ -131,10 +131,10 @@ class Containers:
     @contextmanager
     def _marked_project(self) -> Iterator[str | None]:
         """The engine looks for the project on its own machine, where the same path can be another folder."""
-        if not self._place.in_place:
+        if not self._place.mounted:
             yield None
             return
-        marker = self._place.project_root / f".llmfun-{secrets.token_hex(4)}"
+        marker = self._place.mounted / f".llmfun-{secrets.token_hex(4)}"
         try:
             marker.touch()
         except OSError as error:
@@ -145,14 +145,14 @@ class Containers:
             marker.unlink(missing_ok=True)
 
     def _parameters_for(self, environment: Environment, config: Config) -> dict[str, Any]:
-        facts, project, options = self._engine.facts, self._place.project_root, dict(environment.parameters)
+        facts, project, options = self._engine.facts, self._place.mounted, dict(environment.parameters)
         if (runtime := options.get("runtime")) and runtime not in facts.runtimes:
             raise SandboxError(
                 f"The environment {environment.tag} asks for the runtime {runtime}, but {facts.name} has "
                 f"only {', '.join(facts.runtimes)}. Install it, or choose another."
             )
         mounts = {mount.target: mount for mount in (Mount("workarea", WORKAREA), *environment.mounts)}
-        if self._place.in_place:
+        if project:
             options |= in_place_parameters(project, facts)
             options["tmpfs"] = {**options.get("tmpfs", {}), **hidden_data(project, config.data_dir)}
             mounts |= {mount.target: mount for mount in _in_place_extras(project, list(mounts.values()))}
@@ -166,9 +166,9 @@ class Containers:
 
         if mount.source == "resources":
             return self._volumes.resources[mount.subpath].mount(mount.target, read_only=True)
-        if mount.source == "workarea" and not self._place.in_place:
+        if mount.source == "workarea" and not self._place.mounted:
             return self._volumes.workarea.mount(mount.target, read_only=mount.read_only)
-        source = str(self._place.project_root) if mount.source == "workarea" else mount.source
+        source = str(self._place.mounted) if mount.source == "workarea" else mount.source
         return EngineMount(mount.target, source, type="bind", read_only=mount.read_only)
 
 

@@ -122,12 +122,12 @@ class WorkareaVolumes:
         self._place = place
         owner = scope.owner if place.throwaway else ""
         self._name = scope.name(
-            place.project_key, place.name, place.in_place, owner, environment.workarea_key
+            place.project_key, place.name, bool(place.mounted), owner, environment.workarea_key
         )
         self.workarea, self.home = self._volume("workarea"), self._volume("home")
         subpaths = {mount.subpath for mount in environment.mounts if mount.source == "resources"}
         self.resources = {subpath: self._resources(subpath) for subpath in subpaths}
-        self.all = [self.home, *self.resources.values(), *([] if place.in_place else [self.workarea])]
+        self.all = [self.home, *self.resources.values(), *([] if place.mounted else [self.workarea])]
 
     def note_use(self) -> None:
         for volume in self.all:

@@ -58,7 +58,7 @@ async def test_a_run_sweeps_by_itself_and_only_what_is_its_to_sweep(scopes, tmp_
     dead.close()
     foreign.close()
     async with open_launcher(tmp_path / "ours") as launcher:
-        await launcher.open(BASE, WorkareaId("project", "main", tmp_path, throwaway=True))
+        await launcher.open(BASE, WorkareaId("project", "main", throwaway=True))
     containers, volumes = owned_by(tmp_path / "ours")
     assert ([each["Id"] for each in containers], volumes) == ([container], sorted([volume, recent]))
     assert [len(found) for found in owned_by(tmp_path / "theirs")] == [1, 2]

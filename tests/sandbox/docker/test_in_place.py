@@ -29,7 +29,7 @@ def project(tmp_path):
 
 
 def in_place(project):
-    return WorkareaId("project", "main", project, in_place=True, throwaway=True)
+    return WorkareaId("project", "main", throwaway=True, mounted=project)
 
 
 async def test_files_belong_to_the_owner_and_git_settings_and_data_are_out_of_reach(project):

@@ -58,7 +58,7 @@ async def test_killing_the_owner_removes_its_container_and_keeps_its_edits(data,
     owner.kill()
     await eventually(lambda: not owned_by(data)[0])
     async with open_launcher(data) as launcher:
-        sandbox = await launcher.open(BASE, WorkareaId("project", "main", data))
+        sandbox = await launcher.open(BASE, WorkareaId("project", "main"))
         assert await output_of(sandbox, "cat file") == "edit\n"
 
 
@@ -72,7 +72,7 @@ async def test_a_container_ends_when_the_heartbeat_stops_and_not_before(data, st
 
 
 async def test_each_place_has_its_own_workarea_which_lasts_until_it_is_removed(data):
-    main = WorkareaId("project", "main", data)
+    main = WorkareaId("project", "main")
     async with open_launcher(data) as launcher:
         places = (main, replace(main, name="child", throwaway=True))
         first, second = await asyncio.gather(*(launcher.open(BASE, place) for place in places))
@@ -89,9 +89,7 @@ async def test_each_place_has_its_own_workarea_which_lasts_until_it_is_removed(d
 
 async def test_cancelling_a_start_leaves_nothing_behind(data):
     async with open_launcher(data) as launcher:
-        opening = asyncio.create_task(
-            launcher.open(BASE, WorkareaId("project", "main", data, throwaway=True))
-        )
+        opening = asyncio.create_task(launcher.open(BASE, WorkareaId("project", "main", throwaway=True)))
         await eventually(lambda: opening.done() or owned_by(data)[1])
         opening.cancel()
         await asyncio.wait([opening])
@@ -99,7 +97,7 @@ async def test_cancelling_a_start_leaves_nothing_behind(data):
 
 
 async def test_volumes_that_a_crash_left_as_roots_are_handed_over(data):
-    place = WorkareaId("project", "main", data)
+    place = WorkareaId("project", "main")
     async with open_launcher(data) as launcher:
         for volume in WorkareaVolumes(launcher._scope, place, BASE).all:
             create_volume(launcher.engine, volume)
@@ -113,7 +111,7 @@ async def test_an_unfinished_toolbox_is_completed_even_by_two_at_once(data, monk
     create_volume(Engine(), unfinished)
     try:
         async with open_launcher(data) as launcher:
-            opening = (launcher.open(BASE, WorkareaId("project", name, data)) for name in "ab")
+            opening = (launcher.open(BASE, WorkareaId("project", name)) for name in "ab")
             for sandbox in await asyncio.gather(*opening):
                 assert await output_of(sandbox, "ls /.llmfun/bin") == "python3\nrg\nsh\n"
     finally:

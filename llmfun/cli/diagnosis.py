@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from llmfun.config.schema import Config
+from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError
 from llmfun.events import Emit
@@ -27,7 +28,7 @@ async def examine(
     config: Config, environment: Environment, project: Path, emit: Emit
 ) -> AsyncIterator[Finding]:
     """Raises at the first thing that is wrong enough to make the rest pointless."""
-    launcher = Launcher(config, emit)
+    launcher = Launcher(config, emit, EgressGateway(config, emit))
     try:
         if environment.type == "container":
             for finding in _engine_findings(launcher.engine):
@@ -42,7 +43,7 @@ async def examine(
                 "image", "ok", f"{environment.image or environment.dockerfile}, for {environment.tag}"
             )
         started = time.monotonic()
-        place = WorkareaId("doctor", "doctor", project, config.sandbox_config.in_place, throwaway=True)
+        place = WorkareaId("doctor", "doctor", True, project if config.sandbox_config.in_place else None)
         await _probe(await launcher.open(environment, place))
         yield Finding("sandbox", "ok", f"started and ran a command in {time.monotonic() - started:.1f} s")
     finally:
