@@ -70,16 +70,16 @@ async def attempt(
         (project / name).write_text(text)
     events: list[Event] = []
     invocation = Invocation.load(project, flags={**settings, "dataDir": str(folder / "data")})
-    async with App(invocation) as app, app.throwaway() as workareas:
+    async with App(invocation) as app, app.throwaway() as workarea:
         app.bus.subscribe(events.append)
         app.bus.subscribe(ProgressPrinter(quiet=not verbose))
         await app.model().info()  # Neither a download nor an image build is timed.
-        await workareas.sandbox()
+        await workarea.sandbox()
         start = time.perf_counter()
-        agent = app.build_agent(AgentSpec(_SESSION, History(folder / "history.jsonl"), workareas))
+        agent = app.build_agent(AgentSpec(_SESSION, History(folder / "history.jsonl"), workarea))
         await agent.run(task.task, Budget(app.config.agent))
         seconds = time.perf_counter() - start
-        sandbox = await workareas.sandbox()
+        sandbox = await workarea.sandbox()
         check = await sandbox.run(Command(f"python3 -B -c {shlex.quote(task.check)}", _CHECK_SECONDS))
     calls = [event for event in events if isinstance(event, ToolFinished)]
     valid = sum(call.ok or not call.text.endswith(_REFUSED) for call in calls)

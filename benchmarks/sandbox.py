@@ -21,7 +21,7 @@ from llmfun.app import App
 from llmfun.chat import SessionId, ToolCall
 from llmfun.invocation import Invocation
 from llmfun.sandbox.base import Command, Sandbox, WorkareaId
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 
 ROUNDS, CALLS_PER_ROUND = (3, 20) if is_quick() else (30, 50)
 OUTPUT_BYTES = 50_000_000 if is_quick() else 1_000_000_000
@@ -31,8 +31,8 @@ MEMORY_TARGET_MB = 150
 Work = Callable[[], Awaitable[object]]
 
 
-def tool_call(app: App, workareas: Workareas, name: str, **arguments: object) -> Work:
-    context = app.tool_context(workareas, SessionId("20260101-000000-0000"))
+def tool_call(app: App, workarea: Workarea, name: str, **arguments: object) -> Work:
+    context = app.tool_context(workarea, SessionId("20260101-000000-0000"))
     tools, call = {tool.name: tool for tool in app.tools}, ToolCall("1", name, json.dumps(arguments))
 
     async def work() -> None:
@@ -58,8 +58,8 @@ async def compare(name: str, ours: Work, baseline: Work, at_least: float) -> Non
     report_speedup(name, our_time, their_time, at_least)
 
 
-async def endless_output(app: App, workareas: Workareas) -> None:
-    printing = tool_call(app, workareas, "executeCommand", command=f"yes | head -c {OUTPUT_BYTES}")
+async def endless_output(app: App, workarea: Workarea) -> None:
+    printing = tool_call(app, workarea, "executeCommand", command=f"yes | head -c {OUTPUT_BYTES}")
     seconds = await median_seconds_async(printing, 1)
     peak = (
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
@@ -103,22 +103,22 @@ async def measure(folder: Path) -> None:
     (project := folder / "project").mkdir()
     (project / "notes.txt").write_text("A line of an ordinary source file, of ordinary length.\n" * 100)
     invocation = Invocation.load(project, flags={"dataDir": str(folder / "data")})
-    async with App(invocation) as app, app.throwaway() as workareas:
-        sandbox = await workareas.sandbox()
+    async with App(invocation) as app, app.throwaway() as workarea:
+        sandbox = await workarea.sandbox()
         container = await container_of(sandbox)
         await compare(
             "executeCommand `true`, against `docker exec`",
-            tool_call(app, workareas, "executeCommand", command="true"),
+            tool_call(app, workarea, "executeCommand", command="true"),
             docker("exec", container, "sh", "-c", "true"),
             at_least=25,
         )
         await compare(
             "readFile of 100 lines, against `docker exec cat`",
-            tool_call(app, workareas, "readFile", path="notes.txt"),
+            tool_call(app, workarea, "readFile", path="notes.txt"),
             docker("exec", container, "cat", "notes.txt"),
             at_least=50,
         )
-        await endless_output(app, workareas)
+        await endless_output(app, workarea)
         await bulk_output(sandbox, container)
         await cold_start(app)
 

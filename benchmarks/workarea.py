@@ -37,7 +37,7 @@ from llmfun.sandbox.docker.images import ensure_base_image
 from llmfun.sandbox.launcher import Launcher
 from llmfun.tools.files import grep_files
 from llmfun.tools.registry import ToolContext
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 
 _NEEDLE = r"needle_\d+_here"
 _EDITED = "part0/group0/file0.txt"
@@ -63,7 +63,7 @@ def shell(line: str, folder: Path) -> str:
 
 
 @asynccontextmanager
-async def agent_on(root: Path) -> AsyncIterator[Workareas]:
+async def agent_on(root: Path) -> AsyncIterator[Workarea]:
     with tempfile.TemporaryDirectory() as folder:
         config = Config.model_validate(
             {"data_dir": folder, "sandbox_config": {"default_environment": "base"}}
@@ -71,26 +71,24 @@ async def agent_on(root: Path) -> AsyncIterator[Workareas]:
         project = Project(root, config.data_dir)
         launcher = Launcher(config, lambda event: None, EgressGateway(config, lambda event: None))
         changes = ChangeSet(project, project.store_dir / "scratch" / "bench", config)
-        workareas = Workareas(
-            changes, launcher, Catalog.load(config, root), "bench", lambda event: None, True
-        )
+        workarea = Workarea(changes, launcher, Catalog.load(config, root), "bench", lambda event: None, True)
         try:
-            yield workareas
+            yield workarea
         finally:
-            await workareas.close()
+            await workarea.close()
             await launcher.close()
 
 
-async def first_command(workareas: Workareas) -> float:
+async def first_command(workarea: Workarea) -> float:
     subprocess.run("sync", check=True)
     start = time.perf_counter()
-    await (await workareas.sandbox()).run(Command("true"))
+    await (await workarea.sandbox()).run(Command("true"))
     return time.perf_counter() - start
 
 
 async def copy_in(root: Path) -> float:
-    async with agent_on(root) as workareas:
-        return await first_command(workareas)
+    async with agent_on(root) as workarea:
+        return await first_command(workarea)
 
 
 @contextmanager
@@ -108,9 +106,9 @@ def tar_into_docker(root: Path, image: str) -> float:
         return median_seconds(lambda: shell(f"tar -c . | docker cp - {container}:/copy", root), 1)
 
 
-async def checkpoint_after_edit(workareas: Workareas) -> float:
-    await (await workareas.sandbox()).run(Command(f"echo edit >> {_EDITED}"))
-    return await median_seconds_async(workareas.checkpoint, 1)
+async def checkpoint_after_edit(workarea: Workarea) -> float:
+    await (await workarea.sandbox()).run(Command(f"echo edit >> {_EDITED}"))
+    return await median_seconds_async(workarea.checkpoint, 1)
 
 
 def status_after_edit(root: Path) -> float:
@@ -120,9 +118,9 @@ def status_after_edit(root: Path) -> float:
     )
 
 
-async def grep(workareas: Workareas) -> float:
+async def grep(workarea: Workarea) -> float:
     context = ToolContext(
-        workareas.changes.config, workareas, lambda event: None, SessionId(""), "main", 30_000
+        workarea.changes.config, workarea, lambda event: None, SessionId(""), "main", 30_000
     )
     parameters = grep_files.parameters.model_validate({"pattern": _NEEDLE})
     assert "needle_5_here" in str(await grep_files.function(parameters, context))
@@ -141,11 +139,11 @@ def refusal(root: Path) -> float:
 async def warm_up(empty: Path) -> str:
     """Builds the image and the toolbox if need be, and times a small project. Returns the image."""
     generate(empty, 20)
-    async with agent_on(empty) as workareas:
-        await workareas.sandbox()
-        idle = await median_seconds_async(workareas.checkpoint, 300)
+    async with agent_on(empty) as workarea:
+        await workarea.sandbox()
+        idle = await median_seconds_async(workarea.checkpoint, 300)
         report("Checkpoint with no change: 20 files", duration(idle))
-        return ensure_base_image(Engine(), workareas.changes.config, lambda event: None)
+        return ensure_base_image(Engine(), workarea.changes.config, lambda event: None)
 
 
 async def measure(count: int) -> None:
@@ -157,20 +155,20 @@ async def measure(count: int) -> None:
         report_ratio(f"First command, against `tar \\| docker cp`: {size}", ours, baseline, 1.5)
         report(f"Refusing a project past the limit: {size}", duration(refusal(root)))
         shell(f"git init -q && git add -A && {_GIT} commit -qm First && git repack -adq --window=0", root)
-        async with agent_on(root) as workareas:
-            report(f"Git history adds: {size}", duration(max(0, await first_command(workareas) - ours)))
-            await compare_steps(workareas, root, size)
+        async with agent_on(root) as workarea:
+            report(f"Git history adds: {size}", duration(max(0, await first_command(workarea) - ours)))
+            await compare_steps(workarea, root, size)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     report(f"Peak host memory: {size}", f"{peak:.0f} MB", "under 300 MB", peak < 300)
 
 
-async def compare_steps(workareas: Workareas, root: Path, size: str) -> None:
-    pairs = [(await checkpoint_after_edit(workareas), status_after_edit(root)) for _ in range(11)]
-    assert workareas.changes.changed_paths() == (_EDITED,)
+async def compare_steps(workarea: Workarea, root: Path, size: str) -> None:
+    pairs = [(await checkpoint_after_edit(workarea), status_after_edit(root)) for _ in range(11)]
+    assert workarea.changes.changed_paths() == (_EDITED,)
     ours, baseline = (statistics.median(times) for times in zip(*pairs, strict=True))
     report_ratio(f"Checkpoint, against `git status`: {size}", ours, baseline, 3)
     ripgrep = median_seconds(lambda: shell(f"exec rg -n {shlex.quote(_NEEDLE)} .", root), 7)
-    report_ratio(f"grepFiles, against the host's ripgrep: {size}", await grep(workareas), ripgrep, 1.5)
+    report_ratio(f"grepFiles, against the host's ripgrep: {size}", await grep(workarea), ripgrep, 1.5)
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from llmfun.errors import UsageError
 from llmfun.events import Event, Result
 from llmfun.invocation import Invocation
 from llmfun.sandbox.base import Command, CommandResult
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 
 Observer = Callable[[Event], object]
 Settings = Mapping[str, object]
@@ -46,18 +46,18 @@ async def run_turn(
 class ProjectSandbox:
     """A throwaway copy of a project, in a container."""
 
-    def __init__(self, workareas: Workareas) -> None:
-        self._workareas = workareas
+    def __init__(self, workarea: Workarea) -> None:
+        self._workarea = workarea
 
     async def run(self, command: str | Sequence[str], *, timeout: float | None = None) -> CommandResult:
         """Takes a line of shell, or a program and its arguments. A command that fails is a result."""
         line = command if isinstance(command, str) else shlex.join(command)
-        return await (await self._workareas.sandbox()).run(Command(line, timeout))
+        return await (await self._workarea.sandbox()).run(Command(line, timeout))
 
     async def patch(self) -> bytes:
         """What the commands have changed so far, as `git apply` takes it."""
-        await self._workareas.checkpoint()
-        return self._workareas.changes.patch()
+        await self._workarea.checkpoint()
+        return self._workarea.changes.patch()
 
 
 @asynccontextmanager
@@ -65,9 +65,9 @@ async def open_sandbox(
     project: str | Path, *, settings: Settings | None = None, observer: Observer | None = None
 ) -> AsyncIterator[ProjectSandbox]:
     """Starts a sandbox on a copy of the project, and removes both when the block ends."""
-    async with _app(project, settings, observer) as app, app.throwaway() as workareas:
-        await workareas.sandbox()
-        yield ProjectSandbox(workareas)
+    async with _app(project, settings, observer) as app, app.throwaway() as workarea:
+        await workarea.sandbox()
+        yield ProjectSandbox(workarea)
 
 
 def _app(project: str | Path, settings: Settings | None, observer: Observer | None) -> App:

@@ -51,7 +51,7 @@ from llmfun.tools.builtin import builtin_tools, plugin_tools
 from llmfun.tools.dispatch import Dispatcher
 from llmfun.tools.registry import Tool, ToolContext, tools_in
 from llmfun.tools.vision import Vision
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 
 _RESULT_BYTES = 30_000  # Until a model's window says otherwise.
 
@@ -177,15 +177,15 @@ class App:
             stack.enter_context(session.held())
             history = History(session.history_path, last_turn=session.meta.read().last_turn)
             stack.callback(history.sync)
-            workareas = await stack.enter_async_context(
-                self.workareas(session.workarea_dir, session.id, throwaway=throwaway)
+            workarea = await stack.enter_async_context(
+                self.workarea(session.workarea_dir, session.id, throwaway=throwaway)
             )
-            await asyncio.to_thread(recover_forks, workareas.changes, self.bus.emit)
+            await asyncio.to_thread(recover_forks, workarea.changes, self.bus.emit)
             pool = AgentPool(
                 session, self.config, self.library, self.launcher, self.build_agent, self.bus.emit, delegate
             )
             agent = self.build_agent(
-                pool.equip(AgentSpec(session.id, history, workareas, verify=self.config.agent.verify))
+                pool.equip(AgentSpec(session.id, history, workarea, verify=self.config.agent.verify))
             )
             runner = SessionRunner(session, agent, self.egress)
             chores = BackgroundSummaries(
@@ -229,43 +229,41 @@ class App:
         await asyncio.to_thread(self.dialogue.delete, session.id)
 
     @asynccontextmanager
-    async def workareas(
+    async def workarea(
         self, state_dir: Path, name: str, *, throwaway: bool = False
-    ) -> AsyncIterator[Workareas]:
+    ) -> AsyncIterator[Workarea]:
         with closing(ChangeSet(self.project, state_dir, self.config, self._outputs)) as changes:
-            workareas = Workareas(changes, self.launcher, self.catalog, name, self.bus.emit, throwaway)
+            workarea = Workarea(changes, self.launcher, self.catalog, name, self.bus.emit, throwaway)
             try:
-                yield workareas
+                yield workarea
             finally:
-                await workareas.close()
+                await workarea.close()
 
     @asynccontextmanager
-    async def throwaway(self) -> AsyncIterator[Workareas]:
+    async def throwaway(self) -> AsyncIterator[Workarea]:
         """A copy of the project that belongs to no chat session, and is gone afterwards."""
         name = f"scratch-{secrets.token_hex(6)}"
         folder = self.project.store_dir / "scratch" / name
         try:
-            async with self.workareas(folder, name, throwaway=True) as workareas:
-                yield workareas
+            async with self.workarea(folder, name, throwaway=True) as workarea:
+                yield workarea
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def tool_context(
-        self, workareas: Workareas, session_id: SessionId, agent: str = MAIN_AGENT
-    ) -> ToolContext:
+    def tool_context(self, workarea: Workarea, session_id: SessionId, agent: str = MAIN_AGENT) -> ToolContext:
         def emit(event: Event) -> None:
             self.bus.emit(
                 event if agent == MAIN_AGENT or event.agent != MAIN_AGENT else replace(event, agent=agent)
             )
 
-        return ToolContext(self.config, workareas, emit, session_id, agent, _RESULT_BYTES, self._services)
+        return ToolContext(self.config, workarea, emit, session_id, agent, _RESULT_BYTES, self._services)
 
     def build_agent(self, spec: AgentSpec) -> Agent:
         offered = [*self.tools, *tools_in(turn, broker)]
         if spec.tools is not None:
             offered = [tool for tool in offered if tool.name in (*spec.tools, turn.task_done.name)]
         tools = Broker([*offered, *spec.extra_tools], self.config, spec.history)
-        context = self.tool_context(spec.workareas, spec.session_id, spec.name)
+        context = self.tool_context(spec.workarea, spec.session_id, spec.name)
         context = replace(context, services={**context.services, Broker: lambda: tools, **spec.services})
         window = Window(
             spec, lambda: self.model(spec.model), self._summarizer, self.prompt_builder, tools, context

@@ -9,7 +9,7 @@ import structlog
 
 from llmfun.chat import TurnId
 from llmfun.errors import LlmfunError
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 
 T = TypeVar("T")
 
@@ -17,14 +17,14 @@ T = TypeVar("T")
 class Checkpoints:
     """An agent with no tools that reach a sandbox is not `enabled`, and never starts a container."""
 
-    def __init__(self, workareas: Workareas, *, enabled: bool) -> None:
-        self._workareas = workareas
+    def __init__(self, workarea: Workarea, *, enabled: bool) -> None:
+        self._workarea = workarea
         self._enabled = enabled
         self._pending: asyncio.Task[None] | None = None
         self._began = False
 
     def found_no_edit(self, since: TurnId) -> bool:
-        return self._enabled and not self._workareas.changes.edited_since(since)
+        return self._enabled and not self._workarea.changes.edited_since(since)
 
     @asynccontextmanager
     async def during(self, turn: TurnId) -> AsyncIterator[None]:
@@ -44,7 +44,7 @@ class Checkpoints:
         await _to_the_end(self._end(turn))
 
     def start(self) -> None:
-        self._pending = asyncio.create_task(self._workareas.checkpoint())
+        self._pending = asyncio.create_task(self._workarea.checkpoint())
 
     async def settled(self) -> None:
         """Cancelling this leaves the checkpoint running."""
@@ -68,8 +68,8 @@ class Checkpoints:
             await asyncio.gather(asking, return_exceptions=True)
 
     async def _begin(self, turn: TurnId) -> None:
-        await self._workareas.begin_turn(turn)
-        await self._workareas.sandbox()
+        await self._workarea.begin_turn(turn)
+        await self._workarea.sandbox()
         self._began = True
 
     async def _end(self, turn: TurnId) -> None:
@@ -78,7 +78,7 @@ class Checkpoints:
             await asyncio.gather(self._pending, return_exceptions=True)
             self._pending = None
         await self.settled()
-        await self._workareas.end_turn(turn)
+        await self._workarea.end_turn(turn)
 
 
 async def _to_the_end(work: Coroutine[Any, Any, None]) -> None:

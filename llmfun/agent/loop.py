@@ -44,7 +44,7 @@ class Turn:
         self._settings = agent.window.context.config.agent
         self._guards = Guards(agent.prompts)
         sandboxed = any(tool.side == "sandbox" for tool in agent.window.broker.tools.values())
-        self._checkpoints = Checkpoints(agent.spec.workareas, enabled=sandboxed)
+        self._checkpoints = Checkpoints(agent.spec.workarea, enabled=sandboxed)
         self._verification: Verification | None = None
         self._failed_verifications = 0
 
@@ -131,7 +131,7 @@ class Turn:
             if name == task_done.name and not all(each.result.ok for each in earlier):
                 raise BadCall("An earlier call in this reply failed. Read its result before you finish.")
             if self._window.broker.small and self._window.constrained:
-                refuse_blind_write(call, self._history.context, self.agent.spec.workareas.changes.read)
+                refuse_blind_write(call, self._history.context, self.agent.spec.workarea.changes.read)
             return self._window.broker.find(name)
 
         context = replace(self._context, result_bytes=self._window.result_bytes(later))

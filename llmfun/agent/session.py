@@ -27,8 +27,8 @@ class SessionRunner:
         self.session = session
         self.agent = agent
         self.history = agent.spec.history
-        self.workareas = agent.spec.workareas
-        self.changes = agent.spec.workareas.changes
+        self.workarea = agent.spec.workarea
+        self.changes = agent.spec.workarea.changes
         self.budget = Budget(agent.window.context.config.agent)  # The latest turn's.
         self.after_turn: list[Callable[[], None]] = []  # Called when the model has finished a task.
         self._gate = gate

@@ -10,14 +10,14 @@ from llmfun.errors import BudgetSpent, ExitCode, LlmfunError
 from llmfun.events import MAIN_AGENT, Status, Verification
 from llmfun.sessions.history import History
 from llmfun.tools.registry import Tool
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 
 
 @dataclass(frozen=True)
 class AgentSpec:
     session_id: SessionId
     history: History
-    workareas: Workareas
+    workarea: Workarea
     name: str = MAIN_AGENT
     role: str = ""  # Added to the system prompt.
     system: str = ""  # Replaces the whole system prompt.

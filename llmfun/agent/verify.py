@@ -8,7 +8,7 @@ from llmfun.tools.registry import ToolContext
 
 
 async def verify(line: str, context: ToolContext) -> Verification:
-    sandbox = await context.workareas.sandbox()
+    sandbox = await context.workarea.sandbox()
     try:
         result = await sandbox.run(Command(line, max_output=output_bytes(context)))
     except ToolError as error:

@@ -20,7 +20,7 @@ from llmfun.sandbox.base import CommandResult
 from llmfun.sessions.history import History
 from llmfun.skills.skill import Skill
 from llmfun.skills.trial import Bench
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 
 
 @asynccontextmanager
@@ -38,8 +38,8 @@ async def open_bench(
             invocation = Invocation(Project(folder, data_dir), loaded)
         app = await stack.enter_async_context(App(invocation, [own.data_dir, *([out] if out else [])]))
         app.bus.subscribe(listener)
-        workareas = await stack.enter_async_context(app.throwaway())
-        yield Bench(workareas, own.store_dir, partial(_ask, app, workareas))
+        workarea = await stack.enter_async_context(app.throwaway())
+        yield Bench(workarea, own.store_dir, partial(_ask, app, workarea))
 
 
 def _including(config: Config, names: Sequence[str]) -> Config:
@@ -49,9 +49,9 @@ def _including(config: Config, names: Sequence[str]) -> Config:
     return config.model_copy(update={"workarea_config": workarea})
 
 
-async def _ask(app: App, workareas: Workareas, skill: Skill, prompt: str) -> CommandResult:
+async def _ask(app: App, workarea: Workarea, skill: Skill, prompt: str) -> CommandResult:
     app.skills = app.skills.including(skill)
     session, start = app.sessions.create(None), time.monotonic()
-    agent = app.build_agent(AgentSpec(session.id, History(session.history_path), workareas))
+    agent = app.build_agent(AgentSpec(session.id, History(session.history_path), workarea))
     outcome = await agent.run(prompt, Budget(app.config.agent))
     return CommandResult(outcome.exit_code, outcome.answer, outcome.error or "", time.monotonic() - start)

@@ -146,8 +146,8 @@ class Controller:
         window = runner.agent.window
         if window.model is not self.model:
             window.switch_model(self.model)
-        if runner.workareas.current.tag != self.status.environment.tag:
-            runner.workareas.select(self.status.environment.tag)
+        if runner.workarea.current.tag != self.status.environment.tag:
+            runner.workarea.select(self.status.environment.tag)
             window.rebuild_prompt()
         window.parameters = self.parameters
         return runner

@@ -51,7 +51,7 @@ class Toolset:
                     return (await self._app.dispatcher.dispatch(call, lambda _: tool, context)).result
                 finally:
                     if tool.writes:
-                        self._checkpoint = asyncio.create_task(context.workareas.checkpoint())
+                        self._checkpoint = asyncio.create_task(context.workarea.checkpoint())
         except LlmfunError as error:
             return ToolResult(f"error: {error}", ok=False)
 
@@ -71,11 +71,11 @@ class Toolset:
             turn = runner.history.next_turn()
             runner.history.add("task", Message("user", _TASK))
             self._app.bus.emit(TurnStarted(turn, _TASK))
-            await runner.workareas.begin_turn(turn)
-            stack.push_async_callback(runner.workareas.end_turn, turn)
+            await runner.workarea.begin_turn(turn)
+            stack.push_async_callback(runner.workarea.end_turn, turn)
             stack.push_async_callback(self._settle)
             self._closing = stack.pop_all()
-        return replace(self._app.tool_context(runner.workareas, session.id), turn=turn)
+        return replace(self._app.tool_context(runner.workarea, session.id), turn=turn)
 
     async def _settle(self) -> None:
         """Waits for the checkpoint that the last call left running."""

@@ -44,7 +44,7 @@ class MemoryAgentRunner:
         spec = AgentSpec(
             self.runner.session.id,
             History(transcript),
-            self.runner.workareas,
+            self.runner.workarea,
             name,
             system=main.prompts.render(f"memory/{kind}.md", rules=main.prompts.render("memory/rules.md")),
             tools=(),

@@ -36,7 +36,7 @@ class Nodes:
         self._main, self._budget, self._approve = main, budget, approve
         self._context = main.window.context
         self._pool = self._context.service(AgentPool)
-        self._workareas, self._changes = main.spec.workareas, main.spec.workareas.changes
+        self._workarea, self._changes = main.spec.workarea, main.spec.workarea.changes
         self._workarea_lock, self._human_lock = asyncio.Lock(), asyncio.Lock()
 
     async def run(self, node: Node) -> NodeResult:
@@ -49,7 +49,7 @@ class Nodes:
         async with self._workarea_lock:
             emit = self._pool.emitter(name)
             verification = await verify(line, replace(self._context, emit=emit, agent=name))
-            await self._workareas.checkpoint()
+            await self._workarea.checkpoint()
         return verification
 
     async def _agent(self, node: Node) -> NodeResult:

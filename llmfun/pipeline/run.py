@@ -101,7 +101,7 @@ class _Run:
     async def _work(self, turn: TurnId, budget: Budget) -> Outcome:
         nodes = Nodes(self._pipeline, self._progress, self._runner.agent, budget, self._approve)
         try:
-            await to_the_end(self._runner.workareas.begin_turn(turn))
+            await to_the_end(self._runner.workarea.begin_turn(turn))
             if self._progress.record.has_begun:
                 self._reopen_stale_gates()
             else:
@@ -110,7 +110,7 @@ class _Run:
                 await Scheduler(self._pipeline, self._progress, nodes.run, self._context.emit).run()
                 outcome = await self._conclude(nodes)
         finally:
-            await to_the_end(self._runner.workareas.end_turn(turn))
+            await to_the_end(self._runner.workarea.end_turn(turn))
         self._progress.update(ended=True)
         return outcome
 

@@ -115,20 +115,20 @@ def _write_input(skill: Skill, case: Case, source: Path, target: Path, config: C
 
 
 async def _judge(skill: Skill, case: Case, bench: Bench) -> str | None:
-    bench.workareas.select(environment_for(skill, bench.workareas).tag)
-    await place(bench.workareas, files_of(skill, bench.workareas.changes.config), skill_dir(skill))
+    bench.workarea.select(environment_for(skill, bench.workarea).tag)
+    await place(bench.workarea, files_of(skill, bench.workarea.changes.config), skill_dir(skill))
     if case.setup and (failure := _failure("The setup", await _shell(case.setup, skill, case, bench))):
         return failure
     if case.prompt:
         actor, result = "The agent", await bench.ask(skill, case.prompt)
     else:
         call = ScriptCall(case.script, case.args, case.timeout, _KEPT_OUTPUT)
-        actor, result = "The script", await run_script(skill, call, bench.workareas, bench.store_dir)
+        actor, result = "The script", await run_script(skill, call, bench.workarea, bench.store_dir)
     if (failure := _failure(actor, result, case.exit_code)) or not case.check:
         return failure
     streams = {"stdout": result.stdout, "stderr": result.stderr}
     await place(
-        bench.workareas,
+        bench.workarea,
         {name: SkillFile(text.encode(errors="replace")) for name, text in streams.items()},
         _RESULTS,
     )
@@ -141,7 +141,7 @@ async def _shell(scripts: Sequence[str], skill: Skill, case: Case, bench: Bench)
     paths = {"DIR": skill_dir(skill), "STDOUT": f"{_RESULTS}/stdout", "STDERR": f"{_RESULTS}/stderr"}
     variables = " ".join(f'SKILL_{name}="$PWD"/{shlex.quote(path)}' for name, path in paths.items())
     line = " && ".join(f"{variables} sh -exc {shlex.quote(script)}" for script in scripts)
-    sandbox = await bench.workareas.sandbox()
+    sandbox = await bench.workarea.sandbox()
     return await sandbox.run(Command(line, case.timeout))
 
 

@@ -13,7 +13,7 @@ from llmfun.sandbox.base import Command, CommandResult, OnOutput
 from llmfun.skills.dependencies import Installation, dependencies_of
 from llmfun.skills.files import SkillFile, files_of
 from llmfun.skills.skill import Skill
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 
 PACKAGE_CACHE = "skill-packages"  # In the project's store.
 _INTERPRETERS = {".py": "python3", ".sh": "sh", ".bash": "bash", ".rb": "ruby", ".pl": "perl"}
@@ -32,22 +32,22 @@ def skill_dir(skill: Skill) -> str:
     return f".llmfun/skills/{skill.name}"
 
 
-async def place(workareas: Workareas, files: Mapping[str, SkillFile], dest: str) -> None:
+async def place(workarea: Workarea, files: Mapping[str, SkillFile], dest: str) -> None:
     """The files stay out of the diff, and their own .gitignore keeps them out of `git status`."""
     placed = {name: (file.data, file.executable) for name, file in files.items()}
-    await workareas.place_folder(placed | {".gitignore": (b"*\n", False)}, dest)
+    await workarea.place_folder(placed | {".gitignore": (b"*\n", False)}, dest)
 
 
 def scripts_in(files: Mapping[str, SkillFile]) -> list[str]:
     return [name for name, file in files.items() if file.executable or _interpreter(name, file)]
 
 
-def environment_for(skill: Skill, workareas: Workareas) -> Environment:
+def environment_for(skill: Skill, workarea: Workarea) -> Environment:
     """The one that the skill names, if any. A project's skill gains no privilege by naming one."""
-    catalog = workareas.catalog
+    catalog = workarea.catalog
     choose = catalog.get_for_project if skill.source == "project" else catalog.get
     try:
-        environment = choose(skill.environment) if skill.environment else workareas.current
+        environment = choose(skill.environment) if skill.environment else workarea.current
     except UsageError as error:
         raise UsageError(
             f"The skill {skill.name} names the environment {skill.environment}. {error}"
@@ -61,17 +61,17 @@ def environment_for(skill: Skill, workareas: Workareas) -> Environment:
 
 
 async def run_script(
-    skill: Skill, call: ScriptCall, workareas: Workareas, store_dir: Path, on_output: OnOutput | None = None
+    skill: Skill, call: ScriptCall, workarea: Workarea, store_dir: Path, on_output: OnOutput | None = None
 ) -> CommandResult:
     """It starts in the workarea's root, with `SKILL_DIR` naming a fresh copy of the skill."""
-    environment = environment_for(skill, workareas)
-    files = await asyncio.to_thread(files_of, skill, workareas.changes.config)
+    environment = environment_for(skill, workarea)
+    files = await asyncio.to_thread(files_of, skill, workarea.changes.config)
     script, folder = _find_script(skill, call.script, files), skill_dir(skill)
     if any("\0" in word for word in call.args):
         raise UsageError("An argument has a NUL character, which no program takes. Remove it.")
     dependencies = dependencies_of(script, files)
-    await place(workareas, files, folder)
-    sandbox = await workareas.sandbox(environment.tag)
+    await place(workarea, files, folder)
+    sandbox = await workarea.sandbox(environment.tag)
     line = f'export SKILL_DIR="$PWD"/{shlex.quote(folder)}; '
     if dependencies:
         installation = Installation(sandbox, dependencies, skill.file, store_dir / PACKAGE_CACHE)
@@ -79,7 +79,7 @@ async def run_script(
         line += f'export PATH={installation.folder}/bin:"$PATH"; '
     line += "exec " + shlex.join([*_interpreter(script, files[script]), f"{folder}/{script}", *call.args])
     result = await sandbox.run(Command(line, call.timeout, call.max_output), on_output)
-    hint = result.exit_code and workareas.catalog.toolchain_hint(result.stderr)
+    hint = result.exit_code and workarea.catalog.toolchain_hint(result.stderr)
     return replace(result, notes=(*result.notes, hint)) if hint else result
 
 

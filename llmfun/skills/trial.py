@@ -15,14 +15,14 @@ from llmfun.safefs import locate
 from llmfun.sandbox.base import CommandResult, OnOutput
 from llmfun.skills.scripts import ScriptCall, environment_for, run_script
 from llmfun.skills.skill import Skill
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 
 
 @dataclass(frozen=True)
 class Bench:
     """A throwaway workarea, as the layers above provide it."""
 
-    workareas: Workareas
+    workarea: Workarea
     store_dir: Path  # Outlives the workarea.
     ask: Callable[[Skill, str], Awaitable[CommandResult]]  # An agent's turn; its answer is the output.
 
@@ -41,13 +41,13 @@ async def try_script(
     skill: Skill, call: ScriptCall, bench: Bench, out: Path | None, on_output: OnOutput | None = None
 ) -> Trial:
     """Copies the added and modified files to `out`, also when the script failed."""
-    workareas = bench.workareas
-    workareas.select(environment_for(skill, workareas).tag)
-    result = await run_script(skill, call, workareas, bench.store_dir, on_output)
-    await workareas.checkpoint()
-    files = (await asyncio.to_thread(workareas.changes.diff)).files
+    workarea = bench.workarea
+    workarea.select(environment_for(skill, workarea).tag)
+    result = await run_script(skill, call, workarea, bench.store_dir, on_output)
+    await workarea.checkpoint()
+    files = (await asyncio.to_thread(workarea.changes.diff)).files
     if out:
-        await asyncio.to_thread(_copy_out, workareas.changes, files, out)
+        await asyncio.to_thread(_copy_out, workarea.changes, files, out)
     return Trial(result, {file.path: file.status for file in files})
 
 

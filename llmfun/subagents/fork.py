@@ -21,7 +21,7 @@ from llmfun.events import Emit, Notice
 from llmfun.project.paths import is_under, listed
 from llmfun.sessions.jsonfile import Fields, JsonFile
 from llmfun.subagents.roles import EVERYWHERE
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 from llmfun.workarea.sync import conflict_notice
 
 _FOLDER = "forks"
@@ -42,21 +42,21 @@ class Merge:
 class Fork:
     """`merge` is filled in when the `async with` block ends."""
 
-    workareas: Workareas
+    workarea: Workarea
 
     def __init__(
-        self, parent: Workareas, writes: tuple[str, ...], open_workareas: Callable[[ChangeSet], Workareas]
+        self, parent: Workarea, writes: tuple[str, ...], open_workarea: Callable[[ChangeSet], Workarea]
     ) -> None:
         self.merge = Merge()
         self._parent = parent
-        self._open = open_workareas
+        self._open = open_workarea
         self._in_place = parent.changes.config.sandbox_config.in_place
         self._terms = _Terms(turn=parent.changes.timeline.turn, writes=writes)
 
     async def __aenter__(self) -> Self:
         await self._parent.checkpoint()
-        self.workareas = self._open(await to_the_end(asyncio.to_thread(self._make)))
-        self.workareas.current = self._parent.current
+        self.workarea = self._open(await to_the_end(asyncio.to_thread(self._make)))
+        self.workarea.current = self._parent.current
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -70,17 +70,17 @@ class Fork:
 
     async def _finish(self) -> None:
         try:
-            await self.workareas.checkpoint()  # A second cancellation may have cut the agent's own short.
+            await self.workarea.checkpoint()  # A second cancellation may have cut the agent's own short.
         except LlmfunError as error:
             structlog.get_logger().warning(f"The last step's edits were not checkpointed: {error}")
         try:
             parent = self._parent.changes
-            self.merge = await asyncio.to_thread(_merge, parent, self.workareas.changes, self._terms.writes)
+            self.merge = await asyncio.to_thread(_merge, parent, self.workarea.changes, self._terms.writes)
             if self._in_place:
                 await asyncio.to_thread(parent.capture_in_place)
         finally:
-            await self.workareas.close()
-        await asyncio.to_thread(shutil.rmtree, self.workareas.changes.state_dir)
+            await self.workarea.close()
+        await asyncio.to_thread(shutil.rmtree, self.workarea.changes.state_dir)
         await self._parent.checkpoint()
 
 

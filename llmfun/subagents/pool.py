@@ -23,7 +23,7 @@ from llmfun.subagents.output import output_tool
 from llmfun.subagents.roles import Role
 from llmfun.subagents.subagent import Subagent
 from llmfun.tools.registry import Tool
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 from llmfun.workarea.sync import conflict_notice
 
 
@@ -74,14 +74,14 @@ class AgentPool:
     @asynccontextmanager
     async def hire(self, post: SubagentSpec, parent: Agent) -> AsyncIterator[Subagent]:
         """Waits for a free slot. The agent's edits are merged into the parent's however the block ends."""
-        emit, origin = self.emitter(post.name), parent.spec.workareas
-        fork = Fork(origin, post.role.writes, lambda changes: self._workareas(changes, origin, emit))
+        emit, origin = self.emitter(post.name), parent.spec.workarea
+        fork = Fork(origin, post.role.writes, lambda changes: self._workarea(changes, origin, emit))
         async with self._slot():
             emit(AgentChanged("running", post.detail))
             history = History(post.transcript)
             try:
                 async with fork:
-                    agent = self._agent(post, history, fork.workareas)
+                    agent = self._agent(post, history, fork.workarea)
                     if not post.role.model:  # The user may have switched models since the run began.
                         agent.window.switch_model(parent.window.model)
                     yield Subagent(agent, post.role, fork)
@@ -102,16 +102,16 @@ class AgentPool:
         size = 1 if self.config.sandbox_config.in_place else self.config.subagents.max_parallel
         return self._slots.setdefault(self.depth, asyncio.Semaphore(size))
 
-    def _workareas(self, changes: ChangeSet, parent: Workareas, emit: Emit) -> Workareas:
+    def _workarea(self, changes: ChangeSet, parent: Workarea, emit: Emit) -> Workarea:
         name = f"fork-{changes.state_dir.name}"
-        return Workareas(changes, self.launcher, parent.catalog, name, emit, throwaway=True)
+        return Workarea(changes, self.launcher, parent.catalog, name, emit, throwaway=True)
 
-    def _agent(self, post: SubagentSpec, history: History, workareas: Workareas) -> Agent:
+    def _agent(self, post: SubagentSpec, history: History, workarea: Workarea) -> Agent:
         role = post.role
         spec = AgentSpec(
             self.session.id,
             history,
-            workareas,
+            workarea,
             name=post.name,
             role=role.prompt.strip(),
             model=role.model,

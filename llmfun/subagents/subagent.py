@@ -65,7 +65,7 @@ class Subagent:
         return [text.format(listed(paths, 20)) for paths, text in notes if paths]
 
     def _lack(self, output: Json | None, creates: Sequence[str]) -> str:
-        read = self.fork.workareas.changes.read
+        read = self.fork.workarea.changes.read
         if missing := [path for path in creates if not read(path)]:
             return f"{listed(missing)} is missing, empty or ignored by git"
         return "there is no valid call of pipelineOutput" if self.role.output and output is None else ""

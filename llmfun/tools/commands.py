@@ -39,7 +39,7 @@ class NoParameters(Parameters):
 
 
 def _describe_execute_command(context: ToolContext) -> str:
-    limit = _time_limit(context.workareas.current.timeout)
+    limit = _time_limit(context.workarea.current.timeout)
     return f"Run a shell command in the project's root. Time limit: {limit}, or timeout seconds (0: none)."
 
 
@@ -63,8 +63,8 @@ async def execute_command(params: ExecuteCommand, context: ToolContext) -> ToolR
 
 @tool("List the environments that commands can run in, by environmentTag.", side="host", tags=("env",))
 async def list_environments(params: NoParameters, context: ToolContext) -> str:
-    current = context.workareas.current
-    others = [each for each in context.workareas.catalog.all() if each.tag != current.tag]
+    current = context.workarea.current
+    others = [each for each in context.workarea.catalog.all() if each.tag != current.tag]
     lines = [_describe(current, " (current)"), *map(_describe, others)]
     return cut_end("\n".join(lines), context.result_bytes, "Ask the user for the others.")
 
@@ -83,7 +83,7 @@ async def sandbox_for(params: CommandLine, context: ToolContext) -> Sandbox:
         raise ToolError("command has a NUL character, which no shell takes. Remove it.")
     if params.environment_tag:
         _check_tag(params.environment_tag, context)
-    return await context.workareas.sandbox(params.environment_tag or None)
+    return await context.workarea.sandbox(params.environment_tag or None)
 
 
 def output_bytes(context: ToolContext) -> int:
@@ -117,15 +117,15 @@ def _share(stdout: str, stderr: str, room: int) -> tuple[str, str]:
 def _advice(result: CommandResult, limit: float, context: ToolContext) -> list[str]:
     if result.ending == "timeout":
         return [f"The limit was {_time_limit(limit)}. Give a larger timeout, or run less at a time."]
-    hint = result.exit_code and context.workareas.catalog.toolchain_hint(result.stderr or result.stdout)
+    hint = result.exit_code and context.workarea.catalog.toolchain_hint(result.stderr or result.stdout)
     return [hint] if hint else []
 
 
 def _check_tag(tag: str, context: ToolContext) -> None:
     try:
-        context.workareas.catalog.get(tag)
+        context.workarea.catalog.get(tag)
     except UsageError as error:
-        tags = ", ".join(each.tag for each in context.workareas.catalog.all())
+        tags = ", ".join(each.tag for each in context.workarea.catalog.all())
         raise ToolError(f"Nothing ran. Leave environmentTag out, or use one of: {tags}.") from error
 
 

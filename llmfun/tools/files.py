@@ -96,7 +96,7 @@ class _Sent(BaseModel):
 
 async def read_bytes(context: ToolContext, path: str, limit: int) -> bytes:
     """A workarea file's content, for host tools. Raises `ToolError` if it is larger than `limit` bytes."""
-    sandbox = await context.workareas.sandbox()
+    sandbox = await context.workarea.sandbox()
     data = bytearray()
     try:
         async with (

@@ -61,7 +61,7 @@ async def stop_job(params: OneJob, context: ToolContext) -> str:
 
 @tool("List the current environment's jobs, newest first.", side="sandbox", tags=("jobs",))
 async def list_jobs(params: NoParameters, context: ToolContext) -> str:
-    sandbox = await context.workareas.sandbox()
+    sandbox = await context.workarea.sandbox()
     lines = [
         f"{_job_id(sandbox.environment.tag, job)}: {_state(job)} {job.command[:_SHOWN_COMMAND]}"
         for job in reversed(await Jobs(sandbox).all())
@@ -76,10 +76,10 @@ def _job_id(tag: str, job: JobStatus) -> str:
 
 async def _locate(job_id: str, context: ToolContext) -> tuple[Jobs, str]:
     own_id, _, tag = job_id.strip().partition("@")
-    workareas = context.workareas
-    if tag and tag not in {each.tag for each in (workareas.current, *workareas.catalog.all())}:
+    workarea = context.workarea
+    if tag and tag not in {each.tag for each in (workarea.current, *workarea.catalog.all())}:
         raise ToolError(f"There is no job {job_id}. Call listJobs, or copy the id that startJob gave.")
-    return Jobs(await workareas.sandbox(tag or None)), own_id
+    return Jobs(await workarea.sandbox(tag or None)), own_id
 
 
 def _format(job: JobOutput, limit: int) -> str:

@@ -17,7 +17,7 @@ from llmfun.events import Emit
 from llmfun.sandbox.base import Command, CommandResult
 
 if TYPE_CHECKING:
-    from llmfun.workarea.base import Workareas
+    from llmfun.workarea.base import Workarea
 
 Side = Literal["sandbox", "host"]
 ServiceT = TypeVar("ServiceT")
@@ -44,7 +44,7 @@ class ToolContext:
     """All that a tool can reach."""
 
     config: Config
-    workareas: "Workareas"
+    workarea: "Workarea"
     emit: Emit
     session_id: SessionId
     agent: str
@@ -55,7 +55,7 @@ class ToolContext:
 
     async def run(self, command: str, *, timeout: float | None = None) -> CommandResult:
         """Runs a line of shell in the current workarea."""
-        return await (await self.workareas.sandbox()).run(Command(command, timeout))
+        return await (await self.workarea.sandbox()).run(Command(command, timeout))
 
     def service(self, kind: type[ServiceT]) -> ServiceT:
         """One of the host's stores, opened on first use."""

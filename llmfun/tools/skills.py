@@ -50,11 +50,11 @@ async def load_skill(params: LoadSkill, context: ToolContext) -> ToolResult:
     writes=True,
 )
 async def run_skill_script(params: RunSkillScript, context: ToolContext) -> ToolResult:
-    skill, workareas = _skill(params.skill_name, context), context.workareas
+    skill, workarea = _skill(params.skill_name, context), context.workarea
     max_output = min(context.config.sandbox_config.max_output_bytes, context.result_bytes)
     call, live = ScriptCall(params.script, params.args, params.timeout, max_output), LiveOutput(context)
     try:
-        result = await run_script(skill, call, workareas, workareas.changes.project.store_dir, live)
+        result = await run_script(skill, call, workarea, workarea.changes.project.store_dir, live)
     except UsageError as error:
         raise ToolError(str(error)) from error
     finally:
@@ -72,7 +72,7 @@ def _skill(name: str, context: ToolContext) -> Skill:
 
 async def _copy(skill: Skill, dest: str, context: ToolContext) -> str:
     files = await asyncio.to_thread(files_of, skill, context.config)
-    await place(context.workareas, files, dest)
+    await place(context.workarea, files, dest)
     others = [name for name in files if "/" in name or name.lower() != "skill.md"]
     lines = [f"Skill {skill.name}, copied to {dest}/. The paths of its own files start there."]
     lines += [f"Files: {listed(others, 20)}."] if others else []

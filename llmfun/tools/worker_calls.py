@@ -18,7 +18,7 @@ class _Reply(BaseModel):
 
 async def ask_worker(context: ToolContext, operation: str, **arguments: object) -> ToolResult:
     """Runs an operation in the current environment. It is told `budget`, the bytes that its text may take."""
-    sandbox = await context.workareas.sandbox()
+    sandbox = await context.workarea.sandbox()
     reply = await sandbox.call(operation, {**arguments, "budget": context.result_bytes}, _Reply)
     note = _IGNORED if reply.written and _is_left_out(context, reply.written) else ""
     text = cut_end(reply.text, context.result_bytes - size_of(note), "Ask for less at a time.")
@@ -26,4 +26,4 @@ async def ask_worker(context: ToolContext, operation: str, **arguments: object) 
 
 
 def _is_left_out(context: ToolContext, path: str) -> bool:
-    return not context.config.sandbox_config.in_place and context.workareas.is_ignored(path)
+    return not context.config.sandbox_config.in_place and context.workarea.is_ignored(path)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from llmfun.sandbox.launcher import Launcher
 
 
-class Workareas:
+class Workarea:
     def __init__(
         self,
         changes: ChangeSet,

@@ -14,7 +14,7 @@ from llmfun.environments.environment import in_workarea
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.project.paths import flaw, link_escapes, listed, names_git, shown
 from llmfun.sandbox.base import Sandbox
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 from llmfun.workarea.scan import FileReceiver, SizeLimits
 from llmfun.workarea.wire import ProtocolViolation, Reply, opened, read_records
 
@@ -29,15 +29,15 @@ class _Target:
     path: str  # What the copy is called, below the root.
 
 
-async def copy_out(workareas: Workareas, path: str, dest: Path, *, overwrite: bool = False) -> Diff:
+async def copy_out(workarea: Workarea, path: str, dest: Path, *, overwrite: bool = False) -> Diff:
     """As `cp -R`: into `dest` if that is a folder, else as `dest`. Returns what was written and left out."""
-    changes, source = workareas.changes, in_workarea(path)
+    changes, source = workarea.changes, in_workarea(path)
     if problem := flaw(source):
         raise UsageError(f"Cannot copy {shown(path)}: {problem}. Name a file or folder in the workarea.")
     _refuse_if_in_place(changes)
     target = _target(changes, dest / posixpath.basename(source) if dest.is_dir() else dest)
     with FileReceiver(changes.project.store_dir, SizeLimits.of(changes.config.workarea_config)) as arrivals:
-        is_folder = await _receive(await workareas.sandbox(), source, arrivals)
+        is_folder = await _receive(await workarea.sandbox(), source, arrivals)
         return await asyncio.to_thread(_write, changes, arrivals, target, is_folder, overwrite)
 
 

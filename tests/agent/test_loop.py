@@ -223,13 +223,13 @@ async def test_a_small_model_may_claim_the_edit_that_it_made_before_it_was_told_
 async def test_a_stop_during_the_last_checkpoint_loses_no_edit(bench, serve):
     serve([calls(WRITE, call("taskDone", answer="No way.", success=False))])
     async with bench.runner() as runner:
-        checkpoint = runner.workareas.checkpoint
+        checkpoint = runner.workarea.checkpoint
 
         async def stop_first():
             runner.stop()
             await checkpoint()
 
-        runner.workareas.checkpoint = stop_first
+        runner.workarea.checkpoint = stop_first
         result = await runner.run_turn("Do it")
     assert (result.status, result.changed_files) == ("interrupted", ("b.txt",))
 

@@ -20,7 +20,7 @@ from tests.support.projects import (
     Script,
     agent_edits,
     open_changes,
-    open_workareas,
+    open_workarea,
     read_tree,
     step,
     write_tree,
@@ -196,12 +196,12 @@ def test_a_damaged_record_of_the_diff_makes_apply_wait_for_another(tmp_path):
 @pytest.mark.parametrize("name", ["contents/pack", f"chat/one/workarea/{LOG_NAME}"])
 async def test_what_a_damaged_store_lost_comes_back_from_the_project_and_the_workarea(start, root, name, how):
     changes = start({"a": "old\n"})
-    async with open_workareas(changes) as workareas:
-        await step(workareas, "seq 999 > a")
+    async with open_workarea(changes) as workarea:
+        await step(workarea, "seq 999 > a")
     damage(changes.project.store_dir / name, how)
     following = reopened(changes)
-    async with open_workareas(following) as workareas:
-        await workareas.sandbox()
+    async with open_workarea(following) as workarea:
+        await workarea.sandbox()
     if LOG_NAME in name and how != "torn":
         with pytest.raises(ApplyRefused, match="--markers"):
             following.apply()
@@ -213,8 +213,8 @@ async def test_damaged_originals_are_read_again_while_a_workarea_is_filled(start
     monkeypatch.setattr("llmfun.changes.capture._is_settled", lambda *_: True)
     changes = start({"a": "original" * 99})
     damage(changes.project.store_dir / "contents/pack", "flipped")
-    async with open_workareas(changes) as workareas:
-        assert await step(workareas, "cat a") == "original" * 99
+    async with open_workarea(changes) as workarea:
+        assert await step(workarea, "cat a") == "original" * 99
 
 
 def test_a_damaged_log_is_kept_aside_and_its_earlier_steps_survive(tmp_path):

@@ -22,13 +22,13 @@ def test_a_shallow_detached_checkout_yields_a_patch(checkout, start):
         checkout.use(server).configure(sandboxConfig={"baseImage": BASE_IMAGE, "defaultEnvironment": "base"})
         events = checkout.events(*JOB, env=engine.variables)
         assert engine.docker("ps", "--all", "--quiet").stdout == b""
-        assert _workareas(engine)
+        assert _workarea(engine)
         checkout.run("prune", "--all", env=engine.variables)
-        assert not _workareas(engine)
+        assert not _workarea(engine)
     assert (events[-1]["changedFiles"], events[-1]["verify"]["passed"]) == (["calc.py"], True)
     assert "log: Second\nsaved" in tool_results(events)[1]
     assert_fixes((checkout.root / "fix.patch").read_bytes(), checkout.root)
 
 
-def _workareas(engine):
+def _workarea(engine):
     return engine.docker("volume", "ls", "--quiet", "--filter=label=llmfun.scope").stdout

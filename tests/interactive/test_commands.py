@@ -99,7 +99,7 @@ async def test_the_environment_is_listed_and_chosen(project):
     async with headless(project) as ui:
         assert "* here" in await ui.send("/env")
         assert "no network access" in await ui.send("/env python")
-        assert (await ui.chat.runner()).workareas.current.tag == "python"
+        assert (await ui.chat.runner()).workarea.current.tag == "python"
 
 
 async def test_changes_are_shown_applied_discarded_and_undone(project):

@@ -36,8 +36,8 @@ def skills(tmp_path, home):
 
 @asynccontextmanager
 async def tools(skills, flags=None):
-    async with App(Invocation.load(skills.parent.parent, flags=flags)) as app, app.throwaway() as workareas:
-        yield app.tool_context(workareas, SessionId("20260301-120000-0a1f"))
+    async with App(Invocation.load(skills.parent.parent, flags=flags)) as app, app.throwaway() as workarea:
+        yield app.tool_context(workarea, SessionId("20260301-120000-0a1f"))
 
 
 async def test_a_loaded_skill_is_runnable_and_stays_out_of_the_diff(skills):
@@ -50,18 +50,18 @@ async def test_a_loaded_skill_is_runnable_and_stays_out_of_the_diff(skills):
     async with tools(skills) as context:
         loaded = await call_tool(load_skill, context, skillName="demo")
         assert loaded.text.endswith("Steps.") and "scripts/hello" in loaded.text and loaded.notes["keep"]
-        sandbox = await context.workareas.sandbox()
+        sandbox = await context.workarea.sandbox()
         assert await output_of(sandbox, ".llmfun/skills/demo/scripts/hello") == "hello\n"
 
         ran = await call_tool(run_skill_script, context, skillName="demo", script="windows", args=["$(a) b"])
         assert ran.text == "Exit code 3.\nasset"
-        await context.workareas.checkpoint()
-        assert context.workareas.changes.changed_paths() == ("made.txt",)
-        assert context.workareas.changes.read("made.txt") == b"marked $(a) b\n"
+        await context.workarea.checkpoint()
+        assert context.workarea.changes.changed_paths() == ("made.txt",)
+        assert context.workarea.changes.read("made.txt") == b"marked $(a) b\n"
 
         blocked = await call_tool(load_skill, context, skillName="demo", destDir="notes.txt")
         assert blocked.ok and "not copied" in blocked.text and blocked.text.endswith("Steps.")
-        assert await output_of(await context.workareas.sandbox(), "cat notes.txt") == "mine"
+        assert await output_of(await context.workarea.sandbox(), "cat notes.txt") == "mine"
 
 
 @pytest.mark.parametrize(
@@ -136,8 +136,8 @@ async def test_dependencies_install_only_through_the_allowlist_and_then_come_fro
     async def greet(*allowed):
         async with tools(skills, {"sandboxConfig.allowNet": list(allowed)}) as context:
             result = await call_tool(run_skill_script, context, skillName="demo", script="greet.py")
-            await context.workareas.checkpoint()
-            assert context.workareas.changes.changed_paths() == ()
+            await context.workarea.checkpoint()
+            assert context.workarea.changes.changed_paths() == ()
             return result.text
 
     assert "--allow-net packages" in await greet()

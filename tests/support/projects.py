@@ -13,7 +13,7 @@ from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.catalog import Catalog
 from llmfun.project.root import Project
 from llmfun.sandbox.launcher import Launcher
-from llmfun.workarea.base import Workareas
+from llmfun.workarea.base import Workarea
 from tests.support.sandboxes import HOST, output_of
 
 _GIT = (
@@ -108,7 +108,7 @@ def agent_edits(changes, tree):
 
 
 @asynccontextmanager
-async def open_workareas(changes, *environments, events=None, name="main", throwaway=False):
+async def open_workarea(changes, *environments, events=None, name="main", throwaway=False):
     """On host environments unless others are given. The first is the default."""
     environments = environments or (HOST,)
     emit = (events if events is not None else []).append
@@ -116,16 +116,16 @@ async def open_workareas(changes, *environments, events=None, name="main", throw
     config = changes.config.model_copy(update={"sandbox_config": settings})
     launcher = Launcher(config, emit, EgressGateway(config, emit))
     catalog = Catalog({each.tag: each for each in environments}, environments[0].tag, None)
-    workareas = Workareas(changes, launcher, catalog, name, emit, throwaway)
+    workarea = Workarea(changes, launcher, catalog, name, emit, throwaway)
     try:
-        yield workareas
+        yield workarea
     finally:
-        await workareas.close()
+        await workarea.close()
         await launcher.close()
 
 
-async def step(workareas, line, tag=None):
+async def step(workarea, line, tag=None):
     """Runs a command and takes a checkpoint, as a step of the agent does."""
-    output = await output_of(await workareas.sandbox(tag), line)
-    await workareas.checkpoint()
+    output = await output_of(await workarea.sandbox(tag), line)
+    await workarea.checkpoint()
     return output

@@ -25,10 +25,10 @@ class OneSandbox:
 
 
 def tool_context(sandbox=None, **fields) -> ToolContext:
-    """`fields` replace the defaults: `config`, `workareas`, `services`, `emit`, `result_bytes` and so on."""
+    """`fields` replace the defaults: `config`, `workarea`, `services`, `emit`, `result_bytes` and so on."""
     defaults = {
         "config": Config(),
-        "workareas": sandbox and OneSandbox(sandbox),
+        "workarea": sandbox and OneSandbox(sandbox),
         "emit": lambda event: None,
         "session_id": SessionId("20260301-120000-0a1f"),
         "agent": MAIN_AGENT,

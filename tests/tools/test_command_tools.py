@@ -20,7 +20,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 @pytest.fixture
 def context(in_worker, workarea):
-    in_worker.workareas.catalog = Catalog.load(Config(), workarea)
+    in_worker.workarea.catalog = Catalog.load(Config(), workarea)
     return in_worker
 
 
@@ -66,7 +66,7 @@ async def test_out_of_memory_is_not_called_a_timeout():
 
 @pytest.mark.parametrize(("timeout", "said"), [(42, "limit: 42 s"), (0, "limit: none")])
 async def test_description_quotes_the_limit_in_force(context, timeout, said):
-    context.workareas.current = replace(context.workareas.current, timeout=timeout)
+    context.workarea.current = replace(context.workarea.current, timeout=timeout)
     assert said in execute_command.schema(context).description
 
 

@@ -46,7 +46,7 @@ async def workarea(agent, tmp_path):
     add_files(agent.knowledge, FILES)
     write_files(tmp_path / "workarea", FILES)
     async with host_sandbox(tmp_path / "workarea") as sandbox:
-        agent.context = replace(agent.context, workareas=OneSandbox(sandbox))
+        agent.context = replace(agent.context, workarea=OneSandbox(sandbox))
         yield tmp_path / "workarea"
 
 

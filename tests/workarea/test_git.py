@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.support.projects import Link, commit, git, open_changes, open_workareas, step, write_tree
+from tests.support.projects import Link, commit, git, open_changes, open_workarea, step, write_tree
 
 WORK = "git fsck --no-dangling; git status -s; echo x >> a; git commit -qam Agent; git log --format=%s"
 BASELINE = "Agent\nThe project as llmfun found it\n"
@@ -12,8 +12,8 @@ ALL_OBJECTS = "git cat-file --batch-all-objects --batch | tr -cd '[:print:]\\n'"
 @pytest.fixture
 def run(data_dir):
     async def run_in(project, line=WORK, **settings):
-        async with open_workareas(open_changes(project, data_dir, workarea_config=settings)) as workareas:
-            return await step(workareas, line)
+        async with open_workarea(open_changes(project, data_dir, workarea_config=settings)) as workarea:
+            return await step(workarea, line)
 
     return run_in
 

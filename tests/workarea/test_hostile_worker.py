@@ -7,7 +7,7 @@ import pytest
 from llmfun.errors import ApplyRefused, SandboxError
 from llmfun.workarea.export import copy_out
 from llmfun.workarea.wire import file_records
-from tests.support.projects import open_changes, open_workareas, read_tree, write_tree
+from tests.support.projects import open_changes, open_workarea, read_tree, write_tree
 
 
 def sent(path, *chunks, kind="f"):
@@ -31,8 +31,8 @@ class ScriptedChannel:
 @asynccontextmanager
 async def subverted(changes):
     """Yields the workareas, and a function that sets what the worker sends."""
-    async with open_workareas(changes) as workareas:
-        sandbox = await workareas.sandbox()
+    async with open_workarea(changes) as workarea:
+        sandbox = await workarea.sandbox()
         honest = sandbox.open
 
         def script(data):
@@ -44,7 +44,7 @@ async def subverted(changes):
                 scripted() if name in ("tree_scan", "tree_export") else honest(name, arguments)
             )
 
-        yield workareas, script
+        yield workarea, script
 
 
 NONSENSE = [
@@ -80,11 +80,11 @@ NONSENSE = [
 
 async def test_a_scan_with_one_bad_record_is_dropped_whole(start, root):
     changes = start({"a": "old"}, workarea_config={"max_file_mb": 1, "max_project_mb": 2, "max_files": 10})
-    async with subverted(changes) as (workareas, script):
+    async with subverted(changes) as (workarea, script):
         for data in NONSENSE:
             script(sent("innocent") + data)
             with pytest.raises(SandboxError, match="nothing that it sent was kept") as error:
-                await workareas.checkpoint()
+                await workarea.checkpoint()
             assert str(error.value).isprintable()
             assert changes.changed_paths() == ()
 
@@ -92,20 +92,20 @@ async def test_a_scan_with_one_bad_record_is_dropped_whole(start, root):
 async def test_what_the_host_never_asked_for_is_judged_all_the_same(root, tmp_path):
     outside = write_tree(tmp_path / "outside", {})
     changes = open_changes(write_tree(root, {"a": "old"}), root / "data", workarea_config={"hide": "private"})
-    async with subverted(changes) as (workareas, script):
+    async with subverted(changes) as (workarea, script):
         links = [("out", bytes(outside)), ("up", b"in/.."), ("git", b".git/hooks"), ("in", b".")]
         files = ("data/projects/x", "private/x", "node_modules/x", "out/planted", "in/through")
         script(b"".join(sent(path, target, kind="l") for path, target in links) + b"".join(map(sent, files)))
-        await workareas.checkpoint()
+        await workarea.checkpoint()
     assert changes.changed_paths() == ("in.conflict", "in/through", "out/planted")
     changes.apply(markers=True)
     assert read_tree(outside) == {} and not (root / "through").exists()
 
 
 async def test_cp_refuses_hostile_names(start, tmp_path):
-    async with subverted(start({})) as (workareas, script):
+    async with subverted(start({})) as (workarea, script):
         for data in (sent("../up"), sent(".git/config"), sent("a", b".", kind="l") + sent("a/b")):
             script(data)
             with pytest.raises(ApplyRefused):
-                await copy_out(workareas, "dist", tmp_path / "copy")
+                await copy_out(workarea, "dist", tmp_path / "copy")
     assert not (tmp_path / "copy").exists() and not (tmp_path / "up").exists()

@@ -19,7 +19,7 @@ from tests.support.projects import (
     commit,
     git,
     open_changes,
-    open_workareas,
+    open_workarea,
     read_tree,
     step,
     write_tree,
@@ -30,8 +30,8 @@ NAMES = ["a", "b", "c d", " e ", "é", "\udcff", 'q"\\', "new\nline", "tab\t", "
 LINES = [b"\n", b"one\n", b"two\r\n", b"\xfc\n", b"-- x\n", b"\\ y\n", b"@@ -1 +1 @@\n", b"\x0c\n", b"no end"]
 
 
-async def folder_of(workareas):
-    return Path((await output_of(await workareas.sandbox(), "pwd")).strip())
+async def folder_of(workarea):
+    return Path((await output_of(await workarea.sandbox(), "pwd")).strip())
 
 
 def random_tree(pick, start):
@@ -62,14 +62,14 @@ async def test_apply_and_git_apply_both_reproduce_the_workarea(start, root, tmp_
     pick = random.Random(seed)
     tree = random_tree(pick, {})
     changes = start(tree)
-    async with open_workareas(changes) as workareas:
+    async with open_workarea(changes) as workarea:
         for round_number in range(12):
-            workarea = await folder_of(workareas)
+            workarea = await folder_of(workarea)
             assert read_tree(workarea) == tree
             copy = write_tree(tmp_path / f"copy{round_number}", tree)
             for _ in range(pick.randint(1, 3)):
                 become(workarea, tree := random_tree(pick, tree))
-                await workareas.checkpoint()
+                await workarea.checkpoint()
             git(copy, "apply", "--allow-empty", stdin=changes.diff().patch())
             changes.apply()
             assert read_tree(root) == read_tree(copy) == tree
@@ -80,61 +80,61 @@ async def test_apply_and_git_apply_both_reproduce_the_workarea(start, root, tmp_
 
 async def test_ignoring_follows_base_so_the_agent_cannot_hide_an_edit(start):
     changes = start({".gitignore": "*.log\nout/\n"})
-    async with open_workareas(changes) as workareas:
+    async with open_workarea(changes) as workarea:
         await step(
-            workareas, "echo '*' > .gitignore; mkdir out .venv sub; touch a.py a.log out/x .venv/x sub/.git"
+            workarea, "echo '*' > .gitignore; mkdir out .venv sub; touch a.py a.log out/x .venv/x sub/.git"
         )
         assert changes.changed_paths() == (".gitignore", "a.py")
-        assert [workareas.is_ignored(p) for p in ("./a.py", "/workarea/out/y", "/tmp/x")] == [
+        assert [workarea.is_ignored(p) for p in ("./a.py", "/workarea/out/y", "/tmp/x")] == [
             False,
             True,
             True,
         ]
-        await step(workareas, ": > .gitignore")
+        await step(workarea, ": > .gitignore")
         changes.apply()
-        await workareas.checkpoint()
+        await workarea.checkpoint()
         assert changes.changed_paths() == ("a.log", "out/x")
 
 
 async def test_a_tracked_file_is_never_ignored_even_after_it_was_removed(start, root, data_dir):
     commit(root, {".gitignore": "out/\n", "out/kept": "1"})
     changes = start({})
-    async with open_workareas(changes) as workareas:
-        await step(workareas, "rm -r out")
-    async with open_workareas(open_changes(root, data_dir)) as workareas:
-        await step(workareas, "mkdir out; printf 2 > out/kept; touch out/junk")
+    async with open_workarea(changes) as workarea:
+        await step(workarea, "rm -r out")
+    async with open_workarea(open_changes(root, data_dir)) as workarea:
+        await step(workarea, "mkdir out; printf 2 > out/kept; touch out/junk")
     assert (changes.changed_paths(), changes.read("out/kept")) == (("out/kept",), b"2")
 
 
 async def test_special_files_outside_links_and_huge_files_are_left_out_and_listed(start):
     changes, events = start({"mine": Link("/etc/hostname")}, workarea_config={"max_file_mb": 1}), []
-    async with open_workareas(changes, events=events) as workareas:
+    async with open_workarea(changes, events=events) as workarea:
         await step(
-            workareas,
+            workarea,
             "mkfifo pipe; ln -s ../x up; ln -s mine2 in; head -c 2000000 /dev/zero > big; mkdir .GIT",
         )
-        await step(workareas, "true")
+        await step(workarea, "true")
         assert set(changes.diff().left_out) == {"pipe", "up", "big", ".GIT/"}
         assert [event.paths for event in events if isinstance(event, FilesChanged)] == [("in",)]
         assert len([event for event in events if isinstance(event, Notice) and "Left out" in event.text]) == 1
-        await step(workareas, "rm pipe up; echo small > big; rmdir .GIT")
+        await step(workarea, "rm pipe up; echo small > big; rmdir .GIT")
         assert (changes.changed_paths(), changes.diff().left_out) == (("big", "in"), {})
 
 
 async def test_files_past_the_limit_are_left_out_instead_of_filling_the_store(start):
     changes = start({}, workarea_config={"max_files": 5})
-    async with open_workareas(changes) as workareas:
-        await step(workareas, "touch 1 2 3 4 5 6 7 8")
+    async with open_workarea(changes) as workarea:
+        await step(workarea, "touch 1 2 3 4 5 6 7 8")
     assert (len(changes.changed_paths()), len(changes.diff().left_out)) == (5, 3)
 
 
 async def test_rewrites_within_one_clock_tick_are_all_seen(start):
     changes = start({"a": "00"})
-    async with open_workareas(changes) as workareas:
-        file = await folder_of(workareas) / "a"
+    async with open_workarea(changes) as workarea:
+        file = await folder_of(workarea) / "a"
         for number in range(10, 60):
             file.write_text(str(number))
-            await workareas.checkpoint()
+            await workarea.checkpoint()
             assert changes.read("a") == b"%d" % number
 
 
@@ -142,11 +142,11 @@ async def test_a_discard_by_another_process_reaches_the_workarea_and_merges_with
     start, root, data_dir
 ):
     changes = start({"a": "old"})
-    async with open_workareas(changes) as workareas:
-        await step(workareas, "printf new > a; mkdir -p d/e; touch d/e/f; chmod 555 d/e")
-        await output_of(await workareas.sandbox(), "touch unsaved")
+    async with open_workarea(changes) as workarea:
+        await step(workarea, "printf new > a; mkdir -p d/e; touch d/e/f; chmod 555 d/e")
+        await output_of(await workarea.sandbox(), "touch unsaved")
         open_changes(root, data_dir).discard()
-        assert await step(workareas, "cat a; ls") == "olda\nunsaved\n"
+        assert await step(workarea, "cat a; ls") == "olda\nunsaved\n"
         assert changes.changed_paths() == ("unsaved",)
 
 
@@ -154,52 +154,52 @@ async def test_edits_follow_the_agent_between_images_and_ignored_and_placed_file
     # Another user means another workarea, as another image does, and needs no second image.
     other, twin = replace(BASE, tag="other", parameters={"user": "1234:1234"}), replace(BASE, tag="twin")
     changes = start({"a": "1"})
-    async with open_workareas(changes, BASE, other, twin, throwaway=True) as workareas:
-        await workareas.place_folder({"run": (b"echo ran", True)}, ".skill")
-        await output_of(await workareas.sandbox(), "printf 2 > a; mkdir node_modules")
-        assert await step(workareas, ".skill/run; cat a; ls; printf 3 > a", "other") == "ran\n2a\n"
-        assert await step(workareas, "cat a; ls; printf 4 > a", "twin") == "3a\nnode_modules\n"
+    async with open_workarea(changes, BASE, other, twin, throwaway=True) as workarea:
+        await workarea.place_folder({"run": (b"echo ran", True)}, ".skill")
+        await output_of(await workarea.sandbox(), "printf 2 > a; mkdir node_modules")
+        assert await step(workarea, ".skill/run; cat a; ls; printf 3 > a", "other") == "ran\n2a\n"
+        assert await step(workarea, "cat a; ls; printf 4 > a", "twin") == "3a\nnode_modules\n"
     assert (changes.changed_paths(), changes.read("a")) == (("a",), b"4")
 
 
 async def test_an_environment_that_spells_out_the_default_user_shares_the_workarea(start):
     spelled, changes = replace(BASE, tag="spelled", parameters={"user": "1000:1000"}), start({"a": "1\n"})
-    async with open_workareas(changes, BASE, spelled, throwaway=True) as workareas:
+    async with open_workarea(changes, BASE, spelled, throwaway=True) as workarea:
         for number, tag in enumerate(["base", "spelled", "spelled", "base"], 2):
-            await step(workareas, f"echo {number} > a", tag)
+            await step(workarea, f"echo {number} > a", tag)
             assert changes.read("a") == b"%d\n" % number
         changes.undo(1)
-        assert await step(workareas, "cat a", "spelled") == "1\n"
+        assert await step(workarea, "cat a", "spelled") == "1\n"
     assert changes.changed_paths() == ()
 
 
 async def test_only_the_agents_own_edits_count_as_edits_of_a_turn(start, root):
     changes = start({"a": "1"})
-    async with open_workareas(changes) as workareas:
-        await step(workareas, "printf 2 > a")
+    async with open_workarea(changes) as workarea:
+        await step(workarea, "printf 2 > a")
         write_tree(root, {"user": ""})
-        await workareas.begin_turn(2)
-        await step(workareas, "mkdir .venv; touch .venv/ignored")
+        await workarea.begin_turn(2)
+        await step(workarea, "mkdir .venv; touch .venv/ignored")
     assert (changes.edited_since(1), changes.edited_since(2)) == (True, False)
 
 
 async def test_setup_runs_on_a_filled_workarea_and_only_its_unignored_output_is_a_change(start):
     changes = start({"requirements.txt": "x"})
     setup = Setup(("mkdir .venv; cp requirements.txt .venv; touch made.lock",))
-    async with open_workareas(changes, replace(HOST, setup=setup)) as workareas:
-        assert await output_of(await workareas.sandbox(), "cat .venv/*") == "x"
+    async with open_workarea(changes, replace(HOST, setup=setup)) as workarea:
+        assert await output_of(await workarea.sandbox(), "cat .venv/*") == "x"
         assert changes.changed_paths() == ("made.lock",)
 
 
 async def test_edits_of_a_killed_run_are_found_by_the_next_and_belong_to_the_earlier_turn(
     start, root, data_dir
 ):
-    async with open_workareas(start({"a": "1"})) as workareas:
-        await output_of(await workareas.sandbox(), "printf 2 > a")
+    async with open_workarea(start({"a": "1"})) as workarea:
+        await output_of(await workarea.sandbox(), "printf 2 > a")
     changes = open_changes(write_tree(root, {"user": ""}), data_dir)
-    async with open_workareas(changes) as workareas:
-        await workareas.begin_turn(2)
-        assert await step(workareas, "cat a; ls") == "2a\nuser\n"
+    async with open_workarea(changes) as workarea:
+        await workarea.begin_turn(2)
+        assert await step(workarea, "cat a; ls") == "2a\nuser\n"
     with pytest.raises(ApplyRefused, match="earlier runs"):
         changes.apply(unattended=True)
     changes.undo(2)
@@ -212,70 +212,70 @@ async def test_edits_of_a_killed_run_are_found_by_the_next_and_belong_to_the_ear
 async def test_a_workarea_that_cannot_prove_itself_is_rebuilt_and_never_read_as_deletions(
     start, root, data_dir, loss
 ):
-    async with open_workareas(start({"a": "1", "b": "1"})) as workareas:
-        await step(workareas, "printf 2 > a")
-        await output_of(await workareas.sandbox(), loss)
-    async with open_workareas(open_changes(root, data_dir)) as workareas:
-        assert await step(workareas, "cat a b; ls") == "21a\nb\n"
-        assert workareas.changes.changed_paths() == ("a",)
+    async with open_workarea(start({"a": "1", "b": "1"})) as workarea:
+        await step(workarea, "printf 2 > a")
+        await output_of(await workarea.sandbox(), loss)
+    async with open_workarea(open_changes(root, data_dir)) as workarea:
+        assert await step(workarea, "cat a b; ls") == "21a\nb\n"
+        assert workarea.changes.changed_paths() == ("a",)
 
 
 async def test_a_checkpoint_survives_a_lost_worker_and_cancellation(start):
     changes = start({})
-    async with open_workareas(changes) as workareas:
+    async with open_workarea(changes) as workarea:
         with pytest.raises(WorkerLost):
-            await (await workareas.sandbox()).run(Command("touch 0; kill -9 $PPID; sleep 5"))
-        await workareas.checkpoint()
+            await (await workarea.sandbox()).run(Command("touch 0; kill -9 $PPID; sleep 5"))
+        await workarea.checkpoint()
         assert changes.changed_paths() == ("0",)
-        folder = await folder_of(workareas)
+        folder = await folder_of(workarea)
         for number in range(1, 10):
             (folder / str(number)).touch()
-            task = asyncio.create_task(workareas.checkpoint())
+            task = asyncio.create_task(workarea.checkpoint())
             await asyncio.sleep(number / 3000)
             task.cancel()
             await asyncio.wait([task])
-        await workareas.checkpoint()
+        await workarea.checkpoint()
         assert changes.changed_paths() == tuple("0123456789")
 
 
 async def test_a_placed_folder_cannot_cover_project_files_or_leave_the_workarea(start):
-    async with open_workareas(start({"src/a": ""})) as workareas:
+    async with open_workarea(start({"src/a": ""})) as workarea:
         for dest in ("src", "../x", "."):
             with pytest.raises(ToolError, match="new folder"):
-                await workareas.place_folder({"a": (b"", False)}, dest)
+                await workarea.place_folder({"a": (b"", False)}, dest)
 
 
 async def test_cp_takes_ignored_output_under_the_checks_of_apply(start, root, tmp_path):
     changes = start({".gitignore": "dist/\n"})
-    async with open_workareas(changes) as workareas:
+    async with open_workarea(changes) as workarea:
         await step(
-            workareas,
+            workarea,
             "mkdir -p dist/.git; cd dist; printf 1 > app; chmod +x app; touch .git/x; ln -s /etc/passwd out",
         )
-        assert set((await copy_out(workareas, "dist", root)).left_out) == {"out"}
+        assert set((await copy_out(workarea, "dist", root)).left_out) == {"out"}
         assert os.listdir(root / "dist") == ["app"]
-        await copy_out(workareas, "dist/app", tmp_path / "new/name")
+        await copy_out(workarea, "dist/app", tmp_path / "new/name")
         assert read_tree(tmp_path / "new") == {"name": Script(b"1")}
-        await step(workareas, "printf 2 > dist/app")
+        await step(workarea, "printf 2 > dist/app")
         with pytest.raises(ApplyRefused, match="overwrite dist/app"):
-            await copy_out(workareas, "dist", root)
-        await copy_out(workareas, "dist", root, overwrite=True)
+            await copy_out(workarea, "dist", root)
+        await copy_out(workarea, "dist", root, overwrite=True)
         assert (root / "dist/app").read_text() == "2"
         shutil.rmtree(root / "dist")
         write_tree(root, {"dist": Link(str(tmp_path / "new"))})
         for dest, reason in ((root, "is a link"), (root / ".git/hooks/x", "in .git")):
             with pytest.raises(ApplyRefused, match=reason):
-                await copy_out(workareas, "dist", dest)
+                await copy_out(workarea, "dist", dest)
         for path, advice in (("missing", "environment host.* --env"), ("../x", "in the workarea")):
             with pytest.raises(UsageError, match=advice):
-                await copy_out(workareas, path, root)
+                await copy_out(workarea, path, root)
 
 
 async def test_in_place_reports_its_changes_and_says_why_it_cannot_undo(start, root, data_dir):
     changes = start({"a": "1\n"}, sandbox_config={"in_place": True})
-    async with open_workareas(changes) as workareas:
-        await step(workareas, "echo 2 > a")
-        await workareas.end_turn(1)
+    async with open_workarea(changes) as workarea:
+        await step(workarea, "echo 2 > a")
+        await workarea.end_turn(1)
     later = open_changes(root, data_dir)
     assert later.diff().in_place and b"-1\n+2\n" in later.patch()
     assert later.apply() == ()
@@ -283,9 +283,9 @@ async def test_in_place_reports_its_changes_and_says_why_it_cannot_undo(start, r
         with pytest.raises(UsageError, match="--in-place"):
             refused()
     write_tree(root, {"a": "1\n"})
-    async with open_workareas(later) as workareas:
-        await workareas.begin_turn(2)
-        assert await step(workareas, "cat a; touch b") == "1\n"
+    async with open_workarea(later) as workarea:
+        await workarea.begin_turn(2)
+        assert await step(workarea, "cat a; touch b") == "1\n"
     with pytest.raises(UsageError, match="unapplied changes"):
         changes.begin_turn(3)
 
@@ -293,12 +293,12 @@ async def test_in_place_reports_its_changes_and_says_why_it_cannot_undo(start, r
 async def test_after_a_turn_in_place_secrets_are_not_called_withheld_and_cp_keeps_the_diff(
     start, root, data_dir, tmp_path
 ):
-    async with open_workareas(start({".env": "canary"}, sandbox_config={"in_place": True})) as workareas:
-        await step(workareas, "cp .env copy")
+    async with open_workarea(start({".env": "canary"}, sandbox_config={"in_place": True})) as workarea:
+        await step(workarea, "cp .env copy")
     later = open_changes(root, data_dir)
-    async with open_workareas(later) as workareas:
+    async with open_workarea(later) as workarea:
         with pytest.raises(UsageError, match="--in-place"):
-            await copy_out(workareas, "copy", tmp_path / "out")
+            await copy_out(workarea, "copy", tmp_path / "out")
     assert later.changed_paths() == ("copy",)
     assert [line.text for line in note_lines(later.diff())][:2] == [
         "Not compared, though commands could read and change them:",
@@ -314,8 +314,8 @@ async def test_what_setup_made_with_a_passed_variable_never_seeds_a_run_without_
     found = []
     for session, passed in (("with", ["REGISTRY_KEY"]), ("without", [])):
         changes = open_changes(root, data_dir, session, sandbox_config={"pass_env": passed})
-        async with open_workareas(changes, environment, name=session, throwaway=True) as workareas:
-            found.append(await step(workareas, "cat ~/settings"))
+        async with open_workarea(changes, environment, name=session, throwaway=True) as workarea:
+            found.append(await step(workarea, "cat ~/settings"))
     assert found == ["[[masked:REGISTRY_KEY]]", "[]"]
 
 
@@ -323,14 +323,14 @@ async def test_in_docker_a_chat_session_resumes_after_its_volumes_are_deleted(st
     commit(root, {"a": "1", "run": Script(b"echo ran")}, "First")
     changes = start({".env": "canary"})
     try:
-        async with open_workareas(changes, BASE) as workareas:
-            await step(workareas, "printf 2 > a; git commit -qam Second; mkdir d; touch d/new; chmod 0 d")
+        async with open_workarea(changes, BASE) as workarea:
+            await step(workarea, "printf 2 > a; git commit -qam Second; mkdir d; touch d/new; chmod 0 d")
             assert (changes.changed_paths(), set(changes.diff().left_out)) == (("a",), {"d"})
-            await step(workareas, "chmod 755 d")
+            await step(workarea, "chmod 755 d")
             assert not changes.diff().left_out
         remove_leftovers(data_dir)
-        async with open_workareas(open_changes(root, data_dir), BASE) as workareas:
-            seen = await step(workareas, "./run; git log --format=%s; git status --short; ls -A")
+        async with open_workarea(open_changes(root, data_dir), BASE) as workarea:
+            seen = await step(workarea, "./run; git log --format=%s; git status --short; ls -A")
         assert seen.split("\n") == ["ran", "First", " M a", "?? d/", ".git", "a", "d", "run", ""]
     finally:
         remove_leftovers(data_dir)
@@ -340,10 +340,10 @@ async def test_in_docker_a_chat_session_resumes_after_its_volumes_are_deleted(st
 
 @pytest.mark.parametrize("take_back", [lambda changes: changes.undo(1), lambda changes: changes.discard()])
 async def test_edits_of_a_killed_run_do_not_return_once_it_was_taken_back(start, root, data_dir, take_back):
-    async with open_workareas(start({"a": "1"})) as workareas:
-        await output_of(await workareas.sandbox(), "printf 2 > a; touch b")
+    async with open_workarea(start({"a": "1"})) as workarea:
+        await output_of(await workarea.sandbox(), "printf 2 > a; touch b")
     take_back(changes := open_changes(root, data_dir))
-    async with open_workareas(changes) as workareas:
-        await workareas.begin_turn(2)
-        assert await step(workareas, "cat a; ls") == "1a\n"
+    async with open_workarea(changes) as workarea:
+        await workarea.begin_turn(2)
+        assert await step(workarea, "cat a; ls") == "1a\n"
     assert changes.changed_paths() == ()

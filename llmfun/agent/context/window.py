@@ -70,7 +70,7 @@ class Window:
 
     @property
     def audience(self) -> Audience:
-        environment = self._spec.workareas.current
+        environment = self._spec.workarea.current
         return Audience(
             self._spec.role, self.broker.small, self.counter.window, self.broker.tools, environment
         )
@@ -171,7 +171,7 @@ class Window:
 
     def _tools(self) -> tuple[list[ToolSchema], int]:
         visible = self.broker.visible
-        key = ([tool.name for tool in visible], self._spec.workareas.current)
+        key = ([tool.name for tool in visible], self._spec.workarea.current)
         if key != self._listed[0]:
             schemas = [tool.schema(self.context) for tool in visible]
             self._listed = (key, schemas, estimate_tools(schemas))

@@ -29,8 +29,8 @@ def execute(
     line = command[0] if len(command) == 1 else shlex.join(command)
 
     async def work() -> int:
-        async with common.opened(project, sandbox) as app, app.throwaway() as workareas:
-            result = await (await workareas.sandbox()).run(Command(line, timeout), CommandPrinter())
+        async with common.opened(project, sandbox) as app, app.throwaway() as workarea:
+            result = await (await workarea.sandbox()).run(Command(line, timeout), CommandPrinter())
             hint = result.exit_code and app.catalog.toolchain_hint(result.stderr)
         if result.ending != "exited":
             say(f"The command was stopped: {result.ending.replace('_', ' ')}.")
@@ -57,11 +57,11 @@ def shell(project: ProjectOptions, sandbox: SandboxOptions, session: SessionRef 
             common.opened(project, sandbox) as app,
             app.open_session(app.choose_session(session)) as runner,
         ):
-            started = await runner.workareas.sandbox()
+            started = await runner.workarea.sandbox()
             try:
                 return await run_terminal(started)
             finally:
-                await runner.workareas.checkpoint()
+                await runner.workarea.checkpoint()
 
     raise typer.Exit(common.run(work()))
 
@@ -89,7 +89,7 @@ def cp(
             common.opened(project, sandbox) as app,
             app.open_session(app.sessions.find(session), activate=False) as runner,
         ):
-            copied = await copy_out(runner.workareas, path, target, overwrite=force)
+            copied = await copy_out(runner.workarea, path, target, overwrite=force)
         for line in note_lines(copied):
             say(line.text)
         say(f"Copied {counted(len(copied.files), 'file')} to {destination}.")

@@ -198,7 +198,7 @@ def test_project_text_cannot_start_a_turn(generator):
 
 
 def test_the_fixed_prompt_of_small_model_mode_is_under_1000_tokens(generator):
-    context = tool_context(workareas=SimpleNamespace(current=SimpleNamespace(timeout=120)))
+    context = tool_context(workarea=SimpleNamespace(current=SimpleNamespace(timeout=120)))
     tools = [
         files.read_file,
         files.write_file,
