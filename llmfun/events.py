@@ -108,6 +108,7 @@ class ToolFinished(Event):
     text: str
     seconds: float
     diff: str = ""
+    exit_code: int | None = None  # The command's, if the tool ran one.
 
 
 @dataclass(frozen=True)

@@ -73,9 +73,11 @@ class Turn:
         except LlmfunError as error:
             return Outcome.of_error(error)
         self._history.add(
-            "nudge", Message("user", self._render("command", output=result.text)), {"shown": True}
+            "nudge",
+            Message("user", self._render("command", output=result.text)),
+            {"shown": True, **result.stored_notes},
         )
-        code = result.notes.get("exitCode", ExitCode.FAILED)
+        code = ExitCode.FAILED if result.exit_code is None else result.exit_code
         return Outcome("failed" if code else "finished", code, result.text)
 
     def _begin(self, task: str | None, images: tuple[Image, ...], notes: Json | None = None) -> None:
@@ -140,9 +142,7 @@ class Turn:
         message = Message(
             "tool", result.text, images=result.images, call_id=call.id, tool=call.name, ok=result.ok
         )
-        self._history.add(
-            "result", message, {**result.notes, "diff": result.diff} if result.diff else result.notes
-        )
+        self._history.add("result", message, result.stored_notes)
         self.budget.charge(result.usage)
         return done
 

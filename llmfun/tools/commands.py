@@ -57,7 +57,8 @@ async def execute_command(params: ExecuteCommand, context: ToolContext) -> ToolR
     return ToolResult(
         format_result(result, context.result_bytes),
         ok=result.ending == "exited",
-        notes={"exitCode": result.exit_code, "ending": result.ending, "seconds": round(result.seconds, 3)},
+        exit_code=result.exit_code,
+        notes={"ending": result.ending, "seconds": round(result.seconds, 3)},
     )
 
 

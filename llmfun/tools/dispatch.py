@@ -51,7 +51,9 @@ class Dispatcher:
         result = replace(result, text=text, diff=self.mask(result.diff))
         seconds = time.monotonic() - start
         self.monitor.record_call(context.agent, call.name, call.arguments, result.ok, text, seconds)
-        context.emit(ToolFinished(call.id, call.name, result.ok, text, seconds, result.diff))
+        context.emit(
+            ToolFinished(call.id, call.name, result.ok, text, seconds, result.diff, result.exit_code)
+        )
         return Dispatched(result, tool)
 
 

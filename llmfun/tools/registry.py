@@ -36,7 +36,14 @@ class ToolResult:
     diff: str = ""  # For the user's eyes only.
     images: tuple[Image, ...] = ()
     usage: Usage = field(default_factory=Usage)  # What the tool itself spent on a model.
+    exit_code: int | None = None  # The command's, if the tool ran one.
     notes: Json = field(default_factory=dict)  # Stored with the entry; the model does not see them.
+
+    @property
+    def stored_notes(self) -> Json:
+        """All that the history keeps beside the text."""
+        known = {"exitCode": self.exit_code, "diff": self.diff or None}
+        return {**{key: value for key, value in known.items() if value is not None}, **self.notes}
 
 
 @dataclass(frozen=True)

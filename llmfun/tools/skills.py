@@ -59,8 +59,8 @@ async def run_skill_script(params: RunSkillScript, context: ToolContext) -> Tool
         raise ToolError(str(error)) from error
     finally:
         live.flush()
-    notes = {"exitCode": result.exit_code, "ending": result.ending}
-    return ToolResult(format_result(result, context.result_bytes), ok=result.ending == "exited", notes=notes)
+    text, notes = format_result(result, context.result_bytes), {"ending": result.ending}
+    return ToolResult(text, ok=result.ending == "exited", exit_code=result.exit_code, notes=notes)
 
 
 def _skill(name: str, context: ToolContext) -> Skill:

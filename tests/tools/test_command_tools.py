@@ -27,7 +27,7 @@ def context(in_worker, workarea):
 async def test_a_failing_command_is_a_result_with_both_streams(context):
     result = await call_tool(execute_command, context, command="echo out; echo err >&2; exit 3")
     assert (result.ok, result.text) == (True, "Exit code 3.\nout\nstderr:\nerr")
-    assert result.notes["exitCode"] == 3
+    assert result.exit_code == 3
 
 
 async def test_upstreams_form_of_the_call_works(context):
