@@ -1,16 +1,12 @@
 """Text from files, models and commands: decoding it, making it safe to print, and cutting it to size."""
 
-import codecs
+import json
 import re
 
+_ENCODINGS = ["utf_8", "utf_16", "latin_1"]
 _MIDDLE_MARK = "\n[... middle cut ...]\n"
 # Control codes but for tab and newline, bidirectional overrides, and the bytes of undecodable file names.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MARKED_ENCODINGS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def size_of(text: str) -> int:
@@ -45,10 +41,18 @@ def printable(text: str) -> str:
 
 
 def decode_text(data: bytes) -> str:
-    """Text as people save it: UTF-8 or UTF-16 by its mark, else UTF-8, else Latin-1. Lines end in LF."""
-    encoding = next((name for mark, name in _MARKED_ENCODINGS if data.startswith(mark)), "utf-8")
+    """Decodes free text: UTF-8, UTF-16 with a byte order mark, or Latin-1. CRLF becomes LF."""
+    from charset_normalizer import from_bytes  # The import takes 10 ms, which a start may not need.
+
+    # With no sample to score, the first candidate that fits wins. Scoring misreads short texts, such as "©".
+    matches = from_bytes(data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    return str(matches[0]).replace("\r\n", "\n")
+
+
+def decode_document(data: bytes) -> str:
+    """Decodes YAML or JSON, in any Unicode encoding that the two formats allow. Every line end becomes LF."""
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("latin-1")
-    return text.replace("\r\n", "\n")
+        text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+    except UnicodeDecodeError:  # Neither format allows Latin-1, but some editors save it.
+        text = decode_text(data)
+    return text.replace("\r", "\n")

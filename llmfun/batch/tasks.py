@@ -15,9 +15,9 @@ from llmfun.config.problems import explain
 from llmfun.config.section import Section
 from llmfun.config.shapes import fields_of, nearest, spellings_of
 from llmfun.config.shapes import fold as fold_key
-from llmfun.config.yamlfile import decode
 from llmfun.errors import UsageError
 from llmfun.project.paths import fold as fold_name
+from llmfun.text import decode_document
 
 MAX_LIST_BYTES = 64 << 20
 _MAX_ID_BYTES = 200
@@ -160,7 +160,7 @@ def _read(path: Path) -> str:
         raise UsageError(f"The task list {path} cannot be read: {error.strerror}. Check the path.") from None
     if len(data) > MAX_LIST_BYTES:
         raise UsageError(f"{path} is larger than the limit of {MAX_LIST_BYTES >> 20} MiB. Split it.")
-    text = decode(data)
+    text = decode_document(data)
     if text.lstrip().startswith(("[", "{\n")):
         raise UsageError(
             f"{path} is JSON, but a task list is JSON Lines: each task whole on one line, as {_EXAMPLE} "

@@ -9,16 +9,19 @@ from llmfun.errors import ConfigError
 from llmfun.safefs import read_regular
 from llmfun.text import decode_text
 
+_SHIPPED = RESOURCES / "config" / "prompts"
+
 
 class Prompts:
     def __init__(self, folders: Sequence[Path] = ()) -> None:
-        self._folders = (*folders, RESOURCES / "config" / "prompts")
+        self._folders = (*folders, _SHIPPED)
 
     def render(self, name: str, /, **values: object) -> str:
-        """The text of the file `name`, such as `SYSTEM.md`, with each `$value` filled in."""
+        """Returns the text of the file `name`, such as `SYSTEM.md`, with each `$value` filled in."""
         for folder in self._folders:
             if (folder / name).is_file():
-                text = decode_text(read_regular((folder / name).resolve()))
+                data = read_regular(path := (folder / name).resolve())
+                text = data.decode() if path.is_relative_to(_SHIPPED) else decode_text(data)
                 return Template(text).safe_substitute(values).strip()
         searched = ", ".join(map(str, self._folders))
         raise ConfigError(f"The prompt file {name} is not in {searched}. Create it, or correct promptDir.")

@@ -11,10 +11,11 @@ from llmfun.config.layers import Layer
 from llmfun.config.pins import digest_content, digest_place, digest_text
 from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES, user_data_dir
 from llmfun.config.shapes import dotted, fold
-from llmfun.config.yamlfile import decode, read_yaml
+from llmfun.config.yamlfile import read_yaml
 from llmfun.config.yamltree import leaves
 from llmfun.errors import ConfigError, StoreError, UnsafeFile
 from llmfun.safefs import lies_in, locked, read_inside, set_aside, write_atomically
+from llmfun.text import decode_document
 
 PROJECT_FILE = ".llmfun.yaml"
 PROJECT_SKILL_FOLDERS = (".agents/skills", ".claude/skills")
@@ -91,7 +92,7 @@ def read_project_file(project: Path) -> str | None:
     if not os.path.lexists(project / PROJECT_FILE):
         return None
     try:
-        return decode(read_inside(project, PROJECT_FILE))
+        return decode_document(read_inside(project, PROJECT_FILE))
     except (OSError, UnsafeFile) as error:
         raise ConfigError(f"{project / PROJECT_FILE} cannot be used: {error}") from None
 

@@ -1,6 +1,5 @@
 """YAML files as people save them, with errors that give the file, the line, the key and the fix."""
 
-import codecs
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from llmfun.config.shapes import dotted, fold
 from llmfun.config.yamltree import TOO_DEEP, KeyPath, PastLimit, Refused, Tree
 from llmfun.errors import ConfigError, UnsafeFile
 from llmfun.safefs import MAX_FILE_BYTES, read_regular
-from llmfun.text import decode_text
+from llmfun.text import decode_document
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -88,20 +87,14 @@ def read_yaml(path: Path) -> Document:
 
 def read_text(path: Path) -> str:
     try:
-        return "" if str(path) == os.devnull else decode(read_regular(Path(os.path.realpath(path))))
+        return "" if str(path) == os.devnull else decode_document(read_regular(Path(os.path.realpath(path))))
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except UnsafeFile as error:
         raise ConfigError(str(error)) from None
 
 
-def decode(data: bytes) -> str:
-    """As `decode_text`, and also UTF-32 and unmarked UTF-16, which YAML tells by their first character."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        data = data.decode("utf-32", "replace").encode()
-    elif data[:2].count(0) == 1:
-        data = (codecs.BOM_UTF16_LE if data[0] else codecs.BOM_UTF16_BE) + data
-    return decode_text(data).replace("\r", "\n")
+decode = decode_document  # SHIM: pipeline/library.py imports this name.
 
 
 def parse_yaml(text: str, name: str) -> Document:

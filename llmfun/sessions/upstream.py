@@ -15,7 +15,7 @@ from llmfun.sessions.history import History
 from llmfun.sessions.history_file import HistoryFile
 from llmfun.sessions.records import Added
 from llmfun.sessions.store import SESSION_ID, ChatSession, SessionStore
-from llmfun.text import decode_text
+from llmfun.text import decode_document
 
 MAX_FILE_BYTES = 256 << 20
 _HEADER_KEY = "upstreamHeader"  # In meta.json: the header's keys that mean nothing to us.
@@ -103,7 +103,7 @@ def export_json(session: ChatSession) -> str:
 
 def _parse(path: Path) -> _File:
     try:
-        return _File.model_validate(json.loads(decode_text(read_regular(path.resolve(), MAX_FILE_BYTES))))
+        return _File.model_validate(json.loads(decode_document(read_regular(path.resolve(), MAX_FILE_BYTES))))
     except ValidationError as error:
         fault = error.errors()[0]
         cause = f"{'.'.join(map(str, fault['loc'])) or 'the file'}: {fault['msg']}"

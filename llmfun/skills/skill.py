@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from llmfun.config.shapes import fold
-from llmfun.config.yamlfile import decode
 from llmfun.errors import ConfigError, UnsafeFile
 from llmfun.safefs import read_inside, read_regular
 from llmfun.skills.frontmatter import FrontMatter, split
+from llmfun.text import decode_document
 
 Source = Literal["project", "user", "system", "built-in"]
 
@@ -50,7 +50,7 @@ def slug(name: str) -> str:
 
 
 def read_skill_text(file: Path, project: Path | None) -> str:
-    return decode(read_skill_bytes(file, project))
+    return decode_document(read_skill_bytes(file, project))
 
 
 def read_skill_bytes(file: Path, project: Path | None) -> bytes:

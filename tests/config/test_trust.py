@@ -157,3 +157,11 @@ def test_the_users_own_files_can(project, user_file, tmp_path):
     assert named.config.sandbox_config.allow_unsafe_options
     write(user_file, UNSAFE)
     assert load_config(project=project).config.sandbox_config.allow_host_environment
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "latin-1"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_stored_digest_holds_however_the_file_was_saved(project, encoding, newline):
+    (project / ".llmfun.yaml").write_bytes(f"model: café{newline}".encode(encoding))
+    _, record = trust_project(project)
+    assert record.file_digest == "aceb3f13c1d9ae77022789b966700253d6a8302ebde117974aa55d5b04d3dbdf"
