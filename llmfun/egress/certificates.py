@@ -6,12 +6,11 @@ import re
 from pathlib import Path
 
 import structlog
-from pydantic import Field
 
 from llmfun.errors import ConfigError, UnsafeFile
 from llmfun.safefs import read_regular
 from llmfun.sandbox.base import Sandbox
-from llmfun.sandbox.client.worker import Reply
+from llmfun_worker.protocol import TrustCertificatesRequest
 
 # Read on the host, and set in the container: OpenSSL, Requests, curl, Node.js, pip, git and Cargo.
 VARIABLES = (
@@ -26,10 +25,6 @@ VARIABLES = (
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _MAX_BYTES = 8 << 20
 _DEADLINE_SECONDS = 60
-
-
-class _Written(Reply):
-    path: str = Field(pattern=r"^/tmp/[\w.-]+$")
 
 
 def host_certificates(setting: Path | None) -> bytes:
@@ -49,10 +44,10 @@ async def install_certificates(sandbox: Sandbox, certificates: bytes) -> dict[st
     """Returns the variables that make programs use them."""
     if not certificates:
         return {}
-    async with asyncio.timeout(_DEADLINE_SECONDS), sandbox.open("trust_certificates", {}) as channel:
+    async with asyncio.timeout(_DEADLINE_SECONDS), sandbox.open(TrustCertificatesRequest()) as channel:
         await channel.send(certificates)
         await channel.end_input()
-        return dict.fromkeys(VARIABLES, (await channel.reply(_Written)).path)
+        return dict.fromkeys(VARIABLES, (await channel.reply()).path)
 
 
 def _configured(path: Path) -> list[bytes]:

@@ -4,28 +4,25 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 import structlog
-from pydantic import Field
 
 from llmfun.errors import LlmfunError, SandboxError, ToolError, WorkerLost
 from llmfun.sandbox.base import Channel, Sandbox
-from llmfun.sandbox.client.worker import Reply
+from llmfun_worker.protocol import (
+    Done,
+    ProxyAcceptRequest,
+    ProxyListenRequest,
+    ProxyReadRequest,
+    ProxyWriteRequest,
+)
 
 MAX_CONNECTIONS = 64  # For one port. Each holds two of the worker's threads; more wait in its backlog.
 _RETRY_SECONDS = 1
 
 
-class _Listening(Reply):
-    port: int = Field(gt=0, lt=65536)
-
-
-class _Accepted(Reply):
-    connection: int
-
-
 class ClientConnection:
     """A program in the container, at the other end of one connection. What it sends is untrusted."""
 
-    def __init__(self, reader: Channel, writer: Channel) -> None:
+    def __init__(self, reader: Channel[Done], writer: Channel[Done]) -> None:
         self._incoming: AsyncIterator[bytes] = aiter(reader)
         self._writer = writer
         self.sent = self.received = 0
@@ -43,7 +40,7 @@ class ClientConnection:
     async def finish(self) -> None:
         """Ends our stream, and waits until all of it is delivered."""
         await self._writer.end_input()
-        await self._writer.reply(Reply)
+        await self._writer.reply()
 
 
 Handler = Callable[[ClientConnection], Awaitable[None]]
@@ -58,7 +55,7 @@ class Tunnel:
 
     async def listen(self, port: int, handler: Handler) -> int:
         """Returns the port on the container's loopback, which is any free one if `port` is 0."""
-        port = (await self._sandbox.call("proxy_listen", {"port": port}, _Listening)).port
+        port = (await self._sandbox.call(ProxyListenRequest(port=port))).port
         self._keep(asyncio.create_task(self._accept_all(port, handler)))
         return port
 
@@ -72,8 +69,8 @@ class Tunnel:
         slots = asyncio.Semaphore(MAX_CONNECTIONS)
         while await slots.acquire():
             try:
-                async with self._sandbox.open("proxy_accept", {"port": port}) as channel:
-                    accepted = await channel.reply(_Accepted)
+                async with self._sandbox.open(ProxyAcceptRequest(port=port)) as channel:
+                    accepted = await channel.reply()
             except (WorkerLost, SandboxError):
                 return  # The next worker gets a tunnel of its own.
             except ToolError as error:
@@ -86,11 +83,10 @@ class Tunnel:
             self._keep(task)
 
     async def _serve(self, connection: int, handler: Handler) -> None:
-        arguments = {"connection": connection}
         try:
             async with (
-                self._sandbox.open("proxy_read", arguments) as reader,
-                self._sandbox.open("proxy_write", arguments) as writer,
+                self._sandbox.open(ProxyReadRequest(connection=connection)) as reader,
+                self._sandbox.open(ProxyWriteRequest(connection=connection)) as writer,
             ):
                 await handler(ClientConnection(reader, writer))
         except (LlmfunError, OSError) as error:

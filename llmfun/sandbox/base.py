@@ -8,14 +8,18 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, overload
 
 from pydantic import BaseModel
+from typing_extensions import TypeVar  # SHIM: take it from typing, once no TypeVar here has a default.
 
 from llmfun.chat import Json
 from llmfun.environments.environment import Environment
+from llmfun_worker.protocol import Ending, WorkerReply, WorkerRequest
 
-ReplyT = TypeVar("ReplyT", bound=BaseModel)
+ReplyT = TypeVar("ReplyT", bound=BaseModel)  # SHIM: only for the untyped calls.
+# SHIM: the default is for a bare `Channel`. Write `Channel[WorkerReply]` for a channel of any operation.
+ReplyT_co = TypeVar("ReplyT_co", bound=WorkerReply, covariant=True, default=Any)
 Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, bytes], None]
 
@@ -45,11 +49,11 @@ class CommandResult:
     stdout: str
     stderr: str
     seconds: float
-    ending: Literal["exited", "timeout", "out_of_memory", "disk_limit"] = "exited"
+    ending: Ending = "exited"
     notes: tuple[str, ...] = ()  # Sentences for the model: blocked hosts, surviving children, limits hit.
 
 
-class Channel(Protocol):
+class Channel(Protocol[ReplyT_co]):
     """One operation's two byte streams, each with its own flow control."""
 
     async def send(self, data: bytes) -> None: ...
@@ -58,8 +62,12 @@ class Channel(Protocol):
 
     def __aiter__(self) -> AsyncIterator[bytes]: ...
 
-    async def reply(self, shape: type[ReplyT]) -> ReplyT:
-        """Waits for the operation's end, and checks what it returned against `shape`."""
+    @overload
+    async def reply(self) -> ReplyT_co:
+        """Waits for the operation's end, and returns its reply once that has been validated."""
+
+    @overload  # SHIM
+    async def reply(self, shape: type[ReplyT], /) -> ReplyT: ...
 
 
 class Sandbox(Protocol):
@@ -74,11 +82,21 @@ class Sandbox(Protocol):
     def generation(self) -> int:
         """Grows each time the worker is replaced, which loses all that it held in memory."""
 
-    async def call(self, operation: str, arguments: Json, shape: type[ReplyT], timeout: float = 60) -> ReplyT:
+    @overload
+    async def call(self, request: WorkerRequest[ReplyT_co], /, *, timeout: float = 60) -> ReplyT_co:
         """Runs an operation that needs no streams."""
 
-    def open(self, operation: str, arguments: Json) -> AbstractAsyncContextManager[Channel]:
+    @overload  # SHIM
+    async def call(
+        self, name: str, arguments: Json, shape: type[ReplyT], timeout: float = 60, /
+    ) -> ReplyT: ...
+
+    @overload
+    def open(self, request: WorkerRequest[ReplyT_co], /) -> AbstractAsyncContextManager[Channel[ReplyT_co]]:
         """Starts an operation with streams. Leaving the block cancels it. The caller sets the deadline."""
+
+    @overload  # SHIM
+    def open(self, name: str, arguments: Json, /) -> AbstractAsyncContextManager[Channel]: ...
 
     async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
         """Cancelling it kills the command's whole process group."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from llmfun.errors import StoreError
 from llmfun.safefs import locked
 from llmfun.sandbox.base import Channel
+from llmfun_worker.protocol import Done
 
 KEPT_BLOBS = 3
 MAX_BYTES = 4 << 30
@@ -36,7 +37,7 @@ class SetupCache:
                     await asyncio.sleep(_POLL_SECONDS)
             yield
 
-    async def send(self, channel: Channel) -> None:
+    async def send(self, channel: Channel[Done]) -> None:
         if not (path := next(iter(self._blobs()), None)):
             raise StoreError("Another run has just removed it.")
         with path.open("rb") as file:
@@ -50,7 +51,7 @@ class SetupCache:
                 await channel.send(data)
         await channel.end_input()
 
-    async def fill(self, channel: Channel) -> None:
+    async def fill(self, channel: Channel[Done]) -> None:
         partial, digest = self._folder / f"{self._key}.partial", hashlib.sha256()
         try:
             with partial.open("wb") as file:

@@ -9,8 +9,14 @@ from pathlib import Path
 from llmfun.errors import StoreError, ToolError
 from llmfun.events import Emit, Notice, Progress
 from llmfun.sandbox.base import Command, CommandResult, Egress, Sandbox
-from llmfun.sandbox.client.worker import Reply
 from llmfun.setup.cache import SetupCache
+from llmfun_worker.protocol import (
+    CacheBeginRequest,
+    CachePackRequest,
+    CacheUnpackRequest,
+    SetupMarkRequest,
+    SetupStateRequest,
+)
 
 _LOCK_FILE = re.compile(
     r"(?:^|/)(?:requirements/[^/]*\.txt|[^/]*(?:requirements|constraints)[^/]*\.(?:txt|in)|[^/]*\.lockb?"
@@ -21,11 +27,6 @@ _LOCK_FILE = re.compile(
 _UNFINISHED = "unfinished"
 _TRANSFER_SECONDS = 1800
 _SHOWN_OUTPUT = 2000
-
-
-class _State(Reply):
-    done: str
-    fresh: bool
 
 
 def is_lock_file(path: str) -> bool:
@@ -57,7 +58,7 @@ class _Preparation:
         self._task = f"Setting up {self._environment.tag}"
 
     async def run(self) -> None:
-        state = await self._sandbox.call("setup_state", {}, _State)
+        state = await self._sandbox.call(SetupStateRequest())
         if state.done == self._key:
             return
         self._emit(Progress(self._task))
@@ -76,7 +77,7 @@ class _Preparation:
     async def _through_cache(self) -> bool:
         async with self._cache.turn():
             if not self._cache.is_filled:
-                await self._sandbox.call("cache_begin", {}, Reply, _TRANSFER_SECONDS)
+                await self._sandbox.call(CacheBeginRequest(), timeout=_TRANSFER_SECONDS)
                 if succeeded := await self._run_commands():
                     await self._save()
                 return succeeded
@@ -96,9 +97,12 @@ class _Preparation:
     async def _seed(self) -> bool:
         self._emit(Progress(self._task, "from the cache"))
         try:
-            async with asyncio.timeout(_TRANSFER_SECONDS), self._sandbox.open("cache_unpack", {}) as channel:
+            async with (
+                asyncio.timeout(_TRANSFER_SECONDS),
+                self._sandbox.open(CacheUnpackRequest()) as channel,
+            ):
                 await self._cache.send(channel)
-                await channel.reply(Reply)
+                await channel.reply()
         except (StoreError, ToolError, OSError) as error:
             self.warn(f"runs again, as its cache cannot be used. {error}")
             return False
@@ -106,13 +110,13 @@ class _Preparation:
 
     async def _save(self) -> None:
         try:
-            async with asyncio.timeout(_TRANSFER_SECONDS), self._sandbox.open("cache_pack", {}) as channel:
+            async with asyncio.timeout(_TRANSFER_SECONDS), self._sandbox.open(CachePackRequest()) as channel:
                 await self._cache.fill(channel)
         except (StoreError, ToolError, OSError) as error:
             self.warn(f"worked, but was not cached. {error}")
 
     async def _mark(self, done: str) -> None:
-        await self._sandbox.call("setup_mark", {"done": done}, Reply)
+        await self._sandbox.call(SetupMarkRequest(done=done))
 
 
 def _key(sandbox: Sandbox, inputs_hash: str) -> str:

@@ -13,6 +13,7 @@ from llmfun.text import cut_end, cut_middle, size_of
 from llmfun.tools.live_output import LiveOutput
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 from llmfun.tools.worker_calls import ask_worker
+from llmfun_worker.protocol import CurrentDateTimeRequest
 
 _ENDINGS = {
     "timeout": "Timed out: the command was stopped at its time limit.",
@@ -72,7 +73,7 @@ async def list_environments(params: NoParameters, context: ToolContext) -> str:
 
 @tool("Give the user's date and time.", side="sandbox", tags=("env",))
 async def current_date_time(params: NoParameters, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, "current_date_time", utc_offset=time.localtime().tm_gmtoff)
+    return await ask_worker(context, CurrentDateTimeRequest(utc_offset=time.localtime().tm_gmtoff))
 
 
 async def sandbox_for(params: CommandLine, context: ToolContext) -> Sandbox:

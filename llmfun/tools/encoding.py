@@ -2,6 +2,7 @@
 
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 from llmfun.tools.worker_calls import ask_worker
+from llmfun_worker.protocol import Base64DecodeRequest, Base64EncodeRequest, Md5HashRequest
 
 
 class Data(Parameters):
@@ -10,14 +11,14 @@ class Data(Parameters):
 
 @tool("Encode text as Base64.", side="sandbox", tags=("encoding",))
 async def base64_encode(params: Data, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, "base64_encode", data=params.data)
+    return await ask_worker(context, Base64EncodeRequest(data=params.data))
 
 
 @tool("Decode Base64 into text.", side="sandbox", tags=("encoding",))
 async def base64_decode(params: Data, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, "base64_decode", data=params.data)
+    return await ask_worker(context, Base64DecodeRequest(data=params.data))
 
 
 @tool("Give the MD5 hash of a text.", side="sandbox", tags=("encoding",))
 async def md5_hash(params: Data, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, "md5_hash", data=params.data)
+    return await ask_worker(context, Md5HashRequest(data=params.data))

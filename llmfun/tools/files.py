@@ -5,12 +5,22 @@ A parameter marked `SkipJsonSchema` is one of upstream's: it is accepted, but co
 
 import asyncio
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from llmfun.errors import ToolError
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 from llmfun.tools.worker_calls import ask_worker
+from llmfun_worker.protocol import (
+    CountLinesInFileRequest,
+    GrepFilesRequest,
+    ListDirectoryRequest,
+    Md5HashFileRequest,
+    ReadBytesRequest,
+    ReadFileRequest,
+    RemoveFileRequest,
+    WriteFileRequest,
+)
 
 _TRANSFER_SECONDS = 120
 
@@ -50,48 +60,52 @@ class GrepFiles(Parameters):
 @tool("Read a text file. The N→ before each line is its number, not part of the file.", side="sandbox")
 async def read_file(params: ReadFile, context: ToolContext) -> ToolResult:
     count = _at_most(params.count, context.config.tool_limits.read_file_max_lines)
-    start = params.start_line or 1
-    return await ask_worker(
-        context, "read_file", path=params.path, start=start, count=count, numbered=params.append_loc
+    start, budget = params.start_line or 1, context.result_bytes
+    request = ReadFileRequest(
+        path=params.path, start=start, count=count, numbered=params.append_loc, budget=budget
     )
+    return await ask_worker(context, request)
 
 
 @tool("Create a file, or replace all of its content.", side="sandbox", writes=True)
 async def write_file(params: WriteFile, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, "write_file", **params.model_dump())
+    return await ask_worker(context, WriteFileRequest(path=params.path, content=params.content))
 
 
 @tool("Delete a file, link or folder.", side="sandbox", tags=("workarea",), writes=True)
 async def remove_file(params: RemoveFile, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, "remove_file", **params.model_dump())
+    return await ask_worker(context, RemoveFileRequest(path=params.path, recursive=params.recursive))
 
 
 @tool("List a folder's files, with their sizes in bytes.", side="sandbox")
 async def list_directory(params: ListDirectory, context: ToolContext) -> ToolResult:
-    most = context.config.tool_limits.max_dir_entries
-    return await ask_worker(context, "list_directory", **params.model_dump(), most=most)
+    most, budget = context.config.tool_limits.max_dir_entries, context.result_bytes
+    request = ListDirectoryRequest(path=params.path, recursive=params.recursive, most=most, budget=budget)
+    return await ask_worker(context, request)
 
 
 @tool("Find lines that match a regular expression. Start it with (?i) to ignore case.", side="sandbox")
 async def grep_files(params: GrepFiles, context: ToolContext) -> ToolResult:
-    most = _at_most(params.max_results, context.config.tool_limits.grep_max_results)
-    return await ask_worker(context, "grep_files", **params.model_dump(exclude={"max_results"}), most=most)
+    request = GrepFilesRequest(
+        path=params.path,
+        pattern=params.pattern,
+        glob=params.glob,
+        ignore_case=params.ignore_case,
+        recursive=params.recursive,
+        most=_at_most(params.max_results, context.config.tool_limits.grep_max_results),
+        budget=context.result_bytes,
+    )
+    return await ask_worker(context, request)
 
 
 @tool("Count a file's lines.", side="sandbox", tags=("workarea",))
 async def count_lines_in_file(params: OneFile, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, "count_lines_in_file", path=params.path)
+    return await ask_worker(context, CountLinesInFileRequest(path=params.path))
 
 
 @tool("Give a file's MD5 hash.", side="sandbox", tags=("workarea",))
 async def md5_hash_file(params: OneFile, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, "md5_hash_file", path=params.path)
-
-
-class _Sent(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-    size: int
+    return await ask_worker(context, Md5HashFileRequest(path=params.path))
 
 
 async def read_bytes(context: ToolContext, path: str, limit: int) -> bytes:
@@ -101,13 +115,13 @@ async def read_bytes(context: ToolContext, path: str, limit: int) -> bytes:
     try:
         async with (
             asyncio.timeout(_TRANSFER_SECONDS),
-            sandbox.open("read_bytes", {"path": path, "limit": limit}) as channel,
+            sandbox.open(ReadBytesRequest(path=path, limit=limit)) as channel,
         ):
             async for chunk in channel:
                 data += chunk
                 if len(data) > limit:
                     raise ToolError(f"{path} is larger than {limit:,} bytes. Use a smaller file.")
-            await channel.reply(_Sent)
+            await channel.reply()
     except TimeoutError:
         raise ToolError(f"{path} did not arrive within {_TRANSFER_SECONDS} s. Try again.") from None
     return bytes(data)

@@ -3,10 +3,11 @@
 from pydantic import Field
 
 from llmfun.errors import ToolError
-from llmfun.sandbox.client.jobs import JobOutput, Jobs, JobStatus
+from llmfun.sandbox.client.jobs import Jobs
 from llmfun.text import cut_end, cut_middle, size_of
 from llmfun.tools.commands import CommandLine, NoParameters, output_bytes, sandbox_for
 from llmfun.tools.registry import Parameters, ToolContext, tool
+from llmfun_worker.protocol import JobOutput, JobStatus
 
 _MOST_WAIT_SECONDS = 600
 _FRAMING_BYTES = 200

@@ -1,13 +1,33 @@
-"""The wire protocol, and the only module that the host shares with the worker.
+"""The wire protocol: frames, file records, and the request and reply of every operation.
 
-A frame is a header (kind, channel, length) and a payload. The host opens one channel per operation.
+It is the only module that the host shares with the worker. The host opens one channel for each operation.
 """
 
+import json
+import os
+import re
 import struct
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    dataclass_transform,
+)
 
-HEADER = struct.Struct(">BII")
+if TYPE_CHECKING:
+    _Namespace = object  # The real base would let mypy accept any field.
+else:
+    from types import SimpleNamespace as _Namespace
+
+HEADER = struct.Struct(">BII")  # A frame's kind, channel and length. Its payload follows.
 CREDIT = struct.Struct(">I")
 WINDOW_SIZE = struct.Struct(">HH")  # A terminal's rows and columns.
 
@@ -21,6 +41,13 @@ STDOUT, STDERR, KEYS, RESIZE = b"o", b"e", b"k", b"r"
 
 TOOLBOX = "/.llmfun"
 TOOLBOX_LOADER = (f"{TOOLBOX}/lib/ld.so", "--library-path", f"{TOOLBOX}/lib")
+
+# The kinds of file record.
+FILE, EXECUTABLE, LINK, REMOVED = "f", "x", "l", "-"
+LEFT_OUT, NO_LONGER_LEFT_OUT, QUESTION = "!", "~", "?"
+IGNORED, WANTED, REFUSED = range(3)  # The host's answers to a question, one byte for each path in it.
+MAX_RECORD_DATA = 1 << 20  # In a record from the worker.
+_RECORD_HEADER = struct.Struct(">c?HI32s")
 
 
 class Kind(IntEnum):
@@ -50,6 +77,10 @@ class ProtocolError(Exception):
     """The other side sent something that this protocol does not allow."""
 
 
+class Refusal(Exception):
+    """The operation cannot be done. The message reaches the model, so it says how to recover."""
+
+
 class Frame(NamedTuple):
     kind: int
     channel: int
@@ -61,7 +92,7 @@ def encode(kind: Kind, channel: int, payload: bytes = b"") -> bytes:
 
 
 def cost(payload: bytes) -> int:
-    """The credit that a data frame uses. The surcharge bounds the memory that tiny frames can pin."""
+    """Returns the credit that a data frame uses. The surcharge limits how many tiny frames can pile up."""
     return len(payload) + 64
 
 
@@ -81,7 +112,10 @@ class FrameReader:
         with memoryview(self._buffer) as view:
             while len(view) - start >= HEADER.size:
                 kind, channel, length = HEADER.unpack_from(view, start)
-                _check(kind, length)
+                if kind not in _LIMITS:
+                    raise ProtocolError(f"a frame of unknown kind {kind}")
+                if length > _LIMITS[kind]:
+                    raise ProtocolError(f"an oversized frame of {length:,} bytes")
                 end = start + HEADER.size + length
                 if end > len(view):
                     break
@@ -91,8 +125,393 @@ class FrameReader:
         return frames
 
 
-def _check(kind: int, length: int) -> None:
-    if kind not in _LIMITS:
-        raise ProtocolError(f"a frame of unknown kind {kind}")
-    if length > _LIMITS[kind]:
-        raise ProtocolError(f"an oversized frame of {length:,} bytes")
+class FileRecord(NamedTuple):
+    kind: str
+    path: str
+    data: bytes
+    more: bool  # The next record continues this file.
+    digest: bytes  # The SHA-256 of the whole file. Only the host fills it in.
+
+
+def record_header(kind: str, path: str, size: int, more: bool = False, digest: bytes = b"") -> bytes:
+    """Returns all of a file record but its `size` bytes of data, which follow."""
+    name = os.fsencode(path)
+    return _RECORD_HEADER.pack(kind.encode(), more, len(name), size, digest) + name
+
+
+class FileRecordReader:
+    """Cuts a channel's bytes into file records, and refuses one with more than `max_data` bytes."""
+
+    def __init__(self, max_data: float = MAX_RECORD_DATA) -> None:
+        self._max_data = max_data
+        self._buffer = bytearray()
+
+    def feed(self, piece: bytes) -> Iterator[FileRecord]:
+        buffer = self._buffer
+        buffer += piece
+        while len(buffer) >= _RECORD_HEADER.size:
+            kind, more, path_bytes, data_bytes, digest = _RECORD_HEADER.unpack_from(buffer)
+            if data_bytes > self._max_data:
+                raise ProtocolError("an oversized record")
+            start = _RECORD_HEADER.size + path_bytes
+            if len(buffer) < (end := start + data_bytes):
+                return
+            path, data = os.fsdecode(bytes(buffer[_RECORD_HEADER.size : start])), bytes(buffer[start:end])
+            del buffer[:end]
+            yield FileRecord(kind.decode("latin-1"), path, data, more, digest)
+
+    def end(self) -> None:
+        if self._buffer:
+            raise ProtocolError("half a record")
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Payload(_Namespace):
+    """A dataclass to mypy only: real ones would add about 1 ms each to the start of host and worker."""
+
+
+class WorkerReply(_Payload):
+    """The host validates a reply by its annotations. A dict in one holds arguments for `pydantic.Field`."""
+
+
+ReplyT = TypeVar("ReplyT", bound=WorkerReply)
+CallT = TypeVar("CallT")
+StrictBool = Annotated[bool, {"strict": True}]
+Ending = Literal["exited", "timeout", "out_of_memory", "disk_limit"]
+HANDLERS: dict[str, Callable[[dict[str, Any], Any], WorkerReply]] = {}  # Filled only in the worker.
+to_json = json.JSONEncoder(default=vars).encode
+
+
+class WorkerRequest(_Payload, Generic[ReplyT]):
+    """A subclass defines an operation and gives it its name: `ReadFileRequest` is `read_file`."""
+
+    operation: ClassVar[str]
+    __orig_bases__: ClassVar[tuple[Any, ...]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.operation = "_".join(re.findall("[A-Z][^A-Z]*", cls.__name__)[:-1]).lower()
+
+    @property
+    def reply_type(self) -> type[ReplyT]:
+        return self.__orig_bases__[0].__args__[0]  # type: ignore[no-any-return]
+
+    @classmethod
+    def handler(cls, function: Callable[[Self, CallT], ReplyT]) -> Callable[[Self, CallT], ReplyT]:
+        """Registers the worker's function for this operation. It runs on a thread of its own."""
+        HANDLERS[cls.operation] = lambda arguments, call: function(cls(**arguments), call)
+        return function
+
+
+class Done(WorkerReply):
+    """The reply of an operation that has nothing to report."""
+
+
+class Greeting(WorkerReply):
+    writable: bool  # The worker's user can write to the workarea and to HOME.
+    marked: bool  # The settings' marker file is in the workarea.
+
+
+# Files and edits. A `budget` is the number of bytes that the reply's text may take.
+
+
+class TextReply(WorkerReply):
+    text: str
+    diff: str = ""
+    written: str = ""  # The file that was really written, behind any links.
+
+
+class _FileRequest(WorkerRequest[TextReply]):
+    path: str
+
+
+class ReadFileRequest(_FileRequest):
+    start: int  # Counts from the end if negative.
+    count: int
+    numbered: bool
+    budget: int
+
+
+class WriteFileRequest(_FileRequest):
+    content: str
+
+
+class RemoveFileRequest(_FileRequest):
+    recursive: bool
+
+
+class ListDirectoryRequest(_FileRequest):
+    recursive: bool
+    most: int
+    budget: int
+
+
+class GrepFilesRequest(_FileRequest):
+    pattern: str
+    glob: str | None
+    ignore_case: bool
+    recursive: bool
+    most: int
+    budget: int
+
+
+class CountLinesInFileRequest(_FileRequest): ...
+
+
+class Md5HashFileRequest(_FileRequest): ...
+
+
+class EditRequest(_FileRequest):
+    dry_run: bool
+
+
+class SearchAndReplaceRequest(EditRequest):
+    search: str
+    replace: str
+    replace_all: bool
+
+
+class ApplyDiffRequest(EditRequest):
+    diff: str
+    fuzzy: bool
+
+
+class EditLinesRequest(EditRequest):
+    """Numbers count from 1. Upstream's callers send -1 or 0 for a number that they mean to leave out."""
+
+    content: str
+    mode: Literal["replace", "remove", "insert_before", "insert_after", "append"]
+    start_line: int | None
+    line_count: int | None
+    verify_content: str
+    marker: str
+    search_content: str
+    match_index: int | None
+    replace_all: bool
+    scope_start: int | None
+    scope_end: int | None
+
+
+class SizeReply(WorkerReply):
+    size: int
+
+
+class ReadBytesRequest(WorkerRequest[SizeReply]):
+    path: str  # Its contents come on the channel.
+    limit: int
+
+
+class Base64EncodeRequest(WorkerRequest[TextReply]):
+    data: str
+
+
+class Base64DecodeRequest(WorkerRequest[TextReply]):
+    data: str
+
+
+class Md5HashRequest(WorkerRequest[TextReply]):
+    data: str
+
+
+class CurrentDateTimeRequest(WorkerRequest[TextReply]):
+    utc_offset: int
+
+
+# Commands, terminals and background jobs.
+
+
+class SetVariablesRequest(WorkerRequest[Done]):
+    variables: dict[str, str]  # For every later command, job and terminal.
+
+
+class CommandReply(WorkerReply):
+    exit_code: int
+    stdout: str
+    stderr: str
+    seconds: float
+    ending: Ending
+    notes: tuple[str, ...]
+
+
+class RunCommandRequest(WorkerRequest[CommandReply]):
+    argv: Sequence[str]
+    variables: dict[str, str]
+    timeout: float | None
+    max_output: int
+    live: bool  # Output also comes on the channel, as it is written.
+    sampled: bool
+
+
+class TerminalReply(WorkerReply):
+    exit_code: int
+
+
+class RunTerminalRequest(WorkerRequest[TerminalReply]):
+    argv: Sequence[str]
+    variables: dict[str, str]
+    size: Sequence[int]  # Rows and columns.
+
+
+class JobStatus(WorkerReply):
+    id: str
+    command: str
+    exit_code: int | None  # None while it runs.
+
+
+class JobOutput(JobStatus):
+    output: str  # What is new since the last read.
+    dropped_bytes: int  # Unread output before that, which did not fit.
+    notes: tuple[str, ...]
+
+
+class JobList(WorkerReply):
+    jobs: tuple[JobStatus, ...]
+
+
+class StartJobRequest(WorkerRequest[JobStatus]):
+    argv: Sequence[str]
+    command: str  # As lists of jobs show it.
+
+
+class ReadJobRequest(WorkerRequest[JobOutput]):
+    id: str
+    max_output: int
+    wait: float  # Seconds to wait for new output, or for the job's end.
+
+
+class WriteJobRequest(WorkerRequest[JobStatus]):
+    id: str
+    text: str
+    end: bool  # Close the job's input after the text.
+
+
+class StopJobRequest(WorkerRequest[JobOutput]):
+    id: str
+    max_output: int
+
+
+class ListJobsRequest(WorkerRequest[JobList]): ...
+
+
+# The network tunnel.
+
+
+class PortReply(WorkerReply):
+    port: Annotated[int, {"gt": 0, "lt": 65536}]
+
+
+class ConnectionReply(WorkerReply):
+    connection: int
+
+
+class CertificatesReply(WorkerReply):
+    path: Annotated[str, {"pattern": r"^/tmp/[\w.-]+$"}]
+
+
+class ProxyListenRequest(WorkerRequest[PortReply]):
+    port: int  # 0 is any free one.
+
+
+class ProxyAcceptRequest(WorkerRequest[ConnectionReply]):
+    port: int
+
+
+class ProxyReadRequest(WorkerRequest[Done]):
+    connection: int
+
+
+class ProxyWriteRequest(WorkerRequest[Done]):
+    connection: int
+
+
+class TrustCertificatesRequest(WorkerRequest[CertificatesReply]):
+    """Stores the certificates that the host sends on the channel."""
+
+
+# The whole workarea. Files travel on the channel, as records.
+
+
+class TreeStatus(WorkerReply):
+    token: str  # That of the last finished write, or empty.
+    empty: StrictBool
+
+
+class AdoptionReply(WorkerReply):
+    adopted: StrictBool  # False if this worker has not been told what the workarea holds.
+
+
+class ExportReply(WorkerReply):
+    is_folder: StrictBool
+
+
+class GitStatus(WorkerReply):
+    wanted: StrictBool  # The image has git, and the workarea has no finished `.git`.
+
+
+class TreeStatusRequest(WorkerRequest[TreeStatus]): ...
+
+
+class TreeAdoptRequest(WorkerRequest[Done]):
+    """Tells the worker which files the host believes are there. The next scan checks all of them."""
+
+
+class TreeWriteRequest(WorkerRequest[AdoptionReply]):
+    token: str
+
+
+class TreePlaceRequest(WorkerRequest[Done]):
+    """Writes files that belong to no snapshot."""
+
+
+class TreeScanRequest(WorkerRequest[AdoptionReply]):
+    rejudge: bool  # Ask again about the paths that the host said to ignore.
+    max_file_bytes: int
+    max_bytes: int
+
+
+class TreeExportRequest(WorkerRequest[ExportReply]):
+    path: str
+
+
+class GitStatusRequest(WorkerRequest[GitStatus]): ...
+
+
+class GitBaselineRequest(WorkerRequest[Done]):
+    """Builds a `.git` with one commit. The input names the files to commit, each followed by a NUL."""
+
+    folder: str
+    branch: str | None
+    excludes: Sequence[str]
+
+
+class GitHistoryRequest(GitBaselineRequest):
+    """Builds a `.git` with history. The input is the files of the objects that `head` reaches."""
+
+    head: str
+    shallow: Sequence[str]
+
+
+# Setup and its cache. A tar archive travels on the channel.
+
+
+class SetupState(WorkerReply):
+    done: str  # What was last marked, or empty.
+    fresh: bool  # Nothing was installed yet, so all that setup installs can be cached.
+
+
+class SetupStateRequest(WorkerRequest[SetupState]): ...
+
+
+class SetupMarkRequest(WorkerRequest[Done]):
+    done: str
+
+
+class CacheBeginRequest(WorkerRequest[Done]):
+    """Notes which files exist, so that the next `cache_pack` leaves them out."""
+
+
+class CachePackRequest(WorkerRequest[Done]):
+    within: str = ""  # Such as `home/tools`: pack only that folder, and the folders that lead to it.
+
+
+class CacheUnpackRequest(WorkerRequest[Done]): ...

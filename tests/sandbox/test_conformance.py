@@ -13,9 +13,11 @@ from llmfun.environments.environment import Environment
 from llmfun.errors import ToolError
 from llmfun.sandbox.base import Command
 from llmfun.sandbox.client.jobs import Jobs
+from llmfun_worker.protocol import Done, WorkerRequest
 from tests.support import probe_operations
 from tests.support.busybox import busybox_image
-from tests.support.sandboxes import Value, docker_sandbox, eventually, host_sandbox, output_of
+from tests.support.probe_operations import echo, fail, flood, give_back, run_helper
+from tests.support.sandboxes import docker_sandbox, eventually, host_sandbox, output_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -33,6 +35,10 @@ async def sandbox(request, tmp_path_factory):
             sandbox = await stack.enter_async_context(backend)
         yield sandbox
         assert sandbox.generation == 1
+
+
+class MissingRequest(WorkerRequest[Done]):
+    """No worker has a handler for it."""
 
 
 async def is_gone(sandbox, pid):
@@ -146,42 +152,40 @@ async def test_a_stream_far_larger_than_the_window_goes_both_ways_intact(sandbox
         await channel.send(data)
         await channel.end_input()
 
-    async with sandbox.open("echo", {}) as channel:
+    async with sandbox.open(echo()) as channel:
         sending = asyncio.create_task(send(channel))
         assert b"".join([piece async for piece in channel]) == data
-        assert (await channel.reply(Value)).value == hashlib.sha256(data).hexdigest()
+        assert (await channel.reply()).value == hashlib.sha256(data).hexdigest()
         await sending
 
 
 async def test_a_channel_that_nobody_reads_holds_up_no_other(sandbox):
-    async with sandbox.open("flood", {}) as stalled:
+    async with sandbox.open(flood()) as stalled:
         await eventually(lambda: len(stalled._received) >= 20)
         assert await output_of(sandbox, "echo through") == "through\n"
         assert len(stalled._received) == 20
 
 
 async def test_names_that_are_not_utf8_cross_the_wire(sandbox):
-    assert (await sandbox.call("give_back", {"value": "caf\udce9"}, Value)).value == "caf\udce9"
+    assert (await sandbox.call(give_back(value="caf\udce9"))).value == "caf\udce9"
 
 
 @pytest.mark.parametrize(
-    ("operation", "arguments", "message"),
+    ("sent", "message"),
     [
-        ("fail", {"how": "refusal"}, "^the reason$"),
-        ("fail", {"how": "bug"}, "inside the worker.*KeyError"),
-        ("missing", {}, "no operation named missing"),
-        ("run_helper", {"argv": ["no-such-program"]}, "no program `no-such-program`"),
+        (fail(how="refusal"), "^the reason$"),
+        (fail(how="bug"), "inside the worker.*KeyError"),
+        (MissingRequest(), "no operation named missing"),
+        (run_helper(argv=["no-such-program"]), "no program `no-such-program`"),
     ],
 )
-async def test_a_failed_operation_is_an_error_that_leaves_the_worker_alive(
-    sandbox, operation, arguments, message
-):
+async def test_a_failed_operation_is_an_error_that_leaves_the_worker_alive(sandbox, sent, message):
     with pytest.raises(ToolError, match=message):
-        await sandbox.call(operation, arguments, Value)
+        await sandbox.call(sent)
 
 
 async def test_a_helper_reports_its_output_and_status(sandbox):
-    reply = await sandbox.call("run_helper", {"argv": ["sh", "-c", "cat; echo hi; exit 3"]}, Value)
+    reply = await sandbox.call(run_helper(argv=["sh", "-c", "cat; echo hi; exit 3"]))
     assert reply.value == "hi\nstatus 3"
 
 

@@ -3,10 +3,23 @@
 import hashlib
 import os
 import threading
+import types
 from contextlib import contextmanager
 from pathlib import Path
 
-from llmfun_worker.runtime.operations import Refusal, operation
+from llmfun_worker.protocol import Refusal, WorkerReply, WorkerRequest
+
+
+class ProbeReply(WorkerReply):
+    value: str
+
+
+def probe(function):
+    """Offers `function` as the operation of its name. Returns its request class, which takes any fields."""
+    request_type = types.new_class(function.__name__, (WorkerRequest[ProbeReply],))
+    request_type.operation = function.__name__
+    request_type.handler(lambda request, call: ProbeReply(value=function(call, **vars(request))))
+    return request_type
 
 
 @contextmanager
@@ -22,62 +35,62 @@ def shipped():
         del sources["llmfun_worker.ops_probe"]
 
 
-@operation
+@probe
 def echo(call):
     digest = hashlib.sha256()
     while data := call.read():
         digest.update(data)
         call.write(data)
-    return {"value": digest.hexdigest()}
+    return digest.hexdigest()
 
 
-@operation
+@probe
 def flood(call):
     while True:
         call.write(bytes(100_000))
 
 
-@operation
-def give_back(call):
-    return {"value": call.arguments["value"] * call.arguments.get("times", 1)}
+@probe
+def give_back(call, value, times=1):
+    return value * times
 
 
-@operation
-def fail(call):
-    raise {"refusal": Refusal, "bug": KeyError}[call.arguments["how"]]("the reason")
+@probe
+def fail(call, how):
+    raise {"refusal": Refusal, "bug": KeyError}[how]("the reason")
 
 
-@operation
+@probe
 def hang(call):
     threading.Event().wait()
 
 
-@operation
+@probe
 def die(call):
     with open("attempts", "a") as file:
         file.write("x")
     os._exit(9)
 
 
-@operation
-def write_raw(call):
+@probe
+def write_raw(call, hex):
     """Puts bytes straight on the stream to the host, as a worker that was taken over could."""
     server = next(c.cell_contents for c in call._send.__closure__ if hasattr(c.cell_contents, "_writer"))
     with open(server._writer, "wb", closefd=False) as stream:
-        stream.write(bytes.fromhex(call.arguments["hex"]))
+        stream.write(bytes.fromhex(hex))
     threading.Event().wait()
 
 
-@operation
-def run_helper(call):
-    child = call.spawn([call.ripgrep if word == "rg" else word for word in call.arguments["argv"]])
+@probe
+def run_helper(call, argv):
+    child = call.spawn([call.ripgrep if word == "rg" else word for word in argv])
     child.end_input()
     with open(child.stdout, closefd=False) as output:
-        return {"value": f"{output.read()}status {child.wait()}"}
+        return f"{output.read()}status {child.wait()}"
 
 
-@operation
+@probe
 def mapped_files(call):
     for name in ("bz2", "ctypes", "lzma", "socket", "ssl", "tarfile", "tomllib", "zlib"):
         __import__(name)
-    return {"value": Path("/proc/self/maps").read_text()}
+    return Path("/proc/self/maps").read_text()

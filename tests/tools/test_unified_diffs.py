@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from llmfun_worker.edit.diff import patch_text
 from llmfun_worker.files.text_file import Encoding, TextFile
-from llmfun_worker.runtime.operations import Refusal
+from llmfun_worker.protocol import Refusal
 
 PROPERTY = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 # Lines that repeat, and that look like a diff's own syntax once they have a sign.

@@ -5,10 +5,12 @@ import json
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import Annotated, Any, Generic, get_args, get_origin, get_type_hints
 
-from llmfun.chat import Json
+from pydantic import AfterValidator, Field, TypeAdapter, create_model
+
 from llmfun.errors import ToolError, WorkerLost
-from llmfun.sandbox.base import ReplyT
 from llmfun_worker.protocol import (
     CONTROL,
     CREDIT,
@@ -16,18 +18,29 @@ from llmfun_worker.protocol import (
     WINDOW,
     Frame,
     FrameReader,
+    Greeting,
     Kind,
     ProtocolError,
+    ReplyT,
+    WorkerReply,
+    WorkerRequest,
     cost,
     encode,
     pieces,
+    to_json,
 )
 
 MAX_DIAGNOSTICS = 4096
 
 
-class WorkerChannel:
-    def __init__(self, send: Callable[[Kind, bytes], None], reject: Callable[[str], WorkerLost]) -> None:
+class WorkerChannel(Generic[ReplyT]):
+    def __init__(
+        self,
+        reply_type: type[ReplyT],
+        send: Callable[[Kind, bytes], None],
+        reject: Callable[[str], WorkerLost],
+    ) -> None:
+        self._reply_type: type = reply_type
         self._send = send
         self._reject = reject
         self._changed = asyncio.Event()
@@ -63,16 +76,18 @@ class WorkerChannel:
                 await self._change()
         self._raise_any_failure()
 
-    async def reply(self, shape: type[ReplyT]) -> ReplyT:
+    async def reply(self, shape: Any = None) -> ReplyT:  # SHIM: `shape`, here and below.
         while not self.is_over:
             await self._change()
         self._raise_any_failure()
         assert isinstance(self._outcome, bytes)
         try:
             # pydantic's own parser refuses the escapes that stand for a file name that is not UTF-8.
-            return shape.model_validate(json.loads(self._outcome))
+            fields = json.loads(self._outcome)
+            reply: ReplyT = shape.model_validate(fields) if shape else _validator(self._reply_type)(fields)
         except (ValueError, RecursionError) as error:
             raise self._reject("it sent a malformed reply") from error
+        return reply
 
     def receive(self, kind: int, payload: bytes) -> None:
         if kind == Kind.DATA:
@@ -115,6 +130,24 @@ class WorkerChannel:
             raise self._outcome
 
 
+@cache
+def _validator(reply_type: type[WorkerReply]) -> Callable[[object], Any]:
+    return TypeAdapter(_for_pydantic(reply_type)).validate_python
+
+
+def _for_pydantic(hint: Any) -> Any:
+    """Translates one of the protocol's annotations, which cannot use pydantic, into one that it checks."""
+    if get_origin(hint) is Annotated:
+        return Annotated[get_args(hint)[0], Field(**get_args(hint)[1])]
+    if get_origin(hint) is tuple:
+        return tuple[_for_pydantic(get_args(hint)[0]), ...]  # type: ignore[misc]
+    if not (isinstance(hint, type) and issubclass(hint, WorkerReply)):
+        return hint
+    hints = get_type_hints(hint, include_extras=True)
+    fields: dict[str, Any] = {name: (_for_pydantic(hints[name]), getattr(hint, name, ...)) for name in hints}
+    return Annotated[create_model(hint.__name__, **fields), AfterValidator(lambda model: hint(**vars(model)))]
+
+
 class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self.lost: str | None = None  # Why the worker is of no more use.
@@ -122,8 +155,8 @@ class Connection(asyncio.Protocol):
         self._transport: asyncio.Transport
         self._frames = FrameReader()
         self._last_number = CONTROL
-        self.greeting = self._new_channel(CONTROL)
-        self._channels = {CONTROL: self.greeting}
+        self.greeting = self._new_channel(CONTROL, Greeting)
+        self._channels: dict[int, WorkerChannel[Any]] = {CONTROL: self.greeting}
         self._heartbeat: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -149,22 +182,22 @@ class Connection(asyncio.Protocol):
             self._heartbeat = asyncio.get_running_loop().call_later(seconds, self.beat_every, seconds)
 
     @contextmanager
-    def open(self, operation: str, arguments: Json) -> Iterator[WorkerChannel]:
+    def open(self, request: WorkerRequest[ReplyT]) -> Iterator[WorkerChannel[ReplyT]]:
         if self.lost:
             raise self._loss()
-        request = json.dumps({"operation": operation, "arguments": dict(arguments)}).encode()
-        if len(request) > MAX_MESSAGE:
+        payload = to_json({"operation": request.operation, "arguments": vars(request)}).encode()
+        if len(payload) > MAX_MESSAGE:
             raise ToolError(f"The request is larger than {MAX_MESSAGE >> 20} MB. Send less at a time.")
         number = self._last_number = self._last_number + 1
-        channel = self._channels[number] = self._new_channel(number)
-        self.write(encode(Kind.OPEN, number, request))
+        channel = self._channels[number] = self._new_channel(number, request.reply_type)
+        self.write(encode(Kind.OPEN, number, payload))
         try:
             yield channel
         finally:
             del self._channels[number]
             if not channel.is_over:
                 self.write(encode(Kind.CANCEL, number))
-                channel.end(ToolError(f"{operation} was cancelled."))
+                channel.end(ToolError(f"{request.operation} was cancelled."))
 
     def drop(self, reason: str) -> WorkerLost:
         """Closes the stream, which ends the worker, and fails every operation that is under way."""
@@ -180,8 +213,10 @@ class Connection(asyncio.Protocol):
     def _keep_diagnostics(self, data: bytes | memoryview) -> None:
         self.diagnostics = (self.diagnostics + data)[-MAX_DIAGNOSTICS:]
 
-    def _new_channel(self, number: int) -> WorkerChannel:
-        return WorkerChannel(lambda kind, payload: self.write(encode(kind, number, payload)), self.drop)
+    def _new_channel(self, number: int, reply_type: type[ReplyT]) -> WorkerChannel[ReplyT]:
+        return WorkerChannel(
+            reply_type, lambda kind, payload: self.write(encode(kind, number, payload)), self.drop
+        )
 
     def _dispatch(self, frame: Frame) -> None:
         if frame.channel > self._last_number:

@@ -5,12 +5,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from typing import Any
 
-from llmfun.chat import Json
 from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError
-from llmfun.sandbox.base import Channel, Command, CommandResult, OnOutput, ReplyT
+from llmfun.sandbox.base import Channel, Command, CommandResult, OnOutput
 from llmfun.sandbox.client.worker import Worker
+from llmfun_worker.protocol import ReplyT, WorkerRequest
 
 StartWorker = Callable[[int], Awaitable[Worker]]
 
@@ -63,12 +64,13 @@ class ResidentSandbox:
             self._starting = asyncio.create_task(self._replace_worker())
         return await asyncio.shield(self._starting)
 
-    async def call(self, operation: str, arguments: Json, shape: type[ReplyT], timeout: float = 60) -> ReplyT:
-        return await (await self.start()).call(operation, arguments, shape, timeout)
+    # SHIM: `| str` and `*old`, here and in `open`. Without them, this returns `ReplyT`.
+    async def call(self, request: WorkerRequest[ReplyT] | str, *old: Any, timeout: float = 60) -> Any:
+        return await (await self.start()).call(request, *old, timeout=timeout)
 
     @asynccontextmanager
-    async def open(self, operation: str, arguments: Json) -> AsyncIterator[Channel]:
-        async with (await self.start()).open(operation, arguments) as channel:
+    async def open(self, request: WorkerRequest[ReplyT] | str, *old: Any) -> AsyncIterator[Channel[ReplyT]]:
+        async with (await self.start()).open(request, *old) as channel:
             yield channel
 
     async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:

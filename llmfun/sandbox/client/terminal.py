@@ -10,15 +10,10 @@ from contextlib import contextmanager, suppress
 
 from llmfun.errors import UsageError
 from llmfun.sandbox.base import Channel, Sandbox
-from llmfun.sandbox.client.worker import Reply
-from llmfun_worker.protocol import KEYS, RESIZE, WINDOW_SIZE
+from llmfun_worker.protocol import KEYS, RESIZE, WINDOW_SIZE, RunTerminalRequest, TerminalReply
 
 BEST_SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 DEFAULT_SIZE = (24, 80)
-
-
-class _TerminalReply(Reply):
-    exit_code: int
 
 
 async def run_terminal(
@@ -30,8 +25,9 @@ async def run_terminal(
             "A shell needs a terminal. To run one command without one, use `llmfun exec -- CMD`."
         )
     variables = {"TERM": os.environ.get("TERM", "xterm"), "GIT_EDITOR": "vi"}
-    arguments = {"argv": list(argv), "variables": variables, "size": _size(screen)}
-    async with sandbox.open("run_terminal", arguments) as channel:
+    async with sandbox.open(
+        RunTerminalRequest(argv=argv, variables=variables, size=_size(screen))
+    ) as channel:
         with _raw(keyboard), _input_from(keyboard, screen) as pieces:
             sending = asyncio.create_task(_send(pieces, channel))
             try:
@@ -40,7 +36,7 @@ async def run_terminal(
             finally:
                 sending.cancel()
                 await asyncio.gather(sending, return_exceptions=True)  # The channel reports its own failure.
-        return (await channel.reply(_TerminalReply)).exit_code
+        return (await channel.reply()).exit_code
 
 
 @contextmanager
@@ -78,7 +74,7 @@ def _input_from(keyboard: int, screen: int) -> Iterator[asyncio.Queue[bytes]]:
         loop.remove_signal_handler(signal.SIGWINCH)
 
 
-async def _send(pieces: asyncio.Queue[bytes], channel: Channel) -> None:
+async def _send(pieces: asyncio.Queue[bytes], channel: Channel[TerminalReply]) -> None:
     while True:
         await channel.send(await pieces.get())
 

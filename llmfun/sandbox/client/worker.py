@@ -4,41 +4,41 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from llmfun.chat import Json
 from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError, ToolError
-from llmfun.sandbox.base import Channel, Command, CommandResult, OnOutput, ReplyT
+from llmfun.sandbox.base import Channel, Command, CommandResult, OnOutput
 from llmfun.sandbox.client.bundle import WorkerSettings, pack
-from llmfun.sandbox.client.connection import Connection
+from llmfun.sandbox.client.connection import Connection, WorkerChannel
 from llmfun.sandbox.commands import command_argv
 from llmfun.text import printable
-from llmfun_worker.protocol import STDERR
+from llmfun_worker.protocol import (
+    STDERR,
+    CommandReply,
+    ReplyT,
+    RunCommandRequest,
+    SetVariablesRequest,
+    WorkerRequest,
+)
 
 GREETING_SECONDS = 120
 GRACE_SECONDS = 30  # How long after a command's own deadline the host gives the worker up.
 MAX_KEPT_OUTPUT = 2 << 20  # Both streams of this size fit in one reply, however they are escaped.
 
 
-class Reply(BaseModel):
+class Reply(BaseModel):  # SHIM: only for the untyped calls.
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class _Greeting(Reply):
-    writable: bool
-    marked: bool
-
-
-class _CommandReply(Reply):
-    exit_code: int
-    stdout: str
-    stderr: str
-    seconds: float
-    ending: Literal["exited", "timeout", "out_of_memory", "disk_limit"]
-    notes: tuple[str, ...]
+def _typed(request: Any, arguments: Any = None) -> WorkerRequest[Any]:  # SHIM
+    if not isinstance(request, str):
+        return request  # type: ignore[no-any-return]
+    kind: Any = type("UntypedRequest", (SetVariablesRequest,), {})
+    kind.operation = request
+    return kind(**arguments)  # type: ignore[no-any-return]
 
 
 class FoldersNotWritable(SandboxError):
@@ -58,7 +58,7 @@ async def greet(connection: Connection, settings: WorkerSettings) -> None:
     connection.write(pack(settings))
     try:
         async with asyncio.timeout(GREETING_SECONDS):
-            greeting = await connection.greeting.reply(_Greeting)
+            greeting = await connection.greeting.reply()
     except (ToolError, TimeoutError) as error:
         said = printable(connection.diagnostics.decode(errors="replace")).strip()
         reason = said or connection.lost or f"it did not answer within {GREETING_SECONDS} s"
@@ -90,30 +90,33 @@ class Worker:
     def lost(self) -> str | None:
         return self._connection.lost
 
-    async def call(self, operation: str, arguments: Json, shape: type[ReplyT], timeout: float = 60) -> ReplyT:
-        with self._connection.open(operation, arguments) as channel:
+    # SHIM: `| str`, `*old` and the lines that use it, here and in `open`.
+    async def call(self, request: WorkerRequest[ReplyT] | str, *old: Any, timeout: float = 60) -> ReplyT:
+        request, timeout = _typed(request, *old[:1]), old[2] if old[2:] else timeout
+        with self._connection.open(request) as channel:
             try:
                 async with asyncio.timeout(timeout):
-                    return await channel.reply(shape)
+                    return await channel.reply(*old[1:2])
             except TimeoutError:
-                raise self._connection.drop(f"it did not finish {operation} within {timeout:g} s") from None
+                reason = f"it did not finish {request.operation} within {timeout:g} s"
+                raise self._connection.drop(reason) from None
 
     @asynccontextmanager
-    async def open(self, operation: str, arguments: Json) -> AsyncIterator[Channel]:
-        with self._connection.open(operation, arguments) as channel:
+    async def open(self, request: WorkerRequest[ReplyT] | str, *old: Any) -> AsyncIterator[Channel[ReplyT]]:
+        with self._connection.open(_typed(request, *old)) as channel:
             yield channel
 
     async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
         timeout = self.environment.timeout if command.timeout is None else command.timeout
-        arguments = {
-            "argv": command_argv(self.environment, command.line),
-            "variables": dict(command.variables),
-            "timeout": timeout if timeout >= 1 else None,
-            "max_output": min(command.max_output or self._max_output, MAX_KEPT_OUTPUT),
-            "live": on_output is not None,
-            "sampled": command.sampled,
-        }
-        with self._connection.open("run_command", arguments) as channel:
+        request = RunCommandRequest(
+            argv=command_argv(self.environment, command.line),
+            variables=dict(command.variables),
+            timeout=timeout if timeout >= 1 else None,
+            max_output=min(command.max_output or self._max_output, MAX_KEPT_OUTPUT),
+            live=on_output is not None,
+            sampled=command.sampled,
+        )
+        with self._connection.open(request) as channel:
             try:
                 async with asyncio.timeout(timeout + GRACE_SECONDS if timeout >= 1 else None):
                     return await _follow(channel, on_output)
@@ -122,15 +125,15 @@ class Worker:
 
     async def set_variables(self, variables: Mapping[str, str]) -> None:
         """Gives them to every later command, job and terminal."""
-        await self.call("set_variables", {"variables": dict(variables)}, Reply)
+        await self.call(SetVariablesRequest(variables=dict(variables)))
 
     async def close(self) -> None:
         self._connection.drop("the sandbox was closed")
         await self._link.stop()
 
 
-async def _follow(channel: Channel, on_output: OnOutput | None) -> CommandResult:
+async def _follow(channel: WorkerChannel[CommandReply], on_output: OnOutput | None) -> CommandResult:
     if on_output:
         async for piece in channel:
             on_output("stderr" if piece.startswith(STDERR) else "stdout", piece[1:])
-    return CommandResult(**vars(await channel.reply(_CommandReply)))
+    return CommandResult(**vars(await channel.reply()))

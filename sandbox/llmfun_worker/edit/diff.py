@@ -6,7 +6,7 @@ from itertools import groupby
 from llmfun_worker.edit.diff_parser import ParsedHunk, parse_diff
 from llmfun_worker.edit.matching import ambiguous, find_exact, find_trimmed, missed, reindent
 from llmfun_worker.files.text_file import Splice, TextFile
-from llmfun_worker.runtime.operations import Refusal
+from llmfun_worker.protocol import Refusal
 
 
 def patch_text(file: TextFile, diff: str, fuzzy: bool) -> str:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from llmfun_worker.files.text_file import split_lines
-from llmfun_worker.runtime.operations import Refusal
+from llmfun_worker.protocol import Refusal
 
 _HEADER = re.compile(r"@@+ *-(\d{1,9})(?:,(\d{1,9}))? +\+\d+(?:,(\d{1,9}))?")
 _PREAMBLE = ("diff ", "index ", "Index: ", "===", "--- ", "+++ ", "new file", "old mode", "new mode", "```")

@@ -3,43 +3,50 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from llmfun_worker.edit.diff import patch_text
-from llmfun_worker.edit.lines import LineEdit, edit_by_lines
+from llmfun_worker.edit.lines import edit_by_lines
 from llmfun_worker.edit.report import compare, syntax_warning
 from llmfun_worker.edit.search import replace_text
 from llmfun_worker.files.access import WorkareaPath, shown
 from llmfun_worker.files.text_file import Encoding, TextFile, without_numbers
-from llmfun_worker.runtime.operations import Call, Refusal, operation
+from llmfun_worker.protocol import (
+    ApplyDiffRequest,
+    EditLinesRequest,
+    EditRequest,
+    Refusal,
+    SearchAndReplaceRequest,
+    TextReply,
+    WriteFileRequest,
+)
+from llmfun_worker.runtime.calls import Call
 
 _MOST_BYTES = 8 << 20
 # Operations run on threads, and two edits of one file must not both start from the same text.
 _WRITING = threading.Lock()
 
 
-@operation
-def search_and_replace(call: Call) -> dict[str, Any]:
-    search, replace, everywhere = (call.arguments[key] for key in ("search", "replace", "replace_all"))
-    return _edit(call, lambda file: replace_text(file, search, replace, everywhere))
+@SearchAndReplaceRequest.handler
+def search_and_replace(request: SearchAndReplaceRequest, call: Call) -> TextReply:
+    return _edit(
+        request, call, lambda file: replace_text(file, request.search, request.replace, request.replace_all)
+    )
 
 
-@operation
-def edit_lines(call: Call) -> dict[str, Any]:
-    edit = LineEdit(**{key: value for key, value in call.arguments.items() if key in LineEdit._fields})
-    return _edit(call, lambda file: edit_by_lines(file, edit))
+@EditLinesRequest.handler
+def edit_lines(request: EditLinesRequest, call: Call) -> TextReply:
+    return _edit(request, call, lambda file: edit_by_lines(file, request))
 
 
-@operation
-def apply_diff(call: Call) -> dict[str, Any]:
-    diff, fuzzy = call.arguments["diff"], call.arguments["fuzzy"]
-    creates = "--- /dev/null" in diff or "@@ -0,0 " in diff
-    return _edit(call, lambda file: patch_text(file, diff, fuzzy), creates)
+@ApplyDiffRequest.handler
+def apply_diff(request: ApplyDiffRequest, call: Call) -> TextReply:
+    creates = "--- /dev/null" in request.diff or "@@ -0,0 " in request.diff
+    return _edit(request, call, lambda file: patch_text(file, request.diff, request.fuzzy), creates)
 
 
-@operation
-def write_file(call: Call) -> dict[str, Any]:
-    given, content = call.arguments["path"], call.arguments["content"]
+@WriteFileRequest.handler
+def write_file(request: WriteFileRequest, call: Call) -> TextReply:
+    given, content = request.path, request.content
     if given.endswith("/"):
         raise Refusal(f"{shown(given)} names a folder. Give a file's path; its folders are made for you.")
     path = WorkareaPath(call.root, given)
@@ -57,12 +64,13 @@ def write_file(call: Call) -> dict[str, Any]:
     before = old.text if old else ""
     heading = f"{'Replaced' if existed else 'Created'} {path.name} ({len(data):,} bytes)."
     text = _sentences(heading, *notes, syntax_warning(path.name, before, content))
-    return {"text": text, "diff": shown(compare(path.name, before, content).diff), "written": path.name}
+    return TextReply(text=text, diff=shown(compare(path.name, before, content).diff), written=path.name)
 
 
-def _edit(call: Call, change: Callable[[TextFile], str], creates: bool = False) -> dict[str, Any]:
-    path = WorkareaPath(call.root, call.arguments["path"])
-    dry_run = call.arguments["dry_run"]
+def _edit(
+    request: EditRequest, call: Call, change: Callable[[TextFile], str], creates: bool = False
+) -> TextReply:
+    path = WorkareaPath(call.root, request.path)
     with _WRITING, path.explained():
         file = TextFile("", Encoding()) if creates and not os.path.lexists(path.real) else _load(path)
         if file is None:
@@ -76,22 +84,19 @@ def _edit(call: Call, change: Callable[[TextFile], str], creates: bool = False) 
             raise Refusal(shown(f"{path.name} is unchanged. {refusal}")) from None
         if after == file.text:
             raise Refusal(f"{path.name} is unchanged: the new text equals the old. Give different text.")
-        if not dry_run:
+        if not request.dry_run:
             path.write(data)
-    return _report(path.name, file.text, after, dry_run)
+    return _report(path.name, file.text, after, request.dry_run)
 
 
-def _report(name: str, before: str, after: str, dry_run: bool) -> dict[str, Any]:
+def _report(name: str, before: str, after: str, dry_run: bool) -> TextReply:
     span, shift, diff = compare(name, before, after)
     warning = syntax_warning(name, before, after)
     if dry_run:
-        return {"text": _sentences("Dry run: nothing was written.", warning) + f"\n{shown(diff)}"}
+        return TextReply(text=_sentences("Dry run: nothing was written.", warning) + f"\n{shown(diff)}")
     moved = f"Later lines moved by {shift:+}." if shift else ""
-    return {
-        "text": _sentences(f"Edited {name} at {span}.", moved, warning),
-        "diff": shown(diff),
-        "written": name,
-    }
+    text = _sentences(f"Edited {name} at {span}.", moved, warning)
+    return TextReply(text=text, diff=shown(diff), written=name)
 
 
 def _load(path: WorkareaPath) -> TextFile | None:

@@ -1,29 +1,11 @@
 """Edits of whole lines, whose target is a line number, a marker, or a copy of the lines."""
 
-from typing import NamedTuple
-
 from llmfun_worker.edit.matching import Span, ambiguous, excerpt, find_loosely, missed
 from llmfun_worker.files.text_file import Splice, TextFile, split_lines
-from llmfun_worker.runtime.operations import Refusal
+from llmfun_worker.protocol import EditLinesRequest, Refusal
 
 
-class LineEdit(NamedTuple):
-    """Numbers count from 1. Upstream's callers send -1 or 0 for one that they do not mean."""
-
-    content: str
-    mode: str
-    start_line: int | None = None
-    line_count: int | None = None
-    verify_content: str = ""
-    marker: str = ""
-    search_content: str = ""
-    match_index: int | None = None
-    replace_all: bool = False
-    scope_start: int | None = None
-    scope_end: int | None = None
-
-
-def edit_by_lines(file: TextFile, edit: LineEdit) -> str:
+def edit_by_lines(file: TextFile, edit: EditLinesRequest) -> str:
     if edit.mode == "remove" and edit.content:
         raise Refusal('Mode "remove" takes an empty content. To put new lines there, use mode "replace".')
     new = split_lines(edit.content)
@@ -36,7 +18,7 @@ def edit_by_lines(file: TextFile, edit: LineEdit) -> str:
     return file.spliced(splices)
 
 
-def _targets(lines: list[str], edit: LineEdit) -> list[Span]:
+def _targets(lines: list[str], edit: EditLinesRequest) -> list[Span]:
     if sum(map(bool, (_given(edit.start_line), edit.marker, edit.search_content))) > 1:
         raise Refusal("Give only one of startLine, marker and searchContent.")
     if not edit.marker and not edit.search_content:
@@ -45,7 +27,7 @@ def _targets(lines: list[str], edit: LineEdit) -> list[Span]:
     return [_within(lines, start, _given(edit.line_count) or end - start) for start, end in spans]
 
 
-def _numbered(lines: list[str], edit: LineEdit) -> Span:
+def _numbered(lines: list[str], edit: EditLinesRequest) -> Span:
     number, inserts = edit.start_line, edit.mode not in ("replace", "remove")
     if inserts and (number == 0 or (number == 1 and not lines)):
         return Span(0, 0)
@@ -65,7 +47,7 @@ def _within(lines: list[str], start: int, count: int) -> Span:
     return span
 
 
-def _matches(lines: list[str], edit: LineEdit) -> list[Span]:
+def _matches(lines: list[str], edit: EditLinesRequest) -> list[Span]:
     wanted = split_lines(edit.marker or edit.search_content)
     spans = _marked(lines, wanted) if edit.marker else find_loosely(lines, wanted)
     if not spans:
@@ -85,7 +67,7 @@ def _marked(lines: list[str], marker: list[str]) -> list[Span]:
     ]
 
 
-def _chosen(spans: list[Span], edit: LineEdit) -> list[Span]:
+def _chosen(spans: list[Span], edit: EditLinesRequest) -> list[Span]:
     index = _given(edit.match_index)
     if edit.replace_all and index > 1:
         raise Refusal("Give matchIndex or replaceAll, not both.")
@@ -108,7 +90,7 @@ def _trimmed(lines: list[str]) -> str:
     return "\n".join(line.strip() for line in lines).strip()
 
 
-def _name(edit: LineEdit) -> str:
+def _name(edit: EditLinesRequest) -> str:
     return "marker" if edit.marker else "searchContent"
 
 

@@ -4,7 +4,7 @@ import re
 
 from llmfun_worker.edit.matching import ambiguous, find_loosely, missed, reindent
 from llmfun_worker.files.text_file import LINE_END, Splice, TextFile, split_lines, without_numbers
-from llmfun_worker.runtime.operations import Refusal
+from llmfun_worker.protocol import Refusal
 
 _ADVICE = "Add a neighbouring line to search and to replace, or set replaceAll to true."
 

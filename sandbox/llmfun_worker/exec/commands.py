@@ -5,11 +5,19 @@ import os
 import select
 import time
 from collections.abc import Callable
-from typing import Any
 
 from llmfun_worker.exec.output import Clip, Masker
-from llmfun_worker.protocol import MAX_DATA, STDERR, STDOUT
-from llmfun_worker.runtime.operations import Call, operation
+from llmfun_worker.protocol import (
+    MAX_DATA,
+    STDERR,
+    STDOUT,
+    CommandReply,
+    Done,
+    Ending,
+    RunCommandRequest,
+    SetVariablesRequest,
+)
+from llmfun_worker.runtime.calls import Call
 from llmfun_worker.runtime.processes import Process
 
 READ_BYTES = 64 << 10
@@ -22,19 +30,19 @@ SURVIVORS = (
 )
 
 
-@operation
-def set_variables(call: Call) -> dict[str, Any]:
-    call.supervisor.variables.update(call.arguments["variables"])
-    return {}
+@SetVariablesRequest.handler
+def set_variables(request: SetVariablesRequest, call: Call) -> Done:
+    call.supervisor.variables.update(request.variables)
+    return Done()
 
 
-@operation
-def run_command(call: Call) -> dict[str, Any]:
-    supervisor, timeout = call.supervisor, call.arguments["timeout"]
+@RunCommandRequest.handler
+def run_command(request: RunCommandRequest, call: Call) -> CommandReply:
+    supervisor, timeout = call.supervisor, request.timeout
     started, oom_kills = time.monotonic(), supervisor.oom_kills.read()
-    process = supervisor.spawn(call.arguments["argv"], call.arguments["variables"], "command")
+    process = supervisor.spawn(request.argv, request.variables, "command")
     call.on_cancel(process.kill)
-    streams = _Streams(call, process)
+    streams = _Streams(request, call, process)
     try:
         timed_out = not _follow(process, streams, started + timeout if timeout else math.inf)
     except BaseException:
@@ -48,14 +56,14 @@ def run_command(call: Call) -> dict[str, Any]:
         notes.append("The container ran out of memory, and the kernel killed a process. Use less at a time.")
     if not timed_out and not process.killed_for and process.group_is_alive():
         notes.append(SURVIVORS)
-    return {
-        "exit_code": process.exit_code,
-        "stdout": streams.stdout.text(),
-        "stderr": streams.stderr.text(),
-        "seconds": time.monotonic() - started,
-        "ending": _ending(process, timed_out, out_of_memory),
-        "notes": notes,
-    }
+    return CommandReply(
+        exit_code=process.wait(),
+        stdout=streams.stdout.text(),
+        stderr=streams.stderr.text(),
+        seconds=time.monotonic() - started,
+        ending=_ending(process, timed_out, out_of_memory),
+        notes=tuple(notes),
+    )
 
 
 def _follow(process: Process, streams: "_Streams", deadline: float) -> bool:
@@ -70,7 +78,7 @@ def _follow(process: Process, streams: "_Streams", deadline: float) -> bool:
     return in_time
 
 
-def _ending(process: Process, timed_out: bool, out_of_memory: bool) -> str:
+def _ending(process: Process, timed_out: bool, out_of_memory: bool) -> Ending:
     if timed_out:
         return "timeout"
     if process.killed_for == "disk_limit":
@@ -79,17 +87,18 @@ def _ending(process: Process, timed_out: bool, out_of_memory: bool) -> str:
 
 
 class _OutputStream:
-    def __init__(self, call: Call, tag: bytes) -> None:
+    def __init__(self, request: RunCommandRequest, call: Call, tag: bytes) -> None:
+        self._request = request
         self._call = call
         self._tag = tag
         self._masker = Masker(call.supervisor.secrets)
-        self._clip = Clip(call.arguments["max_output"])
+        self._clip = Clip(request.max_output)
         self._second = self._sent_this_second = 0
 
     def add(self, data: bytes) -> None:
         data = self._masker.feed(data)
         self._clip.add(data)
-        if self._call.arguments["live"] and not self._too_fast(len(data)):
+        if self._request.live and not self._too_fast(len(data)):
             for start in range(0, len(data), MAX_DATA - 1):
                 self._call.write(self._tag + data[start : start + MAX_DATA - 1])
 
@@ -100,14 +109,14 @@ class _OutputStream:
         if (second := int(time.monotonic())) != self._second:
             self._second, self._sent_this_second = second, 0
         self._sent_this_second += size
-        return self._call.arguments["sampled"] and self._sent_this_second > SAMPLED_BYTES_PER_SECOND
+        return self._request.sampled and self._sent_this_second > SAMPLED_BYTES_PER_SECOND
 
 
 class _Streams:
     """A command's two pipes."""
 
-    def __init__(self, call: Call, process: Process) -> None:
-        self.stdout, self.stderr = _OutputStream(call, STDOUT), _OutputStream(call, STDERR)
+    def __init__(self, request: RunCommandRequest, call: Call, process: Process) -> None:
+        self.stdout, self.stderr = _OutputStream(request, call, STDOUT), _OutputStream(request, call, STDERR)
         self._supervisor = call.supervisor
         self._process = process
         self._open: dict[int, Callable[[bytes], object]] = {

@@ -5,10 +5,21 @@ import os
 import select
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
 
 from llmfun_worker.exec.output import Masker
-from llmfun_worker.runtime.operations import Call, Refusal, operation
+from llmfun_worker.protocol import (
+    JobList,
+    JobOutput,
+    JobStatus,
+    ListJobsRequest,
+    ReadJobRequest,
+    Refusal,
+    StartJobRequest,
+    StopJobRequest,
+    WriteJobRequest,
+)
+from llmfun_worker.runtime.calls import Call
 from llmfun_worker.runtime.processes import Process
 
 MAX_RUNNING = 16
@@ -33,8 +44,8 @@ class Job:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         os.set_blocking(process.stdin, False)
 
-    def status(self) -> dict[str, Any]:
-        return {"id": self.id, "command": self._command, "exit_code": self.process.exit_code}
+    def status(self) -> JobStatus:
+        return JobStatus(id=self.id, command=self._command, exit_code=self.process.exit_code)
 
     def collect(self) -> None:
         while data := os.read(self.process.stdout, 64 << 10):
@@ -46,18 +57,25 @@ class Job:
             self._drained = True
             self._changed.notify_all()
 
-    def read(self, limit: int, wait: float) -> dict[str, Any]:
+    def read(self, limit: int, wait: float, take_notes: Callable[[], list[str]]) -> JobOutput:
         """The newest `limit` bytes not yet read, after waiting up to `wait` seconds for some."""
         with self._changed:
             self._changed.wait_for(lambda: self._unread or self._drained, wait)
-            status = self.status()
-            if status["exit_code"] is not None:
+            if (code := self.process.exit_code) is not None:
                 self._changed.wait_for(lambda: self._drained, DRAIN_SECONDS)
             self._drop_all_but(limit)
             output = self._decoder.decode(bytes(self._unread), self._drained)
             dropped, self._dropped = self._dropped, 0
             self._unread.clear()
-        return {**status, "output": output, "dropped_bytes": dropped}
+        notes = tuple(take_notes())
+        return JobOutput(
+            id=self.id,
+            command=self._command,
+            exit_code=code,
+            output=output,
+            dropped_bytes=dropped,
+            notes=notes,
+        )
 
     def write(self, data: bytes, end: bool) -> None:
         with self._writing:
@@ -99,47 +117,46 @@ class Job:
 _jobs: dict[str, Job] = {}
 
 
-@operation
-def start_job(call: Call) -> dict[str, Any]:
+@StartJobRequest.handler
+def start_job(request: StartJobRequest, call: Call) -> JobStatus:
     ended = [job for job in list(_jobs.values()) if job.process.exit_code is not None]
     if len(_jobs) - len(ended) >= MAX_RUNNING:
         raise Refusal(f"{MAX_RUNNING} jobs are running already. Stop one first.")
     for job in ended[:-MAX_REMEMBERED]:
         _jobs.pop(job.id, None)
-    process = call.supervisor.spawn(call.arguments["argv"], {"PYTHONUNBUFFERED": "1"}, "job")
-    job = Job(call.arguments["command"], process, Masker(call.supervisor.secrets))
+    process = call.supervisor.spawn(request.argv, {"PYTHONUNBUFFERED": "1"}, "job")
+    job = Job(request.command, process, Masker(call.supervisor.secrets))
     _jobs[job.id] = job
     call.supervisor.in_background(job.collect)
     return job.status()
 
 
-@operation
-def read_job(call: Call) -> dict[str, Any]:
-    output = _named_job(call).read(call.arguments["max_output"], call.arguments["wait"])
-    return {**output, "notes": call.supervisor.take_notes()}
+@ReadJobRequest.handler
+def read_job(request: ReadJobRequest, call: Call) -> JobOutput:
+    return _named_job(request.id).read(request.max_output, request.wait, call.supervisor.take_notes)
 
 
-@operation
-def write_job(call: Call) -> dict[str, Any]:
-    job = _named_job(call)
-    job.write(call.arguments["text"].encode(errors="replace"), call.arguments["end"])
+@WriteJobRequest.handler
+def write_job(request: WriteJobRequest, call: Call) -> JobStatus:
+    job = _named_job(request.id)
+    job.write(request.text.encode(errors="replace"), request.end)
     return job.status()
 
 
-@operation
-def stop_job(call: Call) -> dict[str, Any]:
-    job = _named_job(call)
+@StopJobRequest.handler
+def stop_job(request: StopJobRequest, call: Call) -> JobOutput:
+    job = _named_job(request.id)
     job.stop()
-    return {**job.read(call.arguments["max_output"], wait=0), "notes": call.supervisor.take_notes()}
+    return job.read(request.max_output, 0, call.supervisor.take_notes)
 
 
-@operation
-def list_jobs(call: Call) -> dict[str, Any]:
-    return {"jobs": [job.status() for job in list(_jobs.values())]}
+@ListJobsRequest.handler
+def list_jobs(request: ListJobsRequest, call: Call) -> JobList:
+    return JobList(jobs=tuple(job.status() for job in list(_jobs.values())))
 
 
-def _named_job(call: Call) -> Job:
-    if job := _jobs.get(call.arguments["id"]):
+def _named_job(job_id: str) -> Job:
+    if job := _jobs.get(job_id):
         return job
     known = f"The jobs here are {', '.join(_jobs)}." if _jobs else "Start it again."
-    raise Refusal(f"There is no job {call.arguments['id']}. Jobs end with their container. {known}")
+    raise Refusal(f"There is no job {job_id}. Jobs end with their container. {known}")

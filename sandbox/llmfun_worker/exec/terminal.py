@@ -7,25 +7,24 @@ import select
 import struct
 import termios
 from contextlib import suppress
-from typing import Any
 
-from llmfun_worker.protocol import RESIZE, WINDOW_SIZE
-from llmfun_worker.runtime.operations import Call, Cancelled, operation
+from llmfun_worker.protocol import RESIZE, WINDOW_SIZE, RunTerminalRequest, TerminalReply
+from llmfun_worker.runtime.calls import Call, Cancelled
 from llmfun_worker.runtime.processes import Process
 
 DRAIN_READS = 64
 
 
-@operation
-def run_terminal(call: Call) -> dict[str, Any]:
-    process = call.supervisor.spawn(call.arguments["argv"], call.arguments["variables"], "terminal")
+@RunTerminalRequest.handler
+def run_terminal(request: RunTerminalRequest, call: Call) -> TerminalReply:
+    process = call.supervisor.spawn(request.argv, request.variables, "terminal")
     call.on_cancel(process.kill)
     try:
-        _resize(process.stdin, *call.arguments["size"])
+        _resize(process.stdin, *request.size)
         keyboard = os.dup(process.stdin)
         call.supervisor.in_background(lambda: _forward_input(call, keyboard))
         _forward_output(call, process)
-        return {"exit_code": process.wait()}
+        return TerminalReply(exit_code=process.wait())
     finally:
         process.kill()
         process.close()

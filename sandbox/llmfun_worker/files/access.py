@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from llmfun_worker.runtime.operations import Refusal
+from llmfun_worker.protocol import Refusal
 
 # Folders that a walk names but does not enter, unless it is asked to start there.
 BULKY_FOLDERS = (

@@ -3,74 +3,82 @@
 import os
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
 
 from llmfun_worker.files.access import BULKY_FOLDERS, WorkareaPath, shown
 from llmfun_worker.files.text_pages import as_text, count_lines, read_page
-from llmfun_worker.runtime.operations import Call, Refusal, operation
+from llmfun_worker.protocol import (
+    CountLinesInFileRequest,
+    ListDirectoryRequest,
+    ReadBytesRequest,
+    ReadFileRequest,
+    Refusal,
+    RemoveFileRequest,
+    SizeReply,
+    TextReply,
+)
+from llmfun_worker.runtime.calls import Call
 
 _CHUNK = 1 << 16
 _NOTE_BYTES = 150
 
 
-@operation
-def read_file(call: Call) -> dict[str, Any]:
-    path = WorkareaPath(call.root, call.arguments["path"])
-    page = {key: call.arguments[key] for key in ("start", "count", "numbered", "budget")}
+@ReadFileRequest.handler
+def read_file(request: ReadFileRequest, call: Call) -> TextReply:
+    path = WorkareaPath(call.root, request.path)
     with path.explained(), path.open() as file, as_text(file, path.name) as text:
-        return {"text": read_page(text, **page)}
+        return TextReply(text=read_page(text, request.start, request.count, request.numbered, request.budget))
 
 
-@operation
-def read_bytes(call: Call) -> dict[str, Any]:
-    path, limit = WorkareaPath(call.root, call.arguments["path"]), call.arguments["limit"]
+@ReadBytesRequest.handler
+def read_bytes(request: ReadBytesRequest, call: Call) -> SizeReply:
+    path, limit = WorkareaPath(call.root, request.path), request.limit
     with path.explained(), path.open() as file:
         if (size := os.fstat(file.fileno()).st_size) > limit:
             raise Refusal(f"{path.name} has {size:,} bytes, over the limit of {limit:,}. Use a smaller file.")
         while chunk := file.read(_CHUNK):
             call.write(chunk)
-        return {"size": file.tell()}
+        return SizeReply(size=file.tell())
 
 
-@operation
-def count_lines_in_file(call: Call) -> dict[str, Any]:
-    path = WorkareaPath(call.root, call.arguments["path"])
+@CountLinesInFileRequest.handler
+def count_lines_in_file(request: CountLinesInFileRequest, call: Call) -> TextReply:
+    path = WorkareaPath(call.root, request.path)
     with path.explained(), path.open() as file, as_text(file, path.name) as text:
-        return {"text": str(count_lines(text))}
+        return TextReply(text=str(count_lines(text)))
 
 
-@operation
-def remove_file(call: Call) -> dict[str, Any]:
-    path = WorkareaPath(call.root, call.arguments["path"], follow=False)
+@RemoveFileRequest.handler
+def remove_file(request: RemoveFileRequest, call: Call) -> TextReply:
+    path = WorkareaPath(call.root, request.path, follow=False)
     if path.relative == ".":
         raise Refusal("The project's root cannot be removed. Name a file or folder in it.")
     with path.explained():
         if os.path.islink(path.real) or not os.path.isdir(path.real):
             os.unlink(path.real)
-        elif call.arguments["recursive"]:
+        elif request.recursive:
             import shutil
 
             shutil.rmtree(path.real)
         else:
             os.rmdir(path.real)
-    return {"text": f"Removed {path.name}."}
+    return TextReply(text=f"Removed {path.name}.")
 
 
-@operation
-def list_directory(call: Call) -> dict[str, Any]:
-    path = WorkareaPath(call.root, call.arguments["path"])
+@ListDirectoryRequest.handler
+def list_directory(request: ListDirectoryRequest, call: Call) -> TextReply:
+    path = WorkareaPath(call.root, request.path)
     if os.path.isfile(path.real):
         raise Refusal(f"{path.name} is a file. Call readFile for it.")
     lines: list[str] = []
-    room = call.arguments["budget"] - _NOTE_BYTES
+    room = request.budget - _NOTE_BYTES
     with path.explained():
-        for line in _entries(path, call.arguments["recursive"]):
+        for line in _entries(path, request.recursive):
             room -= len(line.encode()) + 1
-            if room < 0 or len(lines) == call.arguments["most"]:
+            if room < 0 or len(lines) == request.most:
                 note = f"[Cut after {len(lines)} entries. List a subfolder, or use executeCommand with find.]"
-                return {"text": "\n".join([*sorted(lines), note])}
+                return TextReply(text="\n".join([*sorted(lines), note]))
             lines.append(line)
-    return {"text": "\n".join(sorted(lines)) or "(The folder is empty.)"}
+    return TextReply(text="\n".join(sorted(lines)) or "(The folder is empty.)")
 
 
 def _entries(path: WorkareaPath, recursive: bool) -> Iterator[str]:

@@ -2,10 +2,11 @@
 
 import os
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llmfun_worker.files.access import BULKY_FOLDERS, WorkareaPath
-from llmfun_worker.runtime.operations import Call, Refusal, operation
+from llmfun_worker.protocol import GrepFilesRequest, Refusal, TextReply
+from llmfun_worker.runtime.calls import Call
 
 _COLUMNS = 300
 _MOST_BYTES_READ = 1 << 19
@@ -19,51 +20,51 @@ class _Output(NamedTuple):
     error: str = ""
 
 
-@operation
-def grep_files(call: Call) -> dict[str, Any]:
-    path = WorkareaPath(call.root, call.arguments["path"])
-    if not call.arguments["pattern"] or "\0" in call.arguments["pattern"] + (call.arguments["glob"] or ""):
+@GrepFilesRequest.handler
+def grep_files(request: GrepFilesRequest, call: Call) -> TextReply:
+    path = WorkareaPath(call.root, request.path)
+    if not request.pattern or "\0" in request.pattern + (request.glob or ""):
         raise Refusal("pattern is empty, or has a NUL character. Give the text to find.")
     if not os.path.isdir(path.real):
         with path.explained():
             path.open().close()
-    output, heading = _search(call, path, literal=False), []
+    output, heading = _search(request, call, path, literal=False), []
     if error := output.error:
-        output = _search(call, path, literal=True)
+        output = _search(request, call, path, literal=True)
         if output.error:
             raise Refusal(f"The search failed. Correct pattern or glob; a match cannot span lines.\n{error}")
         heading = ["[pattern is not a valid regular expression, so it was taken as plain text.]"]
-    return {"text": "\n".join(heading + _listing(output, call.arguments["most"], call.arguments["budget"]))}
+    return TextReply(text="\n".join(heading + _listing(output, request.most, request.budget)))
 
 
-def _search(call: Call, path: WorkareaPath, literal: bool) -> _Output:
-    pattern = call.arguments["pattern"]
-    argv = _ripgrep(call, call.ripgrep) if call.ripgrep else _grep(call, path, literal)
+def _search(request: GrepFilesRequest, call: Call, path: WorkareaPath, literal: bool) -> _Output:
+    pattern = request.pattern
+    argv = _ripgrep(request, path, call.ripgrep) if call.ripgrep else _grep(request, path, literal)
     if literal:
         argv.append("--fixed-strings")
-    if call.arguments["ignore_case"] or pattern.startswith("(?i)"):
+    if request.ignore_case or pattern.startswith("(?i)"):
         argv.append("--ignore-case")
     argv += ["--line-number", "--with-filename", "--null", "--no-messages"]
     return _run(call, [*argv, "-e", pattern.removeprefix("(?i)"), "--", os.path.join(".", path.relative)])
 
 
-def _ripgrep(call: Call, program: str) -> list[str]:
+def _ripgrep(request: GrepFilesRequest, path: WorkareaPath, program: str) -> list[str]:
     argv = [program, "--no-config", "--hidden", "--no-ignore-global", "--no-ignore-messages", "--crlf"]
     argv += [f"--max-columns={_COLUMNS}", "--max-columns-preview"]
-    if not os.path.exists(os.path.join(call.root, ".git")):
+    if not os.path.exists(os.path.join(path.root, ".git")):
         argv.append("--no-require-git")
-    if not call.arguments["recursive"]:
+    if not request.recursive:
         argv.append("--max-depth=1")
-    if (glob := call.arguments["glob"]) and glob != "*":
+    if (glob := request.glob) and glob != "*":
         argv.append(f"--glob={glob.removeprefix('./')}")
     return argv + [f"--glob=!{name}" for name in BULKY_FOLDERS]
 
 
-def _grep(call: Call, path: WorkareaPath, literal: bool) -> list[str]:
+def _grep(request: GrepFilesRequest, path: WorkareaPath, literal: bool) -> list[str]:
     argv = ["grep", "-rI" if literal else "-rIE"]
-    if glob := call.arguments["glob"]:
+    if glob := request.glob:
         argv.append(f"--include={os.path.basename(glob)}")
-    if not call.arguments["recursive"]:
+    if not request.recursive:
         raise Refusal("This environment has no ripgrep, so it can only search recursively. Leave that out.")
     return argv + [f"--exclude-dir={name}" for name in BULKY_FOLDERS if name not in path.relative.split("/")]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from llmfun_worker.runtime.operations import Refusal
+from llmfun_worker.protocol import Refusal
 
 LINE_END = r"(?:\r\n|(?<!\r)\n)"
 NUMBER_MARK = "→"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
 from llmfun_worker.files.text_file import NUMBER_MARK, detect_encoding
-from llmfun_worker.runtime.operations import Refusal
+from llmfun_worker.protocol import Refusal
 
 _CHUNK = 1 << 16
 _SAMPLE_BYTES = 1 << 20

@@ -8,10 +8,21 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from llmfun_worker.protocol import MAX_DATA
-from llmfun_worker.runtime.operations import Call, Refusal, operation
+from llmfun_worker.protocol import (
+    MAX_DATA,
+    CertificatesReply,
+    ConnectionReply,
+    Done,
+    PortReply,
+    ProxyAcceptRequest,
+    ProxyListenRequest,
+    ProxyReadRequest,
+    ProxyWriteRequest,
+    Refusal,
+    TrustCertificatesRequest,
+)
+from llmfun_worker.runtime.calls import Call
 
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
@@ -25,52 +36,51 @@ _ends: dict[tuple[int, str], socket.socket] = {}
 _numbers = itertools.count(1)
 
 
-@operation
-def proxy_listen(call: Call) -> dict[str, Any]:
-    """Port 0 is any free one."""
+@ProxyListenRequest.handler
+def proxy_listen(request: ProxyListenRequest, call: Call) -> PortReply:
     try:
-        listener = socket.create_server(("127.0.0.1", call.arguments["port"]), backlog=1024)
+        listener = socket.create_server(("127.0.0.1", request.port), backlog=1024)
     except OSError as error:
         raise Refusal(os.strerror(error.errno or 0)) from None
     port = listener.getsockname()[1]
     _listeners[port] = listener
-    return {"port": port}
+    return PortReply(port=port)
 
 
-@operation
-def proxy_accept(call: Call) -> dict[str, Any]:
-    listener = _listeners[call.arguments["port"]]
+@ProxyAcceptRequest.handler
+def proxy_accept(request: ProxyAcceptRequest, call: Call) -> ConnectionReply:
+    listener = _listeners[request.port]
     call.on_cancel(_waker(listener))
     connection, _ = listener.accept()
     with connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         number = next(_numbers)
         _ends.update({(number, "read"): connection.dup(), (number, "write"): connection.dup()})
-    return {"connection": number}
+    return ConnectionReply(connection=number)
 
 
-@operation
-def proxy_read(call: Call) -> dict[str, Any]:
-    with _ends.pop((call.arguments["connection"], "read")) as connection:
+@ProxyReadRequest.handler
+def proxy_read(request: ProxyReadRequest, call: Call) -> Done:
+    with _ends.pop((request.connection, "read")) as connection:
         call.on_cancel(_waker(connection))
         while data := connection.recv(MAX_DATA):
             call.write(data)
-    return {}
+    return Done()
 
 
-@operation
-def proxy_write(call: Call) -> dict[str, Any]:
-    with _ends.pop((call.arguments["connection"], "write")) as connection:
+@ProxyWriteRequest.handler
+def proxy_write(request: ProxyWriteRequest, call: Call) -> Done:
+    with _ends.pop((request.connection, "write")) as connection:
         call.on_cancel(_waker(connection))
         while data := call.read():
             connection.sendall(data)
         with suppress(OSError):  # The client has hung up already.
             connection.shutdown(socket.SHUT_WR)
-    return {}
+    return Done()
 
 
-@operation
-def trust_certificates(call: Call) -> dict[str, Any]:
+@TrustCertificatesRequest.handler
+def trust_certificates(request: TrustCertificatesRequest, call: Call) -> CertificatesReply:
     """Writes the image's certificates and the host's into one file, as most programs take only one."""
     path = f"/tmp/.llmfun-ca-{os.urandom(4).hex()}.pem"
     with open(path, "xb") as bundle:
@@ -79,7 +89,7 @@ def trust_certificates(call: Call) -> dict[str, Any]:
                 bundle.write(file.read() + b"\n")
         while data := call.read():
             bundle.write(data)
-    return {"path": path}
+    return CertificatesReply(path=path)
 
 
 def _waker(blocked: socket.socket) -> Callable[[], None]:

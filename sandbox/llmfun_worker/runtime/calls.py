@@ -3,23 +3,24 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from llmfun_worker.protocol import CREDIT, WINDOW, Kind, cost, pieces
-from llmfun_worker.runtime.operations import Cancelled
 from llmfun_worker.runtime.processes import Process
 from llmfun_worker.runtime.supervisor import Supervisor
 
 
-class RunningCall:
-    def __init__(
-        self, arguments: dict[str, Any], supervisor: Supervisor, send: Callable[[Kind, bytes], None]
-    ) -> None:
-        self.arguments = arguments
+class Cancelled(Exception):
+    """The host no longer wants the operation."""
+
+
+class Call:
+    """What a handler gets beside its request. `read` and `write` block, and can raise `Cancelled`."""
+
+    def __init__(self, supervisor: Supervisor, send: Callable[[Kind, bytes], None]) -> None:
         self.supervisor = supervisor
-        self.root = supervisor.root
+        self.root = supervisor.root  # The workarea's absolute path, which is also the current folder.
         self.home = supervisor.home
-        self.ripgrep = supervisor.ripgrep
+        self.ripgrep = supervisor.ripgrep  # The first word for `spawn` that runs ripgrep, if there is one.
         self._send = send
         self._changed = threading.Condition()
         self._received: deque[bytes] = deque()
@@ -30,6 +31,7 @@ class RunningCall:
         self._children: list[Process] = []
 
     def read(self) -> bytes:
+        """Returns the host's next bytes, or no bytes at the end of its stream."""
         with self._changed:
             self._wait_for(lambda: bool(self._received))
             if not self._received[0]:
@@ -48,12 +50,14 @@ class RunningCall:
             self._send(Kind.DATA, piece)
 
     def spawn(self, argv: Sequence[str]) -> Process:
+        """Starts a helper. The call's end kills it and closes its pipes, so close none but by `end_input`."""
         child = self.supervisor.spawn_helper(argv)
         self._children.append(child)
         self.on_cancel(child.kill)
         return child
 
     def on_cancel(self, callback: Callable[[], object]) -> None:
+        """Runs `callback` if the host cancels the operation. The callback must not block."""
         with self._changed:
             if not self._over:
                 self._wakers.append(callback)
@@ -61,7 +65,7 @@ class RunningCall:
         callback()
 
     def receive(self, data: bytes) -> None:
-        """No bytes mark the end of the input."""
+        """Queues bytes from the host. An empty `data` marks the end of the input."""
         with self._changed:
             self._received.append(data)
             self._changed.notify_all()

@@ -8,6 +8,7 @@ import time
 import traceback
 from typing import Any, NoReturn
 
+from llmfun_worker.protocol import Greeting
 from llmfun_worker.runtime.server import Server
 from llmfun_worker.runtime.supervisor import Supervisor
 
@@ -31,11 +32,9 @@ def main(settings: dict[str, Any]) -> NoReturn:
     _exit(supervisor, 0)
 
 
-def _greeting(settings: dict[str, Any]) -> dict[str, bool]:
-    return {
-        "writable": all(os.access(settings[folder], os.W_OK) for folder in ("root", "home")),
-        "marked": os.path.exists(settings["marker"] or "."),
-    }
+def _greeting(settings: dict[str, Any]) -> Greeting:
+    writable = all(os.access(settings[folder], os.W_OK) for folder in ("root", "home"))
+    return Greeting(writable=writable, marked=os.path.exists(settings["marker"] or "."))
 
 
 def _take_streams() -> tuple[int, int]:

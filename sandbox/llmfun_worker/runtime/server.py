@@ -6,9 +6,21 @@ import threading
 import traceback
 from typing import Any
 
-from llmfun_worker.protocol import CONTROL, CREDIT, MAX_DATA, MAX_MESSAGE, Frame, FrameReader, Kind, encode
-from llmfun_worker.runtime.calls import RunningCall
-from llmfun_worker.runtime.operations import OPERATIONS, Cancelled, Refusal
+from llmfun_worker.protocol import (
+    CONTROL,
+    CREDIT,
+    HANDLERS,
+    MAX_DATA,
+    MAX_MESSAGE,
+    Frame,
+    FrameReader,
+    Greeting,
+    Kind,
+    Refusal,
+    encode,
+    to_json,
+)
+from llmfun_worker.runtime.calls import Call, Cancelled
 from llmfun_worker.runtime.supervisor import Supervisor
 
 
@@ -19,11 +31,11 @@ class Server:
         self._writer = writer
         self._supervisor = supervisor
         self._writing = threading.Lock()
-        self._calls: dict[int, RunningCall] = {}
+        self._calls: dict[int, Call] = {}
 
-    def serve(self, greeting: dict[str, Any]) -> None:
+    def serve(self, greeting: Greeting) -> None:
         """Returns when the host closes the stream."""
-        self._send(Kind.REPLY, CONTROL, json.dumps(greeting).encode())
+        self._send(Kind.REPLY, CONTROL, to_json(greeting).encode())
         frames, buffer = FrameReader(), memoryview(bytearray(MAX_DATA))
         while count := os.readv(self._reader, [buffer]):
             self.heard += 1
@@ -47,12 +59,12 @@ class Server:
             self._send(kind, channel, payload)
 
         def perform() -> None:
-            kind, payload = _outcome(request["operation"], call)
+            kind, payload = _outcome(request["operation"], request["arguments"], call)
             del self._calls[channel]
             call.finish()
             send(kind, payload)
 
-        call = self._calls[channel] = RunningCall(request["arguments"], self._supervisor, send)
+        call = self._calls[channel] = Call(self._supervisor, send)
         self._supervisor.in_background(perform)
 
     def _send(self, kind: Kind, channel: int, payload: bytes) -> None:
@@ -62,9 +74,9 @@ class Server:
                 data = data[os.write(self._writer, data) :]
 
 
-def _outcome(name: str, call: RunningCall) -> tuple[Kind, bytes]:
+def _outcome(name: str, arguments: dict[str, Any], call: Call) -> tuple[Kind, bytes]:
     try:
-        return Kind.REPLY, _perform(name, call)
+        return Kind.REPLY, _perform(name, arguments, call)
     except (Refusal, Cancelled) as refusal:
         reason = str(refusal)
     except OSError as error:
@@ -75,10 +87,10 @@ def _outcome(name: str, call: RunningCall) -> tuple[Kind, bytes]:
     return Kind.REFUSAL, reason.encode(errors="backslashreplace")[:MAX_DATA]
 
 
-def _perform(name: str, call: RunningCall) -> bytes:
-    if name not in OPERATIONS:
+def _perform(name: str, arguments: dict[str, Any], call: Call) -> bytes:
+    if name not in HANDLERS:
         raise Refusal(f"The worker has no operation named {name}.")
-    reply = json.dumps(OPERATIONS[name](call)).encode()
+    reply = to_json(HANDLERS[name](arguments, call)).encode()
     if len(reply) > MAX_MESSAGE:
         raise Refusal(f"The result is larger than {MAX_MESSAGE >> 20} MB. Ask for less at a time.")
     return reply

@@ -9,9 +9,8 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
+from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER, Refusal
 from llmfun_worker.runtime.limits import OOM_KILLS, REFUSED_FORKS, Counter, DiskWatch
-from llmfun_worker.runtime.operations import Refusal
 from llmfun_worker.runtime.processes import Process, Processes, Wiring
 from llmfun_worker.runtime.threads import Task, Threads
 

@@ -6,8 +6,18 @@ import stat
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from llmfun_worker.protocol import MAX_DATA
-from llmfun_worker.runtime.operations import Call, Refusal, operation
+from llmfun_worker.protocol import (
+    MAX_DATA,
+    CacheBeginRequest,
+    CachePackRequest,
+    CacheUnpackRequest,
+    Done,
+    Refusal,
+    SetupMarkRequest,
+    SetupState,
+    SetupStateRequest,
+)
+from llmfun_worker.runtime.calls import Call
 
 if TYPE_CHECKING:  # Importing it would slow every worker's start.
     from tarfile import TarFile, TarInfo
@@ -19,47 +29,45 @@ _SIGNS_OF_USE = (f"home/{_MARKER}", "home/.local/lib", "workarea/.venv", "workar
 _before: list[set[str]] = []  # The names that were there when setup began.
 
 
-@operation
-def setup_state(call: Call) -> dict[str, Any]:
-    """In a workarea that is not fresh, setup would add only a part of what a new one needs."""
+@SetupStateRequest.handler
+def setup_state(request: SetupStateRequest, call: Call) -> SetupState:
     marker = _path(call, f"home/{_MARKER}")
     done = os.readlink(marker) if os.path.islink(marker) else ""
-    return {"done": done, "fresh": not any(os.path.lexists(_path(call, name)) for name in _SIGNS_OF_USE)}
+    return SetupState(done=done, fresh=not any(os.path.lexists(_path(call, name)) for name in _SIGNS_OF_USE))
 
 
-@operation
-def setup_mark(call: Call) -> dict[str, Any]:
+@SetupMarkRequest.handler
+def setup_mark(request: SetupMarkRequest, call: Call) -> Done:
     """The marker is a link, which is written whole or not at all, and never blocks its reader."""
     marker = _path(call, f"home/{_MARKER}")
     if os.path.lexists(marker):
         os.unlink(marker)
-    os.symlink(call.arguments["done"], marker)
-    return {}
+    os.symlink(request.done, marker)
+    return Done()
 
 
-@operation
-def cache_begin(call: Call) -> dict[str, Any]:
+@CacheBeginRequest.handler
+def cache_begin(request: CacheBeginRequest, call: Call) -> Done:
     _before[:] = [set(_names(call))]
-    return {}
+    return Done()
 
 
-@operation
-def cache_pack(call: Call) -> dict[str, Any]:
-    """With `within`, such as `home/tools`, only that folder and those that lead to it."""
+@CachePackRequest.handler
+def cache_pack(request: CachePackRequest, call: Call) -> Done:
     import tarfile
 
     if not _before:
         raise Refusal("The container was replaced during setup.")
-    before, within = _before.pop(), call.arguments.get("within")
+    before, within = _before.pop(), request.within
     with tarfile.open(fileobj=_CallFile(call), mode="w|", bufsize=MAX_DATA) as archive:
         for name in _names(call):
             if name not in before and (not within or os.path.commonpath([name, within]) in (name, within)):
                 _add(archive, name, _path(call, name))
-    return {}
+    return Done()
 
 
-@operation
-def cache_unpack(call: Call) -> dict[str, Any]:
+@CacheUnpackRequest.handler
+def cache_unpack(request: CacheUnpackRequest, call: Call) -> Done:
     """Never replaces a file, since the project's own are newer than the cache."""
     import tarfile
 
@@ -69,7 +77,7 @@ def cache_unpack(call: Call) -> dict[str, Any]:
             if os.path.dirname(member.name) in folders and not os.path.lexists(_path(call, member.name)):
                 _extract(archive, member, _path(call, member.name))
                 folders.update([member.name] if member.isdir() else [])
-    return {}
+    return Done()
 
 
 def _path(call: Call, name: str) -> str:

@@ -4,43 +4,75 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterator
-from typing import Any
 
-from llmfun_worker.runtime.operations import Call, Refusal, operation
-from llmfun_worker.tree.index import MEMORY, settled, status_of
-from llmfun_worker.tree.records import (
-    CHUNK_BYTES,
+from llmfun_worker.protocol import (
     EXECUTABLE,
     FILE,
     IGNORED,
     LEFT_OUT,
     LINK,
+    MAX_RECORD_DATA,
     NO_LONGER_LEFT_OUT,
     QUESTION,
     REFUSED,
     REMOVED,
-    Records,
+    AdoptionReply,
+    ExportReply,
+    Refusal,
+    TreeExportRequest,
+    TreeScanRequest,
+    record_header,
 )
+from llmfun_worker.runtime.calls import Call
+from llmfun_worker.tree.index import MEMORY, settled, status_of
 
 _QUESTIONS_AT_ONCE = 128  # Of at most 4 KiB each, so that they fit in one record.
+_BATCH_BYTES = 256 << 10
 
 
-@operation
-def tree_scan(call: Call) -> dict[str, Any]:
+@TreeScanRequest.handler
+def tree_scan(request: TreeScanRequest, call: Call) -> AdoptionReply:
     with MEMORY.lock:
         if not MEMORY.adopted:
-            return {"adopted": False}
-        if call.arguments["rejudge"]:
+            return AdoptionReply(adopted=False)
+        if request.rejudge:
             MEMORY.skipped.clear()
         # What is remembered runs ahead of what the host has, until the whole scan has reached it.
         MEMORY.adopted = False
-        _Scan(Records(call), call.arguments["max_file_bytes"], call.arguments["max_bytes"]).run()
+        _Scan(_Sender(call), request.max_file_bytes, request.max_bytes).run()
         MEMORY.adopted = True
-    return {"adopted": True}
+    return AdoptionReply(adopted=True)
+
+
+class _Sender:
+    """Sends file records to the host in batches."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._batch = bytearray()
+
+    def send(self, kind: str, path: str, data: bytes = b"", *, more: bool = False) -> None:
+        self._batch += record_header(kind, path, len(data), more)
+        self._batch += data
+        if len(self._batch) >= _BATCH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        self._call.write(bytes(self._batch))
+        self._batch.clear()
+
+    def ask(self, paths: list[str]) -> bytes:
+        """Asks the host which of the new paths count. Returns one answer for each."""
+        self.send(QUESTION, "", os.fsencode("\0".join(paths)))
+        self.flush()
+        answers = b""
+        while len(answers) < len(paths) and (piece := self._call.read()):
+            answers += piece
+        return answers
 
 
 class _Scan:
-    def __init__(self, records: Records, max_file_bytes: int, room: int) -> None:
+    def __init__(self, records: _Sender, max_file_bytes: int, room: int) -> None:
         self._records = records
         self._max_file_bytes = max_file_bytes
         self._room = room
@@ -115,9 +147,7 @@ class _Scan:
     def _ask(self) -> None:
         asked = self._new[-_QUESTIONS_AT_ONCE:]
         del self._new[-_QUESTIONS_AT_ONCE:]
-        self._records.send(QUESTION, "", os.fsencode("\0".join(asked)))
-        self._records.flush()
-        for path, answer in zip(asked, self._records.read(len(asked)), strict=True):
+        for path, answer in zip(asked, self._records.ask(asked), strict=True):
             if answer in (IGNORED, REFUSED):
                 MEMORY.skipped.add(path)
                 MEMORY.refused.update([path] if answer == REFUSED else [])
@@ -153,9 +183,9 @@ class _Scan:
         return _send(self._records, kind, path, _chunks(path, found))
 
     def _leave_out(self, path: str, reason: bytes) -> bytes:
-        if MEMORY.identities.get(path) != LEFT_OUT + reason:
+        if MEMORY.identities.get(path) != (identity := LEFT_OUT.encode() + reason):
             self._records.send(LEFT_OUT, path, reason)
-        return LEFT_OUT + reason
+        return identity
 
     def _remove(self, path: str) -> None:
         MEMORY.forget(path)
@@ -180,20 +210,20 @@ def _chunks(path: str, found: os.stat_result) -> Iterator[bytes]:
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
         remaining = found.st_size
-        while remaining and (chunk := os.read(descriptor, min(remaining, CHUNK_BYTES))):
+        while remaining and (chunk := os.read(descriptor, min(remaining, MAX_RECORD_DATA))):
             remaining -= len(chunk)
             yield chunk
     finally:
         os.close(descriptor)
 
 
-def _kind(found: os.stat_result) -> bytes | None:
+def _kind(found: os.stat_result) -> str | None:
     if stat.S_ISREG(found.st_mode):
         return EXECUTABLE if found.st_mode & stat.S_IXUSR else FILE
     return LINK if stat.S_ISLNK(found.st_mode) else None
 
 
-def _send(records: Records, kind: bytes, name: str, chunks: Iterator[bytes]) -> bytes:
+def _send(records: _Sender, kind: str, name: str, chunks: Iterator[bytes]) -> bytes:
     """Returns the identity of what was sent."""
     chunk, digest = next(chunks, b""), hashlib.sha256()
     for following in chunks:
@@ -202,20 +232,20 @@ def _send(records: Records, kind: bytes, name: str, chunks: Iterator[bytes]) -> 
         chunk = following
     records.send(kind, name, chunk)
     digest.update(chunk)
-    return kind + digest.digest()
+    return kind.encode() + digest.digest()
 
 
-def _identify(kind: bytes, chunks: Iterator[bytes]) -> bytes:
+def _identify(kind: str, chunks: Iterator[bytes]) -> bytes:
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)
-    return kind + digest.digest()
+    return kind.encode() + digest.digest()
 
 
-@operation
-def tree_export(call: Call) -> dict[str, Any]:
+@TreeExportRequest.handler
+def tree_export(request: TreeExportRequest, call: Call) -> ExportReply:
     """Sends a file or folder, ignored or not, and leaves what is remembered alone."""
-    top, records = os.path.normpath(call.arguments["path"]), Records(call)
+    top, records = os.path.normpath(request.path), _Sender(call)
     if not os.path.lexists(top):
         raise Refusal(f"There is no {top} in the workarea.")
     is_folder = os.path.isdir(top)
@@ -223,7 +253,7 @@ def tree_export(call: Call) -> dict[str, Any]:
     for path in _walk(source) if is_folder else [source]:
         _export(records, path, os.path.relpath(path, source) if is_folder else os.path.basename(top))
     records.flush()
-    return {"is_folder": is_folder}
+    return ExportReply(is_folder=is_folder)
 
 
 def _walk(folder: str) -> Iterator[str]:
@@ -232,7 +262,7 @@ def _walk(folder: str) -> Iterator[str]:
             yield from _walk(entry.path) if entry.is_dir(follow_symlinks=False) else [entry.path]
 
 
-def _export(records: Records, path: str, name: str) -> None:
+def _export(records: _Sender, path: str, name: str) -> None:
     found = os.lstat(path)
     if kind := _kind(found):
         _send(records, kind, name, _chunks(path, found))

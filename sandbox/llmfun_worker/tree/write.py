@@ -1,63 +1,87 @@
 """Brings the workarea to the state that the host asks for, and marks it so that the host knows it again."""
 
+import math
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
-from llmfun_worker.runtime.operations import Call, Refusal, operation
+from llmfun_worker.protocol import (
+    EXECUTABLE,
+    LINK,
+    REMOVED,
+    AdoptionReply,
+    Done,
+    FileRecord,
+    FileRecordReader,
+    Refusal,
+    TreeAdoptRequest,
+    TreePlaceRequest,
+    TreeStatus,
+    TreeStatusRequest,
+    TreeWriteRequest,
+)
+from llmfun_worker.runtime.calls import Call
 from llmfun_worker.tree.index import MEMORY, Status, settled, status_of
-from llmfun_worker.tree.records import EXECUTABLE, LINK, REMOVED, Record, Records
 
 
-@operation
-def tree_status(call: Call) -> dict[str, Any]:
+@TreeStatusRequest.handler
+def tree_status(request: TreeStatusRequest, call: Call) -> TreeStatus:
     """The token counts only with the folder that it was written for: the two volumes can be deleted apart."""
     try:
         with open(_token_file(call), "rb") as file:
             token, _, inode = file.read(100).decode("ascii", "replace").partition(" ")
     except OSError:
         token = inode = ""
-    return {"token": token if inode == str(os.stat(".").st_ino) else "", "empty": not os.listdir(".")}
+    return TreeStatus(token=token if inode == str(os.stat(".").st_ino) else "", empty=not os.listdir("."))
 
 
-@operation
-def tree_adopt(call: Call) -> dict[str, Any]:
-    """Learns what the host believes is here. The next scan checks all of it."""
+@TreeAdoptRequest.handler
+def tree_adopt(request: TreeAdoptRequest, call: Call) -> Done:
     with MEMORY.lock:
         MEMORY.adopted = False
         MEMORY.clear()
-        for record in Records(call):
-            MEMORY.remember(record.path, record.kind + record.digest, None)
+        for record in _records(call):
+            MEMORY.remember(record.path, record.kind.encode() + record.digest, None)
         MEMORY.adopted = True
-    return {}
+    return Done()
 
 
-@operation
-def tree_write(call: Call) -> dict[str, Any]:
+@TreeWriteRequest.handler
+def tree_write(request: TreeWriteRequest, call: Call) -> AdoptionReply:
     """The token is gone while the files are part old and part new."""
     with MEMORY.lock:
         adopted, MEMORY.adopted = MEMORY.adopted, False
         with suppress(FileNotFoundError):
             os.unlink(_token_file(call))
-        written = list(_Writer().run(Records(call)))
-        for record, status in written:
+        for record, status in write_files(call):
             if record.kind == REMOVED:
                 MEMORY.forget(record.path)
             else:
-                MEMORY.remember(record.path, record.kind + record.digest, settled(status))
+                MEMORY.remember(record.path, record.kind.encode() + record.digest, settled(status))
         os.makedirs(os.path.dirname(_token_file(call)), exist_ok=True)
         with open(_token_file(call), "w") as file:
-            file.write(f"{call.arguments['token']} {os.stat('.').st_ino}")
+            file.write(f"{request.token} {os.stat('.').st_ino}")
         MEMORY.adopted = adopted
-    return {"adopted": adopted}
+    return AdoptionReply(adopted=adopted)
 
 
-@operation
-def tree_place(call: Call) -> dict[str, Any]:
-    """Writes files that belong to no snapshot."""
-    return {"files": sum(1 for _ in _Writer().run(Records(call)))}
+@TreePlaceRequest.handler
+def tree_place(request: TreePlaceRequest, call: Call) -> Done:
+    write_files(call)
+    return Done()
+
+
+def write_files(call: Call) -> list[tuple[FileRecord, Status | None]]:
+    """Carries out the records that the host sends. Returns each without its data, and its file's status."""
+    return list(_Writer().run(_records(call)))
+
+
+def _records(call: Call) -> Iterator[FileRecord]:
+    reader = FileRecordReader(max_data=math.inf)
+    while piece := call.read():
+        yield from reader.feed(piece)
+    reader.end()
 
 
 def _token_file(call: Call) -> str:
@@ -70,16 +94,15 @@ class _Writer:
     def __init__(self) -> None:
         self._folders = {""}
 
-    def run(self, records: Records) -> Iterator[tuple[Record, Status | None]]:
-        stream = iter(records)
+    def run(self, stream: Iterator[FileRecord]) -> Iterator[tuple[FileRecord, Status | None]]:
         for record in stream:
             try:
                 status = self._remove(record.path) if record.kind == REMOVED else self._write(record, stream)
             except OSError as error:
                 raise Refusal(f"Cannot write {record.path} in the workarea: {error.strerror}.") from error
-            yield Record(record.kind, record.path, b"", False, record.digest), status
+            yield FileRecord(record.kind, record.path, b"", False, record.digest), status
 
-    def _write(self, record: Record, stream: Iterator[Record]) -> Status:
+    def _write(self, record: FileRecord, stream: Iterator[FileRecord]) -> Status:
         self._make_folder(record.path.rpartition("/")[0])
         try:
             return _create(record, stream)
@@ -112,7 +135,7 @@ class _Writer:
         return None
 
 
-def _create(record: Record, stream: Iterator[Record]) -> Status:
+def _create(record: FileRecord, stream: Iterator[FileRecord]) -> Status:
     if record.kind == LINK:
         os.symlink(record.data, os.fsencode(record.path))
         return status_of(os.lstat(record.path))

@@ -8,7 +8,8 @@ from llmfun.sandbox.client import worker
 from llmfun.sandbox.client.jobs import Jobs
 from llmfun_worker.protocol import CREDIT, HEADER, MAX_DATA, MAX_MESSAGE, WINDOW, Kind, encode
 from tests.support import probe_operations
-from tests.support.sandboxes import Value, docker_sandbox, host_sandbox, output_of
+from tests.support.probe_operations import die, echo, give_back, hang, write_raw
+from tests.support.sandboxes import docker_sandbox, host_sandbox, output_of
 
 FIRST = 1  # The channel of a new worker's first operation.
 NONSENSE = {
@@ -46,7 +47,7 @@ async def sandbox(tmp_path):
 @pytest.mark.parametrize(("sent", "reason"), NONSENSE.values(), ids=NONSENSE)
 async def test_nonsense_loses_the_worker(sandbox, sent, reason):
     with pytest.raises(WorkerLost, match=reason):
-        await sandbox.call("write_raw", {"hex": sent.hex()}, Value)
+        await sandbox.call(write_raw(hex=sent.hex()))
     assert sandbox.generation == 2
 
 
@@ -55,7 +56,7 @@ async def test_a_container_that_talks_nonsense_is_replaced_on_the_same_volume():
         first = await output_of(sandbox, "echo kept | tee file > ~/file; touch /tmp/lost; hostname")
         job = await Jobs(sandbox).start("sleep 999")
         with pytest.raises(WorkerLost, match="oversized"):
-            await sandbox.call("write_raw", {"hex": NONSENSE["oversized reply"][0].hex()}, Value)
+            await sandbox.call(write_raw(hex=NONSENSE["oversized reply"][0].hex()))
         result = await sandbox.run(Command("cat file ~/file; ls /tmp"))
         assert result.stdout == "kept\nkept\n" and "container was replaced" in result.notes[0]
         assert await output_of(sandbox, "hostname") != first
@@ -64,9 +65,9 @@ async def test_a_container_that_talks_nonsense_is_replaced_on_the_same_volume():
 
 
 async def test_a_call_that_kills_the_worker_is_not_repeated_and_fails_the_others(sandbox, tmp_path):
-    async with sandbox.open("echo", {}) as bystander:
+    async with sandbox.open(echo()) as bystander:
         with pytest.raises(WorkerLost, match="not repeated"):
-            await sandbox.call("die", {}, Value)
+            await sandbox.call(die())
         with pytest.raises(WorkerLost):
             await bystander.send(b"x")
     assert await output_of(sandbox, "cat attempts") == "x"
@@ -74,7 +75,7 @@ async def test_a_call_that_kills_the_worker_is_not_repeated_and_fails_the_others
 
 async def test_the_host_keeps_its_own_deadline_for_a_call(sandbox):
     with pytest.raises(WorkerLost, match="did not finish hang"):
-        await sandbox.call("hang", {}, Value, timeout=0.05)
+        await sandbox.call(hang(), timeout=0.05)
     assert await output_of(sandbox, "echo new") == "new\n"
 
 
@@ -87,7 +88,7 @@ async def test_the_host_keeps_its_own_deadline_for_a_command(sandbox, monkeypatc
 async def test_messages_that_are_too_large_are_refused_without_losing_the_worker(sandbox):
     for arguments in ({"value": "x" * MAX_MESSAGE}, {"value": "x", "times": MAX_MESSAGE}):
         with pytest.raises(ToolError, match="larger than 32 MB"):
-            await sandbox.call("give_back", arguments, Value)
+            await sandbox.call(give_back(**arguments))
     assert sandbox.generation == 1
 
 
