@@ -1,14 +1,17 @@
-"""One source of settings (a file, a variable or the flags), normalised and with its paths made absolute."""
+"""The layers of settings (files, variables and flags): each is normalised, then they are merged in order."""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import ValidationError
+
 from llmfun.config.normalise import Normaliser, UnknownKey
+from llmfun.config.problems import explain
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
 from llmfun.config.shapes import dotted, fields_of, find_key, nearest
@@ -23,6 +26,9 @@ _PREFIX = "LLMFUN_"
 _OTHER_VARIABLES = ("SYSTEM_CONFIG", "API_KEY", "NO_SPLASH")
 _MAGIC_WORD = re.compile(r"@\{([^{}]*)\}")
 _parse_once = lru_cache(maxsize=8)(parse_yaml)
+
+# Half of one server's description with half of another's would be neither.
+_REPLACED_WHOLE = {("visionModel",), ("embedConfig",), ("summaryModel", "server")}
 
 
 @dataclass(frozen=True)
@@ -155,3 +161,61 @@ def _given_layer(layer: Layer, values: Mapping[tuple[str, ...], object], project
     source = layer.name or "The command line"
     warnings = [f"{source}: {dotted(key.path)} is not a known key." for key in normaliser.unknown]
     return replace(resolver.finish(settings), warnings=tuple(warnings))
+
+
+class MergedLayers:
+    """Sections and maps merge by key. A list replaces the one below, but a flag's list adds to it."""
+
+    def __init__(self, layers: Iterable[Layer]) -> None:
+        self._settings: Settings = {}
+        self._setters: dict[KeyPath, list[Layer]] = {}
+        for layer in layers:
+            self._settings = self._merge(self._settings, layer.settings, layer, ())
+
+    def validate(self) -> Config:
+        try:
+            return Config.model_validate(self._settings)
+        except ValidationError as error:
+            raise explain(error, self._settings, self._where) from None
+
+    def origins(self, path: KeyPath) -> list[Origin]:
+        """The layer that set a value; two of them where a flag added to a list."""
+        setters = self._setters_of(path) if self._is_set(path) else []
+        return [layer.origin(path) for layer in setters] or [Origin("default")]
+
+    def _where(self, path: KeyPath) -> str:
+        sources = [layer.origin(path).source or "The command line" for layer in self._setters_of(path)]
+        return " or ".join(sources) or "The settings"
+
+    def _setters_of(self, path: KeyPath) -> list[Layer]:
+        prefixes = (path[:length] for length in range(len(path), 0, -1))
+        return next((self._setters[prefix] for prefix in prefixes if prefix in self._setters), [])
+
+    def _is_set(self, path: KeyPath) -> bool:
+        value: Any = self._settings
+        for part in path:
+            value = dict(enumerate(value)) if isinstance(value, list) else value
+            if not isinstance(value, dict) or part not in value:
+                return False
+            value = value[part]
+        return True
+
+    def _merge(self, below: Any, above: Any, layer: Layer, path: KeyPath) -> Any:
+        if isinstance(above, dict) and path not in _REPLACED_WHOLE:
+            below = below if isinstance(below, dict) else {}
+            self._setters[path] = [layer]
+            return below | {
+                key: self._merge(below.get(key), value, layer, (*path, key)) for key, value in above.items()
+            }
+        if layer.kind == "flag" and isinstance(above, list):
+            self._setters[path] = [*self._setters.get(path, ()), layer]
+            configured = _configured_list(below, path)
+            return configured + [item for item in above if item not in configured]
+        self._setters[path] = [layer]
+        return above
+
+
+def _configured_list(value: Any, path: KeyPath) -> list[Any]:
+    if value is None and (found := find_key(Config, [str(part) for part in path])):
+        value = found[1].get_default(call_default_factory=True)
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

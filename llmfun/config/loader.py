@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from llmfun.config.layers import Layer, file_layer, flag_layer, variable_layers
-from llmfun.config.merge import MergedLayers
+from llmfun.config.layers import Layer, MergedLayers, file_layer, flag_layer, variable_layers
 from llmfun.config.resources import user_config_dir
 from llmfun.config.schema import Config
 from llmfun.config.trust import PROJECT_FILE, TrustRecord, TrustStore, read_project_file

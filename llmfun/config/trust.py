@@ -1,14 +1,15 @@
-"""The record of which projects the user trusts, and of exactly what they held at the time."""
+"""Records which projects the user trusts, with digests of what they held at the time."""
 
+import hashlib
 import json
 import os
+import stat
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from llmfun.config.layers import Layer
-from llmfun.config.pins import digest_content, digest_place, digest_text
 from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES, user_data_dir
 from llmfun.config.shapes import dotted, fold
 from llmfun.config.yamlfile import read_yaml
@@ -23,6 +24,9 @@ PROJECT_AGENT_FOLDERS = {"pipelines": ".llmfun/pipelines", "roles": ".llmfun/rol
 
 _VERSION = 1
 _STORE_KEYS = {"dataDir", "workArea", "memoryArea", "chatDir", "dialogueDir", "ragPrimary", "ragSecondary"}
+
+MAX_PINNED_ENTRIES = 10_000
+_MAX_HASHED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -139,3 +143,51 @@ class TrustStore:
 
 def _grant(file_digest: str | None, named: list[Any], skills: list[Any]) -> TrustRecord:
     return TrustRecord(file_digest, tuple(Pin(**pin) for pin in named), tuple(Pin(**pin) for pin in skills))
+
+
+def digest_text(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+
+
+def digest_place(path: Path) -> str:
+    """For what llmfun itself writes to: only where the path leads is pinned."""
+    return digest_text(os.path.realpath(path))
+
+
+def digest_content(path: Path) -> str:
+    """Covers names, contents and where links lead. A missing path has a digest too, so creating it shows."""
+    facts: list[str] = []
+    for fact in _facts(path):
+        facts.append(fact)
+        if len(facts) > MAX_PINNED_ENTRIES:
+            raise ConfigError(
+                f"{path} holds more than {MAX_PINNED_ENTRIES:,} files, too many to pin. "
+                "Name a smaller folder, or pass --trusted-config."
+            )
+    return digest_text("\0".join(facts))
+
+
+def _facts(top: Path) -> Iterator[str]:
+    pending, seen = [top], set[str]()
+    while pending:
+        path = pending.pop()
+        real = os.path.realpath(path)
+        try:
+            state = "seen" if real in seen else _state(real)
+            if state == "folder":
+                pending += [path / name for name in sorted(os.listdir(real)) if name != ".git"]
+        except OSError as error:
+            state = f"error {error.errno}"
+        seen.add(real)
+        yield f"{path}\0{real}\0{state}"
+
+
+def _state(path: str) -> str:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        return "folder" if stat.S_ISDIR(status.st_mode) else "special"
+    if status.st_size > _MAX_HASHED_BYTES:
+        # Hashing model weights would delay each start. No write or checkout can keep a file's change time.
+        return f"large {status.st_size} {status.st_ino} {status.st_ctime_ns}"
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -13,8 +13,7 @@ from llmfun.config.schema import Config
 from llmfun.config.trust import PROJECT_SKILL_FOLDERS
 from llmfun.errors import ConfigError, UnsafeFile
 from llmfun.project.secrets import Withheld
-from llmfun.skills.frontmatter import has_front_matter
-from llmfun.skills.skill import Skill, Source, is_skill_file, parse_skill, read_skill_text
+from llmfun.skills.skill import Skill, Source, has_front_matter, is_skill_file, parse_skill, read_skill_text
 
 MAX_DEPTH = 5
 MAX_ENTRIES = 2000

@@ -7,8 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from llmfun.errors import ConfigError
-from llmfun.skills.frontmatter import split
-from llmfun.skills.skill import parse_skill
+from llmfun.skills.skill import parse_skill, split
 
 PROPERTY = settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 FILE = Path("/skills/pdf/SKILL.md")
