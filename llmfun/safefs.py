@@ -31,13 +31,13 @@ def read_inside(root: Path, path: str | Path, limit: int = MAX_FILE_BYTES) -> by
 
 
 def lies_in(project: Path, path: Path) -> bool:
-    """Whether the project decides what `path` holds: some step of the way is inside it, links followed."""
+    """Returns True if the project controls `path`: it or a folder above it resolves into the project."""
     root = os.path.realpath(project)
     return any(Path(os.path.realpath(step)).is_relative_to(root) for step in (path, *path.parents))
 
 
 def locate(path: Path, project: Path) -> Path:
-    """Where a path that the user typed really is. A project's link may not lead the user out of it."""
+    """Resolves a path that the user typed. Raises `UsageError` if a project's link leads it outside."""
     typed = Path(os.path.abspath(path.expanduser()))
     real = Path(os.path.realpath(typed))
     if lies_in(project, typed) and not real.is_relative_to(project):

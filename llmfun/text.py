@@ -14,7 +14,7 @@ def size_of(text: str) -> int:
 
 
 def cut_end(text: str, limit: int, advice: str) -> str:
-    """`advice` tells the model how to get the rest."""
+    """Cuts the text to `limit` bytes, and ends it with `advice` on how the model can get the rest."""
     data = _encode(text)
     if len(data) <= limit:
         return text
@@ -23,7 +23,7 @@ def cut_end(text: str, limit: int, advice: str) -> str:
 
 
 def cut_middle(text: str, limit: int) -> str:
-    """Keeps both ends, since a command's first error and its summary lie there."""
+    """Cuts out the middle to fit `limit` bytes. A command's first error and its summary lie at the ends."""
     data = _encode(text)
     if len(data) <= limit:
         return text

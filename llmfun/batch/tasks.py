@@ -48,7 +48,7 @@ class BatchTask(Section):
         return text
 
     def settings(self) -> dict[str, object]:
-        """What the line sets, by dotted key."""
+        """Returns the settings that the task gives, by dotted key."""
         given = {
             "sandboxConfig.image": self.image,
             "agent.verify": self.verify,
@@ -59,13 +59,13 @@ class BatchTask(Section):
         return {key: value for key, value in given.items() if value is not None}
 
     def digest(self) -> str:
-        """Tells a rerun whether a result answers the task as it reads now."""
+        """Hashes the task, so that a rerun can tell if a stored result is for the task as it reads now."""
         text = json.dumps([self.project, self.prompt, self.settings()], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class TaskList:
-    """`default_project` serves the lines that name none."""
+    """The tasks in a JSON Lines file. `default_project` serves the lines that name no project."""
 
     def __init__(self, path: Path, default_project: Path | None = None) -> None:
         self.path = path
@@ -78,7 +78,7 @@ class TaskList:
         self._parse(_read(path))
 
     def project_of(self, task: BatchTask) -> Path:
-        """A relative path starts from the list's folder, as in a settings file."""
+        """Returns the task's folder. A relative path starts from the list's folder, as in a settings file."""
         return Path(os.path.realpath(self._folder / os.path.expanduser(task.project)))
 
     def where(self, task: BatchTask) -> str:
@@ -109,7 +109,7 @@ class TaskList:
             raise explain(error, values, lambda _: where) from None
 
     def _known_values(self, pairs: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
-        """A blank value counts as absent: that is how a spreadsheet's empty cell is exported."""
+        """Returns the values of known keys. A blank one, such as a spreadsheet's empty cell, is absent."""
         values: dict[str, Any] = {}
         for written, value in pairs:
             key = spellings_of(BatchTask).get(fold_key(written.replace(" ", "")))
@@ -126,7 +126,7 @@ class TaskList:
         return values
 
     def _ignore(self, key: str, where: str) -> None:
-        """Data sets carry many keys of their own, but a misspelt `verify` would pass a task unchecked."""
+        """Notes an unknown key, as data sets have many. Refuses a typo, which could turn off `verify`."""
         if meant := nearest(key, fields_of(BatchTask), cutoff=0.75):
             raise UsageError(f"{where}: {key} is not a known key. Did you mean {meant}?")
         self._ignored_keys.add(key)
@@ -146,7 +146,7 @@ class TaskList:
 
 
 def refuse(problems: list[str]) -> None:
-    """Raises them all at once, if there are any."""
+    """Raises one `UsageError` for all the problems, if there are any."""
     if problems:
         rest = [f"There are {len(problems) - _MAX_REPORTED} more."] if problems[_MAX_REPORTED:] else []
         raise UsageError("\n".join([*problems[:_MAX_REPORTED], *rest, "No task was started."]))
@@ -174,7 +174,7 @@ class _Pairs(list[tuple[str, Any]]):
 
 
 def _json_object(line: str, where: str) -> _Pairs:
-    """Numbers stay as they were written, so that the ids 1.1 and 1.10 differ."""
+    """Parses one line. Numbers stay as they were written, so that the ids 1.1 and 1.10 differ."""
     try:
         value = json.loads(
             line, object_pairs_hook=_Pairs, parse_int=str, parse_float=str, parse_constant=lambda _: None
@@ -191,7 +191,7 @@ def _json_object(line: str, where: str) -> _Pairs:
 
 
 def _flattened(pairs: _Pairs) -> Iterable[tuple[str, Any]]:
-    """The budgets may stand in an object of their own, where their `max` is optional."""
+    """Lifts the budgets out of a `budget` object, in which their `max` prefix is optional."""
     for key, value in pairs:
         if fold_key(key) in ("budget", "budgets") and isinstance(value, _Pairs):
             yield from ((f"max{fold_key(name).removeprefix('max')}", limit) for name, limit in value)

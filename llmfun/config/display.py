@@ -1,4 +1,4 @@
-"""Settings as they are shown to people: as plain data, with every key and password masked."""
+"""Prepares settings for display: as plain data, with every key and password masked."""
 
 import re
 from typing import Any
@@ -20,7 +20,7 @@ def shown_settings(config: Config) -> dict[str, Any]:
 
 
 def masked(value: Any, secret: bool = False) -> Any:
-    """Also masks what hides in other text: `user:password@` in a URL, and `-e TOKEN=...` in an option."""
+    """Masks secret values, also inside text: `user:password@` in a URL, and `-e TOKEN=...` in an option."""
     if isinstance(value, dict):
         return {
             key: masked(item, secret or is_secret(key) or key == "headers") for key, item in value.items()

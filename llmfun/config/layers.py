@@ -55,7 +55,7 @@ class Layer:
 
 @dataclass
 class _PathResolver:
-    """Without a project, a path that needs one is left out, and the layer below shows through."""
+    """Makes a layer's paths absolute. Drops a path that needs the project if that is not known yet."""
 
     layer: Layer
     folder: Path
@@ -86,14 +86,14 @@ class _PathResolver:
         return replace(self.layer, settings=settings, paths=self.paths)
 
     def _is_local(self, model: str) -> bool:
-        """`owner/name/file.gguf` can also be a name on a hub."""
+        """Returns True if `model` is a path on disk. `owner/name/file.gguf` can also be a name on a hub."""
         if self.layer.document is None:
             return False
         return model.count("/") != 2 or model[0] in "./~@" or os.path.lexists(self.folder / model)
 
 
 def file_layer(kind: LayerKind, path: Path, text: str, project: Path | None) -> Layer:
-    """Relative paths in a file start from the file's folder."""
+    """Parses a settings file. Its relative paths start from its own folder."""
     document = _parse_once(text, str(path))
     resolver = _PathResolver(Layer(kind, {}, str(path), document), path.parent, project)
     normaliser = Normaliser(resolver)
@@ -112,7 +112,7 @@ def _unknown_key_warnings(document: Document, keys: list[UnknownKey]) -> list[st
 
 
 def variable_layers(environ: Mapping[str, str], project: Path | None) -> list[Layer]:
-    """`LLMFUN_BASE_URL` sets `baseUrl`, and `LLMFUN_AGENT__MAX_STEPS` sets `agent.maxSteps`."""
+    """Makes a layer of each `LLMFUN_*` variable. `LLMFUN_AGENT__MAX_STEPS` sets `agent.maxSteps`."""
     names = sorted(name for name, text in environ.items() if name.startswith(_PREFIX) and text.strip())
     return [_variable_layer(name, environ[name].strip(), project) for name in names]
 
@@ -127,7 +127,7 @@ def _variable_layer(name: str, text: str, project: Path | None) -> Layer:
 
 
 def _unknown_variable_warnings(name: str) -> tuple[str, ...]:
-    """Only what looks like a slip: `apiKeyEnv` may well name a variable with our prefix."""
+    """Warns only of a likely typo, since `apiKeyEnv` may name a variable with our prefix."""
     word = name.removeprefix(_PREFIX)
     if "__" in word:
         return (f"{name} names no setting and has no effect. `llmfun config show` lists the settings.",)
@@ -137,7 +137,7 @@ def _unknown_variable_warnings(name: str) -> tuple[str, ...]:
 
 
 def flag_layer(flags: Mapping[str, object], project: Path | None) -> Layer:
-    """None and an empty list stand for a flag that was not given."""
+    """Makes a layer of the flags. None and an empty list stand for a flag that was not given."""
     values: dict[tuple[str, ...], object] = {}
     for key, value in flags.items():
         found = find_key(Config, key.split("."))
@@ -164,7 +164,7 @@ def _given_layer(layer: Layer, values: Mapping[tuple[str, ...], object], project
 
 
 class MergedLayers:
-    """Sections and maps merge by key. A list replaces the one below, but a flag's list adds to it."""
+    """Merges layers. Maps merge by key. A list replaces the one below, but a flag's list adds to it."""
 
     def __init__(self, layers: Iterable[Layer]) -> None:
         self._settings: Settings = {}
@@ -179,7 +179,7 @@ class MergedLayers:
             raise explain(error, self._settings, self._where) from None
 
     def origins(self, path: KeyPath) -> list[Origin]:
-        """The layer that set a value; two of them where a flag added to a list."""
+        """Returns the layer that set a value, or two layers if a flag added to a list."""
         setters = self._setters_of(path) if self._is_set(path) else []
         return [layer.origin(path) for layer in setters] or [Origin("default")]
 

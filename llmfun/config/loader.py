@@ -29,7 +29,7 @@ class LoadedConfig:
     merged: MergedLayers
 
     def origin(self, dotted_key: str | KeyPath) -> str:
-        """Such as `default`, `flag` or `user: /home/me/.config/llmfun/config.yaml, line 3`."""
+        """Says where a value was set, such as `default`, `flag` or `user: /home/me/config.yaml, line 3`."""
         path = tuple(dotted_key.split(".")) if isinstance(dotted_key, str) else dotted_key
         return " + ".join(map(str, self.merged.origins(path)))
 
@@ -40,7 +40,7 @@ def user_config_file() -> Path:
 
 
 def user_config(config_file: Path | None = None) -> Config:
-    """The settings as they stand before the project is known, which is enough to find it."""
+    """Loads the settings that do not depend on the project, which are enough to find it."""
     layers = [*_user_layers(None), *_named_layers(config_file, None), *variable_layers(os.environ, None)]
     return MergedLayers(layers).validate()
 
@@ -53,14 +53,14 @@ def load_config(
     no_cwd_config: bool = False,
     flags: Mapping[str, object] | None = None,
 ) -> LoadedConfig:
-    """`flags` has dotted keys, such as `sandboxConfig.allowNet`; a value of None was not given."""
+    """Loads every layer. `flags` has dotted keys, such as `agent.maxSteps`; None means not given."""
     project = Path(os.path.abspath(project))
     below = _user_layers(project)
     above = [*variable_layers(os.environ, project), flag_layer(flags or {}, project)]
     middle, trusted = _named_layers(config_file, project), False
     if not no_cwd_config:
-        grant = None if trusted_config else _trust_store(project, below, above).get()
-        layer, trusted = _project_layer(project, trusted_config, grant, replaced=bool(middle))
+        record = None if trusted_config else _trust_store(project, below, above).get()
+        layer, trusted = _project_layer(project, trusted_config, record, replaced=bool(middle))
         middle = middle or [layer]
     layers = [*below, *middle, *above]
     merged = MergedLayers(layers)
@@ -74,13 +74,13 @@ def trust_project(project: Path) -> tuple[Layer | None, TrustRecord]:
     text = read_project_file(project)
     layer = None if text is None else _trusted_layer(project, text)
     MergedLayers([*below, layer] if layer else below).validate()
-    grant = TrustRecord.take(project, text, layer)
-    _trust_store(project, below, above).put(grant)
-    return layer, grant
+    record = TrustRecord.take(project, text, layer)
+    _trust_store(project, below, above).put(record)
+    return layer, record
 
 
 def distrust_project(project: Path) -> bool:
-    """Whether there was any trust to withdraw."""
+    """Withdraws the trust in a project. Returns True if it was trusted."""
     store = _trust_store(project, _user_layers(project), variable_layers(os.environ, project))
     trusted = store.get() is not None
     if trusted:
@@ -89,7 +89,7 @@ def distrust_project(project: Path) -> bool:
 
 
 def _trust_store(project: Path, below: list[Layer], above: list[Layer]) -> TrustStore:
-    """Placed by the user's file and variables alone, so that no other file can point at its own store."""
+    """Opens the trust store. Only the user's file, variables and flags can move it, so no project can."""
     given = [layer.paths[("dataDir",)] for layer in (*below, *above) if ("dataDir",) in layer.paths]
     return TrustStore(given[-1] if given else Config().data_dir, project)
 
@@ -115,25 +115,25 @@ def _named_layers(config_file: Path | None, project: Path | None) -> list[Layer]
 
 
 def _project_layer(
-    project: Path, flagged: bool, grant: TrustRecord | None, replaced: bool
+    project: Path, flagged: bool, record: TrustRecord | None, replaced: bool
 ) -> tuple[Layer, bool]:
-    """An untrusted file is never parsed, and whatever is wrong with it cannot stop a run."""
+    """Returns the project's layer, and True if its skills are trusted. An untrusted file is never parsed."""
     path, nothing = project / PROJECT_FILE, Layer("project", {})
     if flagged:
         text = None if replaced else read_project_file(project)
         return nothing if text is None else _trusted_layer(project, text), True
-    if grant is None:
+    if record is None:
         skipped = f"{path} was skipped, as the project is not trusted. {_HOW_TO_TRUST}"
         return replace(nothing, warnings=(skipped,) if os.path.lexists(path) else ()), False
     try:
         text = read_project_file(project)
     except ConfigError as error:
         return replace(nothing, warnings=(str(error),)), False
-    if changed := grant.first_change(text):
+    if changed := record.first_change(text):
         skipped = f"{path} was skipped, as {changed} has changed since you trusted it. {_HOW_TO_TRUST}"
         return replace(nothing, warnings=() if text is None else (skipped,)), False
     layer = nothing if text is None or replaced else _trusted_layer(project, text)
-    return layer, all(pin.holds() for pin in grant.skills)
+    return layer, all(pin.holds() for pin in record.skills)
 
 
 def _trusted_layer(project: Path, text: str) -> Layer:
@@ -145,7 +145,7 @@ def _trusted_layer(project: Path, text: str) -> Layer:
 
 
 def _without_user_only_keys(layer: Layer) -> Layer:
-    """A project's file may switch these off, but never on."""
+    """Drops the keys that a project's file may switch off but never on, with a warning for each."""
     sandbox = layer.settings.get("sandboxConfig")
     if not isinstance(sandbox, dict):
         return layer

@@ -29,7 +29,7 @@ class UnknownKey:
 
 @dataclass
 class Normaliser:
-    """Leaves wrong values alone, for validation to report. `on_path` may rewrite each `Path` value."""
+    """Respells keys and values for a model. Wrong values stay for validation; `on_path` rewrites paths."""
 
     on_path: Callable[[str, KeyPath], str | None] = lambda text, _: text
     keep_unknown: bool = False
@@ -60,7 +60,7 @@ class Normaliser:
         for written, value in data.items():
             key = spellings_of(model).get(fold(written))
             if key is None:
-                section |= self._stranger(written, value, model, path)
+                section |= self._unknown_key(written, value, model, path)
                 continue
             if key in section:
                 self.repeated.append((*path, written))
@@ -70,7 +70,7 @@ class Normaliser:
                 section[key] = value
         return section
 
-    def _stranger(self, key: str, value: Any, model: type[BaseModel], path: KeyPath) -> dict[str, Any]:
+    def _unknown_key(self, key: str, value: Any, model: type[BaseModel], path: KeyPath) -> dict[str, Any]:
         if model.model_config.get("extra") == "allow":
             return {key: value}
         self.unknown.append(UnknownKey((*path, key), nearest(key, fields_of(model))))
@@ -91,7 +91,7 @@ class Normaliser:
 
 
 def _stands_for_path(annotation: Any) -> bool:
-    """Whether it is a section with a `path`, which a model may let people write as that path alone."""
+    """Returns True if the type is a section with a `path`, which people may write as that path alone."""
     fields = (fields_of(model).get("path") for model in models_in(annotation))
     return any(field and Path in alternatives(field.annotation) for field in fields)
 
@@ -101,7 +101,7 @@ def _text(value: object) -> str:
 
 
 def _fit(model: type[BaseModel], data: dict[str, Any]) -> tuple[int, int]:
-    """How well one model of a union suits the data: first by tags such as `type`, then by its keys."""
+    """Scores how well one model of a union suits the data: first by tags such as `type`, then by its keys."""
     fields, keys = fields_of(model), spellings_of(model)
     known = {keys[fold(key)]: value for key, value in data.items() if fold(key) in keys}
     tags = [key for key in known if get_origin(fields[key].annotation) is Literal]

@@ -1,4 +1,4 @@
-"""Words pydantic's findings for the person who wrote the file: where, which key, and the fix."""
+"""Turns pydantic's errors into messages for the person who wrote the file: where, which key, and the fix."""
 
 import re
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def is_secret(key: object) -> bool:
 
 
 def explain(error: ValidationError, data: Any, where: Callable[[KeyPath], str]) -> ConfigError:
-    """One line for each wrong key. `where` names the file and line, or the variable, that set a key."""
+    """Builds an error with a line for each wrong key. `where` names the file or variable that set a key."""
     problems: dict[KeyPath, str] = {}
     for details in error.errors(include_url=False):
         path = _path(details, data)
@@ -45,7 +45,7 @@ def explain(error: ValidationError, data: Any, where: Callable[[KeyPath], str]) 
 
 
 def _path(details: ErrorDetails, data: Any) -> KeyPath:
-    """Pydantic's location without the names of union members, which are not in the file."""
+    """Returns the error's location without the names of union members, which are not in the file."""
     path: KeyPath = ()
     for part in details["loc"]:
         in_list = isinstance(data, list) and isinstance(part, int) and part < len(data)

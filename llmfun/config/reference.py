@@ -30,7 +30,7 @@ def render_reference() -> str:
 
 
 def _titles(model: type[BaseModel], prefix: str, titles: dict[type, str]) -> dict[type, str]:
-    """A section that several keys share is described once, under the first of them."""
+    """Names each section. One that several keys share is described once, under the first of them."""
     for key, field in sorted(fields_of(model).items()):
         for inner in _sections_in(field.annotation):
             if inner not in titles:

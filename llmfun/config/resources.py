@@ -27,7 +27,7 @@ def user_cache_dir() -> Path:
 
 
 def install_extra(name: str) -> str:
-    """A command that installs into the Python that runs llmfun, from the checkout if it runs from one."""
+    """Returns the command that installs an extra into this Python, from the checkout if there is one."""
     in_checkout = (RESOURCES / "pyproject.toml").is_file()
     target = ["-e", f"{RESOURCES}[{name}]"] if in_checkout else [f"llmfun[{name}]"]
     if find_spec("pip") is None and shutil.which("uv"):  # Environments made by uv have no pip of their own.

@@ -1,4 +1,4 @@
-"""What every group of settings has in common."""
+"""The base class and the list types that all groups of settings share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 
 class Section(BaseModel):
-    """Keys are camelCase in files and snake_case in code."""
+    """A frozen group of settings. Its keys are camelCase in files and snake_case in code."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 
 
 def fold(key: object) -> str:
-    """One spelling for `maxSteps`, `MAXSTEPS`, `max_steps` and `max-steps`."""
+    """Reduces `maxSteps`, `MAXSTEPS`, `max_steps` and `max-steps` to one spelling."""
     return re.sub(r"[-_]", "", str(key)).lower()
 
 
@@ -28,7 +28,7 @@ def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 
 @cache
 def fields_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
-    """A model's fields, under the keys that files use."""
+    """Returns a model's fields, under the keys that files use."""
     generate = model.model_config.get("alias_generator")
     return {
         _aliases(field)[0] if _aliases(field) else generate(name) if callable(generate) else name: field
@@ -52,7 +52,7 @@ def _aliases(field: FieldInfo) -> list[str]:
 
 
 def alternatives(annotation: Any) -> list[Any]:
-    """The types that an annotation allows, without `Annotated` and unions around them."""
+    """Returns the types that an annotation allows, without `Annotated` and unions around them."""
     origin = get_origin(annotation)
     if origin is Annotated:
         return alternatives(get_args(annotation)[0])
@@ -71,19 +71,19 @@ def models_in(annotation: Any) -> list[type[BaseModel]]:
 
 
 def item_type(annotation: Any) -> Any:
-    """What a list holds, or None if the annotation allows no list."""
+    """Returns the type of a list's items, or None if the annotation allows no list."""
     lists = (tuple, list, set, frozenset, Sequence)
     return next((get_args(kind)[0] for kind in alternatives(annotation) if get_origin(kind) in lists), None)
 
 
 def value_type(annotation: Any) -> Any:
-    """What a map with free keys holds, or None if the annotation allows no such map."""
+    """Returns the type of a map's values, or None if the annotation allows no map with free keys."""
     maps = (dict, Mapping)
     return next((get_args(kind)[1] for kind in alternatives(annotation) if get_origin(kind) in maps), None)
 
 
 def find_key(model: type[BaseModel], words: Sequence[str]) -> tuple[tuple[str, ...], FieldInfo] | None:
-    """The proper path and the field for `words` in any spelling, or None if there is no such setting."""
+    """Returns the proper path and the field for `words` in any spelling, or None if it is no setting."""
     key = spellings_of(model).get(fold(words[0]))
     if key is None:
         return None

@@ -10,7 +10,7 @@ EXAMPLE = RESOURCES / "config" / "example.yaml"
 
 
 def write_starter(path: Path) -> None:
-    """The file is private, as it may come to hold a key. An existing one is never replaced."""
+    """Copies the example to a new file. The file is private, as it may come to hold a key."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)

@@ -24,8 +24,7 @@ PROJECT_AGENT_FOLDERS = {"pipelines": ".llmfun/pipelines", "roles": ".llmfun/rol
 
 _VERSION = 1
 _STORE_KEYS = {"dataDir", "workArea", "memoryArea", "chatDir", "dialogueDir", "ragPrimary", "ragSecondary"}
-
-MAX_PINNED_ENTRIES = 10_000
+_MAX_PINNED_ENTRIES = 10_000
 _MAX_HASHED_BYTES = 16 << 20
 
 
@@ -38,7 +37,7 @@ class Pin:
 
     @classmethod
     def take(cls, path: Path, role: str, covers: Literal["content", "place"]) -> "Pin":
-        digest = digest_content(path) if covers == "content" else digest_place(path)
+        digest = _digest_content(path) if covers == "content" else _digest_place(path)
         return cls(str(path), role, covers, digest)
 
     def holds(self) -> bool:
@@ -50,7 +49,7 @@ class Pin:
 
 @dataclass(frozen=True)
 class TrustRecord:
-    """Skills, pipelines and roles are pinned apart, so that editing one does not drop the settings."""
+    """What a project held when it was trusted. Skills are pinned apart: editing one keeps the settings."""
 
     file_digest: str | None
     named: tuple[Pin, ...]
@@ -70,17 +69,17 @@ class TrustRecord:
         ]
         skills = [Pin.take(project / folder, "skills", "content") for folder in PROJECT_SKILL_FOLDERS]
         skills += [Pin.take(project / path, role, "content") for role, path in PROJECT_AGENT_FOLDERS.items()]
-        return cls(None if text is None else digest_text(text), tuple(named), tuple(skills))
+        return cls(None if text is None else _digest_text(text), tuple(named), tuple(skills))
 
     def first_change(self, text: str | None) -> str | None:
-        """What no longer is as it was trusted, given the project file's text now."""
-        if self.file_digest != (None if text is None else digest_text(text)):
+        """Returns the first file that changed after it was trusted, or None. `text` is the project file."""
+        if self.file_digest != (None if text is None else _digest_text(text)):
             return PROJECT_FILE
         return next((pin.path for pin in self.named if not pin.holds()), None)
 
 
 def _build_inputs(environments_file: Path, project: Path) -> Iterator[Path]:
-    """Each Dockerfile's folder; or the Dockerfile alone, where its folder is the ever-changing project."""
+    """Yields each Dockerfile's folder, or only the Dockerfile if that folder holds the whole project."""
     for key, value in leaves(read_yaml(environments_file).data):
         if fold(key[-1]) == "dockerfile" and value and "@{llmfun}" not in str(value):
             path = environments_file.parent / os.path.expanduser(str(value))
@@ -111,8 +110,8 @@ class TrustStore:
     def get(self) -> TrustRecord | None:
         return self._read(self._path).get(self._key) if self._path else None
 
-    def put(self, grant: TrustRecord | None) -> None:
-        """None withdraws the trust."""
+    def put(self, record: TrustRecord | None) -> None:
+        """Stores the project's record. None withdraws the trust."""
         if self._path is None:
             raise ConfigError(
                 f"Trust cannot be recorded, as llmfun's data lies inside {self._key}. "
@@ -120,8 +119,8 @@ class TrustStore:
             )
         try:
             with locked(self._path.with_suffix(".lock")):
-                grants = self._read(self._path) | {self._key: grant}
-                projects = {key: asdict(value) for key, value in grants.items() if value}
+                records = self._read(self._path) | {self._key: record}
+                projects = {key: asdict(value) for key, value in records.items() if value}
                 write_atomically(self._path, json.dumps({"version": _VERSION, "projects": projects}).encode())
         except OSError as error:
             raise StoreError(f"{self._path} cannot be written: {error.strerror}. Check dataDir.") from None
@@ -131,7 +130,7 @@ class TrustStore:
             stored = json.loads(path.read_bytes())
             if stored["version"] > _VERSION:
                 raise StoreError(f"{path} was written by a newer llmfun. Upgrade this one.")
-            return {key: _grant(**fields) for key, fields in stored["projects"].items()}
+            return {key: _record(**fields) for key, fields in stored["projects"].items()}
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except OSError as error:
@@ -141,30 +140,30 @@ class TrustStore:
             return {}
 
 
-def _grant(file_digest: str | None, named: list[Any], skills: list[Any]) -> TrustRecord:
+def _record(file_digest: str | None, named: list[Any], skills: list[Any]) -> TrustRecord:
     return TrustRecord(file_digest, tuple(Pin(**pin) for pin in named), tuple(Pin(**pin) for pin in skills))
 
 
-def digest_text(text: str) -> str:
+def _digest_text(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
 
-def digest_place(path: Path) -> str:
-    """For what llmfun itself writes to: only where the path leads is pinned."""
-    return digest_text(os.path.realpath(path))
+def _digest_place(path: Path) -> str:
+    """Hashes only where the path leads. This suits folders that llmfun itself writes to."""
+    return _digest_text(os.path.realpath(path))
 
 
-def digest_content(path: Path) -> str:
-    """Covers names, contents and where links lead. A missing path has a digest too, so creating it shows."""
+def _digest_content(path: Path) -> str:
+    """Hashes names, contents and link targets. A missing path has a digest too, so creating it shows."""
     facts: list[str] = []
     for fact in _facts(path):
         facts.append(fact)
-        if len(facts) > MAX_PINNED_ENTRIES:
+        if len(facts) > _MAX_PINNED_ENTRIES:
             raise ConfigError(
-                f"{path} holds more than {MAX_PINNED_ENTRIES:,} files, too many to pin. "
+                f"{path} holds more than {_MAX_PINNED_ENTRIES:,} files, too many to pin. "
                 "Name a smaller folder, or pass --trusted-config."
             )
-    return digest_text("\0".join(facts))
+    return _digest_text("\0".join(facts))
 
 
 def _facts(top: Path) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Files written for older versions, and for upstream llmfun: migrations, and keys that do nothing here."""
+"""Migrates settings from older versions and from upstream llmfun, and names keys that do nothing here."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,7 +29,7 @@ NO_EFFECT = {
 
 
 def _rename_model_names(settings: Settings) -> Settings:
-    """Version 1, which is upstream's layout, could call a model's `modelName` its `name`."""
+    """Renames a model's `name` to `modelName`. Version 1, which is upstream's layout, allowed both."""
 
     def rename(model: Any) -> Any:
         if isinstance(model, list):
@@ -49,7 +49,7 @@ CONFIG_VERSION = len(_MIGRATIONS) + 1
 
 
 def migrate(document: Document) -> Settings:
-    """The file's settings in today's layout. A file that gives no version is taken as the oldest."""
+    """Returns the file's settings in today's layout. A file that gives no version is taken as the oldest."""
     if not isinstance(document.data, dict):
         raise ConfigError(f"{document.where(())}: settings are `key: value` lines, such as `model: NAME`.")
     settings = {key: value for key, value in document.data.items() if fold(key) != "configversion"}
@@ -72,7 +72,7 @@ def _version(document: Document) -> int:
 
 
 def why_no_effect(path: KeyPath) -> str | None:
-    """What stands in for one of upstream's keys, or None if the key is not one of them."""
+    """Returns why one of upstream's keys has no effect here, or None if it is not such a key."""
     words = [fold(part) for part in path if isinstance(part, str)]
     for key, reason in NO_EFFECT.items():
         ending = [fold(word) for word in key.split(".")]

@@ -1,4 +1,4 @@
-"""YAML files as people save them, with errors that give the file, the line, the key and the fix."""
+"""Reads YAML files as people save them, with errors that give the file, the line, the key and the fix."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 
 
 class YamlError(ConfigError):
-    """The text is not YAML that we take."""
+    """The text is not valid YAML, or uses a part of YAML that llmfun refuses."""
 
     def __init__(self, name: str, line: int, reason: str, *, past_limit: bool = False) -> None:
         super().__init__(f"{name}, line {line}: {reason}")
@@ -38,7 +38,7 @@ class Document:
     warnings: tuple[str, ...] = ()
 
     def line_of(self, key_path: Sequence[str | int]) -> int:
-        """The line of a key in any spelling, or else of the nearest thing that encloses it."""
+        """Returns the line of a key in any spelling, or else of the nearest key that encloses it."""
         for length in range(len(key_path), 0, -1):
             path = tuple(key_path[:length])
             if line := self.lines.get(path) or self._folded_lines.get(tuple(map(fold, path))):
@@ -49,7 +49,7 @@ class Document:
         return f"{self.name}, line {self.line_of(key_path)}"
 
     def validate(self, model: type[ModelT], at: KeyPath = ()) -> ModelT:
-        """The data, or its part at the path `at`, as a model. Unknown keys warn, unless it forbids them."""
+        """Validates the data, or its part at `at`. An unknown key only warns, unless the model forbids it."""
         normaliser = Normaliser(keep_unknown=True)
         data = self.normalised(model, normaliser, at)
         unknown = list(map(self.describe_unknown, normaliser.unknown))
@@ -98,7 +98,7 @@ decode = decode_document  # SHIM: pipeline/library.py imports this name.
 
 
 def parse_yaml(text: str, name: str) -> Document:
-    """`name` stands for the text in messages."""
+    """Parses one YAML document. Messages call it `name`."""
     if len(text) > MAX_FILE_BYTES:
         raise ConfigError(f"{name} is larger than the limit of {MAX_FILE_BYTES:,} bytes. Shorten it.")
     text = text.lstrip("\ufeff").replace("\r\n", "\n")
@@ -124,7 +124,7 @@ def _tree(text: str, name: str) -> Tree:
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
-    """The line is never quoted, as it may hold a key."""
+    """Returns the line of a syntax error, and a fix. It never quotes the line, which may hold a secret."""
     problem, context = error.problem or "", error.context or ""
     unclosed = "flow" in context or "quoted" in context or "simple key" in context
     mark = error.context_mark if unclosed and "escape" not in problem else error.problem_mark

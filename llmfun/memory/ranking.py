@@ -13,7 +13,7 @@ _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75  # BM25's usual constants.
 
 
 def rank(topics: Sequence[Topic], query: str) -> list[tuple[Topic, float]]:
-    """The topics that share a word with the query, with their BM25 scores, best first."""
+    """Returns the topics that share a word with the query, with their BM25 scores, best first."""
     counts = [Counter(_words(f"{topic.name} {topic.name} {topic.text}")) for topic in topics]
     mean_length = sum(count.total() for count in counts) / max(len(counts), 1) or 1
     scores = [0.0] * len(topics)

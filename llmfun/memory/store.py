@@ -24,7 +24,7 @@ _BACKUPS_KEPT = 5
 
 
 class Memory:
-    """Blocking, and safe across threads and processes. What is removed or pruned goes to `archive/`."""
+    """The topics. Calls block, and are safe across threads and processes. Removed topics go to `archive/`."""
 
     def __init__(self, config: Config, project: Project) -> None:
         self._config = config
@@ -35,17 +35,17 @@ class Memory:
 
     @property
     def folder(self) -> Path:
-        """The one that is written to."""
+        """The folder that is written to. The others are read-only."""
         return self._areas[0]
 
     def topics(self) -> list[Topic]:
-        """Newest first. Of two with one name, the earlier folder's counts."""
+        """Returns all topics, newest first. Of two with one name, the earlier folder's counts."""
         with self._explaining():
             found = {topic.name: topic for area in reversed(self._areas) for topic in self._topics_in(area)}
         return sorted(found.values(), key=lambda topic: (-topic.modified, topic.name))
 
     def read(self, name: str, reader: str | None = None) -> Topic | None:
-        """Counts as a use, which keeps the topic from being pruned. `reader` may then change what it saw."""
+        """Returns a topic, or None. A read delays its pruning, and lets `reader` change what it saw."""
         with self._explaining():
             topic = self._find(name)
             if topic and topic.path.parent == self.folder:
@@ -70,7 +70,7 @@ class Memory:
         return [topic.name for topic in surplus]
 
     def remove(self, name: str, author: str = "") -> bool:
-        """False if there is no such topic."""
+        """Archives a topic. Returns False if there is no such topic."""
         with self._changing():
             self._check_unchanged(name, author)
             topic = self._find(name)
@@ -81,7 +81,7 @@ class Memory:
         return topic is not None
 
     def search(self, query: str, limit: int = 5) -> list[tuple[Topic, float]]:
-        """By shared words, best first. Needs no model and no index."""
+        """Finds topics by shared words, best first. It needs no model and no index."""
         return rank(self.topics(), query)[:limit]
 
     def backup(self) -> Path:
@@ -98,7 +98,7 @@ class Memory:
         return backup
 
     def restore(self, backup: Path, *, only: Collection[str] | None = None) -> None:
-        """Every topic, or `only` some. What was written since is archived. It is safe to run twice."""
+        """Restores every topic, or `only` some, and archives what was written since. It can run twice."""
         with self._changing():
             if not backup.is_dir():
                 raise StoreError(f"The memory backup {backup} is gone, so memory was left as it is.")
@@ -120,7 +120,7 @@ class Memory:
         return read_topic(path) if path else None
 
     def _check_unchanged(self, name: str, author: str) -> None:
-        """Agents work side by side, and a write replaces a whole topic, so a late one would undo another."""
+        """Raises `UsageError` if the topic changed since `author` read it, as a write would undo that."""
         if (seen := self._seen.get((author, name))) is not None:
             topic = self._find(name)
             if seen != (topic.text if topic else ""):
@@ -160,7 +160,7 @@ class Memory:
         return topics
 
     def _surplus(self) -> list[Topic]:
-        """What must go for one more to fit: the least recently used, and never the user's own."""
+        """Returns the topics to prune so that one more fits: the least recently used, never the user's."""
         topics = self._topics_in(self.folder)
         excess = max(len(topics) + 1 - self._limits.max_topics, 0)
         prunable = sorted((topic for topic in topics if topic.author != USER), key=self._last_used)

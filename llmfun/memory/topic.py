@@ -19,7 +19,7 @@ _SUMMARY_LENGTH = 200
 
 @dataclass(frozen=True, slots=True)
 class Topic:
-    """`author` is the agent that last wrote it, or `USER` if it was written or edited by hand."""
+    """One memory file. `author` is the agent that last wrote it, or `USER` if a person wrote or edited it."""
 
     name: str
     path: Path
@@ -48,7 +48,7 @@ class _Stamp(_Version):
 
 
 def read_topic(path: Path) -> Topic:
-    """Raises `StoreError` for a newer format, and what `read_regular` raises."""
+    """Reads a topic's file. Raises `StoreError` for a newer format, and whatever `read_regular` raises."""
     whole, modified = decode_text(read_regular(path)), path.lstat().st_mtime
     first, _, rest = whole.partition("\n")
     stamp = _stamp_in(first, path)
@@ -65,7 +65,7 @@ def topic_bytes(text: str, author: str, created: float) -> bytes:
 
 
 def _stamp_in(line: str, path: Path) -> _Stamp | None:
-    """A mangled stamp is just text, so that nothing in the file is hidden or lost."""
+    """Parses a first line as a stamp. Returns None for a mangled one, which then stays part of the text."""
     if not line.startswith(_OPENING):
         return None
     fields = line.removeprefix(_OPENING).rstrip().removesuffix(_CLOSING)

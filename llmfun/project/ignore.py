@@ -34,7 +34,7 @@ _Layers = tuple[tuple[Patterns, int, str], ...]
 
 
 class IgnoreRules:
-    """`read` gives the bytes of an ignore file by its path in the project, or none if it is absent."""
+    """A project's ignore rules. `read` returns an ignore file's bytes by its path, or b"" if it is absent."""
 
     def __init__(
         self, root: Path, config: WorkareaConfig, read: Callable[[str], bytes], private: Collection[str] = ()
@@ -48,24 +48,24 @@ class IgnoreRules:
         self._layers: dict[str, _Layers] = {}
 
     def hides(self, path: str) -> bool:
-        """Whether this very path is llmfun's own, or hidden by a setting."""
+        """Returns True if this exact path is llmfun's own, or is hidden by a setting."""
         return path.rstrip("/") in self._private or bool(self._hide and self._hide.verdict(path))
 
     def includes(self, path: str) -> bool:
-        """Whether a setting asks for the path, or spells out something below it."""
+        """Returns True if `workareaConfig.include` selects the path, or names something below it."""
         if not self._include:
             return False
         return self._include.covers(path) or (path.endswith("/") and path[:-1] in self._toward_included)
 
     def matches(self, path: str) -> bool:
-        """Whether the ignore files name this very path, whatever they say of the folders above it."""
+        """Returns True if the ignore files name this exact path, whatever they say of its parents."""
         for patterns, cut, lead in self._layers_in(path[: path.rfind("/", 0, -1) + 1]):
             if (verdict := patterns.verdict(lead + path[cut:])) is not None:
                 return verdict
         return False
 
     def ignores(self, path: str) -> bool:
-        """Whether a new path stays out of snapshots."""
+        """Returns True if a new path stays out of snapshots."""
         steps = levels(path)
         return any(map(self.hides, steps)) or (any(map(self.matches, steps)) and not self.includes(path))
 
@@ -82,7 +82,7 @@ def looks_secret(path: str) -> bool:
 
 
 def _outer_layers(root: Path) -> _Layers:
-    """The rules from outside the project: an enclosing checkout's, the user's, and the built-in ones."""
+    """Collects the rules from outside the project: an enclosing checkout's, the user's and the built-in."""
     layers = []
     if checkout := enclosing_checkout(root):
         for folder in root.parents[: len(root.parts) - len(checkout.root.parts)]:
@@ -100,7 +100,7 @@ def _lead(folder: Path, root: Path) -> str:
 
 
 def read_ignore_file(file: Path) -> bytes:
-    """As in git, an ignore file that is a link counts for nothing."""
+    """Reads an ignore file. As in git, one that is a link counts as empty."""
     if os.path.islink(file) or not os.path.isfile(file):
         return b""
     try:

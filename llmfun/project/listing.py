@@ -28,7 +28,7 @@ class FileStatus(NamedTuple):
 
 @dataclass
 class Listing:
-    """Paths are relative to the root. `files` holds regular files and links, which are never followed."""
+    """A project's regular files and links, by relative path. Links are never followed."""
 
     files: dict[str, FileStatus] = field(default_factory=dict)
     withheld: dict[str, str] = field(default_factory=dict)  # With the reason. A folder ends in a slash.
@@ -46,13 +46,13 @@ class _Folder(NamedTuple):
 def list_files(
     root: Path, config: Config, known: Collection[str] = (), private: Iterable[str] = ()
 ) -> Listing:
-    """`known` paths are listed even if ignored, and `private` ones never. Too large a project is refused."""
+    """Lists a project, or refuses it as too large. `known` paths count even if ignored; `private` never."""
     root = Path(os.path.realpath(root))
     return _Walk(root, config, known, [*private, *inside(root, [config.data_dir])]).run()
 
 
 def inside(root: Path, paths: Iterable[Path]) -> list[str]:
-    """Those of `paths` that lie in `root`, relative to it."""
+    """Returns those of `paths` that lie in `root`, relative to it."""
     resolved = (Path(os.path.realpath(path)) for path in paths)
     return [str(path.relative_to(root)) for path in resolved if path.is_relative_to(root)]
 
@@ -110,7 +110,7 @@ class _Walk:
         return ordinary
 
     def _admit(self, path: str, is_folder: bool, parent: _Folder) -> _Folder | None:
-        """What the path hands down to those below it, or None if it stays out."""
+        """Returns None if the path stays out, and otherwise the state that paths below it inherit."""
         judged = path + "/" if is_folder else path
         tracked = path in self._tracked
         if self._rules.hides(judged):

@@ -1,4 +1,4 @@
-"""Which paths and links are safe to put on the host, and how to show any path to a person."""
+"""Decides which paths and links are safe to put on the host, and shows any path safely to a person."""
 
 import os
 import re
@@ -14,7 +14,7 @@ _GIT = re.compile(r"(?:^|[/\\])(?:\.git|git~\d)[. ]*(?:[/\\:]|\Z)")
 
 
 def fold(path: str) -> str:
-    """Equal for two spellings that some file system takes for the same file."""
+    """Reduces a path to a form that is equal for any spellings that a file system takes for one file."""
     if path.isascii():
         return path.lower()
     return unicodedata.normalize("NFD", _INVISIBLE.sub("", path)).casefold()
@@ -25,7 +25,7 @@ def names_git(path: str) -> bool:
 
 
 def flaw(path: str) -> str | None:
-    """Why a path may not be written in the project, if there is a reason."""
+    """Returns why a path may not be written in the project, or None if it may."""
     encoded = os.fsencode(path)
     names = encoded.split(b"/")
     if b"\0" in encoded or any(name in (b"", b".", b"..") for name in names):
@@ -36,7 +36,7 @@ def flaw(path: str) -> str | None:
 
 
 def link_escapes(path: str, target: str) -> bool:
-    """A `..` after a name counts as leaving, since that name may itself be a link."""
+    """Returns True if a link may lead out of the project. `name/..` counts, as the name may be a link."""
     names = [name for name in target.split("/") if name not in ("", ".")]
     ups = names.count("..")
     if not target or target.startswith("/") or "\0" in target or len(os.fsencode(target)) >= _MAX_PATH_BYTES:
@@ -45,7 +45,7 @@ def link_escapes(path: str, target: str) -> bool:
 
 
 def parents(path: str) -> Iterator[str]:
-    """The folders above a path, nearest first."""
+    """Yields the folders above a path, nearest first."""
     while path := path.rpartition("/")[0]:
         yield path
 
@@ -56,12 +56,12 @@ def folders_of(paths: Iterable[str]) -> set[str]:
 
 
 def is_under(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or lies in it. The empty folder is the project."""
+    """Returns True if `path` is `folder` or lies in it. An empty `folder` stands for the project."""
     return not folder or path == folder or path.startswith(folder + "/")
 
 
 def shown(path: str) -> str:
-    """A path on one line, with nothing in it that a terminal would obey or hide."""
+    """Escapes a path so that it fits one line, with nothing that a terminal would obey or hide."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in path)
 
 

@@ -24,7 +24,7 @@ _NEVER = "(?!)"
 
 
 class Patterns:
-    """A path that names a folder ends in a slash, here and in the modules that judge paths."""
+    """A list of gitignore patterns. The path of a folder must be given with a trailing slash."""
 
     def __init__(self, lines: Iterable[str], *, ignore_case: bool = False) -> None:
         trimmed = (_trim(line) for line in lines if not line.startswith("#"))
@@ -39,7 +39,7 @@ class Patterns:
         return bool(self._lines)
 
     def verdict(self, path: str) -> bool | None:
-        """Whether the last pattern that matches this very path selects it. None if none matches."""
+        """Returns True if the last pattern to match this exact path selects it, or None if none matches."""
         name = path[path.rfind("/", 0, -1) + 1 :]
         first = len(self._lines)
         for regex, numbers, anchored in self._compiled:
@@ -48,12 +48,12 @@ class Patterns:
         return not self._lines[first].startswith("!") if first < len(self._lines) else None
 
     def covers(self, path: str) -> bool:
-        """Whether the path, or a folder above it, is selected."""
+        """Returns True if the path, or a folder above it, is selected."""
         return bool(self) and any(map(self.verdict, levels(path)))
 
     @cached_property
     def _compiled(self) -> list[tuple[re.Pattern[str], list[int], bool]]:
-        """Patterns without a slash see only the last name, which is several times faster."""
+        """Compiles the patterns. Those without a slash see only the last name, which is much faster."""
         compiled = []
         for anchored in (False, True):
             numbers = [n for n, line in enumerate(self._lines) if ("/" in line.rstrip("/")) == anchored]
@@ -64,7 +64,7 @@ class Patterns:
 
 
 def levels(path: str) -> list[str]:
-    """`a/b/c` gives `a/`, `a/b/` and `a/b/c`."""
+    """Returns each step of a path: `a/b/c` gives `a/`, `a/b/` and `a/b/c`."""
     return [path[: match.end()] for match in re.finditer("[^/]+/?", path)]
 
 

@@ -31,13 +31,13 @@ class Project:
         return folder
 
     def branch(self) -> str | None:
-        """None outside a git checkout, and on a detached HEAD."""
+        """Returns the current branch, or None outside a git checkout and on a detached HEAD."""
         checkout = enclosing_checkout(self.root)
         return checkout.branch() if checkout else None
 
 
 def find_project(given: Path | None, data_dir: Path) -> Path:
-    """The given folder, else the nearest enclosing project that llmfun knows, else the current folder."""
+    """Returns the given folder, else the nearest enclosing project that is known, else the current one."""
     if given is not None:
         if not given.is_dir():
             raise UsageError(f"The project {given} is not a folder. Give -w a folder that exists.")
@@ -53,7 +53,7 @@ def find_project(given: Path | None, data_dir: Path) -> Path:
 
 
 def store_dirs(data_dir: Path) -> list[Path]:
-    """The data folder of every known project."""
+    """Returns the data folder of every known project."""
     return sorted(folder for folder in (data_dir / _PROJECTS).glob("*") if folder.is_dir())
 
 
@@ -65,6 +65,6 @@ def _current_folder() -> Path:
 
 
 def _key(root: Path) -> str:
-    """Readable, unique, and valid in the name of a Docker volume."""
+    """Makes a name for the project that is readable, unique, and valid in the name of a Docker volume."""
     name = re.sub("[^a-z0-9]+", "-", root.name.lower())[:24].strip("-") or "project"
     return f"{name}-{hashlib.sha256(os.fsencode(root)).hexdigest()[:12]}"

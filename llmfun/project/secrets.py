@@ -1,4 +1,4 @@
-"""Keeps what workareas are denied out of the host's own reads too: a project's link can name any file."""
+"""Stops the host from reading files that are kept from workareas, as a project's link can name any file."""
 
 import os
 from functools import cached_property
@@ -28,7 +28,10 @@ class Withheld:
                 )
 
     def _is_doubtful(self, name: str, *, linked: bool) -> bool:
-        """Spares most reads a walk of the project. People often keep their skills out of git."""
+        """Returns True if only a walk of the project can tell if `name` may be read. Most reads need none.
+
+        A link into a skill folder raises no doubt, as people often keep their skills out of git.
+        """
         if any(self._rules.hides(step) or looks_secret(step) for step in levels(name)):
             return True
         return linked and not any(is_under(name, folder) for folder in PROJECT_SKILL_FOLDERS)

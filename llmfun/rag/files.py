@@ -57,14 +57,17 @@ class Root:
 
 
 def as_text(data: bytes) -> str | None:
-    """None for a binary file."""
+    """Decodes a file. Returns None if it is binary."""
     text = decode_text(data)
     is_binary = data.startswith(_BINARY_STARTS) or "\0" in text or len(_CONTROL.findall(text, 0, 4096)) > 40
     return None if is_binary else text
 
 
 class Selector:
-    """Ignore files apply below a named path. Secret and hidden files stay out even when named."""
+    """Chooses the files to index.
+
+    Ignore files apply only below a named path, but secret and hidden files stay out even when named.
+    """
 
     def __init__(self, project: Project, config: Config) -> None:
         self._project = project
@@ -78,7 +81,7 @@ class Selector:
         self.skipped: Counter[str] = Counter()
 
     def files(self, root: Root) -> Iterator[str]:
-        """Absolute paths, in order."""
+        """Yields the absolute paths to index, sorted."""
         # A root's own patterns replace those of the settings.
         default = self._config.rag_filter
         root = Root(root.path, root.include or default.include, root.exclude or default.exclude)
@@ -94,7 +97,7 @@ class Selector:
                 yield path
 
     def _candidates(self, path: Path) -> Iterable[tuple[str, str]]:
-        """Each path with the reason, if any, why it cannot be read."""
+        """Returns each file under `path`, with the reason why it cannot be read, or an empty one."""
         if Path(os.path.realpath(path)) != path:
             return [(str(path), "link")]
         if not path.is_dir():

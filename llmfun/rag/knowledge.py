@@ -26,7 +26,7 @@ EVERY_DATABASE = "*"
 
 @dataclass(frozen=True)
 class LoadResult:
-    """`problem` says why it has no vectors. `pruned` names the sources that made room for it."""
+    """The outcome of indexing a text. `problem` says why it has no vectors; `pruned` is what made room."""
 
     chunks: int
     problem: str = ""
@@ -34,7 +34,7 @@ class LoadResult:
 
 
 class Knowledge:
-    """Blocking, and safe across threads and processes."""
+    """A project's RAG databases. Calls block, and are safe across threads and processes."""
 
     def __init__(
         self, config: Config, project: Project, emit: Emit, embeddings: Embeddings | None = None
@@ -52,7 +52,7 @@ class Knowledge:
         return self.indexes()[0]
 
     def indexes(self, database: str = EVERY_DATABASE) -> list["Index"]:
-        """The writable one comes first."""
+        """Returns the databases of that name, or all of them with the writable one first."""
         with self._lock:
             self._indexes = self._indexes or self._configured()
         chosen = [index for index in self._indexes if database in (EVERY_DATABASE, "", index.name)]
@@ -69,7 +69,7 @@ class Knowledge:
         return search(self.indexes(database), self.embeddings, query)
 
     def sources(self, database: str = EVERY_DATABASE) -> list[tuple["Index", Stored]]:
-        """A broken database is left out, with a warning, unless it is the only one."""
+        """Lists what is indexed. A broken database is left out with a warning, unless it is the only one."""
         indexes = self.indexes(database)
         found = []
         for index in indexes:
@@ -82,7 +82,7 @@ class Knowledge:
         return found
 
     def put_topic(self, topic: str, text: str, owner: Owner = "user", *, embed: bool = True) -> LoadResult:
-        """Without `embed` no model is loaded, and only text search finds it until the next sync."""
+        """Indexes a topic. Without `embed` no model loads, and only text search finds it until a sync."""
         return self._put(Source("topic", topic, topic, owner), text, embed=embed)
 
     def put_file(self, name: str, text: str) -> LoadResult:
@@ -97,7 +97,7 @@ class Knowledge:
         return stored is not None
 
     def differs_on_disk(self, stored: Stored, database: str) -> bool:
-        """Whether it is a file that has changed on the host, or is gone, since it was indexed."""
+        """Returns True if the source is a host file that has changed or gone since it was indexed."""
         if stored.source.kind != "file":
             return False
         path = Path(stored.source.key)
@@ -132,7 +132,7 @@ class Knowledge:
         return LoadResult(len(self.primary.chunks(source)), indexer.problem, self._prune())
 
     def _prune(self) -> tuple[str, ...]:
-        """Keeps the newest of what agents loaded, up to the cap."""
+        """Removes the oldest of what agents loaded, down to the cap. Returns the removed names."""
         loaded = [stored for stored in self.primary.sources() if stored.source.owner == "agent"]
         loaded.sort(key=lambda stored: (stored.time, stored.id))
         excess = sum(stored.chunks for stored in loaded) - self.config.rag_config.max_agent_chunks

@@ -67,7 +67,7 @@ class _File(_Open):
 
 
 def import_file(store: SessionStore, path: Path, branch: str | None) -> ChatSession:
-    """The file's name is kept as the id, unless it is no id or is taken."""
+    """Imports an upstream chat file. Its name becomes the id, unless it is not a valid id or is taken."""
     file = _parse(path)
     entries = list(_entries([message for message in file.messages if message.role != "system"]))
     session = store.create(branch, path.stem if SESSION_ID.fullmatch(path.stem) else None)
@@ -136,7 +136,7 @@ def _kind(message: _Message, marks_tasks: bool) -> EntryKind:
 
 
 def _turns(messages: Sequence[_Message], kinds: Sequence[EntryKind]) -> Iterator[int]:
-    """A message with no turn id gets the one before it. If none has one, each task opens a turn."""
+    """Yields each message's turn. One with no id takes the last; if none has one, each task opens a turn."""
     stamps = [max(message.save_data.turn_id, 0) for message in messages]
     first = next(filter(None, stamps), 0)
     turn = first

@@ -78,7 +78,7 @@ class CaseResult:
 
 
 def choose_cases(skills: Sequence[Skill], names: Sequence[str] = ()) -> list[tuple[Skill, Path]]:
-    """Finding none is an error, so that a CI job cannot pass by testing nothing."""
+    """Returns the named cases, or all. Finding none is an error, or CI could pass by testing nothing."""
     cases = [(skill, file) for skill in skills for file in case_files(skill)]
     if unknown := sorted({*names} - {file.parent.name for _, file in cases}):
         raise UsageError(f"There is no case {unknown[0]}. A case's name is that of its folder in tests/.")
@@ -88,7 +88,7 @@ def choose_cases(skills: Sequence[Skill], names: Sequence[str] = ()) -> list[tup
 
 
 async def run_case(skill: Skill, file: Path, config: Config, open_bench: OpenBench) -> CaseResult:
-    """A broken case is a failed one. Only what would fail them all, such as no Docker, is raised."""
+    """Runs one case. A broken case fails; only what would fail them all, such as no Docker, is raised."""
     start = time.monotonic()
     try:
         case = parse_yaml(read_skill_text(file, skill.project), str(file)).validate(Case)
@@ -137,7 +137,7 @@ async def _judge(skill: Skill, case: Case, bench: Bench) -> str | None:
 
 
 async def _shell(scripts: Sequence[str], skill: Skill, case: Case, bench: Bench) -> CommandResult:
-    """The first failure ends it, and the trace shows where."""
+    """Runs scripts in the workarea until one fails. The shell's trace shows where."""
     paths = {"DIR": skill_dir(skill), "STDOUT": f"{_RESULTS}/stdout", "STDERR": f"{_RESULTS}/stderr"}
     variables = " ".join(f'SKILL_{name}="$PWD"/{shlex.quote(path)}' for name, path in paths.items())
     line = " && ".join(f"{variables} sh -exc {shlex.quote(script)}" for script in scripts)

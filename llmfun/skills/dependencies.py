@@ -32,7 +32,7 @@ class Dependencies:
 
 
 def dependencies_of(script: str, files: Mapping[str, SkillFile]) -> Dependencies | None:
-    """The script's inline block (PEP 723), else the nearest requirements.txt at or above it."""
+    """Reads the script's inline block (PEP 723), else finds the nearest requirements.txt at or above it."""
     if block := _INLINE_BLOCK.search(decode_text(files[script].data[:_SEARCHED_BYTES])):
         names = _inline_requirements(script, block[1])
         return Dependencies(("--", *names)) if names else None

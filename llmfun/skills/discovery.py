@@ -1,4 +1,4 @@
-"""Where skills are looked for, and the bounded search of each such place."""
+"""Finds skills: the folders to look in, and a bounded search of each."""
 
 import os
 from collections import deque
@@ -17,9 +17,7 @@ from llmfun.skills.skill import Skill, Source, has_front_matter, is_skill_file, 
 
 MAX_DEPTH = 5
 MAX_ENTRIES = 2000
-MAX_PROJECT_TEXT = (
-    4 << 20
-)  # Of all SKILL.md files in one of a project's folders: they are read at each start.
+MAX_PROJECT_TEXT = 4 << 20  # Of all SKILL.md files in one project folder, as each start reads them.
 NOISE = frozenset({".git", ".venv", "node_modules", "__pycache__", "__MACOSX", ".DS_Store"})
 
 
@@ -37,7 +35,7 @@ def user_skill_folders(config: Config) -> tuple[Path, ...]:
 
 
 def own_paths(config: Config) -> list[SearchPath]:
-    """Every place but the project, highest priority first."""
+    """Returns the search paths outside the project, highest priority first."""
     system = config.skill_paths_system
     if system is None:
         system = (user_data_dir() / "skills", platformdirs.site_data_path("llmfun") / "skills")
@@ -53,7 +51,7 @@ def project_paths(project: Path) -> list[SearchPath]:
 
 
 def search(path: SearchPath, config: Config) -> Iterator[Skill | ConfigError]:
-    """Each skill under a folder, shallowest first and then by name, or the reason that it cannot load."""
+    """Yields each skill under a folder, shallowest first and then by name, or the reason it cannot load."""
     characters = 0
     withheld = Withheld(path.project, config) if path.project else None
     for found in skill_files(path.folder, path.project):
@@ -78,7 +76,7 @@ def search(path: SearchPath, config: Config) -> Iterator[Skill | ConfigError]:
 
 
 def skill_files(top: Path, project: Path | None = None) -> Iterator[Path | ConfigError]:
-    """Skills may be grouped in folders, as in a cloned collection, or be loose Markdown files at the top."""
+    """Yields each SKILL.md under `top`, at any grouping depth, and the loose Markdown files at the top."""
     pending = deque([(top, 0)] if os.path.isdir(top) else [])
     seen: set[str] = set()
     budget = MAX_ENTRIES

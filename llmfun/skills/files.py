@@ -26,7 +26,7 @@ class SkillFile:
 
 
 def files_of(skill: Skill, config: Config) -> dict[str, SkillFile]:
-    """All but the skill's own test cases, which would give their checks away to a model."""
+    """Reads a skill's files, except its test cases, which would give their checks away to a model."""
     if skill.folder is None:
         return {SKILL_FILE: SkillFile(read_skill_text(skill.file, skill.project).encode())}
     files = read_part(skill, skill.folder, config)
@@ -40,13 +40,13 @@ def case_files(skill: Skill) -> list[Path]:
 
 
 def read_part(skill: Skill, folder: Path, config: Config) -> dict[str, SkillFile]:
-    """A folder of the skill. A project's skill gets none of the files that the project's workareas do not."""
+    """Reads a folder of the skill. A project's skill gets no file that is kept from workareas."""
     withheld = Withheld(skill.project, config) if skill.project else None
     return read_folder(folder, skill.project or skill.folder, withheld)
 
 
 def _runnable(name: str, file: SkillFile) -> SkillFile:
-    """A script saved on Windows gets the line ends that a shell needs, and loses its byte order mark."""
+    """Gives a script saved on Windows the line ends that a shell needs, and drops its byte order mark."""
     data = file.data.removeprefix(codecs.BOM_UTF8)
     is_script = (data.startswith(b"#!") or name.endswith(".sh")) and b"\0" not in data
     return SkillFile(data.replace(b"\r\n", b"\n"), file.executable) if is_script else file
@@ -55,7 +55,7 @@ def _runnable(name: str, file: SkillFile) -> SkillFile:
 def read_folder(
     folder: Path, boundary: Path | None = None, withheld: Withheld | None = None
 ) -> dict[str, SkillFile]:
-    """Links are followed, but only within `boundary`, which by default is the folder itself."""
+    """Reads every file under a folder. Links are followed only within `boundary`, by default the folder."""
     boundary = Path(os.path.realpath(boundary or folder))
     files: dict[str, SkillFile] = {}
     size = 0

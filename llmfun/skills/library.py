@@ -26,7 +26,7 @@ _BYTES_PER_TOKEN = 3
 
 class Skills:
     def __init__(self, skills: Iterable[Skill], config: Config, warnings: Sequence[str] = ()) -> None:
-        """`skills` come most important first, and have distinct names."""
+        """Takes skills with distinct names, the most important first."""
         self._skills = {skill.name: skill for skill in skills}
         self._config = config
         self.warnings = tuple(warnings)
@@ -35,7 +35,7 @@ class Skills:
     def discover(
         cls, config: Config, project_root: Path, *, trusted: bool, use_project_files: bool
     ) -> "Skills":
-        """A broken skill costs one logged warning. An untrusted project's skills rank last."""
+        """Loads every skill. A broken one costs a warning, and an untrusted project's skills rank last."""
         if config.disable_skills:
             return cls((), config)
         own = [_owned(path, project_root) for path in own_paths(config)]
@@ -64,12 +64,17 @@ class Skills:
         return Skills([skill, *others], self._config, self.warnings)
 
     def prompt(self, budget_tokens: int) -> str:
-        """Always-apply bodies and the manifest. The same skills give the same text, for the prompt cache."""
-        return render_prompt(list(self._skills.values()), self._config, budget_tokens)
+        """Renders always-apply bodies, then a list of the rest. The text is stable, for the prompt cache."""
+        skills = list(self._skills.values())  # The last are the first to go when the budget runs out.
+        cap = min(self._config.max_always_apply_tokens or budget_tokens, budget_tokens)
+        applied = _always_applied(skills, cap)
+        rest = [skill for skill in skills if skill.listed and skill.name not in applied]
+        room = budget_tokens - sum(_tokens(block + "\n\n") for block in applied.values())
+        return "\n\n".join(filter(None, [*applied.values(), _manifest(rest, self._config, room)]))
 
 
 def _owned(path: SearchPath, project: Path) -> SearchPath:
-    """A folder in the project is the project's, even when a setting names it."""
+    """Marks a search path inside the project as the project's, even when a setting names it."""
     inside = path.source != "built-in" and not Path.home().is_relative_to(project)
     if inside and os.path.isdir(path.folder) and lies_in(project, path.folder):
         return SearchPath(path.folder, "project", project)
@@ -102,7 +107,7 @@ def _without_privilege(skill: Skill) -> Skill:
 
 
 def _clash(winner: Skill, loser: Skill) -> str | None:
-    """Copies of one skill, and the user's own replacement of a shipped one, need no word."""
+    """Returns a warning about two skills of one name, or None for copies and for the user's overrides."""
     if (winner.description, winner.body) == (loser.description, loser.body):
         return None
     if winner.source == loser.source or winner.source == "project":
@@ -111,15 +116,6 @@ def _clash(winner: Skill, loser: Skill) -> str | None:
         reason = f"an untrusted project cannot replace the {winner.source} skill {winner.name}"
         return f"{loser.file} was skipped, as {reason}. {_TRUST}"
     return None
-
-
-def render_prompt(skills: Sequence[Skill], config: Config, budget_tokens: int) -> str:
-    """`skills` come most important first: the last are the first to go."""
-    cap = min(config.max_always_apply_tokens or budget_tokens, budget_tokens)
-    applied = _always_applied(skills, cap)
-    rest = [skill for skill in skills if skill.listed and skill.name not in applied]
-    room = budget_tokens - sum(_tokens(block + "\n\n") for block in applied.values())
-    return "\n\n".join(filter(None, [*applied.values(), _manifest(rest, config, room)]))
 
 
 def _always_applied(skills: Sequence[Skill], room: int) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Starts a new skill that already validates, runs and passes its one test."""
+"""Creates a new skill that already validates, runs and passes its one test."""
 
 from pathlib import Path
 from string import Template

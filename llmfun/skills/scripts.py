@@ -33,7 +33,7 @@ def skill_dir(skill: Skill) -> str:
 
 
 async def place(workarea: Workarea, files: Mapping[str, SkillFile], dest: str) -> None:
-    """The files stay out of the diff, and their own .gitignore keeps them out of `git status`."""
+    """Copies files into the workarea. They stay out of the diff and, by a .gitignore, out of `git status`."""
     placed = {name: (file.data, file.executable) for name, file in files.items()}
     await workarea.place_folder(placed | {".gitignore": (b"*\n", False)}, dest)
 
@@ -43,7 +43,7 @@ def scripts_in(files: Mapping[str, SkillFile]) -> list[str]:
 
 
 def environment_for(skill: Skill, workarea: Workarea) -> Environment:
-    """The one that the skill names, if any. A project's skill gains no privilege by naming one."""
+    """Returns the skill's environment, else the current one. Naming one gives a project no privilege."""
     catalog = workarea.catalog
     choose = catalog.get_for_project if skill.source == "project" else catalog.get
     try:
@@ -63,7 +63,7 @@ def environment_for(skill: Skill, workarea: Workarea) -> Environment:
 async def run_script(
     skill: Skill, call: ScriptCall, workarea: Workarea, store_dir: Path, on_output: OnOutput | None = None
 ) -> CommandResult:
-    """It starts in the workarea's root, with `SKILL_DIR` naming a fresh copy of the skill."""
+    """Runs a skill's script from the workarea's root, with `SKILL_DIR` naming a fresh copy of the skill."""
     environment = environment_for(skill, workarea)
     files = await asyncio.to_thread(files_of, skill, workarea.changes.config)
     script, folder = _find_script(skill, call.script, files), skill_dir(skill)
@@ -84,7 +84,7 @@ async def run_script(
 
 
 def _find_script(skill: Skill, asked: str, files: Mapping[str, SkillFile]) -> str:
-    """`scripts/count.py` may also be asked for as `count.py` or `count`."""
+    """Returns the script's full name. `scripts/count.py` may also be asked for as `count.py` or `count`."""
     scripts = scripts_in(files)
     wanted = str(PurePosixPath(asked)).removeprefix(f"{skill_dir(skill)}/")
     exact = [name for name in (wanted, f"scripts/{wanted}") if name in scripts]
@@ -99,7 +99,7 @@ def _find_script(skill: Skill, asked: str, files: Mapping[str, SkillFile]) -> st
 
 
 def _interpreter(name: str, file: SkillFile) -> list[str]:
-    """Needs no executable bit. Python's #! line is passed over, as it would miss the dependencies."""
+    """Returns the command that runs a script. Python's #! line is skipped, as it would miss dependencies."""
     suffix = PurePosixPath(name).suffix.lower()
     first = file.data[:256].partition(b"\n")[0].decode(errors="replace")
     words = first[2:].split() if first.startswith("#!") else []

@@ -44,7 +44,7 @@ class Skill:
 
     @property
     def folder(self) -> Path | None:
-        """None for a skill that is a single Markdown file."""
+        """The skill's folder, or None for a skill that is a single Markdown file."""
         return self.file.parent if is_skill_file(self.file.name) else None
 
 
@@ -78,16 +78,16 @@ def read_skill_bytes(file: Path, project: Path | None) -> bytes:
 
 
 def parse_skill(text: str, file: Path, source: Source, project: Path | None = None) -> Skill:
-    """Only a missing description or unreadable front matter is fatal. The rest is at most one warning."""
-    front = split(text, str(file))
+    """Parses a SKILL.md. Bad front matter or no description is an error; any other slip gives one warning."""
+    front = split_front_matter(text, str(file))
     fields = _folded(front.fields)
     metadata = _folded(fields.get("metadata"))
     description = _text(fields.get("description"))
     if not description:
         raise front.slip or ConfigError(f"{file} has no description. Add one that says when to use it.")
-    place = file.parent.name if is_skill_file(file.name) else file.stem
+    from_path = file.parent.name if is_skill_file(file.name) else file.stem
     written = _text(fields.get("name"))
-    name = slug(written) or slug(place)
+    name = slug(written) or slug(from_path)
     if not name:
         raise ConfigError(f"{file} has no name with a letter or a digit in it. Add one.")
     return Skill(
@@ -101,7 +101,7 @@ def parse_skill(text: str, file: Path, source: Source, project: Path | None = No
         environment=_text(metadata.get("llmfunenvironment")) or None,
         always_apply=_is_on(metadata.get("llmfunalwaysapply", fields.get("alwaysapply"))),
         listed=not _is_on(fields.get("disablemodelinvocation")),
-        warning=_warning(front, file, name, place),
+        warning=_warning(front, file, name, from_path),
     )
 
 
@@ -109,10 +109,10 @@ def reread(skill: Skill) -> Skill:
     return parse_skill(read_skill_text(skill.file, skill.project), skill.file, skill.source, skill.project)
 
 
-def _warning(front: FrontMatter, file: Path, name: str, place: str) -> str | None:
+def _warning(front: FrontMatter, file: Path, name: str, from_path: str) -> str | None:
     if front.slip:
         return f"{front.slip} The skill {name} was loaded all the same."
-    if name != slug(place):
+    if name != slug(from_path):
         return f"{file}: the skill was loaded as {name}, which differs from its folder's name."
     if len(name) > MAX_NAME:
         return f"{file}: the skill was loaded, but its name is longer than {MAX_NAME} characters."
@@ -124,7 +124,7 @@ def _folded(fields: Any) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str:
-    """One line. An unquoted `[text]` or `Use when: x` parses as a list or a map, but was meant as text."""
+    """Flattens a value to one line. An unquoted `[text]` or `Use when: x` parses as a list or a map."""
     if isinstance(value, dict):
         return " ".join(f"{key}: {_text(item)}" for key, item in value.items())
     if isinstance(value, list):
@@ -140,7 +140,7 @@ def has_front_matter(text: str) -> bool:
     return bool(_OPENING.match(text))
 
 
-def split(text: str, name: str) -> FrontMatter:
+def split_front_matter(text: str, name: str) -> FrontMatter:
     opening = _OPENING.match(text)
     if not opening:
         raise YamlError(name, 1, "There is no front matter. Put name and description between two --- lines.")
@@ -168,7 +168,7 @@ def _strictly(header: str, name: str) -> dict[str, Any]:
 
 
 def _leniently(header: str, name: str) -> dict[str, Any]:
-    """Each top-level entry on its own: as YAML if it is YAML, else as the text after the colon."""
+    """Reads each top-level entry on its own: as YAML if it is YAML, else as the text after the colon."""
     fields: dict[str, Any] = {}
     for entry in _ENTRY_START.split(textwrap.dedent(header.expandtabs(2))):
         if match := _ENTRY.match(entry):

@@ -1,4 +1,4 @@
-"""Which skills a command line means: by name, by path, or all those in a folder."""
+"""Finds the skills that a command line means: by name, by path, or all those in a folder."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from llmfun.skills.skill import SKILL_FILE, Skill, is_skill_file, parse_skill, r
 
 
 def find_targets(words: Sequence[str], project: Path, discover: Callable[[], Skills]) -> list[Path]:
-    """Their folders, also of skills that are too broken to load."""
+    """Returns the folders of the named skills, also of those that are too broken to load."""
     found = _found(words, project, discover)
     files = (each.file if isinstance(each, Skill) else each for each in found)
     return [file.parent if is_skill_file(file.name) else file for file in files]
@@ -35,7 +35,7 @@ def _found(words: Sequence[str], project: Path, discover: Callable[[], Skills]) 
 
 
 def _meant(word: str, project: Path, discover: Callable[[], Skills]) -> Sequence[Skill | Path]:
-    """A folder that holds skills comes first, then the project's skill, even if it is shadowed."""
+    """Takes a word as a folder of skills, else as the project's skill (even if shadowed), else as any."""
     path = Path(os.path.abspath(word))
     is_loose = path.is_file() and path.suffix == ".md"
     if is_loose or path.is_dir():
@@ -66,7 +66,7 @@ def _in_folder(folder: Path, project: Path | None = None) -> list[Path]:
 
 
 def _read(file: Path, project: Path) -> Skill:
-    """A skill given by path may be a stranger's, so it has only the rights of a project's skill."""
+    """Loads a skill given by path. It may be a stranger's, so it has only the rights of a project's skill."""
     listed = any(file.is_relative_to(path.folder) for path in project_paths(project))
     boundary = project if listed else file.parent
     return parse_skill(read_skill_text(file, boundary), file, "project", boundary)

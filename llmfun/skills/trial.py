@@ -40,7 +40,7 @@ class Trial:
 async def try_script(
     skill: Skill, call: ScriptCall, bench: Bench, out: Path | None, on_output: OnOutput | None = None
 ) -> Trial:
-    """Copies the added and modified files to `out`, also when the script failed."""
+    """Runs a script, and copies the files that it added or modified to `out`, even if it failed."""
     workarea = bench.workarea
     workarea.select(environment_for(skill, workarea).tag)
     result = await run_script(skill, call, workarea, bench.store_dir, on_output)
@@ -63,7 +63,7 @@ def check_folders(source: Path, out: Path | None, project: Path) -> None:
 
 
 def _copy_out(changes: ChangeSet, files: Sequence[FileDiff], out: Path) -> None:
-    """Through the journal, which writes under no link and nothing into .git."""
+    """Writes the changed files through the journal, which writes under no link and nothing into .git."""
     out.mkdir(parents=True, exist_ok=True)
     root = out.resolve()
     with changes.journal.project_lock():

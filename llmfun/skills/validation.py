@@ -42,7 +42,7 @@ class Verdict:
 
 
 def validate(folder: Path, project: Path | None = None) -> Verdict:
-    """No link of `project` is followed out of it."""
+    """Checks a skill's folder against the standard. No link is followed out of `project`."""
     file = next((folder / name for name in (SKILL_FILE, "skill.md") if (folder / name).exists()), None)
     if file is None:
         return Verdict(folder, (f"{folder} is not a folder with a {SKILL_FILE} in it.",))
@@ -80,7 +80,7 @@ def _parts(file: Path, project: Path | None) -> tuple[str, str]:
 
 
 def _fields(header: str, document: Document) -> dict[str, Any]:
-    """The reference reads a subset of YAML, in which every value is text."""
+    """Parses the front matter as skills-ref does: in a subset of YAML where every value is text."""
     try:
         for token in yaml.scan(header):
             if reason := _FORBIDDEN_TOKENS.get(type(token)):

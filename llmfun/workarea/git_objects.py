@@ -40,12 +40,12 @@ class NoHistory(Exception):
 class _OwnObjects(DiskObjectStore):
     @property
     def alternates(self) -> list[BaseObjectStore]:
-        """A project could name any repository on this machine as an alternate."""
+        """Ignores alternates, as a project could name any repository on this machine as one."""
         return []
 
 
 def object_files(checkout: Checkout, head: str, limit: int, store_dir: Path) -> Iterator[ObjectFile]:
-    """Take each file's chunks before asking for the next file."""
+    """Yields the files for `.git/objects`. Read each file's chunks before asking for the next file."""
     folder = checkout.common_dir / "objects"
     try:
         _check_folder(folder, limit)
@@ -63,7 +63,7 @@ def object_files(checkout: Checkout, head: str, limit: int, store_dir: Path) -> 
 
 
 def _check_folder(folder: Path, limit: int) -> None:
-    """dulwich would follow a link out of the repository, and wait on a pipe."""
+    """Refuses a folder that is too large, or has a link or a pipe: dulwich would follow it or wait on it."""
     pending, size = [str(folder)], 0
     while pending:
         status = os.lstat(path := pending.pop())
@@ -76,7 +76,7 @@ def _check_folder(folder: Path, limit: int) -> None:
 
 
 def _reached(store: DiskObjectStore, checkout: Checkout, head: str, store_dir: Path) -> set[bytes]:
-    """The walk is the slow part, so its result is kept for the next workarea on the same commit."""
+    """Returns the ids that `head` reaches. The walk is slow, so its result is cached for that commit."""
     shallow = {commit.encode() for commit in checkout.shallow()}
     cache = store_dir / f"git-objects-{hashlib.sha256(bytes(checkout.root)).hexdigest()[:12]}.cache"
     key = b" ".join([head.encode(), *sorted(shallow)])
@@ -112,7 +112,10 @@ def _walk(store: DiskObjectStore, head: bytes, shallow: set[bytes]) -> set[bytes
 
 
 def _packed(packs: Iterable[Pack], missing: set[bytes], spool: BinaryIO) -> Iterator[ObjectFile]:
-    """One pack of the missing objects that can be copied from `packs`. It takes them out of `missing`."""
+    """Yields one pack of the `missing` objects that can be copied from `packs`, and takes them out of it.
+
+    dulwich's pack writer took seven times as long on a history of 26,000 objects.
+    """
     entries = []
     spool.write(bytes(_PACK_HEADER.size))
     for sha, entry in (copied for pack in packs for copied in _copied(pack, missing)):
@@ -140,7 +143,7 @@ def _checksum(file: BinaryIO) -> bytes:
 
 
 def _copied(pack: Pack, missing: set[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """A delta is copied only after its base, which rules out both cycles and bases that must stay behind."""
+    """Yields the pack's entries for missing objects. A delta is copied only if its base was, before it."""
     names: dict[int, bytes] = {offset: sha for sha, offset, _ in pack.index.iterentries()}
     sent: set[bytes] = set()
     with open(pack.data.path, "rb") as file:
@@ -154,7 +157,7 @@ def _copied(pack: Pack, missing: set[bytes]) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _standalone(entry: bytes, offset: int, names: dict[int, bytes], sent: set[bytes]) -> bytes | None:
-    """The entry with its base named by hash, not by position. None if that base was not sent."""
+    """Rewrites a delta to name its base by hash, not by position. Returns None if the base was not sent."""
     kind, body = entry[0] >> 4 & 7, _number_end(entry, 0)
     if kind == REF_DELTA:
         return entry if entry[body : body + _ID_BYTES] in sent else None

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from llmfun.errors import ConfigError
-from llmfun.skills.skill import parse_skill, split
+from llmfun.skills.skill import parse_skill, split_front_matter
 
 PROPERTY = settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 FILE = Path("/skills/pdf/SKILL.md")
@@ -84,7 +84,7 @@ def test_a_skill_that_cannot_load_names_the_cause(text, cause):
 @PROPERTY
 @given(st.dictionaries(st.from_regex(r"[a-z][a-z-]{0,8}", fullmatch=True), st.text(), min_size=1), st.text())
 def test_any_fields_and_body_come_back_as_written(fields, body):
-    front = split(f"---\n{yaml.safe_dump(fields, default_style=chr(34))}---\n{body}", "f")
+    front = split_front_matter(f"---\n{yaml.safe_dump(fields, default_style=chr(34))}---\n{body}", "f")
     assert (front.fields, front.body, front.slip) == (fields, body.strip(), None)
 
 
