@@ -51,11 +51,36 @@ async def opened(
         yield app
 
 
-def session_changes(invocation: "Invocation", session: str | None) -> "ChangeSet":
-    """The changes of the named chat session, or of the active one. It may be running elsewhere."""
+def open_changes(project: ProjectOptions, session: str | None) -> "ChangeSet":
+    """Opens the changes of the named chat session, or of the active one. It may be running elsewhere."""
     from llmfun.changes.changeset import ChangeSet
+    from llmfun.changes.render import Line
+    from llmfun.cli.render import paint
+    from llmfun.project.paths import shown
 
-    return ChangeSet(invocation.project, invocation.sessions.find(session).workarea_dir, invocation.config)
+    invocation = load(project)
+    found = invocation.sessions.find(session)
+    then, now = found.meta.read().branch, invocation.project.branch()
+    if then and now and then != now:  # Only a warning, as making a branch before `apply` is a common habit.
+        text = f"warning: these changes were made on the branch {shown(then)}, but you are on {shown(now)}."
+        paint([Line(text, "yellow")], sys.stderr)
+    return ChangeSet(invocation.project, found.workarea_dir, invocation.config)
+
+
+def project_paths(root: Path, paths: list[str] | None) -> list[str]:
+    """Makes typed paths relative to `root`. They start from the current folder if that is in the project."""
+    start = Path.cwd() if Path.cwd().is_relative_to(root) else root
+    names = []
+    for path in paths or ():
+        if not path:
+            raise UsageError("An empty path names nothing. Use . for everything.")
+        target = Path(os.path.normpath(start / path))
+        if not target.is_relative_to(root):
+            target = target.resolve()
+        if not target.is_relative_to(root):
+            raise UsageError(f"{path} is outside the project {root}.")
+        names.append(str(target.relative_to(root)))
+    return names
 
 
 def print_json(value: object) -> None:

@@ -11,28 +11,13 @@ import typer
 from llmfun.cli.signals import Signalled, raise_on_signal
 from llmfun.errors import ExitCode, LlmfunError
 
-# Each is `module:attribute` in commands/. A run imports only the one that it needs.
-COMMANDS = {
-    "agent": "agent:agent",
-    "diff": "review:diff",
-    "apply": "review:apply",
-    "discard": "review:discard",
-    "undo": "workarea:undo",
-    "shell": "workarea:shell",
-    "cp": "workarea:cp",
-    "exec": "workarea:execute",
-    "sessions": "sessions:app",
-    "pipeline": "pipeline:app",
-    "batch": "batch:batch",
-    "mcp": "mcp:mcp",
-    "config": "config:app",
-    "images": "images:app",
-    "rag": "rag:app",
-    "skills": "skills:app",
-    "tool_metrics": "tool_metrics:tool_metrics",
-    "prune": "prune:prune",
-    "doctor": "doctor:doctor",
-}
+# Each has a module of its name in commands/, and a run imports only the one that it needs. The module holds
+# a function of the same name, or for a group of subcommands, a Typer `app`.
+COMMANDS = (
+    *("agent", "diff", "apply", "discard", "undo", "shell", "cp", "exec", "sessions", "pipeline", "batch"),
+    *("mcp", "config", "images", "rag", "skills", "tool_metrics", "prune", "doctor"),
+)
+_GROUPS = {"sessions", "pipeline", "config", "images", "rag", "skills"}
 _RUNS = ("agent", "pipeline")
 _SHARED_WITH_VALUE = {"-w", "--workarea", "-c", "--config"}
 _SHARED_SWITCHES = {"-v", "--verbose", "--trusted-config", "--no-cwd-config"}
@@ -52,12 +37,11 @@ def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        module, attribute = COMMANDS[name].split(":")
-        command = getattr(import_module(f"llmfun.cli.commands.{module}"), attribute)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
+        module = import_module(f"llmfun.cli.commands.{name}")
+        if name in _GROUPS:
+            app.add_typer(module.app, name=name)
         else:
-            app.command(name)(command)
+            app.command(name)(getattr(module, name))
     return app
 
 
@@ -108,8 +92,7 @@ def _command_first(arguments: Sequence[str]) -> list[str]:
     shared, rest = list(arguments[:index]), list(arguments[index:])
     if not rest or (rest[0].startswith("-") and rest[0] not in {"-h", "--help", "--version"}):
         return ["agent", *arguments]
-    is_group = COMMANDS.get(rest[0], "").endswith(":app")
-    words = 2 if is_group and rest[1:] and not rest[1].startswith("-") else 1
+    words = 2 if rest[0] in _GROUPS and rest[1:] and not rest[1].startswith("-") else 1
     return [*rest[:words], *shared, *rest[words:]]
 
 

@@ -10,13 +10,16 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from llmfun.errors import UsageError
 
 _PROJECT, _SANDBOX, _RUN = "Project and settings", "Sandbox", "Model and budgets"
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Paths = Annotated[
+    list[str] | None, Argument(metavar="[PATH]...", help="Files or folders. Default: every change.")
+]
 SessionRef = Annotated[
     str | None,
     Option("--session", metavar="REF", help="A chat session's number, id or title. Default: the active one."),

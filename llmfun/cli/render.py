@@ -5,13 +5,18 @@ import json
 import os
 import sys
 import time
-from typing import TextIO
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, TextIO
 
 from llmfun import events
 from llmfun.chat import Usage
 from llmfun.events import MAIN_AGENT, Event
 from llmfun.text import printable
 
+if TYPE_CHECKING:
+    from llmfun.changes.render import Line
+
+_STYLE_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 _LINE_WIDTH = 160
 _SECONDS_BETWEEN_PROGRESS_LINES = 5
 
@@ -32,6 +37,14 @@ def silence(stream: TextIO) -> None:
     """Makes later writes to a broken stream succeed, the interpreter's last flush among them."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def paint(lines: Iterable["Line"], stream: TextIO, color: bool = False) -> None:
+    """Writes styled lines. They are coloured on a terminal that allows it, or wherever `color` is set."""
+    color = color or (stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb")
+    for text, style in lines:
+        stream.write(f"\x1b[{_STYLE_CODES[style]}m{text}\x1b[0m\n" if color and style else f"{text}\n")
+    stream.flush()
 
 
 def print_result(result: events.Result, *, quiet: bool, applied: bool, flags: str = "") -> None:

@@ -1,12 +1,15 @@
 """The real program, in real containers."""
 
 import json
+import pkgutil
 import signal
 import subprocess
 import sys
 
 import pytest
 
+from llmfun.cli import commands
+from llmfun.cli.main import COMMANDS
 from tests.support.model_server import ModelServer, call, fail, say
 from tests.support.sandboxes import owned_by
 
@@ -149,3 +152,13 @@ def test_the_env_flag_wins_over_a_configured_image_and_clashes_with_the_image_fl
     bench.without_container().configure(sandboxConfig={"image": "llmfun/base"})
     assert "host environment" in bench.run("exec", "--env", "here", "--", "true").stderr
     assert "together" in bench.run("exec", "--env", "here", "--image", "llmfun/base", "true", expect=2).stderr
+
+
+def test_each_command_has_the_module_of_its_name_and_a_run_imports_no_other():
+    assert {module.name for module in pkgutil.iter_modules(commands.__path__)} == set(COMMANDS)
+    code = (
+        "import sys, llmfun.cli.main as m; sys.argv[1:] = ['diff', '-h']\ntry: m.main()\n"
+        "finally: print(*(name for name in sys.modules if '.cli.commands.' in name), file=sys.stderr)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stderr == "llmfun.cli.commands.diff\n"

@@ -81,12 +81,15 @@ def delete(
     force: Annotated[bool, Option("--force", help="Delete it even if it has unapplied changes.")] = False,
 ) -> None:
     """Delete one, with its history and its changes."""
+    from llmfun.changes.changeset import ChangeSet
     from llmfun.project.paths import listed
 
     async def work() -> None:
         async with common.opened(project) as opened:
             session = opened.sessions.find(ref)
-            if not force and (paths := common.session_changes(opened.invocation, session.id).changed_paths()):
+            if not force and (
+                paths := ChangeSet(opened.project, session.workarea_dir, opened.config).changed_paths()
+            ):
                 raise UsageError(
                     f"{session.id} has unapplied changes to {listed(paths)}. "
                     f"See them with `llmfun diff --session {session.id}`, or add --force."

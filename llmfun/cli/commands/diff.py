@@ -1,0 +1,39 @@
+"""`llmfun diff`: shows what the agent has changed, for review or as a patch."""
+
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from llmfun.cli import common
+from llmfun.cli.options import Paths, ProjectOptions, SessionRef, grouped
+from llmfun.errors import UsageError
+
+
+@grouped
+def diff(
+    project: ProjectOptions,
+    paths: Paths = None,
+    session: SessionRef = None,
+    stat: Annotated[bool, Option("--stat", help="One line for each file.")] = False,
+    patch: Annotated[bool, Option("--patch", help="A patch for git apply. The default in a pipe.")] = False,
+    color: Annotated[bool, Option("--color", help="The coloured view, also in a pipe.")] = False,
+) -> None:
+    """Show what the agent has changed, and so what apply would write."""
+    from llmfun.changes.render import Line, file_lines, note_lines, stat_lines
+    from llmfun.cli.render import paint
+
+    if patch and (stat or color):
+        raise UsageError("--patch prints only the patch. Leave out --stat and --color.")
+    changes = common.open_changes(project, session)
+    found = changes.diff(common.project_paths(changes.project.root, paths))
+    if not found.files:
+        paint([Line("No changes.")], sys.stderr)
+    elif stat:
+        paint(stat_lines(found.files), sys.stdout, color)
+    elif color or (sys.stdout.isatty() and not patch):
+        paint((line for file in found.files for line in (*file_lines(file), Line(""))), sys.stdout, color)
+    else:
+        sys.stdout.buffer.writelines(file.patch() for file in found.files)
+    sys.stdout.flush()
+    paint(note_lines(found), sys.stderr)

@@ -1,0 +1,22 @@
+"""`llmfun undo`: takes back a chat session's last turn."""
+
+from llmfun.cli import common
+from llmfun.cli.options import ProjectOptions, SessionRef, grouped
+
+
+@grouped
+def undo(project: ProjectOptions, session: SessionRef = None) -> None:
+    """Take back the last turn: its edits and its messages. Repeat to go further."""
+    from llmfun.changes.render import counted
+    from llmfun.cli.render import say
+
+    async def work() -> None:
+        async with (
+            common.opened(project) as app,
+            app.open_session(app.sessions.find(session), activate=False) as runner,
+        ):
+            turn = await runner.undo()
+            count = len(runner.changes.changed_paths())
+        say(f"Undid turn {turn}. `llmfun diff` now shows {counted(count, 'changed file')}.")
+
+    common.run(work())
