@@ -13,12 +13,11 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
-from llmfun.batch.archive import pack
-from llmfun.batch.attempt import Stop
 from llmfun.batch.node import run_on_node
 from llmfun.batch.plan import Plan
-from llmfun.batch.remote_task import RemoteTask, check_travel, left_behind
+from llmfun.batch.remote_task import RemoteTask, check_travel, left_behind, pack
 from llmfun.batch.results import TaskRecord, TaskResult
+from llmfun.batch.run import Stop
 from llmfun.batch.tasks import BatchTask
 from llmfun.config.resources import install_extra
 from llmfun.errors import LlmfunError, SandboxError, UsageError

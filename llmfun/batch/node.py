@@ -8,11 +8,11 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from llmfun.batch.archive import ProjectArchive, unpack
-from llmfun.batch.attempt import Stop, attempt
+from llmfun.batch.local import attempt
 from llmfun.batch.models import SharedModels
-from llmfun.batch.remote_task import RemoteTask
+from llmfun.batch.remote_task import ProjectArchive, RemoteTask, unpack
 from llmfun.batch.results import TaskRecord
+from llmfun.batch.run import Stop
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.events import Event, HostBlocked, Notice
 from llmfun.invocation import Invocation

@@ -1,15 +1,21 @@
-"""What a node is told about a task. Settings that shape the work travel; keys, paths and Docker's do not."""
+"""What is sent to a Ray node for a task: its settings, and an archive of its project.
 
-from collections.abc import Iterator, Mapping
+Settings that shape the work are sent. Keys, paths, Docker's settings and secret files are not.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
 from llmfun.batch.tasks import BatchTask
+from llmfun.changes.capture import disk_chunks, kind_of
+from llmfun.changes.snapshot import EXECUTABLE, LINK
 from llmfun.config.loader import load_config
 from llmfun.config.problems import is_secret
 from llmfun.config.schema import Config
@@ -18,9 +24,11 @@ from llmfun.config.sections.models import ModelSettings, ServerConfig
 from llmfun.config.sections.sandbox import ContainerLimits
 from llmfun.config.shapes import dotted
 from llmfun.config.yamltree import leaves
-from llmfun.errors import UsageError
+from llmfun.errors import UnsafeFile, UsageError
 from llmfun.invocation import Invocation
 from llmfun.models.select import BASE_URL_KEY
+from llmfun.project.listing import inside, list_files
+from llmfun.project.paths import flaw, folders_of, shown
 from llmfun.project.root import Project
 
 _WHOLE = {
@@ -109,3 +117,54 @@ def _without_keys(value: Any) -> Any:
         return value
     keyless = server.model_copy(update={"api_key": None, "api_key_env": server.api_key_env or BASE_URL_KEY})
     return value.model_copy(update={"server": keyless})
+
+
+class ArchivedFile(NamedTuple):
+    kind: str
+    content: bytes  # A link's is its target.
+
+
+@dataclass(frozen=True)
+class ProjectArchive:
+    files: dict[str, ArchivedFile]
+    withheld: tuple[str, ...] = ()
+
+
+def pack(root: Path, config: Config, outputs: Sequence[Path] = ()) -> ProjectArchive:
+    listing = list_files(root, config, private=inside(root, outputs))
+    files, withheld = {}, list(listing.withheld)
+    for path, status in listing.files.items():
+        try:
+            files[path] = ArchivedFile(kind_of(status.mode), b"".join(disk_chunks(root / path, status.mode)))
+        except OSError:
+            withheld.append(path)
+    return ProjectArchive(files, tuple(sorted(withheld)))
+
+
+def unpack(parcel: ProjectArchive, root: Path) -> None:
+    """Fills a new folder. Links come last, so that nothing is written through one."""
+    for path in parcel.files:
+        if problem := flaw(path):
+            raise UnsafeFile(f"{shown(path)} cannot be unpacked, because {problem}.")
+    for folder in ("", *sorted(folders_of(parcel.files))):
+        (root / folder).mkdir()
+    for path, file in sorted(parcel.files.items(), key=lambda item: item[1].kind == LINK):
+        if file.kind == LINK:
+            os.symlink(os.fsdecode(file.content), root / path)
+        else:
+            with (root / path).open("xb") as written:
+                written.write(file.content)
+            (root / path).chmod(0o755 if file.kind == EXECUTABLE else 0o644)
+    _track(root, list(parcel.files))
+
+
+def _track(root: Path, paths: Sequence[str]) -> None:
+    """A bare index keeps tracked files in, even if they look ignored or secret. Only its paths are read."""
+    from dulwich.index import Index, index_entry_from_stat
+
+    (root / ".git").mkdir()
+    (root / ".git" / "HEAD").write_text("ref: refs/heads/main\n")
+    index = Index(root / ".git" / "index", read=False)
+    for path in paths:
+        index[os.fsencode(path)] = index_entry_from_stat((root / path).lstat(), b"0" * 40)
+    index.write()

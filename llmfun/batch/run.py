@@ -7,7 +7,6 @@ from typing import Protocol
 
 import structlog
 
-from llmfun.batch.attempt import Stop
 from llmfun.batch.output import Output
 from llmfun.batch.plan import Plan
 from llmfun.batch.results import TaskRecord, TaskResult
@@ -16,6 +15,7 @@ from llmfun.errors import LlmfunError, StoreError
 from llmfun.events import AgentChanged, Emit, Notice
 from llmfun.invocation import Invocation
 
+Stop = asyncio.Future[int]  # Gets the exit code when the batch is told to stop.
 _THREADS_PER_TASK = 8
 
 

@@ -124,7 +124,7 @@ def _choose(config: EmbedConfig, emit: Emit) -> Embedder:
     if config.type == "none":
         raise NoEmbedder("embedConfig.type is none.")
     if config.server and config.is_remote:
-        from llmfun.models.remote_embedder import RemoteEmbedder
+        from llmfun.models.remote.embedder import RemoteEmbedder
 
         return RemoteEmbedder(config.server, config.model, config.chunk_tokens)
     from llmfun.models.embedded.embedder import LlamaEmbedder

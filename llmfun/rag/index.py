@@ -8,9 +8,8 @@ from typing import Any
 import apsw
 
 from llmfun.rag import vectors
-from llmfun.rag.database import Database, column, rows
+from llmfun.rag.database import CHUNKS_IN_SCOPE, Database, column, rows
 from llmfun.rag.records import Chunk, Hit, Kind, SearchScope, Source, SourceText, Stored, digest_of
-from llmfun.rag.schema import CHUNKS_IN_SCOPE
 from llmfun.rag.terms import indexable
 
 _STORED = """SELECT s.id, kind, key, title, owner, first_turn, last_turn, digest, time, chunks,

@@ -10,9 +10,8 @@ import sqlite_vec
 from numpy.typing import NDArray
 
 from llmfun.errors import StoreError
-from llmfun.rag.database import column, rows
+from llmfun.rag.database import CHUNKS_IN_SCOPE, column, rows
 from llmfun.rag.records import SearchScope
-from llmfun.rag.schema import CHUNKS_IN_SCOPE
 
 EXACT_LIMIT = 8192  # Up to this many vectors, every one is compared.
 _BLOCK = 256

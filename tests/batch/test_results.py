@@ -10,7 +10,7 @@ from llmfun.batch.output import Output
 from llmfun.batch.results import TaskRecord, TaskResult
 from llmfun.batch.tasks import BatchTask
 from llmfun.chat import Usage
-from llmfun.cli.batch_progress import BatchProgress
+from llmfun.cli.commands.batch import BatchProgress
 from llmfun.errors import StoreError, UsageError
 from llmfun.events import Verification
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from llmfun.models.remote.sse import EventParser
-from llmfun.models.remote.think_tags import ThinkTags
+from llmfun.models.remote.chat_completions import ThinkTags
+from llmfun.models.remote.transport import EventParser
 
 repeatable = settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 lines = st.text('ab :{}"\t\x0b\x0c\x1c\x85é\u2028\ufeff😀', max_size=8)

@@ -19,7 +19,7 @@ from llmfun.errors import ContextOverflow, ModelError
 from llmfun.events import TextDelta
 from llmfun.models.base import ModelInfo, Request
 from llmfun.models.embedded.hub import fetch_gguf
-from llmfun.models.remote_embedder import RemoteEmbedder
+from llmfun.models.remote.embedder import RemoteEmbedder
 from llmfun.models.select import choose_model, open_model
 from tests.support.remote_models import TASK, asked, result
 

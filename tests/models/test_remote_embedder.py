@@ -4,7 +4,7 @@ import pytest
 
 from llmfun.config.sections.models import ServerConfig
 from llmfun.errors import ModelError
-from llmfun.models.remote_embedder import RemoteEmbedder
+from llmfun.models.remote.embedder import RemoteEmbedder
 from tests.support.model_server import ModelServer, fail, whole
 
 

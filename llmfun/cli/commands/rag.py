@@ -1,5 +1,7 @@
 """`llmfun rag`: index files and search them. Upstream's `--add`, `--sync` and so on work too."""
 
+import sys
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -12,12 +14,19 @@ from typer.core import TyperGroup
 
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, SettingOptions, grouped
-from llmfun.errors import LlmfunError, UsageError
-from llmfun.rag.records import Mode, Query
+from llmfun.cli.render import ProgressPrinter, say
+from llmfun.errors import LlmfunError, StoreError, UsageError
+from llmfun.events import Emit, Event, Progress
+from llmfun.rag.records import Found, Mode, Query, Stored
+from llmfun.text import printable
 
 if TYPE_CHECKING:
+    import rich.progress
+
+    from llmfun.rag.dialogue import Dialogue
     from llmfun.rag.files import Root
     from llmfun.rag.knowledge import Knowledge
+    from llmfun.rag.sync import Report
 
 _VALUE_FLAGS = {"--db", "--path", "--topic", "--mode", "-k", "-i", "--include", "-e", "--exclude", "-w", "-c"}
 _VALUE_FLAGS |= {"--top-k", "--workarea", "--config"}
@@ -78,14 +87,13 @@ def add(
     where: PathOptions, database: DatabaseOptions, project: ProjectOptions, dry_run: DryRun = False
 ) -> None:
     """Index new and changed files. With no PATH, the whole project."""
-    from llmfun.cli.rag_output import print_report
     from llmfun.rag.sync import Sync
 
     with _opened(project, database) as knowledge:
         roots = where.roots(knowledge, knowledge.project.root)
         _require([root.path for root in roots if not root.path.exists()])
         report = Sync(knowledge, dry_run=dry_run).add(roots)
-    print_report(report, dry_run=dry_run)
+    _print_report(report, dry_run=dry_run)
 
 
 @app.command()
@@ -101,7 +109,6 @@ def sync(
 
     With no PATH, all that was added before; for an empty database, the whole project.
     """
-    from llmfun.cli.rag_output import print_report
     from llmfun.rag.sync import Sync
 
     with _opened(project, database) as knowledge:
@@ -111,7 +118,7 @@ def sync(
         roots = [] if as_before else where.roots(knowledge, knowledge.project.root)
         _require([root.path for root in roots if not root.path.exists() and not any(map(root.holds, known))])
         report = work.sync(roots, reembed=reembed)
-    print_report(report, dry_run=dry_run)
+    _print_report(report, dry_run=dry_run)
 
 
 @app.command()
@@ -124,7 +131,6 @@ def rm(
     dry_run: DryRun = False,
 ) -> None:
     """Remove sources from the database. The files themselves stay."""
-    from llmfun.cli.rag_output import print_removed
     from llmfun.rag.sync import Sync
 
     names_files = bool(where.given or where.include)
@@ -135,7 +141,7 @@ def rm(
         removed = Sync(knowledge, dry_run=dry_run).remove(roots, topic or ()).removed
     if not removed:
         raise LlmfunError("No indexed source matches, so nothing was removed. See `llmfun rag list`.")
-    print_removed(removed, dry_run=dry_run)
+    _print_removed(removed, dry_run=dry_run)
 
 
 @app.command("list")
@@ -144,8 +150,6 @@ def list_sources(
     where: PathOptions, database: DatabaseOptions, project: ProjectOptions, json: Json = False
 ) -> None:
     """List the indexed sources."""
-    from llmfun.cli.rag_output import print_sources
-
     with _opened(project, database, existing=True) as knowledge:
         roots = where.roots(knowledge, Path("/"))
         sources = [
@@ -157,7 +161,7 @@ def list_sources(
                 for root in roots
             )
         ]
-    print_sources(sources, knowledge, as_json=json)
+    _print_sources(sources, knowledge, as_json=json)
 
 
 @app.command()
@@ -171,35 +175,30 @@ def query(
     json: Json = False,
 ) -> None:
     """Search every database."""
-    from llmfun.cli.rag_output import print_hits
-
     with _opened(project, database, existing=True) as knowledge:
         found = knowledge.search(Query.of(" ".join(text), mode, k))
-        print_hits(found, knowledge, as_json=json)
+        _print_hits(found, knowledge, as_json=json)
 
 
 @app.command()
 @grouped
 def dialogue(project: ProjectOptions, json: Json = False) -> None:
     """Report on each chat session's searchable history, without changing it."""
-    from llmfun.cli.rag_output import print_dialogue
-    from llmfun.cli.render import ProgressPrinter
     from llmfun.rag.dialogue import Dialogue
 
     invocation = common.load(project)
-    print_dialogue(Dialogue(invocation.config, invocation.project, ProgressPrinter()), as_json=json)
+    _print_dialogue(Dialogue(invocation.config, invocation.project, ProgressPrinter()), as_json=json)
 
 
 @contextmanager
 def _opened(
     project: ProjectOptions, database: DatabaseOptions, *, existing: bool = False
 ) -> Iterator["Knowledge"]:
-    from llmfun.cli.rag_output import progress_display
     from llmfun.rag.knowledge import Knowledge
 
     invocation = common.load(project, database)
     with (
-        progress_display() as emit,
+        _progress_display() as emit,
         closing(Knowledge(invocation.config, invocation.project, emit)) as knowledge,
     ):
         if existing and database.db and not knowledge.primary.database.exists():
@@ -210,3 +209,145 @@ def _opened(
 def _require(missing: Sequence[Path]) -> None:
     if missing:
         raise UsageError(f"{missing[0]} does not exist. Check the path.")
+
+
+class _Bar:
+    """Shows the latest `Progress` event as a bar, for as long as its task lasts."""
+
+    def __init__(self) -> None:
+        self._others = ProgressPrinter()
+        self._bar: rich.progress.Progress | None = None
+        self._task = ""
+
+    def __call__(self, event: Event) -> None:
+        if not isinstance(event, Progress):
+            self._others(event)
+            return
+        if event.finished or event.task != self._task:
+            self.stop()
+        if not event.finished:
+            bar = self._bar = self._bar or self._start(event.task)
+            bar.update(
+                bar.task_ids[0], completed=event.done, total=event.total, detail=printable(event.detail)[-40:]
+            )
+
+    def stop(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
+
+    def _start(self, task: str) -> "rich.progress.Progress":
+        from rich.console import Console
+        from rich.progress import Progress as Bar
+        from rich.progress import TextColumn
+
+        columns = (*Bar.get_default_columns(), TextColumn("{task.fields[detail]}", markup=False))
+        bar = Bar(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        bar.add_task(task, total=None, detail="")
+        bar.start()
+        self._task = task
+        return bar
+
+
+@contextmanager
+def _progress_display() -> Iterator[Emit]:
+    """A bar on a terminal, and elsewhere a line now and then."""
+    bar = _Bar()
+    try:
+        yield bar if sys.stderr.isatty() else ProgressPrinter()
+    finally:
+        bar.stop()
+
+
+def _print_report(report: "Report", *, dry_run: bool) -> None:
+    changes = {"add": report.added, "update": report.updated, "remove": report.removed}
+    if dry_run:
+        for verb, names in changes.items():
+            for name in names:
+                print(printable(f"would {verb} {name}"))
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in report.skipped.most_common())
+    print(
+        f"{'Dry run: ' if dry_run else ''}{len(report.added):,} added, {len(report.updated):,} updated, "
+        f"{len(report.removed):,} removed, {report.unchanged:,} unchanged, {report.skipped.total():,} skipped"
+        f"{f' ({reasons})' if reasons else ''}. {report.embedded_chunks:,} chunks embedded."
+    )
+    if report.problem:
+        say(f"warning: Indexed for text search only, because there is no embedder: {report.problem}")
+    if report.unembedded_sources:
+        say(f"Sources without vectors: {report.unembedded_sources:,}. `llmfun rag sync` embeds them.")
+
+
+def _print_removed(names: Sequence[str], *, dry_run: bool) -> None:
+    for name in names:
+        print(printable(f"{'would remove' if dry_run else 'removed'} {name}"))
+
+
+def _print_sources(sources: Sequence[tuple[str, Stored]], knowledge: "Knowledge", *, as_json: bool) -> None:
+    table = [
+        {
+            "source": stored.source.name(knowledge.project.root),
+            "kind": stored.source.kind,
+            "database": database,
+            "chunks": stored.chunks,
+            "embedded": bool(stored.embedder),
+            "addedBy": stored.source.owner,
+        }
+        for database, stored in sources
+    ]
+    if as_json:
+        common.print_json(table)
+        return
+    for row in table:
+        topic = " (topic)" if row["kind"] == "topic" else ""
+        print(printable(f"{row['database']}  {row['chunks']:>5} chunks  {row['source']}{topic}"))
+    if not table:
+        say("No sources. Index some with `llmfun rag add PATH`.")
+
+
+def _print_hits(found: Found, knowledge: "Knowledge", *, as_json: bool) -> None:
+    stale = {hit.stored for hit in found.hits if knowledge.differs_on_disk(hit.stored, hit.database)}
+    names = {hit.stored: hit.stored.source.name(knowledge.project.root) for hit in found.hits}
+    for note in found.notes:
+        say(f"warning: {note}")
+    if stale:
+        changed = ", ".join(sorted(names[stored] for stored in stale))
+        say(f"warning: These hits are stale, as their files have changed: {changed}. Run `llmfun rag sync`.")
+    if as_json:
+        common.print_json(
+            [
+                {
+                    "source": names[hit.stored],
+                    "startLine": hit.chunk.start_line,
+                    "endLine": hit.chunk.end_line,
+                    "score": hit.score,
+                    "text": hit.chunk.text,
+                }
+                for hit in found.hits
+            ]
+        )
+        return
+    for hit in found.hits:
+        place = f"{names[hit.stored]}:{hit.chunk.start_line}-{hit.chunk.end_line}"
+        heading = f"{place} ({hit.database}, score {hit.score:.3g}{', stale' if hit.stored in stale else ''})"
+        print(printable(f"{heading}\n{textwrap.indent(hit.chunk.text, '    ')}\n"))
+    if not found.hits:
+        say("Nothing matches. `llmfun rag list` shows what is indexed, and `llmfun rag add` adds to it.")
+
+
+def _print_dialogue(dialogue: "Dialogue", *, as_json: bool) -> None:
+    table = []
+    for session in dialogue.sessions():
+        try:
+            summary = dialogue.summary(session)
+        except (StoreError, UsageError) as error:
+            say(f"warning: {error}")
+            continue
+        counts = {"episodes": summary.episodes, "reasoning": summary.reasoning, "chunks": summary.chunks}
+        table.append(
+            {"sessionId": session, "firstTurn": summary.first_turn, "lastTurn": summary.last_turn, **counts}
+        )
+    line = "{sessionId}  turns {firstTurn}-{lastTurn}: {episodes} episodes, {reasoning} reasoning summaries"
+    if as_json:
+        common.print_json(table)
+    else:
+        print("\n".join(map(line.format_map, table)) or "No chat session has searchable history yet.")

@@ -14,12 +14,10 @@ from llmfun.config.sections.models import EmbeddedConfig
 from llmfun.errors import ContextOverflow, ModelError
 from llmfun.events import Emit, Notice, Progress
 from llmfun.models.embedded.kv_cache import KvCache
-from llmfun.models.embedded.native import Context, Tokens, Weights, can_offload
+from llmfun.models.embedded.native import Context, Sampler, Tokens, Weights, can_offload
 from llmfun.models.embedded.prefixes import PrefixStore, shared_length
+from llmfun.models.embedded.prompt_text import ChatTemplate, TemplateMessage
 from llmfun.models.embedded.repetition import guess_next, is_looping
-from llmfun.models.embedded.sampler import Sampler
-from llmfun.models.embedded.template import ChatTemplate
-from llmfun.models.embedded.transcript import TemplateMessage
 
 # A request can be cancelled only between batches, so on a CPU they are short.
 _CPU_BATCH, _GPU_BATCH = 64, 512

@@ -11,7 +11,7 @@ from llmfun.events import AttemptDiscarded, Emit, TextDelta
 from llmfun.models.base import Reply, Request
 from llmfun.models.embedded import calls
 from llmfun.models.embedded.generator import Generated, Generation, Generator
-from llmfun.models.embedded.transcript import transcript
+from llmfun.models.embedded.prompt_text import transcript
 
 
 def answer(

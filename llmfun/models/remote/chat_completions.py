@@ -1,17 +1,17 @@
 """OpenAI's chat completions, in the dialects of the many servers that speak it."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal
 
 from llmfun.chat import Json, Message, ToolCall, ToolSchema, Usage
 from llmfun.events import Emit
 from llmfun.models.base import Request
 from llmfun.models.remote.failures import Failure
 from llmfun.models.remote.history import alternate
-from llmfun.models.remote.think_tags import ThinkTags
 from llmfun.models.remote.wire import (
     CACHE_MARK,
     Attempt,
@@ -23,10 +23,55 @@ from llmfun.models.remote.wire import (
     own_fields,
 )
 
+OPEN, CLOSE = "<think>", "</think>"
+
 # What Gemini documents for a call that another model made.
 FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 TOOL_IMAGES = "The images from the tool results above:"
+
+_CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s*(.*)', re.DOTALL)
+
+
+class ThinkTags:
+    def __init__(self) -> None:
+        self._state: Literal["start", "thinking", "gap", "text"] = "start"
+        self._held = ""
+
+    def feed(self, piece: str) -> tuple[str, str]:
+        """The reasoning and the text that are certain so far. What may be part of a tag is held back."""
+        rest, self._held, reasoning = self._held + piece, "", ""
+        if self._state == "start":
+            rest = self._open(rest)
+        if self._state == "thinking":
+            reasoning, rest = self._think(rest)
+        if self._state == "gap" and (rest := rest.lstrip()):
+            self._state = "text"
+        return reasoning, rest
+
+    def close(self) -> tuple[str, str]:
+        held, self._held = self._held, ""
+        return (held, "") if self._state == "thinking" else ("", held)
+
+    def _open(self, text: str) -> str:
+        if text.lstrip().startswith(OPEN):
+            self._state = "thinking"
+            return text.lstrip().removeprefix(OPEN)
+        if OPEN.startswith(text.lstrip()):
+            self._held = text
+            return ""
+        self._state = "text"
+        return text
+
+    def _think(self, text: str) -> tuple[str, str]:
+        reasoning, closed, rest = text.partition(CLOSE)
+        if closed:
+            self._state = "gap"
+            return reasoning, rest
+        start = text.rfind("<")
+        if start >= 0 and CLOSE.startswith(text[start:]):
+            reasoning, self._held = text[:start], text[start:]
+        return reasoning, ""
 
 
 class ChatCompletion(Attempt):
@@ -236,3 +281,62 @@ def _marked(message: Body) -> Body:
     content: Any = message["content"]
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
     return {**message, "content": [*parts[:-1], {**parts[-1], **CACHE_MARK}]}
+
+
+class JsonCall(ChatCompletion):
+    def __init__(self, target: ModelTarget, request: Request, emit: Emit) -> None:
+        listing = target.prompts.render("JSON_CALLS.md", tools="\n".join(map(_signature, request.tools)))
+        system = f"{request.system}\n\n{listing}".lstrip()
+        super().__init__(target, replace(request, system=system, tools=()), emit)
+        self._schema = _call_schema(request.tools)
+        self._written: list[str] = []
+
+    def body(self, history: Sequence[Message]) -> Body:
+        response_format = {"type": "json_schema", "json_schema": {"name": "call", "schema": self._schema}}
+        return {"response_format": response_format, **super().body(alternate(list(_as_text(history))))}
+
+    def add_text(self, text: str | None) -> None:
+        self._written.append(text or "")
+
+    def message(self, origin: str) -> Message:
+        written = "".join(self._written)
+        if match := _CALL.match(written):
+            arguments = match[2] if self.cut_off else match[2].rstrip().removesuffix("}").rstrip()
+            self.calls = [DraftCall(name=match[1], arguments=[arguments])]
+        else:
+            super().add_text(written)
+        return super().message(origin)
+
+
+def _signature(tool: ToolSchema) -> str:
+    required = tool.parameters.get("required", ())
+    names = (name if name in required else f"{name}?" for name in tool.parameters.get("properties", ()))
+    return f"- {tool.name}({', '.join(names)}): {tool.description}"
+
+
+def _call_schema(tools: Sequence[ToolSchema]) -> Json:
+    choices = [
+        {
+            "type": "object",
+            "properties": {"name": {"const": tool.name}, "arguments": tool.parameters},
+            "required": ["name", "arguments"],
+            "additionalProperties": False,
+        }
+        for tool in tools
+    ]
+    # References are resolved from the root, so the tools' definitions must be there.
+    definitions = {name: part for tool in tools for name, part in tool.parameters.get("$defs", {}).items()}
+    return {"anyOf": choices, "$defs": definitions}
+
+
+def _as_text(history: Sequence[Message]) -> Iterator[Message]:
+    for message in history:
+        if message.calls:
+            lines = (
+                f'{{"name": {json.dumps(one.name)}, "arguments": {one.arguments}}}' for one in message.calls
+            )
+            yield replace(message, content="\n".join(lines), calls=())
+        elif message.role == "tool":
+            yield Message("user", f"Result:\n{message.content}", images=message.images)
+        else:
+            yield message

@@ -13,12 +13,11 @@ from llmfun.models.base import ModelInfo, Reply, Request
 from llmfun.models.presets import KnownModel
 from llmfun.models.remote.address import chat_url, shown
 from llmfun.models.remote.anthropic_messages import AnthropicMessage
-from llmfun.models.remote.chat_completions import ChatCompletion
+from llmfun.models.remote.chat_completions import ChatCompletion, JsonCall
 from llmfun.models.remote.dialect import dialect_of, learn
 from llmfun.models.remote.discovery import Discovery, ServerFacts
 from llmfun.models.remote.failures import Failure, from_event
 from llmfun.models.remote.history import normalise
-from llmfun.models.remote.json_calls import JsonCall
 from llmfun.models.remote.openai_responses import OpenAiResponse
 from llmfun.models.remote.transport import Transport, parse
 from llmfun.models.remote.wire import Attempt, Body, ModelTarget

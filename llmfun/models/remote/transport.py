@@ -16,13 +16,50 @@ from llmfun.config.sections.models import ServerConfig
 from llmfun.errors import ConfigError
 from llmfun.models.remote.address import api_key, shown
 from llmfun.models.remote.failures import Failure, from_response
-from llmfun.models.remote.sse import EventParser
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 # Not the newest version, but the one that gateways and every Bedrock model accept.
 ANTHROPIC_VERSION = "2023-06-01"
 LARGEST_REPLY = 128 * 2**20
 KEEP_ALIVE_SECONDS = 60
 DRAIN_SECONDS = 0.25
+
+
+class EventParser:
+    """Gives the data of each event, however the bytes were split. Every provider repeats the name in it."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._data: list[bytes] = []
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> list[str]:
+        if not chunk:
+            return []
+        rest = chunk.removeprefix(b"\n") if self._after_return else chunk
+        self._after_return = chunk.endswith(b"\r")
+        events = []
+        for piece in rest.splitlines(keepends=True):
+            self._line += piece
+            if piece.endswith((b"\n", b"\r")):
+                events += self._end_line()
+        return events
+
+    def close(self) -> list[str]:
+        """Some servers end the stream without the blank line that ends its last event."""
+        return self._end_line() + self._end_line()
+
+    def _end_line(self) -> list[str]:
+        line = bytes(self._line).rstrip(b"\r\n").removeprefix(_BYTE_ORDER_MARK)
+        self._line.clear()
+        name, _, value = line.partition(b":")
+        if name == b"data":
+            self._data.append(value.removeprefix(b" "))
+        if line or not self._data:
+            return []
+        data, self._data = b"\n".join(self._data), []
+        return [data.decode(errors="replace")]
 
 
 def open_client(kind: Callable[..., Any], server: ServerConfig) -> Any:

@@ -53,7 +53,7 @@ def weights():
 
 
 def sampler(weights, tools=TOOLS, only_call=True):
-    from llmfun.models.embedded.sampler import Sampler
+    from llmfun.models.embedded.native import Sampler
 
     return closing(Sampler(weights, calls.grammar(tools, only_call=only_call), (), 0))
 

@@ -15,7 +15,7 @@ from llmfun.events import AttemptDiscarded, TextDelta
 from llmfun.models.base import Request
 from llmfun.models.embedded.hub import fetch_gguf
 from llmfun.models.embedded.model import EmbeddedModel
-from llmfun.models.embedded.transcript import transcript
+from llmfun.models.embedded.prompt_text import transcript
 from llmfun.tools import commands, edits, files, turn
 from tests.support.tools import tool_context
 

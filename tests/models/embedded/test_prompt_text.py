@@ -10,9 +10,8 @@ from llmfun.config.prompts import Prompts
 from llmfun.errors import ModelError
 from llmfun.models.base import Request
 from llmfun.models.embedded import calls
+from llmfun.models.embedded.prompt_text import ChatTemplate, TemplateMessage, transcript
 from llmfun.models.embedded.repetition import guess_next, is_looping
-from llmfun.models.embedded.template import ChatTemplate
-from llmfun.models.embedded.transcript import TemplateMessage, transcript
 
 TEXT = {"type": "string"}
 EDIT = ToolSchema(
