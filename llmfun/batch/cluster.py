@@ -30,7 +30,7 @@ _CONNECT_SECONDS = 10
 _CLEAN_UP_SECONDS = 30
 
 
-class Cluster:
+class RayExecutor:
     def __init__(self, plan: Plan, emit: Emit, address: str, jobs: int | None = None) -> None:
         self._endpoint = _endpoint(address)
         if find_spec("ray") is None:
@@ -38,8 +38,8 @@ class Cluster:
         self.jobs = jobs or 0
         self._plan, self._emit, self._address = plan, emit, address
         self._version = version("llmfun")
-        # Tasks that are under way share their project's parcel, and Ray frees it after the last.
-        self._parcels: WeakValueDictionary[Path, asyncio.Future[Any]] = WeakValueDictionary()
+        # Tasks that are under way share their project's archive, and Ray frees it after the last.
+        self._archives: WeakValueDictionary[Path, asyncio.Future[Any]] = WeakValueDictionary()
 
     def check(self, invocation: Invocation) -> None:
         check_travel(invocation.config)
@@ -60,9 +60,9 @@ class Cluster:
 
     async def run(self, task: BatchTask, stop: Stop) -> TaskRecord:
         invocation = self._plan.load(task)
-        parcel = self._parcel(invocation)
-        order = RemoteTask.of(task, invocation)
-        reference = self._remote.options(name=task.id).remote(order, await parcel, self._version)
+        archive = self._archive(invocation)
+        remote_task = RemoteTask.of(task, invocation)
+        reference = self._remote.options(name=task.id).remote(remote_task, await archive, self._version)
         outcome = asyncio.ensure_future(self._outcome(reference))
         either: list[asyncio.Future[Any]] = [outcome, stop]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -76,20 +76,20 @@ class Cluster:
 
         ray.shutdown()
 
-    def _parcel(self, invocation: Invocation) -> asyncio.Future[Any]:
+    def _archive(self, invocation: Invocation) -> asyncio.Future[Any]:
         root = invocation.project.root
-        if (parcel := self._parcels.get(root)) is None:
-            parcel = self._parcels[root] = asyncio.ensure_future(self._send(invocation))
-        return parcel
+        if (archive := self._archives.get(root)) is None:
+            archive = self._archives[root] = asyncio.ensure_future(self._send(invocation))
+        return archive
 
     async def _send(self, invocation: Invocation) -> Any:
         import ray
 
         root = invocation.project.root
-        parcel = await asyncio.to_thread(pack, root, invocation.config, [self._plan.out])
-        if parcel.withheld:
-            self._emit(Notice(f"Not sent to the cluster from {root}: {listed(parcel.withheld)}."))
-        return await asyncio.to_thread(ray.put, parcel)
+        archive = await asyncio.to_thread(pack, root, invocation.config, [self._plan.out])
+        if archive.withheld:
+            self._emit(Notice(f"Not sent to the cluster from {root}: {listed(archive.withheld)}."))
+        return await asyncio.to_thread(ray.put, archive)
 
     async def _outcome(self, reference: Any) -> TaskRecord:
         from ray.exceptions import RayError

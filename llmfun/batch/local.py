@@ -27,7 +27,7 @@ DEFAULT_JOBS = 4
 _FILES_PER_TASK = 64
 
 
-class Local:
+class LocalExecutor:
     def __init__(self, plan: Plan, emit: Emit, jobs: int | None = None) -> None:
         self.jobs = jobs or DEFAULT_JOBS
         self._plan = plan

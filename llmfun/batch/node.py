@@ -19,7 +19,7 @@ from llmfun.invocation import Invocation
 
 
 def run_on_node(
-    order: RemoteTask, parcel: ProjectArchive, senders_version: str
+    remote_task: RemoteTask, archive: ProjectArchive, senders_version: str
 ) -> tuple[TaskRecord, list[Event]]:
     """Also returns the warnings. It has no effect but its return value, so Ray may run it twice."""
     import ray
@@ -27,9 +27,9 @@ def run_on_node(
     warnings: list[Event] = []
     try:
         _check_version(senders_version)
-        record = _run(order, parcel, warnings)
+        record = _run(remote_task, archive, warnings)
     except LlmfunError as error:
-        record = TaskRecord.of_error(order.task, error)
+        record = TaskRecord.of_error(remote_task.task, error)
     node = ray.get_runtime_context().get_node_id()
     return replace(record, result=replace(record.result, node=node)), warnings
 
@@ -39,19 +39,19 @@ def _check_version(senders: str) -> None:
         raise UsageError(f"The node has llmfun {ours}, not {senders}. Install one version everywhere.")
 
 
-def _run(order: RemoteTask, parcel: ProjectArchive, warnings: list[Event]) -> TaskRecord:
+def _run(remote_task: RemoteTask, archive: ProjectArchive, warnings: list[Event]) -> TaskRecord:
     with tempfile.TemporaryDirectory(prefix="llmfun-") as folder:
         root = Path(folder) / "project"
-        unpack(parcel, root)
-        invocation = order.load(root)
+        unpack(archive, root)
+        invocation = remote_task.load(root)
         store_dir = invocation.project.store_dir
         try:
-            return asyncio.run(_attempt(order, invocation, warnings))
+            return asyncio.run(_attempt(remote_task, invocation, warnings))
         finally:
             shutil.rmtree(store_dir, ignore_errors=True)
 
 
-async def _attempt(order: RemoteTask, invocation: Invocation, warnings: list[Event]) -> TaskRecord:
+async def _attempt(remote_task: RemoteTask, invocation: Invocation, warnings: list[Event]) -> TaskRecord:
     def note(event: Event) -> None:
         if isinstance(event, HostBlocked) or (isinstance(event, Notice) and event.level == "warning"):
             warnings.append(event)
@@ -64,6 +64,6 @@ async def _attempt(order: RemoteTask, invocation: Invocation, warnings: list[Eve
     )
     models = SharedModels(note)
     try:
-        return await attempt(order.task, invocation, models, note, stop)
+        return await attempt(remote_task.task, invocation, models, note, stop)
     finally:
         await models.close()

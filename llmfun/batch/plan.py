@@ -15,8 +15,6 @@ from llmfun.invocation import Invocation
 from llmfun.project.paths import fold
 from llmfun.project.root import Project
 
-Check = Callable[[Invocation], None]
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -39,7 +37,7 @@ class Plan:
         )
         return Invocation(Project(root, loaded.config.data_dir), loaded)
 
-    def check(self, check_settings: Check) -> None:
+    def check(self, check_settings: Callable[[Invocation], None]) -> None:
         """Raises one `UsageError` that names each problem once, with the first line that has it."""
         user_config(self.config_file)  # A mistake in there is no line's fault.
         problems: dict[str, BatchTask] = {}

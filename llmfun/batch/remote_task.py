@@ -31,12 +31,12 @@ from llmfun.project.listing import inside, list_files
 from llmfun.project.paths import flaw, folders_of, shown
 from llmfun.project.root import Project
 
-_WHOLE = {
+_SENT_WHOLE = {
     *ModelSettings.model_fields,
     *("no_memory", "disable_skills", "workarea_config", "tool_limits", "tool_filter", "tool_broker"),
     "subagents",
 }
-_BY_KEY = {
+_SENT_BY_KEY = {
     "agent": set(AgentConfig.model_fields),
     "sandbox_config": {
         *ContainerLimits.model_fields,
@@ -44,7 +44,7 @@ _BY_KEY = {
         *("allow_net", "package_registries", "pass_env"),
     },
 }
-_NO_BEARING = {"data_dir", "work_area", "tui", "memory_agents", "consolidation_interval"}
+_IRRELEVANT = {"data_dir", "work_area", "tui", "memory_agents", "consolidation_interval"}
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,10 @@ class RemoteTask:
     def of(cls, task: BatchTask, invocation: Invocation) -> "RemoteTask":
         """Trust is decided here, where the user's record of it is. Only what the user set is sent."""
         config, loaded = invocation.config, invocation.loaded
-        settings = {key: _without_keys(value) for key, value in _given(config, _WHOLE).items()}
+        settings = {key: _without_keys(value) for key, value in _given(config, _SENT_WHOLE).items()}
         if config.code_models:  # A name in the node's own settings would win over this list.
             settings |= {"model": config.model, "active_code_model_index": config.active_code_model_index}
-        sections = {name: _given(getattr(config, name), keys) for name, keys in _BY_KEY.items()}
+        sections = {name: _given(getattr(config, name), keys) for name, keys in _SENT_BY_KEY.items()}
         return cls(task, settings, sections, loaded.project_trusted, loaded.use_project_files)
 
     def load(self, root: Path) -> Invocation:
@@ -82,7 +82,7 @@ class RemoteTask:
 def check_travel(config: Config) -> None:
     if config.sandbox_config.in_place:
         raise UsageError("--in-place cannot work with --ray, as a node has only a copy. Leave one out.")
-    for path, value in leaves(config.model_dump(mode="json", by_alias=True, include=_WHOLE)):
+    for path, value in leaves(config.model_dump(mode="json", by_alias=True, include=_SENT_WHOLE)):
         address = (
             urlsplit(value) if str(path[-1]).lower().endswith("url") and isinstance(value, str) else None
         )
@@ -96,9 +96,9 @@ def check_travel(config: Config) -> None:
 
 def left_behind(config: Config) -> Iterator[str]:
     """The keys that the user has set, and that each node decides for itself."""
-    for name in sorted(config.model_fields_set - _WHOLE - _NO_BEARING):
-        if name in _BY_KEY:
-            staying = sorted(getattr(config, name).model_fields_set - _BY_KEY[name])
+    for name in sorted(config.model_fields_set - _SENT_WHOLE - _IRRELEVANT):
+        if name in _SENT_BY_KEY:
+            staying = sorted(getattr(config, name).model_fields_set - _SENT_BY_KEY[name])
             yield from (f"{to_camel(name)}.{to_camel(key)}" for key in staying)
         else:
             yield to_camel(name)
@@ -141,21 +141,21 @@ def pack(root: Path, config: Config, outputs: Sequence[Path] = ()) -> ProjectArc
     return ProjectArchive(files, tuple(sorted(withheld)))
 
 
-def unpack(parcel: ProjectArchive, root: Path) -> None:
+def unpack(archive: ProjectArchive, root: Path) -> None:
     """Fills a new folder. Links come last, so that nothing is written through one."""
-    for path in parcel.files:
+    for path in archive.files:
         if problem := flaw(path):
             raise UnsafeFile(f"{shown(path)} cannot be unpacked, because {problem}.")
-    for folder in ("", *sorted(folders_of(parcel.files))):
+    for folder in ("", *sorted(folders_of(archive.files))):
         (root / folder).mkdir()
-    for path, file in sorted(parcel.files.items(), key=lambda item: item[1].kind == LINK):
+    for path, file in sorted(archive.files.items(), key=lambda item: item[1].kind == LINK):
         if file.kind == LINK:
             os.symlink(os.fsdecode(file.content), root / path)
         else:
             with (root / path).open("xb") as written:
                 written.write(file.content)
             (root / path).chmod(0o755 if file.kind == EXECUTABLE else 0o644)
-    _track(root, list(parcel.files))
+    _track(root, list(archive.files))
 
 
 def _track(root: Path, paths: Sequence[str]) -> None:

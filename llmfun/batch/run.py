@@ -48,15 +48,15 @@ class Batch:
             else:
                 self.due.append(task)
 
-    async def run(self, venue: Executor, stop: Stop) -> None:
+    async def run(self, executor: Executor, stop: Stop) -> None:
         """After `stop`, no task starts, and those that are running are recorded as they stand."""
         waiting = iter(self.due)
         # The default pool is sized for the cores, but these threads mostly wait for Docker.
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS_PER_TASK * venue.jobs))
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS_PER_TASK * executor.jobs))
         try:
-            await asyncio.gather(*(self._work(waiting, venue, stop) for _ in range(venue.jobs)))
+            await asyncio.gather(*(self._work(waiting, executor, stop) for _ in range(executor.jobs)))
         finally:
-            await venue.close()
+            await executor.close()
 
     def _earlier(self, task: BatchTask) -> TaskResult | None:
         result = self._output.result_of(task)
@@ -65,10 +65,10 @@ class Batch:
             return None
         return result
 
-    async def _work(self, waiting: Iterator[BatchTask], venue: Executor, stop: Stop) -> None:
+    async def _work(self, waiting: Iterator[BatchTask], executor: Executor, stop: Stop) -> None:
         while not stop.done() and (task := next(waiting, None)):
             self._emit(AgentChanged("running", agent=task.id))
-            self.results[task.id] = await self._save(task, await _contained(venue, task, stop))
+            self.results[task.id] = await self._save(task, await _contained(executor, task, stop))
             self._emit(self.results[task.id])
 
     async def _save(self, task: BatchTask, record: TaskRecord) -> TaskResult:
@@ -80,10 +80,10 @@ class Batch:
         return record.result
 
 
-async def _contained(venue: Executor, task: BatchTask, stop: Stop) -> TaskRecord:
+async def _contained(executor: Executor, task: BatchTask, stop: Stop) -> TaskRecord:
     """Whatever goes wrong is this task's result, and no other's concern."""
     try:
-        return await venue.run(task, stop)
+        return await executor.run(task, stop)
     except Exception as error:
         if not isinstance(error, LlmfunError):
             structlog.get_logger().exception(f"The task {task.id} broke off.")

@@ -59,17 +59,17 @@ def run_task(task: str, attachments: Sequence[Path], session: str | None, new: b
 
 
 def run_once(
-    project: ProjectOptions, flags: RunOptions, delivery: OutputOptions, plan: Callable[[], OneShot]
+    project: ProjectOptions, flags: RunOptions, output: OutputOptions, plan: Callable[[], OneShot]
 ) -> int:
     """`plan` is called here, so that its errors are reported as any others."""
     try:
-        if delivery.patch:
-            write_output(delivery.patch, b"")  # A stale patch must not pass for this run's.
-        result = asyncio.run(_run(project, flags, delivery, plan()))
+        if output.patch:
+            write_output(output.patch, b"")  # A stale patch must not pass for this run's.
+        result = asyncio.run(_run(project, flags, output, plan()))
     except Exception as error:
         result = _failed(_NOT_BEGUN, error)
     try:
-        _report(result, project, flags, delivery)
+        _report(result, project, flags, output)
     except OSError as error:
         result = _failed(result, _lost_output(error))
     if result.error:
@@ -77,22 +77,22 @@ def run_once(
     return int(result.exit_code)
 
 
-async def _run(project: ProjectOptions, flags: RunOptions, delivery: OutputOptions, job: OneShot) -> Result:
-    result, app = _NOT_BEGUN, App(load(project, flags), [delivery.patch] if delivery.patch else [])
-    app.bus.subscribe(ProgressPrinter(quiet=delivery.quiet or delivery.as_json))
+async def _run(project: ProjectOptions, flags: RunOptions, output: OutputOptions, shot: OneShot) -> Result:
+    result, app = _NOT_BEGUN, App(load(project, flags), [output.patch] if output.patch else [])
+    app.bus.subscribe(ProgressPrinter(quiet=output.quiet or output.as_json))
     printer = _JsonPrinter()
-    if delivery.as_json:
+    if output.as_json:
         app.bus.subscribe(printer)
     try:
         async with app:
-            app.check_settings(model=job.needs_model)
-            if job.check:
-                job.check(app)
-            async with app.open_session(app.choose_session(job.session, new=job.new)) as runner:
+            app.check_settings(model=shot.needs_model)
+            if shot.check:
+                shot.check(app)
+            async with app.open_session(app.choose_session(shot.session, new=shot.new)) as runner:
                 on_stop_signal(runner.stop)
                 printer.runner = runner
-                result = await job.work(app, runner)
-                await asyncio.to_thread(_deliver, app, runner, delivery, result)
+                result = await shot.work(app, runner)
+                await asyncio.to_thread(_deliver, app, runner, output, result)
     except Exception as error:
         return _failed(result, error)
     return replace(result, usage=runner.budget.usage)
@@ -115,20 +115,20 @@ class _JsonPrinter:
             self.runner.stop(ExitCode.FAILED)
 
 
-def _deliver(app: App, runner: SessionRunner, delivery: OutputOptions, result: Result) -> None:
-    if delivery.patch:
-        write_output(delivery.patch, runner.changes.patch())
-    if delivery.apply and not result.exit_code and (written := runner.changes.apply(unattended=True)):
+def _deliver(app: App, runner: SessionRunner, output: OutputOptions, result: Result) -> None:
+    if output.patch:
+        write_output(output.patch, runner.changes.patch())
+    if output.apply and not result.exit_code and (written := runner.changes.apply(unattended=True)):
         app.bus.emit(Notice(f"Applied {listed([file.path for file in written])}."))
 
 
-def _report(result: Result, project: ProjectOptions, flags: RunOptions, delivery: OutputOptions) -> None:
-    if delivery.as_json:
+def _report(result: Result, project: ProjectOptions, flags: RunOptions, output: OutputOptions) -> None:
+    if output.as_json:
         print_event_as_json(result)
         return
-    applied = flags.in_place or (delivery.apply and not result.exit_code)
+    applied = flags.in_place or (output.apply and not result.exit_code)
     where = f" -w {shlex.quote(str(project.workarea))}" if project.workarea else ""
-    print_result(result, quiet=delivery.quiet, applied=applied, flags=where)
+    print_result(result, quiet=output.quiet, applied=applied, flags=where)
 
 
 def _lost_output(error: OSError) -> LlmfunError:

@@ -123,11 +123,11 @@ def estimate_tokens(text: str) -> int:
     return len(text.encode()) // 3 + 1
 
 
-def split(text: str, title: str, budget: ChunkSize) -> list[Chunk]:
+def split(text: str, title: str, limit: ChunkSize) -> list[Chunk]:
     """Every character but white space is in some chunk. The label counts toward the limit."""
     newlines = [match.start() for match in re.finditer("\n", text)]
     chunks = []
-    for start, end, label in _Splitter(text, title, budget).spans():
+    for start, end, label in _Splitter(text, title, limit).spans():
         if text[start:end].strip():
             lines = bisect_left(newlines, start) + 1, bisect_left(newlines, end - 1) + 1
             chunks.append(Chunk(start, end, *lines, label, text[start:end]))
@@ -135,10 +135,10 @@ def split(text: str, title: str, budget: ChunkSize) -> list[Chunk]:
 
 
 class _Splitter:
-    def __init__(self, text: str, title: str, budget: ChunkSize) -> None:
+    def __init__(self, text: str, title: str, limit: ChunkSize) -> None:
         self._text = text
         self._title = title
-        self._budget = budget
+        self._limit = limit
         self._prose = is_prose(title)
 
     def spans(self) -> Iterator[_Span]:
@@ -167,15 +167,15 @@ class _Splitter:
 
     def _label(self, names: Sequence[str]) -> str:
         label = " > ".join(filter(None, [self._title, *names]))
-        while len(label.encode()) > (share := self._budget.tokens // 3) and self._budget.count(label) > share:
+        while len(label.encode()) > (share := self._limit.tokens // 3) and self._limit.count(label) > share:
             label = label[len(label) // 4 + 1 :]
         return label
 
     def _load(self, span: _Span) -> float:
         """How many chunks' worth it is."""
-        by_length = (span.end - span.start) / (self._budget.tokens * _MAX_CHARACTERS_PER_TOKEN)
-        tokens = self._budget.count(passage(span.label, self._text[span.start : span.end].rstrip()))
-        return max(by_length, tokens / self._budget.tokens)
+        by_length = (span.end - span.start) / (self._limit.tokens * _MAX_CHARACTERS_PER_TOKEN)
+        tokens = self._limit.count(passage(span.label, self._text[span.start : span.end].rstrip()))
+        return max(by_length, tokens / self._limit.tokens)
 
     def _windows(self, span: _Span) -> Iterator[_Span]:
         """Parts of about equal size, so that no scrap is left at the end."""
@@ -185,7 +185,7 @@ class _Splitter:
             yield span
             return
         room = max(int((end - start) / load * 0.95), 1)
-        fresh = 1 - self._budget.overlap_percent / 100
+        fresh = 1 - self._limit.overlap_percent / 100
         while True:
             parts = 1 + max(math.ceil((end - start - room) / (room * fresh)), 0)
             even = (end - start) / (1 + (parts - 1) * fresh)
@@ -213,7 +213,7 @@ class _Splitter:
         return start + size
 
     def _overlapping(self, window: _Span) -> int:
-        shared = (window.end - window.start) * self._budget.overlap_percent // 100
+        shared = (window.end - window.start) * self._limit.overlap_percent // 100
         separator = "\n" if self._text[window.end - 1] == "\n" else " "
         found = self._text.find(separator, window.end - shared, window.end)
         return window.end if found < 0 else found + 1

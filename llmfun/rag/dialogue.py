@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _CLOSE_SECONDS = 2  # What is still queued after this is caught up at the next start.
 _FLUSH_SECONDS = 30
-_Job = tuple[SessionId, Callable[["Episodes"], None]]
+_Pending = tuple[SessionId, Callable[["Episodes"], None]]
 
 
 class Dialogue:
@@ -40,7 +40,7 @@ class Dialogue:
         self._emit = emit
         self._embeddings = embeddings or Embeddings(config.embed_config, emit)
         self._owns_embeddings = embeddings is None
-        self._jobs: deque[_Job] = deque()  # The first is being worked on.
+        self._queue: deque[_Pending] = deque()  # The first is being worked on.
         self._changed = threading.Condition()
 
     def index_later(self, session_id: SessionId, entries: Sequence[Entry]) -> None:
@@ -53,7 +53,7 @@ class Dialogue:
     def flush(self, seconds: float = _FLUSH_SECONDS) -> None:
         """Waits for the background work, but no longer than `seconds`."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._jobs, seconds)
+            self._changed.wait_for(lambda: not self._queue, seconds)
 
     def search(self, session_id: SessionId, query: Query) -> Found:
         self.flush()
@@ -104,19 +104,19 @@ class Dialogue:
         with closing(episodes.database):
             yield episodes
 
-    def _submit(self, job: _Job) -> None:
+    def _submit(self, pending: _Pending) -> None:
         with self._changed:
-            self._jobs.append(job)
-            if len(self._jobs) == 1:
+            self._queue.append(pending)
+            if len(self._queue) == 1:
                 threading.Thread(target=self._work, name="dialogue", daemon=True).start()
 
     def _work(self) -> None:
         while True:
-            self._run(*self._jobs[0])
+            self._run(*self._queue[0])
             with self._changed:
-                self._jobs.popleft()
+                self._queue.popleft()
                 self._changed.notify_all()
-                if not self._jobs:
+                if not self._queue:
                     return
 
     def _run(self, session_id: SessionId, work: Callable[["Episodes"], None]) -> None:

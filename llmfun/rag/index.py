@@ -93,9 +93,9 @@ class Index:
     def hit(self, chunk: int, score: float) -> Hit:
         sql = "SELECT source, start, stop, start_line, end_line, label FROM chunks WHERE id = ?"
         with self.database.reading() as connection:
-            source, *place = rows(connection, sql, chunk)[0]
+            source, *span = rows(connection, sql, chunk)[0]
             stored = self._select("WHERE s.id = ?", source)[0]
-            return Hit(self.name, stored, _chunk(place, self.text(stored.source)), score)
+            return Hit(self.name, stored, _chunk(span, self.text(stored.source)), score)
 
     def put(self, batch: Iterable[Prepared]) -> None:
         with self.database.writing() as connection:
@@ -148,8 +148,8 @@ def _insert(connection: apsw.Connection, prepared: Prepared) -> list[int]:
 
 
 def _insert_chunk(connection: apsw.Connection, source: int, chunk: Chunk) -> int:
-    place = (source, chunk.start, chunk.end, chunk.start_line, chunk.end_line, chunk.label)
-    connection.execute("INSERT INTO chunks VALUES(NULL, ?, ?, ?, ?, ?, ?)", place)
+    span = (source, chunk.start, chunk.end, chunk.start_line, chunk.end_line, chunk.label)
+    connection.execute("INSERT INTO chunks VALUES(NULL, ?, ?, ?, ?, ?, ?)", span)
     number = connection.last_insert_rowid()
     words = (number, indexable(chunk.label), indexable(chunk.text))
     connection.execute("INSERT INTO terms(rowid, label, body) VALUES(?, ?, ?)", words)

@@ -85,12 +85,12 @@ class Indexer:
         overlap = self._config.rag_config.window_overlap_percent
         if self._embeddings:
             try:
-                budget = ChunkSize(self._embeddings.chunk_tokens(), self._embeddings.count_tokens, overlap)
-                return Prepared(document, split(document.text, document.source.title, budget))
+                limit = ChunkSize(self._embeddings.chunk_tokens(), self._embeddings.count_tokens, overlap)
+                return Prepared(document, split(document.text, document.source.title, limit))
             except NoEmbedder as error:
                 self._give_up_vectors(error)
-        budget = ChunkSize(self._config.embed_config.chunk_tokens, estimate_tokens, overlap)
-        return Prepared(document, split(document.text, document.source.title, budget))
+        limit = ChunkSize(self._config.embed_config.chunk_tokens, estimate_tokens, overlap)
+        return Prepared(document, split(document.text, document.source.title, limit))
 
     def _with_vectors(self, batch: list[Prepared]) -> list[Prepared]:
         try:

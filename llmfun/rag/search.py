@@ -56,7 +56,7 @@ class _Search:
                     self._visit(index)
                     snapshots.push(snapshot.pop_all())
             best = self._ranked()[: self._query.limit]
-            hits = [self._indexes[place.database].hit(place.chunk, score) for place, score in best]
+            hits = [self._indexes[ref.database].hit(ref.chunk, score) for ref, score in best]
         return Found(tuple(hits), tuple(dict.fromkeys(self._notes)))
 
     @contextmanager
@@ -93,7 +93,7 @@ class _Search:
         scored = sorted(self._similarities.items(), key=lambda pair: -pair[1])[: self._depth]
         if not self._by_words:
             return scored
-        near = [place for place, _ in scored]
+        near = [ref for ref, _ in scored]
         # A word or two is most likely a name, and a sentence a description.
         is_name = len(self._query.words.split()) <= 2
         return fuse([*self._by_words, near] if is_name else [near, *self._by_words], self._sections)
@@ -124,21 +124,19 @@ class _Search:
 def fuse(rankings: Sequence[Ranking], sections: Mapping[ChunkRef, Hashable]) -> list[tuple[ChunkRef, float]]:
     """Neighbouring parts of one section lead to the same spot, so the best of them speaks for the others."""
     leaders: dict[ChunkRef, ChunkRef] = {}
-    for place, _ in _reciprocal(rankings):
-        neighbours = (place._replace(chunk=place.chunk + step) for step in (-1, 1))
-        ahead = (
-            each for each in neighbours if leaders.get(each) == each and sections[each] == sections[place]
-        )
-        leaders[place] = next(ahead, place)
-    led = _reciprocal([list(dict.fromkeys(leaders[place] for place in ranking)) for ranking in rankings])
-    rest = [place for place, leader in leaders.items() if place != leader]
-    return led + [(place, 1 / (_RANK_OFFSET + rank)) for rank, place in enumerate(rest, len(led) + 1)]
+    for ref, _ in _reciprocal(rankings):
+        neighbours = (ref._replace(chunk=ref.chunk + step) for step in (-1, 1))
+        ahead = (each for each in neighbours if leaders.get(each) == each and sections[each] == sections[ref])
+        leaders[ref] = next(ahead, ref)
+    led = _reciprocal([list(dict.fromkeys(leaders[ref] for ref in ranking)) for ranking in rankings])
+    rest = [ref for ref, leader in leaders.items() if ref != leader]
+    return led + [(ref, 1 / (_RANK_OFFSET + rank)) for rank, ref in enumerate(rest, len(led) + 1)]
 
 
 def _reciprocal(rankings: Sequence[Ranking]) -> list[tuple[ChunkRef, float]]:
     """A tie goes to the earlier ranking."""
     scores: defaultdict[ChunkRef, float] = defaultdict(float)
     for ranking in rankings:
-        for rank, place in enumerate(ranking, 1):
-            scores[place] += 1 / (_RANK_OFFSET + rank)
+        for rank, ref in enumerate(ranking, 1):
+            scores[ref] += 1 / (_RANK_OFFSET + rank)
     return sorted(scores.items(), key=lambda pair: -pair[1])

@@ -8,7 +8,7 @@ from typing import Any
 
 from llmfun.chat import Entry, EntryId, EntryKind, Json, Message, TurnId
 from llmfun.sessions.history_file import HistoryFile
-from llmfun.sessions.records import Added, Cleared, Compaction, Discarded, Noted, Record, Undone
+from llmfun.sessions.records import Added, Cleared, Compaction, Discarded, HistoryRecord, Noted, Undone
 
 TRIMMED = "[This output was removed to save room. Repeat the call if you need it.]"
 
@@ -24,10 +24,10 @@ class History:
         self.turn = TurnId(last_turn)
         self._last_id = 0
         self._turn_starts: dict[TurnId, tuple[int, list[Entry]]] = {}
-        self._journal = HistoryFile(path)
+        self._file = HistoryFile(path)
         if not read_only:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for record in self._journal.read() if read_only else self._journal.repair():
+        for record in self._file.read() if read_only else self._file.repair():
             self._apply(record)
 
     @property
@@ -72,16 +72,16 @@ class History:
         self._record(Noted(self.turn, key, value))
 
     def sync(self) -> None:
-        self._journal.sync()
+        self._file.sync()
 
     def _new_entry(self, kind: EntryKind, message: Message, notes: Json) -> Entry:
         return Entry(EntryId(self._last_id + 1), self.turn, kind, message, round(time.time(), 3), notes)
 
-    def _record(self, record: Record) -> None:
-        self._journal.append(record)
+    def _record(self, record: HistoryRecord) -> None:
+        self._file.append(record)
         self._apply(record)
 
-    def _apply(self, record: Record) -> None:
+    def _apply(self, record: HistoryRecord) -> None:
         match record:
             case Added(entry):
                 self._append(entry)

@@ -9,7 +9,7 @@ import structlog
 
 from llmfun.errors import StoreError
 from llmfun.safefs import set_aside, write_atomically
-from llmfun.sessions.records import Record, decode, encode
+from llmfun.sessions.records import HistoryRecord, decode, encode
 
 
 class HistoryFile:
@@ -18,13 +18,13 @@ class HistoryFile:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def read(self) -> list[Record]:
+    def read(self) -> list[HistoryRecord]:
         return [record for line in self._lines() if (record := decode(line))]
 
-    def read_backwards(self) -> Iterator[Record]:
+    def read_backwards(self) -> Iterator[HistoryRecord]:
         return (record for line in reversed(self._lines()) if (record := decode(line)))
 
-    def repair(self) -> list[Record]:
+    def repair(self) -> list[HistoryRecord]:
         """Reads every whole record. If any line is torn or damaged, the file is rewritten without it."""
         lines = self._lines()
         records = [decode(line) for line in lines]
@@ -35,10 +35,10 @@ class HistoryFile:
             self._write(b"\n")
         return [record for record in records if record]
 
-    def replace(self, records: Iterable[Record]) -> None:
+    def replace(self, records: Iterable[HistoryRecord]) -> None:
         write_atomically(self.path, b"".join(map(encode, records)))
 
-    def append(self, record: Record) -> None:
+    def append(self, record: HistoryRecord) -> None:
         self._write(encode(record))
 
     def sync(self) -> None:

@@ -61,21 +61,21 @@ class Noted:
     type: Literal["state"] = "state"
 
 
-Record = Added | Discarded | Compaction | Undone | Cleared | Noted
+HistoryRecord = Added | Discarded | Compaction | Undone | Cleared | Noted
 
 
 @cache
-def _adapter() -> TypeAdapter[Record]:
-    return TypeAdapter(Annotated[Record, Field(discriminator="type")])
+def _adapter() -> TypeAdapter[HistoryRecord]:
+    return TypeAdapter(Annotated[HistoryRecord, Field(discriminator="type")])
 
 
-def encode(record: Record) -> bytes:
+def encode(record: HistoryRecord) -> bytes:
     # The standard library writes and reads the lone surrogates of undecodable names, which pydantic refuses.
     body = _adapter().dump_python(record, exclude_defaults=True)
     return json.dumps({"type": record.type, **body}, separators=(",", ":")).encode() + b"\n"
 
 
-def decode(line: bytes) -> Record | None:
+def decode(line: bytes) -> HistoryRecord | None:
     """Nothing, if the line is damaged."""
     try:
         return _adapter().validate_python(json.loads(line))

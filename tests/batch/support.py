@@ -7,7 +7,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from llmfun.batch.local import Local
+from llmfun.batch.local import LocalExecutor
 from llmfun.batch.output import Output
 from llmfun.batch.plan import Plan
 from llmfun.batch.run import Batch
@@ -75,11 +75,11 @@ def run_here(bench, prompts, jobs):
     output = Output(out, plan.listed.tasks)
 
     async def run():
-        await batch.run(venue, asyncio.get_running_loop().create_future())
+        await batch.run(executor, asyncio.get_running_loop().create_future())
 
     with output.held():
-        batch, venue = Batch(plan, output, lambda _: None), Local(plan, lambda _: None, jobs)
-        venue.open()
+        batch, executor = Batch(plan, output, lambda _: None), LocalExecutor(plan, lambda _: None, jobs)
+        executor.open()
         asyncio.run(run())
     return list(batch.results.values())
 

@@ -1,6 +1,6 @@
 import pytest
 
-from llmfun.batch.local import Local
+from llmfun.batch.local import LocalExecutor
 from llmfun.batch.models import SharedModels
 from llmfun.batch.plan import Plan
 from llmfun.batch.tasks import TaskList
@@ -25,7 +25,7 @@ def test_what_cannot_work_is_found_before_the_start(bench, server, ids, out, fla
     listed = TaskList(write_tasks(bench, dict.fromkeys(ids, "true"))[1])
     plan = Plan(listed, bench.folder / out, bench.config_file, flags=flags)
     with pytest.raises(UsageError, match=message):
-        plan.check(Local(plan, print).check)
+        plan.check(LocalExecutor(plan, print).check)
 
 
 async def test_tasks_share_a_model_only_if_they_share_its_key(server):

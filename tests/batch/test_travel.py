@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from llmfun.batch.cluster import Cluster
+from llmfun.batch.cluster import RayExecutor
 from llmfun.batch.plan import Plan
 from llmfun.batch.remote_task import (
     ArchivedFile,
@@ -48,11 +48,11 @@ def test_a_node_sees_the_files_that_a_local_workarea_would(bench, tmp_path):
     (tmp_path / "outside").write_text("hunter2")
     (bench.root / "link").symlink_to(tmp_path / "outside")
 
-    parcel = pack(bench.root, bench.invocation().config, [bench.root / "out"])
-    unpack(parcel, copy := tmp_path / "copy")
+    archive = pack(bench.root, bench.invocation().config, [bench.root / "out"])
+    unpack(archive, copy := tmp_path / "copy")
 
-    assert b"hunter2" not in pickle.dumps(parcel)
-    assert parcel.withheld == (".env",)
+    assert b"hunter2" not in pickle.dumps(archive)
+    assert archive.withheld == (".env",)
     expected = {".gitignore", "kept.log", "test.pem", "bin/run", "link", "é.txt"}
     assert set(list_files(copy, Config()).files) == expected
     assert os.access(copy / "bin/run", os.X_OK)
@@ -117,4 +117,4 @@ def test_a_wrong_address_or_a_missing_extra_says_what_to_type(bench, monkeypatch
     monkeypatch.setitem(sys.modules, "ray", None)
     plan = Plan(TaskList(write_tasks(bench, {"a": "true"})[1]), bench.folder / "out")
     with pytest.raises(UsageError, match=message):
-        Cluster(plan, print, address)
+        RayExecutor(plan, print, address)

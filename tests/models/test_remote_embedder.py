@@ -35,7 +35,7 @@ def test_a_batch_that_is_too_large_is_halved():
         assert embedder.embed(["a", "bb", "ccc", "", "eeeee"]) == [[1, 1], [2, 1], [3, 1], [1, 1], [5, 1]]
 
 
-def test_a_passing_failure_is_retried():
+def test_a_transient_failure_is_retried():
     with embedder_on([fail(503), lengths({"input": ["a"]})]) as (embedder, _):
         assert embedder.embed(["a"]) == [[1, 1]]
 

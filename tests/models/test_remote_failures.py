@@ -21,7 +21,7 @@ def error(message, **fields):
 
 
 @pytest.mark.parametrize("status", [408, 409, 429, 500, 502, 503, 529])
-async def test_a_passing_failure_is_retried(status):
+async def test_a_transient_failure_is_retried(status):
     async with connect([fail(status), say("Hi")]) as link:
         assert (await link.ask()).message.content == "Hi"
     assert str(status) in link.emitted(AttemptDiscarded)[0].reason

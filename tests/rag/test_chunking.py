@@ -7,13 +7,13 @@ from llmfun.rag.chunking import ChunkSize, estimate_tokens, split
 ROOMY = ChunkSize(500, estimate_tokens)
 
 
-def places(text, title, budget=ROOMY):
-    return [(chunk.start_line, chunk.end_line, chunk.label) for chunk in split(text, title, budget)]
+def spans(text, title, limit=ROOMY):
+    return [(chunk.start_line, chunk.end_line, chunk.label) for chunk in split(text, title, limit)]
 
 
 def test_markdown_is_cut_at_headings_but_not_inside_fences():
     text = "# Guide\n\n## Install\nRun.\n```sh\n# a comment\n```\n\n## Use\nCall.\n\nLimits\n======\nFew.\n"
-    assert places(text, "a.md") == [
+    assert spans(text, "a.md") == [
         (1, 7, "a.md > Guide > Install"),
         (9, 10, "a.md > Guide > Use"),
         (12, 14, "a.md > Limits"),
@@ -36,7 +36,7 @@ def test_markdown_is_cut_at_headings_but_not_inside_fences():
 def test_code_is_cut_at_definitions_with_their_comments(title, definition):
     text = "\n\n".join(definition.replace("NAME", name) for name in ("first", "second"))
     length = definition.count("\n") + 1
-    assert places(text, title) == [
+    assert spans(text, title) == [
         (1, length, f"{title} > first"),
         (length + 2, 2 * length + 1, f"{title} > second"),
     ]
@@ -46,8 +46,8 @@ def test_a_class_is_cut_at_its_methods_only_if_it_does_not_fit():
     text = "class Box:\n" + "".join(
         f"    def {name}(self):\n        return {'1 + ' * 20}1\n" for name in "ab"
     )
-    assert places(text, "a.py") == [(1, 5, "a.py > Box")]
-    assert places(text, "a.py", ChunkSize(60, estimate_tokens)) == [
+    assert spans(text, "a.py") == [(1, 5, "a.py > Box")]
+    assert spans(text, "a.py", ChunkSize(60, estimate_tokens)) == [
         (1, 3, "a.py > Box > a"),
         (4, 5, "a.py > Box > b"),
     ]

@@ -31,15 +31,9 @@ def agent(
     from llmfun.cli.oneshot import OutputOptions, command_in, run_once, run_task
     from llmfun.errors import UsageError
 
-    delivery = OutputOptions(as_json=as_json, quiet=quiet, apply=apply, patch=patch)
+    output = OutputOptions(as_json=as_json, quiet=quiet, apply=apply, patch=patch)
     on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
-    if (
-        on_terminal
-        and not (prompt or "").strip()
-        and not words
-        and not attach
-        and delivery == OutputOptions()
-    ):
+    if on_terminal and not (prompt or "").strip() and not words and not attach and output == OutputOptions():
         from llmfun.cli.interactive import interact
 
         raise typer.Exit(interact(project, run, session, new=new, plain=plain))
@@ -56,7 +50,7 @@ def agent(
         return text
 
     raise typer.Exit(
-        run_once(project, run, delivery, lambda: run_task(read_task(), attach or (), session, new))
+        run_once(project, run, output, lambda: run_task(read_task(), attach or (), session, new))
     )
 
 

@@ -114,22 +114,24 @@ def batch(
     plan = Plan(listed, out.absolute(), project.config, flags=run.settings(), **trust)
     progress = BatchProgress(len(listed.tasks), quiet=quiet, verbose=project.verbose, as_json=as_json)
     with redirect_stdout(sys.stderr):  # Ray prints its own news, such as a node's death.
-        raise typer.Exit(_run(plan, _venue(plan, progress, jobs, ray), progress, retry_failed))
+        raise typer.Exit(_run(plan, _executor(plan, progress, jobs, ray), progress, retry_failed))
 
 
-def _venue(plan: "Plan", progress: BatchProgress, jobs: int | None, address: str | None) -> "Executor":
-    from llmfun.batch.cluster import Cluster
-    from llmfun.batch.local import Local
+def _executor(plan: "Plan", progress: BatchProgress, jobs: int | None, address: str | None) -> "Executor":
+    from llmfun.batch.cluster import RayExecutor
+    from llmfun.batch.local import LocalExecutor
 
-    return Local(plan, progress, jobs) if address is None else Cluster(plan, progress, address, jobs)
+    return (
+        LocalExecutor(plan, progress, jobs) if address is None else RayExecutor(plan, progress, address, jobs)
+    )
 
 
-def _run(plan: "Plan", venue: "Executor", progress: BatchProgress, retry_failed: bool) -> int:
+def _run(plan: "Plan", executor: "Executor", progress: BatchProgress, retry_failed: bool) -> int:
     from llmfun.batch.output import Output
     from llmfun.batch.results import exit_code_of
     from llmfun.batch.run import Batch
 
-    plan.check(venue.check)
+    plan.check(executor.check)
     output = Output(plan.out, plan.listed.tasks)
     with output.held():
         batch = Batch(plan, output, progress, retry_failed=retry_failed)
@@ -137,14 +139,14 @@ def _run(plan: "Plan", venue: "Executor", progress: BatchProgress, retry_failed:
         signalled = None
         if batch.due:
             output.report(batch.results)  # If this run is killed, the last one's must not pass for its own.
-            venue.open()
-            signalled = asyncio.run(_until_signal(batch, venue))
+            executor.open()
+            signalled = asyncio.run(_until_signal(batch, executor))
         progress.end(output.report(batch.results), plan.out, batch.results.values())
     return signalled or exit_code_of(list(batch.results.values()))
 
 
-async def _until_signal(batch: "Batch", venue: "Executor") -> int | None:
+async def _until_signal(batch: "Batch", executor: "Executor") -> int | None:
     stop: asyncio.Future[int] = asyncio.get_running_loop().create_future()
     on_stop_signal(stop.set_result)
-    await batch.run(venue, stop)
+    await batch.run(executor, stop)
     return stop.result() if stop.done() else None

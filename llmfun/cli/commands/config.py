@@ -80,7 +80,7 @@ def _root(project: ProjectOptions) -> Path:
     return load(replace(project, no_cwd_config=True)).project.root
 
 
-def _print_trusted(root: Path, layer: "Layer | None", grant: "TrustRecord") -> None:
+def _print_trusted(root: Path, layer: "Layer | None", record: "TrustRecord") -> None:
     from llmfun.cli.render import say
     from llmfun.config.display import masked
     from llmfun.config.shapes import dotted
@@ -89,14 +89,14 @@ def _print_trusted(root: Path, layer: "Layer | None", grant: "TrustRecord") -> N
 
     lines = [f"Trusted {root}, which has no .llmfun.yaml."]
     if layer:
-        lines = [f"Trusted {layer.name} (sha256 {grant.file_digest})."]
+        lines = [f"Trusted {layer.name} (sha256 {record.file_digest})."]
         lines += [f"Sets {_setting(dotted(path), value)}" for path, value in leaves(masked(layer.settings))]
-    for pin in grant.named:
+    for pin in record.named:
         state = "its place" if pin.covers == "place" else "its content"
         lines.append(f"Pinned {pin.path} ({pin.role}): {state if os.path.lexists(pin.path) else 'absent'}")
     found = (file for path in project_paths(root) for file in skill_files(path.folder, root))
     lines += [f"Pinned the skill {file}" for file in found if isinstance(file, Path)]
-    others = (pin for pin in grant.skills if pin.role != "skills" and os.path.lexists(pin.path))
+    others = (pin for pin in record.skills if pin.role != "skills" and os.path.lexists(pin.path))
     lines += [f"Pinned the {pin.role} in {pin.path}" for pin in others]
     print(printable("\n".join(lines)))
     for warning in layer.warnings if layer else ():

@@ -84,8 +84,8 @@ def list_pipelines(project: ProjectOptions, as_json: Json = False) -> None:
     if as_json:
         print_json(found)
         return
-    for shelf, names in found.items():
-        print(printable(f"{shelf.capitalize()}: {', '.join(names)}"))
+    for kind, names in found.items():
+        print(printable(f"{kind.capitalize()}: {', '.join(names)}"))
 
 
 def _dry_run(project: ProjectOptions, flags: RunOptions, reference: str, *, as_json: bool) -> int:

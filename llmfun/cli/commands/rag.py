@@ -327,8 +327,10 @@ def _print_hits(found: Found, knowledge: "Knowledge", *, as_json: bool) -> None:
         )
         return
     for hit in found.hits:
-        place = f"{names[hit.stored]}:{hit.chunk.start_line}-{hit.chunk.end_line}"
-        heading = f"{place} ({hit.database}, score {hit.score:.3g}{', stale' if hit.stored in stale else ''})"
+        location = f"{names[hit.stored]}:{hit.chunk.start_line}-{hit.chunk.end_line}"
+        heading = (
+            f"{location} ({hit.database}, score {hit.score:.3g}{', stale' if hit.stored in stale else ''})"
+        )
         print(printable(f"{heading}\n{textwrap.indent(hit.chunk.text, '    ')}\n"))
     if not found.hits:
         say("Nothing matches. `llmfun rag list` shows what is indexed, and `llmfun rag add` adds to it.")

@@ -69,20 +69,20 @@ class Generator:
         lacks_start = lib.llama_vocab_get_add_bos(self.weights.vocabulary) and tokens[:1] != [start]
         return [start, *tokens] if lacks_start else tokens
 
-    def generate(self, job: Generation, emit: Emit, on_text: Callable[[str], None]) -> Generated:
-        """Either callback may raise, which ends the job and keeps what was evaluated."""
-        prompt = self.tokenize(job.turns)
+    def generate(self, generation: Generation, emit: Emit, on_text: Callable[[str], None]) -> Generated:
+        """Either callback may raise, which ends the reply and keeps what was evaluated."""
+        prompt = self.tokenize(generation.turns)
         room = self.window - len(prompt)
-        if room < min(job.max_tokens, _MIN_REPLY_TOKENS):
+        if room < min(generation.max_tokens, _MIN_REPLY_TOKENS):
             raise ContextOverflow(
                 f"The prompt has {len(prompt):,} tokens, and the embedded model's window is {self.window:,}. "
                 "Start a new chat session, or raise embedded.contextSize.",
                 self.window,
             )
-        with closing(Sampler(self.weights, job.grammar, self._banned, self._temperature)) as sampler:
-            reused = self._read(prompt, job.opening, emit)
+        with closing(Sampler(self.weights, generation.grammar, self._banned, self._temperature)) as sampler:
+            reused = self._read(prompt, generation.opening, emit)
             text, count, cut_off = self._write(
-                self._tokens(prompt[-1], sampler), min(job.max_tokens, room), on_text
+                self._tokens(prompt[-1], sampler), min(generation.max_tokens, room), on_text
             )
         return Generated(text, Usage(len(prompt), count, reused), cut_off)
 

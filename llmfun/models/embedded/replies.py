@@ -20,13 +20,13 @@ def answer(
     """`check` is called after each token, and raises if the request was cancelled."""
     if any(message.images for message in request.messages):
         raise ModelError("The embedded model cannot see images. Set visionModel to a model that can.")
-    job = Generation(
+    generation = Generation(
         transcript(request, prompts),
         transcript(replace(request, messages=[Message("user")]), prompts),
         calls.grammar(request.tools, only_call=request.one_call) if request.tools else None,
         request.max_tokens or generator.max_tokens,
     )
-    reply = _attempt(generator, job, request.tools, emit, check)
+    reply = _attempt(generator, generation, request.tools, emit, check)
     if not (
         request.one_call and len(request.tools) > 1 and _repeats_last_call(reply.message, request.messages)
     ):
@@ -35,14 +35,18 @@ def answer(
     emit(AttemptDiscarded("The model repeated its last call, so it chooses another tool."))
     others = [tool for tool in request.tools if tool.name != reply.message.calls[0].name]
     second = _attempt(
-        generator, replace(job, grammar=calls.grammar(others, only_call=True)), others, emit, check
+        generator, replace(generation, grammar=calls.grammar(others, only_call=True)), others, emit, check
     )
     spent = reply.usage.output_tokens + second.usage.output_tokens
     return replace(second, usage=replace(reply.usage, output_tokens=spent))
 
 
 def _attempt(
-    generator: Generator, job: Generation, tools: Sequence[ToolSchema], emit: Emit, check: Callable[[], None]
+    generator: Generator,
+    generation: Generation,
+    tools: Sequence[ToolSchema],
+    emit: Emit,
+    check: Callable[[], None],
 ) -> Reply:
     shown = 0
 
@@ -53,7 +57,9 @@ def _attempt(
             emit(TextDelta(prose[shown:]))
             shown = len(prose)
 
-    generated = generator.generate(job, emit, (lambda text: show(_certain_prose(text))) if tools else show)
+    generated = generator.generate(
+        generation, emit, (lambda text: show(_certain_prose(text))) if tools else show
+    )
     message = _message(generated, tools)
     show(message.content)
     return Reply(message, generated.usage, generated.cut_off)

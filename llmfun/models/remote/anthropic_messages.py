@@ -96,7 +96,7 @@ class AnthropicMessage(Attempt):
     def _read_end(self, end: Json, usage: Json | None) -> None:
         reason = end.get("stop_reason")
         if reason == "refusal":
-            raise Failure("refused to answer", "Reword the task, or use another model.", passing=False)
+            raise Failure("refused to answer", "Reword the task, or use another model.", transient=False)
         self._read_usage(usage)
         self.complete = self.complete or bool(reason)
         self.cut_off = reason in ("max_tokens", "model_context_window_exceeded")

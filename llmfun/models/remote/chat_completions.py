@@ -23,14 +23,14 @@ from llmfun.models.remote.wire import (
     own_fields,
 )
 
-OPEN, CLOSE = "<think>", "</think>"
+_THINK_OPEN, _THINK_CLOSE = "<think>", "</think>"
 
 # What Gemini documents for a call that another model made.
 FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 TOOL_IMAGES = "The images from the tool results above:"
 
-_CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s*(.*)', re.DOTALL)
+_JSON_CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s*(.*)', re.DOTALL)
 
 
 class ThinkTags:
@@ -54,22 +54,22 @@ class ThinkTags:
         return (held, "") if self._state == "thinking" else ("", held)
 
     def _open(self, text: str) -> str:
-        if text.lstrip().startswith(OPEN):
+        if text.lstrip().startswith(_THINK_OPEN):
             self._state = "thinking"
-            return text.lstrip().removeprefix(OPEN)
-        if OPEN.startswith(text.lstrip()):
+            return text.lstrip().removeprefix(_THINK_OPEN)
+        if _THINK_OPEN.startswith(text.lstrip()):
             self._held = text
             return ""
         self._state = "text"
         return text
 
     def _think(self, text: str) -> tuple[str, str]:
-        reasoning, closed, rest = text.partition(CLOSE)
+        reasoning, closed, rest = text.partition(_THINK_CLOSE)
         if closed:
             self._state = "gap"
             return reasoning, rest
         start = text.rfind("<")
-        if start >= 0 and CLOSE.startswith(text[start:]):
+        if start >= 0 and _THINK_CLOSE.startswith(text[start:]):
             reasoning, self._held = text[:start], text[start:]
         return reasoning, ""
 
@@ -171,7 +171,7 @@ class ChatCompletion(Attempt):
         if reason in ("error", "insufficient_system_resource") or choice.get("error"):
             raise Failure(f"gave up on its reply: {choice.get('error') or reason}")
         if reason == "content_filter":
-            raise Failure("withheld its reply (content filter)", "Reword the task.", passing=False)
+            raise Failure("withheld its reply (content filter)", "Reword the task.", transient=False)
         self.complete = self.complete or bool(reason) or ("message" in choice and "delta" not in choice)
         self.cut_off = self.cut_off or reason == "length"
 
@@ -300,7 +300,7 @@ class JsonCall(ChatCompletion):
 
     def message(self, origin: str) -> Message:
         written = "".join(self._written)
-        if match := _CALL.match(written):
+        if match := _JSON_CALL.match(written):
             arguments = match[2] if self.cut_off else match[2].rstrip().removesuffix("}").rstrip()
             self.calls = [DraftCall(name=match[1], arguments=[arguments])]
         else:

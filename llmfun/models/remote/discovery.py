@@ -44,11 +44,11 @@ class Discovery:
             "anthropic": self._anthropic,
         }
         try:
-            findings = await probes.get(self._server.type, self._generic)()
+            facts = await probes.get(self._server.type, self._generic)()
         except Failure as failure:
             structlog.get_logger().debug(f"The window is not known yet. {failure.describe(self._server)}")
-            findings = ServerFacts(provisional=True)
-        return replace(findings, model_name=self._name)
+            facts = ServerFacts(provisional=True)
+        return replace(facts, model_name=self._name)
 
     async def _generic(self) -> ServerFacts:
         listed = _objects(await self._get(api_url(self._server, "models")), "data")
@@ -64,9 +64,9 @@ class Discovery:
         return await self._props() if self._server.type == "openAiv1" else ServerFacts()
 
     async def _llama_cpp(self) -> ServerFacts:
-        findings = await self._props()
-        if findings.window:
-            return findings
+        facts = await self._props()
+        if facts.window:
+            return facts
         slots = await self._get(self._for_model(self._server.slot_url or "slots"))
         return ServerFacts(
             _size(next(iter(_objects({"slots": slots}, "slots")), {}), "n_ctx"), llama_cpp=True

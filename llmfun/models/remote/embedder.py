@@ -91,11 +91,11 @@ def _vectors(reply: Any, expected: int) -> list[list[float]]:
         items = sorted(reply["data"], key=lambda item: item.get("index") or 0)
         vectors = [[float(number) for number in item["embedding"]] for item in items]
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise Failure(f"sent no embeddings: {reply}", advice, passing=False) from error
+        raise Failure(f"sent no embeddings: {reply}", advice, transient=False) from error
     if len(vectors) != expected:
-        raise Failure(f"sent {len(vectors)} embeddings for {expected} texts", advice, passing=False)
+        raise Failure(f"sent {len(vectors)} embeddings for {expected} texts", advice, transient=False)
     if not all(
         vector and len(vector) == len(vectors[0]) and math.isfinite(sum(vector)) for vector in vectors
     ):
-        raise Failure("sent embeddings that are empty, uneven or not finite", advice, passing=False)
+        raise Failure("sent embeddings that are empty, uneven or not finite", advice, transient=False)
     return vectors

@@ -62,14 +62,14 @@ class Failure(Exception):
     what: str
     advice: str = "Check the server, and try again."
     status: int | None = None
-    passing: bool = True
+    transient: bool = True
     retry_after: float | None = None
     overflow: bool = False
     window: int | None = None
 
     def wait(self, server: ServerConfig, retries: int) -> float | None:
         """The seconds until the next attempt, or None if there should be none."""
-        if not self.passing or retries >= server.max_retries:
+        if not self.transient or retries >= server.max_retries:
             return None
         if self.retry_after is not None:
             return self.retry_after if self.retry_after <= LONGEST_WAIT else None
@@ -107,7 +107,7 @@ def from_response(status: int, headers: Mapping[str, str], content: bytes) -> Fa
     if 300 <= status < 400:
         target = headers.get("location", "").partition("?")[0]
         advice = "Redirects are not followed, so that no key or code goes astray. Name the final address."
-        return Failure(f"redirects to {target or 'another address'}", advice, status, passing=False)
+        return Failure(f"redirects to {target or 'another address'}", advice, status, transient=False)
     text = content.decode(errors="replace")
     try:
         error = _error_in(json.loads(text))
@@ -117,8 +117,8 @@ def from_response(status: int, headers: Mapping[str, str], content: bytes) -> Fa
     if (asked := _retry_after(headers)) is not None:
         failure.retry_after = asked
     if not failure.overflow:
-        failure.passing = {"true": True, "false": False}.get(
-            headers.get("x-should-retry", ""), failure.passing
+        failure.transient = {"true": True, "false": False}.get(
+            headers.get("x-should-retry", ""), failure.transient
         )
     return failure
 
@@ -154,12 +154,12 @@ def _classify(verb: str, status: int, error: Mapping[str, Any]) -> Failure:
     what = f"{verb}: {message}"
     limited = status == 429 or _RATE_LIMIT.search(" ".join((message, *codes)))
     if codes & _OVERFLOW_CODES or (not limited and (status == 413 or _OVERFLOW.search(message))):
-        return Failure(what, status=status, passing=False, overflow=True, window=_window(error, message))
+        return Failure(what, status=status, transient=False, overflow=True, window=_window(error, message))
     if codes & _NO_CREDIT_CODES:
-        return Failure(what, _ADVICE[402], status, passing=False)
-    passing = status in (408, 409, 429) or (status >= 500 and not _DETERMINISTIC.search(message))
-    advice = "Try again later." if passing else "Check the model's name and settings, and the server's."
-    return Failure(what, _ADVICE.get(status, advice), status, passing, _retry_delay(error))
+        return Failure(what, _ADVICE[402], status, transient=False)
+    transient = status in (408, 409, 429) or (status >= 500 and not _DETERMINISTIC.search(message))
+    advice = "Try again later." if transient else "Check the model's name and settings, and the server's."
+    return Failure(what, _ADVICE.get(status, advice), status, transient, _retry_delay(error))
 
 
 def _window(error: Mapping[str, Any], message: str) -> int | None:

@@ -44,7 +44,7 @@ class RemoteModel:
         self._url = chat_url(server)
         self._transport = Transport(server)
         self._dialect = dialect_of(server.type, settings.model_name, urlsplit(server.url).hostname)
-        self._findings: ServerFacts | None = None
+        self._facts: ServerFacts | None = None
         self._asking = asyncio.Lock()
         self._has_replied = False
         self._warned_of_cut = False
@@ -54,11 +54,11 @@ class RemoteModel:
         return self._settings.display or self._model_name or self._settings.label
 
     async def info(self) -> ModelInfo:
-        findings = await self._discover()
-        limits = [size for size in (findings.window, self._settings.context_size) if size]
+        facts = await self._discover()
+        limits = [size for size in (facts.window, self._settings.context_size) if size]
         window = min(limits, default=self._known.context_size or ASSUMED_WINDOW)
         wanted = self._settings.max_tokens or min(USUAL_REPLY_TOKENS, window // 4)
-        reserve = min(wanted, window // 2, findings.longest_reply or wanted)
+        reserve = min(wanted, window // 2, facts.longest_reply or wanted)
         return ModelInfo(window, reserve, can_constrain=self._dialect.llama_cpp)
 
     async def complete(self, request: Request, emit: Emit) -> Reply:
@@ -84,19 +84,19 @@ class RemoteModel:
 
     @property
     def _model_name(self) -> str:
-        return self._settings.model_name or (self._findings.model_name if self._findings else "")
+        return self._settings.model_name or (self._facts.model_name if self._facts else "")
 
     async def _discover(self) -> ServerFacts:
         async with self._asking:
-            if self._findings is None:
-                found = self._findings = await self._ask()
+            if self._facts is None:
+                found = self._facts = await self._ask()
                 self._dialect = replace(
                     self._dialect,
                     llama_cpp=self._dialect.llama_cpp or found.llama_cpp,
                     strict_turns=self._dialect.strict_turns or found.strict_turns,
                     template_has_tools=found.template_has_tools,
                 )
-            return self._findings
+            return self._facts
 
     async def _ask(self) -> ServerFacts:
         settings, kind = self._settings, self._server.type
@@ -106,26 +106,26 @@ class RemoteModel:
         return await Discovery(self._transport, self._server, settings.model_name).run()
 
     def _note(self, failure: Failure) -> None:
-        if self._findings and failure.window:
-            self._findings = replace(self._findings, window=failure.window, provisional=False)
-        elif self._findings and self._findings.provisional and failure.status == 503:
-            self._findings = None  # It is loading its model, and may have done so by the next attempt.
+        if self._facts and failure.window:
+            self._facts = replace(self._facts, window=failure.window, provisional=False)
+        elif self._facts and self._facts.provisional and failure.status == 503:
+            self._facts = None  # It is loading its model, and may have done so by the next attempt.
 
     async def _attempt(self, request: Request, emit: Emit) -> Reply:
-        exchange = self._exchange(request, await self.info(), emit)
+        attempt = self._new_attempt(request, await self.info(), emit)
         origin = f"{self._model_name} at {shown(self._url)}"
         history = normalise(
             request.messages, origin if self._dialect.reasoning else None, strict=self._dialect.strict_turns
         )
-        body = self._overlay(exchange.body(history), request)
-        await self._transport.stream(self._url, body, lambda data: _read(exchange, data))
-        if not exchange.complete:
+        body = self._overlay(attempt.body(history), request)
+        await self._transport.stream(self._url, body, lambda data: _read(attempt, data))
+        if not attempt.complete:
             raise Failure("ended its reply before it was complete")
-        self._after_reply(request, exchange.usage, emit)
-        usage = _priced(exchange.usage, exchange.cache_writes, self._settings.price or self._known.price)
-        return Reply(exchange.message(origin), usage, exchange.cut_off)
+        self._after_reply(request, attempt.usage, emit)
+        usage = _priced(attempt.usage, attempt.cache_writes, self._settings.price or self._known.price)
+        return Reply(attempt.message(origin), usage, attempt.cut_off)
 
-    def _exchange(self, request: Request, info: ModelInfo, emit: Emit) -> Attempt:
+    def _new_attempt(self, request: Request, info: ModelInfo, emit: Emit) -> Attempt:
         cap = request.max_tokens or (info.reply_tokens if self._settings.max_tokens else None)
         target = ModelTarget(
             self._model_name, self._settings, self._dialect, cap, info.reply_tokens, self._prompts
@@ -143,8 +143,8 @@ class RemoteModel:
         return {key: value for key, value in body.items() if value is not None}
 
     def _after_reply(self, request: Request, usage: Usage, emit: Emit) -> None:
-        if not self._has_replied and self._findings and self._findings.provisional:
-            self._findings = None  # The model is up now, so asking once more will tell.
+        if not self._has_replied and self._facts and self._facts.provisional:
+            self._facts = None  # The model is up now, so asking once more will tell.
         self._has_replied = True
         if not self._warned_of_cut and _was_cut(request, usage):
             self._warned_of_cut = True
@@ -155,9 +155,9 @@ class RemoteModel:
             emit(Notice(text, "warning"))
 
 
-def _read(exchange: Attempt, data: str) -> bool:
+def _read(attempt: Attempt, data: str) -> bool:
     if data.strip() in ("", "[DONE]"):
-        exchange.complete = exchange.complete or bool(data.strip())
+        attempt.complete = attempt.complete or bool(data.strip())
         return bool(data.strip())
     event: Any = parse(data)
     if (
@@ -167,7 +167,7 @@ def _read(exchange: Attempt, data: str) -> bool:
     ):
         raise from_event(event)
     try:
-        return exchange.read(event)
+        return attempt.read(event)
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
         raise Failure(
             f"sent an event that breaks its protocol ({error!r}): {data}", "Check server.type."

@@ -66,7 +66,7 @@ class OpenAiResponse(Attempt):
         if response.get("error") or response.get("status") == "failed":
             raise from_event(response)
         if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
-            raise Failure("withheld its reply (content filter)", "Reword the task.", passing=False)
+            raise Failure("withheld its reply (content filter)", "Reword the task.", transient=False)
         self._items = dict(enumerate(response.get("output") or ())) or self._items
         self._read_items(list(self._items.values()))
         self._read_usage(response.get("usage") or {})

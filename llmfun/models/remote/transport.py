@@ -102,7 +102,7 @@ def network_failures(server: ServerConfig) -> Iterator[None]:
     except (httpx.ConnectError, httpx.InvalidURL) as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             advice = "Name its authority's certificate in SSL_CERT_FILE."
-            raise Failure(f"is not trusted: {error}", advice, passing=False) from error
+            raise Failure(f"is not trusted: {error}", advice, transient=False) from error
         raise Failure(f"cannot be reached: {error}", "Start it, or correct the address.") from error
     except httpx.RequestError as error:
         raise Failure(f"broke off its reply: {str(error) or type(error).__name__}") from error
@@ -182,7 +182,9 @@ def parse(data: str | bytes) -> Any:
         text = data if isinstance(data, str) else data.decode(errors="replace")
         advice = "Check that the address is the API's, which usually ends in /v1."
         is_page = text.lstrip().startswith("<")
-        raise Failure(f"sent something that is not JSON: {text}", advice, 200, passing=not is_page) from error
+        raise Failure(
+            f"sent something that is not JSON: {text}", advice, 200, transient=not is_page
+        ) from error
 
 
 def _is_ping(data: str) -> bool:
@@ -194,7 +196,9 @@ async def _capped(response: httpx.Response) -> AsyncIterator[bytes]:
     async for chunk in response.aiter_bytes():
         size += len(chunk)
         if size > LARGEST_REPLY:
-            raise Failure(f"sent over {LARGEST_REPLY >> 20} MB in one reply", "Set maxTokens.", passing=False)
+            raise Failure(
+                f"sent over {LARGEST_REPLY >> 20} MB in one reply", "Set maxTokens.", transient=False
+            )
         yield chunk
 
 
