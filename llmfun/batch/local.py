@@ -11,14 +11,13 @@ from pathlib import Path
 
 from llmfun.agent.session import SessionRunner
 from llmfun.app import App
-from llmfun.batch.models import SharedModels
 from llmfun.batch.plan import Plan
 from llmfun.batch.results import TaskRecord, TaskResult
 from llmfun.batch.run import Stop
 from llmfun.batch.tasks import BatchTask
 from llmfun.events import MAIN_AGENT, Emit, Event, Result
 from llmfun.invocation import Invocation
-from llmfun.models.select import choose_model
+from llmfun.models.select import ModelCache, choose_model
 from llmfun.sessions.markdown import to_markdown
 from llmfun.sessions.store import SessionStore
 from llmfun.text import printable
@@ -32,10 +31,10 @@ class LocalExecutor:
         self.jobs = jobs or DEFAULT_JOBS
         self._plan = plan
         self._emit = emit
-        self._models = SharedModels(emit)
+        self._models = ModelCache(emit)
 
     def check(self, invocation: Invocation) -> None:
-        App(invocation, lend_model=self._models.lend).check_settings()
+        App(invocation, (), self._models.open).check_settings()  # SHIM: pass the cache itself
 
     def open(self) -> None:
         """macOS starts a process with room for only 256 open files."""
@@ -55,13 +54,13 @@ class LocalExecutor:
 async def attempt(
     task: BatchTask,
     invocation: Invocation,
-    models: SharedModels,
+    models: ModelCache,
     emit: Emit,
     stop: Stop,
     outputs: Sequence[Path] = (),
 ) -> TaskRecord:
     began = time.monotonic()
-    async with App(invocation, outputs, models.lend) as app:
+    async with App(invocation, outputs, models.open) as app:  # SHIM: pass the cache itself
         app.bus.subscribe(lambda event: emit(_labelled(event, task)))
         app.check_settings()
         async with _throwaway_session(app) as runner:

@@ -9,13 +9,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 from llmfun.batch.local import attempt
-from llmfun.batch.models import SharedModels
 from llmfun.batch.remote_task import ProjectArchive, RemoteTask, unpack
 from llmfun.batch.results import TaskRecord
 from llmfun.batch.run import Stop
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.events import Event, HostBlocked, Notice
 from llmfun.invocation import Invocation
+from llmfun.models.select import ModelCache
 
 
 def run_on_node(
@@ -62,7 +62,7 @@ async def _attempt(remote_task: RemoteTask, invocation: Invocation, warnings: li
     loop.add_signal_handler(
         signal.SIGINT, lambda: None if stop.done() else stop.set_result(ExitCode.INTERRUPTED)
     )
-    models = SharedModels(note)
+    models = ModelCache(note)
     try:
         return await attempt(remote_task.task, invocation, models, note, stop)
     finally:

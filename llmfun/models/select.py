@@ -1,11 +1,12 @@
 """From the name that the user gave to a model: which endpoint it runs on, and which key may go there."""
 
 import os
+from contextlib import AsyncExitStack
 from urllib.parse import urlsplit
 
 from llmfun.config.prompts import Prompts
 from llmfun.config.schema import Config
-from llmfun.config.sections.models import ModelConfig, ServerConfig
+from llmfun.config.sections.models import ModelConfig, ModelSettings, ServerConfig
 from llmfun.errors import ConfigError, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.models.base import Model
@@ -14,6 +15,30 @@ from llmfun.models.remote.address import same_site, server_at
 
 EMBEDDED = "embedded"
 BASE_URL_KEY = "LLMFUN_API_KEY"
+_DECIDING_SETTINGS = (*ModelSettings.model_fields, "embedded", "prompt_dir")  # All that `open_model` reads.
+
+
+class ModelCache:
+    """Opens each distinct model once, so that weights are loaded, and a server asked for its window, once."""
+
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._models: list[tuple[object, Model]] = []  # A list, as settings can be compared but not hashed.
+        self._closing = AsyncExitStack()
+
+    def open(self, settings: ModelConfig, config: Config) -> Model:
+        """Returns the model for these settings. Callers share one only if all are equal, keys included."""
+        wanted = (settings, *(getattr(config, name) for name in _DECIDING_SETTINGS))
+        model = next((model for key, model in self._models if key == wanted), None)
+        if model is None:
+            model = open_model(settings, config, self._emit)
+            self._models.append((wanted, model))
+            self._closing.push_async_callback(model.close)
+        return model
+
+    async def close(self) -> None:
+        """Closes every model, even if one of them fails to close."""
+        await self._closing.aclose()
 
 
 def choose_model(config: Config, name: str | None = None) -> ModelConfig:

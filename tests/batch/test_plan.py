@@ -1,12 +1,9 @@
 import pytest
 
 from llmfun.batch.local import LocalExecutor
-from llmfun.batch.models import SharedModels
 from llmfun.batch.plan import Plan
 from llmfun.batch.tasks import TaskList
-from llmfun.config.schema import Config
 from llmfun.errors import UsageError
-from llmfun.models.select import choose_model
 from tests.batch.support import write_tasks
 
 
@@ -26,16 +23,3 @@ def test_what_cannot_work_is_found_before_the_start(bench, server, ids, out, fla
     plan = Plan(listed, bench.folder / out, bench.config_file, flags=flags)
     with pytest.raises(UsageError, match=message):
         plan.check(LocalExecutor(plan, print).check)
-
-
-async def test_tasks_share_a_model_only_if_they_share_its_key(server):
-    models = SharedModels(print)
-
-    def lend(key, **more):
-        listed = [{"modelName": "m", "server": {"url": server.url, "apiKey": key}}]
-        config = Config.model_validate({"codeModels": listed, **more})
-        return models.lend(choose_model(config), config)
-
-    assert lend("one") is lend("one", agent={"maxSteps": 3})
-    assert lend("one") is not lend("two")
-    await models.close()

@@ -1,4 +1,5 @@
 import ssl
+from unittest.mock import AsyncMock
 
 import pytest
 from pydantic import ValidationError
@@ -10,7 +11,7 @@ from llmfun.errors import ConfigError, ModelError, UsageError
 from llmfun.models import select
 from llmfun.models.base import Request
 from llmfun.models.remote.address import chat_url, embed_url
-from llmfun.models.select import choose_model, open_model
+from llmfun.models.select import ModelCache, choose_model, open_model
 from tests.support.model_server import ModelServer, fail, say
 from tests.support.remote_models import TASK, connect
 
@@ -298,3 +299,27 @@ codeModels:
         server.requests[0].items()
         >= {"model": "qwen", "temperature": 0.6, "max_tokens": 1000, "top_k": 20}.items()
     )
+
+
+def cached(models, key, **more):
+    listed = [{"modelName": "m", "server": {"url": "http://127.0.0.1:1", "apiKey": key}}]
+    config = Config.model_validate({"codeModels": listed, **more})
+    return models.open(choose_model(config), config)
+
+
+async def test_callers_share_a_model_only_if_they_share_its_key():
+    models = ModelCache(print)
+    assert cached(models, "one") is cached(models, "one", agent={"maxSteps": 3})
+    assert cached(models, "one") is not cached(models, "two")
+    await models.close()
+
+
+async def test_the_cache_closes_each_model_once_even_if_one_fails(monkeypatch):
+    close = AsyncMock(side_effect=[OSError("broken"), None])
+    monkeypatch.setattr("llmfun.models.remote.model.RemoteModel.close", close)
+    models = ModelCache(print)
+    for key in ("one", "two", "one"):
+        cached(models, key)
+    with pytest.raises(OSError, match="broken"):
+        await models.close()
+    assert close.await_count == 2
