@@ -82,7 +82,7 @@ async def _throwaway_session(app: App) -> AsyncIterator[SessionRunner]:
     """It lies apart from the project's own chat sessions, where `prune` finds it after a crash."""
     scratch = app.project.store_dir / "scratch"
     scratch.mkdir(mode=0o700, exist_ok=True)
-    session = SessionStore(scratch).create()
+    session = await asyncio.to_thread(SessionStore(scratch).create)
     try:
         async with app.open_session(session, activate=False, throwaway=True) as runner:
             yield runner

@@ -1,5 +1,6 @@
 """Joins `skills run` and `skills test` to the app, which gives them throwaway workareas and agent turns."""
 
+import asyncio
 import re
 import tempfile
 import time
@@ -51,7 +52,7 @@ def _including(config: Config, names: Sequence[str]) -> Config:
 
 async def _ask(app: App, workarea: Workarea, skill: Skill, prompt: str) -> CommandResult:
     app.skills = app.skills.including(skill)
-    session, start = app.sessions.create(None), time.monotonic()
+    session, start = await asyncio.to_thread(app.sessions.create), time.monotonic()
     agent = app.build_agent(AgentSpec(session.id, History(session.history_path), workarea))
     outcome = await agent.run(prompt, Budget(app.config.agent))
     return CommandResult(outcome.exit_code, outcome.answer, outcome.error or "", time.monotonic() - start)

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections import defaultdict, deque
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -101,12 +102,13 @@ class Monitor:
             if status.st_size < self._rotate_bytes and status.st_nlink:
                 return self._descriptor
             self.close()
-        with locked(self.path.with_suffix(".lock")):
+        # The event loop must not wait. Whoever holds the lock rotates the file, or else the next call does.
+        with suppress(BlockingIOError), locked(self.path.with_suffix(".lock"), wait=False):
             if self.path.is_file() and self.path.stat().st_size >= self._rotate_bytes:
                 self.path.replace(older_file(self.path))
-            self._descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-            _end_torn_line(self._descriptor)
-            return self._descriptor
+        self._descriptor = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        _end_torn_line(self._descriptor)
+        return self._descriptor
 
 
 def _end_torn_line(descriptor: int) -> None:

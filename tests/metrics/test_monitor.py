@@ -9,6 +9,7 @@ from structlog.testing import capture_logs
 from llmfun.metrics.monitor import Monitor, older_file
 from llmfun.metrics.records import BrokerRecord, RecordReader
 from llmfun.metrics.summary import summarise
+from llmfun.safefs import locked
 from llmfun.tools.metrics import get_metrics, get_tool_history
 from tests.support.tools import call_tool, tool_context
 
@@ -78,6 +79,18 @@ for _ in range(3000):
             assert writer.wait() == 0
     assert older_file(path).exists()
     assert len(RecordReader(path).read()) == 6000
+
+
+def test_a_taken_lock_puts_off_the_rotation_and_holds_up_no_call(tmp_path):
+    path = tmp_path / "monitor.jsonl"
+    with closing(Monitor(path, rotate_bytes=1)) as monitor:
+        with locked(path.with_suffix(".lock")):
+            record(monitor, "first")
+            record(monitor, "second")
+        assert not older_file(path).exists()
+        record(monitor, "third")
+    assert older_file(path).exists()
+    assert [call.tool for call in RecordReader(path).read()] == ["first", "second", "third"]
 
 
 def test_torn_and_newer_lines_are_skipped_with_a_warning(monitor):

@@ -13,6 +13,7 @@ from llmfun.cli.options import Json, ProjectOptions, grouped
 from llmfun.errors import UsageError
 
 if TYPE_CHECKING:
+    from llmfun.invocation import Invocation
     from llmfun.sessions.store import ChatSession, Meta
 
 app = typer.Typer(help="Manage the project's chat sessions.", no_args_is_help=True)
@@ -81,19 +82,13 @@ def delete(
     force: Annotated[bool, Option("--force", help="Delete it even if it has unapplied changes.")] = False,
 ) -> None:
     """Delete one, with its history and its changes."""
-    from llmfun.changes.changeset import ChangeSet
-    from llmfun.project.paths import listed
+    from llmfun.aio import in_abandonable_thread
 
     async def work() -> None:
         async with common.opened(project) as opened:
             session = opened.sessions.find(ref)
-            if not force and (
-                paths := ChangeSet(opened.project, session.workarea_dir, opened.config).changed_paths()
-            ):
-                raise UsageError(
-                    f"{session.id} has unapplied changes to {listed(paths)}. "
-                    f"See them with `llmfun diff --session {session.id}`, or add --force."
-                )
+            if not force:
+                await in_abandonable_thread(lambda: _refuse_unapplied(opened.invocation, session))
             await opened.delete_session(session)
             print(f"Deleted {session.id}.")
 
@@ -134,6 +129,17 @@ def export(
         common.write_output(out, text.encode())
     else:
         print(text, end="")
+
+
+def _refuse_unapplied(invocation: "Invocation", session: "ChatSession") -> None:
+    from llmfun.changes.changeset import ChangeSet
+    from llmfun.project.paths import listed
+
+    if paths := ChangeSet(invocation.project, session.workarea_dir, invocation.config).changed_paths():
+        raise UsageError(
+            f"{session.id} has unapplied changes to {listed(paths)}. "
+            f"See them with `llmfun diff --session {session.id}`, or add --force."
+        )
 
 
 def _markdown(session: "ChatSession") -> str:

@@ -1,5 +1,7 @@
 """`llmfun undo`: takes back a chat session's last turn."""
 
+import asyncio
+
 from llmfun.cli import common
 from llmfun.cli.options import ProjectOptions, SessionRef, grouped
 
@@ -16,7 +18,7 @@ def undo(project: ProjectOptions, session: SessionRef = None) -> None:
             app.open_session(app.sessions.find(session), activate=False) as runner,
         ):
             turn = await runner.undo()
-            count = len(runner.changes.changed_paths())
+            count = len(await asyncio.to_thread(runner.changes.changed_paths))
         say(f"Undid turn {turn}. `llmfun diff` now shows {counted(count, 'changed file')}.")
 
     common.run(work())
