@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
 from llmfun import events
-from llmfun.chat import Usage
 from llmfun.events import MAIN_AGENT, Event
 from llmfun.text import printable
 
@@ -53,16 +52,13 @@ def print_result(result: events.Result, *, quiet: bool, applied: bool, flags: st
         print(printable(result.answer.rstrip("\n")))
     if quiet:
         return
-    if result.usage.total_tokens:
-        say(f"Tokens: {describe_usage(result.usage)}.")
+    if (usage := result.usage).total_tokens:
+        cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
+        read = f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached)"
+        say(f"Tokens: {read}, {usage.output_tokens:,} out{cost}.")
     if (count := len(result.changed_files)) and not applied:
         advice = f"Review with `llmfun diff{flags}`, then `llmfun apply{flags}`."
         say(f"{count} changed file{'s' * (count > 1)}. {advice}")
-
-
-def describe_usage(usage: Usage) -> str:
-    cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
-    return f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached), {usage.output_tokens:,} out{cost}"
 
 
 class CommandPrinter:

@@ -6,7 +6,7 @@ The file is opened on first use, migrated, shared between processes, and set asi
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -84,17 +84,13 @@ class Database:
         with self._explaining():
             return _inode(self.path) is not None
 
-    @contextmanager
-    def reading(self) -> Iterator[apsw.Connection]:
-        """One snapshot, whatever other processes write meanwhile."""
-        with self._transaction("BEGIN") as connection:
-            yield connection
+    def reading(self) -> AbstractContextManager[apsw.Connection]:
+        """Opens a transaction that sees one snapshot, whatever other processes write meanwhile."""
+        return self._transaction("BEGIN")
 
-    @contextmanager
-    def writing(self) -> Iterator[apsw.Connection]:
-        """All of it is stored, or none."""
-        with self._transaction("BEGIN IMMEDIATE") as connection:
-            yield connection
+    def writing(self) -> AbstractContextManager[apsw.Connection]:
+        """Opens a transaction that stores all of its changes, or none."""
+        return self._transaction("BEGIN IMMEDIATE")
 
     def close(self) -> None:
         with self._lock:

@@ -30,6 +30,7 @@ def agent(
     """Run a task, or with none, open the interactive agent."""
     from llmfun.cli.oneshot import OutputOptions, command_in, run_once, run_task
     from llmfun.errors import UsageError
+    from llmfun.text import decode_text
 
     output = OutputOptions(as_json=as_json, quiet=quiet, apply=apply, patch=patch)
     on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
@@ -42,7 +43,7 @@ def agent(
         for clash, names in [(new and session, "--new and --session"), (prompt and words, "-p and WORDS")]:
             if clash:
                 raise UsageError(f"{names} cannot be used together. Leave one out.")
-        text = _read_input() if prompt == "-" else prompt or " ".join(words or ())
+        text = decode_text(sys.stdin.buffer.read()) if prompt == "-" else prompt or " ".join(words or ())
         if not text.strip():
             raise UsageError('There is no task. Give one with -p "TASK", or run llmfun on a terminal.')
         if command_in(text) and (run.verify or attach):
@@ -52,9 +53,3 @@ def agent(
     raise typer.Exit(
         run_once(project, run, output, lambda: run_task(read_task(), attach or (), session, new))
     )
-
-
-def _read_input() -> str:
-    from llmfun.text import decode_text
-
-    return decode_text(sys.stdin.buffer.read())

@@ -7,6 +7,7 @@ from typer import Option
 
 from llmfun.cli import common
 from llmfun.cli.options import Paths, ProjectOptions, SessionRef, grouped
+from llmfun.cli.render import paint
 
 
 @grouped
@@ -18,7 +19,6 @@ def apply(
 ) -> None:
     """Write the agent's changes to the project: all of those named, or none."""
     from llmfun.changes.render import Line, call_out_lines, counted
-    from llmfun.cli.render import paint
     from llmfun.project.paths import shown
 
     changes = common.open_changes(project, session)

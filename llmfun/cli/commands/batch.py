@@ -104,6 +104,8 @@ def batch(
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print only the summary and warnings.")] = False,
 ) -> None:
     """Run a list of tasks side by side. Each leaves a patch, a transcript and a result."""
+    from llmfun.batch.cluster import RayExecutor
+    from llmfun.batch.local import LocalExecutor
     from llmfun.batch.plan import Plan
     from llmfun.batch.tasks import TaskList
     from llmfun.cli.diagnostics import show_diagnostics
@@ -114,16 +116,10 @@ def batch(
     plan = Plan(listed, out.absolute(), project.config, flags=run.settings(), **trust)
     progress = BatchProgress(len(listed.tasks), quiet=quiet, verbose=project.verbose, as_json=as_json)
     with redirect_stdout(sys.stderr):  # Ray prints its own news, such as a node's death.
-        raise typer.Exit(_run(plan, _executor(plan, progress, jobs, ray), progress, retry_failed))
-
-
-def _executor(plan: "Plan", progress: BatchProgress, jobs: int | None, address: str | None) -> "Executor":
-    from llmfun.batch.cluster import RayExecutor
-    from llmfun.batch.local import LocalExecutor
-
-    return (
-        LocalExecutor(plan, progress, jobs) if address is None else RayExecutor(plan, progress, address, jobs)
-    )
+        executor = (
+            LocalExecutor(plan, progress, jobs) if ray is None else RayExecutor(plan, progress, ray, jobs)
+        )
+        raise typer.Exit(_run(plan, executor, progress, retry_failed))
 
 
 def _run(plan: "Plan", executor: "Executor", progress: BatchProgress, retry_failed: bool) -> int:

@@ -10,6 +10,7 @@ import typer
 
 from llmfun.cli.common import load, print_json
 from llmfun.cli.options import Json, ProjectOptions, RunOptions, grouped
+from llmfun.cli.render import say
 from llmfun.text import printable
 
 if TYPE_CHECKING:
@@ -81,7 +82,6 @@ def _root(project: ProjectOptions) -> Path:
 
 
 def _print_trusted(root: Path, layer: "Layer | None", record: "TrustRecord") -> None:
-    from llmfun.cli.render import say
     from llmfun.config.display import masked
     from llmfun.config.shapes import dotted
     from llmfun.config.yamltree import leaves

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from llmfun.cli import common
 from llmfun.cli.options import ProjectOptions, SandboxOptions, SessionRef, grouped
+from llmfun.cli.render import say
 
 
 @grouped
@@ -20,7 +21,6 @@ def cp(
 ) -> None:
     """Copy build output, or anything else that the diff leaves out, from the workarea."""
     from llmfun.changes.render import counted, note_lines
-    from llmfun.cli.render import say
     from llmfun.workarea.export import copy_out
 
     target = Path(destination)

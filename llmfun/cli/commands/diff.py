@@ -7,6 +7,7 @@ from typer import Option
 
 from llmfun.cli import common
 from llmfun.cli.options import Paths, ProjectOptions, SessionRef, grouped
+from llmfun.cli.render import paint
 from llmfun.errors import UsageError
 
 
@@ -21,7 +22,6 @@ def diff(
 ) -> None:
     """Show what the agent has changed, and so what apply would write."""
     from llmfun.changes.render import Line, file_lines, note_lines, stat_lines
-    from llmfun.cli.render import paint
 
     if patch and (stat or color):
         raise UsageError("--patch prints only the patch. Leave out --stat and --color.")

@@ -4,13 +4,13 @@ import sys
 
 from llmfun.cli import common
 from llmfun.cli.options import Paths, ProjectOptions, SessionRef, grouped
+from llmfun.cli.render import paint
 
 
 @grouped
 def discard(project: ProjectOptions, paths: Paths = None, session: SessionRef = None) -> None:
     """Drop the agent's changes. The project is not touched."""
     from llmfun.changes.render import Line, counted
-    from llmfun.cli.render import paint
     from llmfun.project.paths import shown
 
     changes = common.open_changes(project, session)

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from llmfun.cli import common
 from llmfun.cli.options import ProjectOptions, SandboxOptions, grouped
+from llmfun.cli.render import CommandPrinter, say
 
 
 @grouped
@@ -21,7 +22,6 @@ def exec(
     """Run a command on a throwaway copy of the project, and exit with its status."""
     import shlex
 
-    from llmfun.cli.render import CommandPrinter, say
     from llmfun.sandbox.base import Command
 
     line = command[0] if len(command) == 1 else shlex.join(command)

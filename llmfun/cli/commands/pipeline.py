@@ -1,5 +1,6 @@
 """`llmfun pipeline`: run a graph of agents and gates, or list those on offer."""
 
+import asyncio
 import os
 import sys
 from pathlib import Path
@@ -8,7 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from llmfun.cli.common import load, print_json
 from llmfun.cli.options import Json, ProjectOptions, RunOptions, SessionRef, grouped
+from llmfun.cli.render import print_event_as_json, print_result, say
+from llmfun.errors import ExitCode, LlmfunError, UsageError
+from llmfun.events import Result
+from llmfun.text import decode_text, printable
 
 if TYPE_CHECKING:
     from llmfun.pipeline.approval import Approval, ApprovalRequest
@@ -40,9 +46,7 @@ def run(
     """Run a pipeline as one turn. Running it again resumes an interrupted run."""
     from llmfun.app import App
     from llmfun.cli.oneshot import OneShot, OutputOptions, run_once
-    from llmfun.errors import UsageError
     from llmfun.pipeline.run import run_pipeline
-    from llmfun.text import decode_text
 
     def plan() -> OneShot:
         if new and session:
@@ -76,8 +80,6 @@ def run(
 def list_pipelines(project: ProjectOptions, as_json: Json = False) -> None:
     """List the pipelines and roles that can be used here."""
     from llmfun.app import App
-    from llmfun.cli.common import load, print_json
-    from llmfun.text import printable
 
     library = App(load(project)).library
     found = {"pipelines": library.names("pipelines"), "roles": library.names("roles")}
@@ -91,10 +93,6 @@ def list_pipelines(project: ProjectOptions, as_json: Json = False) -> None:
 def _dry_run(project: ProjectOptions, flags: RunOptions, reference: str, *, as_json: bool) -> int:
     """It needs no Docker and no model, and leaves the chat sessions alone."""
     from llmfun.app import App
-    from llmfun.cli.common import load
-    from llmfun.cli.render import print_event_as_json, print_result, say
-    from llmfun.errors import ExitCode, LlmfunError
-    from llmfun.events import Result
     from llmfun.pipeline.report import outline
 
     try:
@@ -114,7 +112,6 @@ async def _ask(question: "ApprovalRequest") -> "Approval":
     """Only a yes approves. Other words go back to the agent as feedback."""
     import termios
 
-    from llmfun.cli.render import say
     from llmfun.pipeline.approval import Approval
 
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
@@ -127,10 +124,6 @@ async def _ask(question: "ApprovalRequest") -> "Approval":
 
 async def _read_line() -> str:
     """A thread that waits for input could not be stopped."""
-    import asyncio
-
-    from llmfun.errors import LlmfunError
-
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sys.stdin, ready.set)
     try:

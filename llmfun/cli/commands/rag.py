@@ -141,7 +141,8 @@ def rm(
         removed = Sync(knowledge, dry_run=dry_run).remove(roots, topic or ()).removed
     if not removed:
         raise LlmfunError("No indexed source matches, so nothing was removed. See `llmfun rag list`.")
-    _print_removed(removed, dry_run=dry_run)
+    for name in removed:
+        print(printable(f"{'would remove' if dry_run else 'removed'} {name}"))
 
 
 @app.command("list")
@@ -275,11 +276,6 @@ def _print_report(report: "Report", *, dry_run: bool) -> None:
         say(f"warning: Indexed for text search only, because there is no embedder: {report.problem}")
     if report.unembedded_sources:
         say(f"Sources without vectors: {report.unembedded_sources:,}. `llmfun rag sync` embeds them.")
-
-
-def _print_removed(names: Sequence[str], *, dry_run: bool) -> None:
-    for name in names:
-        print(printable(f"{'would remove' if dry_run else 'removed'} {name}"))
 
 
 def _print_sources(sources: Sequence[tuple[str, Stored]], knowledge: "Knowledge", *, as_json: bool) -> None:

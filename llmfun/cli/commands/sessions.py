@@ -10,7 +10,9 @@ from typer import Argument, Option
 
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, grouped
+from llmfun.cli.render import say
 from llmfun.errors import UsageError
+from llmfun.text import printable
 
 if TYPE_CHECKING:
     from llmfun.invocation import Invocation
@@ -31,9 +33,6 @@ class ExportFormat(StrEnum):
 @grouped
 def list_sessions(project: ProjectOptions, as_json: Json = False) -> None:
     """List them, most recently used first. A star marks the active one."""
-    from llmfun.cli.render import say
-    from llmfun.text import printable
-
     store = common.load(project).sessions
     active, rows = store.active(), store.listing()
     active_id = active and active.id
@@ -145,7 +144,6 @@ def _refuse_unapplied(invocation: "Invocation", session: "ChatSession") -> None:
 def _markdown(session: "ChatSession") -> str:
     from llmfun.sessions.history import History
     from llmfun.sessions.markdown import to_markdown
-    from llmfun.text import printable
 
     entries = History(session.history_path, read_only=True).entries
     return printable(to_markdown(session.meta.read().title or session.id, entries))

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, RunOptions, SandboxOptions, grouped
+from llmfun.cli.render import CommandPrinter, ProgressPrinter, say
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.text import printable
 
@@ -111,7 +112,6 @@ def run(
     ] = False,
 ) -> None:
     """Run a skill's script in a throwaway workarea, and exit with its status."""
-    from llmfun.cli.render import CommandPrinter, ProgressPrinter, say
     from llmfun.cli.skill_bench import open_bench
     from llmfun.skills.scripts import ScriptCall
     from llmfun.skills.skill import reread
@@ -152,7 +152,6 @@ def test(
     as_json: Json = False,
 ) -> None:
     """Run skills' own test cases, each in a workarea of its own. Exits 1 if any fails."""
-    from llmfun.cli.render import ProgressPrinter, say
     from llmfun.cli.skill_bench import open_bench
     from llmfun.skills.cases import choose_cases, run_case
 

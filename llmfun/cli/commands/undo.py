@@ -4,13 +4,13 @@ import asyncio
 
 from llmfun.cli import common
 from llmfun.cli.options import ProjectOptions, SessionRef, grouped
+from llmfun.cli.render import say
 
 
 @grouped
 def undo(project: ProjectOptions, session: SessionRef = None) -> None:
     """Take back the last turn: its edits and its messages. Repeat to go further."""
     from llmfun.changes.render import counted
-    from llmfun.cli.render import say
 
     async def work() -> None:
         async with (

@@ -226,7 +226,7 @@ class ChatCompletion(Attempt):
         if call_id and call.id and call_id != call.id:
             known = [other.id for other in self.calls]
             return known.index(call_id) if call_id in known else new if named else position
-        return new if named and _has_arguments(piece) and _is_whole(call) else position
+        return new if named and piece["function"].get("arguments") and _is_whole(call) else position
 
     def _read_usage(self, event: Json) -> None:
         timings = event.get("timings")  # llama.cpp's own counts.
@@ -242,10 +242,6 @@ class ChatCompletion(Attempt):
             self.cache_writes = count(details, "cache_write_tokens")
         elif count(timings, "prompt_n"):
             self.usage = Usage(count(timings, "prompt_n") + kept, count(timings, "predicted_n"), kept)
-
-
-def _has_arguments(piece: Json) -> bool:
-    return bool(piece["function"].get("arguments"))
 
 
 def _is_whole(call: DraftCall) -> bool:

@@ -23,7 +23,7 @@ class RemoteEmbedder:
     def __init__(self, server: ServerConfig, model_name: str, max_tokens: int) -> None:
         self._server = server
         self._model_name = model_name
-        self._max_tokens = max_tokens
+        self.max_tokens = max_tokens
         self._client: httpx.Client | None = None
         self._opening = threading.Lock()
 
@@ -31,10 +31,6 @@ class RemoteEmbedder:
     def identity(self) -> str:
         """A local server answers to any name with the model that it has loaded, so the address counts too."""
         return f"remote:{self._model_name}@{shown(embed_url(self._server))}"
-
-    @property
-    def max_tokens(self) -> int:
-        return self._max_tokens
 
     def count_tokens(self, text: str) -> int:
         return len(_TOKEN.findall(text))

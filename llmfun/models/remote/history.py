@@ -70,15 +70,11 @@ def _clean(message: Message, origin: str | None, ids: _CallIds) -> Message:
         if call_id == message.call_id and content.strip():
             return message
         return replace(message, call_id=call_id, content=content if content.strip() else NO_OUTPUT)
-    calls = tuple(_clean_call(call, ids) for call in message.calls)
+    calls = tuple(_acceptable(ids.for_call(call.id), call.name, call.arguments) for call in message.calls)
     provider = message.provider if message.provider and message.provider.origin == origin else None
     if calls == message.calls and provider is message.provider:
         return message
     return replace(message, calls=calls, provider=provider)
-
-
-def _clean_call(call: ToolCall, ids: _CallIds) -> ToolCall:
-    return _acceptable(ids.for_call(call.id), call.name, call.arguments)
 
 
 @lru_cache(maxsize=1024)
