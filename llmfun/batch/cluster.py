@@ -25,7 +25,7 @@ from llmfun.events import Emit, Notice
 from llmfun.invocation import Invocation
 from llmfun.project.paths import listed
 
-RETRIES = 3  # After the loss of a node or of its worker process. A task that fails is a result.
+RETRIES = 3  # Only for a lost node or worker process. A task that fails is not run again.
 _CONNECT_SECONDS = 10
 _CLEAN_UP_SECONDS = 30
 
@@ -106,7 +106,7 @@ class RayExecutor:
         return cast(TaskRecord, record)
 
     def _knock(self) -> None:
-        """Ray itself keeps trying a dead address for minutes."""
+        """Fails at once if nothing listens at the address, which Ray would keep trying for minutes."""
         if self._endpoint:
             with self._connecting():
                 socket.create_connection(self._endpoint, _CONNECT_SECONDS).close()
@@ -123,7 +123,7 @@ class RayExecutor:
 
 
 async def _cancel(reference: Any, outcome: asyncio.Future[TaskRecord]) -> None:
-    """Waits a while, as Ray ends a job's workers when the job leaves, whatever they are removing."""
+    """Cancels a task and waits for its clean-up, which Ray would cut short when this process leaves."""
     import ray
 
     ray.cancel(reference)
@@ -133,7 +133,7 @@ async def _cancel(reference: Any, outcome: asyncio.Future[TaskRecord]) -> None:
 
 
 def _endpoint(address: str) -> tuple[str, int] | None:
-    """Refuses the addresses for which Ray would start a cluster of its own."""
+    """Parses HOST:PORT, or returns None for `auto`. Given anything else, Ray might start its own cluster."""
     if address == "auto":
         return None
     with suppress(ValueError):

@@ -37,7 +37,7 @@ class LocalExecutor:
         App(invocation, (), self._models.open).check_settings()  # SHIM: pass the cache itself
 
     def open(self) -> None:
-        """macOS starts a process with room for only 256 open files."""
+        """Raises the limit on open files to suit the number of tasks. macOS allows only 256 by default."""
         allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = _FILES_PER_TASK * (self.jobs + 1)
         if allowed != resource.RLIM_INFINITY and allowed < wanted:
@@ -59,6 +59,7 @@ async def attempt(
     stop: Stop,
     outputs: Sequence[Path] = (),
 ) -> TaskRecord:
+    """Runs one task, in a chat session and a workarea that are gone afterwards."""
     began = time.monotonic()
     async with App(invocation, outputs, models.open) as app:  # SHIM: pass the cache itself
         app.bus.subscribe(lambda event: emit(_labelled(event, task)))
@@ -79,7 +80,7 @@ async def attempt(
 
 @asynccontextmanager
 async def _throwaway_session(app: App) -> AsyncIterator[SessionRunner]:
-    """It lies apart from the project's own chat sessions, where `prune` finds it after a crash."""
+    """Opens a temporary chat session, apart from the project's own. `prune` removes it after a crash."""
     scratch = app.project.store_dir / "scratch"
     scratch.mkdir(mode=0o700, exist_ok=True)
     session = await asyncio.to_thread(SessionStore(scratch).create)

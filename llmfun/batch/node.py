@@ -21,7 +21,7 @@ from llmfun.models.select import ModelCache
 def run_on_node(
     remote_task: RemoteTask, archive: ProjectArchive, senders_version: str
 ) -> tuple[TaskRecord, list[Event]]:
-    """Also returns the warnings. It has no effect but its return value, so Ray may run it twice."""
+    """Runs a task, and returns its record and warnings. It has no other effect, so Ray may run it twice."""
     import ray
 
     warnings: list[Event] = []

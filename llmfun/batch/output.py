@@ -23,7 +23,7 @@ class Output:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keeps a second batch out, which would run and record the same tasks again."""
+        """Locks the folder against a second batch, which would run and record the same tasks again."""
         with ExitStack() as stack:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -73,7 +73,7 @@ class Output:
         return (self.folder / result.id / PATCH).read_bytes() if result.changed_files else b""
 
     def _check_names(self) -> None:
-        """In a stranger's checkout, a link could lead our files anywhere."""
+        """Refuses a link or file where a result must go: in a stranger's checkout it could lead anywhere."""
         for name in (_LOCK, *(task.id for task in self._tasks)):
             path = self.folder / name
             if path.is_symlink() or (name != _LOCK and path.exists() and not path.is_dir()):

@@ -26,7 +26,7 @@ class Plan:
     flags: Mapping[str, object] = field(default_factory=dict)
 
     def load(self, task: BatchTask) -> Invocation:
-        """The task's own line wins over the flags. Warnings are left to `check`, which gives each once."""
+        """Loads a task's settings, in which its own line wins over the flags. `check` gives the warnings."""
         root = self.listed.project_of(task)
         loaded = load_config(
             config_file=self.config_file,
@@ -58,7 +58,7 @@ class Plan:
         refuse([f"{self.listed.where(task)}: {problem}" for problem, task in problems.items()])
 
     def _samples(self) -> Iterable[BatchTask]:
-        """One task for each project and image. The other values of a line cannot make its settings wrong."""
+        """Returns one task for each project and image. No other value of a line can make settings wrong."""
         found: dict[tuple[Path, str | None], BatchTask] = {}
         for task in self.listed.tasks:
             found.setdefault((self.listed.project_of(task), task.image), task)
@@ -75,7 +75,7 @@ class Plan:
                 yield f"results would be written into the project {root}. Choose another --out.", task
 
     def _shared(self, in_place: Sequence[BatchTask]) -> Iterator[tuple[str, BatchTask]]:
-        """Tasks that edit one folder in place would see, and report, each other's changes."""
+        """Yields a problem for each in-place task whose folder is shared, and would get another's changes."""
         uses = Counter(map(self.listed.project_of, self.listed.tasks))
         for task in in_place:
             root = self.listed.project_of(task)

@@ -57,7 +57,7 @@ class RemoteTask:
 
     @classmethod
     def of(cls, task: BatchTask, invocation: Invocation) -> "RemoteTask":
-        """Trust is decided here, where the user's record of it is. Only what the user set is sent."""
+        """Collects the settings that the user set, and the project's trust, which only this machine knows."""
         config, loaded = invocation.config, invocation.loaded
         settings = {key: _without_keys(value) for key, value in _given(config, _SENT_WHOLE).items()}
         if config.code_models:  # A name in the node's own settings would win over this list.
@@ -66,7 +66,7 @@ class RemoteTask:
         return cls(task, settings, sections, loaded.project_trusted, loaded.use_project_files)
 
     def load(self, root: Path) -> Invocation:
-        """The node's own settings, with these laid over them. No file of the project is consulted."""
+        """Loads the node's own settings with these laid over them. It reads no file of the project."""
         loaded = load_config(project=root, no_cwd_config=True, flags={"sandboxConfig.inPlace": False})
         own = loaded.config
         sections = {name: getattr(own, name).model_copy(update=keys) for name, keys in self.sections.items()}
@@ -95,7 +95,7 @@ def check_travel(config: Config) -> None:
 
 
 def left_behind(config: Config) -> Iterator[str]:
-    """The keys that the user has set, and that each node decides for itself."""
+    """Yields the names of the settings that the user has set, but that each node decides for itself."""
     for name in sorted(config.model_fields_set - _SENT_WHOLE - _IRRELEVANT):
         if name in _SENT_BY_KEY:
             staying = sorted(getattr(config, name).model_fields_set - _SENT_BY_KEY[name])
@@ -109,7 +109,7 @@ def _given(section: BaseModel, keys: set[str]) -> dict[str, Any]:
 
 
 def _without_keys(value: Any) -> Any:
-    """Where a key was written out, the node looks for its own in a variable."""
+    """Removes API keys from a setting, and names the variable in which the node finds its own."""
     if isinstance(value, tuple):
         return tuple(map(_without_keys, value))
     server = getattr(value, "server", None)
@@ -159,7 +159,7 @@ def unpack(archive: ProjectArchive, root: Path) -> None:
 
 
 def _track(root: Path, paths: Sequence[str]) -> None:
-    """A bare index keeps tracked files in, even if they look ignored or secret. Only its paths are read."""
+    """Lists `paths` in a new git index, so that none is left out for looking ignored or secret."""
     from dulwich.index import Index, index_entry_from_stat
 
     (root / ".git").mkdir()

@@ -21,7 +21,7 @@ _JUNIT_TAGS = {"failed": "failure", "budget": "failure", "error": "error", "inte
 
 
 def summary(rows: Rows) -> str:
-    """Markdown that is also readable in a terminal. Reasons follow the table, which they would make wrap."""
+    """Renders a Markdown table that also fits a terminal, and below it why tasks did not finish."""
     table = [_HEADINGS, *(_cells(name, result) for name, result in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, tuple("-" * width for width in widths))
@@ -31,7 +31,7 @@ def summary(rows: Rows) -> str:
 
 
 def reason(result: TaskResult) -> str:
-    """Why the task did not finish, on one short line."""
+    """Returns why the task did not finish, on one short line, or "" if it did."""
     text = "" if result.status == "finished" else printable(" ".join((result.error or result.answer).split()))
     return text if len(text) <= _REASON_WIDTH else text[: _REASON_WIDTH - 1] + "…"
 
@@ -49,7 +49,7 @@ def junit(rows: Rows) -> bytes:
 
 
 def prediction(result: TaskResult, patch: bytes, usual_model: str) -> str:
-    """`usual_model` stands in where a task ended before it had one."""
+    """Renders a task's line for SWE-bench. `usual_model` is named if the task ended before it had one."""
     text = patch.decode(errors="replace")
     if text.encode() != patch:
         structlog.get_logger().warning(
@@ -90,5 +90,5 @@ def _case(name: str, result: TaskResult | None) -> Element:
 
 
 def _xml_text(text: str) -> str:
-    """One character that XML forbids makes a CI system drop the whole report."""
+    """Replaces the characters that XML forbids, any of which makes a CI system drop the whole report."""
     return re.sub("[\ufffe\uffff]", "\ufffd", printable(text))

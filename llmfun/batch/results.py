@@ -24,12 +24,12 @@ class TaskResult(Result):
     model: str = ""
     steps: int = 0
     seconds: float = 0
-    node: str | None = None  # Its id, on Ray.
+    node: str | None = None  # The id of the Ray node that ran it.
     version: int = VERSION
 
     @staticmethod
     def parse(data: bytes, name: object) -> "TaskResult":
-        """Raises `ValueError` for a damaged file."""
+        """Parses a `result.json`. Raises `ValueError` if it is damaged."""
         values = json.loads(data, object_hook=_snake_keys)
         if (
             isinstance(values, dict)
@@ -43,7 +43,7 @@ class TaskResult(Result):
 
     @property
     def is_verdict(self) -> bool:
-        """Whether the agent had its chance, and was not cut off by a signal, the model server or Docker."""
+        """Returns True if the agent ran to its own end, not cut off by a signal, the model or Docker."""
         return self.status in ("finished", "failed", "budget")
 
 
@@ -56,7 +56,7 @@ class TaskRecord:
 
     @classmethod
     def of_error(cls, task: BatchTask, error: Exception) -> Self:
-        """For a task that ended before its agent could."""
+        """Makes the record of a task that failed before its agent could give a result."""
         if not isinstance(error, LlmfunError):
             error = LlmfunError(f"The task broke off with {type(error).__name__}: {error}")
         result = TaskResult("error", error.exit_code, error=str(error), id=task.id, task_digest=task.digest())
@@ -64,7 +64,7 @@ class TaskRecord:
 
 
 def exit_code_of(results: Sequence[TaskResult]) -> int:
-    """The code that all the tasks share, such as 4 with no Docker; else 1."""
+    """Returns the exit code that all the tasks share, such as 4 with no Docker, or else 1."""
     codes = {result.exit_code for result in results}
     return codes.pop() if len(codes) == 1 else ExitCode.FAILED
 

@@ -35,7 +35,7 @@ class Executor(Protocol):
 
 
 class Batch:
-    """It emits each task's `TaskResult` once that is on disk."""
+    """Runs the tasks that are due, and emits each one's `TaskResult` once that is on disk."""
 
     def __init__(self, plan: Plan, output: Output, emit: Emit, *, retry_failed: bool = False) -> None:
         self._plan, self._output, self._emit = plan, output, emit
@@ -49,7 +49,7 @@ class Batch:
                 self.due.append(task)
 
     async def run(self, executor: Executor, stop: Stop) -> None:
-        """After `stop`, no task starts, and those that are running are recorded as they stand."""
+        """Runs the due tasks. After `stop` none starts, and the running ones are recorded as they stand."""
         waiting = iter(self.due)
         # The default pool is sized for the cores, but these threads mostly wait for Docker.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS_PER_TASK * executor.jobs))
@@ -81,7 +81,7 @@ class Batch:
 
 
 async def _contained(executor: Executor, task: BatchTask, stop: Stop) -> TaskRecord:
-    """Whatever goes wrong is this task's result, and no other's concern."""
+    """Runs a task, and turns any error into its result, so that the other tasks go on."""
     try:
         return await executor.run(task, stop)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""What most commands do first and last: load the project, and run until done or signalled."""
+"""What commands share: loading the project, opening its changes, writing output and handling signals."""
 
 import asyncio
 import json
@@ -42,7 +42,7 @@ def load(project: ProjectOptions, flags: SettingOptions | None = None) -> "Invoc
 async def opened(
     project: ProjectOptions, flags: SettingOptions | None = None, *, quiet: bool = False
 ) -> AsyncIterator["App"]:
-    """The app, with its progress going to standard error."""
+    """Opens the app, with its progress going to standard error."""
     from llmfun.app import App
     from llmfun.cli.render import ProgressPrinter
 
@@ -103,7 +103,7 @@ def write_output(path: Path, data: bytes) -> None:
 
 
 def _replace_file(path: Path, data: bytes) -> None:
-    """It never writes through what is there, since in a stranger's checkout that may be a link."""
+    """Replaces the file without writing through it, since in a stranger's checkout it may be a link."""
     from llmfun.safefs import locate, write_atomically
 
     if not Path.home().is_relative_to(Path.cwd()):

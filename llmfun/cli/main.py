@@ -67,7 +67,7 @@ def main() -> None:
 
 
 def _prepare_streams() -> None:
-    """One that the caller closed becomes the null device, so that no file of ours takes its number."""
+    """Sets up the standard streams. A closed one becomes /dev/null, so no file of ours takes its number."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - it lasts as long as the process
@@ -99,7 +99,7 @@ def _command_first(arguments: Sequence[str]) -> list[str]:
 def _print_early_result(
     arguments: Sequence[str], status: Literal["error", "interrupted"], code: int, error: str
 ) -> None:
-    """`--json` promises a result, even from a run that never began."""
+    """Prints the result that `--json` promises, for a run that ended before it began."""
     from llmfun.cli.render import print_event_as_json
     from llmfun.events import Result
 

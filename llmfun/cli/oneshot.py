@@ -1,4 +1,4 @@
-"""An unattended run, from the flags to the exit code. However it ends, it gives a result and its patch."""
+"""An unattended run, from the flags to the exit code. However it ends, it reports a result and a patch."""
 
 import asyncio
 import re
@@ -37,7 +37,7 @@ class OutputOptions:
 
 @dataclass(frozen=True)
 class OneShot:
-    """What to do in which chat session."""
+    """The work of one unattended run, and the chat session to do it in."""
 
     work: Callable[[App, SessionRunner], Awaitable[Result]]
     session: str | None = None
@@ -47,7 +47,7 @@ class OneShot:
 
 
 def command_in(task: str) -> str:
-    """The line after a leading `!`, unless that opens a Markdown image, as a pasted bug report may."""
+    """Returns the shell command in a task that starts with `!`, or "". A Markdown image is no command."""
     return task[1:].strip() if task.startswith("!") and not _MARKDOWN_IMAGE.match(task) else ""
 
 
@@ -61,7 +61,7 @@ def run_task(task: str, attachments: Sequence[Path], session: str | None, new: b
 def run_once(
     project: ProjectOptions, flags: RunOptions, output: OutputOptions, plan: Callable[[], OneShot]
 ) -> int:
-    """`plan` is called here, so that its errors are reported as any others."""
+    """Runs what `plan` returns and reports it. Returns the exit code, also if `plan` itself fails."""
     try:
         if output.patch:
             write_output(output.patch, b"")  # A stale patch must not pass for this run's.
@@ -99,7 +99,7 @@ async def _run(project: ProjectOptions, flags: RunOptions, output: OutputOptions
 
 
 class _JsonPrinter:
-    """A listener. When its reader goes away it stops the turn, as any program in a pipe would."""
+    """Prints events as JSON. If the reader goes away it stops the turn, as any program in a pipe would."""
 
     def __init__(self) -> None:
         self.runner: SessionRunner | None = None
@@ -144,7 +144,7 @@ def _read_image(path: Path) -> Image:
 
 
 def _failed(result: Result, error: Exception) -> Result:
-    """The first failure gives the exit code."""
+    """Adds `error` to `result`. If the result had already failed, it keeps its exit code."""
     outcome = Outcome.of_error(error)
     if result.exit_code:
         return replace(result, error=" ".join(filter(None, (result.error, outcome.error))))

@@ -114,7 +114,7 @@ class RunOptions(SandboxOptions):
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer the fields of each dataclass parameter as flags, and gathers them again for the call."""
+    """Makes each field of the command's dataclass parameters a flag, and rebuilds them for the call."""
     own = inspect.signature(command).parameters
     groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
     flat = [parameter for name, parameter in own.items() if name not in groups]

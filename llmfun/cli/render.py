@@ -1,4 +1,4 @@
-"""Shows the event stream outside the interactive front ends: as progress lines, or as JSON."""
+"""Terminal output outside the interactive front ends: messages, diffs, and events as lines or as JSON."""
 
 import codecs
 import json
@@ -25,7 +25,7 @@ def print_event_as_json(event: Event) -> None:
 
 
 def say(text: str) -> None:
-    """A broken standard error stops no work, and there is nowhere left to report it."""
+    """Prints a line to standard error. If that is broken the work goes on, as there is nowhere to say so."""
     try:
         print(printable(text), file=sys.stderr, flush=True)
     except OSError:
@@ -47,7 +47,7 @@ def paint(lines: Iterable["Line"], stream: TextIO, color: bool = False) -> None:
 
 
 def print_result(result: events.Result, *, quiet: bool, applied: bool, flags: str = "") -> None:
-    """Standard output gets the answer alone. `flags` lead the commands that it suggests to this project."""
+    """Prints the answer to standard output and the rest to standard error. Hints include `flags`."""
     if result.answer:
         print(printable(result.answer.rstrip("\n")))
     if quiet:
@@ -62,7 +62,7 @@ def print_result(result: events.Result, *, quiet: bool, applied: bool, flags: st
 
 
 class CommandPrinter:
-    """Passes a command's output on: byte for byte to a file or pipe, and made harmless to a terminal."""
+    """Prints a command's output: byte for byte to a file or pipe, and with controls escaped to a terminal."""
 
     def __init__(self) -> None:
         self._decoders = {
@@ -80,7 +80,7 @@ class CommandPrinter:
 
 
 class ProgressPrinter:
-    """A listener that writes to standard error. `quiet` keeps only the warnings."""
+    """Prints events as lines on standard error. With `quiet`, it prints only the warnings."""
 
     def __init__(self, *, quiet: bool = False) -> None:
         self._quiet = quiet

@@ -1,4 +1,4 @@
-"""The signals that ask llmfun to stop. This loads at once, so that even the first moments are covered."""
+"""Handles the signals that stop llmfun. It imports little, so that it is ready as soon as a run starts."""
 
 import signal
 import time
@@ -30,7 +30,7 @@ def raise_on_signal() -> None:
 
 
 def die_on_next_signal() -> None:
-    """`timeout` and task runners deliver one request twice, so a prompt repeat does not count."""
+    """Lets the next signal end the process, but not a prompt repeat: `timeout` sends its signal twice."""
     first = time.monotonic()
 
     def handle(number: int, _: FrameType | None) -> None:

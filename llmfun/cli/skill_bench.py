@@ -28,7 +28,7 @@ from llmfun.workarea.base import Workarea
 async def open_bench(
     invocation: Invocation, listener: Emit, out: Path | None, folder: Path | None, wanted: Sequence[str] = ()
 ) -> AsyncIterator[Bench]:
-    """A folder stands in as the project, with stores of its own that are gone afterwards."""
+    """Opens a throwaway workarea for a skill. A given `folder` is the project, with temporary stores."""
     own = invocation.project
     async with AsyncExitStack() as stack:
         if folder:

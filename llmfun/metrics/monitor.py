@@ -24,12 +24,12 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
 def older_file(path: Path) -> Path:
-    """Where the file goes when it is full, replacing the one before."""
+    """Returns the path that a full file is moved to, replacing the one before."""
     return path.with_name(f"{path.stem}.1{path.suffix}")
 
 
 class Monitor:
-    """Any number of processes may share one file: each record is a single appending write."""
+    """Appends records to a file that any number of processes may share, as each record is one write."""
 
     def __init__(self, path: Path, prompts: Prompts | None = None, rotate_bytes: int = ROTATE_BYTES) -> None:
         self.path = path
@@ -58,7 +58,7 @@ class Monitor:
         self._append(**{**fields, "kind": kind, "agent": agent})
 
     def feedback(self, agent: str) -> str | None:
-        """A warning for the model, given once for each run of failures.
+        """Returns a warning for the model about a tool that keeps failing, once, or else None.
 
         It quotes no result, since it is sent with the user's authority and results come from the project.
         """

@@ -110,7 +110,7 @@ def calls_in(records: Iterable[Record]) -> list[CallRecord]:
 
 
 def _whole_lines(file: BinaryIO) -> Iterator[bytes]:
-    """Leaves a half-written last line for the next read."""
+    """Yields the complete lines, and leaves a half-written last one for the next read."""
     for line in file:
         if not line.rstrip(b"\r \t").endswith((b"\n", b"}")):
             file.seek(-len(line), os.SEEK_CUR)

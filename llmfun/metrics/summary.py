@@ -48,7 +48,7 @@ class BrokerFigures:
         }
 
     def to_text(self) -> str:
-        """Means, since only one request of each turn is recorded."""
+        """Describes the mean for a request, since only one request of each turn is recorded."""
         text = f"Tool schemas take about {self.schema_tokens // self.requests:,} tokens a request."
         if self.saved_tokens > 0:
             share = self.saved_tokens / (self.saved_tokens + max(self.schema_tokens, 0))
@@ -67,7 +67,7 @@ class MetricsSummary:
         return {**self.total.to_json(), "tools": tools, "broker": self.broker.to_json()}
 
     def to_text(self, most: int | None = None) -> str:
-        """A Markdown table, padded so that it also reads well in a terminal."""
+        """Renders a Markdown table, padded so that it also reads well in a terminal."""
         shown = self.tools[:most]
         parts = [_table([*shown, self.total]) if self.tools else "No tool calls are recorded yet."]
         if len(shown) < len(self.tools):
@@ -104,7 +104,7 @@ def _figures(tool: str, calls: Sequence[CallRecord]) -> ToolFigures:
 
 
 def _percentile(ordered: Sequence[float], percent: int) -> float:
-    """By nearest rank, so that the figure is a time that some call really took."""
+    """Returns the percentile by nearest rank, so that it is a time that some call really took."""
     return ordered[math.ceil(len(ordered) * percent / 100) - 1] if ordered else 0.0
 
 

@@ -18,7 +18,7 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class Request:
-    """`messages` pair each call with its result, but need not alternate between user and assistant."""
+    """A request to a model. Each call in `messages` has its result, but the roles need not alternate."""
 
     system: str
     messages: Sequence[Message]
@@ -30,7 +30,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """Every call in `message` has a unique id. `usage` is zero where the server reported none."""
+    """A model's reply. Each call has a unique id, and `usage` is zero where the server reported none."""
 
     message: Message
     usage: Usage
@@ -42,10 +42,10 @@ class Model(Protocol):
     def name(self) -> str: ...
 
     async def info(self) -> ModelInfo:
-        """Asks the server once, if need be, and remembers the answer."""
+        """Returns the model's limits. It asks the server if need be, and remembers the answer."""
 
     async def complete(self, request: Request, emit: Emit) -> Reply:
-        """Emits `TextDelta` and `ReasoningDelta`, and `AttemptDiscarded` before each retry.
+        """Gets a reply, emitting `TextDelta`, `ReasoningDelta`, and `AttemptDiscarded` before a retry.
 
         Raises `ContextOverflow`, or `ModelError` when retrying is over. Cancelling it stops the request.
         """
@@ -54,11 +54,11 @@ class Model(Protocol):
 
 
 class Embedder(Protocol):
-    """Blocking: call it from a thread. Making one and reading `identity` load nothing."""
+    """Turns texts into vectors. Its calls block, but making one and reading `identity` load nothing."""
 
     @property
     def identity(self) -> str:
-        """Equal for two embedders only if their vectors can be compared."""
+        """Returns a name that two embedders share only if their vectors can be compared."""
 
     @property
     def max_tokens(self) -> int: ...
@@ -66,6 +66,6 @@ class Embedder(Protocol):
     def count_tokens(self, text: str) -> int: ...
 
     def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]:
-        """One vector for each text. Raises `ModelError`."""
+        """Returns one vector for each text. Raises `ModelError`."""
 
     def close(self) -> None: ...

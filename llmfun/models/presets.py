@@ -26,7 +26,7 @@ class Preset(Section):
     models: Mapping[str, KnownModel] = {}
 
     def key_variable(self) -> str:
-        """The first of the provider's variables that is set, else its usual one."""
+        """Returns the first of the provider's key variables that is set, or else its usual one."""
         names = (self.server.api_key_env, *self.other_key_variables)
         return next((name for name in names if os.environ.get(name)), names[0])
 

@@ -1,4 +1,4 @@
-"""From the name that the user gave to a model: which endpoint it runs on, and which key may go there."""
+"""Chooses and opens models: which endpoint a name means, and which key may be sent there."""
 
 import os
 from contextlib import AsyncExitStack
@@ -42,7 +42,7 @@ class ModelCache:
 
 
 def choose_model(config: Config, name: str | None = None) -> ModelConfig:
-    """The model called `name`, by default the one that the run starts with. No `server` means embedded."""
+    """Returns the settings of model `name`, or of the run's first model. No `server` means embedded."""
     wanted = (name or config.model or "").strip()
     model = _listed(config, wanted) or (config.model_defaults or ModelConfig()).model_copy(
         update={"model_name": wanted, "display": ""}
@@ -51,7 +51,7 @@ def choose_model(config: Config, name: str | None = None) -> ModelConfig:
 
 
 def open_model(model_config: ModelConfig, config: Config, emit: Emit) -> Model:
-    """Does no I/O. Settings that name neither a model nor a server are laid over the main model's."""
+    """Makes a model, with no I/O. Settings that name no model or server are laid over the main model's."""
     if not model_config.model_name and not (model_config.server and model_config.server.url):
         own = model_config.model_fields_set & ModelConfig.model_fields.keys() - {"model_name", "server"}
         model_config = choose_model(config).model_copy(
@@ -96,7 +96,7 @@ def _listed(config: Config, name: str) -> ModelConfig | None:
 
 
 def _locate(model: ModelConfig, config: Config, *, is_first: bool) -> ModelConfig:
-    """`--base-url` moves the model that the run starts with, and serves names that say nothing of a place."""
+    """Fills in the model's server. `--base-url` applies to the run's first model, and to bare names."""
     model = _expand_preset(model, config)
     name, server = model.model_name, model.server or ServerConfig()
     is_file = name.lower().endswith(".gguf") and not server.url
@@ -130,7 +130,7 @@ def _expand_preset(model: ModelConfig, config: Config) -> ModelConfig:
 
 
 def _move(server: ServerConfig, base_url: str) -> ServerConfig:
-    """A key stays behind when its server's address changes. A provider's own address brings its protocol."""
+    """Points `server` at `base_url`. Its key goes to no other site, and a provider's URL sets the type."""
     has_key = bool(server.api_key or server.api_key_env)
     keeps_key = has_key and (not server.url or same_site(server.url, base_url))
     changes: dict[str, object] = {}

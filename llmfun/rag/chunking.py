@@ -83,7 +83,7 @@ def _headings(lines: Sequence[str]) -> Iterator[tuple[int, int, str]]:
 
 
 def _is_underlined(lines: Sequence[str], number: int) -> bool:
-    """Whether the line above stands alone, and this one draws a rule under it."""
+    """Returns True if this line draws a rule under the line above, and that one stands alone."""
     if number == 0 or not _UNDERLINE.fullmatch(lines[number]):
         return False
     title = lines[number - 1].strip()
@@ -93,7 +93,7 @@ def _is_underlined(lines: Sequence[str], number: int) -> bool:
 
 
 def _definitions(lines: Sequence[str]) -> Iterator[tuple[int, int, str]]:
-    """The comments and decorators just above a definition belong to it."""
+    """Yields each definition's line, depth and name. It starts at the comments and decorators above it."""
     start = 0
     for number, line in enumerate(lines):
         code = line.lstrip()
@@ -124,7 +124,7 @@ def estimate_tokens(text: str) -> int:
 
 
 def split(text: str, title: str, limit: ChunkSize) -> list[Chunk]:
-    """Every character but white space is in some chunk. The label counts toward the limit."""
+    """Cuts `text` into chunks that hold all but its white space. A label counts toward the limit."""
     newlines = [match.start() for match in re.finditer("\n", text)]
     chunks = []
     for start, end, label in _Splitter(text, title, limit).spans():
@@ -146,7 +146,7 @@ class _Splitter:
             yield self._trimmed(span)
 
     def _sections(self, start: int, end: int, marks: Sequence[Mark], trail: Sequence[str]) -> Iterator[_Span]:
-        """Prose is cut at every heading. Code is cut inside a definition only if that does not fit."""
+        """Yields the sections. Prose is cut at every heading, and a definition only if it does not fit."""
         for last, mark, inner in _outermost(marks, end):
             names = [*trail, mark.name] if mark else trail
             if last < end and not inner and self._is_slight(start, last, has_mark=mark is not None):
@@ -159,7 +159,7 @@ class _Splitter:
             start = last
 
     def _is_slight(self, start: int, end: int, *, has_mark: bool) -> bool:
-        """Whether it should open the next section instead: a bare heading, or a short line of code."""
+        """Returns True for a bare heading or a short line of code, which then opens the next section."""
         text = self._text[start:end].strip()
         if self._prose:
             return not text or (not has_mark and text.startswith("#") and "\n" not in text)
@@ -172,13 +172,13 @@ class _Splitter:
         return label
 
     def _load(self, span: _Span) -> float:
-        """How many chunks' worth it is."""
+        """Returns the span's size as a multiple of what one chunk can hold."""
         by_length = (span.end - span.start) / (self._limit.tokens * _MAX_CHARACTERS_PER_TOKEN)
         tokens = self._limit.count(passage(span.label, self._text[span.start : span.end].rstrip()))
         return max(by_length, tokens / self._limit.tokens)
 
     def _windows(self, span: _Span) -> Iterator[_Span]:
-        """Parts of about equal size, so that no scrap is left at the end."""
+        """Cuts a span into parts of about equal size, so that no scrap is left at the end."""
         start, end, label = span
         load = self._load(span)
         if load <= 1:
@@ -205,7 +205,7 @@ class _Splitter:
             size = max((window.end - rest.start) * 4 // 5, 1)
 
     def _break(self, start: int, size: int) -> int:
-        """A line is cut only if it is too long by itself."""
+        """Returns the best offset to cut at within `size`. A line is cut only if it is too long by itself."""
         for separator in _BREAKS:
             earliest = start + (1 if separator == "\n" else size // 2)
             if (found := self._text.rfind(separator, earliest, start + size)) >= 0:
@@ -219,14 +219,14 @@ class _Splitter:
         return window.end if found < 0 else found + 1
 
     def _trimmed(self, span: _Span) -> _Span:
-        """Without blank lines around it, but with its first line's indentation."""
+        """Drops the blank lines around a span, but keeps its first line's indentation."""
         text = self._text[span.start : span.end]
         lead = text.rfind("\n", 0, len(text) - len(text.lstrip())) + 1
         return span._replace(start=span.start + lead, end=span.start + len(text.rstrip()))
 
 
 def _outermost(marks: Sequence[Mark], end: int) -> Iterator[tuple[int, Mark | None, list[Mark]]]:
-    """Each section's end, mark and inner marks. What comes before the first mark has none."""
+    """Yields each top section's end, mark and inner marks. The text before the first mark has None."""
     current: Mark | None = None
     inner: list[Mark] = []
     for mark in marks:

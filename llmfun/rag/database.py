@@ -21,6 +21,7 @@ CHUNKS_IN_SCOPE = """
     SELECT c.id FROM chunks c JOIN sources s ON s.id = source WHERE kind = ? AND last_turn >= ?
 """
 
+# A database's version is the number of these that it has run, so only ever append.
 MIGRATIONS = (
     """
     -- One for each embedder that has written here. Vectors compare only within a space.
@@ -207,7 +208,7 @@ class Database:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        """For work that is done once. The lock file can go afterwards, as latecomers find nothing to do."""
+        """Locks out other processes for one-off work. The lock file then goes: latecomers find it done."""
         lock = Path(f"{self.path}.lock")
         with locked(lock):
             yield

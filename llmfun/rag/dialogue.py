@@ -30,7 +30,7 @@ _Pending = tuple[SessionId, Callable[["Episodes"], None]]
 
 
 class Dialogue:
-    """`index_later` and `add_reasoning` neither block nor fail: trouble becomes a warning."""
+    """A project's searchable histories. `index_later` and `add_reasoning` never block, and only warn."""
 
     def __init__(
         self, config: Config, project: Project, emit: Emit, embeddings: Embeddings | None = None
@@ -61,11 +61,11 @@ class Dialogue:
             return episodes.search(query, self._embeddings)
 
     def sessions(self) -> list[SessionId]:
-        """Those that have a database, oldest first."""
+        """Returns the chat sessions that have a database, oldest first."""
         return sorted(SessionId(path.stem) for path in self._folder.glob("*.db"))
 
     def summary(self, session_id: SessionId) -> "DialogueCounts":
-        """Never writes to the database, and needs no embedder."""
+        """Counts what a chat session's database holds. It writes nothing, and needs no embedder."""
         from llmfun.rag.episodes import Episodes
 
         episodes = Episodes(self._path(session_id), self._config, "read-only")

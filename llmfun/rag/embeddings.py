@@ -19,7 +19,7 @@ _KNOWN_PREFIXES = {"nomic-embed": ("search_query: ", "search_document: "), "e5-"
 
 
 class NoEmbedder(ModelError):
-    """There are no vectors to be had for now. Text search goes on."""
+    """The embedder cannot be used for now. Text search still works."""
 
 
 class TooLong(Exception):
@@ -27,7 +27,7 @@ class TooLong(Exception):
 
 
 class Embeddings:
-    """Safe across threads. Each method but `close` raises `NoEmbedder`, and keeps doing so for a while."""
+    """A thread-safe embedder. After a failure, every method but `close` raises `NoEmbedder` for a while."""
 
     def __init__(self, config: EmbedConfig, emit: Emit, embedder: Embedder | None = None) -> None:
         self._config = config
@@ -40,7 +40,7 @@ class Embeddings:
         self._query_prefix, self._document_prefix = _prefixes(config)
 
     def identity(self) -> str:
-        """Loads nothing."""
+        """Returns the name under which these vectors are stored. It loads no model."""
         with self._using() as embedder:
             return f"{embedder.identity} {self._document_prefix}".strip()
 

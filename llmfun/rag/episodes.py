@@ -28,7 +28,7 @@ class DialogueCounts:
 
 
 class Episodes:
-    """Writing needs no embedder. Vectors are made by the first search that asks for meaning."""
+    """Indexes and searches one chat session. Vectors are made only by the first search by meaning."""
 
     def __init__(self, path: Path, config: Config, access: Access = "own") -> None:
         self._config = config
@@ -36,7 +36,7 @@ class Episodes:
         self._index = Index(self.database)
 
     def add_turns(self, entries: Sequence[Entry]) -> None:
-        """Entries that are here already change nothing. The others join their turn's episode."""
+        """Adds each entry to its turn's episode, unless it is there already."""
         said = dialogue_view(entries)
         if not said:
             return

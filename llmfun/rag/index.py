@@ -27,7 +27,7 @@ class Prepared:
 
 
 class Index:
-    """Reading a database that does not exist finds nothing, and does not make it."""
+    """The sources in one database. If it does not exist, reading finds nothing and does not create it."""
 
     def __init__(self, database: Database, name: str = "", description: str = "") -> None:
         self.database = database
@@ -44,7 +44,7 @@ class Index:
         return self._select("WHERE embedder IS NOT ? AND chunks > 0 ORDER BY s.id", embedder)
 
     def chunk_count(self, embedder: str | None = None) -> int:
-        """Of all chunks, or of those with vectors from `embedder`."""
+        """Counts all chunks, or those with vectors from `embedder`."""
         if not self.database.exists():
             return 0
         where = "?1 IS NULL" if embedder is None else "space = (SELECT id FROM spaces WHERE embedder = ?1)"
@@ -64,7 +64,7 @@ class Index:
             return [_chunk(row, text) for row in rows(connection, sql, source.kind, source.key)]
 
     def known_vectors(self, source: Source, embedder: str) -> dict[str, bytes]:
-        """By passage, so that editing one part of a file embeds only that part."""
+        """Returns a source's stored vectors by passage, so that an edit embeds only the parts it changed."""
         sql = "SELECT vector FROM vectors JOIN chunks ON id = chunk WHERE source = ? ORDER BY id"
         with self.database.reading() as connection:
             stored = self.find(source.kind, source.key)
@@ -74,14 +74,14 @@ class Index:
             return dict(zip(passages, column(connection, sql, stored.id), strict=False))
 
     def matching(self, expression: str, limit: int, scope: SearchScope | None) -> list[int]:
-        """Chunk ids by BM25, best first."""
+        """Returns the ids of the chunks that match, best first by BM25."""
         narrowed = f"AND +rowid IN ({CHUNKS_IN_SCOPE})" if scope else ""
         sql = f"SELECT rowid FROM terms WHERE terms MATCH ? {narrowed} ORDER BY bm25(terms), rowid LIMIT ?"
         with self.database.reading() as connection:
             return column(connection, sql, expression, *(astuple(scope) if scope else ()), limit)
 
     def sections(self, chunks: Sequence[int]) -> dict[int, Hashable]:
-        """For each chunk, a value that it shares with the other parts of its section."""
+        """Returns for each chunk a value that it shares with the other parts of its section."""
         sql = """SELECT c.id, source, label FROM chunks c JOIN sources s ON s.id = source
                  WHERE c.id IN (SELECT value FROM json_each(?))"""
         with self.database.reading() as connection:

@@ -14,7 +14,7 @@ _BATCH_CHUNKS = 64
 
 
 class Indexer:
-    """When the embedder fails, documents are stored without vectors and `problem` says why."""
+    """Writes documents to an index. If the embedder fails they get no vectors, and `problem` says why."""
 
     def __init__(self, index: Index, embeddings: Embeddings | None, config: Config) -> None:
         self._index = index
@@ -36,7 +36,7 @@ class Indexer:
             self._index.put(self._with_vectors(batch))
 
     def unembedded(self) -> list[Stored]:
-        """The sources that the embedder has yet to see. Loads no model."""
+        """Returns the sources that have no vectors from this embedder. It loads no model."""
         try:
             return self._index.unembedded(self._embeddings.identity()) if self._embeddings else []
         except NoEmbedder as error:
@@ -46,7 +46,7 @@ class Indexer:
     def embed_stored(
         self, sources: Sequence[Stored], on_start: Callable[[Stored], None] | None = None
     ) -> None:
-        """Cuts and embeds them afresh from their stored text. If that fails, they stay as they are."""
+        """Cuts and embeds `sources` again from their stored text. If that fails, they stay as they are."""
 
         def documents() -> Iterator[SourceText]:
             for stored in sources:
@@ -62,7 +62,7 @@ class Indexer:
                 self._index.put([prepared for prepared in embedded if self._is_current(prepared.document)])
 
     def _is_current(self, document: SourceText) -> bool:
-        """Another thread or process may have replaced or removed it while it was being embedded."""
+        """Returns True unless another thread or process has replaced or removed the document meanwhile."""
         stored = self._index.find(document.source.kind, document.source.key)
         return stored is not None and stored.digest == digest_of(document.text)
 

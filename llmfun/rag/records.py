@@ -18,7 +18,7 @@ class Mode(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """What a text is. A file's `key` is its absolute path; `title` is searched along with the text."""
+    """Where a text comes from. A file's `key` is its absolute path; `title` is searched with the text."""
 
     kind: Kind
     key: str
@@ -28,7 +28,7 @@ class Source:
     last_turn: int = 0
 
     def name(self, root: Path) -> str:
-        """How a project at `root` refers to it."""
+        """Returns the name to show: for a file in the project at `root`, its relative path."""
         return self.key.removeprefix(f"{root}/") if self.kind == "file" else self.key
 
 
@@ -85,7 +85,7 @@ class SearchScope:
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """Either side may be blank, and is then left out."""
+    """A search by `words`, by `meaning`, or by both. A blank one is left out."""
 
     words: str = ""
     meaning: str = ""
@@ -99,14 +99,14 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """`notes` say in what way the search fell short of what was asked."""
+    """The hits of a search. `notes` say in what way it fell short of what was asked."""
 
     hits: tuple[Hit, ...] = ()
     notes: tuple[str, ...] = ()
 
 
 def passage(label: str, text: str) -> str:
-    """What the embedder is shown of a chunk."""
+    """Returns the text that is embedded for a chunk."""
     return f"{label}\n{text}" if label else text
 
 
@@ -115,5 +115,5 @@ def digest_of(text: str) -> str:
 
 
 def storable(text: str) -> str:
-    """Without lone surrogates, which JSON and file names can hold but SQLite cannot."""
+    """Replaces lone surrogates, which JSON and file names can hold but SQLite cannot."""
     return text.encode(errors="replace").decode()

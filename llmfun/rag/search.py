@@ -25,7 +25,7 @@ Ranking = Sequence[ChunkRef]
 
 
 def search(indexes: Sequence[Index], embeddings: Embeddings, query: Query) -> Found:
-    """A broken database is left out, with a note, unless it is the only one."""
+    """Searches `indexes`. A broken database is left out, with a note, unless it is the only one."""
     return _Search(indexes, query).run(embeddings)
 
 
@@ -69,7 +69,7 @@ class _Search:
             self._notes.append(str(error))
 
     def _embed(self, embeddings: Embeddings, indexes: Sequence[Index]) -> None:
-        """Loads the embedder only if some database has its vectors."""
+        """Embeds the query. It loads the embedder only if some database has its vectors."""
         try:
             embedder = embeddings.identity()
             if any(index.chunk_count(embedder) for index in indexes):
@@ -80,7 +80,7 @@ class _Search:
 
     def _visit(self, index: Index) -> None:
         near = self._nearest(index) if self._embedder else {}
-        # Where meaning cannot be searched, its words stand in for it.
+        # Without vectors, the text that was to be searched by meaning is searched by its words.
         words = self._query.words if near else f"{self._query.words} {self._query.meaning}"
         expression = match_expression(words)
         matches = index.matching(expression, self._depth, self._query.scope) if expression else []
@@ -122,7 +122,10 @@ class _Search:
 
 
 def fuse(rankings: Sequence[Ranking], sections: Mapping[ChunkRef, Hashable]) -> list[tuple[ChunkRef, float]]:
-    """Neighbouring parts of one section lead to the same spot, so the best of them speaks for the others."""
+    """Joins rankings into one by rank alone, since their scores do not compare.
+
+    Neighbouring parts of a section lead to the same spot, so the best gets their votes and the rest go last.
+    """
     leaders: dict[ChunkRef, ChunkRef] = {}
     for ref, _ in _reciprocal(rankings):
         neighbours = (ref._replace(chunk=ref.chunk + step) for step in (-1, 1))
@@ -134,7 +137,7 @@ def fuse(rankings: Sequence[Ranking], sections: Mapping[ChunkRef, Hashable]) -> 
 
 
 def _reciprocal(rankings: Sequence[Ranking]) -> list[tuple[ChunkRef, float]]:
-    """A tie goes to the earlier ranking."""
+    """Scores chunks by reciprocal rank fusion, best first. A tie goes to the earlier ranking."""
     scores: defaultdict[ChunkRef, float] = defaultdict(float)
     for ranking in rankings:
         for rank, ref in enumerate(ranking, 1):

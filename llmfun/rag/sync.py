@@ -20,7 +20,7 @@ from llmfun.safefs import read_regular
 
 @dataclass
 class Report:
-    """Sources by name. `skipped` counts files by reason, and `problem` says why there are no vectors."""
+    """What a command changed. `skipped` counts files by reason; `problem` says why there are no vectors."""
 
     added: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
@@ -33,7 +33,7 @@ class Report:
 
 
 class Sync:
-    """One command's work. A dry run gives the same report, but writes nothing and loads no model."""
+    """Adds, syncs or removes sources. A dry run only reports: it writes nothing and loads no model."""
 
     def __init__(self, knowledge: Knowledge, *, dry_run: bool = False) -> None:
         self._knowledge = knowledge
@@ -50,7 +50,7 @@ class Sync:
         return self._finish(roots)
 
     def sync(self, roots: Sequence[Root], *, reembed: bool = False) -> Report:
-        """Also drops what is gone or filtered out. With no `roots`, goes by the remembered ones."""
+        """Adds `roots`, or else the remembered ones, and drops the files that are gone or filtered out."""
         self._remember(roots, replace_inner=True)
         roots = roots or self.remembered()
         self._store(self._wanted(roots))
@@ -101,7 +101,7 @@ class Sync:
             )
 
     def _wanted(self, roots: Sequence[Root]) -> list[str]:
-        """What was removed after a folder was added stays out of it."""
+        """Lists the files under `roots`, except those that were removed after their folder was added."""
         paths = []
         for root in roots:
             gaps = [gap for gap in roots if gap.removed and root.holds(str(gap.path))]
@@ -147,7 +147,7 @@ class Sync:
                 reason = "binary" if text is None else "empty"
         except (OSError, UnsafeFile):
             reason = "unreadable"
-            self._kept.add(path)  # The fault may pass, so what was indexed stays.
+            self._kept.add(path)  # The fault may be transient, so what was indexed stays.
         self._report.skipped[reason] += 1
         return None
 
@@ -184,6 +184,6 @@ class Sync:
         return source.name(self._knowledge.project.root)
 
     def _title(self, path: str) -> str:
-        """Of a path outside the project only the end is kept: the rest says nothing about the text."""
+        """Returns a file's searchable title: its path in the project, or else the last two parts of it."""
         name = path.removeprefix(f"{self._knowledge.project.root}/")
         return "/".join(name.split("/")[-2:]) if name == path else name

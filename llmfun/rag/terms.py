@@ -28,14 +28,14 @@ STOP_WORDS = frozenset(
 
 
 def indexable(text: str) -> str:
-    """An identifier is indexed whole and by its parts; unspaced text by its characters and their pairs."""
+    """Returns the words to index: identifiers whole and in parts, unspaced text by characters and pairs."""
     if not text.isascii():
         text = _RUN.sub(lambda run: f" {' '.join([*_pairs(run[0]), *run[0]])} ", _normal(text))
     return " ".join(map(_spelled_out, _WORD.findall(text)))
 
 
 def match_expression(query: str) -> str:
-    """Any of the query's words, `"phrases"` and `prefixes*`. Empty if it has none."""
+    """Returns an expression for any of the query's words, `"phrases"` and `prefixes*`, or "" if none."""
     query = _normal(query[:_MAX_QUERY_CHARACTERS])
     words = _words(query)
     telling = [word for word in words if word not in STOP_WORDS] or words

@@ -44,12 +44,12 @@ def claim_space(connection: apsw.Connection, embedder: str, dimensions: int) -> 
 
 
 def retire_space(connection: apsw.Connection, embedder: str) -> None:
-    """For when one name has come to mean another model: its sources then count as not yet embedded."""
+    """Marks an embedder's vectors as outdated, for when its name has come to mean another model."""
     connection.execute("UPDATE spaces SET embedder = embedder || ' #' || id WHERE embedder = ?", (embedder,))
 
 
 def refresh_signs(connection: apsw.Connection, changed_chunks: Iterable[int]) -> None:
-    """Call it in the transaction that changed the vectors."""
+    """Updates the sign bits of changed chunks. Call it in the transaction that changed their vectors."""
     blocks = {chunk // _BLOCK for chunk in changed_chunks}
     for row in rows(connection, "SELECT id, dimensions, centre FROM spaces"):
         space = Space(*row)
@@ -63,7 +63,7 @@ def refresh_signs(connection: apsw.Connection, changed_chunks: Iterable[int]) ->
 def nearest(
     connection: apsw.Connection, space: Space, vector: bytes, limit: int, scope: SearchScope | None
 ) -> list[tuple[int, float]]:
-    """Chunk ids with their cosine similarity, best first."""
+    """Returns the nearest chunks' ids with their cosine similarity, best first."""
     _load_extension(connection)
     among: str = "1"
     values: Sequence[object] = ()
@@ -79,7 +79,7 @@ def nearest(
 
 
 def _shortlist(connection: apsw.Connection, space: Space, vector: bytes, size: int) -> list[int]:
-    """The chunks whose bits differ least. vec0 can do this, but takes time in proportion to `size`."""
+    """Returns the chunks whose bits differ least. vec0 could too, but in time that grows with `size`."""
     blocks = rows(connection, "SELECT chunks, bits FROM signs WHERE space = ?", space.id)
     chunks = np.frombuffer(b"".join(block[0] for block in blocks), "<i8")
     if len(chunks) > size:
@@ -110,7 +110,7 @@ def _signs(space: Space, vectors: Sequence[bytes]) -> NDArray[np.uint64]:
 
 
 def _centred(connection: apsw.Connection, space: Space) -> Space:
-    """Many embedders put all texts on one side of zero, where plain signs would tell nothing apart."""
+    """Stores the mean to take signs around, as many embedders put all texts on one side of zero."""
     sample = column(
         connection, "SELECT vector FROM vectors WHERE space = ? AND chunk % 8 = 0 LIMIT 4096", space.id
     )

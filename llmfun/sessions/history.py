@@ -14,7 +14,7 @@ TRIMMED = "[This output was removed to save room. Repeat the call if you need it
 
 
 class History:
-    """Each change is written first and applied second, so replaying the file gives the same state."""
+    """An agent's conversation. Each change is written, then applied, so a replay gives the same state."""
 
     def __init__(self, path: Path, *, last_turn: int = 0, read_only: bool = False) -> None:
         self.entries: list[Entry] = []  # All that were not undone or cleared, evicted or not.
@@ -36,7 +36,7 @@ class History:
 
     @property
     def task(self) -> Entry | None:
-        """The latest one that was given to the model, which a user's own `!command` is not."""
+        """Returns the latest task in the prompt, or None. A user's own `!command` does not count."""
         tasks = (entry for entry in reversed(self.context) if entry.kind == "task")
         return next((entry for entry in tasks if not entry.notes.get("command")), None)
 
@@ -46,7 +46,7 @@ class History:
         return [entry for entry in self.entries if entry.id not in kept]
 
     def next_turn(self) -> TurnId:
-        """The one place where turn ids come from."""
+        """Starts a turn and returns its id. No other code makes turn ids."""
         self.turn = TurnId(self.turn + 1)
         return self.turn
 
@@ -118,7 +118,7 @@ def without_output(entry: Entry) -> Entry:
 
 
 def recent_entries(path: Path, count: int) -> list[Entry]:
-    """The last `count` of a history's `entries`, without the cost of reading the rest."""
+    """Returns the last `count` of a history's `entries`, without the cost of parsing the rest."""
     found: list[Entry] = []
     undone: set[TurnId] = set()
     for record in HistoryFile(path).read_backwards():

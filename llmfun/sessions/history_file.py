@@ -13,7 +13,7 @@ from llmfun.sessions.records import HistoryRecord, decode, encode
 
 
 class HistoryFile:
-    """Only the process that holds the chat session may write. Anyone may read."""
+    """A `history.jsonl`. Any process may read it, but only the one that holds the chat session may write."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

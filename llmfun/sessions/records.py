@@ -28,7 +28,7 @@ class Discarded:
 
 @dataclass(frozen=True)
 class Compaction:
-    """`evicted` entries leave the prompt, `trimmed` ones lose their text, and `summary` goes first."""
+    """A compaction: `evicted` entries leave the prompt, `trimmed` ones lose their text, `summary` leads."""
 
     turn: TurnId
     evicted: tuple[EntryId, ...] = ()
@@ -39,7 +39,7 @@ class Compaction:
 
 @dataclass(frozen=True)
 class Undone:
-    """The prompt goes back to what it was before `turn`."""
+    """An undo, which takes the prompt back to what it was before `turn`."""
 
     turn: TurnId
     type: Literal["undo"] = "undo"
@@ -76,7 +76,7 @@ def encode(record: HistoryRecord) -> bytes:
 
 
 def decode(line: bytes) -> HistoryRecord | None:
-    """Nothing, if the line is damaged."""
+    """Parses a line. Returns None if it is damaged."""
     try:
         return _adapter().validate_python(json.loads(line))
     except (ValueError, RecursionError):

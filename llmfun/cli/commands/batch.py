@@ -25,7 +25,7 @@ _JOBS = "How many tasks run at once. Default: 4, or on Ray twice the cluster's C
 
 
 class BatchProgress:
-    """A listener. `verbose` adds what each agent does."""
+    """Prints a line when a task starts and when it ends. `verbose` adds what each agent does."""
 
     def __init__(self, total: int, *, quiet: bool, verbose: bool, as_json: bool) -> None:
         self._total, self._done = total, 0
@@ -134,7 +134,7 @@ def _run(plan: "Plan", executor: "Executor", progress: BatchProgress, retry_fail
         progress.begin(batch.results.values())
         signalled = None
         if batch.due:
-            output.report(batch.results)  # If this run is killed, the last one's must not pass for its own.
+            output.report(batch.results)  # So that a killed run does not leave an earlier run's reports.
             executor.open()
             signalled = asyncio.run(_until_signal(batch, executor))
         progress.end(output.report(batch.results), plan.out, batch.results.values())

@@ -59,7 +59,7 @@ async def _serve(app: "App", tools: list[tuple["Tool", "ToolSchema"]], session: 
 
     app.check_settings(model=False)
     if session is not None:
-        app.sessions.find(session)  # A wrong name fails the start, which clients show, and not each call.
+        app.sessions.find(session)  # Fail now on a wrong name: clients show a failed start to the user.
     wire, toolset, codes = Wire(), Toolset(app, session, new=new), [0]
 
     def stop(code: int) -> None:

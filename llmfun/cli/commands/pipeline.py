@@ -91,7 +91,7 @@ def list_pipelines(project: ProjectOptions, as_json: Json = False) -> None:
 
 
 def _dry_run(project: ProjectOptions, flags: RunOptions, reference: str, *, as_json: bool) -> int:
-    """It needs no Docker and no model, and leaves the chat sessions alone."""
+    """Checks a pipeline and prints its outline. Needs no Docker or model, and makes no chat session."""
     from llmfun.app import App
     from llmfun.pipeline.report import outline
 
@@ -109,7 +109,7 @@ def _dry_run(project: ProjectOptions, flags: RunOptions, reference: str, *, as_j
 
 
 async def _ask(question: "ApprovalRequest") -> "Approval":
-    """Only a yes approves. Other words go back to the agent as feedback."""
+    """Asks the user at a gate. Only a yes approves; other words go back to the agent as feedback."""
     import termios
 
     from llmfun.pipeline.approval import Approval
@@ -123,7 +123,7 @@ async def _ask(question: "ApprovalRequest") -> "Approval":
 
 
 async def _read_line() -> str:
-    """A thread that waits for input could not be stopped."""
+    """Reads a line from the terminal on the event loop, since a thread in `input` could not be stopped."""
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sys.stdin, ready.set)
     try:

@@ -213,7 +213,7 @@ def _require(missing: Sequence[Path]) -> None:
 
 
 class _Bar:
-    """Shows the latest `Progress` event as a bar, for as long as its task lasts."""
+    """Shows the latest `Progress` event as a bar until its task ends, and prints other events as lines."""
 
     def __init__(self) -> None:
         self._others = ProgressPrinter()
@@ -252,7 +252,7 @@ class _Bar:
 
 @contextmanager
 def _progress_display() -> Iterator[Emit]:
-    """A bar on a terminal, and elsewhere a line now and then."""
+    """Yields a listener that shows progress: as a bar on a terminal, and otherwise as occasional lines."""
     bar = _Bar()
     try:
         yield bar if sys.stderr.isatty() else ProgressPrinter()

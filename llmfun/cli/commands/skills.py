@@ -190,7 +190,7 @@ def _chosen(targets: list[str], invocation: "Invocation", *, one: bool = False) 
 
 
 def _for_trials(project: ProjectOptions, flags: SandboxOptions) -> "Invocation":
-    """Whatever the settings say, a trial is on a copy and leaves the user's memory alone."""
+    """Loads the settings for trying a skill: always on a copy of the project, and with memory off."""
     if flags.in_place:
         raise UsageError(
             "Skills are tried on a throwaway copy. Leave out --in-place; --out keeps the results."
@@ -202,7 +202,7 @@ def _for_trials(project: ProjectOptions, flags: SandboxOptions) -> "Invocation":
 
 
 def _under(flags: SandboxOptions, skill: "Skill") -> "Skill":
-    """`--env` and `--image` beat the environment that the skill names."""
+    """Drops the environment that the skill names if `--env` or `--image` was given."""
     return replace(skill, environment=None) if flags.env or flags.image else skill
 
 

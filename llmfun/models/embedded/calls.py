@@ -43,7 +43,7 @@ class _Parameter:
 
 
 def describe(tool: ToolSchema, *, brief: bool = False) -> str:
-    """A tool's entry in the prompt. `brief` leaves out optional parameters; the grammar keeps them."""
+    """Returns a tool's entry in the prompt. `brief` hides optional parameters, which stay allowed."""
     parameters = [parameter for parameter in _parameters(tool) if parameter.required or not brief]
     names = ", ".join(parameter.name + "?" * (not parameter.required) for parameter in parameters)
     lines = [f"{tool.name}({names}): {tool.description}"]
@@ -54,7 +54,7 @@ def describe(tool: ToolSchema, *, brief: bool = False) -> str:
 
 
 def grammar(tools: Sequence[ToolSchema], *, only_call: bool) -> str:
-    """GBNF for one call to one of `tools`; without `only_call`, for prose that may end in one."""
+    """Returns GBNF for one call to one of `tools`, or without `only_call`, for prose that may end in one."""
     rules = Rules()
     rules.define("plain", f'{_line_without("```")} "\\n"')
     rules.define("narrow", r'"```\n" (plain | "```" [a-z] [^\n]* "\n" plain* "```\n")* "```"')
@@ -63,20 +63,20 @@ def grammar(tools: Sequence[ToolSchema], *, only_call: bool) -> str:
     call = f'{literal(MARKER)} {either(_call_rule(tool, rules) for tool in tools)} "\\n"?'
     if only_call:
         return rules.text(call)
-    # The bare word is no prose, or a model that goes on to name an unknown tool could end its reply there.
+    # A line of just the marker is not allowed, or a model that wants an unknown tool could end there.
     word = MARKER.strip()
     prose = rules.add(rf"{_line_without(word)} | {literal(word)} [^ \n] [^\n]*")
     return rules.text(f'({prose} "\\n")* ({prose} | {call})')
 
 
 def split(reply: str) -> tuple[str, str]:
-    """The prose of a reply, and the call that follows it."""
+    """Splits a reply into its prose and the call that follows it."""
     start = match.start() if (match := _START.search(reply)) else len(reply)
     return reply[:start], reply[start:]
 
 
 def parse(text: str, tools: Sequence[ToolSchema]) -> tuple[str, str]:
-    """The name and JSON arguments of a complete call that `grammar` allowed."""
+    """Returns the name and JSON arguments of a complete call that `grammar` allowed."""
     name, _, _ = text.removeprefix(MARKER).partition("\n")
     rest = text[len(MARKER + name) :]
     arguments = {}
@@ -87,7 +87,7 @@ def parse(text: str, tools: Sequence[ToolSchema]) -> tuple[str, str]:
 
 
 def render(call: ToolCall, tools: Sequence[ToolSchema]) -> str:
-    """A past call as the model would have written it, so that its evaluated tokens are found again."""
+    """Writes a past call as the model would have, so that its evaluated tokens can be reused."""
     known = {p.name: p for tool in tools if tool.name == call.name for p in _parameters(tool)}
     lines = [MARKER + call.name]
     for name, value in _arguments(call).items():
@@ -105,7 +105,7 @@ def fenced(lines: str) -> str:
 
 
 def _arguments(call: ToolCall) -> Json:
-    """A malformed call from the history, which got an error as its result, is shown without arguments."""
+    """Parses a past call's arguments. Returns {} for a malformed call, whose result was an error."""
     try:
         arguments = json.loads(call.arguments)
     except ValueError:
@@ -134,7 +134,7 @@ def _parameters(tool: ToolSchema) -> list[_Parameter]:
 
 
 def _is_text(schema: Any) -> bool:
-    """Whether any string is a value of it. One that may be null stays JSON, to keep null within reach."""
+    """Returns True if the schema takes any string. A nullable one stays JSON, so null can be written."""
     if not isinstance(schema, Mapping) or schema.keys() & {"enum", "const"}:
         return False
     choices = schema.get("anyOf", ())
@@ -162,6 +162,6 @@ def _call_rule(tool: ToolSchema, rules: Rules) -> str:
 
 
 def _line_without(start: str) -> str:
-    """Any line that does not begin with `start`."""
+    """Returns GBNF for any line that does not begin with `start`."""
     choices = (rf"{literal(start[:at])} ([^{letter}\n] [^\n]*)?" for at, letter in enumerate(start))
     return either(choices)

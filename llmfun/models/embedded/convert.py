@@ -73,7 +73,7 @@ def word_piece_vocabulary(tokenizer: Json, settings: Json, size: int) -> Vocabul
         raise ValueError("its tokenizer is not lower-case WordPiece")
     tokens, types = _tokens(tokenizer, size)
     usual = {"cls_token": "[CLS]", "sep_token": "[SEP]", "unk_token": "[UNK]"}
-    # GGUF spells "seperator" so.
+    # "seperator" is the spelling that GGUF uses.
     roles = _roles(tokens, {**usual, **settings}, bos="cls_token", seperator="sep_token", unknown="unk_token")
     marked = [
         _mark_start(token) if kind == TokenType.NORMAL else token
@@ -83,7 +83,7 @@ def word_piece_vocabulary(tokenizer: Json, settings: Json, size: int) -> Vocabul
 
 
 def _mark_start(token: str) -> str:
-    """WordPiece marks the pieces that continue a word; llama.cpp marks those that begin one."""
+    """Respells a token for llama.cpp, which marks a word's start where WordPiece marks its continuation."""
     return token.removeprefix("##") if token.startswith("##") else _WORD_START + token
 
 
@@ -106,7 +106,7 @@ def _roles(tokens: Sequence[str], settings: Json, **keys: str) -> dict[str, int]
 
 
 class Converter:
-    """Making one reads the model's small files, and refuses a model that cannot be converted."""
+    """Converts one model. Making it reads only the small files, and refuses what cannot be converted."""
 
     def __init__(self, name: str, files: Mapping[str, Path], quantization: str | None) -> None:
         self._name, self._files = name, files
@@ -208,7 +208,7 @@ class Converter:
         writer.add_causal_attention(False)
 
     def _window(self) -> int:
-        """A sentence embedder is often trained on fewer positions than it has."""
+        """Returns the trained window. A sentence embedder's is often smaller than its positions allow."""
         positions: int = self._config["max_position_embeddings"]
         return min(positions, int(self._json("sentence_bert_config.json").get("max_seq_length") or positions))
 

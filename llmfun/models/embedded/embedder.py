@@ -17,7 +17,7 @@ DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 class LlamaEmbedder:
-    """`name` is a GGUF path or a Hugging Face name. Vectors have unit length. Threads may share one."""
+    """Makes unit vectors with the model `name`, a GGUF path or a Hugging Face name. It is thread-safe."""
 
     def __init__(self, name: str | None, emit: Emit, gpu_layers: int = 0, threads: int = 0) -> None:
         self._name = name or DEFAULT_EMBEDDER
@@ -39,7 +39,7 @@ class LlamaEmbedder:
             return self._loaded().max_tokens
 
     def count_tokens(self, text: str) -> int:
-        """Counts the start and end marks too, as `max_tokens` does."""
+        """Counts the text's tokens with the start and end marks, as `max_tokens` does."""
         with self._lock:
             return self._loaded().count_tokens(text)
 

@@ -37,7 +37,7 @@ class Encoder:
         return len(self._weights.tokenize(text, framed=True))
 
     def embed(self, texts: Sequence[str]) -> Floats:
-        """A text that is too long gets the mean of its windows' vectors, weighted by their lengths."""
+        """Embeds each text. A long one gets the mean of its windows' vectors, weighted by their lengths."""
         windows = [(row, window) for row, text in enumerate(texts) for window in self._windows(text)]
         vectors = self._vectors([window for _, window in windows])
         sums = np.zeros((len(texts), self._width), np.float32)

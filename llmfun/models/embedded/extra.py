@@ -1,4 +1,4 @@
-"""Whether the `local` extra is installed, and what to tell a user who lacks it."""
+"""Checks that the `local` extra is installed, and tells a user who lacks it what to do."""
 
 import shlex
 from importlib.util import find_spec

@@ -70,7 +70,7 @@ class Generator:
         return [start, *tokens] if lacks_start else tokens
 
     def generate(self, generation: Generation, emit: Emit, on_text: Callable[[str], None]) -> Generated:
-        """Either callback may raise, which ends the reply and keeps what was evaluated."""
+        """Writes a reply. Either callback may raise to end it early, and what was evaluated is kept."""
         prompt = self.tokenize(generation.turns)
         room = self.window - len(prompt)
         if room < min(generation.max_tokens, _MIN_REPLY_TOKENS):
@@ -112,7 +112,7 @@ class Generator:
         return text, len(reply), True
 
     def _tokens(self, token: int, sampler: Sampler) -> Iterator[int]:
-        """Edits mostly copy what was read, so guessed tokens are checked in the same pass as the last one."""
+        """Yields the reply's tokens. Edits mostly copy text, so each pass also checks guessed tokens."""
         cache = self._cache
         while True:
             start = len(cache.tokens)
@@ -127,7 +127,7 @@ class Generator:
 
 
 def _read_vocabulary(weights: Weights, path: Path) -> tuple[ChatTemplate, list[int]]:
-    """The chat template, and the control tokens that a reply may not hold."""
+    """Returns the chat template, and the control tokens that a reply may not hold."""
     source = lib.llama_model_chat_template(weights.handle, None)
     if not source:
         raise ModelError(f"{path} has no chat template, so it is not a chat model. Name an instruct model.")

@@ -33,7 +33,7 @@ class _Listing:
 
 
 def fetch_first(names: Sequence[str], emit: Emit) -> tuple[str, Path]:
-    """The first of `names` that can be fetched, with its file."""
+    """Fetches the first of `names` that can be had, and returns its name and file."""
     for name, following in pairwise(names):
         try:
             return name, fetch_gguf(name, emit)
@@ -43,7 +43,7 @@ def fetch_first(names: Sequence[str], emit: Emit) -> tuple[str, Path]:
 
 
 def fetch_gguf(name: str, emit: Emit) -> Path:
-    """`name` is a path that ends in `.gguf`, or a Hugging Face `OWNER/NAME[:QUANTIZATION]`. Blocking."""
+    """Returns the file for a `.gguf` path or a Hugging Face `OWNER/NAME[:QUANTIZATION]`. It blocks."""
     if name.lower().endswith(".gguf"):
         return _existing_file(name)
     match = _NAME.fullmatch(name)
@@ -62,7 +62,7 @@ def fetch_gguf(name: str, emit: Emit) -> Path:
 
 
 def choose_gguf(files: Sequence[str], quantization: str | None, repository: str) -> list[str]:
-    """Every part of the one model among `files` that has the wanted quantization, or a usual one."""
+    """Returns every part of the model among `files` that has the wanted quantization, or a usual one."""
     models = sorted({_PART.sub("", file) for file in files}, key=lambda model: (len(model), model))
     for wanted in [quantization] if quantization else _PREFERRED_QUANTIZATIONS:
         pattern = re.compile(rf"(^|[-._/]){re.escape(wanted)}\.gguf$", re.IGNORECASE)
@@ -109,7 +109,7 @@ def _explained(name: str) -> Iterator[None]:
 
 @contextmanager
 def _sole_fetcher(entry: Path, name: str, emit: Emit) -> Iterator[None]:
-    """Polls for the lock, because a thread that blocks on it could not be interrupted."""
+    """Holds the lock for fetching `entry`. It polls, as a thread that blocks could not be interrupted."""
     lock = entry.with_suffix(".lock")
     task = f"Waiting for another llmfun to fetch {name}"
     with ExitStack() as stack:

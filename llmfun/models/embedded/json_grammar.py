@@ -123,7 +123,7 @@ class JsonValues:
 
 
 def split_properties(schema: Json) -> tuple[Json, Json]:
-    """An object's required properties and its optional ones, each in the schema's order."""
+    """Splits an object's properties into the required and the optional, each in the schema's order."""
     required = schema.get("required", ())
     properties = {**schema.get("properties", {})}
     properties |= {name: {} for name in required if name not in properties}
@@ -134,7 +134,7 @@ def split_properties(schema: Json) -> tuple[Json, Json]:
 
 
 def flattened(schema: Json, root: Json, depth: int = 0) -> Json:
-    """`schema` with its own `$ref` and `allOf` merged into it."""
+    """Returns `schema` with its own `$ref` and `allOf` merged into it."""
     if depth > 20:
         raise ModelError("A tool's schema refers to itself without end. Correct its $ref.")
     parts = [_resolved(schema["$ref"], root)] if "$ref" in schema else []

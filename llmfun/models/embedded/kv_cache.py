@@ -44,7 +44,7 @@ class KvCache:
         self.tokens += tokens
 
     def logits(self, index: int) -> Floats:
-        """The scores for what follows the token at `index` in the last `extend`. Valid until the next one."""
+        """Returns the scores for what follows token `index` of the last `extend`. The next one voids them."""
         pointer = lib.llama_get_logits_ith(self._context.handle, index)
         return np.ctypeslib.as_array(pointer, (self._vocabulary_size,))
 

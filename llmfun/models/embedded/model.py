@@ -22,7 +22,7 @@ ResultT = TypeVar("ResultT")
 
 
 class EmbeddedModel:
-    """`name` is a GGUF path or a Hugging Face name, or None for the configured list. Loads on first use."""
+    """Runs `name`: a GGUF path, a Hugging Face name, or None for the configured list. Loads on first use."""
 
     def __init__(
         self, name: str | None, config: EmbeddedConfig, emit: Emit, prompt_dir: Sequence[Path] = ()

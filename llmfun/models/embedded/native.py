@@ -29,7 +29,7 @@ _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32
 
 @cache
 def _start() -> object:
-    """Returns the log callback, which the cache thereby keeps alive."""
+    """Starts llama.cpp, once. Returns the log callback, so that the cache keeps it alive."""
 
     def keep_errors(level: int, text: bytes, _data: object) -> None:
         if level == _LOG_LEVEL_ERROR:
@@ -53,7 +53,7 @@ def can_offload() -> bool:
 
 
 def default_threads() -> int:
-    """Every CPU of a small machine; half of a larger one's, where the rest are twins or efficiency cores."""
+    """Returns a small machine's CPU count, or half a larger one's: the rest are twins or slow cores."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(count, max(4, count // 2), _MAX_THREADS)
 
@@ -73,7 +73,7 @@ class Weights:
         self.trained_window: int = lib.llama_model_n_ctx_train(self.handle)
 
     def tokenize(self, text: str, *, framed: bool = False, special: bool = False) -> list[int]:
-        """`framed` adds the model's start and end marks; `special` reads control tokens from the text."""
+        """Tokenizes `text`. `framed` adds start and end marks; `special` reads control tokens from it."""
         data = text.encode(errors="replace")
         found = (lib.llama_token * (len(data) + 8))()
         count = lib.llama_tokenize(self.vocabulary, data, len(data), found, len(found), framed, special)
@@ -109,7 +109,7 @@ class Context:
         self._batch = lib.llama_batch_init(settings.n_batch, 0, 1)
 
     def evaluate(self, sequences: Sequence[Tokens], start: int = 0, outputs: int | None = None) -> None:
-        """Each sequence goes on from position `start`, with output for its last `outputs` tokens, or all."""
+        """Evaluates each sequence from position `start`, with output for its last `outputs` tokens or all."""
         batch, row = self._batch, 0
         for number, tokens in enumerate(sequences):
             for index, token in enumerate(tokens):
@@ -131,7 +131,7 @@ class Context:
 
 
 class Sampler:
-    """Holds the grammar's state for one reply. `banned` tokens are never picked."""
+    """Picks each token of one reply: the likeliest that the grammar allows and that is not `banned`."""
 
     def __init__(self, weights: Weights, grammar: str | None, banned: Tokens, temperature: float) -> None:
         self._banned, self._temperature = list(banned), temperature

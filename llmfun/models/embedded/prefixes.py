@@ -31,9 +31,9 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 class PrefixStore:
-    """All models share the folder and its limit; the least recently used files go first.
+    """One model's prefixes, in a folder that all models share. The least recently used are removed first.
 
-    `identity` names all that a state depends on besides its tokens. Trouble here only ever costs time.
+    `identity` names all that a state depends on besides its tokens. A failure here costs only time.
     """
 
     def __init__(self, folder: Path, identity: str, limit_bytes: int) -> None:
@@ -41,7 +41,7 @@ class PrefixStore:
         self._model = hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
 
     def best(self, prompt: Sequence[int], at_least: int) -> Evaluated | None:
-        """The stored prefix that shares the most with `prompt`, if that is `at_least` tokens."""
+        """Returns the prefix that shares most with `prompt`, or None if it shares under `at_least` tokens."""
         files = self._folder.glob(f"{self._model}-*.kv") if self._limit else ()
         try:
             length, file = max(
@@ -67,7 +67,7 @@ class PrefixStore:
             structlog.get_logger().warning(f"The evaluated prompt could not be stored ({error}).")
 
     def _shrink_to(self, limit: int) -> None:
-        """Counts every file, so that what a killed writer left behind ages out too."""
+        """Removes the oldest files until the folder fits `limit`, including any that a killed writer left."""
         total = 0
         for file in sorted(self._folder.glob("*"), key=lambda file: -file.stat().st_mtime_ns):
             total += file.stat().st_size
@@ -76,7 +76,7 @@ class PrefixStore:
 
 
 def _tokens(file: Path) -> Sequence[int]:
-    """Empty for a file that was cut short, or that another process has just evicted."""
+    """Reads a file's tokens. Returns () if it was cut short, or another process has just removed it."""
     with suppress(FileNotFoundError, struct.error), file.open("rb") as stream:
         count, _ = _HEADER.unpack(stream.read(_HEADER.size))
         return struct.unpack(f"<{count}I", stream.read(4 * min(count, _MAX_TOKENS)))

@@ -1,4 +1,7 @@
-"""Turns a request into the text of a prompt: first into alternating turns, then through the chat template."""
+"""Turns a request into a prompt: first into alternating turns, then through the model's chat template.
+
+The template runs in Jinja's sandbox, and only it can write special tokens.
+"""
 
 import re
 import time
@@ -44,7 +47,7 @@ def transcript(request: Request, prompts: Prompts) -> list[TemplateMessage]:
 
 
 def _opening(request: Request, prompts: Prompts) -> list[TemplateMessage]:
-    """The turns before the conversation. What is the same in every project comes first."""
+    """Returns the turns before the conversation. What is the same in every project comes first."""
     if not request.tools:
         return [TemplateMessage("system", request.system)] if request.system else []
     example = _example(request, prompts) if request.one_call else []
@@ -57,7 +60,7 @@ def _opening(request: Request, prompts: Prompts) -> list[TemplateMessage]:
 
 
 def _example(request: Request, prompts: Prompts) -> list[TemplateMessage]:
-    """A small model learns the form of a call from seeing it. Empty unless it has the example's tools."""
+    """Returns the worked example from which a small model learns to call, if its tools are on offer."""
     text = prompts.render("EMBEDDED_EXAMPLE.md")
     if not text or not set(_CALLED.findall(text)) <= {tool.name for tool in request.tools}:
         return []
@@ -76,7 +79,7 @@ def _text(message: Message, request: Request) -> str:
 
 
 def _without_line_numbers(result: str) -> str:
-    """A small model copies best from text that looks just like what it is to write."""
+    """Fences a file's lines without numbers: a small model copies best from text in the form it writes."""
     lines = _NUMBERED_LINES.match(result + "\n")
     if not lines:
         return result
@@ -100,13 +103,13 @@ class ChatTemplate:
         self._takes_system = self._shows_system()
 
     def pieces(self, turns: Sequence[TemplateMessage]) -> list[str]:
-        """The prompt, in pieces to tokenize one by one. No piece holds a whole special token from a turn."""
+        """Renders the prompt in pieces to tokenize apart, so that no turn's text forms a special token."""
         if not self._takes_system and len(turns) > 1 and turns[0].role == "system":
             turns = [TemplateMessage("user", f"{turns[0].text}\n\n{turns[1].text}"), *turns[2:]]
         return self._render(turns).split(_CUT)
 
     def _shows_system(self) -> bool:
-        """Some templates refuse a system turn, and some drop it."""
+        """Returns True if the template renders a system turn. Some refuse one, and some drop it."""
         try:
             return "sample-rule" in self._render(
                 [TemplateMessage("system", "sample-rule"), TemplateMessage("user", "Hello")]

@@ -9,7 +9,7 @@ _LONGEST_PERIOD = 48
 
 
 def guess_next(tokens: Sequence[int]) -> Sequence[int]:
-    """What followed the longest earlier occurrence of the last tokens. Longer matches risk longer guesses."""
+    """Guesses that the longest earlier match of the last tokens repeats. A longer match guesses further."""
     last = len(tokens) - 1
     matches = ((_match_length(tokens, at), at) for at in range(last) if tokens[at] == tokens[last])
     length, at = max(matches, default=(0, 0))

@@ -17,7 +17,7 @@ from llmfun.models.embedded.prompt_text import transcript
 def answer(
     generator: Generator, request: Request, prompts: Prompts, emit: Emit, check: Callable[[], None]
 ) -> Reply:
-    """`check` is called after each token, and raises if the request was cancelled."""
+    """Generates the reply. `check` is called after each token, and raises if the request was cancelled."""
     if any(message.images for message in request.messages):
         raise ModelError("The embedded model cannot see images. Set visionModel to a model that can.")
     generation = Generation(
@@ -66,7 +66,7 @@ def _attempt(
 
 
 def _certain_prose(text: str) -> str:
-    """Holds back a last line that may yet turn out to begin a call."""
+    """Returns the prose so far, without a last line that may yet turn out to begin a call."""
     prose, _ = calls.split(text)
     before, _, last_line = prose.rpartition("\n")
     return before if calls.MARKER.startswith(last_line) else prose

@@ -13,7 +13,7 @@ _VERSION = re.compile(r"/v\d\w*(/|$)")
 
 
 def server_at(server: ServerConfig, base_url: str) -> ServerConfig:
-    """`server`, moved to a base URL as OpenAI's clients take it: its path is the API's, whatever it is."""
+    """Returns `server` moved to `base_url`. As in OpenAI's clients, any path there is the API's root."""
     parts = urlsplit(base_url)
     path = _PASTED_ENDING.sub("", parts.path.rstrip("/"))
     if not path or (server.type == "anthropic" and not _VERSION.search(path)):
@@ -28,7 +28,7 @@ def same_site(one: str, other: str) -> bool:
 
 
 def shown(url: str) -> str:
-    """Without the user, password and query, any of which may be a secret."""
+    """Returns `url` without its user, password and query, any of which may be a secret."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -42,14 +42,14 @@ def embed_url(server: ServerConfig) -> str:
 
 
 def api_url(server: ServerConfig, path: str) -> str:
-    """A path of the versioned API, such as `models`."""
+    """Returns the URL of a path in the versioned API, such as `models`."""
     if server.chat_url.endswith(_chat_path(server)):
         return _join(server, server.chat_url.removesuffix(_chat_path(server)) + path)
     return _join(server, path if _VERSION.search(urlsplit(server.url).path) else f"v1/{path}")
 
 
 def root_url(server: ServerConfig, path: str) -> str:
-    """A path beside the versioned API, such as llama.cpp's `props`."""
+    """Returns the URL of a path beside the versioned API, such as llama.cpp's `props`."""
     parts = urlsplit(server.url)
     return parts._replace(path=f"{parts.path.rstrip('/').removesuffix('/v1')}/{path.lstrip('/')}").geturl()
 

@@ -63,7 +63,7 @@ class AnthropicMessage(Attempt):
         return event.get("type") in ("message", "message_stop")
 
     def provider_fields(self) -> Body:
-        """Thinking must go back unchanged and in its place. A block that was cut off has no signature."""
+        """Returns the signed thinking blocks, which must go back unchanged and in their positions."""
         signed = (
             (at, block) for at, block in self._thoughts.items() if block.get("signature") or "data" in block
         )
@@ -102,7 +102,7 @@ class AnthropicMessage(Attempt):
         self.cut_off = reason in ("max_tokens", "model_context_window_exceeded")
 
     def _read_usage(self, usage: Json | None) -> None:
-        """Counts are cumulative, and `input_tokens` leaves out what was read from or written to the cache."""
+        """Reads the cumulative counts. Their `input_tokens` leaves out the cache's reads and writes."""
         self._counts |= {key: value for key, value in (usage or {}).items() if value}
         cached = count(self._counts, "cache_read_input_tokens")
         self.cache_writes = count(self._counts, "cache_creation_input_tokens")
@@ -111,7 +111,7 @@ class AnthropicMessage(Attempt):
 
 
 def _began_without_thinking(history: Sequence[Message]) -> bool:
-    """Thinking cannot be switched on amid tool calls, as happens when another model began the turn."""
+    """Returns True amid tool calls that began without thinking, which cannot then be switched on."""
     opening = None
     for previous, message in pairwise(history):
         if message.role == "assistant" and opening is None:

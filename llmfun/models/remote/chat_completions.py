@@ -34,12 +34,14 @@ _JSON_CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s
 
 
 class ThinkTags:
+    """Separates a leading `<think>` block from a reply, for servers that leave reasoning in the text."""
+
     def __init__(self) -> None:
         self._state: Literal["start", "thinking", "gap", "text"] = "start"
         self._held = ""
 
     def feed(self, piece: str) -> tuple[str, str]:
-        """The reasoning and the text that are certain so far. What may be part of a tag is held back."""
+        """Returns the new reasoning and text. What may be the start of a tag is held back."""
         rest, self._held, reasoning = self._held + piece, "", ""
         if self._state == "start":
             rest = self._open(rest)
@@ -190,7 +192,7 @@ class ChatCompletion(Attempt):
             self._read_call(piece)
 
     def _read_detail(self, detail: Json) -> None:
-        """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
+        """Joins the pieces in which OpenRouter streams a block of reasoning, as it wants it back whole."""
         last = self._reasoning_details[-1] if self._reasoning_details else {}
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
         if key and all(last.get(name) == detail.get(name) for name in ("type", "index")):
@@ -215,7 +217,7 @@ class ChatCompletion(Attempt):
             self._extra_content[str(position)] = piece["extra_content"]
 
     def _position(self, piece: Json) -> int:
-        """Which call a piece belongs to. Servers omit or reuse `index`, and omit or repeat `id`."""
+        """Returns which call a piece belongs to. Servers omit or reuse `index`, and omit or repeat `id`."""
         index, call_id = piece.get("index"), piece.get("id")
         named = bool((piece.get("function") or {}).get("name"))
         new = len(self.calls)
@@ -262,7 +264,7 @@ def _parts(message: Message) -> list[Body]:
 
 
 def _lift_images(history: Sequence[Message]) -> Iterator[Message]:
-    """A tool result can hold only text here, so its images follow the step's last result."""
+    """Moves tool results' images to a user message after them, as a result can hold only text here."""
     for role, group in groupby(history, lambda message: message.role):
         messages = list(group)
         images = tuple(image for message in messages for image in message.images)
@@ -280,6 +282,11 @@ def _marked(message: Body) -> Body:
 
 
 class JsonCall(ChatCompletion):
+    """Asks for a tool call as constrained JSON, for llama.cpp servers whose chat template knows no tools.
+
+    Such a server silently drops the tool list and earlier calls, and does not enforce `tool_choice`.
+    """
+
     def __init__(self, target: ModelTarget, request: Request, emit: Emit) -> None:
         listing = target.prompts.render("JSON_CALLS.md", tools="\n".join(map(_signature, request.tools)))
         system = f"{request.system}\n\n{listing}".lstrip()

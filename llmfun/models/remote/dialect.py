@@ -65,7 +65,7 @@ def dialect_of(server_type: ServerType, model_name: str, host: str | None) -> Di
 
 
 def learn(dialect: Dialect, failure: Failure) -> Dialect | None:
-    """A dialect that avoids what the server just refused, if there is one. No lesson is ever undone."""
+    """Returns a dialect that avoids what the server just refused, or None. No change is ever undone."""
     if failure.transient or failure.overflow or failure.status not in (400, 422, 500):
         return None
     taught = (replace(dialect, **change) for pattern, change in _LESSONS if pattern.search(failure.what))

@@ -36,7 +36,7 @@ class Discovery:
         self._name = model_name
 
     async def run(self) -> ServerFacts:
-        """A server that will not tell is no error: the first chat request shows whether it works."""
+        """Asks the server. No answer is not an error: the first chat request shows whether it works."""
         probes = {
             "llamaCpp": self._llama_cpp,
             "ollama": self._ollama,
@@ -83,12 +83,11 @@ class Discovery:
         )
 
     async def _ollama(self) -> ServerFacts:
-        """Ollama picks the window when it loads a model, and cuts longer prompts without a word."""
+        """Asks Ollama, loading the model if need be: it picks the window then, and silently cuts to it."""
         if window := await self._ollama_window():
             return ServerFacts(window)
-        await self._get(
-            root_url(self._server, "api/generate"), {"model": self._name}
-        )  # No prompt: just load.
+        # With no prompt, this only loads the model.
+        await self._get(root_url(self._server, "api/generate"), {"model": self._name})
         return ServerFacts(await self._ollama_window())
 
     async def _ollama_window(self) -> int | None:
@@ -112,7 +111,7 @@ class Discovery:
         return f"{url}{'&' if '?' in url else '?'}model={quote(self._name, safe='')}" if self._name else url
 
     async def _get(self, url: str, body: Json | None = None) -> Any:
-        """None if the server has no such page. Raises `Failure` if it is not up."""
+        """Fetches a JSON page. Returns None if there is none, and raises `Failure` if the server is down."""
         seconds = PROBE_SECONDS if body is None else self._server.timeout_seconds or None
         try:
             return await self._transport.fetch(url, seconds, body)

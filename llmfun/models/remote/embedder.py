@@ -29,7 +29,7 @@ class RemoteEmbedder:
 
     @property
     def identity(self) -> str:
-        """A local server answers to any name with the model that it has loaded, so the address counts too."""
+        """Names the model and its address, since a local server takes any name for the model it has."""
         return f"remote:{self._model_name}@{shown(embed_url(self._server))}"
 
     def count_tokens(self, text: str) -> int:

@@ -1,4 +1,4 @@
-"""What a failed attempt means: an overflow, a fault that will pass, or one that will not."""
+"""Classifies a failed request: an overflow, a transient fault that is worth a retry, or a lasting one."""
 
 import json
 import math
@@ -68,7 +68,7 @@ class Failure(Exception):
     window: int | None = None
 
     def wait(self, server: ServerConfig, retries: int) -> float | None:
-        """The seconds until the next attempt, or None if there should be none."""
+        """Returns the seconds to wait before the next attempt, or None if there should be none."""
         if not self.transient or retries >= server.max_retries:
             return None
         if self.retry_after is not None:
@@ -77,7 +77,7 @@ class Failure(Exception):
         return min(backoff, LONGEST_BACKOFF) * random.uniform(0.75, 1)
 
     def describe(self, server: ServerConfig) -> str:
-        """Servers quote the key that they refuse, so it is blanked before the text is cut."""
+        """Describes the failure in a sentence. The key, which servers quote, is blanked before any cut."""
         key = api_key(server)
         what = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", self.what) if key else self.what
         what = " ".join(what.split())
@@ -182,7 +182,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def _retry_delay(error: Mapping[str, Any]) -> float | None:
-    """Gemini puts the wait in the body."""
+    """Returns the wait that Gemini names in an error's body, or None."""
     details = error.get("details")
     for detail in details if isinstance(details, list) else ():
         if isinstance(detail, dict) and "retryDelay" in detail:

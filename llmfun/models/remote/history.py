@@ -23,7 +23,7 @@ _NOT_IN_NAMES = re.compile("[^a-zA-Z0-9_-]")
 
 
 def normalise(messages: Sequence[Message], origin: str | None, *, strict: bool = False) -> list[Message]:
-    """Only messages that came from `origin` keep their provider fields."""
+    """Returns messages that any server accepts. Only those from `origin` keep their provider fields."""
     ids = _CallIds(_STRICT_ID if strict else _PORTABLE_ID)
     cleaned = (_clean(message, origin, ids) for message in messages)
     return alternate(
@@ -32,7 +32,7 @@ def normalise(messages: Sequence[Message], origin: str | None, *, strict: bool =
 
 
 def alternate(messages: Sequence[Message], *, strict: bool = False) -> list[Message]:
-    """Opens with the user, never ends with the assistant, and lets neither speak twice in a row."""
+    """Makes the roles alternate, so that the user speaks first and the assistant does not speak last."""
     turns = [] if messages and messages[0].role == "user" else [CONTINUE]
     for message in messages:
         if turns and turns[-1].role == message.role != "tool":
@@ -79,7 +79,7 @@ def _clean(message: Message, origin: str | None, ids: _CallIds) -> Message:
 
 @lru_cache(maxsize=1024)
 def _acceptable(call_id: str, name: str, arguments: str) -> ToolCall:
-    """Cached, since every request carries all the earlier calls again."""
+    """Returns the call with a valid name and arguments. Cached, as each request repeats the earlier calls."""
     name = _NOT_IN_NAMES.sub("_", name)[:64] or "unnamed"
     return ToolCall(call_id, name, arguments if _is_object(arguments) else "{}")
 

@@ -27,9 +27,9 @@ USUAL_REPLY_TOKENS = 16_384
 SMALLEST_CUT_PROMPT = 1024
 
 _PROTOCOLS: dict[str, type[Attempt]] = {"anthropic": AnthropicMessage, "openAiResponses": OpenAiResponse}
-# Their window is set when the model is loaded, so no setting of ours can know better.
+# These servers set the window when they load a model, so they are asked even if contextSize is set.
 _LOCAL_TYPES = ("llamaCpp", "ollama", "lmStudio")
-# They report no window, so asking would only cost a round trip.
+# These report no window, so asking would only cost a round trip.
 _SILENT_TYPES = ("openAiResponses", "gemini", "deepseek")
 
 
@@ -175,7 +175,7 @@ def _read(attempt: Attempt, data: str) -> bool:
 
 
 def _was_cut(request: Request, usage: Usage) -> bool:
-    """A word is a token at least, so a prompt with clearly more words than tokens was not read whole."""
+    """Returns True if the server counted clearly fewer tokens than the prompt has words, so dropped some."""
     texts = [request.system, *(message.content for message in request.messages)]
     # The cheap test on characters spares nearly every step the counting of words.
     if usage.input_tokens < SMALLEST_CUT_PROMPT or sum(map(len, texts)) < usage.input_tokens * 5:

@@ -27,7 +27,7 @@ DRAIN_SECONDS = 0.25
 
 
 class EventParser:
-    """Gives the data of each event, however the bytes were split. Every provider repeats the name in it."""
+    """Parses server-sent events, however they are split. It gives only their data, which repeats the name."""
 
     def __init__(self) -> None:
         self._line = bytearray()
@@ -47,7 +47,7 @@ class EventParser:
         return events
 
     def close(self) -> list[str]:
-        """Some servers end the stream without the blank line that ends its last event."""
+        """Returns the last event, for servers that end the stream without a blank line after it."""
         return self._end_line() + self._end_line()
 
     def _end_line(self) -> list[str]:
@@ -63,16 +63,15 @@ class EventParser:
 
 
 def open_client(kind: Callable[..., Any], server: ServerConfig) -> Any:
-    """An httpx client of either kind. It follows no redirect, so its key reaches no other address."""
+    """Makes a sync or async httpx client. It follows no redirect, so its key reaches no other address."""
     url = urlsplit(server.url)
     try:
         return kind(
             headers=_headers(server),
             # Loading the root certificates is most of a client's cost, and plain HTTP has no use for them.
             verify=url.scheme == "https" and server.verify_ssl_cert and httpx.create_ssl_context(),
-            trust_env=not _is_loopback(
-                url.hostname or ""
-            ),  # A proxy would take local traffic off the machine.
+            # A proxy would take local traffic off the machine.
+            trust_env=not _is_loopback(url.hostname or ""),
             timeout=httpx.Timeout(server.timeout_seconds or None, connect=server.connect_timeout_seconds),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS),
             follow_redirects=False,
@@ -85,7 +84,7 @@ def open_client(kind: Callable[..., Any], server: ServerConfig) -> Any:
 
 
 def encode(body: Json) -> bytes:
-    """A lone surrogate, as in an undecodable file name, becomes `?`: servers reject its JSON escape."""
+    """Encodes a request's body. A lone surrogate becomes `?`, because servers reject its JSON escape."""
     return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
@@ -116,7 +115,7 @@ def log_exchange(server: ServerConfig, response: httpx.Response) -> None:
 
 
 class Transport:
-    """Every method raises `Failure`."""
+    """Makes requests to one server. Every method raises `Failure` if its request fails."""
 
     def __init__(self, server: ServerConfig) -> None:
         self._server = server
@@ -207,7 +206,7 @@ async def _read_all(chunks: AsyncIterator[bytes]) -> bytes:
 
 
 async def _drain(chunks: AsyncIterator[bytes]) -> None:
-    """Only a connection that was read to its end is used again. The reply is whole either way."""
+    """Reads briefly to the stream's end, so that the connection can be reused. The reply is already whole."""
     with suppress(TimeoutError, httpx.RequestError):
         async with asyncio.timeout(DRAIN_SECONDS):
             await _read_all(chunks)

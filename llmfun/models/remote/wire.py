@@ -53,15 +53,15 @@ class Attempt(ABC):
 
     @abstractmethod
     def body(self, history: Sequence[Message]) -> Body:
-        """Fields that are None are left out."""
+        """Returns the request's body. Fields that are None will be left out."""
 
     @abstractmethod
     def read(self, event: Json) -> bool:
-        """Returns whether the event was the stream's last."""
+        """Adds an event to the reply. Returns True if it was the stream's last."""
 
     @abstractmethod
     def provider_fields(self) -> Body:
-        """What the server needs to get back with this reply. Empty values are left out."""
+        """Returns what the server must get back with this reply later. Empty values will be left out."""
 
     def add_text(self, text: str | None) -> None:
         if text:
@@ -107,5 +107,5 @@ def _checked(text: object) -> str:
 
 
 def _joined(pieces: Sequence[str]) -> str:
-    """A server may split a surrogate pair between two deltas."""
+    """Joins streamed pieces, and mends any surrogate pair that the server split between two of them."""
     return "".join(pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
