@@ -1,5 +1,7 @@
-"""Tools that run commands, and that describe where they run."""
+"""Tools that run commands, show their output as it comes, and describe where they run."""
 
+import asyncio
+import codecs
 import time
 from dataclasses import replace
 
@@ -8,9 +10,9 @@ from pydantic.json_schema import SkipJsonSchema
 
 from llmfun.environments.environment import Environment
 from llmfun.errors import ToolError, UsageError
-from llmfun.sandbox.base import Command, CommandResult, Sandbox
+from llmfun.events import ToolOutput
+from llmfun.sandbox.base import Command, CommandResult, Sandbox, Stream
 from llmfun.text import cut_end, cut_middle, size_of
-from llmfun.tools.live_output import LiveOutput
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 from llmfun.tools.worker_calls import ask_worker
 from llmfun_worker.protocol import CurrentDateTimeRequest
@@ -23,6 +25,12 @@ _ENDINGS = {
 _REST = "Output was cut. To see the rest, pipe the command through grep, head or tail."
 _FRAMING_BYTES = 100  # The exit code, the streams' labels, and the marks where they were cut.
 _NOTE_BYTES = 400
+
+INTERVAL_SECONDS = 0.1
+EVENT_BYTES = 4096
+TOTAL_BYTES = 1 << 20
+_SKIPPED = "\n[... output skipped ...]\n"
+_ENDED = "\n[... live output ends here; the command goes on ...]\n"
 
 
 class CommandLine(Parameters):
@@ -144,3 +152,34 @@ def _describe(environment: Environment, mark: str = "") -> str:
 
 def _time_limit(seconds: float) -> str:
     return f"{seconds:g} s" if seconds >= 1 else "none"
+
+
+class LiveOutput:
+    """Call it with each piece of output. Each interval gives at most one event, with the newest bytes."""
+
+    def __init__(self, context: ToolContext) -> None:
+        self._context = context
+        self._pending = b""
+        self._skipped = False
+        self._sent = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._timer: asyncio.TimerHandle | None = None
+
+    def __call__(self, stream: Stream, data: bytes) -> None:
+        if self._sent >= TOTAL_BYTES:
+            return
+        self._skipped |= len(self._pending) + len(data) > EVENT_BYTES
+        self._pending = (self._pending + data[-EVENT_BYTES:])[-EVENT_BYTES:]
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(INTERVAL_SECONDS, self.flush)
+
+    def flush(self) -> None:
+        if self._timer is None:
+            return
+        self._timer.cancel()
+        self._sent += len(self._pending)
+        text = (_SKIPPED if self._skipped else "") + self._decoder.decode(self._pending)
+        if self._sent >= TOTAL_BYTES:
+            text += _ENDED
+        self._timer, self._pending, self._skipped = None, b"", False
+        self._context.emit(ToolOutput(self._context.call_id, text, agent=self._context.agent))

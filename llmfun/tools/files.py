@@ -3,12 +3,9 @@
 A parameter marked `SkipJsonSchema` is one of upstream's: it is accepted, but costs no tokens in the prompt.
 """
 
-import asyncio
-
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from llmfun.errors import ToolError
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 from llmfun.tools.worker_calls import ask_worker
 from llmfun_worker.protocol import (
@@ -16,13 +13,10 @@ from llmfun_worker.protocol import (
     GrepFilesRequest,
     ListDirectoryRequest,
     Md5HashFileRequest,
-    ReadBytesRequest,
     ReadFileRequest,
     RemoveFileRequest,
     WriteFileRequest,
 )
-
-_TRANSFER_SECONDS = 120
 
 
 class OneFile(Parameters):
@@ -106,25 +100,6 @@ async def count_lines_in_file(params: OneFile, context: ToolContext) -> ToolResu
 @tool("Give a file's MD5 hash.", side="sandbox", tags=("workarea",))
 async def md5_hash_file(params: OneFile, context: ToolContext) -> ToolResult:
     return await ask_worker(context, Md5HashFileRequest(path=params.path))
-
-
-async def read_bytes(context: ToolContext, path: str, limit: int) -> bytes:
-    """A workarea file's content, for host tools. Raises `ToolError` if it is larger than `limit` bytes."""
-    sandbox = await context.workarea.sandbox()
-    data = bytearray()
-    try:
-        async with (
-            asyncio.timeout(_TRANSFER_SECONDS),
-            sandbox.open(ReadBytesRequest(path=path, limit=limit)) as channel,
-        ):
-            async for chunk in channel:
-                data += chunk
-                if len(data) > limit:
-                    raise ToolError(f"{path} is larger than {limit:,} bytes. Use a smaller file.")
-            await channel.reply()
-    except TimeoutError:
-        raise ToolError(f"{path} did not arrive within {_TRANSFER_SECONDS} s. Try again.") from None
-    return bytes(data)
 
 
 def _at_most(asked: int | None, limit: int) -> int:

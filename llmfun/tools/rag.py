@@ -11,9 +11,9 @@ from llmfun.errors import SandboxError, StoreError, ToolError
 from llmfun.rag.knowledge import EVERY_DATABASE, Knowledge, LoadResult
 from llmfun.rag.records import Hit, Query, Stored, digest_of
 from llmfun.text import cut_end, decode_text
-from llmfun.tools.files import read_bytes
 from llmfun.tools.registry import Parameters, ToolContext, tool
 from llmfun.tools.stores import fitting, use_store
+from llmfun.tools.worker_calls import read_bytes
 
 if TYPE_CHECKING:
     from llmfun.rag.index import Index

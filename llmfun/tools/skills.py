@@ -13,8 +13,7 @@ from llmfun.skills.library import Skills
 from llmfun.skills.scripts import ScriptCall, place, run_script, scripts_in, skill_dir
 from llmfun.skills.skill import Skill
 from llmfun.text import cut_end
-from llmfun.tools.commands import format_result
-from llmfun.tools.live_output import LiveOutput
+from llmfun.tools.commands import LiveOutput, format_result
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 
 

@@ -9,8 +9,8 @@ from pydantic import Field
 from llmfun.chat import Image, Message, Usage
 from llmfun.errors import ModelError, UsageError
 from llmfun.models.base import Model, Request
-from llmfun.tools.files import read_bytes
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
+from llmfun.tools.worker_calls import read_bytes
 
 MAX_IMAGE_BYTES = 20 << 20
 _SIGNATURES = {

@@ -1,10 +1,14 @@
 """How a tool hands its work to the worker, and turns the reply into a result."""
 
+import asyncio
+
+from llmfun.errors import ToolError
 from llmfun.text import cut_end, size_of
 from llmfun.tools.registry import ToolContext, ToolResult
-from llmfun_worker.protocol import TextReply, WorkerRequest
+from llmfun_worker.protocol import ReadBytesRequest, TextReply, WorkerRequest
 
 _IGNORED = "\nNote: this path is ignored, so the user's diff will not include it."
+_TRANSFER_SECONDS = 120
 
 
 async def ask_worker(context: ToolContext, request: WorkerRequest[TextReply]) -> ToolResult:
@@ -17,3 +21,22 @@ async def ask_worker(context: ToolContext, request: WorkerRequest[TextReply]) ->
 
 def _is_left_out(context: ToolContext, path: str) -> bool:
     return not context.config.sandbox_config.in_place and context.workarea.is_ignored(path)
+
+
+async def read_bytes(context: ToolContext, path: str, limit: int) -> bytes:
+    """A workarea file's content, for host tools. Raises `ToolError` if it is larger than `limit` bytes."""
+    sandbox = await context.workarea.sandbox()
+    data = bytearray()
+    try:
+        async with (
+            asyncio.timeout(_TRANSFER_SECONDS),
+            sandbox.open(ReadBytesRequest(path=path, limit=limit)) as channel,
+        ):
+            async for chunk in channel:
+                data += chunk
+                if len(data) > limit:
+                    raise ToolError(f"{path} is larger than {limit:,} bytes. Use a smaller file.")
+            await channel.reply()
+    except TimeoutError:
+        raise ToolError(f"{path} did not arrive within {_TRANSFER_SECONDS} s. Try again.") from None
+    return bytes(data)

@@ -9,7 +9,7 @@ import pytest
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
 from llmfun.sandbox.base import CommandResult
-from llmfun.tools import jobs, live_output
+from llmfun.tools import commands, jobs
 from llmfun.tools.commands import current_date_time, execute_command, format_result, list_environments
 from llmfun.tools.edits import search_and_replace
 from llmfun.tools.files import read_file, write_file
@@ -98,14 +98,14 @@ async def test_output_is_shown_while_the_command_runs(context, workarea):
 
 async def test_live_output_is_bounded_and_keeps_split_characters(context):
     events = []
-    live = live_output.LiveOutput(replace(context, emit=events.append))
+    live = commands.LiveOutput(replace(context, emit=events.append))
     for piece in (b"\xc3", b"\xa9", *[b"x" * 100_000] * 1000):
         live("stdout", piece)
         live.flush()
     assert events[0].text + events[1].text == "é"
     assert "skipped" in events[2].text
     assert "live output ends" in events[-1].text
-    assert sum(len(event.text) for event in events) < live_output.TOTAL_BYTES * 1.1
+    assert sum(len(event.text) for event in events) < commands.TOTAL_BYTES * 1.1
 
 
 async def test_environments_are_listed_with_the_current_one_first(context):

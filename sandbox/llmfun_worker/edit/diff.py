@@ -1,12 +1,89 @@
-"""Edits given as a unified diff. Every hunk is placed in the old file before any is applied."""
+"""Edits given as a unified diff, as models write it: the body is trusted, and the line numbers are hints.
 
+Every hunk is located in the old file before any is applied.
+"""
+
+import re
 from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
-from llmfun_worker.edit.diff_parser import ParsedHunk, parse_diff
 from llmfun_worker.edit.matching import ambiguous, find_exact, find_trimmed, missed, reindent
-from llmfun_worker.files.text_file import Splice, TextFile
+from llmfun_worker.files.text_file import Splice, TextFile, split_lines
 from llmfun_worker.protocol import Refusal
+
+_HEADER = re.compile(r"@@+ *-(\d{1,9})(?:,(\d{1,9}))? +\+\d+(?:,(\d{1,9}))?")
+_PREAMBLE = ("diff ", "index ", "Index: ", "===", "--- ", "+++ ", "new file", "old mode", "new mode", "```")
+_ONE_FILE = "The diff has more than one file. Call applyDiff once for each file."
+
+
+class ParsedHunk(NamedTuple):
+    start: int | None  # Where the header puts the first old line, counted from 0.
+    body: list[tuple[str, str]]  # Each line's sign (space, - or +) and text.
+    final_newline: bool | None  # How the new file ends, if the hunk says.
+
+    def side(self, sign: str) -> list[str]:
+        """The old lines for `-`, and the new ones for `+`."""
+        return [text for mark, text in self.body if mark in (" ", sign)]
+
+
+def parse_diff(diff: str) -> list[ParsedHunk]:
+    lines = split_lines(diff.removeprefix("\ufeff"))
+    while lines and lines[-1] in ("", "```"):
+        lines.pop()
+    heads = [index for index, line in enumerate(lines) if line.startswith("@@")]
+    if not heads:
+        raise Refusal(
+            "The diff has no hunk. Start each with a line @@, then lines that begin with space, - or +."
+        )
+    _check_preamble(lines[: heads[0]])
+    ends = [*heads[1:], len(lines)]
+    hunks = [_hunk(lines, head, end) for head, end in zip(heads, ends, strict=True)]
+    if changing := [hunk for hunk in hunks if any(sign != " " for sign, _ in hunk.body)]:
+        return changing
+    raise Refusal("The diff has no line that begins with - or +. Mark the lines to remove and to add.")
+
+
+def _check_preamble(lines: list[str]) -> None:
+    if any(line.startswith(("+++ /dev/null", "deleted file")) for line in lines):
+        raise Refusal("The diff deletes the file. Call removeFile for that.")
+    if sum(line.startswith("diff ") for line in lines) > 1:
+        raise Refusal(_ONE_FILE)
+    for number, line in enumerate(lines, 1):
+        if line.strip() and not line.startswith(_PREAMBLE):
+            raise Refusal(f"Line {number} of the diff comes before any hunk. Put a line @@ above it.")
+
+
+def _hunk(lines: list[str], head: int, end: int) -> ParsedHunk:
+    header = _HEADER.match(lines[head])
+    counts = (int(header[2] or 1), int(header[3] or 1)) if header else None
+    # An empty range is named by the line before it.
+    start = max(int(header[1]) - (header[2] != "0"), 0) if header else None
+    hunk = ParsedHunk(start, *_body(lines, head + 1, end))
+    if counts == (len(hunk.side("-")), len(hunk.side("+"))):
+        return hunk
+    # The counts settle only what the body leaves open: a file header, or empty lines between hunks.
+    if end < len(lines) and lines[end - 2].startswith("--- ") and lines[end - 1].startswith("+++ "):
+        raise Refusal(_ONE_FILE)
+    while not lines[end - 1]:
+        end -= 1
+    return ParsedHunk(start, *_body(lines, head + 1, end))
+
+
+def _body(lines: list[str], first: int, end: int) -> tuple[list[tuple[str, str]], bool | None]:
+    body: list[tuple[str, str]] = []
+    final_newline = None
+    for number, line in enumerate(lines[first:end], first + 1):
+        sign = line[:1] or " "  # Editors strip the space from an empty context line.
+        if sign in " -+":
+            body.append((sign, line[1:]))
+        elif line.startswith("\\ ") and body:
+            final_newline = body[-1][0] == "-" and final_newline is not False
+        elif line.startswith("diff "):
+            raise Refusal(_ONE_FILE)
+        else:
+            raise Refusal(f"Line {number} of the diff must begin with a space, - or +: {line[:80]}")
+    return body, final_newline
 
 
 def patch_text(file: TextFile, diff: str, fuzzy: bool) -> str:

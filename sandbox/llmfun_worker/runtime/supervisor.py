@@ -7,12 +7,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER, Refusal
 from llmfun_worker.runtime.limits import OOM_KILLS, REFUSED_FORKS, Counter, DiskWatch
 from llmfun_worker.runtime.processes import Process, Processes, Wiring
-from llmfun_worker.runtime.threads import Task, Threads
 
 TOOLBOX_RIPGREP = f"{TOOLBOX}/bin/rg"
 TOOLBOX_SHELL = f"{TOOLBOX}/bin/sh"
@@ -23,6 +23,11 @@ RECOVERY_ATTEMPTS = 20
 REAPING_SECONDS = 5
 
 ResultT = TypeVar("ResultT")
+
+SPARE_THREADS = 2
+MAX_IDLE_THREADS = 8
+
+Task = Callable[[], object]
 
 
 class Supervisor:
@@ -130,3 +135,29 @@ def _inherited_variables() -> dict[str, str]:
 def _find(program: str, path: str) -> str | None:
     candidates = [program] if "/" in program else [f"{folder or '.'}/{program}" for folder in path.split(":")]
     return next((file for file in candidates if os.access(file, os.X_OK) and os.path.isfile(file)), None)
+
+
+class Threads:
+    def __init__(self) -> None:
+        self._idle: list[SimpleQueue[Task]] = []
+        self._idle.extend(self._start() for _ in range(SPARE_THREADS))
+
+    def run(self, task: Task) -> None:
+        """Raises `RuntimeError` if every thread is busy and no other can be started."""
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = self._start()
+        inbox.put(task)
+
+    def _start(self) -> "SimpleQueue[Task]":
+        inbox: SimpleQueue[Task] = SimpleQueue()
+        threading.Thread(target=self._work, args=(inbox,), daemon=True).start()
+        return inbox
+
+    def _work(self, inbox: "SimpleQueue[Task]") -> None:
+        while True:
+            inbox.get()()
+            if len(self._idle) >= MAX_IDLE_THREADS:
+                return
+            self._idle.append(inbox)
