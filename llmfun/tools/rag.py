@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _TAGS = ("rag",)
-_PROTECTED = "agent_md_"
 _MAX_CONTENT_BYTES = 1 << 20
 _STALE = " [stale: the file has changed since it was indexed]"
 
@@ -201,13 +200,13 @@ async def _blocks(hits: Sequence[Hit], context: ToolContext, *, numbered: bool =
         chunk, lines = hit.chunk, hit.chunk.text.split("\n")
         if numbered:
             lines = [f"{number}→{line}" for number, line in enumerate(lines, chunk.start_line)]
-        place = f"{_name(hit.stored, context)}:{chunk.start_line}-{chunk.end_line} (database {hit.database})"
-        blocks.append("\n".join([f"[{rank}] {place}{_STALE if stale[hit.stored] else ''}", *lines]))
+        where = f"{_name(hit.stored, context)}:{chunk.start_line}-{chunk.end_line} (database {hit.database})"
+        blocks.append("\n".join([f"[{rank}] {where}{_STALE if stale[hit.stored] else ''}", *lines]))
     return blocks
 
 
 async def _is_stale(stored: Stored, database: str, context: ToolContext) -> bool:
-    """A project file is compared with the workarea's, since that is the one the agent works on."""
+    """Returns True if a source changed after indexing. For a project file, the workarea's copy counts."""
     name = _name(stored, context)
     if stored.source.kind == "file" and not name.startswith("/"):
         try:
@@ -245,10 +244,6 @@ def _check_topic(topic: str, context: ToolContext) -> None:
     longest = context.config.tool_limits.max_topic_length
     if not re.fullmatch("[A-Za-z0-9_]+", topic) or len(topic) > longest:
         raise ToolError(f"That is not a topic name. Use up to {longest} letters, digits and underscores.")
-    if topic.lower().startswith(_PROTECTED):
-        raise ToolError(
-            f"Topics that start with {_PROTECTED} hold AGENTS.md and are read-only. Use another name."
-        )
 
 
 def _describe(loaded: LoadResult) -> str:

@@ -32,7 +32,7 @@ class RunSkillScript(Parameters):
 
 @tool("Get a skill's instructions, and copy its files into the workarea.", side="sandbox")
 async def load_skill(params: LoadSkill, context: ToolContext) -> ToolResult:
-    skill = _skill(params.skill_name, context)
+    skill = context.service(Skills).get(params.skill_name)
     dest = params.dest_dir or skill_dir(skill)
     try:
         heading = await _copy(skill, dest, context)
@@ -49,24 +49,15 @@ async def load_skill(params: LoadSkill, context: ToolContext) -> ToolResult:
     writes=True,
 )
 async def run_skill_script(params: RunSkillScript, context: ToolContext) -> ToolResult:
-    skill, workarea = _skill(params.skill_name, context), context.workarea
+    skill, workarea = context.service(Skills).get(params.skill_name), context.workarea
     max_output = min(context.config.sandbox_config.max_output_bytes, context.result_bytes)
     call, live = ScriptCall(params.script, params.args, params.timeout, max_output), LiveOutput(context)
     try:
         result = await run_script(skill, call, workarea, workarea.changes.project.store_dir, live)
-    except UsageError as error:
-        raise ToolError(str(error)) from error
     finally:
         live.flush()
     text, notes = format_result(result, context.result_bytes), {"ending": result.ending}
     return ToolResult(text, ok=result.ending == "exited", exit_code=result.exit_code, notes=notes)
-
-
-def _skill(name: str, context: ToolContext) -> Skill:
-    try:
-        return context.service(Skills).get(name)
-    except UsageError as error:
-        raise ToolError(str(error)) from error
 
 
 async def _copy(skill: Skill, dest: str, context: ToolContext) -> str:

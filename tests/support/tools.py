@@ -1,16 +1,21 @@
 """Calls tools as the agent does, on one real sandbox or on the host's stores alone."""
 
+import json
+import tempfile
+from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
-from llmfun.chat import SessionId
+from llmfun.chat import SessionId, ToolCall
 from llmfun.config.schema import Config
-from llmfun.errors import ToolError
 from llmfun.events import MAIN_AGENT
+from llmfun.metrics.monitor import Monitor
+from llmfun.tools.dispatch import Dispatcher
 from llmfun.tools.registry import ToolContext, ToolResult
 
 
 class OneSandbox:
-    """Stands in for `Workareas` where a test needs a worker but no snapshots. Nothing in it is ignored."""
+    """Stands in for `Workarea` where a test needs a worker but no snapshots. Nothing in it is ignored."""
 
     def __init__(self, sandbox):
         self._sandbox = sandbox
@@ -25,7 +30,7 @@ class OneSandbox:
 
 
 def tool_context(sandbox=None, **fields) -> ToolContext:
-    """`fields` replace the defaults: `config`, `workarea`, `services`, `emit`, `result_bytes` and so on."""
+    """Returns a context for tools. `fields` replace its defaults, such as `config`, `services` or `emit`."""
     defaults = {
         "config": Config(),
         "workarea": sandbox and OneSandbox(sandbox),
@@ -38,9 +43,7 @@ def tool_context(sandbox=None, **fields) -> ToolContext:
 
 
 async def call_tool(tool, context, /, **arguments) -> ToolResult:
-    """`arguments` have the model's camelCase names. A `ToolError` becomes a failed result."""
-    try:
-        result = await tool.function(tool.parameters.model_validate(arguments), context)
-    except ToolError as error:
-        return ToolResult(str(error), ok=False)
-    return ToolResult(result) if isinstance(result, str) else result
+    """Calls a tool through the real dispatcher. `arguments` have the model's camelCase names."""
+    call = ToolCall("call_1", tool.name, json.dumps(arguments))
+    with tempfile.TemporaryDirectory() as folder, closing(Monitor(Path(folder, "monitor.jsonl"))) as monitor:
+        return (await Dispatcher(monitor, lambda text: text).dispatch(call, lambda _: tool, context)).result

@@ -46,7 +46,7 @@ async def test_upstreams_form_of_the_call_works(context):
 )
 async def test_a_bad_call_runs_nothing(context, workarea, arguments, said):
     result = await call_tool(execute_command, context, **arguments)
-    assert not result.ok
+    assert not result.ok and result.text.startswith("error: ")
     assert said in result.text
     assert not list(workarea.iterdir())
 
@@ -86,13 +86,13 @@ async def test_missing_toolchain_gets_the_catalogs_hint(context):
 
 async def test_output_is_shown_while_the_command_runs(context, workarea):
     events = asyncio.Queue()
-    context = replace(context, emit=events.put_nowait, call_id="c1", agent="helper")
+    context = replace(context, emit=events.put_nowait, agent="helper")
     command = "echo one; until [ -e go ]; do sleep 0.02; done; echo two"
     running = asyncio.ensure_future(call_tool(execute_command, context, command=command))
-    first = await events.get()
+    started, first = await events.get(), await events.get()
     (workarea / "go").touch()
     await running
-    assert (first.call_id, first.agent, first.text) == ("c1", "helper", "one\n")
+    assert (first.call_id, first.agent, first.text) == (started.call_id, "helper", "one\n")
     assert events.get_nowait().text == "two\n"
 
 

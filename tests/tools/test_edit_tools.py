@@ -152,7 +152,7 @@ async def test_line_numbers_copied_from_read_file_are_dropped(edit):
 @pytest.mark.parametrize(("search", "said"), [("", "search is empty"), ("a", "equals the old")])
 async def test_edit_that_does_nothing_fails(edit, search, said):
     result, _ = await edit("a\n", search=search, replace="a")
-    assert not result.ok
+    assert not result.ok and result.text.startswith("error: ")
     assert said in result.text
 
 

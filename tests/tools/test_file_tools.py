@@ -8,6 +8,7 @@ from llmfun.config.schema import Config
 from llmfun.errors import ToolError
 from llmfun.tools import files
 from llmfun.tools.encoding import base64_decode, base64_encode, md5_hash
+from llmfun.tools.worker_calls import read_bytes
 from tests.support.tools import call_tool
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -71,7 +72,7 @@ async def test_failed_read_spells_out_the_recovery(workarea, in_worker, argument
     (workarea / "loop").symlink_to("loop")
     os.mkfifo(workarea / "pipe")
     result = await call_tool(files.read_file, in_worker, **arguments)
-    assert not result.ok
+    assert not result.ok and result.text.startswith("error: ")
     assert said in result.text
 
 
@@ -177,8 +178,14 @@ async def test_base64(in_worker):
 async def test_read_bytes_gives_a_whole_file_or_refuses(workarea, in_worker):
     data = bytes(range(256)) * 12_000
     (workarea / "a").write_bytes(data)
-    assert await files.read_bytes(in_worker, "a", len(data)) == data
+    assert await read_bytes(in_worker, "a", len(data)) == data
     with pytest.raises(ToolError, match="over the limit"):
-        await files.read_bytes(in_worker, "a", len(data) - 1)
+        await read_bytes(in_worker, "a", len(data) - 1)
     with pytest.raises(ToolError, match="does not exist"):
-        await files.read_bytes(in_worker, "b", 10)
+        await read_bytes(in_worker, "b", 10)
+
+
+async def test_wrong_arguments_never_reach_the_worker(workarea, in_worker):
+    result = await call_tool(files.write_file, in_worker, file="a", content="x")
+    assert result.text.startswith("error: Wrong arguments") and result.text.endswith("Nothing was run.")
+    assert not result.ok and not list(workarea.iterdir())

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from llmfun.events import Notice
 from llmfun.memory.store import Memory
 from llmfun.rag.dialogue import Dialogue
 from llmfun.rag.knowledge import Knowledge
@@ -88,15 +89,14 @@ async def test_a_loaded_file_comes_from_the_workarea_and_never_from_the_host(age
     )
 
 
-async def test_topics_are_loaded_replaced_and_removed_unless_protected(agent):
+async def test_topics_are_loaded_replaced_and_removed(agent):
     assert "Nothing is indexed" in await agent.gets("queryBestMatch", textQuery="car")
     for content in ("a dog", "a car"):
         await agent.gets("loadContentToRAG", topic="notes", content=content)
     assert await agent.gets("querySemantic", vectorQuery="puppy") == "[1] notes:1-1 (database rag)\na car"
     await agent.gets("removeTopicFromRAG", topic="notes")
     await agent.gets("removeTopicFromRAG", False, topic="notes")
-    agent.knowledge.put_topic("agent_md_1", "rules")
-    await agent.gets("removeTopicFromRAG", False, topic="agent_md_1")
+    await agent.gets("loadContentToRAG", topic="agent_md_1", content="No prefix is reserved.")
     await agent.gets("loadContentToRAG", False, topic="../a", content="x")
     await agent.gets("loadContentToRAG", False, topic="big", content="x" * (1 << 20) + "x")
     assert await agent.gets("listRAGSources") == "rag: agent_md_1 (topic, 1 chunks)"
@@ -150,4 +150,4 @@ async def test_a_broken_store_warns_the_user_and_fails_only_that_call(agent):
     assert "Go on without it" in await agent.gets("queryTextSearch", False, textQuery="a")
     assert "Go on without it" in await agent.gets("writeMemory", False, topic="a", content="b")
     assert "Go on without it" in await agent.gets("queryDialogueHistory", False, textQuery="a")
-    assert [event.level for event in agent.events] == ["warning"] * 3
+    assert [event.level for event in agent.events if isinstance(event, Notice)] == ["warning"] * 3
