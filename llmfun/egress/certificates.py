@@ -28,7 +28,7 @@ _DEADLINE_SECONDS = 60
 
 
 def host_certificates(setting: Path | None) -> bytes:
-    """Certificates only: a private key or anything else in the same file stays on the host."""
+    """Returns the host's extra certificates. A private key or anything else in their files is left out."""
     if setting:
         return b"\n".join(_configured(setting)) + b"\n"
     found: list[bytes] = []
@@ -41,7 +41,7 @@ def host_certificates(setting: Path | None) -> bytes:
 
 
 async def install_certificates(sandbox: Sandbox, certificates: bytes) -> dict[str, str]:
-    """Returns the variables that make programs use them."""
+    """Copies the certificates into the sandbox. Returns the variables that make programs use them."""
     if not certificates:
         return {}
     async with asyncio.timeout(_DEADLINE_SECONDS), sandbox.open(TrustCertificatesRequest()) as channel:

@@ -28,7 +28,7 @@ class ClientConnection:
         self.sent = self.received = 0
 
     async def read(self) -> bytes:
-        """Its next bytes, or nothing once it has ended its stream."""
+        """Returns the program's next bytes, or no bytes once it has ended its stream."""
         data = await anext(self._incoming, b"")
         self.sent += len(data)
         return data
@@ -47,14 +47,14 @@ Handler = Callable[[ClientConnection], Awaitable[None]]
 
 
 class Tunnel:
-    """Serves one worker, until that worker ends or `close` is called."""
+    """Accepts connections in one worker's container, until that worker ends or `close` is called."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def listen(self, port: int, handler: Handler) -> int:
-        """Returns the port on the container's loopback, which is any free one if `port` is 0."""
+        """Listens on the container's loopback, and returns the port. Port 0 picks any free one."""
         port = (await self._sandbox.call(ProxyListenRequest(port=port))).port
         self._keep(asyncio.create_task(self._accept_all(port, handler)))
         return port

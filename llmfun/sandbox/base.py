@@ -1,4 +1,4 @@
-"""What the rest of llmfun knows of a sandbox: a worker that runs operations and commands on one workarea.
+"""The interface of a sandbox: a worker that runs operations and commands on one workarea.
 
 A failing command is a result. An operation that the worker refuses raises `ToolError`, a worker that dies
 raises `WorkerLost`, and one that cannot be started raises `SandboxError`.
@@ -43,7 +43,7 @@ class Command:
 
 @dataclass(frozen=True)
 class CommandResult:
-    """The two streams say in place what was cut from them."""
+    """How a command ended. A stream that was cut has a notice where the cut is."""
 
     exit_code: int
     stdout: str
@@ -76,11 +76,11 @@ class Sandbox(Protocol):
 
     @property
     def image_id(self) -> str:
-        """Empty on the host."""
+        """The ID of the container's image. It is empty for a host environment."""
 
     @property
     def generation(self) -> int:
-        """Grows each time the worker is replaced, which loses all that it held in memory."""
+        """Counts the workers so far. A new one has lost all that the last one held in memory."""
 
     @overload
     async def call(self, request: WorkerRequest[ReplyT_co], /, *, timeout: float = 60) -> ReplyT_co:
@@ -99,7 +99,7 @@ class Sandbox(Protocol):
     def open(self, name: str, arguments: Json, /) -> AbstractAsyncContextManager[Channel]: ...
 
     async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
-        """Cancelling it kills the command's whole process group."""
+        """Runs a command to its end. Cancelling the call kills the command's whole process group."""
 
     async def close(self) -> None: ...
 

@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.2
 
 
 class SetupCache:
-    """A blob is named `<key>.<digest>.blob`, so that damage shows before any of it is used."""
+    """The cached result for one key, in `<key>.<digest>.blob`. The digest shows damage before any use."""
 
     def __init__(self, folder: Path, key: str) -> None:
         self._folder = folder
@@ -27,7 +27,7 @@ class SetupCache:
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """Of all who need this key at once, the first runs setup and the rest get its result."""
+        """Holds the key's lock, so that of several runs at once only the first runs setup."""
         with ExitStack() as stack:
             while True:
                 try:

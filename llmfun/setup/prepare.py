@@ -30,12 +30,12 @@ _SHOWN_OUTPUT = 2000
 
 
 def is_lock_file(path: str) -> bool:
-    """Whether a change to this file of the project can change what setup installs."""
+    """Returns True if a change to this file of the project can change what setup installs."""
     return bool(_LOCK_FILE.search(path))
 
 
 async def prepare(sandbox: Sandbox, egress: Egress, cache_dir: Path, inputs_hash: str, emit: Emit) -> None:
-    """Does nothing if it has been done. A failure is a warning, as the agent may be able to repair it."""
+    """Sets the workarea up, unless that is done. A failure is only a warning: the agent may repair it."""
     if not sandbox.environment.setup.commands:
         return
     preparation = _Preparation(sandbox, egress, cache_dir, inputs_hash, emit)

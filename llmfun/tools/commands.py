@@ -26,6 +26,7 @@ _REST = "Output was cut. To see the rest, pipe the command through grep, head or
 _FRAMING_BYTES = 100  # The exit code, the streams' labels, and the marks where they were cut.
 _NOTE_BYTES = 400
 
+# Limits on live output, which no command can raise.
 INTERVAL_SECONDS = 0.1
 EVENT_BYTES = 4096
 TOTAL_BYTES = 1 << 20
@@ -41,10 +42,6 @@ class CommandLine(Parameters):
 class ExecuteCommand(CommandLine):
     timeout: float | None = Field(None, allow_inf_nan=False)
     session_id: SkipJsonSchema[str] = ""  # Upstream takes it, and ignores it too.
-
-
-class NoParameters(Parameters):
-    pass
 
 
 def _describe_execute_command(context: ToolContext) -> str:
@@ -72,7 +69,7 @@ async def execute_command(params: ExecuteCommand, context: ToolContext) -> ToolR
 
 
 @tool("List the environments that commands can run in, by environmentTag.", side="host", tags=("env",))
-async def list_environments(params: NoParameters, context: ToolContext) -> str:
+async def list_environments(params: Parameters, context: ToolContext) -> str:
     current = context.workarea.current
     others = [each for each in context.workarea.catalog.all() if each.tag != current.tag]
     lines = [_describe(current, " (current)"), *map(_describe, others)]
@@ -80,12 +77,12 @@ async def list_environments(params: NoParameters, context: ToolContext) -> str:
 
 
 @tool("Give the user's date and time.", side="sandbox", tags=("env",))
-async def current_date_time(params: NoParameters, context: ToolContext) -> ToolResult:
+async def current_date_time(params: Parameters, context: ToolContext) -> ToolResult:
     return await ask_worker(context, CurrentDateTimeRequest(utc_offset=time.localtime().tm_gmtoff))
 
 
 async def sandbox_for(params: CommandLine, context: ToolContext) -> Sandbox:
-    """The sandbox that a command asks for. The model's mistakes become errors that it can act on."""
+    """Returns the sandbox that a command asks for. Raises `ToolError` for a bad command or tag."""
     words = [params.command] if isinstance(params.command, str) else params.command
     if not "".join(words).strip():
         raise ToolError('command is empty. Give a shell command, such as "ls".')
@@ -97,13 +94,13 @@ async def sandbox_for(params: CommandLine, context: ToolContext) -> Sandbox:
 
 
 def output_bytes(context: ToolContext) -> int:
-    """How much of a stream the worker keeps, so that it fits in a result with the worker's own notes."""
+    """Returns how many bytes of a stream the worker should keep, leaving room in the result for notes."""
     room = max(context.result_bytes - _NOTE_BYTES, context.result_bytes // 2)
     return min(room, context.config.sandbox_config.max_output_bytes)
 
 
 def format_result(result: CommandResult, limit: int | None = None) -> str:
-    """The text for the model, in at most `limit` bytes.
+    """Returns a command's result as text for the model, in at most `limit` bytes.
 
     It leaves the duration out, so that the loop can tell when a repeated command gave the same result.
     """
@@ -119,7 +116,7 @@ def format_result(result: CommandResult, limit: int | None = None) -> str:
 
 
 def _share(stdout: str, stderr: str, room: int) -> tuple[str, str]:
-    """Each stream gets half the room, and whatever the other leaves."""
+    """Cuts two streams to fit `room`. Each gets half of it, and whatever the other leaves."""
     stderr = cut_middle(stderr, max(room // 2, room - size_of(stdout))) if stderr else ""
     return cut_middle(stdout, room - size_of(stderr)) if stdout else "", stderr
 
@@ -155,7 +152,7 @@ def _time_limit(seconds: float) -> str:
 
 
 class LiveOutput:
-    """Call it with each piece of output. Each interval gives at most one event, with the newest bytes."""
+    """Turns a command's output into `ToolOutput` events: at most one an interval, with the newest bytes."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context

@@ -56,7 +56,7 @@ async def _search(kind: Kind, params: QueryHistory, context: ToolContext, *cavea
 
 
 async def _earliest_turn(max_age: int, session: SessionId, context: ToolContext) -> int:
-    """Age counts from the current turn, or in another chat session from its last indexed one."""
+    """Returns the first turn to search. Age counts from this turn, or another chat session's last indexed."""
     if not max_age:
         return 0
     if session == context.session_id:

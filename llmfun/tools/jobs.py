@@ -5,7 +5,7 @@ from pydantic import Field
 from llmfun.errors import ToolError
 from llmfun.sandbox.client.jobs import Jobs
 from llmfun.text import cut_end, cut_middle, size_of
-from llmfun.tools.commands import CommandLine, NoParameters, output_bytes, sandbox_for
+from llmfun.tools.commands import CommandLine, output_bytes, sandbox_for
 from llmfun.tools.registry import Parameters, ToolContext, tool
 from llmfun_worker.protocol import JobOutput, JobStatus
 
@@ -61,7 +61,7 @@ async def stop_job(params: OneJob, context: ToolContext) -> str:
 
 
 @tool("List the current environment's jobs, newest first.", side="sandbox", tags=("jobs",))
-async def list_jobs(params: NoParameters, context: ToolContext) -> str:
+async def list_jobs(params: Parameters, context: ToolContext) -> str:
     sandbox = await context.workarea.sandbox()
     lines = [
         f"{_job_id(sandbox.environment.tag, job)}: {_state(job)} {job.command[:_SHOWN_COMMAND]}"
@@ -71,7 +71,7 @@ async def list_jobs(params: NoParameters, context: ToolContext) -> str:
 
 
 def _job_id(tag: str, job: JobStatus) -> str:
-    """The model's id names the environment, so that the host needs no table of jobs."""
+    """Returns the id that the model sees. It names the environment, so the host needs no table of jobs."""
     return f"{job.id}@{tag}"
 
 

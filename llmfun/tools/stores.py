@@ -1,4 +1,4 @@
-"""What the tools over the host's stores share: calling a store safely, and laying out what it found."""
+"""Helpers for the tools over the host's stores: they call a store safely, and lay out what it found."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -26,7 +26,7 @@ async def use_store(context: ToolContext, work: Callable[[], T]) -> T:
 
 
 def fitting(notes: Sequence[str], blocks: Sequence[str], context: ToolContext) -> str:
-    """The notes, then as many whole blocks as a result has room for, and at least one."""
+    """Joins the notes and as many whole blocks as fit in a result. The first block is always kept."""
     room = context.result_bytes - len("".join(notes).encode()) - _SPARE_BYTES
     sizes = accumulate(len(block.encode()) + 2 for block in blocks)
     count = max(sum(size <= room for size in sizes), 1)

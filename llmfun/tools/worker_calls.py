@@ -1,4 +1,4 @@
-"""How a tool hands its work to the worker, and turns the reply into a result."""
+"""Lets tools call the worker: for an operation's result, or for a file's bytes."""
 
 import asyncio
 
@@ -24,7 +24,7 @@ def _is_left_out(context: ToolContext, path: str) -> bool:
 
 
 async def read_bytes(context: ToolContext, path: str, limit: int) -> bytes:
-    """A workarea file's content, for host tools. Raises `ToolError` if it is larger than `limit` bytes."""
+    """Returns a workarea file's bytes. Raises `ToolError` if it has more than `limit`."""
     sandbox = await context.workarea.sandbox()
     data = bytearray()
     try:

@@ -9,7 +9,7 @@ from typing import Any
 
 
 class BundleImporter:
-    """Imports from memory. The host's bytecode saves compiling, if it was made for this Python."""
+    """Imports modules from memory. It uses the host's bytecode if that was made for this Python."""
 
     def __init__(self, bundle: dict[str, Any]) -> None:
         self._sources: dict[str, bytes] = bundle["sources"]

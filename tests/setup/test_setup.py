@@ -39,8 +39,8 @@ class Project:
     def blobs(self):
         return sorted((self.folder / "cache").glob("*.blob"))
 
-    async def prepare(self, sandbox, gate, lock="1"):
-        await prepare(sandbox, gate, self.folder / "cache", lock, self.events.append)
+    async def prepare(self, sandbox, egress, lock="1"):
+        await prepare(sandbox, egress, self.folder / "cache", lock, self.events.append)
         return (await sandbox.run(Command("cat .venv/stamp"))).stdout
 
 
@@ -72,8 +72,8 @@ def prepared(project, launcher):
 async def test_setup_alone_reaches_its_hosts_and_seeds_the_next_workarea(project, launcher, tmp_path):
     (tmp_path / "tool").write_text("echo installed")
     environment = replace(BASE, setup=Setup(INSTALL, ("example.org",)))
-    places = [WorkareaId("test", name, throwaway=True) for name in ("first", "second")]
-    first, second = await asyncio.gather(*(launcher.open(environment, place) for place in places))
+    workareas = [WorkareaId("test", name, throwaway=True) for name in ("first", "second")]
+    first, second = await asyncio.gather(*(launcher.open(environment, each) for each in workareas))
     await first.run(Command("echo old > source"))
     await second.run(Command("echo new > source; echo mine > made.txt"))
     with serving_folder(tmp_path) as port:

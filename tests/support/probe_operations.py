@@ -24,7 +24,7 @@ def probe(function):
 
 @contextmanager
 def shipped():
-    """Workers that start inside the block have this module."""
+    """Ships this module to the workers that start inside the block."""
     from llmfun.sandbox.client.bundle import _code
 
     sources = _code()["sources"]

@@ -21,7 +21,7 @@ _MARSHAL_VERSION = 4  # Every Python 3 reads it.
 
 @dataclass(frozen=True)
 class WorkerSettings:
-    """They go over the stream, so that `docker inspect` shows none of them."""
+    """What a worker is started with. It goes over the stream, so that `docker inspect` shows none of it."""
 
     root: str
     home: str
@@ -41,9 +41,8 @@ def pack(settings: WorkerSettings) -> bytes:
 def _code() -> dict[str, object]:
     sources, bytecode = {}, {}
     for path in sorted(set(WORKER_FOLDER.rglob("*.py")) - {_BOOTSTRAP, TOOLBOX_SCRIPT}):
-        name = ".".join(path.relative_to(WORKER_FOLDER.parent).with_suffix("").parts).removesuffix(
-            ".__init__"
-        )
+        parts = path.relative_to(WORKER_FOLDER.parent).with_suffix("").parts
+        name = ".".join(parts).removesuffix(".__init__")
         sources[name] = path.read_bytes()
         bytecode[name] = marshal.dumps(SourceFileLoader(name, str(path)).get_code(name))
     return {

@@ -54,7 +54,7 @@ class WorkerChannel(Generic[ReplyT]):
         return self._outcome is not None
 
     async def send(self, data: bytes) -> None:
-        """What is sent after the operation has replied is dropped."""
+        """Sends bytes, waiting for credit as needed. Once the operation has replied, they are dropped."""
         for piece in pieces(data):
             while self._our_credit < cost(piece) and not self.is_over:
                 await self._change()

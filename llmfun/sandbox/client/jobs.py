@@ -17,7 +17,7 @@ from llmfun_worker.protocol import (
 
 
 class Jobs:
-    """Holds nothing itself. An unknown id raises `ToolError`, also one from a replaced container."""
+    """Controls a sandbox's jobs. An unknown id raises `ToolError`, as does one from a replaced container."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox

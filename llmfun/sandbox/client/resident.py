@@ -47,13 +47,13 @@ class ResidentSandbox:
 
     @property
     def generation(self) -> int:
-        """A lost worker counts as replaced already, so that nobody relies on what it held."""
+        """Counts the workers. A lost one counts as replaced already, so nobody relies on what it held."""
         if self._worker is None:
             return 1
         return self._worker.generation + bool(self._worker.lost)
 
     async def start(self) -> Worker:
-        """Cancelling a caller does not cancel the start, which would strand a half-made container."""
+        """Returns a live worker. The start outlives a cancelled caller, so no container is stranded."""
         if (pinned := _pinned.get()) and pinned[0] is self:
             return pinned[1]
         if self._closing:

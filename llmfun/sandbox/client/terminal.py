@@ -19,7 +19,7 @@ DEFAULT_SIZE = (24, 80)
 async def run_terminal(
     sandbox: Sandbox, argv: Sequence[str] = BEST_SHELL, *, keyboard: int = 0, screen: int = 1
 ) -> int:
-    """Returns the program's exit status. What it prints reaches the terminal as it is, as with ssh."""
+    """Runs a program on the user's terminal and returns its exit status. Its output is not filtered."""
     if not (os.isatty(keyboard) and os.isatty(screen)):
         raise UsageError(
             "A shell needs a terminal. To run one command without one, use `llmfun exec -- CMD`."
@@ -53,7 +53,7 @@ def _raw(keyboard: int) -> Iterator[None]:
 
 @contextmanager
 def _input_from(keyboard: int, screen: int) -> Iterator[asyncio.Queue[bytes]]:
-    """Keys and changes of size, in the order in which they happen."""
+    """Yields a queue of key presses and changes of size, in the order in which they happen."""
     loop, pieces = asyncio.get_running_loop(), asyncio.Queue[bytes]()
 
     def read_keys() -> None:

@@ -77,7 +77,7 @@ async def greet(connection: Connection, settings: WorkerSettings) -> None:
 
 
 class Worker:
-    """Once the worker is gone, every call raises `WorkerLost`."""
+    """Runs operations and commands on one worker. Once that is gone, every call raises `WorkerLost`."""
 
     def __init__(self, link: Link, environment: Environment, generation: int, max_output: int) -> None:
         self.environment = environment
@@ -124,7 +124,7 @@ class Worker:
                 raise self._connection.drop("it did not stop a command at its deadline") from None
 
     async def set_variables(self, variables: Mapping[str, str]) -> None:
-        """Gives them to every later command, job and terminal."""
+        """Sets variables for every later command, job and terminal."""
         await self.call(SetVariablesRequest(variables=dict(variables)))
 
     async def close(self) -> None:

@@ -23,7 +23,7 @@ class ParsedHunk(NamedTuple):
     final_newline: bool | None  # How the new file ends, if the hunk says.
 
     def side(self, sign: str) -> list[str]:
-        """The old lines for `-`, and the new ones for `+`."""
+        """Returns the old lines for `-`, and the new lines for `+`."""
         return [text for mark, text in self.body if mark in (" ", sign)]
 
 
@@ -91,7 +91,7 @@ def patch_text(file: TextFile, diff: str, fuzzy: bool) -> str:
     drift, final_newline = 0, None
     for number, hunk in enumerate(parse_diff(diff), 1):
         name = f"Hunk {number}"
-        start = _place(name, hunk, file.lines, drift, fuzzy)
+        start = _locate(name, hunk, file.lines, drift, fuzzy)
         splices += _splices(name, hunk, file.lines, start)
         if hunk.start is not None:
             drift = start - hunk.start
@@ -100,8 +100,8 @@ def patch_text(file: TextFile, diff: str, fuzzy: bool) -> str:
     return file.spliced(splices, final_newline)
 
 
-def _place(name: str, hunk: ParsedHunk, lines: list[str], drift: int, fuzzy: bool) -> int:
-    """`drift` is how far the previous hunk lay from where its header said."""
+def _locate(name: str, hunk: ParsedHunk, lines: list[str], drift: int, fuzzy: bool) -> int:
+    """Returns the line where a hunk starts. `drift` is how far the last one lay from its header's line."""
     old = hunk.side("-")
     hint = None if hunk.start is None else hunk.start + drift
     if not old:
@@ -119,7 +119,7 @@ def _place(name: str, hunk: ParsedHunk, lines: list[str], drift: int, fuzzy: boo
 
 
 def _splices(name: str, hunk: ParsedHunk, lines: list[str], position: int) -> Iterator[Splice]:
-    """One for each run of changed lines, so that the context is never rewritten."""
+    """Yields a splice for each run of changed lines, so that the context is never rewritten."""
     old = hunk.side("-")
     found = lines[position : position + len(old)]
     for is_context, group in groupby(hunk.body, key=lambda line: line[0] == " "):

@@ -121,7 +121,7 @@ def _load(path: WorkareaPath) -> TextFile | None:
 
 
 def _in_old_form(content: str, old: TextFile | None) -> bytes:
-    """readFile hides encodings and line endings, so a rewrite must not change them by accident."""
+    """Encodes `content` with the old file's encoding and line endings, which readFile does not show."""
     if old is None:
         return TextFile("", Encoding()).encode(content)
     text = content if "\r" in content else content.replace("\n", old.ending)
@@ -149,8 +149,8 @@ def compare(name: str, before: str, after: str) -> EditReport:
     return EditReport(Span(head, len(new) - tail), len(new) - len(old), diff)
 
 
-def syntax_warning(name: str, before: str | None, after: str) -> str:
-    """Nothing, if the file is sound or of a kind that is not checked."""
+def syntax_warning(name: str, before: str, after: str) -> str:
+    """Returns a warning of a syntax error, or an empty string if there is none or the type is unchecked."""
     language, parse = _PARSERS.get(name.rpartition(".")[2].lower(), ("", None))
     if parse is None or len(after) > _MOST_CHARACTERS_PARSED or not (error := _error(parse, after)):
         return ""

@@ -33,7 +33,7 @@ def find_trimmed(lines: Sequence[str], wanted: Sequence[str]) -> list[Span]:
 
 
 def find_loosely(lines: Sequence[str], wanted: Sequence[str]) -> list[Span]:
-    """Compares trimmed lines, and passes over blank ones on both sides."""
+    """Finds `wanted` in `lines`, ignoring blank lines and the whitespace around each line."""
     filled = [index for index, line in enumerate(lines) if line.strip()]
     wanted = [line for line in wanted if line.strip()]
     spans = find_trimmed([lines[index] for index in filled], wanted) if wanted else []
@@ -43,7 +43,7 @@ def find_loosely(lines: Sequence[str], wanted: Sequence[str]) -> list[Span]:
 def reindent(new: Sequence[str], wanted: Sequence[str], found: Sequence[str]) -> list[str] | None:
     """Indents `new` as the file would, judging by how `wanted` differs from the lines `found` for it.
 
-    Gives nothing if the two are nested differently, since any choice could then change the meaning.
+    Returns None if the two are nested differently, since any choice could then change the meaning.
     """
     pairs = sorted(set(zip(_indents(wanted), _indents(found), strict=True)), key=lambda pair: len(pair[0]))
     if all(given == real for given, real in pairs):
@@ -68,7 +68,7 @@ def missed(what: str, lines: Sequence[str], wanted: Sequence[str]) -> Refusal:
 
 
 def excerpt(lines: Sequence[str], span: Span) -> str:
-    """Has no line numbers, so that the model can copy it as it stands."""
+    """Quotes some lines of the file. It leaves their numbers out, so that the model can copy them."""
     quoted = [line[:_COLUMNS] for line in lines[span.start : span.end]]
     if len(quoted) > _MOST_LINES_SHOWN:
         quoted[_MOST_LINES_SHOWN:] = [f"[Cut. Call readFile with startLine {span.start + 1} for the rest.]"]
@@ -76,7 +76,7 @@ def excerpt(lines: Sequence[str], span: Span) -> str:
 
 
 def _nearest(lines: Sequence[str], wanted: Sequence[str]) -> Span | None:
-    """Compares three-letter pieces, which takes linear time: line by line first, then the best few blocks."""
+    """Returns the block most like `wanted`, or None. Comparing three-letter pieces takes linear time."""
     pieces = _pieces(wanted)
     size = min(len(wanted), len(lines))
     if not pieces or not size:
@@ -106,7 +106,7 @@ def _indents(lines: Sequence[str]) -> list[str]:
 
 
 def _indent_for(indent: str, pairs: Sequence[tuple[str, str]]) -> str:
-    """Starts from the nearest depth that is known, and goes on in the file's own steps."""
+    """Translates an indent into the file's: from the nearest known depth, in the file's own steps."""
     given, real = min(pairs, key=lambda pair: abs(len(pair[0]) - len(indent)))
     (low_given, low_real), (high_given, high_real) = pairs[0], pairs[-1]
     unit = (high_real or indent or " ")[0]

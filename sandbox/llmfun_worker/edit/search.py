@@ -10,7 +10,7 @@ _ADVICE = "Add a neighbouring line to search and to replace, or set replaceAll t
 
 
 def replace_text(file: TextFile, search: str, replace: str, everywhere: bool) -> str:
-    """Tries the exact text, whatever its line endings, and then whole lines with other indentation."""
+    """Returns the edited text. A match ignores line endings and, if that finds none, indentation too."""
     if not search:
         raise Refusal("search is empty. Give the text to replace, or call writeFile to write a whole file.")
     pattern = re.compile(LINE_END.join(map(re.escape, re.split(LINE_END, search))))
@@ -38,7 +38,7 @@ def _replace_loosely(file: TextFile, wanted: list[str], new: list[str], everywhe
 
 
 def _without_shared_margins(new: list[str], wanted: list[str]) -> list[str]:
-    """Blank lines around the search are not part of a loose match, so their copies must not be added."""
+    """Drops the outer blank lines that `new` shares with `wanted`, since a loose match leaves those out."""
     new = list(new)
     for edge, lines in ((0, wanted), (-1, wanted[::-1])):
         for line in lines:
@@ -49,7 +49,7 @@ def _without_shared_margins(new: list[str], wanted: list[str]) -> list[str]:
 
 
 def _lines_matching(pattern: re.Pattern[str], text: str) -> list[int]:
-    """Counts overlapping matches too: `aa` has two places in `aaa`."""
+    """Returns the line of each match, overlapping ones too: `aa` occurs twice in `aaa`."""
     lines, line, position = [], 0, 0
     for match in re.finditer(f"(?={pattern.pattern})", text):
         line += text.count("\n", position, match.start())

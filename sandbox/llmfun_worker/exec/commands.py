@@ -67,7 +67,7 @@ def run_command(request: RunCommandRequest, call: Call) -> CommandReply:
 
 
 def _follow(process: Process, streams: "_Streams", deadline: float) -> bool:
-    """Whether the command ended by itself. Its shell's exit ends it, even if a child holds the pipes."""
+    """Reads output until the shell exits, even if a child holds the pipes. Returns False on a timeout."""
     in_time = streams.read_until_exit(deadline)
     if not in_time:
         process.terminate()
@@ -143,7 +143,7 @@ class _Streams:
             add(b"")
 
     def release(self) -> None:
-        """Closing a pipe that a surviving child still writes to would kill it, so that one is emptied."""
+        """Closes the pipes. One that a surviving child writes to is emptied first, so the child lives on."""
         if self._open:
             self._supervisor.in_background(self._discard_the_rest)
         else:

@@ -58,7 +58,7 @@ class Job:
             self._changed.notify_all()
 
     def read(self, limit: int, wait: float, take_notes: Callable[[], list[str]]) -> JobOutput:
-        """The newest `limit` bytes not yet read, after waiting up to `wait` seconds for some."""
+        """Returns the newest `limit` unread bytes, after waiting up to `wait` seconds for some."""
         with self._changed:
             self._changed.wait_for(lambda: self._unread or self._drained, wait)
             if (code := self.process.exit_code) is not None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 
 class Masker:
-    """Replaces secrets in a stream, also those that straddle two reads. It comes before any cut."""
+    """Replaces secrets in a stream, also those that straddle two reads. Use it before cutting the stream."""
 
     def __init__(self, labels: Mapping[bytes, bytes]) -> None:
         self._labels = labels
@@ -14,7 +14,7 @@ class Masker:
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
-        """No bytes mark the end of the stream, and release what was held back."""
+        """Returns masked bytes. An empty `data` ends the stream, and releases what was held back."""
         if self._pattern is None:
             return data
         text = self._held + data
@@ -26,7 +26,7 @@ class Masker:
         return self._pattern.sub(lambda match: self._labels[match[0]], text[:end])
 
     def _undecided_from(self, text: bytes) -> int:
-        """Where the longest ending starts that more bytes could turn into a secret."""
+        """Returns the start of the longest ending of `text` that more bytes could turn into a secret."""
         for start in range(max(0, len(text) - max(map(len, self._labels)) + 1), len(text)):
             ending = text[start:]
             if any(secret.startswith(ending) and secret != ending for secret in self._labels):
@@ -35,7 +35,7 @@ class Masker:
 
 
 class Clip:
-    """The first and the last bytes of a stream, `limit` in all."""
+    """Keeps the first and the last bytes of a stream, `limit` in all."""
 
     def __init__(self, limit: int) -> None:
         self._head_limit = limit // 2

@@ -1,4 +1,4 @@
-"""How file tools reach the workarea: paths that stay inside it, whole writes, and errors with a way out."""
+"""Gives file operations paths that stay in the workarea, atomic writes, and errors that say what to do."""
 
 import errno
 import os
@@ -32,12 +32,12 @@ _ADVICE = {
 
 
 def shown(text: str) -> str:
-    """Spells out the bytes that are not UTF-8, which JSON cannot carry."""
+    """Escapes the bytes that are not UTF-8, which JSON cannot carry."""
     return text.encode(errors="backslashreplace").decode()
 
 
 class WorkareaPath:
-    """A path that the model gave. `real` is absolute and `name` relative; both lie behind any links."""
+    """A path that the model gave, with its links resolved. `real` is absolute, and `name` is relative."""
 
     def __init__(self, root: str, given: str, *, follow: bool = True) -> None:
         self.root = os.path.realpath(root)
@@ -118,7 +118,7 @@ class WorkareaPath:
         return [shown(os.path.relpath(path, self.root)) for path in found]
 
     def _contents(self, folder: str) -> str:
-        """Names real paths, the most alike first, since a small model can copy one but not look for one."""
+        """Lists a folder's paths, the most alike first. A small model can copy a path, but not find one."""
         from difflib import get_close_matches
 
         try:

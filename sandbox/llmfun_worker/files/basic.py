@@ -86,7 +86,7 @@ def list_directory(request: ListDirectoryRequest, call: Call) -> TextReply:
 
 
 def _entries(path: WorkareaPath, recursive: bool) -> Iterator[str]:
-    """Goes level by level, so that a cut listing still shows the whole top of the tree."""
+    """Yields a listing's lines level by level, so that a cut listing still shows the top of the tree."""
     folders = deque([path.real])
     while folders:
         with os.scandir(folders.popleft()) as scan:
@@ -122,7 +122,7 @@ def as_text(file: BinaryIO, name: str) -> TextIO:
 
 
 def count_lines(text: TextIO) -> int:
-    """Counts from the current position. A last line counts even without its newline."""
+    """Counts the lines from the current position on. A last line counts even without its newline."""
     count, last = 0, "\n"
     while chunk := text.read(_CHUNK):
         count += chunk.count("\n")
@@ -131,7 +131,7 @@ def count_lines(text: TextIO) -> int:
 
 
 def read_page(text: TextIO, start: int, count: int, numbered: bool, budget: int) -> str:
-    """Up to `count` lines from `start`, which counts from the end if negative, and how to go on."""
+    """Returns up to `count` lines from `start`, with a note on how to read on if more follow."""
     if start < 0:
         origin = text.tell()
         start = max(count_lines(text) + start + 1, 1)
@@ -154,7 +154,7 @@ def read_page(text: TextIO, start: int, count: int, numbered: bool, budget: int)
 
 
 def _lines(text: TextIO, longest: int) -> Iterator[str]:
-    """Lines without their endings. What lies past `longest` characters is dropped."""
+    """Yields lines without their endings, each cut to `longest` characters."""
     while line := text.readline(longest):
         rest = line
         while rest and not rest.endswith("\n"):

@@ -23,7 +23,7 @@ def base64_encode(request: Base64EncodeRequest, call: Call) -> TextReply:
 
 @Base64DecodeRequest.handler
 def base64_decode(request: Base64DecodeRequest, call: Call) -> TextReply:
-    """Also takes wrapped lines, the URL-safe alphabet and missing padding."""
+    """Decodes Base64, also with wrapped lines, the URL-safe alphabet or missing padding."""
     digits = b"".join(_encoded(request.data).split()).translate(bytes.maketrans(b"-_", b"+/"))
     try:
         return TextReply(

@@ -85,7 +85,7 @@ def _run(call: Call, argv: list[str]) -> _Output:
 
 
 def _listing(output: _Output, most: int, budget: int) -> list[str]:
-    """Sorts here, since ripgrep's own sorting would cost it its threads."""
+    """Returns the matches that fit, sorted. Asking ripgrep to sort would limit it to one thread."""
     matches = sorted((name, int(number), text) for name, number, text in _MATCH.findall(output.data))
     if not matches:
         return ["No matches. Ignored and binary files were not searched."]

@@ -20,7 +20,7 @@ class Encoding(NamedTuple):
 
     @property
     def errors(self) -> str:
-        """The handler that gives back whatever it was given."""
+        """The error handler with which decoding and then encoding loses no byte."""
         return "surrogatepass" if self.name.startswith("utf-16") else "surrogateescape"
 
 
@@ -33,7 +33,7 @@ class Splice(NamedTuple):
 
 
 def detect_encoding(data: bytes) -> Encoding | None:
-    """Judges by a file's first bytes, or by all of them. A binary file has no encoding."""
+    """Returns the encoding of a file, given all of it or its start. Returns None if the file is binary."""
     for mark, name in _MARKS.items():
         if data.startswith(mark):
             return Encoding(name, mark)
@@ -45,13 +45,13 @@ def detect_encoding(data: bytes) -> Encoding | None:
 
 
 def split_lines(text: str) -> list[str]:
-    """Unlike `str.splitlines`, this agrees with compilers and grep: a form feed does not end a line."""
+    """Splits text into lines as compilers and grep do: unlike in `str.splitlines`, a form feed ends none."""
     lines = text.replace("\r\n", "\n").split("\n")
     return lines if lines[-1] else lines[:-1]
 
 
 def without_numbers(text: str) -> str | None:
-    """The text without readFile's line numbers, if each of its lines has one."""
+    """Removes readFile's line numbers from `text`. Returns None unless every line has one."""
     lines = split_lines(text)
     if not lines or not all(map(_NUMBER.match, lines)):
         return None
@@ -59,7 +59,7 @@ def without_numbers(text: str) -> str | None:
 
 
 class TextFile:
-    """`text` has the file's own line endings, and `lines` has none."""
+    """A decoded file. `text` has the file's own line endings, and `lines` has none."""
 
     def __init__(self, text: str, encoding: Encoding) -> None:
         self.text = text
@@ -90,12 +90,12 @@ class TextFile:
         return "\r\n" if self.text.count("\r\n") * 2 > self.text.count("\n") else "\n"
 
     def with_endings(self, new: str, old: str = "") -> str:
-        """Ends the lines of `new` like those of `old`, which it replaces, and then like the file's."""
+        """Gives `new` the line endings of `old`, which it replaces. Further lines get the file's ending."""
         endings = iter(re.findall(LINE_END, old))
         return re.sub(LINE_END, lambda _: next(endings, self.ending), new)
 
     def spliced(self, splices: Sequence[Splice], final_newline: bool | None = None) -> str:
-        """The text after some splices that do not overlap. By default it ends as it did before."""
+        """Returns the text after splices that do not overlap. By default it ends as it did before."""
         old = re.findall(r"[^\n]*\n|[^\n]+", self.text)
         new: list[str] = []
         position = 0

@@ -12,7 +12,7 @@ REMEASURE_SECONDS = 30
 
 
 class Counter:
-    """One line of a cgroup file, version 2 or 1. It stays at zero where there is no such file."""
+    """Reads one count from a cgroup file of version 1 or 2. The count is zero if there is no such file."""
 
     def __init__(self, key: bytes, *paths: str) -> None:
         self._key = key
@@ -24,7 +24,7 @@ class Counter:
 
 
 class DiskWatch:
-    """Walking a large tree is slow, so it is done only when the disk has filled noticeably, or long ago."""
+    """Watches the size of some folders. A walk is slow, so it walks only rarely, or as the disk fills."""
 
     def __init__(self, folders: Sequence[str], limit: int) -> None:
         self.limit = limit

@@ -1,4 +1,4 @@
-"""The worker's life: it shields itself, serves the host, and takes every process with it when it ends."""
+"""Starts the worker: it protects itself, serves the host, and kills every process when it ends."""
 
 import os
 import signal
@@ -46,7 +46,7 @@ def _take_streams() -> tuple[int, int]:
 
 
 def _shield() -> None:
-    """PID 1 gets only the signals that it handles, and an undumpable process cannot be opened or traced."""
+    """Shields the worker. PID 1 gets only signals that it handles, and undumpable means untraceable."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if sys.platform == "linux":
         import ctypes
@@ -57,7 +57,7 @@ def _shield() -> None:
 
 
 def _await_silence(server: Server, supervisor: Supervisor, seconds: float) -> None:
-    """Counts ticks instead of reading a clock, so that a laptop's sleep does not count as silence."""
+    """Exits once the host falls silent. It counts ticks, so a laptop's sleep is not taken for silence."""
     silent_ticks, heard = 0, server.heard
     while silent_ticks * TICK_SECONDS < seconds:
         time.sleep(TICK_SECONDS)
@@ -73,7 +73,7 @@ def _enforce_limits(supervisor: Supervisor) -> None:
 
 
 def _crash(supervisor: Supervisor, error: BaseException | None) -> None:
-    """Only an operation's threads are daemons. The loss of any other leaves the worker unable to go on."""
+    """Prints the error and exits, unless it came from an operation's thread. Only those are daemons."""
     try:
         traceback.print_exception(error)
     finally:

@@ -45,12 +45,12 @@ class Process:
         return self.exit_code is not None
 
     def group_is_alive(self) -> bool:
-        """Once it is gone, its number may come to name a stranger, so it is never asked for again."""
+        """Returns True if the group has a process. Once gone, it is not asked again: numbers get reused."""
         self._group_is_gone = self._group_is_gone or not signal_group(self.pid, 0)
         return not self._group_is_gone
 
     def terminate(self) -> None:
-        """Follow it with `kill`, which then also reaches the descendants that this orphans."""
+        """Sends SIGTERM to the child and its descendants. A later `kill` also reaches those it orphans."""
         self._warned_groups = self._groups()
         for group in self._warned_groups:
             signal_group(group, signal.SIGTERM)
@@ -167,7 +167,7 @@ class _OomScore:
 
 @contextmanager
 def _wired(wiring: Wiring) -> Iterator[tuple[list[int], list[tuple[Any, ...]]]]:
-    """Our ends of a child's three streams, and the actions that give the child its ends."""
+    """Yields our ends of a child's three streams, and the spawn actions that give the child its ends."""
     ours, theirs = [-1, -1, -1], []
     actions: list[tuple[Any, ...]] = []
     try:
@@ -195,7 +195,7 @@ def _wired(wiring: Wiring) -> Iterator[tuple[list[int], list[tuple[Any, ...]]]]:
 
 
 def signal_group(group: int, number: int) -> bool:
-    """Whether the group was there to be signalled."""
+    """Sends a signal to a process group. Returns True if the group was there."""
     if group <= 1:  # The kernel reads these as "our own group" and "every process".
         return False
     try:
@@ -206,7 +206,7 @@ def signal_group(group: int, number: int) -> bool:
 
 
 def groups_under(leader: int) -> set[int]:
-    """The process groups of a session and its descendants: `timeout`, `setsid` and shells make their own."""
+    """Returns the groups in and below a session. `timeout`, `setsid` and shells make groups of their own."""
     children: dict[int, list[tuple[int, int]]] = {}
     for pid, parent, group, session in _process_table():
         children.setdefault(leader if session == leader else parent, []).append((pid, group))

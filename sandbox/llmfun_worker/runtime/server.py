@@ -34,7 +34,7 @@ class Server:
         self._calls: dict[int, Call] = {}
 
     def serve(self, greeting: Greeting) -> None:
-        """Returns when the host closes the stream."""
+        """Greets the host, and handles its frames until it closes the stream."""
         self._send(Kind.REPLY, CONTROL, to_json(greeting).encode())
         frames, buffer = FrameReader(), memoryview(bytearray(MAX_DATA))
         while count := os.readv(self._reader, [buffer]):

@@ -1,4 +1,4 @@
-"""What all operations share: the commands' variables, the processes, and the limits that they run under."""
+"""Holds what all operations share: the commands' variables, processes and threads, and their limits."""
 
 import errno
 import filecmp
@@ -21,12 +21,10 @@ SHELL_LOADER = (*TOOLBOX_LOADER, "--preload", f"{TOOLBOX}/lib/libc.so.6")
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 RECOVERY_ATTEMPTS = 20
 REAPING_SECONDS = 5
-
-ResultT = TypeVar("ResultT")
-
 SPARE_THREADS = 2
 MAX_IDLE_THREADS = 8
 
+ResultT = TypeVar("ResultT")
 Task = Callable[[], object]
 
 
@@ -71,7 +69,7 @@ class Supervisor:
         self._with_room(lambda: self._threads.run(task))
 
     def take_notes(self) -> list[str]:
-        """What the model has not yet been told about limits."""
+        """Returns the notes about limits that the model has not yet been given."""
         self._enforce_process_limit()
         notes, self._notes = self._notes, deque(maxlen=self._notes.maxlen)
         return list(dict.fromkeys(notes))
@@ -90,7 +88,7 @@ class Supervisor:
             self._disk.tolerate()
 
     def _program(self, name: str, path: str) -> list[str]:
-        """Remembered, as a shell does: on some storage drivers the search costs as much as the spawn."""
+        """Returns the words that start a program. They are cached: a search can cost as much as a spawn."""
         if (name, path) not in self._programs:
             if (file := _find(name, path)) is None:
                 raise Refusal(f"There is no program `{name}` in this environment. Choose one that has it.")
@@ -128,7 +126,7 @@ class Supervisor:
 
 
 def _inherited_variables() -> dict[str, str]:
-    """The image's variables. Podman adds its own proxy settings to them, which may hold a password."""
+    """Returns the image's variables, without Podman's own proxy settings, which may hold a password."""
     return {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
 
 
@@ -138,24 +136,26 @@ def _find(program: str, path: str) -> str | None:
 
 
 class Threads:
+    """Keeps threads for the next operation: starting one is slow, and fails at the process limit."""
+
     def __init__(self) -> None:
         self._idle: list[SimpleQueue[Task]] = []
         self._idle.extend(self._start() for _ in range(SPARE_THREADS))
 
     def run(self, task: Task) -> None:
-        """Raises `RuntimeError` if every thread is busy and no other can be started."""
+        """Runs `task` on an idle or new thread. Raises `RuntimeError` if no thread can be started."""
         try:
             inbox = self._idle.pop()
         except IndexError:
             inbox = self._start()
         inbox.put(task)
 
-    def _start(self) -> "SimpleQueue[Task]":
+    def _start(self) -> SimpleQueue[Task]:
         inbox: SimpleQueue[Task] = SimpleQueue()
         threading.Thread(target=self._work, args=(inbox,), daemon=True).start()
         return inbox
 
-    def _work(self, inbox: "SimpleQueue[Task]") -> None:
+    def _work(self, inbox: SimpleQueue[Task]) -> None:
         while True:
             inbox.get()()
             if len(self._idle) >= MAX_IDLE_THREADS:

@@ -38,7 +38,7 @@ def setup_state(request: SetupStateRequest, call: Call) -> SetupState:
 
 @SetupMarkRequest.handler
 def setup_mark(request: SetupMarkRequest, call: Call) -> Done:
-    """The marker is a link, which is written whole or not at all, and never blocks its reader."""
+    """Writes the marker as a link, since a link is written atomically and reading one never blocks."""
     marker = _path(call, f"home/{_MARKER}")
     if os.path.lexists(marker):
         os.unlink(marker)
@@ -68,7 +68,7 @@ def cache_pack(request: CachePackRequest, call: Call) -> Done:
 
 @CacheUnpackRequest.handler
 def cache_unpack(request: CacheUnpackRequest, call: Call) -> Done:
-    """Never replaces a file, since the project's own are newer than the cache."""
+    """Unpacks the archive. It replaces no file, since the project's own are newer than the cache."""
     import tarfile
 
     folders = {name for name in ("workarea", "home", *_names(call)) if _is_folder(_path(call, name))}
@@ -90,7 +90,7 @@ def _is_folder(path: str) -> bool:
 
 
 def _names(call: Call) -> Iterator[str]:
-    """Each folder comes before what it holds."""
+    """Yields the archive name of everything in the workarea and HOME, each folder before what it holds."""
     folders = ["workarea", "home"]
     while folders:
         folder = folders.pop()

@@ -24,7 +24,7 @@ from llmfun_worker.protocol import (
     record_header,
 )
 from llmfun_worker.runtime.calls import Call
-from llmfun_worker.tree.index import MEMORY, settled, status_of
+from llmfun_worker.tree.index import INDEX, settled, status_of
 
 _QUESTIONS_AT_ONCE = 128  # Of at most 4 KiB each, so that they fit in one record.
 _BATCH_BYTES = 256 << 10
@@ -32,15 +32,15 @@ _BATCH_BYTES = 256 << 10
 
 @TreeScanRequest.handler
 def tree_scan(request: TreeScanRequest, call: Call) -> AdoptionReply:
-    with MEMORY.lock:
-        if not MEMORY.adopted:
+    with INDEX.lock:
+        if not INDEX.adopted:
             return AdoptionReply(adopted=False)
         if request.rejudge:
-            MEMORY.skipped.clear()
+            INDEX.skipped.clear()
         # What is remembered runs ahead of what the host has, until the whole scan has reached it.
-        MEMORY.adopted = False
+        INDEX.adopted = False
         _Scan(_Sender(call), request.max_file_bytes, request.max_bytes).run()
-        MEMORY.adopted = True
+        INDEX.adopted = True
     return AdoptionReply(adopted=True)
 
 
@@ -87,19 +87,19 @@ class _Scan:
                 self._visit(self._pending.pop())
             else:
                 self._ask()
-        if len(self._seen) != len(MEMORY.statuses):
-            for path in MEMORY.statuses.keys() - self._seen:
+        if len(self._seen) != len(INDEX.statuses):
+            for path in INDEX.statuses.keys() - self._seen:
                 self._remove(path)
         self._withdraw_left_out()
         self._records.flush()
 
     def _withdraw_left_out(self) -> None:
-        gone = {path for path in MEMORY.refused if not os.path.lexists(path)}
-        for path in gone | (MEMORY.unreadable - self._unreadable):
+        gone = {path for path in INDEX.refused if not os.path.lexists(path)}
+        for path in gone | (INDEX.unreadable - self._unreadable):
             self._records.send(NO_LONGER_LEFT_OUT, path)
-        MEMORY.refused -= gone
-        MEMORY.skipped -= gone
-        MEMORY.unreadable = self._unreadable
+        INDEX.refused -= gone
+        INDEX.skipped -= gone
+        INDEX.unreadable = self._unreadable
 
     def _visit(self, prefix: str) -> None:
         try:
@@ -112,18 +112,18 @@ class _Scan:
             return
         except PermissionError:
             # A folder that cannot be read has not lost its files.
-            inside = {path for path in MEMORY.statuses if path.startswith(prefix)}
+            inside = {path for path in INDEX.statuses if path.startswith(prefix)}
             self._seen += inside.difference(self._seen)
             self._pending = [path for path in self._pending if not path.startswith(prefix)]
             self._unreadable.add(prefix[:-1] or ".")
             self._records.send(LEFT_OUT, prefix[:-1] or ".", b"unreadable")
 
     def _compare(self, prefix: str, folder: int) -> None:
-        """The hot loop: it runs for every file after every step."""
-        statuses, seen, lstat = MEMORY.statuses, self._seen.append, os.lstat
+        """Compares a folder's entries with the index. Keep it lean: it meets every file after every step."""
+        statuses, seen, lstat = INDEX.statuses, self._seen.append, os.lstat
         for name, path in _listing(prefix, folder):
             known = statuses.get(path, False)
-            if known is False and (name == ".git" or path in MEMORY.skipped):
+            if known is False and (name == ".git" or path in INDEX.skipped):
                 continue
             try:
                 found = lstat(name, dir_fd=folder)
@@ -139,9 +139,9 @@ class _Scan:
                 self._examine(path)
 
     def _meet_folder(self, prefix: str) -> None:
-        if prefix in MEMORY.folders:
+        if prefix in INDEX.folders:
             self._pending.append(prefix)
-        elif prefix not in MEMORY.skipped:
+        elif prefix not in INDEX.skipped:
             self._new.append(prefix)
 
     def _ask(self) -> None:
@@ -149,10 +149,10 @@ class _Scan:
         del self._new[-_QUESTIONS_AT_ONCE:]
         for path, answer in zip(asked, self._records.ask(asked), strict=True):
             if answer in (IGNORED, REFUSED):
-                MEMORY.skipped.add(path)
-                MEMORY.refused.update([path] if answer == REFUSED else [])
+                INDEX.skipped.add(path)
+                INDEX.refused.update([path] if answer == REFUSED else [])
             elif path.endswith("/"):
-                MEMORY.folders.add(path)
+                INDEX.folders.add(path)
                 self._pending.append(path)
             else:
                 self._examine(path)
@@ -166,7 +166,7 @@ class _Scan:
             return
         except OSError:
             status, identity = None, self._leave_out(path, b"unreadable")
-        MEMORY.remember(path, identity, status)
+        INDEX.remember(path, identity, status)
         self._seen.append(path)
 
     def _report(self, path: str, found: os.stat_result) -> bytes:
@@ -175,7 +175,7 @@ class _Scan:
             return self._leave_out(path, b"special")
         if found.st_size > self._max_file_bytes:
             return self._leave_out(path, b"large")
-        if (known := MEMORY.identities.get(path)) and known == _identify(kind, _chunks(path, found)):
+        if (known := INDEX.identities.get(path)) and known == _identify(kind, _chunks(path, found)):
             return known
         if found.st_size > self._room:
             return self._leave_out(path, b"no room")
@@ -183,27 +183,27 @@ class _Scan:
         return _send(self._records, kind, path, _chunks(path, found))
 
     def _leave_out(self, path: str, reason: bytes) -> bytes:
-        if MEMORY.identities.get(path) != (identity := LEFT_OUT.encode() + reason):
+        if INDEX.identities.get(path) != (identity := LEFT_OUT.encode() + reason):
             self._records.send(LEFT_OUT, path, reason)
         return identity
 
     def _remove(self, path: str) -> None:
-        MEMORY.forget(path)
+        INDEX.forget(path)
         self._records.send(REMOVED, path)
 
 
 def _listing(prefix: str, folder: int) -> list[tuple[str, str]]:
-    """Each name with its path. A folder whose status is the same still has the same names."""
+    """Returns each name in a folder with its path. It is cached while the folder's status is the same."""
     status = status_of(os.fstat(folder))
-    listed_at, names = MEMORY.listings.get(prefix, (None, []))
+    listed_at, names = INDEX.listings.get(prefix, (None, []))
     if listed_at != status:
         listed_at, names = settled(status), [(name, prefix + name) for name in os.listdir(folder)]
-        MEMORY.listings[prefix] = listed_at, names
+        INDEX.listings[prefix] = listed_at, names
     return names
 
 
 def _chunks(path: str, found: os.stat_result) -> Iterator[bytes]:
-    """No more than the size that was seen, however the file grows meanwhile."""
+    """Yields a file's bytes or a link's target. It stops at the size in `found`, even if the file grew."""
     if stat.S_ISLNK(found.st_mode):
         yield os.fsencode(os.readlink(path))
         return
@@ -224,7 +224,7 @@ def _kind(found: os.stat_result) -> str | None:
 
 
 def _send(records: _Sender, kind: str, name: str, chunks: Iterator[bytes]) -> bytes:
-    """Returns the identity of what was sent."""
+    """Sends a file as records, and returns its identity."""
     chunk, digest = next(chunks, b""), hashlib.sha256()
     for following in chunks:
         records.send(kind, name, chunk, more=True)
@@ -244,7 +244,7 @@ def _identify(kind: str, chunks: Iterator[bytes]) -> bytes:
 
 @TreeExportRequest.handler
 def tree_export(request: TreeExportRequest, call: Call) -> ExportReply:
-    """Sends a file or folder, ignored or not, and leaves what is remembered alone."""
+    """Sends a file or folder, ignored or not, without touching the index."""
     top, records = os.path.normpath(request.path), _Sender(call)
     if not os.path.lexists(top):
         raise Refusal(f"There is no {top} in the workarea.")

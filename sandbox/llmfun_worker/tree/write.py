@@ -22,12 +22,12 @@ from llmfun_worker.protocol import (
     TreeWriteRequest,
 )
 from llmfun_worker.runtime.calls import Call
-from llmfun_worker.tree.index import MEMORY, Status, settled, status_of
+from llmfun_worker.tree.index import INDEX, Status, settled, status_of
 
 
 @TreeStatusRequest.handler
 def tree_status(request: TreeStatusRequest, call: Call) -> TreeStatus:
-    """The token counts only with the folder that it was written for: the two volumes can be deleted apart."""
+    """Reports the token only for the folder that it was written for: the two volumes can be deleted apart."""
     try:
         with open(_token_file(call), "rb") as file:
             token, _, inode = file.read(100).decode("ascii", "replace").partition(" ")
@@ -38,31 +38,30 @@ def tree_status(request: TreeStatusRequest, call: Call) -> TreeStatus:
 
 @TreeAdoptRequest.handler
 def tree_adopt(request: TreeAdoptRequest, call: Call) -> Done:
-    with MEMORY.lock:
-        MEMORY.adopted = False
-        MEMORY.clear()
+    with INDEX.lock:
+        INDEX.clear()
         for record in _records(call):
-            MEMORY.remember(record.path, record.kind.encode() + record.digest, None)
-        MEMORY.adopted = True
+            INDEX.remember(record.path, record.kind.encode() + record.digest, None)
+        INDEX.adopted = True
     return Done()
 
 
 @TreeWriteRequest.handler
 def tree_write(request: TreeWriteRequest, call: Call) -> AdoptionReply:
-    """The token is gone while the files are part old and part new."""
-    with MEMORY.lock:
-        adopted, MEMORY.adopted = MEMORY.adopted, False
+    """Applies the host's records and stores the new token. There is no token while the write is under way."""
+    with INDEX.lock:
+        adopted, INDEX.adopted = INDEX.adopted, False
         with suppress(FileNotFoundError):
             os.unlink(_token_file(call))
         for record, status in write_files(call):
             if record.kind == REMOVED:
-                MEMORY.forget(record.path)
+                INDEX.forget(record.path)
             else:
-                MEMORY.remember(record.path, record.kind.encode() + record.digest, settled(status))
+                INDEX.remember(record.path, record.kind.encode() + record.digest, settled(status))
         os.makedirs(os.path.dirname(_token_file(call)), exist_ok=True)
         with open(_token_file(call), "w") as file:
             file.write(f"{request.token} {os.stat('.').st_ino}")
-        MEMORY.adopted = adopted
+        INDEX.adopted = adopted
     return AdoptionReply(adopted=adopted)
 
 
@@ -89,7 +88,7 @@ def _token_file(call: Call) -> str:
 
 
 class _Writer:
-    """Replaces whatever is in the way, and never writes through a link."""
+    """Writes and removes files. It replaces whatever is in the way, and never writes through a link."""
 
     def __init__(self) -> None:
         self._folders = {""}
@@ -118,7 +117,7 @@ class _Writer:
         try:
             os.mkdir(folder)
         except FileExistsError:
-            if not _open_up(folder):
+            if not _unlock_folder(folder):
                 os.unlink(folder)
                 os.mkdir(folder)
         self._folders.add(folder)
@@ -126,7 +125,7 @@ class _Writer:
     def _remove(self, path: str) -> Status | None:
         names = path.split("/")
         folders = ["/".join(names[:depth]) for depth in range(1, len(names))]
-        if all(map(_open_up, folders)) and os.path.lexists(path):
+        if all(map(_unlock_folder, folders)) and os.path.lexists(path):
             delete(path)
             with suppress(OSError):
                 for folder in reversed(folders):
@@ -156,8 +155,8 @@ def write_all(descriptor: int, data: bytes) -> None:
         data = data[os.write(descriptor, data) :]
 
 
-def _open_up(path: str) -> bool:
-    """Whether it is a real folder. If so, it is left writable."""
+def _unlock_folder(path: str) -> bool:
+    """Returns True if `path` is a folder and not a link, and then makes it writable."""
     try:
         mode = os.lstat(path).st_mode
     except FileNotFoundError:
@@ -168,7 +167,7 @@ def _open_up(path: str) -> bool:
 
 
 def delete(path: str) -> None:
-    if not _open_up(path):
+    if not _unlock_folder(path):
         os.unlink(path)
         return
     for name in os.listdir(path):
