@@ -11,7 +11,7 @@ from llmfun.config.section import Section, Strings
 from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.environments.environment import Environment, JoinMode, Setup
 from llmfun.environments.hosts import check_pattern
-from llmfun.environments.magic_words import ON_HOST, substitute
+from llmfun.environments.option_table import ON_HOST, substitute
 from llmfun.environments.options import argument_groups, shell_of, translate
 from llmfun.errors import ConfigError
 

@@ -1,12 +1,18 @@
-"""How a command line becomes a process: its arguments, and the variables that it runs with."""
+"""What a command runs with: its arguments, the standard variables, and those that `--pass-env` adds."""
 
+import json
+import os
+import re
 from collections.abc import Sequence
 
 from llmfun.environments.environment import Environment
-from llmfun.errors import ToolError
+from llmfun.errors import ToolError, UsageError
 
 USER_NAME = "llmfun"
 _EMAIL = "llmfun@example.org"
+
+# Masking a value such as "1" or "true" would garble all output, and would hide nothing.
+MIN_MASKED_LENGTH = 6
 
 
 def command_argv(environment: Environment, line: str | Sequence[str]) -> list[str]:
@@ -43,3 +49,36 @@ def standard_variables(root: str, home: str) -> dict[str, str]:
         "GIT_CONFIG_KEY_0": "safe.directory",
         "GIT_CONFIG_VALUE_0": root,
     }
+
+
+class PassedVariables:
+    def __init__(self, names: Sequence[str]) -> None:
+        self.values = {name: _value_of(name) for name in names}
+        self.labels = {
+            spelling: f"[masked:{name}]"
+            for name, value in self.values.items()
+            for spelling in _spellings(value)
+            if len(spelling) >= MIN_MASKED_LENGTH
+        }
+        # A label is matched too, and stays, so that masking twice changes nothing.
+        known = sorted({*self.labels, *self.labels.values()}, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, known)))
+
+    def mask(self, text: str) -> str:
+        if not self.labels:
+            return text
+        return self._pattern.sub(lambda match: self.labels.get(match[0], match[0]), text)
+
+
+def _value_of(name: str) -> str:
+    if "=" in name:
+        name = name.partition("=")[0]
+        raise UsageError(f"--pass-env takes a name, not a value. Export {name}, then use --pass-env {name}.")
+    if name not in os.environ:
+        raise UsageError(f"--pass-env names {name}, which is not set. Export it, or leave it out.")
+    return os.environ[name]
+
+
+def _spellings(value: str) -> set[str]:
+    """A value is also seen inside JSON, and line by line when a tool numbers the lines."""
+    return {value, json.dumps(value)[1:-1], *(line.strip() for line in value.splitlines())}

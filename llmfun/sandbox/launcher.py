@@ -15,7 +15,7 @@ from llmfun.sandbox.base import Egress, Sandbox, WorkareaId
 from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.resident import ResidentSandbox
 from llmfun.sandbox.client.worker import Link, Worker
-from llmfun.sandbox.commands import standard_variables
+from llmfun.sandbox.commands import PassedVariables, standard_variables
 from llmfun.sandbox.docker.cleanup import DAY, sweep_containers, sweep_host_workareas, sweep_volumes
 from llmfun.sandbox.docker.containers import Containers
 from llmfun.sandbox.docker.engine import Engine
@@ -23,7 +23,6 @@ from llmfun.sandbox.docker.images import ensure_base_image, ensure_image
 from llmfun.sandbox.docker.toolbox import Toolbox
 from llmfun.sandbox.docker.volumes import WorkareaVolumes
 from llmfun.sandbox.local import HostWorkarea, start_on_host
-from llmfun.sandbox.masking import PassedVariables
 from llmfun.sandbox.owner import ResourceOwner
 
 

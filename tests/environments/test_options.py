@@ -12,8 +12,7 @@ from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
 from llmfun.environments.environment import Mount
-from llmfun.environments.magic_words import substitute
-from llmfun.environments.option_table import ALIASES, REFUSED, SWITCHES, VALUED
+from llmfun.environments.option_table import ALIASES, REFUSED, SWITCHES, VALUED, substitute
 from llmfun.environments.options import shell_of, translate
 from llmfun.errors import ConfigError
 from llmfun.sandbox.base import Command

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from llmfun.errors import UsageError
 from llmfun.sandbox.base import Command
 from llmfun.sandbox.client.jobs import Jobs
+from llmfun.sandbox.commands import PassedVariables
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.masking import PassedVariables
 from llmfun_worker.exec.output import Masker
 from tests.support.sandboxes import docker_sandbox, output_of
 

@@ -1,17 +1,20 @@
-"""Finding, pulling and building images on the engine, with progress. Every call blocks."""
+"""Gets images onto the engine, with progress: by pulling, by building, or from mmdebstrap. It all blocks."""
 
 import hashlib
 import os
 import re
+import shutil
+import subprocess
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from llmfun.config.resources import user_cache_dir
 from llmfun.errors import SandboxError
-from llmfun.events import Emit, Progress
+from llmfun.events import Emit, Notice, Progress
 from llmfun.safefs import locked
 
 if TYPE_CHECKING:
@@ -20,6 +23,20 @@ if TYPE_CHECKING:
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LOG_LINES = 12
+
+SUITE = "bookworm"
+OFFICIAL = f"debian:{SUITE}-slim"
+_REPOSITORY = "llmfun/debian-root"
+BOOTSTRAPPED = f"{_REPOSITORY}:{SUITE}"
+_SLIM = (
+    "--aptopt=Acquire::Languages none",
+    "--dpkgopt=force-unsafe-io",
+    "--dpkgopt=path-exclude=/usr/share/doc/*",
+    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+    "--dpkgopt=path-exclude=/usr/share/locale/*",
+    "--dpkgopt=path-exclude=/usr/share/man/*",
+    "--dpkgopt=path-include=/usr/share/man/man[0-9]",
+)
 
 
 class ImageStore:
@@ -123,3 +140,51 @@ def _count_bytes(layers: dict[str, tuple[int, int]], message: Mapping[str, Any])
         layers[layer] = (detail.get("current", 0), detail["total"])
     elif message.get("status") == "Download complete" and layer in layers:
         layers[layer] = (layers[layer][1], layers[layer][1])
+
+
+def ensure_debian_root(store: ImageStore, mirror: str | None) -> str:
+    if found := store.find(OFFICIAL) or store.find(BOOTSTRAPPED):
+        return found
+    try:
+        return store.obtain(OFFICIAL, lambda: store.pull(OFFICIAL))
+    except SandboxError as error:
+        if not shutil.which("mmdebstrap"):
+            raise SandboxError(
+                f"{error}\nWithout a registry, llmfun can make the image from Debian's packages: install "
+                "mmdebstrap and debian-archive-keyring. Or name a prebuilt image in sandboxConfig.baseImage."
+            ) from error
+    store.emit(Notice(f"No registry has {OFFICIAL}, so mmdebstrap is making it. This happens once."))
+    return store.obtain(BOOTSTRAPPED, lambda: _bootstrap(store, mirror))
+
+
+def _bootstrap(store: ImageStore, mirror: str | None) -> None:
+    options = ["--variant=apt", "--format=tar", *_SLIM, *_date_checks()]
+    command = ["mmdebstrap", *options, SUITE, "-", *([mirror] if mirror else [])]
+    with store.task("Making a Debian root") as task, tempfile.TemporaryFile() as archive:
+        _run(command, archive, store, task)
+        archive.seek(0)
+        store.emit(Progress(task, "importing"))
+        with engine_errors("The Debian root cannot be imported"):
+            store.api.import_image(archive, _REPOSITORY, SUITE)
+
+
+def _run(command: list[str], output: IO[bytes], store: ImageStore, task: str) -> None:
+    log: deque[str] = deque(maxlen=12)
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE, errors="replace", cwd="/"
+    ) as process:
+        for line in process.stderr or ():
+            log.append(line)
+            store.emit(Progress(task, line.strip().removeprefix("I: ")[:100]))
+    if process.returncode:
+        raise SandboxError(
+            f"mmdebstrap could not make a Debian root:\n{''.join(log)}Name a mirror that answers in "
+            "sandboxConfig.debianMirror, or a prebuilt image in sandboxConfig.baseImage."
+        )
+
+
+def _date_checks() -> list[str]:
+    """The host's own word on whether its mirror's indexes may be old, as an offline mirror's are."""
+    command = ["apt-config", "dump", "Acquire::Check-Valid-Until", "Acquire::Check-Date"]
+    settings = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    return [f"--aptopt={line}" for line in settings.splitlines()]
