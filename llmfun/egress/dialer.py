@@ -5,6 +5,7 @@ import base64
 import os
 import re
 import socket
+import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -43,7 +44,7 @@ async def _system_resolver(name: str) -> Sequence[str]:
 
 @dataclass(frozen=True)
 class Dialer:
-    """Every failure is an `OSError`."""
+    """Resolves names and opens connections. Every failure is an `OSError`."""
 
     resolver: Resolver = _system_resolver
     connector: Connector = asyncio.open_connection
@@ -67,7 +68,7 @@ class Dialer:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS * 2):
                 if proxy.scheme == "https":
-                    await _start_tls(server, host)
+                    await server.writer.start_tls(ssl.create_default_context(), server_hostname=host)
                 if tunnel:
                     await _ask_for_tunnel(server, target, _credentials(proxy))
         except BaseException:
@@ -81,7 +82,7 @@ class Dialer:
 
 
 def host_proxy(target: Target, *, tunnel: bool) -> SplitResult | None:
-    """The proxy that the host's own variables choose for `target`."""
+    """Returns the proxy that the host's own variables choose for `target`, if any."""
     url = _setting("https_proxy" if tunnel else "http_proxy") or _setting("all_proxy")
     if not url or any(_exempts(entry, target) for entry in _setting("no_proxy").replace(",", " ").split()):
         return None
@@ -104,7 +105,7 @@ def _exempts(entry: str, target: Target) -> bool:
 
 
 def _proxy_address(proxy: SplitResult) -> tuple[str, int]:
-    """The URL may hold a password, so no message quotes it."""
+    """Returns the proxy's host and port. No message quotes the URL, which may hold a password."""
     with suppress(ValueError):
         if proxy.scheme in ("http", "https") and proxy.hostname:
             return proxy.hostname, proxy.port or (443 if proxy.scheme == "https" else 80)
@@ -116,12 +117,6 @@ def _credentials(proxy: SplitResult) -> Headers:
         return ()
     pair = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
     return ((b"Proxy-Authorization", b"Basic " + base64.b64encode(pair.encode())),)
-
-
-async def _start_tls(server: ServerConnection, host: str) -> None:
-    import ssl
-
-    await server.writer.start_tls(ssl.create_default_context(), server_hostname=host)
 
 
 async def _ask_for_tunnel(server: ServerConnection, target: Target, headers: Headers) -> None:

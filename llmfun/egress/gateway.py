@@ -1,4 +1,4 @@
-"""The gate: a container has no network, so whatever it reaches, it reaches through here."""
+"""The egress gateway: gives each sandbox a proxy and a policy, and logs every connection."""
 
 import json
 import os
@@ -23,8 +23,7 @@ from llmfun.events import Emit, HostBlocked, Notice
 from llmfun.sandbox.base import Sandbox
 from llmfun.sandbox.launcher import Launcher
 
-MAX_BYTES = 8 << 20  # Then it becomes `<name>.1`, so that a flood of connections cannot fill the disk.
-
+MAX_LOG_BYTES = 8 << 20  # Then the log becomes `<name>.1`, so that a flood cannot fill the disk.
 MAX_BLOCKED = 100  # The user hears of this many hosts. The log has the rest.
 _LOOPBACK = IPv4Address("127.0.0.1")
 
@@ -34,34 +33,31 @@ class ConnectionLog:
         self.path = path
 
     def add(self, **fields: object) -> None:
-        """Raises `StoreError`, so that a connection that cannot be logged is not used."""
+        """Appends a line. Raises `StoreError`, so that a connection that cannot be logged is not used."""
         line = json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **fields})
         try:
-            self._append(f"{line}\n".encode())
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with open(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
+                file.write(f"{line}\n".encode())
+                if file.tell() > MAX_LOG_BYTES:
+                    self.path.replace(self.path.with_name(f"{self.path.name}.1"))
         except OSError as error:
             raise StoreError(f"The network log cannot be written: {error}. Check dataDir.") from error
-
-    def _append(self, line: bytes) -> None:
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
-            file.write(line)
-            if file.tell() > MAX_BYTES:
-                self.path.replace(self.path.with_name(f"{self.path.name}.1"))
 
 
 class EgressGateway:
     def __init__(self, config: Config, emit: Emit) -> None:
-        """Raises `UsageError` for a malformed pattern in the settings."""
+        """Reads the network settings. Raises `UsageError` for a malformed pattern."""
         self.dialer = Dialer()
         self._config = config
         self._settings = config.sandbox_config
         self._emit = emit
         self._log = ConnectionLog(config.data_dir / "sandboxes" / "network.jsonl")
-        self._everywhere = Grant.of(self._settings.allow_net)
+        self._everywhere = Grant(self._settings.allow_net)
         self._listed_registries = rules_of(self._settings.package_registries)
         self._forwards = _forwards(self._settings.forward)
         self._blocked: dict[tuple[Target, str], None] = {}
-        self._passages: dict[Sandbox, ProxySession] = {}
+        self._sessions: dict[Sandbox, ProxySession] = {}
         self._tunnels: dict[Sandbox, Tunnel] = {}
 
     @property
@@ -70,23 +66,23 @@ class EgressGateway:
         return tuple(dict.fromkeys(target.authority for target, _ in self._blocked))
 
     def allow(self, pattern: str) -> None:
-        """For every sandbox, those that are running too. Raises `UsageError` for a malformed pattern."""
+        """Allows a pattern for every sandbox, running ones too. Raises `UsageError` if it is malformed."""
         self._everywhere.add(pattern)
 
     @contextmanager
     def allowing(self, sandbox: Sandbox, patterns: Iterable[str]) -> Iterator[None]:
         """Lets one sandbox reach more hosts. Connections to them are cut when the block ends."""
-        passage, grant = self._passage(sandbox), Grant.of(patterns)
-        passage.permit.grants.append(grant)
+        session, grant = self._session(sandbox), Grant(patterns)
+        session.policy.grants.append(grant)
         try:
             yield
         finally:
-            passage.permit.grants.remove(grant)
-            passage.cut_unlisted()
+            session.policy.grants.remove(grant)
+            session.cut_unlisted()
 
     def describe(self, environment: Environment | None = None) -> str:
-        """For the model's prompt, and for the user."""
-        if environment and _has_own_network(environment):
+        """Says what commands can reach, for the model's prompt and for the user."""
+        if environment and environment.has_own_network:
             return "Commands have direct network access."
         patterns = dict.fromkeys(
             (*self._everywhere.patterns, *(environment.allow_net if environment else ()))
@@ -98,53 +94,50 @@ class EgressGateway:
 
     async def attach(self, sandbox: Sandbox) -> dict[str, str]:
         """Starts the tunnel on a new worker, and returns the variables that its commands need."""
-        if sandbox.environment.type == "host":
-            return {}
         if old := self._tunnels.pop(sandbox, None):
             await old.close()
-        variables = await self._certificate_variables(sandbox) | self._registry_variables(sandbox.environment)
-        if _has_own_network(sandbox.environment):
+        variables = await self._certificate_variables(sandbox)
+        if PACKAGES in self._all_patterns(sandbox.environment):
+            variables |= self._user_registries
+        if sandbox.environment.has_own_network:
             return variables
-        passage = self._passage(sandbox)
+        session = self._session(sandbox)
         tunnel = self._tunnels[sandbox] = Tunnel(sandbox)
-        for port, handler in self._services(sandbox.environment, passage).items():
+        for port, handler in self._services(sandbox.environment, session).items():
             await _listen(tunnel, port, handler)
-        return variables | _proxy_variables(await _listen(tunnel, 0, passage.serve_proxy))
+        return variables | _proxy_variables(await _listen(tunnel, 0, session.serve_proxy))
 
     async def detach(self, sandbox: Sandbox) -> None:
         if tunnel := self._tunnels.pop(sandbox, None):
             await tunnel.close()
-        if passage := self._passages.pop(sandbox, None):
-            await passage.permit.close()
+        if session := self._sessions.pop(sandbox, None):
+            await session.policy.close()
 
     def take_notes(self, sandbox: Sandbox) -> tuple[str, ...]:
-        """What the sandbox was refused since the last call, in sentences for the model."""
-        return self._passages[sandbox].take_notes() if sandbox in self._passages else ()
+        """Returns what the sandbox was refused since the last call, in sentences for the model."""
+        return self._sessions[sandbox].take_notes() if sandbox in self._sessions else ()
 
-    def _passage(self, sandbox: Sandbox) -> ProxySession:
-        if sandbox not in self._passages:
+    def _session(self, sandbox: Sandbox) -> ProxySession:
+        if sandbox not in self._sessions:
             environment = sandbox.environment
-            grants = [self._everywhere, Grant.of(environment.allow_net)]
-            permit = EgressPolicy(grants, lambda: self._user_rules, partial(self._image_rules, environment))
+            grants = [self._everywhere, Grant(environment.allow_net)]
+            policy = EgressPolicy(grants, lambda: self._user_rules, partial(self._image_rules, environment))
             log = partial(self._log.add, environment=environment.tag)
-            self._passages[sandbox] = ProxySession(permit, lambda: self.dialer, log, self._report)
-        return self._passages[sandbox]
+            self._sessions[sandbox] = ProxySession(policy, lambda: self.dialer, log, self._report)
+        return self._sessions[sandbox]
 
-    def _services(self, environment: Environment, passage: ProxySession) -> dict[int, Handler]:
-        """Programs skip the proxy for loopback, so an allowed loopback port appears inside too."""
+    def _services(self, environment: Environment, session: ProxySession) -> dict[int, Handler]:
+        """Returns a handler for each forward, and each allowed loopback port, as those skip the proxy."""
         patterns = self._all_patterns(environment)
         rules = rules_of(patterns) + (self._user_rules if PACKAGES in patterns else [])
-        mirrored = {target.port: target for target in map(_on_loopback, rules) if target}
+        loopback = {target.port: target for target in map(_on_loopback, rules) if target}
         return {
-            port: partial(passage.serve_port, target, checked=port not in self._forwards)
-            for port, target in (mirrored | self._forwards).items()
+            port: partial(session.serve_port, target, checked=port not in self._forwards)
+            for port, target in (loopback | self._forwards).items()
         }
 
     def _all_patterns(self, environment: Environment) -> list[str]:
         return [*self._everywhere.patterns, *environment.allow_net, *environment.setup.allow_net]
-
-    def _registry_variables(self, environment: Environment) -> dict[str, str]:
-        return self._user_registries if PACKAGES in self._all_patterns(environment) else {}
 
     async def _certificate_variables(self, sandbox: Sandbox) -> dict[str, str]:
         try:
@@ -193,18 +186,12 @@ def _forwards(written: Iterable[str]) -> dict[int, Target]:
     return forwards
 
 
-def _has_own_network(environment: Environment) -> bool:
-    return environment.type == "host" or environment.parameters.get("network_mode", "none") != "none"
-
-
 def _on_loopback(rule: Rule) -> Target | None:
-    if (
-        rule.port
-        and rule.port >= 1024
-        and (rule.hosts == "localhost" or rule.vouches_for(_LOOPBACK, rule.port))
-    ):
-        return Target("localhost" if rule.hosts == "localhost" else str(_LOOPBACK), rule.port)
-    return None
+    if not rule.port or rule.port < 1024:
+        return None
+    if rule.hosts == "localhost":
+        return Target("localhost", rule.port)
+    return Target(str(_LOOPBACK), rule.port) if rule.vouches_for(_LOOPBACK, rule.port) else None
 
 
 async def _listen(tunnel: Tunnel, port: int, handler: Handler) -> int:

@@ -3,7 +3,6 @@
 import asyncio
 import shlex
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
 
 from llmfun.environments.hosts import PACKAGES, Address, Rule, Target, address_of, is_public, rules_of
 
@@ -11,7 +10,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 class Blocked(Exception):
-    """`patterns` would lift the block."""
+    """The policy refused a connection. `patterns` would allow it."""
 
     def __init__(self, target: Target, reason: str, patterns: Iterable[str]) -> None:
         self.target, self.reason = target, reason
@@ -22,22 +21,15 @@ class Blocked(Exception):
         )
 
 
-@dataclass(eq=False)
 class Grant:
     """Patterns from one source: the settings, an environment, or one block of work."""
 
-    patterns: list[str] = field(default_factory=list)
-    rules: list[Rule] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, patterns: Iterable[str]) -> "Grant":
-        grant = cls()
-        for pattern in patterns:
-            grant.add(pattern)
-        return grant
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.patterns = list(dict.fromkeys(patterns))
+        self.rules = rules_of(self.patterns)
 
     def add(self, pattern: str) -> None:
-        """Raises `UsageError` for a malformed pattern."""
+        """Adds a pattern. Raises `UsageError` if it is malformed."""
         if pattern not in self.patterns:
             self.rules += rules_of([pattern])
             self.patterns.append(pattern)
@@ -60,7 +52,7 @@ class EgressPolicy:
         return any(PACKAGES in grant.patterns for grant in self.grants)
 
     async def check_name(self, target: Target) -> None:
-        """Comes before any look-up, as a query for a made-up name would carry data out by itself."""
+        """Raises `Blocked` for an unlisted name. Call it before a look-up, which can carry data out."""
         if not self.lists(target) and self.has_packages:
             self._asking = self._asking or asyncio.ensure_future(self._ask_image())
             await asyncio.shield(self._asking)
@@ -72,7 +64,7 @@ class EgressPolicy:
         return any(rule.matches(target) for rule in (*self._stated_rules(), *self._image_rules()))
 
     def check_addresses(self, target: Target, addresses: list[Address]) -> list[Address]:
-        """Those that may be used. Only the user can vouch for a private one: an image cannot."""
+        """Returns the usable addresses, or raises `Blocked`. Only the user can allow a private one."""
         if usable := [address for address in addresses if self.admits(address, target.port)]:
             return usable
         address = min(addresses, key=lambda address: address.version)

@@ -1,4 +1,4 @@
-"""The HTTP proxy protocol, spoken with an untrusted client: one request a connection, and TLS left shut."""
+"""The HTTP proxy protocol, for untrusted clients. A connection has one request; TLS is never opened."""
 
 import asyncio
 import os
@@ -26,7 +26,6 @@ _NOT_FORWARDED = {
     b"proxy-connection",
     b"proxy-authorization",
 }
-
 MAX_NOTES = 8
 
 
@@ -65,7 +64,7 @@ class ProxyRequest:
             await _both_ways(self.client, server, lambda: self._send_once(server), wait_for_upload=False)
 
     async def _send_once(self, server: ServerConnection) -> None:
-        """Written afresh, so that no second request and no other Host can ride on this one's permission."""
+        """Sends the request, written afresh, so that no second request or other Host can ride along."""
         sender = h11.Connection(h11.CLIENT)
         event: object = self._forwarded_head(server)
         while isinstance(event, h11.Request | h11.Data):
@@ -101,7 +100,7 @@ async def splice(client: ClientConnection, server: ServerConnection) -> None:
 
 
 async def answer(client: ClientConnection, status: HTTPStatus, summary: str, text: str) -> None:
-    """Most programs show only the status line of a failed CONNECT, so the summary goes there."""
+    """Sends an error. `summary` goes in the status line, which is all that most programs show."""
     body = f"llmfun: {text}\n".encode()
     head = (
         f"HTTP/1.1 {status.value} {summary}\r\nContent-Type: text/plain; charset=utf-8\r\n"
@@ -155,14 +154,16 @@ def _destination(head: h11.Request) -> tuple[Target, str | None]:
 
 
 class ProxySession:
+    """Serves one sandbox's connections, and keeps notes on those that failed."""
+
     def __init__(
         self,
-        permit: EgressPolicy,
+        policy: EgressPolicy,
         dialer: Callable[[], Dialer],
         log: Callable[..., None],
         on_blocked: Callable[[Blocked], None],
     ) -> None:
-        self.permit = permit
+        self.policy = policy
         self._dialer = dialer
         self._log = log
         self._on_blocked = on_blocked
@@ -180,8 +181,8 @@ class ProxySession:
     def cut_unlisted(self) -> None:
         """Ends each open connection that would not be allowed now."""
         for task, (target, addresses) in self._checked.items():
-            if not self.permit.lists(target) or not all(
-                self.permit.admits(a, target.port) for a in addresses
+            if not self.policy.lists(target) or not all(
+                self.policy.admits(a, target.port) for a in addresses
             ):
                 task.cancel()
 
@@ -255,7 +256,7 @@ class ProxySession:
             raise _Unreachable(text) from error
 
     async def _dial(self, target: Target, tunnel: bool) -> ServerConnection:
-        await self.permit.check_name(target)
+        await self.policy.check_name(target)
         self._watch(target, [])
         proxy = host_proxy(target, tunnel=tunnel)
         try:
@@ -264,7 +265,7 @@ class ProxySession:
             if not proxy:
                 raise
             found = []  # Behind a proxy, outside names often resolve only there.
-        addresses = self.permit.check_addresses(target, found) if found else []
+        addresses = self.policy.check_addresses(target, found) if found else []
         self._watch(target, addresses)
         # A proxy would pick among all the addresses, and its loopback is not the host's.
         if proxy and addresses == found and not any(address.is_loopback for address in addresses):

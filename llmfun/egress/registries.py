@@ -5,14 +5,13 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import platformdirs
 import structlog
 
 from llmfun.config.resources import RESOURCES
-from llmfun.environments.environment import Environment
+from llmfun.environments.environment import ContainerOptions, Environment
 from llmfun.environments.hosts import Rule, Target
 from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.launcher import Launcher
@@ -25,7 +24,7 @@ _PROBE_SECONDS = 120
 
 
 def user_registries() -> dict[str, str]:
-    """The user's own choices, as the variables that make a container follow them. Passwords are left out."""
+    """Returns the variables that point a container at the user's own registries, without passwords."""
     chosen = _pip_settings() | _npm_settings()
     for name in _VARIABLES:
         chosen[name] = os.environ.get(name) or os.environ.get(name.lower()) or chosen.get(name, "")
@@ -33,10 +32,10 @@ def user_registries() -> dict[str, str]:
 
 
 async def image_registries(environment: Environment, launcher: Launcher) -> list[Rule]:
-    """Asks in a new container that no project has touched, so that none can plant an answer."""
-    place = WorkareaId("registries", os.urandom(4).hex(), throwaway=True)
+    """Asks the image's package managers, in a new container where no project can have planted an answer."""
+    workarea = WorkareaId("registries", os.urandom(4).hex(), throwaway=True)
     try:
-        sandbox = await launcher.open(_pristine(environment), place)
+        sandbox = await launcher.open(_pristine(environment), workarea)
         script = (RESOURCES / "images" / "registries.sh").read_text()
         return registry_rules([(await sandbox.run(Command(script, _PROBE_SECONDS, 1 << 16))).stdout])
     finally:
@@ -44,7 +43,7 @@ async def image_registries(environment: Environment, launcher: Launcher) -> list
 
 
 def registry_rules(texts: Iterable[str]) -> list[Rule]:
-    """One rule for the host and port of each URL."""
+    """Returns one rule for the host and port of each URL."""
     rules = []
     for scheme, authority in _URL.findall(" ".join(texts)):
         with suppress(ValueError):  # What is not a host allows nothing.
@@ -53,11 +52,9 @@ def registry_rules(texts: Iterable[str]) -> list[Rule]:
 
 
 def _pristine(environment: Environment) -> Environment:
-    runtime = {key: value for key, value in environment.parameters.items() if key == "runtime"}
-    bare = Environment(
-        environment.tag, environment.image, parameters=runtime, variables=environment.variables
-    )
-    return replace(bare, packages=environment.packages, dockerfile=environment.dockerfile)
+    kept = ("tag", "image", "backend", "variables", "packages", "dockerfile")
+    options = ContainerOptions(runtime=environment.options.runtime)
+    return Environment(**{name: getattr(environment, name) for name in kept}, options=options)
 
 
 def _pip_settings() -> dict[str, str]:

@@ -51,7 +51,7 @@ class Catalog:
         return self._named(tag) if tag else self.default
 
     def get_for_project(self, tag: str | None) -> Environment:
-        """As `get`, for a tag that comes from the project, which may not gain anything by naming it."""
+        """Returns the environment that a project names. Raises `UsageError` if it has more privileges."""
         environment = self.get(tag)
         if gained := environment.privileges - self.default.privileges:
             raise UsageError(_needs_consent(environment, gained))
@@ -61,7 +61,7 @@ class Catalog:
         return tuple(offer for offer in self._offers.values() if isinstance(offer, Environment))
 
     def toolchain_hint(self, stderr: str) -> str | None:
-        """Where to get the program that a failed command's output says is missing."""
+        """Returns advice on where to get a program that a failed command's output says is missing."""
         if not (missing := missing_program(stderr)):
             return None
         program, toolchain = missing
@@ -100,7 +100,7 @@ def _needs_consent(environment: Environment, gained: frozenset[str]) -> str:
 
 
 def _check_defaults(settings: SandboxConfig) -> None:
-    """Blames a bad default on the settings, and not on each environment that inherits it."""
+    """Checks the default options alone, so that an error names the setting and not an environment."""
     try:
         translate(settings.default_options, allow_unsafe=settings.allow_unsafe_options)
     except ConfigError as error:
@@ -132,11 +132,6 @@ def _read(path: Path, settings: SandboxConfig) -> dict[str, _Offer]:
 
 def _environment(document: Document, at: KeyPath, folder: Path, settings: SandboxConfig) -> Environment:
     entry = document.validate(EnvironmentEntry, at)
-    if entry.config.type == "host" and not settings.allow_host_environment:
-        raise UsageError(
-            f"The environment {entry.tag} runs commands on this machine, with no container. "
-            "To permit that, start llmfun with --allow-host-environment."
-        )
     try:
         return environment_of(entry, folder, settings)
     except ConfigError as error:

@@ -3,14 +3,15 @@
 import hashlib
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+BackendName = Literal["container", "host"]  # As `config.type` spells it.
 JoinMode = Literal["single", "whitespace", "append"]
-DEFAULT_USER = "1000:1000"
 WORKAREA = "/workarea"
 HOME = "/home/llmfun"
+NO_NEW_PRIVILEGES = "no-new-privileges"
 
 
 @dataclass(frozen=True)
@@ -33,43 +34,101 @@ class Setup:
 
 
 @dataclass(frozen=True)
+class ContainerOptions:
+    """What an environment's options ask for, in no engine's terms. None leaves the choice to the backend."""
+
+    user: str = "1000:1000"
+    read_only: bool = True
+    network: str = "none"
+    mounts: Mapping[str, Mount] = field(default_factory=lambda: {WORKAREA: Mount("workarea", WORKAREA)})
+    variables: Mapping[str, str] = field(default_factory=dict)  # `Environment.variables` includes these.
+    unsafe: tuple[str, ...] = ()  # The options that weaken the sandbox, as they were written.
+    runtime: str | None = None
+    hostname: str | None = None
+    memory: int | None = None  # In bytes, as are the next three.
+    memory_and_swap: int | None = None
+    memory_reservation: int | None = None
+    shm_size: int | None = None
+    cpus: float | None = None
+    cpu_shares: int | None = None
+    cpu_period: int | None = None
+    cpu_quota: int | None = None
+    cpuset: str | None = None
+    max_processes: int | None = None
+    ulimits: tuple[tuple[str, int, int], ...] = ()  # A name, its soft limit and its hard limit.
+    tmpfs: Mapping[str, str] = field(default_factory=dict)  # Mount flags, by path.
+    privileged: bool = False
+    ipc: str | None = None
+    user_namespace: str | None = None
+    security: tuple[str, ...] = ()
+    added_capabilities: tuple[str, ...] = ()
+    added_groups: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    gpus: tuple[int, ...] = ()  # A count for each request; -1 is all.
+    dns: tuple[str, ...] = ()
+    hosts: Mapping[str, str] = field(default_factory=dict)  # Addresses, by name.
+    sysctls: Mapping[str, str] = field(default_factory=dict)
+    ports: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # By port: the host's address, port.
+
+
+@dataclass(frozen=True)
 class Environment:
     tag: str
-    image: str = ""  # A reference, or `llmfun/<name>` for a shipped image.
-    type: Literal["container", "host"] = "container"
+    image: str = ""  # A reference, or `llmfun/<name>` for a shipped image. Empty if it has no image.
+    backend: BackendName = "container"  # Only for finding the backend. Other code asks the properties below.
     description: str = ""
     capabilities: tuple[str, ...] = ()
     timeout: float = 300  # Seconds per command; below 1 is no limit.
     shell: tuple[str, ...] = ("sh", "-c")
     join_mode: JoinMode = "single"
-    parameters: Mapping[str, Any] = field(default_factory=dict)  # For `containers.create`, over the floor.
+    options: ContainerOptions = field(default_factory=ContainerOptions)
     variables: Mapping[str, str] = field(default_factory=dict)
-    mounts: tuple[Mount, ...] = ()
     allow_net: tuple[str, ...] = ()
     setup: Setup = Setup()
     packages: tuple[str, ...] = ()  # System packages, installed in a layer over the image.
     dockerfile: Path | None = None  # Built, with its folder as the context, instead of `image`.
-    unsafe_options: tuple[str, ...] = ()  # Those of its options that weaken the sandbox.
+    # SHIM: from here to `is_confined`, for those who still use `parameters` or `type`.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if "user" in self.parameters:
+            object.__setattr__(self, "options", replace(self.options, user=self.parameters["user"]))
+        object.__setattr__(self, "parameters", {"network_mode": self.options.network})
+
+    @property
+    def type(self) -> BackendName:
+        return self.backend
+
+    @property
+    def is_confined(self) -> bool:
+        """True if commands run in a container, apart from this machine's files and processes."""
+        return self.backend != "host"
+
+    @property
+    def has_own_network(self) -> bool:
+        """True if commands reach the network directly, and not through the gateway."""
+        return not self.is_confined or self.options.network != "none"
+
+    @property
+    def has_fixed_paths(self) -> bool:
+        """True if every workarea, and its HOME, appears at the same path."""
+        return self.is_confined
 
     @property
     def privileges(self) -> frozenset[str]:
         """What it may do that a plain container may not. Nothing in a project may select any of these."""
         hosts = (f"network to {host}" for host in (*self.allow_net, *self.setup.allow_net))
-        return frozenset((*hosts, *self.unsafe_options, *(["no container"] if self.type == "host" else [])))
+        return frozenset((*hosts, *self.options.unsafe, *([] if self.is_confined else ["no container"])))
 
     @property
     def workarea_key(self) -> str:
-        """Equal for the environments that share a workarea: those with the same image and user."""
-        if self.type == "host":
+        """A key that is equal for environments that share a workarea: those with the same image and user."""
+        if not self.is_confined:
             return "host"
-        parts = (self.image, self.dockerfile, self.packages, self.parameters.get("user", DEFAULT_USER))
+        parts = (self.image, self.dockerfile, self.packages, self.options.user)
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
-
-    @property
-    def is_isolated(self) -> bool:
-        return self.type == "container" and not self.unsafe_options
 
 
 def in_workarea(path: str) -> str:
-    """A path as a command would write it, counted from the workarea. One outside stays absolute."""
+    """Returns a command's path relative to the workarea. A path outside it stays absolute."""
     return posixpath.normpath(path).removeprefix(f"{WORKAREA}/")

@@ -20,14 +20,14 @@ _PROTOCOL_ASSIGNMENTS = IPv4Network("192.0.0.0/24")  # Some Python versions call
 
 @dataclass(frozen=True)
 class Target:
-    """`host` is a lower-case ASCII name or a canonical address."""
+    """Where a connection goes. `host` is a lower-case ASCII name or a canonical address."""
 
     host: str
     port: int
 
     @classmethod
     def parse(cls, text: str, default_port: int | None = None) -> "Target":
-        """Raises `ValueError` for anything but a plain host and port."""
+        """Reads `HOST[:PORT]`. Raises `ValueError` for anything else."""
         host, port = _split(text)
         if not (port := port or default_port):
             raise ValueError("it needs a port, as in example.org:5432")
@@ -51,14 +51,14 @@ class Target:
 
 @dataclass(frozen=True)
 class Rule:
-    """`hosts` is a name, a `*.` pattern, or a range of addresses."""
+    """One entry of an allowlist. `hosts` is a name, a `*.` pattern, or a range of addresses."""
 
     hosts: str | IPv4Network | IPv6Network
     port: int | None = None
 
     @classmethod
     def parse(cls, pattern: str) -> "Rule":
-        """Raises `ValueError`, with the fix."""
+        """Reads a pattern. Raises a `ValueError` that says how to correct it."""
         if "://" in pattern:
             raise ValueError("give the host alone, with no scheme or path")
         host, port = _split(pattern.strip())
@@ -76,7 +76,7 @@ class Rule:
         return wild or target.host == self.hosts
 
     def vouches_for(self, address: Address, port: int) -> bool:
-        """Whether it lets a name that is already allowed on `port` lead to this address."""
+        """Returns True if it lets a name that is already allowed on `port` lead to this address."""
         return not isinstance(self.hosts, str) and address in self.hosts and self.port in (None, port)
 
 
@@ -88,23 +88,20 @@ class Forward:
     target: Target
 
 
-def check_pattern(pattern: str) -> None:
-    """Raises `ValueError`, naming the pattern."""
+def rule_of(pattern: str) -> Rule:
+    """Parses a pattern. Raises a `ValueError` that names it."""
     try:
-        Rule.parse(pattern)
+        return Rule.parse(pattern)
     except ValueError as error:
         raise ValueError(f"{pattern!r} cannot be allowed: {error}") from None
 
 
 def rules_of(patterns: Iterable[str]) -> list[Rule]:
-    """The rules for all but `packages`, which stands for hosts that are found later."""
-    hosts = [pattern for pattern in patterns if pattern != PACKAGES]
+    """Returns a rule for each pattern but `packages`, which stands for hosts that are found later."""
     try:
-        for pattern in hosts:
-            check_pattern(pattern)
+        return [rule_of(pattern) for pattern in patterns if pattern != PACKAGES]
     except ValueError as error:
         raise UsageError(f"{error}.") from None
-    return [Rule.parse(pattern) for pattern in hosts]
 
 
 def forward_of(text: str) -> Forward:
@@ -117,7 +114,7 @@ def forward_of(text: str) -> Forward:
 
 
 def address_of(host: str) -> Address | None:
-    """The address that `host` spells, if it is one. An IPv4 address in IPv6 form comes out as IPv4."""
+    """Returns the address that `host` spells, or None. An IPv4 address in IPv6 form comes out as IPv4."""
     try:
         address = ip_address(host)
     except ValueError:

@@ -57,7 +57,7 @@ _MISSING = re.compile(
 
 
 def toolchain_of(project: Path) -> Toolchain | None:
-    """Goes by names alone: a build file at the top decides, and the count of source files breaks a tie."""
+    """Picks a project's toolchain by a build file at its top, or else by its most common source files."""
     marked = [c for c in TOOLCHAINS if any(os.path.lexists(project / name) for name in c.markers.split())]
     if len(marked) == 1:
         return marked[0]
@@ -66,7 +66,7 @@ def toolchain_of(project: Path) -> Toolchain | None:
 
 
 def missing_program(output: str) -> tuple[str, Toolchain] | None:
-    """The first program of a known toolchain that `output` says was not found."""
+    """Returns the first program of a known toolchain that `output` says was not found."""
     names = (match[1] for match in _MISSING.finditer(output[-4000:]))
     return next(((name, _BY_PROGRAM[name]) for name in names if name in _BY_PROGRAM), None)
 

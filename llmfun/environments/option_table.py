@@ -1,14 +1,15 @@
-"""Every `docker run` option that llmfun knows, and what each becomes in the Docker SDK's terms."""
+"""Every `docker run` option that llmfun knows: how its value is read, `@{...}` magic words included, and
+which values are safe. Each parser raises a `ValueError` that says how to correct the value.
+"""
 
 import posixpath
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES
-from llmfun.environments.environment import WORKAREA, Mount
-from llmfun.sandbox.docker.hardening import NO_NEW_PRIVILEGES
+from llmfun.environments.environment import NO_NEW_PRIVILEGES, WORKAREA, Mount
 from llmfun_worker.protocol import TOOLBOX
 
 _IN_CONTAINER = {"llmfun_workarea": WORKAREA, "llmfun": str(RESOURCES)}
@@ -16,13 +17,21 @@ _IN_CONTAINER = {"llmfun_workarea": WORKAREA, "llmfun": str(RESOURCES)}
 ON_HOST = {"llmfun": str(RESOURCES)}
 _WORD = re.compile(r"@\{([^}]*)\}")
 _SOURCES = {"@{llmfun_workarea}": "workarea", "@{llmfun}": "resources"}
-
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _RESERVED = (TOOLBOX, "/proc", "/sys", "/dev")
 
 
+@dataclass(frozen=True)
+class OptionRule:
+    """A parsed tuple or dict adds to the field's earlier values, and None asks for nothing new."""
+
+    field: str  # One of `ContainerOptions`.
+    parse: Callable[[str], Any]
+    is_safe: Callable[[Any], bool] = lambda _: True
+
+
 def substitute(text: str, words: Mapping[str, str] = _IN_CONTAINER) -> str:
-    """In one pass, so that a word inside a replacement stays as it is."""
+    """Replaces each magic word, in one pass, so that a word inside a replacement stays as it is."""
 
     def replace(match: re.Match[str]) -> str:
         if match[1] not in words:
@@ -33,8 +42,8 @@ def substitute(text: str, words: Mapping[str, str] = _IN_CONTAINER) -> str:
     return _WORD.sub(replace, text)
 
 
-def mount_source(text: str) -> tuple[str, str]:
-    """A `Mount`'s source and subpath."""
+def _source(text: str) -> tuple[str, str]:
+    """Returns a `Mount`'s source and subpath."""
     word, _, rest = text.partition("/")
     parts = [part for part in rest.split("/") if part not in ("", ".")]
     if word not in _SOURCES:
@@ -50,25 +59,6 @@ def mount_source(text: str) -> tuple[str, str]:
     return _SOURCES[word], "/".join(parts)
 
 
-@dataclass
-class Translation:
-    parameters: dict[str, Any] = field(default_factory=dict)
-    variables: dict[str, str] = field(default_factory=dict)
-    mounts: list[Mount] = field(default_factory=list)
-    unsafe: list[str] = field(default_factory=list)
-
-    def append(self, parameter: str, value: object) -> None:
-        self.parameters.setdefault(parameter, []).append(value)
-
-    def put(self, parameter: str, key: str, value: object) -> None:
-        self.parameters.setdefault(parameter, {})[key] = value
-
-
-SAFE, UNSAFE = True, False
-# Adds one option's value, and says whether that value is safe. A `ValueError` says why it cannot be used.
-Row = Callable[[Translation, str], bool]
-
-
 def _size(text: str) -> int:
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([kmgt]?)i?b?", text.lower())
     if not match or not (size := int(float(match[1]) * _UNITS[match[2]])):
@@ -82,10 +72,10 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _nano_cpus(text: str) -> int:
+def _cpus(text: str) -> float:
     if not re.fullmatch(r"\d{0,6}\.?\d{1,9}", text) or not float(text):
         raise ValueError("give a number of processors above zero, such as 0.5")
-    return round(float(text) * 1e9)
+    return float(text)
 
 
 def _switch(text: str) -> bool:
@@ -94,11 +84,11 @@ def _switch(text: str) -> bool:
     return text.lower() == "true"
 
 
-def _pair(text: str, separator: str, form: str) -> tuple[str, str]:
+def _pair(text: str, separator: str, form: str) -> dict[str, str]:
     key, found, value = text.partition(separator)
     if not key or not found:
         raise ValueError(f"write it as {form}")
-    return key, value
+    return {key: value}
 
 
 def _target(text: str) -> str:
@@ -110,174 +100,133 @@ def _target(text: str) -> str:
     return path
 
 
-def _sets(parameter: str, parse: Callable[[str], object] = substitute, safe: bool = SAFE) -> Row:
-    def row(into: Translation, value: str) -> bool:
-        into.parameters[parameter] = parse(value)
-        return safe
-
-    return row
+def _unsafe(field: str, parse: Callable[[str], object] = lambda text: (substitute(text),)) -> OptionRule:
+    return OptionRule(field, parse, lambda _: False)
 
 
-def _adds(parameter: str) -> Row:
-    def row(into: Translation, value: str) -> bool:
-        into.append(parameter, substitute(value))
-        return UNSAFE
+def _restates(pattern: str, reason: str) -> OptionRule:
+    """Returns the rule for an option that can only ask for what every container has anyway."""
 
-    return row
-
-
-def _maps(parameter: str, separator: str, form: str) -> Row:
-    def row(into: Translation, value: str) -> bool:
-        into.put(parameter, *_pair(substitute(value), separator, form))
-        return UNSAFE
-
-    return row
-
-
-def _departs(parameter: str, floor: object, parse: Callable[[str], object] = substitute) -> Row:
-    """Safe only if it restates the floor."""
-
-    def row(into: Translation, value: str) -> bool:
-        into.parameters[parameter] = parse(value)
-        return parse(value) == floor
-
-    return row
-
-
-def _restates(pattern: str, reason: str) -> Row:
-    """Asks for what every container has anyway."""
-
-    def row(into: Translation, value: str) -> bool:
-        if not re.fullmatch(pattern, substitute(value), re.IGNORECASE):
+    def check(text: str) -> None:
+        if not re.fullmatch(pattern, substitute(text), re.IGNORECASE):
             raise ValueError(reason)
-        return SAFE
 
-    return row
+    return OptionRule("", check)
 
 
-def _user(into: Translation, value: str) -> bool:
-    match = re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", re.sub(r"\broot\b", "0", value))
+def _user(text: str) -> str:
+    match = re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", re.sub(r"\broot\b", "0", text))
     if not match:
         raise ValueError("give numbers, such as 1000:1000, as the workarea's files must be handed to them")
-    user, group = int(match[1]), int(match[2] or match[1])
-    into.parameters["user"] = f"{user}:{group}"
-    return user != 0 and group != 0
+    return f"{int(match[1])}:{int(match[2] or match[1])}"
 
 
-def _variable(into: Translation, value: str) -> bool:
-    name, text = _pair(value, "=", "NAME=VALUE; to hand over one of your own variables, use --pass-env NAME")
-    into.variables[name] = substitute(text)
-    return SAFE
+def _variable(text: str) -> dict[str, str]:
+    pair = _pair(text, "=", "NAME=VALUE; to hand over one of your own variables, use --pass-env NAME")
+    return {name: substitute(value) for name, value in pair.items()}
 
 
-def _tmpfs(into: Translation, value: str) -> bool:
-    path, _, options = value.partition(":")
+def _tmpfs(text: str) -> dict[str, str]:
+    path, _, flags = text.partition(":")
     if (target := _target(path)) == WORKAREA:
         raise ValueError("it would hide the workarea, so choose another path")
-    into.put("tmpfs", target, options)
-    return not {"suid", "dev"} & set(options.split(","))
+    return {target: flags}
 
 
-def _ulimit(into: Translation, value: str) -> bool:
-    match = re.fullmatch(r"([a-z]+)=(-1|\d{1,18})(?::(-1|\d{1,18}))?", value)
+def _is_safe_tmpfs(tmpfs: dict[str, str]) -> bool:
+    return all({"suid", "dev"}.isdisjoint(flags.split(",")) for flags in tmpfs.values())
+
+
+def _ulimit(text: str) -> tuple[tuple[str, int, int]]:
+    match = re.fullmatch(r"([a-z]+)=(-1|\d{1,18})(?::(-1|\d{1,18}))?", text)
     if not match:
         raise ValueError("write it as NAME=SOFT[:HARD]")
-    into.append("ulimits", {"Name": match[1], "Soft": int(match[2]), "Hard": int(match[3] or match[2])})
-    return match[1] not in ("rtprio", "nice")  # These two let commands outrank the host's own processes.
+    return ((match[1], int(match[2]), int(match[3] or match[2])),)
 
 
-def _security(into: Translation, value: str) -> bool:
-    if re.fullmatch(f"{NO_NEW_PRIVILEGES}([:=]true)?", value):
-        return SAFE
-    if value.startswith("seccomp") and value[8:] != "unconfined":
+def _security(text: str) -> tuple[str] | None:
+    if text.startswith("seccomp") and text[8:] != "unconfined":
         raise ValueError("set a seccomp profile in the engine's own configuration")
-    chosen = into.parameters.get("security_opt", [NO_NEW_PRIVILEGES])
-    kept = [option for option in chosen if not value.startswith(option)]
-    into.parameters["security_opt"] = [*kept, substitute(value)]
-    return UNSAFE
+    return None if re.fullmatch(f"{NO_NEW_PRIVILEGES}([:=]true)?", text) else (substitute(text),)
 
 
-def _gpus(into: Translation, value: str) -> bool:
-    request = {"Count": -1 if value == "all" else _count(value), "Capabilities": [["gpu"]]}
-    into.append("device_requests", request)
-    return UNSAFE
-
-
-def _publish(into: Translation, value: str) -> bool:
-    match = re.fullmatch(r"(?:([\d.]+):)?(\d{1,5}):(\d{1,5}(?:/(?:tcp|udp))?)", value)
+def _publish(text: str) -> dict[str, tuple[str, int]]:
+    match = re.fullmatch(r"(?:([\d.]+):)?(\d{1,5}):(\d{1,5}(?:/(?:tcp|udp))?)", text)
     if not match:
         raise ValueError("write it as [ADDRESS:]HOST_PORT:PORT")
-    into.put("ports", match[3], (match[1], int(match[2])) if match[1] else int(match[2]))
-    return UNSAFE
+    return {match[3]: (match[1] or "", int(match[2]))}
 
 
-def _volume(into: Translation, value: str) -> bool:
+def _volume(value: str) -> dict[str, Mount]:
     parts = value.split(":")
     if len(parts) not in (2, 3) or parts[2:] not in ([], ["ro"], ["rw"]):
         raise ValueError("write it as SOURCE:TARGET, with :ro or :rw after it if you like")
-    return _attach(into, parts[0], parts[1], read_only=parts[2:] == ["ro"])
+    return _attach(parts[0], parts[1], read_only=parts[2:] == ["ro"])
 
 
-def _mount(into: Translation, value: str) -> bool:
+def _mount(value: str) -> dict[str, Mount]:
     aliases = {"src": "source", "dst": "target", "destination": "target", "ro": "readonly"}
     pairs = (part.partition("=") for part in value.split(","))
     given = {aliases.get(key, key): text or "true" for key, _, text in pairs}
     kind, read_only = given.pop("type", "volume"), given.pop("readonly", "false")
     if kind not in ("bind", "volume") or given.keys() != {"source", "target"}:
         raise ValueError("write it as type=bind,source=SOURCE,target=TARGET[,readonly], or use --tmpfs")
-    return _attach(into, given["source"], given["target"], read_only=read_only == "1" or _switch(read_only))
+    return _attach(given["source"], given["target"], read_only=read_only == "1" or _switch(read_only))
 
 
-def _attach(into: Translation, written: str, path: str, *, read_only: bool) -> bool:
-    (source, subpath), target = mount_source(written), _target(path)
+def _attach(written: str, path: str, *, read_only: bool) -> dict[str, Mount]:
+    (source, subpath), target = _source(written), _target(path)
     if target == WORKAREA and (source, subpath) != ("workarea", ""):
         raise ValueError("it would hide the workarea; to work on the project itself, use --in-place")
-    into.mounts[:] = [mount for mount in into.mounts if mount.target != target]
-    into.mounts.append(Mount(source, target, read_only or source == "resources", subpath))
-    return source in ("workarea", "resources")
+    return {target: Mount(source, target, read_only or source == "resources", subpath)}
 
 
-SWITCHES: dict[str, Row] = {
+def _is_safe_mount(mounts: dict[str, Mount]) -> bool:
+    return all(mount.source in _SOURCES.values() for mount in mounts.values())
+
+
+SWITCHES = {
     "--rm": _restates("true", "containers always remove themselves"),
     "--interactive": _restates("true", "the worker is driven through its input"),
-    "--read-only": _departs("read_only", True, _switch),
-    "--privileged": _departs("privileged", False, _switch),
+    "--read-only": OptionRule("read_only", _switch, lambda on: on),
+    "--privileged": OptionRule("privileged", _switch, lambda on: not on),
 }
-VALUED: dict[str, Row] = {
-    "--memory": _sets("mem_limit", _size),
-    "--memory-swap": _sets("memswap_limit", _size),
-    "--memory-reservation": _sets("mem_reservation", _size),
-    "--shm-size": _sets("shm_size", _size),
-    "--cpus": _sets("nano_cpus", _nano_cpus),
-    "--cpu-shares": _sets("cpu_shares", _count),
-    "--cpu-period": _sets("cpu_period", _count),
-    "--cpu-quota": _sets("cpu_quota", _count),
-    "--cpuset-cpus": _sets("cpuset_cpus"),
-    "--pids-limit": _sets("pids_limit", _count),
-    "--ulimit": _ulimit,
-    "--tmpfs": _tmpfs,
-    "--env": _variable,
-    "--user": _user,
-    "--runtime": _sets("runtime"),
-    "--hostname": _sets("hostname"),
-    "--volume": _volume,
-    "--mount": _mount,
+VALUED = {
+    "--memory": OptionRule("memory", _size),
+    "--memory-swap": OptionRule("memory_and_swap", _size),
+    "--memory-reservation": OptionRule("memory_reservation", _size),
+    "--shm-size": OptionRule("shm_size", _size),
+    "--cpus": OptionRule("cpus", _cpus),
+    "--cpu-shares": OptionRule("cpu_shares", _count),
+    "--cpu-period": OptionRule("cpu_period", _count),
+    "--cpu-quota": OptionRule("cpu_quota", _count),
+    "--cpuset-cpus": OptionRule("cpuset", substitute),
+    "--pids-limit": OptionRule("max_processes", _count),
+    # These two limits let commands outrank the host's own processes.
+    "--ulimit": OptionRule("ulimits", _ulimit, lambda limits: limits[0][0] not in ("rtprio", "nice")),
+    "--tmpfs": OptionRule("tmpfs", _tmpfs, _is_safe_tmpfs),
+    "--env": OptionRule("variables", _variable),
+    "--user": OptionRule("user", _user, lambda user: "0" not in user.split(":")),
+    "--runtime": OptionRule("runtime", substitute),
+    "--hostname": OptionRule("hostname", substitute),
+    "--volume": OptionRule("mounts", _volume, _is_safe_mount),
+    "--mount": OptionRule("mounts", _mount, _is_safe_mount),
     "--workdir": _restates(f"{WORKAREA}/?", f"commands always start in {WORKAREA}"),
     "--cap-drop": _restates(r"\w+", "give a capability's name, or ALL"),
     "--stop-timeout": _restates(r"\d+", "give a number of seconds"),
     "--log-driver": _restates("none", "a log would keep a copy of every file and command"),
-    "--security-opt": _security,
-    "--network": _departs("network_mode", "none"),
-    "--ipc": _departs("ipc_mode", "private"),
-    "--userns": _sets("userns_mode", safe=UNSAFE),
-    "--cap-add": _adds("cap_add"),
-    "--device": _adds("devices"),
-    "--dns": _adds("dns"),
-    "--group-add": _adds("group_add"),
-    "--add-host": _maps("extra_hosts", ":", "NAME:ADDRESS"),
-    "--sysctl": _maps("sysctls", "=", "NAME=VALUE"),
-    "--gpus": _gpus,
-    "--publish": _publish,
+    "--security-opt": _unsafe("security", _security),
+    "--network": OptionRule("network", substitute, lambda network: network == "none"),
+    "--ipc": OptionRule("ipc", substitute, lambda mode: mode == "private"),
+    "--userns": _unsafe("user_namespace", substitute),
+    "--cap-add": _unsafe("added_capabilities"),
+    "--device": _unsafe("devices"),
+    "--dns": _unsafe("dns"),
+    "--group-add": _unsafe("added_groups"),
+    "--add-host": _unsafe("hosts", lambda text: _pair(substitute(text), ":", "NAME:ADDRESS")),
+    "--sysctl": _unsafe("sysctls", lambda text: _pair(substitute(text), "=", "NAME=VALUE")),
+    "--gpus": _unsafe("gpus", lambda text: (-1 if text == "all" else _count(text),)),
+    "--publish": _unsafe("ports", _publish),
 }
 # The worker cannot run under these, so no setting permits them.
 REFUSED = {

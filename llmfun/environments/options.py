@@ -1,11 +1,13 @@
-"""Turns groups of `docker run` arguments into SDK parameters. An option is used or refused, never dropped."""
+"""Reads groups of `docker run` arguments. An option is used or refused, never dropped."""
 
 import difflib
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from llmfun.environments.option_table import ALIASES, REFUSED, SWITCHES, VALUED, Translation
+from llmfun.environments.environment import ContainerOptions
+from llmfun.environments.option_table import ALIASES, REFUSED, SWITCHES, VALUED
 from llmfun.errors import ConfigError
 
 Groups = Mapping[str, Sequence[str]]
@@ -13,18 +15,17 @@ _ENTRYPOINT = "entrypoint_"
 _SHELL = ("sh", "-c")
 
 
-def translate(groups: Groups, *, allow_unsafe: bool) -> Translation:
-    translation = Translation()
+def translate(groups: Groups, *, allow_unsafe: bool) -> ContainerOptions:
+    """Parses and judges every option. Raises `ConfigError` for the first that cannot be used."""
+    options = ContainerOptions()
     for key, words in argument_groups(groups):
         for name, value in _options(key, words):
-            _apply(translation, key, name, value, allow_unsafe)
-    if "mem_limit" in translation.parameters:  # Else the engine would add as much swap again.
-        translation.parameters.setdefault("memswap_limit", translation.parameters["mem_limit"])
-    return translation
+            options = _apply(options, key, name, value, allow_unsafe)
+    return options
 
 
 def argument_groups(groups: Groups) -> Iterator[tuple[str, list[str]]]:
-    """Each group but the entrypoints, in the order of the keys, split into words."""
+    """Yields each group but the entrypoints, in the order of the keys, split into words."""
     for key in sorted(groups):
         if re.match(r"\d\d_", key):
             yield key, [word for item in groups[key] for word in _split_if_several(key, item)]
@@ -33,7 +34,7 @@ def argument_groups(groups: Groups) -> Iterator[tuple[str, list[str]]]:
 
 
 def shell_of(groups: Groups) -> tuple[str, ...]:
-    """The words that go before each command: those of the last `entrypoint_` group that has any."""
+    """Returns the words that go before each command: those of the last `entrypoint_` group that has any."""
     keys = sorted(key for key in groups if key.startswith(_ENTRYPOINT) and groups[key])
     if not keys:
         return _SHELL
@@ -42,7 +43,7 @@ def shell_of(groups: Groups) -> tuple[str, ...]:
 
 
 def _split_if_several(key: str, item: str) -> list[str]:
-    """People write `--memory 256m` as one item too. A value, even one with spaces, is left whole."""
+    """Splits an item such as `--memory 256m`. A value, even one with spaces, is left whole."""
     return _split(key, item) if re.match(r"(-[\w-]+|-[\w-]+=\S+(?=\s+-)|run(?=\s+-))\s", item) else [item]
 
 
@@ -76,22 +77,28 @@ def _name_and_value(word: str) -> tuple[str, str | None]:
     return name, value if equals else None
 
 
-def _apply(translation: Translation, key: str, written: str, value: str, allow_unsafe: bool) -> None:
+def _apply(
+    options: ContainerOptions, key: str, written: str, text: str, allow_unsafe: bool
+) -> ContainerOptions:
     name = ALIASES.get(written, written)
-    shown = written if value == "true" else f"{written} {value}"
+    rule, shown = SWITCHES.get(name) or VALUED[name], written if text == "true" else f"{written} {text}"
     try:
-        safe = (SWITCHES.get(name) or VALUED[name])(translation, value)
+        if (value := rule.parse(text)) is None:
+            return options
     except ValueError as error:
         raise ConfigError(f"The option {shown} in {key} cannot be used: {error}.") from None
-    if safe:
-        return
+    held = getattr(options, rule.field)
+    joined = held | value if isinstance(held, dict) else held + value if isinstance(held, tuple) else value
+    options = replace(options, **{rule.field: joined})
+    if rule.is_safe(value):
+        return options
     if not allow_unsafe:
         instead = " For network access, use --allow-net." if name == "--network" else ""
         raise ConfigError(
             f"The option {shown} in {key} would weaken the sandbox. Remove it, or set "
             f"sandboxConfig.allowUnsafeOptions in your own settings.{instead}"
         )
-    translation.unsafe.append(shown)
+    return replace(options, unsafe=(*options.unsafe, shown))
 
 
 def _advice(name: str) -> str:

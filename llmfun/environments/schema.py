@@ -9,18 +9,18 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from llmfun.config.section import Section, Strings
 from llmfun.config.sections.sandbox import SandboxConfig
-from llmfun.environments.environment import Environment, JoinMode, Setup
-from llmfun.environments.hosts import check_pattern
+from llmfun.environments.environment import BackendName, Environment, JoinMode, Setup
+from llmfun.environments.hosts import rule_of
 from llmfun.environments.option_table import ON_HOST, substitute
 from llmfun.environments.options import argument_groups, shell_of, translate
-from llmfun.errors import ConfigError
+from llmfun.errors import ConfigError, UsageError
 
 _IMAGE = re.compile(r"(?:[\w.-]+(?::\d+)?/)?[a-z0-9][a-z0-9._/-]*(?::\w[\w.-]*)?(?:@\w+:[0-9a-f]+)?", re.A)
 
 
 def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
     for pattern in patterns:
-        check_pattern(pattern)
+        rule_of(pattern)
     return patterns
 
 
@@ -55,7 +55,7 @@ class SetupEntry(Section):
 
 
 class BackendEntry(Section):
-    type: Literal["container", "host"] = "container"
+    type: BackendName = "container"
     runtime_cli: str = ""  # Accepted for upstream's files. The engine is chosen by DOCKER_HOST.
     image: str = ""
     dockerfile: str = ""
@@ -76,7 +76,7 @@ class EnvironmentEntry(Section):
     tag: str
     description: str = ""
     capabilities: Strings = ()
-    is_isolated: bool = False  # Accepted for upstream's files. llmfun works it out from the options.
+    is_isolated: bool = False  # Accepted for upstream's files. Isolation follows from the options.
     timeout: _Seconds = Environment.timeout
     command_join_mode: JoinMode = "single"
     allow_net: _Hosts = ()
@@ -90,10 +90,10 @@ class EnvironmentsFile(Section):
 
 
 def environment_of(entry: EnvironmentEntry, folder: Path, settings: SandboxConfig) -> Environment:
-    """`folder` holds the entry's file. Raises `ConfigError` for an entry that cannot run as written."""
+    """Reads an entry of a file in `folder`. Raises `UsageError` if it needs consent or cannot run."""
     common = Environment(
         tag=entry.tag,
-        type=entry.config.type,
+        backend=entry.config.type,
         description=entry.description,
         capabilities=entry.capabilities,
         timeout=entry.timeout,
@@ -101,12 +101,17 @@ def environment_of(entry: EnvironmentEntry, folder: Path, settings: SandboxConfi
         allow_net=entry.allow_net,
         setup=Setup(entry.setup.commands, entry.setup.allow_net, entry.setup.timeout),
     )
+    if not common.is_confined and not settings.allow_host_environment:
+        raise UsageError(
+            f"The environment {entry.tag} runs commands on this machine, with no container. "
+            "To permit that, start llmfun with --allow-host-environment."
+        )
     if entry.config.working_dir.rstrip("/") not in ("", ".", "@{llmfun_workarea}"):
         raise ConfigError("Commands always start in the workarea. Remove workingDir.")
     try:
-        if entry.config.type == "host":
-            return _on_host(common, entry.config)
-        return _in_container(common, entry.config, folder, settings)
+        if common.is_confined:
+            return _in_container(common, entry.config, folder, settings)
+        return _on_host(common, entry.config)
     except ValueError as error:
         raise ConfigError(f"{error}.") from None
 
@@ -131,22 +136,16 @@ def _in_container(
         raise ConfigError(f"{backend.image!r} is not an image's name. Write it as NAME[:TAG], in lower case.")
     # A group left empty does not cancel a default, as that is too easy to do by accident.
     groups = {**settings.default_options, **{key: words for key, words in backend.options.items() if words}}
-    translation = translate(groups, allow_unsafe=settings.allow_unsafe_options)
+    options = translate(groups, allow_unsafe=settings.allow_unsafe_options)
     return replace(
         common,
-        image=backend.image or _image_name(common.tag),
+        image=backend.image or "llmfun/custom:" + re.sub(r"\W", "_", common.tag),
         dockerfile=_dockerfile(backend.dockerfile, folder) if backend.dockerfile else None,
         packages=backend.packages,
         shell=tuple(map(substitute, shell_of(groups))),
-        parameters=translation.parameters,
-        variables={**translation.variables, **{k: substitute(v) for k, v in backend.env_vars.items()}},
-        mounts=tuple(translation.mounts),
-        unsafe_options=tuple(translation.unsafe),
+        options=options,
+        variables={**options.variables, **{k: substitute(v) for k, v in backend.env_vars.items()}},
     )
-
-
-def _image_name(tag: str) -> str:
-    return "llmfun/custom:" + re.sub(r"\W", "_", tag)
 
 
 def _dockerfile(written: str, folder: Path) -> Path:

@@ -30,7 +30,7 @@ def command_argv(environment: Environment, line: str | Sequence[str]) -> list[st
 
 
 def standard_variables(root: str, home: str) -> dict[str, str]:
-    """The user has no passwd entry, and nobody is there to answer a pager, an editor or a prompt."""
+    """Returns the variables for a user with no passwd entry, and nobody to answer a pager or a prompt."""
     return {
         "HOME": home,
         "USER": USER_NAME,
@@ -52,6 +52,8 @@ def standard_variables(root: str, home: str) -> dict[str, str]:
 
 
 class PassedVariables:
+    """The host variables that `--pass-env` names, and the masking of their values."""
+
     def __init__(self, names: Sequence[str]) -> None:
         self.values = {name: _value_of(name) for name in names}
         self.labels = {
@@ -80,5 +82,5 @@ def _value_of(name: str) -> str:
 
 
 def _spellings(value: str) -> set[str]:
-    """A value is also seen inside JSON, and line by line when a tool numbers the lines."""
+    """Returns the forms that a value takes in output: whole, inside JSON, and line by line."""
     return {value, json.dumps(value)[1:-1], *(line.strip() for line in value.splitlines())}

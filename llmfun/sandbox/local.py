@@ -10,62 +10,93 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from llmfun.errors import SandboxError
+from llmfun.environments.environment import Environment
+from llmfun.errors import SandboxError, UsageError
 from llmfun.safefs import locked
+from llmfun.sandbox.backend import Backend, WorkerFactory
 from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.client.bundle import PYTHON_ARGUMENTS, WorkerSettings
 from llmfun.sandbox.client.connection import Connection
 from llmfun.sandbox.client.worker import Link, greet
 from llmfun.sandbox.owner import ResourceOwner
 
-_THROWAWAY = "-throwaway"
-
 INHERITED_VARIABLES = ("PATH", "TMPDIR", "TZ")
 EXIT_SECONDS = 5
+_FOLDER = "host"
+_THROWAWAY = "-throwaway"
+
+
+class LocalBackend(Backend):
+    uses_gateway = False
+
+    def prepare(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> WorkerFactory:
+        if not self.config.sandbox_config.allow_host_environment:
+            raise UsageError(
+                f"The environment {environment.tag} runs commands on this machine, outside any container. "
+                "Pass --allow-host-environment if that is what you want."
+            )
+        folders = HostWorkarea.of(owner, workarea)
+        root = (workarea.mounted or folders.root).resolve()
+        warning = (
+            f"{environment.tag} is a host environment: commands can reach all your files and the network."
+        )
+        return WorkerFactory(str(root), str(folders.home), folders.start, folders.release, warning=warning)
+
+    def remove(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> None:
+        HostWorkarea.of(owner, workarea).remove()
+
+    def sweep(self, owner: ResourceOwner, expiry_days: float) -> dict[str, int]:
+        names = [folder.name for folder in (owner.folder / _FOLDER).glob("*")]
+        old = [name for name in names if name.endswith(_THROWAWAY) or owner.is_expired(name, {}, expiry_days)]
+        return {"host workareas": sum(HostWorkarea(owner, name).remove() for name in old)}
 
 
 class HostWorkarea:
     """A workarea and its HOME as folders in llmfun's data. A lock keeps them while they are in use."""
 
-    def __init__(self, scope: ResourceOwner, name: str) -> None:
-        self.name = name
-        self.is_throwaway = name.endswith(_THROWAWAY)
-        self._scope = scope
-        self._folder = scope.host_workareas / name
+    def __init__(self, owner: ResourceOwner, name: str) -> None:
+        self._owner = owner
+        self._name = name
+        self._folder = owner.folder / _FOLDER / name
         self.root, self.home = self._folder / "workarea", self._folder / "home"
         self._claim = ExitStack()
 
     @classmethod
-    def of(cls, scope: ResourceOwner, place: WorkareaId) -> "HostWorkarea":
-        name = scope.name(place.project_key, place.name, place.throwaway and scope.owner)
-        return cls(scope, name + _THROWAWAY * place.throwaway)
+    def of(cls, owner: ResourceOwner, workarea: WorkareaId) -> "HostWorkarea":
+        name = owner.name(workarea.project_key, workarea.name, workarea.throwaway and owner.run_id)
+        return cls(owner, name + _THROWAWAY * workarea.throwaway)
 
     def claim(self) -> None:
-        with locked(self._scope.folder / "lock"):
+        """Makes the folders, and keeps them until `release`. It waits for a file lock."""
+        with locked(self._owner.folder / "lock"), self._claim.pop_all():  # An earlier worker's claim ends.
             self._claim.enter_context(locked(self._folder / "lock", shared=True))
-        self._scope.note_use(self.name)
+        self._owner.note_use(self._name)
         self.root.mkdir(exist_ok=True)
         self.home.mkdir(exist_ok=True)
 
+    async def start(self, settings: WorkerSettings) -> Link:
+        await asyncio.to_thread(self.claim)
+        return await start_on_host(settings)
+
     async def release(self) -> None:
-        self._scope.note_use(self.name)
+        self._owner.note_use(self._name)
         self._claim.close()
-        if self.is_throwaway:
+        if self._name.endswith(_THROWAWAY):
             await asyncio.to_thread(self.remove)
 
     def remove(self) -> bool:
-        """Whether it was removed. One that is in use stays."""
+        """Removes the folders, unless they are in use. Returns True if they were removed."""
         try:
-            with locked(self._scope.folder / "lock"), locked(self._folder / "lock", wait=False):
+            with locked(self._owner.folder / "lock"), locked(self._folder / "lock", wait=False):
                 _remove_tree(self._folder)
         except BlockingIOError:
             return False
-        self._scope.forget(self.name)
+        self._owner.forget(self._name)
         return True
 
 
 def _remove_tree(root: Path) -> None:
-    """Tools such as Go's leave read-only folders behind."""
+    """Removes a folder, even with the read-only folders that tools such as Go's leave in it."""
     for folder, names, _ in os.walk(root):
         for path in (Path(folder, name) for name in names):
             if not path.is_symlink():

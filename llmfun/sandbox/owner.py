@@ -1,6 +1,6 @@
 """What belongs to one data folder: the names and labels of its workareas, their last use, and their owners.
 
-Sweeping stays inside a scope, so users and CI jobs that share an engine never remove each other's work.
+A sweep stays inside one data folder, so users and CI jobs that share an engine keep each other's work.
 """
 
 import fcntl
@@ -8,45 +8,62 @@ import hashlib
 import os
 import secrets
 import time
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from llmfun.safefs import locked, write_atomically
-from llmfun.sandbox.docker.engine import KIND_LABEL, OWNER_LABEL, SCOPE_LABEL
+
+KIND_LABEL = "llmfun.kind"
+DATA_FOLDER_LABEL = "llmfun.scope"  # The data folder that a container or volume belongs to.
+OWNER_LABEL = "llmfun.owner"  # The run that it must not outlive.
+DAY = 86_400
 
 
 class ResourceOwner:
+    """One run, registered in a data folder. Creating it waits for a file lock."""
+
     def __init__(self, data_dir: Path) -> None:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder = data_dir / "sandboxes"
-        self.host_workareas = self.folder / "host"
-        self.owner = secrets.token_hex(6)
-        self._owners = self.folder / "owners"
+        self.run_id = secrets.token_hex(6)
+        self._runs = self.folder / "owners"
         self._uses = self.folder / "used"
+        self._sign_of_life = ExitStack()
         with locked(self.folder / "lock"):
-            self.id = self._stored_id()
-            for folder in (self.host_workareas, self._owners, self._uses):
+            self.folder_id = self._stored_id()
+            for folder in (self._runs, self._uses):
                 folder.mkdir(mode=0o700, exist_ok=True)
-            self._forget_dead_owners()
-            self._sign_of_life: int | None = os.open(self._owners / self.owner, os.O_RDWR | os.O_CREAT, 0o600)
-            fcntl.flock(self._sign_of_life, fcntl.LOCK_EX)
+            for path in self._runs.iterdir():
+                if not self.is_alive(path.name):
+                    path.unlink(missing_ok=True)
+            self._sign_of_life.enter_context(locked(self._runs / self.run_id))
 
     def name(self, *parts: object) -> str:
-        digest = hashlib.sha256(os.fsencode("\0".join(map(str, (self.id, *parts))))).hexdigest()
+        digest = hashlib.sha256(os.fsencode("\0".join(map(str, (self.folder_id, *parts))))).hexdigest()
         return f"llmfun-{digest[:16]}"
 
     def labels(self, kind: str, *, owned: bool) -> dict[str, str]:
-        """What is `owned` is swept once this process is gone."""
-        return {KIND_LABEL: kind, SCOPE_LABEL: self.id, **({OWNER_LABEL: self.owner} if owned else {})}
+        """Returns the labels for a container or volume. One that is `owned` is swept after this run."""
+        run = {OWNER_LABEL: self.run_id} if owned else {}
+        return {KIND_LABEL: kind, DATA_FOLDER_LABEL: self.folder_id, **run}
 
-    def is_alive(self, owner: str) -> bool:
+    def is_alive(self, run_id: str) -> bool:
         try:
-            with (self._owners / Path(owner).name).open() as file:
+            with (self._runs / Path(run_id).name).open() as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            return False
+        except (BlockingIOError, FileNotFoundError) as error:
+            return isinstance(error, BlockingIOError)
         return False
+
+    def is_orphan(self, labels: Mapping[str, str]) -> bool:
+        return OWNER_LABEL in labels and not self.is_alive(labels[OWNER_LABEL])
+
+    def is_expired(self, name: str, labels: Mapping[str, str], expiry_days: float) -> bool:
+        if OWNER_LABEL in labels:
+            return self.is_orphan(labels)
+        idle = self.idle_days(name)
+        return idle is None or idle >= expiry_days
 
     def note_use(self, name: str) -> None:
         (self._uses / name).touch()
@@ -54,27 +71,20 @@ class ResourceOwner:
     def forget(self, name: str) -> None:
         (self._uses / name).unlink(missing_ok=True)
 
-    def idle_seconds(self, name: str) -> float | None:
-        """None if this data folder has no record of using it."""
+    def idle_days(self, name: str) -> float | None:
+        """Returns the time since its last use, or None if this data folder has no record of one."""
         try:
-            return time.time() - (self._uses / name).stat().st_mtime
+            return (time.time() - (self._uses / name).stat().st_mtime) / DAY
         except FileNotFoundError:
             return None
 
     def close(self) -> None:
-        if self._sign_of_life is not None:
-            (self._owners / self.owner).unlink(missing_ok=True)
-            os.close(self._sign_of_life)
-            self._sign_of_life = None
+        (self._runs / self.run_id).unlink(missing_ok=True)
+        self._sign_of_life.close()
 
     def _stored_id(self) -> str:
-        """Random, because containers that share an engine can all have their data at the same path."""
+        # It is random, because containers that share an engine can all have their data at the same path.
         path = self.folder / "scope"
         if not path.exists():
             write_atomically(path, secrets.token_hex(8).encode())
         return path.read_bytes().decode(errors="replace").strip()
-
-    def _forget_dead_owners(self) -> None:
-        for path in self._owners.iterdir():
-            if not self.is_alive(path.name):
-                path.unlink(missing_ok=True)

@@ -5,10 +5,8 @@ import os
 import subprocess
 import sys
 
-from llmfun.config.schema import Config
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.images import ensure_base_image
-from tests.support.sandboxes import owned_by
+from tests.support.sandboxes import base_image, owned_by
 
 
 def doctor(tmp_path, *flags, **variables):
@@ -22,8 +20,8 @@ def doctor(tmp_path, *flags, **variables):
 
 
 def test_a_healthy_machine_passes_and_is_left_as_it_was(tmp_path):
-    ensure_base_image(Engine(), Config(), lambda event: None)
-    code, findings = doctor(tmp_path, "--model", "name", "--base-url", "http://example.org/v1")
+    base_image(Engine())
+    code, findings = doctor(tmp_path, "--model", "name", "--base-url", "http://127.0.0.1:9/v1")
     assert code == 0
     assert [findings[subject][0] for subject in ("engine", "image", "sandbox", "model")] == ["ok"] * 4
     assert owned_by(tmp_path / "data") == ([], [])
@@ -42,5 +40,5 @@ def test_bad_settings_are_exit_2(tmp_path):
 
 
 def test_a_missing_image_is_reported_and_not_pulled(tmp_path):
-    code, findings = doctor(tmp_path, "--image", "example.org/missing:1")
+    code, findings = doctor(tmp_path, "--image", "127.0.0.1:9/missing:1")
     assert (code, findings["image"][0]) == (0, "warning") and "sandbox" not in findings

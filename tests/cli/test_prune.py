@@ -20,14 +20,14 @@ def prune(data, *flags):
 
 
 async def test_recent_workareas_go_only_with_all_and_busy_ones_never(tmp_path):
-    with closing(ResourceOwner(tmp_path)) as scope, closing(Engine()) as engine:
-        recent, old = (Volume(scope.name(name), scope.labels("workarea", owned=False)) for name in "ab")
-        idle, busy = HostWorkarea(scope, "idle"), HostWorkarea(scope, "busy")
+    with closing(ResourceOwner(tmp_path)) as owner, closing(Engine()) as engine:
+        recent, old = (Volume(owner.name(name), owner.labels("workarea", owned=False)) for name in "ab")
+        idle, busy = HostWorkarea(owner, "idle"), HostWorkarea(owner, "busy")
         try:
             for volume in (recent, old):
                 create_volume(engine, volume)
-                scope.note_use(volume.name)
-            os.utime(scope.folder / "used" / old.name, (0, 0))
+                owner.note_use(volume.name)
+            os.utime(owner.folder / "used" / old.name, (0, 0))
             idle.claim()
             await idle.release()
             busy.claim()

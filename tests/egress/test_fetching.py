@@ -1,4 +1,4 @@
-"""Real package managers in real containers, fetching through the gate from servers on loopback."""
+"""Real package managers in real containers, fetching through the gateway from servers on loopback."""
 
 import json
 import subprocess

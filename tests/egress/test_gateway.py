@@ -1,4 +1,4 @@
-"""The gate's verdicts and its tunnel, on a real worker, with a stub resolver and connector.
+"""The gateway's verdicts and its tunnel, on a real worker, with a stub resolver and connector.
 
 The worker runs as a subprocess here, so the test can be the program that connects to its ports.
 """
@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import pytest
 
 from llmfun.config.schema import Config
-from llmfun.egress import gateway, tunnel
-from llmfun.egress.gateway import EgressGateway
+from llmfun.egress import tunnel
+from llmfun.egress.gateway import ConnectionLog, EgressGateway
 from llmfun.environments.environment import Environment
 from llmfun.errors import UsageError
 from llmfun.events import HostBlocked
@@ -28,7 +28,7 @@ ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
 @dataclass
 class Site:
-    gate: EgressGateway
+    gateway: EgressGateway
     sandbox: object
     port: int
 
@@ -43,7 +43,7 @@ class Site:
         return int(head.split()[1])
 
     def notes(self):
-        return " ".join(self.gate.take_notes(self.sandbox))
+        return " ".join(self.gateway.take_notes(self.sandbox))
 
 
 class Bench:
@@ -62,15 +62,17 @@ class Bench:
         self.stack.callback(server.close)
         return server.sockets[0].getsockname()[1]
 
-    async def site(self, *allowed, gate=None, own=(), **settings):
+    async def site(self, *allowed, gateway=None, own=(), **settings):
         config = Config.model_validate({"sandboxConfig": {"allowNet": allowed, **settings}})
-        gate = gate or EgressGateway(config.model_copy(update={"data_dir": self.folder}), self.events.append)
-        gate.dialer = self.network.dialer
+        gateway = gateway or EgressGateway(
+            config.model_copy(update={"data_dir": self.folder}), self.events.append
+        )
+        gateway.dialer = self.network.dialer
         environment = Environment("test", "unused", allow_net=own)
         sandbox = await self.stack.enter_async_context(host_sandbox(self.folder, environment))
-        self.stack.push_async_callback(gate.detach, sandbox)
-        variables = await gate.attach(sandbox)
-        return Site(gate, sandbox, int(variables["https_proxy"].rpartition(":")[2]))
+        self.stack.push_async_callback(gateway.detach, sandbox)
+        variables = await gateway.attach(sandbox)
+        return Site(gateway, sandbox, int(variables["https_proxy"].rpartition(":")[2]))
 
     def log(self):
         return [
@@ -121,7 +123,7 @@ async def test_bytes_cross_unchanged_both_ways_and_the_connection_is_logged(benc
     site, data = await bench.site("example.org"), os.urandom(3 << 20)
     head = b"CONNECT example.org:443 HTTP/1.0\r\n\r\n"
     assert await exchange(site.port, head + data) == ESTABLISHED + data
-    await site.gate.detach(site.sandbox)
+    await site.gateway.detach(site.sandbox)
     opened, closed = bench.log()
     assert opened.items() >= {"host": "example.org", "port": 443, "verdict": "allowed", "via": PUBLIC}.items()
     assert (closed["sent"], closed["received"]) == (len(head + data), len(ESTABLISHED + data))
@@ -138,11 +140,11 @@ async def test_an_unlisted_name_is_refused_before_any_look_up_with_the_flag_that
         HostBlocked("a.example.org", 443, flags[0]),
         HostBlocked("example.org", 22, flags[1]),
     ]
-    assert [note.rpartition(": ")[2] for note in site.gate.take_notes(site.sandbox)] == flags
+    assert [note.rpartition(": ")[2] for note in site.gateway.take_notes(site.sandbox)] == flags
     assert site.notes() == ""
-    assert site.gate.blocked == ("a.example.org:443", "example.org:22")
+    assert site.gateway.blocked == ("a.example.org:443", "example.org:22")
     assert [line["verdict"] for line in bench.log()] == ["blocked"] * 3
-    site.gate.allow("a.example.org")
+    site.gateway.allow("a.example.org")
     assert await site.status("a.example.org:443") == 200
 
 
@@ -154,7 +156,7 @@ async def test_a_name_that_leads_to_a_private_address_needs_that_address_listed(
     assert bench.network.dialled == []
     assert "resolves to 10.1.2.3, a private address" in site.notes()
     assert bench.events[-1].flag == "--allow-net 10.1.2.3"
-    site.gate.allow("10.1.0.0/16")
+    site.gateway.allow("10.1.0.0/16")
     bench.network.routes["10.1.2.3", 443] = bench.echo
     assert await site.status("4.example.org:443") == 200
     assert await site.status("1.example.org:443") == 403
@@ -170,7 +172,7 @@ async def test_an_allowed_host_that_does_not_answer_is_told_apart_from_a_blocked
     site = await bench.site("gone.example.org")
     assert await site.status("gone.example.org:443") == 502
     assert "is allowed, but the host could not connect" in site.notes()
-    assert (site.gate.blocked, bench.log()[0]["verdict"]) == ((), "failed")
+    assert (site.gateway.blocked, bench.log()[0]["verdict"]) == ((), "failed")
 
 
 async def test_a_plain_request_goes_alone_and_under_the_host_that_was_checked(bench):
@@ -198,9 +200,9 @@ async def test_malformed_requests_get_an_error_and_reach_nothing(bench):
 
 async def test_an_environments_hosts_and_a_blocks_hosts_belong_to_one_sandbox(bench):
     site = await bench.site(own=("example.org",))
-    other = await bench.site(gate=site.gate)
+    other = await bench.site(gateway=site.gateway)
     _, lasting_reader, lasting = await site.connect("example.org:443")
-    with site.gate.allowing(site.sandbox, ["a.example.org"]):
+    with site.gateway.allowing(site.sandbox, ["a.example.org"]):
         head, reader, writer = await site.connect("a.example.org:443")
         assert head == ESTABLISHED
         assert [await other.status(f"{host}:443") for host in ("example.org", "a.example.org")] == [403, 403]
@@ -266,20 +268,20 @@ async def test_a_forwarded_service_is_on_loopback_and_opens_nothing_else(bench):
     site = await bench.site(forward=f"{(port := free_port())}:db.test:5432")
     assert await exchange(port, b"select 1") == b"select 1"
     assert await site.status("db.test:5433") == 403
-    assert f"127.0.0.1:{port} leads to db.test:5432" in site.gate.describe()
+    assert f"127.0.0.1:{port} leads to db.test:5432" in site.gateway.describe()
     assert bench.log()[0]["via"] == "10.0.0.7"
 
 
 async def test_a_connection_that_cannot_be_logged_carries_nothing(bench):
-    (bench.folder / "log.jsonl").mkdir()
+    (bench.folder / "sandboxes" / "network.jsonl").mkdir(parents=True)
     site = await bench.site("example.org")
     assert await exchange(site.port, b"CONNECT example.org:443 HTTP/1.0\r\n\r\n") == b""
     assert "network log cannot be written" in site.notes()
 
 
 def test_a_full_log_is_rotated(tmp_path, monkeypatch):
-    monkeypatch.setattr(gateway, "MAX_BYTES", 200)
-    log = gateway.ConnectionLog(tmp_path / "log")
+    monkeypatch.setattr("llmfun.egress.gateway.MAX_LOG_BYTES", 200)
+    log = ConnectionLog(tmp_path / "log")
     for number in range(30):
         log.add(port=number)
     kept = "".join(path.read_text() for path in tmp_path.iterdir())

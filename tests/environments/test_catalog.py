@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 from llmfun.config.resources import user_config_dir
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import FILE_NAME, Catalog
-from llmfun.environments.environment import Setup
+from llmfun.environments.environment import ContainerOptions, Setup
 from llmfun.errors import ConfigError, UsageError
 
 
@@ -47,13 +47,15 @@ def test_an_entry_in_upstreams_format_loads_with_unquoted_numbers(load):
               06_network: []
               entrypoint_shell: [ash, -c]
     """
-    defaults = {"03_resources": ["--pids-limit", 9], "06_network": ["--network", "none"]}
+    defaults = {"03_resources": ["--pids-limit", 9], "06_network": ["--network", "none", "-h", "a"]}
     alpine = load(entry, defaultOptions=defaults).get("alpine")
     assert (alpine.image, alpine.timeout, alpine.join_mode) == ("alpine:3.20", 60, "whitespace")
     assert alpine.shell == ("ash", "-c")
-    assert alpine.parameters["nano_cpus"] == 500_000_000
-    assert "pids_limit" not in alpine.parameters, "a group replaces the default of the same key"
-    assert alpine.parameters["network_mode"] == "none", "an empty group cancels nothing"
+    assert alpine.options.cpus == 0.5
+    assert alpine.options.max_processes is None, "a group replaces the default of the same key"
+    assert (alpine.options.network, alpine.options.hostname) == ("none", "a"), (
+        "an empty group cancels nothing"
+    )
 
 
 def test_the_users_file_wins_over_the_systems_by_tag(load, tmp_path):
@@ -134,7 +136,7 @@ def test_a_bad_default_option_is_blamed_on_the_setting(load):
 
 def test_a_host_environment_exists_only_with_the_flag(load):
     entry = "- {tag: a, config: {type: host, envVars: {N: 1}, options: {10_x: [nice]}}}"
-    assert "host" not in {each.type for each in load(entry).all()}
+    assert all(each.is_confined for each in load(entry).all())
     with pytest.raises(UsageError, match="--allow-host-environment"):
         load(entry, defaultEnvironment="a")
     host = load(entry, allowHostEnvironment=True, defaultOptions={"10_y": ["--rm"]}).get("a")
@@ -179,7 +181,22 @@ def test_nothing_in_a_project_selects_an_environment_with_privileges(load, entry
 
 def test_the_image_flag_makes_the_default_and_keeps_the_default_options(load):
     default = load(image="registry.example.org:5000/a/b:1", defaultOptions={"10_x": ["--cpus", 1]}).default
-    assert (default.image, default.parameters) == ("registry.example.org:5000/a/b:1", {"nano_cpus": 10**9})
+    assert (default.image, default.options) == ("registry.example.org:5000/a/b:1", ContainerOptions(cpus=1))
+
+
+@pytest.mark.parametrize(
+    ("config", "facts"),
+    [
+        ("{image: x}", (True, False, True)),
+        ("{image: x, options: {10_x: [--network, bridge]}}", (True, True, True)),
+        ("{type: host}", (False, True, False)),
+    ],
+)
+def test_an_environment_states_what_other_packages_need_to_know(load, config, facts):
+    found = load(f"- {{tag: a, config: {config}}}", allowUnsafeOptions=True, allowHostEnvironment=True).get(
+        "a"
+    )
+    assert (found.is_confined, found.has_own_network, found.has_fixed_paths) == facts
 
 
 def test_an_unknown_tag_lists_the_known_ones(load):

@@ -1,4 +1,4 @@
-"""`docker run` arguments become SDK parameters, or are refused by name."""
+"""`docker run` arguments become options and then the SDK's parameters, or are refused by name."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
-from llmfun.environments.environment import Mount
+from llmfun.environments.environment import ContainerOptions, Mount
 from llmfun.environments.option_table import ALIASES, REFUSED, SWITCHES, VALUED, substitute
 from llmfun.environments.options import shell_of, translate
 from llmfun.errors import ConfigError
@@ -45,6 +45,10 @@ def of(text, allow_unsafe=False):
     return translate({"10_test": shlex.split(text)}, allow_unsafe=allow_unsafe)
 
 
+def parameters_of(options):
+    return container_parameters(options, Config().sandbox_config, podman=False)
+
+
 async def test_upstreams_options_run_unchanged(tmp_path):
     extra = {"07_more": ["-e", "WHERE=@{llmfun_workarea}/src", "-v", "@{llmfun}/images:/images"]}
     config = Config.model_validate({"sandboxConfig": {"defaultOptions": UPSTREAM | extra}})
@@ -70,15 +74,14 @@ async def test_upstreams_options_run_unchanged(tmp_path):
 )
 def test_every_spelling_gives_the_same_limit_and_no_extra_swap(words):
     limit = 1536 << 20
-    assert translate({"03_x": words}, allow_unsafe=False).parameters == {
-        "mem_limit": limit,
-        "memswap_limit": limit,
-    }
+    options = translate({"03_x": words}, allow_unsafe=False)
+    assert options == ContainerOptions(memory=limit)
+    assert parameters_of(options).items() >= {"mem_limit": limit, "memswap_limit": limit}.items()
 
 
 def test_groups_apply_in_the_order_of_their_keys():
     groups = {"20_b": ["--cpus", "2"], "10_a": ["--cpus=1 --pids-limit 64"]}
-    assert translate(groups, allow_unsafe=False).parameters == {"nano_cpus": 2 * 10**9, "pids_limit": 64}
+    assert translate(groups, allow_unsafe=False) == ContainerOptions(cpus=2, max_processes=64)
 
 
 def test_a_value_with_spaces_stays_whole():
@@ -98,7 +101,15 @@ def test_an_unsafe_option_is_refused_by_name_until_the_user_permits_it(text):
         of(text)
     permitted = of(text, allow_unsafe=True)
     assert permitted.unsafe[0].startswith(name)
-    assert permitted.parameters or permitted.mounts
+    assert replace(permitted, unsafe=()) != ContainerOptions()
+
+
+def test_no_option_is_dropped_on_its_way_to_the_sdk():
+    others = "-m 1g --memory-swap 3g --memory-reservation 1m --shm-size 1m --cpus 1 -c 2 --cpu-period 1000"
+    others += " --cpu-quota 1000 --cpuset-cpus 0 --pids-limit 9 --runtime runc -h box"
+    options, plain = of(UNSAFE.replace("|", "") + others, allow_unsafe=True), ContainerOptions()
+    for name in vars(options).keys() - {"mounts", "variables", "unsafe"}:
+        assert parameters_of(replace(plain, **{name: getattr(options, name)})) != parameters_of(plain), name
 
 
 def test_the_sdk_takes_every_parameter_in_the_table():
@@ -110,7 +121,7 @@ def test_the_sdk_takes_every_parameter_in_the_table():
     text = " ".join(
         [*UNSAFE.split("|"), safe, "--cpuset-cpus 0 -h box --ulimit nofile=64:128 --network bridge"]
     )
-    parameters = of(text, allow_unsafe=True).parameters
+    parameters = parameters_of(of(text, allow_unsafe=True))
     sent = _create_container_args({"image": "x", "version": "1.41", **parameters})["host_config"]
     assert sent["Ulimits"][-1] == {"Name": "nofile", "Soft": 64, "Hard": 128}
     assert sent["DeviceRequests"][0]["Count"] == -1
@@ -158,10 +169,14 @@ def test_a_misnamed_group_is_not_dropped():
 
 
 def test_magic_words_name_volumes_as_sources_and_paths_elsewhere():
-    translation = of("-v @{llmfun_workarea}:/src:ro --mount src=@{llmfun}/images,dst=/i -e A=@{llmfun}")
+    options = of("-v @{llmfun_workarea}:/src:ro --mount src=@{llmfun}/images,dst=/i -e A=@{llmfun}")
     resources = Mount("resources", "/i", True, "images")
-    assert translation.mounts == [replace(Mount("workarea", "/src"), read_only=True), resources]
-    assert translation.variables == {"A": str(RESOURCES)}
+    assert list(options.mounts.values()) == [
+        Mount("workarea", "/workarea"),
+        Mount("workarea", "/src", True),
+        resources,
+    ]
+    assert options.variables == {"A": str(RESOURCES)}
 
 
 def test_magic_words_are_substituted_once():
@@ -216,7 +231,7 @@ HARMLESS |= {"mem_limit", "memswap_limit", "pids_limit", "ulimits", "tmpfs", "ru
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(st.lists(OPTIONS, min_size=4, max_size=12))
-def test_whatever_is_accepted_without_consent_keeps_the_floor(options):
+def test_whatever_is_accepted_without_consent_keeps_the_hardening(options):
     accepted = []
     for name, value, joined in options:
         words = [f"{name}={value}"] if joined else [name, value]
@@ -226,10 +241,9 @@ def test_whatever_is_accepted_without_consent_keeps_the_floor(options):
             continue
         accepted += words
     translation = translate({"10_x": accepted}, allow_unsafe=False)
-    limits = Config().sandbox_config
-    floor = {"privileged": False, "ipc_mode": "private", **container_parameters({}, limits, {}, False)}
-    laid = container_parameters(translation.parameters, limits, {}, False)
-    assert {key for key in laid if laid[key] != floor.get(key)} <= HARMLESS
+    hardened = {"privileged": False, "ipc_mode": "private", **parameters_of(ContainerOptions())}
+    laid = parameters_of(translation)
+    assert {key for key in laid if laid[key] != hardened.get(key)} <= HARMLESS
     assert all(int(number) for number in laid["user"].split(":"))
     assert laid["mem_limit"] > 0 and laid["pids_limit"] > 0
-    assert {mount.source for mount in translation.mounts} <= {"workarea", "resources"}
+    assert {mount.source for mount in translation.mounts.values()} <= {"workarea", "resources"}

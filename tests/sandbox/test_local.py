@@ -26,16 +26,16 @@ async def test_it_is_refused_without_the_flag(tmp_path):
 async def test_it_works_on_a_folder_of_its_own_with_no_docker_and_no_keys(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/missing.sock")
     monkeypatch.setenv("SOME_API_KEY", "canary")
-    events, place = [], WorkareaId("project", "main")
+    events, workarea = [], WorkareaId("project", "main")
     async with open_launcher(tmp_path / "data", events.append, allow_host_environment=True) as launcher:
-        sandbox = await launcher.open(HOST, place)
+        sandbox = await launcher.open(HOST, workarea)
         assert "canary" not in await output_of(sandbox, "env; mkdir -p locked/in; chmod 500 locked")
         root = (await output_of(sandbox, "pwd")).strip()
         assert root.startswith(str(tmp_path / "data"))
-        await launcher.remove(place, HOST)
+        await launcher.remove(workarea, HOST)
         await sandbox.close()
         assert os.listdir(root) == ["locked"]
-        await launcher.remove(place, HOST)
+        await launcher.remove(workarea, HOST)
         assert not os.path.exists(root)
     assert [event.level for event in events] == ["warning"]
 

@@ -14,7 +14,7 @@ from llmfun.sandbox.docker.engine import Engine
 
 @cache
 def static_busybox() -> tuple[bytes, list[str]]:
-    """The program and the names of its applets, from the machine or else from Debian's package."""
+    """Returns the program and the names of its applets, from the machine or else from Debian's package."""
     with tempfile.TemporaryDirectory() as folder:
         program = Path("/bin/busybox")
         if not program.exists() or b"ld-linux" in program.read_bytes()[:4096]:
@@ -24,7 +24,7 @@ def static_busybox() -> tuple[bytes, list[str]]:
 
 @contextmanager
 def busybox_image(*changes, without=()):
-    """`changes` are Dockerfile lines, such as `USER root`. `without` names applets to leave out."""
+    """Yields an image's name. `changes` are Dockerfile lines, and `without` names applets to leave out."""
     program, applets = static_busybox()
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as root:
@@ -49,7 +49,7 @@ def _entry(name, **fields):
 
 
 def _unpack_package(folder):
-    """With package lists of its own, so that it needs neither root nor an earlier update."""
+    """Downloads busybox with package lists of its own, so it needs neither root nor an earlier update."""
     (folder / "lists" / "partial").mkdir(parents=True)
     apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={folder}/lists", "-o", f"Dir::Cache={folder}"]
     subprocess.run([*apt, "update"], check=True)

@@ -9,9 +9,8 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from llmfun.config.schema import Config
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.images import ensure_base_image
+from tests.support.sandboxes import base_image
 
 BASE_IMAGE = "base-for-tests:latest"
 _LOW_LIMITS = '["nofile=1024:1024", "nproc=4096:4096"]'
@@ -22,7 +21,7 @@ _ACTIVATED = ("sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null'
 
 
 class Daemon:
-    """`variables` point a client at it."""
+    """An engine's process. `variables` point a client at it."""
 
     def __init__(self, folder, command, variables, listener=None):
         self.variables = variables
@@ -59,7 +58,7 @@ class Daemon:
     def load_base_image(self):
         """Copies the outer engine's base image in, as `BASE_IMAGE`. Call it before setting `variables`."""
         engine = Engine()
-        image = ensure_base_image(engine, Config(), lambda event: None)
+        image = base_image(engine)
         with tempfile.TemporaryFile() as archive:
             archive.writelines(engine.client.api.get_image(image))
             archive.seek(0)
@@ -70,7 +69,7 @@ class Daemon:
 
 @contextmanager
 def own_daemon(tls=False):
-    """A `dockerd` on a Unix socket, or with `tls` on a loopback port that demands a client certificate."""
+    """Runs `dockerd` on a Unix socket, or with `tls` on a loopback port that wants a client certificate."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="engine-")))
         if tls:
@@ -89,7 +88,7 @@ def own_daemon(tls=False):
 
 @contextmanager
 def own_podman():
-    """Podman's Docker-compatible service."""
+    """Runs Podman's Docker-compatible service."""
     with tempfile.TemporaryDirectory(prefix="engine-") as name:
         fuse = shutil.which("fuse-overlayfs")
         # Podman's default limits on files and processes are higher than some machines allow.
@@ -125,7 +124,7 @@ def _dockerd(folder):
 
 
 def _certify(folder):
-    """An authority, and one certificate that serves both the daemon and its client."""
+    """Makes an authority, and one certificate that serves both the daemon and its client."""
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
     for arguments in (
         "-subj /CN=authority -keyout ca-key.pem -out ca.pem",

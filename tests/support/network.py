@@ -1,4 +1,4 @@
-"""A stub network for the gate. Whatever a name or an address says, every packet stays on loopback."""
+"""A stub network for the gateway. Whatever a name or an address says, every packet stays on loopback."""
 
 import asyncio
 import socket
@@ -16,7 +16,7 @@ PUBLIC = "93.184.216.34"  # Never dialled: the stub connector leads to the test'
 
 
 class StubNetwork:
-    """`names` maps a name to its addresses, and `routes` an (address, port) to a port on loopback."""
+    """A resolver and a connector. `names` gives addresses, and `routes` a loopback port for each of them."""
 
     def __init__(self, names=None, routes=None):
         self.names, self.routes = names or {}, routes or {}
@@ -51,7 +51,7 @@ def forget_host_settings(monkeypatch):
 
 
 def private_tls(folder, monkeypatch):
-    """A server's context for *.example.org, which only the host trusts, by a file that holds the key too."""
+    """Returns a server's context for *.example.org. The host trusts it by a file that holds the key too."""
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout -"
     path = folder / "both.pem"
     command = [*request.split(), "-addext", "subjectAltName=DNS:*.example.org"]

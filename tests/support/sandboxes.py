@@ -16,12 +16,14 @@ from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.resident import ResidentSandbox
 from llmfun.sandbox.client.worker import Worker
 from llmfun.sandbox.commands import standard_variables
-from llmfun.sandbox.docker.engine import SCOPE_LABEL, Engine
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.images import Images
 from llmfun.sandbox.docker.volumes import remove_container, remove_volume
 from llmfun.sandbox.launcher import Launcher
 from llmfun.sandbox.local import start_on_host
+from llmfun.sandbox.owner import DATA_FOLDER_LABEL
 
-HOST = Environment("host", type="host")
+HOST = Environment("host", backend="host")
 BASE = Environment("base", "llmfun/base")
 
 
@@ -44,7 +46,7 @@ async def host_sandbox(folder, environment=HOST):
 
 @asynccontextmanager
 async def open_launcher(data_dir, emit=lambda event: None, config=None, **sandbox_settings):
-    """A launcher with `data_dir` for its data folder."""
+    """Yields a launcher with `data_dir` for its data folder."""
     config = config or Config.model_validate({"sandbox_config": sandbox_settings})
     config = config.model_copy(update={"data_dir": data_dir})
     launcher = Launcher(config, emit, EgressGateway(config, emit))
@@ -61,18 +63,23 @@ async def docker_sandbox(environment=None, config=None, **sandbox_settings):
             yield await launcher.open(environment or BASE, WorkareaId("test", "main", throwaway=True))
 
 
+def base_image(engine, config=None):
+    """Returns the base image's id, building it if need be."""
+    return Images(engine, config or Config(), lambda event: None).ensure(BASE)
+
+
 def owned_by(data_dir, engine=None):
-    """The containers and the volume names that runs with this data folder have on the engine."""
-    scope = Path(data_dir) / "sandboxes" / "scope"
-    if not scope.exists():
+    """Returns the containers and the volume names that runs with this data folder have on the engine."""
+    folder_id = Path(data_dir) / "sandboxes" / "scope"
+    if not folder_id.exists():
         return [], []
-    api, filters = (engine or Engine()).client.api, {"label": f"{SCOPE_LABEL}={scope.read_text()}"}
+    api, filters = (engine or Engine()).client.api, {"label": f"{DATA_FOLDER_LABEL}={folder_id.read_text()}"}
     volumes = api.volumes(filters=filters)["Volumes"] or ()
     return api.containers(all=True, filters=filters), sorted(volume["Name"] for volume in volumes)
 
 
 def remove_leftovers(data_dir):
-    """Removes them all: a workarea that is not a throwaway outlives its run on purpose."""
+    """Removes a data folder's containers and volumes, which can outlive their run on purpose."""
     engine = Engine()
     containers, volumes = owned_by(data_dir, engine)
     for container in containers:
@@ -83,7 +90,7 @@ def remove_leftovers(data_dir):
 
 
 async def output_of(sandbox, line, **options):
-    """The standard output of a command that must succeed."""
+    """Returns the standard output of a command that must succeed."""
     result = await sandbox.run(Command(line, **options))
     assert result.exit_code == 0, result
     return result.stdout

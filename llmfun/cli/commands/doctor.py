@@ -2,20 +2,22 @@
 
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import typer
 
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, RunOptions, grouped
-from llmfun.errors import ExitCode, LlmfunError, StoreError, ToolError
+from llmfun.cli.render import ProgressPrinter
+from llmfun.errors import ExitCode, LlmfunError, SandboxError, StoreError, ToolError
+from llmfun.text import printable
 
 if TYPE_CHECKING:
-    from llmfun.cli.diagnosis import Finding
     from llmfun.config.schema import Config
 
 LOW_DISK_BYTES = 2 << 30
@@ -34,29 +36,30 @@ def doctor(project: ProjectOptions, flags: RunOptions, as_json: Json = False) ->
     raise typer.Exit(report.exit_code)
 
 
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    verdict: Literal["ok", "warning", "failed"]
+    detail: str
+
+
 class _Report:
     def __init__(self, show: bool) -> None:
         self.findings: list[Finding] = []
         self.exit_code = ExitCode.FINISHED
         self._show = show
 
-    def add(self, finding: "Finding") -> None:
-        from llmfun.text import printable
-
+    def add(self, finding: Finding) -> None:
         self.findings.append(finding)
         if self._show:
             print(printable(f"{finding.verdict:8}{finding.subject:10}{finding.detail}"))
 
     def note(self, subject: str, detail: str, fine: bool = True) -> None:
-        from llmfun.cli.diagnosis import Finding
-
         self.add(Finding(subject, "ok" if fine else "warning", detail))
 
     @contextmanager
     def checking(self, subject: str) -> Iterator[None]:
-        """A failure becomes a finding. The last one sets the exit code, and the sandbox is checked last."""
-        from llmfun.cli.diagnosis import Finding
-
+        """Turns an error into a finding. The last one sets the exit code, so the sandbox is checked last."""
         try:
             yield
         except LlmfunError as error:
@@ -65,19 +68,35 @@ class _Report:
 
 
 async def _examine(config: "Config", project: Path, report: _Report) -> None:
-    from llmfun.cli.diagnosis import examine
-    from llmfun.cli.render import ProgressPrinter
-    from llmfun.environments.catalog import Catalog
-
     with report.checking("data"):
         free = _free_bytes(config.data_dir)
         report.note("data", f"{config.data_dir}, with {free / (1 << 30):.1f} GB free", free > LOW_DISK_BYTES)
     await _check_model(config, report)
     with report.checking("sandbox"):
-        async for finding in examine(
-            config, Catalog.load(config, project).default, project, ProgressPrinter()
-        ):
-            report.add(finding)
+        await _check_sandbox(config, project, report)
+
+
+async def _check_sandbox(config: "Config", project: Path, report: _Report) -> None:
+    """Runs a command in a throwaway sandbox, unless that would need a build or a pull."""
+    from llmfun.egress.gateway import EgressGateway
+    from llmfun.environments.catalog import Catalog
+    from llmfun.sandbox.base import Command, WorkareaId
+    from llmfun.sandbox.launcher import Launcher
+
+    environment, emit = Catalog.load(config, project).default, ProgressPrinter()
+    launcher = Launcher(config, emit, EgressGateway(config, emit))
+    try:
+        if not launcher.backends[environment.backend].examine(environment, report.note):
+            return
+        started = time.monotonic()
+        workarea = WorkareaId("doctor", "doctor", True, project if config.sandbox_config.in_place else None)
+        result = await (await launcher.open(environment, workarea)).run(Command("echo ready", timeout=60))
+        if result.stdout.strip() != "ready":
+            said = result.stderr.strip() or f"exit code {result.exit_code}"
+            raise SandboxError(f"A command failed in the sandbox ({said}). Check the environment's shell.")
+        report.note("sandbox", f"started and ran a command in {time.monotonic() - started:.1f} s")
+    finally:
+        await launcher.close()
 
 
 def _free_bytes(data_dir: Path) -> int:
@@ -90,8 +109,7 @@ def _free_bytes(data_dir: Path) -> int:
 
 
 async def _check_model(config: "Config", report: _Report) -> None:
-    """Only a warning: `exec`, `mcp` and the review commands need no model, and a run can name one."""
-    from llmfun.cli.render import ProgressPrinter
+    """Reports the model. Having none is only a warning: some commands need none, and a run can name one."""
     from llmfun.models.select import choose_model, open_model
 
     try:

@@ -7,13 +7,12 @@ import typer
 from llmfun.cli.common import load, print_json
 from llmfun.cli.options import Json, ProjectOptions, grouped
 from llmfun.cli.render import ProgressPrinter
-from llmfun.errors import UsageError
 from llmfun.text import printable
 
 if TYPE_CHECKING:
     from llmfun.environments.catalog import Catalog
     from llmfun.environments.environment import Environment
-    from llmfun.sandbox.docker.images import Images
+    from llmfun.sandbox.launcher import Backends
 
 app = typer.Typer(help="List and build the images that commands run in.", no_args_is_help=True)
 
@@ -22,14 +21,15 @@ app = typer.Typer(help="List and build the images that commands run in.", no_arg
 @grouped
 def list_images(project: ProjectOptions, as_json: Json = False) -> None:
     """Show each environment, and whether its image is ready. A star marks this project's default."""
-    catalog, images = _open(project)
-    found = [(environment, images.find(environment)) for environment in _containers(catalog)]
+    catalog, backends = _open(project)
+    found = [(each, backends[each.backend].find_image(each)) for each in _with_images(catalog)]
     if as_json:
         return print_json([_as_json(each, image, catalog) for each, image in found])
     rows = [("", "TAG", "IMAGE", "STATE", "DESCRIPTION")]
     for each, image in found:
         star = "*" if each is catalog.default else ""
-        rows.append((star, each.tag, _source(each), "ready" if image else "on first use", each.description))
+        source = " + ".join([str(each.dockerfile or each.image), *each.packages])
+        rows.append((star, each.tag, source, "ready" if image else "on first use", each.description))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
@@ -46,30 +46,23 @@ def build(
     everything: Annotated[bool, typer.Option("--all", help="Every environment.")] = False,
 ) -> None:
     """Build or pull images now. One that is up to date is left alone."""
-    catalog, images = _open(project)
-    chosen = _containers(catalog) if everything else [catalog.get(tag) for tag in tags or [""]]
+    catalog, backends = _open(project)
+    chosen = _with_images(catalog) if everything else [catalog.get(tag) for tag in tags or [""]]
     for environment in chosen:
-        if environment.type == "host":
-            raise UsageError(f"The environment {environment.tag} has no image. Name another.")
-        print(f"{environment.tag} {images.ensure(environment)}")
+        print(f"{environment.tag} {backends[environment.backend].ensure_image(environment)}")
 
 
-def _open(project: ProjectOptions) -> tuple["Catalog", "Images"]:
+def _open(project: ProjectOptions) -> tuple["Catalog", "Backends"]:
     from llmfun.environments.catalog import Catalog
-    from llmfun.sandbox.docker.engine import Engine
-    from llmfun.sandbox.docker.images import Images
+    from llmfun.sandbox.launcher import Backends
 
     invocation = load(project)
     catalog = Catalog.load(invocation.config, invocation.project.root)
-    return catalog, Images(Engine(), invocation.config, ProgressPrinter())
+    return catalog, Backends(invocation.config, ProgressPrinter())
 
 
-def _containers(catalog: "Catalog") -> list["Environment"]:
-    return [environment for environment in catalog.all() if environment.type == "container"]
-
-
-def _source(environment: "Environment") -> str:
-    return " + ".join([str(environment.dockerfile or environment.image), *environment.packages])
+def _with_images(catalog: "Catalog") -> list["Environment"]:
+    return [environment for environment in catalog.all() if environment.image]
 
 
 def _as_json(environment: "Environment", image: str | None, catalog: "Catalog") -> dict[str, object]:

@@ -17,27 +17,32 @@ Everything = Annotated[bool, Option("--all", help="Remove every workarea that is
 @grouped
 def prune(project: ProjectOptions, everything: Everything = False, as_json: Json = False) -> None:
     """Remove stopped containers, old workareas and unreferenced contents. No unapplied change is lost."""
+    from pydantic.alias_generators import to_camel
+
     from llmfun.changes.collect import collect_garbage
-    from llmfun.sandbox.docker.cleanup import DAY, sweep_containers, sweep_host_workareas, sweep_volumes
-    from llmfun.sandbox.docker.engine import Engine
+    from llmfun.sandbox.launcher import BACKENDS, Backends
     from llmfun.sandbox.owner import ResourceOwner
 
     config = _settings(project)
-    expiry = 0 if everything else config.sandbox_config.volume_expiry_days * DAY
-    with closing(ResourceOwner(config.data_dir)) as scope, closing(Engine()) as engine:
-        # What needs no engine comes first, so that it is freed even if the engine is down.
-        freed, folders = collect_garbage(config.data_dir), sweep_host_workareas(scope, expiry)
-        containers, volumes = sweep_containers(engine, scope), sweep_volumes(engine, scope, expiry)
+    expiry_days = 0 if everything else config.sandbox_config.volume_expiry_days
+    counts: dict[str, int] = {}
+    with (
+        closing(ResourceOwner(config.data_dir)) as owner,
+        closing(Backends(config, lambda _: None)) as backends,
+    ):
+        freed = collect_garbage(config.data_dir)
+        for name in BACKENDS:
+            counts = backends[name].sweep(owner, expiry_days) | counts
     if as_json:
-        counts = {"containers": containers, "volumes": volumes, "hostWorkareas": folders}
-        common.print_json({**counts, "freedBytes": freed})
+        named = {to_camel(kind.replace(" ", "_")): count for kind, count in counts.items()}
+        common.print_json({**named, "freedBytes": freed})
     else:
-        print(f"Removed containers: {containers}, volumes: {volumes}, host workareas: {folders}.")
+        print(f"Removed {', '.join(f'{kind}: {count}' for kind, count in counts.items())}.")
         print(f"Freed {freed / 1e6:,.1f} MB of stored contents.")
 
 
 def _settings(project: ProjectOptions) -> "Config":
-    """Pruning covers every project in the data folder, so it also works where there is no project."""
+    """Loads the settings, even where there is no project, as pruning covers the whole data folder."""
     from llmfun.config.loader import user_config
 
     if project.workarea or project.trusted_config:

@@ -6,15 +6,13 @@ The SDK's own attach blocks a thread, and can lose the first bytes in its HTTP r
 import asyncio
 import ssl
 import struct
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+from docker import APIClient
 
 from llmfun.errors import SandboxError
 from llmfun.sandbox.client.connection import Connection
 from llmfun.sandbox.docker.engine import Engine
-
-if TYPE_CHECKING:
-    from docker import APIClient
 
 ATTACH_SECONDS = 60
 MAX_RESPONSE_HEAD = 64 << 10
@@ -65,7 +63,7 @@ class AttachedConnection(Connection):
 
 
 async def attach(engine: Engine, container_id: str) -> Connection:
-    """Call it before the container starts, so that nothing is missed."""
+    """Connects to a container's streams. Call it before the container starts, so that nothing is missed."""
     connection = AttachedConnection()
     try:
         async with asyncio.timeout(ATTACH_SECONDS):
@@ -89,7 +87,7 @@ async def _connect(engine: Engine, connection: Connection) -> None:
     await loop.create_connection(lambda: connection, url.hostname or "", url.port or 0, ssl=tls)
 
 
-async def _upgrade(api: "APIClient", connection: AttachedConnection, container_id: str) -> str:
+async def _upgrade(api: APIClient, connection: AttachedConnection, container_id: str) -> str:
     request = (
         f"POST /v{api.api_version}/containers/{container_id}/attach?{_STREAMS} HTTP/1.1",
         f"Host: {urlsplit(api.base_url).netloc}",
@@ -103,8 +101,8 @@ async def _upgrade(api: "APIClient", connection: AttachedConnection, container_i
         raise
 
 
-def _tls_context(api: "APIClient") -> ssl.SSLContext:
-    """The same trust, and the same client certificate, as the SDK uses for its own calls."""
+def _tls_context(api: APIClient) -> ssl.SSLContext:
+    """Returns a context with the trust and the client certificate that the SDK uses for its own calls."""
     context = ssl.create_default_context(cafile=api.verify if isinstance(api.verify, str) else None)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Certificates made by Docker's own recipe fail it.
     if not api.verify:

@@ -3,20 +3,19 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+
+from docker import DockerClient, from_env
+from docker.context import ContextAPI
+from docker.context.config import get_current_context_name
+from docker.errors import DockerException
+from urllib3.exceptions import HTTPError
 
 from llmfun.errors import SandboxError
 
-if TYPE_CHECKING:
-    from docker import DockerClient
-
-KIND_LABEL = "llmfun.kind"
-SCOPE_LABEL = "llmfun.scope"  # The data folder that a container or volume belongs to.
-OWNER_LABEL = "llmfun.owner"  # The process that it must not outlive.
 PROJECT_LABEL = "llmfun.project"
 DEFAULT_ENDPOINT = "unix:///var/run/docker.sock"
 FIRST_ANSWER_SECONDS = 30
@@ -50,7 +49,7 @@ class Engine:
         return os.environ.get("DOCKER_HOST") or _context_endpoint() or DEFAULT_ENDPOINT
 
     @property
-    def client(self) -> "DockerClient":
+    def client(self) -> DockerClient:
         with self._connecting:
             self._client = self._client or self._connect()
             return self._client
@@ -71,22 +70,15 @@ class Engine:
             limits_processes=bool(info.get("PidsLimit")),
         )
 
-    @contextmanager
-    def doing(self, task: str) -> Iterator[None]:
+    def doing(self, task: str) -> AbstractContextManager[None]:
         """Turns the SDK's errors into a `SandboxError` that says Docker could not do `task`."""
-        from docker.errors import APIError, DockerException
 
-        try:
-            yield
-        except APIError as error:
-            reason = str(error.explanation or error).rstrip(".")
-            raise SandboxError(f"Docker could not {task}: {reason}. Run `llmfun doctor`.") from error
-        except DockerException as error:
-            raise SandboxError(f"Docker could not {task}: {error}. Run `llmfun doctor`.") from error
-        except OSError as error:
-            if error.filename:
-                raise SandboxError(f"llmfun could not {task}: {error}. Check dataDir.") from error
-            raise self.unreachable(error) from error
+        def explain(error: Exception) -> SandboxError:
+            if getattr(error, "filename", None):
+                return SandboxError(f"llmfun could not {task}: {error}. Check dataDir.")
+            return self.unreachable(error)
+
+        return engine_errors(f"Docker could not {task}", "Run `llmfun doctor`.", explain)
 
     def unreachable(self, error: Exception) -> SandboxError:
         if "Permission denied" in str(error):
@@ -102,7 +94,7 @@ class Engine:
         return SandboxError(f"Docker is not answering at {self.endpoint}. Start it, or set DOCKER_HOST.")
 
     def await_answer(self, seconds: float) -> None:
-        """Gives a daemon that is restarting the time to come back."""
+        """Waits until the engine answers, as it may be restarting."""
         deadline = time.monotonic() + seconds
         while True:
             try:
@@ -118,9 +110,7 @@ class Engine:
         if self._client:
             self._client.close()
 
-    def _connect(self) -> "DockerClient":
-        import docker
-
+    def _connect(self) -> DockerClient:
         if not self.endpoint.startswith(("unix://", "http+unix://", "tcp://", "http://", "https://")):
             raise SandboxError(
                 f"llmfun cannot attach to containers at {self.endpoint}. Set DOCKER_HOST to a unix:// or "
@@ -129,24 +119,32 @@ class Engine:
         try:
             with closing(_client("1.41", FIRST_ANSWER_SECONDS)) as probe:
                 return _client(probe.api.version(api_version=False)["ApiVersion"], CALL_SECONDS)
-        except (docker.errors.DockerException, OSError, KeyError, TypeError) as error:  # Or not Docker.
+        except (DockerException, OSError, KeyError, TypeError) as error:  # Or not Docker.
             raise self.unreachable(error) from error
 
 
-def _client(api_version: str, timeout: int) -> "DockerClient":
-    """With `trust_env`, REQUESTS_CA_BUNDLE and proxy variables would override Docker's own settings."""
-    import docker
+@contextmanager
+def engine_errors(
+    failure: str, advice: str = "", explain: Callable[[Exception], SandboxError] | None = None
+) -> Iterator[None]:
+    """Raises the SDK's errors as `failure`, the reason and `advice`. `explain` words those of I/O instead."""
+    try:
+        yield
+    except (DockerException, HTTPError, OSError) as error:
+        if explain and not isinstance(error, DockerException):
+            raise explain(error) from error
+        text = f"{failure}: {getattr(error, 'explanation', None) or error}"
+        raise SandboxError(f"{text.rstrip('.')}. {advice}" if advice else text) from error
 
-    client = docker.from_env(version=api_version, timeout=timeout)
-    client.api.trust_env = False
+
+def _client(api_version: str, timeout: int) -> DockerClient:
+    client = from_env(version=api_version, timeout=timeout)
+    client.api.trust_env = False  # Else REQUESTS_CA_BUNDLE and proxies would override Docker's settings.
     return client
 
 
 def _context_endpoint() -> str | None:
-    """If the chosen context is missing, the SDK would quietly use the default daemon instead."""
-    from docker.context import ContextAPI
-    from docker.context.config import get_current_context_name
-
+    """Returns the chosen context's endpoint. The SDK would quietly use the default for a missing context."""
     name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
     if name == "default":
         return None

@@ -1,14 +1,12 @@
-"""The parameters of a container: the hardened floor, and an environment's options laid over it."""
+"""The SDK's parameters for a container: the hardening, and an environment's options laid over it."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from llmfun.config.sections.sandbox import ContainerLimits
-from llmfun.environments.environment import DEFAULT_USER, WORKAREA
+from llmfun.environments.environment import NO_NEW_PRIVILEGES, WORKAREA, ContainerOptions
 from llmfun.sandbox.client.bundle import PYTHON_ARGUMENTS
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
-
-NO_NEW_PRIVILEGES = "no-new-privileges"
 
 # Even the containers that only fill a volume get these.
 CONFINEMENT: Mapping[str, Any] = {
@@ -33,38 +31,55 @@ _WORKER: Mapping[str, Any] = {
 }
 
 
-def container_parameters(
-    options: Mapping[str, Any], limits: ContainerLimits, labels: Mapping[str, str], podman: bool
-) -> dict[str, Any]:
-    """For the SDK's `containers.create`, but for the image and the mounts."""
-    parameters = {
-        **CONFINEMENT,
-        "user": DEFAULT_USER,
-        "read_only": True,
-        "mem_limit": limits.memory_limit_mb << 20,
-        "memswap_limit": options.get("mem_limit", limits.memory_limit_mb << 20),
-        "pids_limit": limits.process_limit,
-        **options,
-        **_WORKER,
+def container_parameters(options: ContainerOptions, limits: ContainerLimits, podman: bool) -> dict[str, Any]:
+    """Returns the arguments of `containers.create`, all but the image, the labels and the mounts."""
+    memory = options.memory or limits.memory_limit_mb << 20
+    tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,size={limits.tmp_limit_mb}m", **options.tmpfs}
+    security = [NO_NEW_PRIVILEGES]
+    for option in options.security:  # `no-new-privileges=false` takes the place of ours.
+        security = [*(kept for kept in security if not option.startswith(kept)), option]
+    optional = {
+        "runtime": options.runtime,
+        "hostname": options.hostname,
+        "mem_reservation": options.memory_reservation,
+        "shm_size": options.shm_size,
+        "nano_cpus": options.cpus and round(options.cpus * 1e9),
+        "cpu_shares": options.cpu_shares,
+        "cpu_period": options.cpu_period,
+        "cpu_quota": options.cpu_quota,
+        "cpuset_cpus": options.cpuset,
+        "ulimits": [{"Name": name, "Soft": soft, "Hard": hard} for name, soft, hard in options.ulimits],
+        "privileged": options.privileged,
+        "ipc_mode": options.ipc,
+        "userns_mode": options.user_namespace,
+        "cap_add": list(options.added_capabilities),
+        "group_add": list(options.added_groups),
+        "devices": list(options.devices),
+        "device_requests": [{"Count": count, "Capabilities": [["gpu"]]} for count in options.gpus],
+        "dns": list(options.dns),
+        "extra_hosts": dict(options.hosts),
+        "sysctls": dict(options.sysctls),
+        "ports": dict(options.ports),
     }
-    tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,size={limits.tmp_limit_mb}m", **options.get("tmpfs", {})}
-    return parameters | {
-        "tmpfs": {path: _owned(flags, parameters["user"], podman) for path, flags in tmpfs.items()},
-        "cap_drop": CONFINEMENT["cap_drop"],
-        "security_opt": _with_no_new_privileges(parameters["security_opt"]),
-        "labels": {**options.get("labels", {}), **labels},
+    return {
+        **CONFINEMENT,
+        **{name: value for name, value in optional.items() if value},
+        "user": options.user,
+        "read_only": options.read_only,
+        "network_mode": options.network,
+        "security_opt": security,
+        "mem_limit": memory,
+        "memswap_limit": options.memory_and_swap or memory,  # Else the engine would add as much swap again.
+        "pids_limit": options.max_processes or limits.process_limit,
+        "tmpfs": {path: _owned(flags, options.user, podman) for path, flags in tmpfs.items()},
+        **_WORKER,
     }
 
 
 def _owned(flags: str, user: str, podman: bool) -> str:
-    """A tmpfs takes the mode of the image's folder, which may let only root write."""
+    """Lets `user` write to a tmpfs, which would otherwise take the mode of the image's folder."""
     if "uid=" in flags or "mode=" in flags:
         return flags
     uid, _, gid = user.partition(":")
     ownership = "mode=1777" if podman else f"uid={uid},gid={gid or uid}"
     return f"{flags},{ownership}".lstrip(",")
-
-
-def _with_no_new_privileges(options: list[str]) -> list[str]:
-    stated = any(option.startswith(NO_NEW_PRIVILEGES) for option in options)
-    return list(options) if stated else [*options, NO_NEW_PRIVILEGES]

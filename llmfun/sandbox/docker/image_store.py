@@ -10,15 +10,16 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
+
+from docker import APIClient
+from docker.errors import NotFound
 
 from llmfun.config.resources import user_cache_dir
 from llmfun.errors import SandboxError
 from llmfun.events import Emit, Notice, Progress
 from llmfun.safefs import locked
-
-if TYPE_CHECKING:
-    from docker import APIClient
+from llmfun.sandbox.docker.engine import Engine, engine_errors
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -40,14 +41,16 @@ _SLIM = (
 
 
 class ImageStore:
-    def __init__(self, api: "APIClient", emit: Emit) -> None:
-        self.api = api
+    def __init__(self, engine: Engine, emit: Emit) -> None:
+        self._engine = engine
         self.emit = emit
 
-    def find(self, reference: str) -> str | None:
-        """The id of an image that the engine already has."""
-        from docker.errors import NotFound
+    @property
+    def api(self) -> APIClient:
+        return self._engine.client.api
 
+    def find(self, reference: str) -> str | None:
+        """Returns an image's id, or None if the engine does not have it."""
         with engine_errors(f"The image {reference} cannot be looked up"):
             try:
                 return str(self.api.inspect_image(reference)["Id"])  # type: ignore[no-untyped-call]
@@ -55,10 +58,10 @@ class ImageStore:
                 return None
 
     def obtain(self, reference: str, make: Callable[[], None]) -> str:
-        """The image's id. If it is missing, only one of all the processes that want it calls `make`."""
+        """Returns the image's id. If it is missing, only one of the processes that want it calls `make`."""
         if found := self.find(reference):
             return found
-        with self._turn(reference):
+        with self._build_lock(reference):
             if not self.find(reference):
                 make()
         if found := self.find(reference):
@@ -68,7 +71,7 @@ class ImageStore:
     def pull(self, reference: str) -> None:
         failure = f"The image {reference} cannot be pulled"
         layers: dict[str, tuple[int, int]] = {}
-        with self.task(f"Pulling {reference}") as task, engine_errors(failure):
+        with progress(self.emit, f"Pulling {reference}") as task, engine_errors(failure):
             for message in self.api.pull(reference, stream=True, decode=True):
                 if "error" in message:
                     raise SandboxError(f"{failure}: {message['error']}")
@@ -77,12 +80,12 @@ class ImageStore:
                 self.emit(Progress(task, message.get("status", ""), done or None, total or None))
 
     def build(self, reference: str, dockerfile: Path, arguments: Mapping[str, str]) -> None:
-        """Builds with the Dockerfile's folder as the context."""
+        """Builds an image, with the Dockerfile's folder as the context."""
         name = reference.rpartition(":")[0]
         proxies = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
         log: deque[str] = deque(maxlen=_LOG_LINES)
         failure = f"The image {name} cannot be built from {dockerfile}"
-        with self.task(f"Building {name}") as task, engine_errors(failure):
+        with progress(self.emit, f"Building {name}") as task, engine_errors(failure):
             for message in self.api.build(
                 path=str(dockerfile.parent),
                 dockerfile=dockerfile.name,
@@ -101,37 +104,25 @@ class ImageStore:
                     self.emit(Progress(task, lines[-1][:100]))
 
     @contextmanager
-    def task(self, name: str) -> Iterator[str]:
-        self.emit(Progress(name))
-        try:
-            yield name
-        finally:
-            self.emit(Progress(name, finished=True))
-
-    @contextmanager
-    def _turn(self, reference: str) -> Iterator[None]:
+    def _build_lock(self, reference: str) -> Iterator[None]:
         digest = hashlib.sha256(reference.encode()).hexdigest()[:16]
         path = user_cache_dir() / "locks" / f"image-{digest}"
         with ExitStack() as stack:
             try:
                 stack.enter_context(locked(path, wait=False))
             except BlockingIOError:
-                with self.task(f"Waiting for another run to finish {reference}"):
+                with progress(self.emit, f"Waiting for another run to finish {reference}"):
                     stack.enter_context(locked(path))
             yield
 
 
 @contextmanager
-def engine_errors(failure: str) -> Iterator[None]:
-    from docker.errors import APIError, DockerException
-    from urllib3.exceptions import HTTPError
-
+def progress(emit: Emit, task: str) -> Iterator[str]:
+    emit(Progress(task))
     try:
-        yield
-    except APIError as error:
-        raise SandboxError(f"{failure}: {error.explanation or error}") from error
-    except (DockerException, HTTPError, OSError) as error:
-        raise SandboxError(f"{failure}: {error}") from error
+        yield task
+    finally:
+        emit(Progress(task, finished=True))
 
 
 def _count_bytes(layers: dict[str, tuple[int, int]], message: Mapping[str, Any]) -> None:
@@ -143,6 +134,7 @@ def _count_bytes(layers: dict[str, tuple[int, int]], message: Mapping[str, Any])
 
 
 def ensure_debian_root(store: ImageStore, mirror: str | None) -> str:
+    """Returns the id of the base image's parent: from a registry, or from mmdebstrap if none answers."""
     if found := store.find(OFFICIAL) or store.find(BOOTSTRAPPED):
         return found
     try:
@@ -160,7 +152,7 @@ def ensure_debian_root(store: ImageStore, mirror: str | None) -> str:
 def _bootstrap(store: ImageStore, mirror: str | None) -> None:
     options = ["--variant=apt", "--format=tar", *_SLIM, *_date_checks()]
     command = ["mmdebstrap", *options, SUITE, "-", *([mirror] if mirror else [])]
-    with store.task("Making a Debian root") as task, tempfile.TemporaryFile() as archive:
+    with progress(store.emit, "Making a Debian root") as task, tempfile.TemporaryFile() as archive:
         _run(command, archive, store, task)
         archive.seek(0)
         store.emit(Progress(task, "importing"))
@@ -184,7 +176,7 @@ def _run(command: list[str], output: IO[bytes], store: ImageStore, task: str) ->
 
 
 def _date_checks() -> list[str]:
-    """The host's own word on whether its mirror's indexes may be old, as an offline mirror's are."""
+    """Returns the host's apt settings on index dates as options, as an offline mirror's indexes are old."""
     command = ["apt-config", "dump", "Acquire::Check-Valid-Until", "Acquire::Check-Date"]
     settings = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     return [f"--aptopt={line}" for line in settings.splitlines()]

@@ -1,10 +1,12 @@
-"""From an environment to an image id. Built images are tagged by their inputs, so each is built once."""
+"""Finds the image for an environment. Built images are tagged by their inputs, so each is built once."""
 
 import hashlib
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+
+from docker.utils.build import exclude_paths
 
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
@@ -16,33 +18,36 @@ from llmfun.sandbox.docker.image_store import ImageStore, ensure_debian_root
 
 _FOLDER = RESOURCES / "images"
 _SHIPPED_PREFIX = "llmfun/"
-_BASE = "llmfun/base"
+BASE_IMAGE = "llmfun/base"
 _SHIPPED_PARENT = re.compile(r"^\s*FROM\s+(?:--\S+\s+)*(llmfun/[\w-]+)(?::latest)?(?=\s|$)", re.I | re.M)
 
 
+# SHIM: for the benchmarks and tests/install.
 def ensure_base_image(engine: Engine, config: Config, emit: Emit) -> str:
-    return Images(engine, config, emit).ensure_reference(_BASE)
+    return Images(engine, config, emit).ensure_reference(BASE_IMAGE)
 
 
+# SHIM: for benchmarks/agent.py.
 def ensure_image(engine: Engine, environment: Environment, config: Config, emit: Emit) -> str:
-    """The id of the environment's image, which is built or pulled if the engine lacks it. It blocks."""
     return Images(engine, config, emit).ensure(environment)
 
 
 class Images:
     def __init__(self, engine: Engine, config: Config, emit: Emit) -> None:
-        self._store = ImageStore(engine.client.api, emit)
+        self._store = ImageStore(engine, emit)
         self._settings = config.sandbox_config
 
     def ensure(self, environment: Environment) -> str:
-        if environment.dockerfile:
-            image = self._ensure_custom(environment.dockerfile)
+        """Returns the id of the environment's image, which is built or pulled if the engine lacks it."""
+        if dockerfile := environment.dockerfile:
+            tag = self._custom_tag(dockerfile)
+            image = self._store.obtain(tag, lambda: self._build_custom(dockerfile, tag))
         else:
             image = self.ensure_reference(environment.image)
         return self._ensure_packages(image, environment.packages) if environment.packages else image
 
     def find(self, environment: Environment) -> str | None:
-        """The id that `ensure` would return, if it has nothing to build or pull."""
+        """Returns the id that `ensure` would, or None if that would have to build or pull."""
         dockerfile = environment.dockerfile
         image = self._store.find(self._custom_tag(dockerfile) if dockerfile else self._tag(environment.image))
         if image and environment.packages:
@@ -56,16 +61,16 @@ class Images:
         return self._store.obtain(tag, lambda: self._pull(tag))
 
     def _is_built_here(self, reference: str) -> bool:
-        if reference == _BASE and self._settings.base_image:
+        if reference == BASE_IMAGE and self._settings.base_image:
             return False
         return re.fullmatch(r"llmfun/[\w-]+", reference) is not None and _dockerfile(reference).is_file()
 
     def _tag(self, reference: str) -> str:
-        if reference == _BASE and self._settings.base_image:
+        if reference == BASE_IMAGE and self._settings.base_image:
             return self._settings.base_image
         if not self._is_built_here(reference):
             return reference
-        parent = [] if reference == _BASE else [self._tag(_BASE).encode()]
+        parent = [] if reference == BASE_IMAGE else [self._tag(BASE_IMAGE).encode()]
         return f"{reference}:{_digest([*parent, _dockerfile(reference).read_bytes()])}"
 
     def _pull(self, reference: str) -> None:
@@ -80,10 +85,10 @@ class Images:
             raise SandboxError(f"{error}\n{advice}") from error
 
     def _build_shipped(self, reference: str, tag: str) -> None:
-        if reference == _BASE:
+        if reference == BASE_IMAGE:
             parent = ensure_debian_root(self._store, self._settings.debian_mirror)
         else:
-            parent = self.ensure_reference(_BASE)
+            parent = self.ensure_reference(BASE_IMAGE)
         self._store.build(tag, _dockerfile(reference), {"PARENT": parent})
 
     def _ensure_packages(self, parent: str, packages: tuple[str, ...]) -> str:
@@ -92,10 +97,6 @@ class Images:
         return self._store.obtain(
             tag, lambda: self._store.build(tag, _FOLDER / "packages.Dockerfile", arguments)
         )
-
-    def _ensure_custom(self, dockerfile: Path) -> str:
-        tag = self._custom_tag(dockerfile)
-        return self._store.obtain(tag, lambda: self._build_custom(dockerfile, tag))
 
     def _custom_tag(self, dockerfile: Path) -> str:
         try:
@@ -124,9 +125,7 @@ def _packages_tag(parent: str, packages: tuple[str, ...]) -> str:
 
 
 def _context(dockerfile: Path) -> Iterable[bytes]:
-    """The name and a digest of each file that a build would be sent."""
-    from docker.utils.build import exclude_paths
-
+    """Yields the name and a digest of each file that a build would be sent."""
     folder = dockerfile.parent
     ignore = folder / ".dockerignore"
     lines = [line.strip() for line in ignore.read_text().splitlines()] if ignore.is_file() else []

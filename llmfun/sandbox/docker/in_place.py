@@ -1,58 +1,94 @@
-"""What `--in-place` mounts, and as whom: the project itself, less the parts that can run code on the host."""
+"""`--in-place`: mounts the project itself as the workarea, less the parts that can run code on the host."""
 
 import os
 import posixpath
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from llmfun.environments.environment import WORKAREA, Mount
-from llmfun.errors import UnsafeFile
+from llmfun.environments.environment import WORKAREA, ContainerOptions, Environment, Mount
+from llmfun.errors import SandboxError, UnsafeFile
+from llmfun.project.git import checkout_at
 from llmfun.safefs import read_regular
+from llmfun.sandbox.client.bundle import WorkerSettings
+from llmfun.sandbox.client.worker import Link
 from llmfun.sandbox.docker.engine import EngineFacts
 
 READ_ONLY_NAMES = (".git", ".llmfun.yaml")
+WARNING = (
+    "With --in-place, commands change the project directly, with no review and no undo. "
+    "They can also read its secrets and hidden files."
+)
 
 
-def in_place_parameters(project: Path, facts: EngineFacts) -> dict[str, Any]:
+def mount_project(environment: Environment, project: Path, facts: EngineFacts, data_dir: Path) -> Environment:
+    """Returns the environment with the project's folder wherever it had the workarea's volume."""
+    options = as_owner(environment.options, project, facts)
+    moved = [
+        replace(mount, source=str(project)) for mount in options.mounts.values() if mount.source == "workarea"
+    ]
+    protective = [each for mount in moved for each in protective_mounts(project, mount.target)]
+    mounts = {mount.target: mount for mount in (*moved, *worktree_mounts(project), *protective)}
+    tmpfs = {**options.tmpfs, **_hidden_data(project, data_dir)}
+    return replace(environment, options=replace(options, mounts={**options.mounts, **mounts}, tmpfs=tmpfs))
+
+
+async def start_marked(
+    project: Path, start: Callable[[WorkerSettings], Awaitable[Link]], settings: WorkerSettings
+) -> Link:
+    """Starts a worker that must find a new file in the project, as the engine may be on another machine."""
+    marker = project / f".llmfun-{secrets.token_hex(4)}"
+    try:
+        marker.touch()
+    except OSError as error:
+        raise SandboxError(f"--in-place cannot write to the project: {error}. Leave it out.") from error
+    try:
+        return await start(replace(settings, marker=marker.name))
+    except SandboxError as error:
+        if f"not exist: {project}" not in str(error):
+            raise
+        raise SandboxError(
+            f"--in-place needs the engine to see {project}, and it does not: it "
+            "runs on another machine, or llmfun runs in a container. Leave the flag out."
+        ) from error
+    finally:
+        marker.unlink(missing_ok=True)
+
+
+def as_owner(options: ContainerOptions, project: Path, facts: EngineFacts) -> ContainerOptions:
     """Picks the container's user so that new files belong to the project's owner on the host."""
+    if facts.rootless and not facts.is_podman:
+        return replace(options, user="0:0")
     owner = project.stat()
     user = f"{os.getuid()}:{os.getgid()}" if os.getuid() else f"{owner.st_uid}:{owner.st_gid}"
-    if facts.rootless:
-        return {"user": user, "userns_mode": "keep-id"} if facts.is_podman else {"user": "0:0"}
-    return {"user": user}
+    return replace(options, user=user, user_namespace="keep-id" if facts.rootless else options.user_namespace)
 
 
 def protective_mounts(project: Path, target: str) -> list[Mount]:
-    """The engine follows a link on the host, so mounting one could show the container any file."""
-    paths = [project / name for name in READ_ONLY_NAMES]
-    return [
-        Mount(str(path), f"{target}/{path.name}", read_only=True)
-        for path in paths
-        if path.exists() and not path.is_symlink()
-    ]
+    """Returns read-only mounts for the project's settings. A link is left out: it could lead to any file."""
+    paths = [path for name in READ_ONLY_NAMES if (path := project / name).exists() and not path.is_symlink()]
+    return [Mount(str(path), f"{target}/{path.name}", read_only=True) for path in paths]
 
 
 def worktree_mounts(project: Path) -> list[Mount]:
-    """A worktree's repository, read-only where its pointer leads, if that repository points back."""
-    try:
-        pointer = _first_line(project / ".git").removeprefix("gitdir: ")
-        git_dir = (project / pointer).resolve()
-        points_back = (git_dir / _first_line(git_dir / "gitdir")).resolve() == project.resolve() / ".git"
-    except (OSError, ValueError, UnsafeFile):  # Anything but a worktree.
+    """Returns a read-only mount of a linked worktree's repository, where git will look for it."""
+    checkout = checkout_at(project := project.resolve())
+    if not checkout or checkout.common_dir == checkout.git_dir or checkout.git_dir.is_relative_to(project):
         return []
-    if not points_back or git_dir.parent.name != "worktrees" or git_dir.is_relative_to(project.resolve()):
+    try:  # Git in the container follows the pointer as it is written, which may be a relative path.
+        line = os.fsdecode(read_regular(project / ".git", 4096)).partition("\n")[0]
+        if (project / (pointer := line.strip().removeprefix("gitdir: "))).resolve() != checkout.git_dir:
+            return []
+    except (OSError, ValueError, UnsafeFile):
         return []
     target = posixpath.normpath(posixpath.join(WORKAREA, pointer, "..", ".."))
-    return [Mount(str(git_dir.parent.parent), target, read_only=True)]
+    return [Mount(str(checkout.common_dir), target, read_only=True)]
 
 
-def hidden_data(project: Path, data_dir: Path) -> dict[str, str]:
-    """An empty tmpfs over llmfun's data, if that lies inside the project."""
+def _hidden_data(project: Path, data_dir: Path) -> dict[str, str]:
+    """Returns an empty tmpfs to go over llmfun's data, if that lies inside the project."""
     project, data_dir = project.resolve(), data_dir.resolve()
     if data_dir == project or not data_dir.is_relative_to(project):
         return {}
     return {f"{WORKAREA}/{data_dir.relative_to(project)}": "ro,size=4k"}
-
-
-def _first_line(path: Path) -> str:
-    return os.fsdecode(read_regular(path, 4096)).partition("\n")[0].strip()

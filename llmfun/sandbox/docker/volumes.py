@@ -1,13 +1,19 @@
-"""Makes, seeds and removes named volumes, and removes the containers that hold them. All of it blocks."""
+"""Makes, seeds and removes named volumes, and removes the containers that hold them."""
 
+import asyncio
 import io
 import posixpath
 import tarfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import structlog
+from docker.errors import APIError, NotFound
+from docker.models.containers import Container
+from docker.types import Mount
 
 from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES
 from llmfun.environments.environment import Environment
@@ -16,9 +22,6 @@ from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.docker.engine import CALL_SECONDS, PROJECT_LABEL, Engine
 from llmfun.sandbox.docker.hardening import CONFINEMENT
 from llmfun.sandbox.owner import ResourceOwner
-
-if TYPE_CHECKING:
-    from docker.types import Mount
 
 _NOT_FOUND, _CONFLICT = 404, 409
 _SEEDS = "llmfun-volumes"
@@ -30,17 +33,13 @@ class Volume:
     labels: Mapping[str, str]
     content: Mapping[str, Path] = field(default_factory=dict)  # Host folders to copy in, by their name there.
 
-    def mount(self, target: str, *, read_only: bool = False) -> "Mount":
-        """Without `no_copy`, an empty volume would take the files and the owner of the image's folder."""
-        from docker.types import Mount
-
+    def mount(self, target: str, *, read_only: bool = False) -> Mount:
+        # Without `no_copy`, an empty volume would take the files and the owner of the image's folder.
         return Mount(target, self.name, read_only=read_only, no_copy=True, labels=dict(self.labels))
 
 
 def create_volume(engine: Engine, volume: Volume) -> bool:
-    """Whether it is new."""
-    from docker.errors import NotFound
-
+    """Creates the volume if it is missing. Returns True if it was."""
     with engine.doing("create a volume"):
         try:
             engine.client.api.inspect_volume(volume.name)
@@ -50,25 +49,23 @@ def create_volume(engine: Engine, volume: Volume) -> bool:
     return False
 
 
-def seed_volumes(
-    engine: Engine, image: str, volumes: Sequence[Volume], user: str, labels: Mapping[str, str]
-) -> None:
-    """Hands volumes, which start as root's, to `user`, through a container that is never started."""
-    mounts = [volume.mount(f"/{_SEEDS}/{volume.name}") for volume in volumes]
-    with engine.doing("prepare the workarea's volumes"):
-        container = engine.client.containers.create(
-            image, entrypoint=["true"], user="0:0", mounts=mounts, labels=dict(labels), **CONFINEMENT
-        )
-        try:
-            container.put_archive("/", _archive(volumes, user))
-        finally:
-            remove_container(engine, str(container.id))
+@contextmanager
+def helper_container(
+    engine: Engine, owner: ResourceOwner, image: str, command: list[str], mounts: list[Mount]
+) -> Iterator[Container]:
+    """Creates a confined container for filling volumes, and removes it when the block ends."""
+    labels = owner.labels("helper", owned=True)
+    container = engine.client.containers.create(
+        image, entrypoint=command, user="0:0", mounts=mounts, labels=labels, **CONFINEMENT
+    )
+    try:
+        yield container
+    finally:
+        remove_container(engine, str(container.id))
 
 
 def remove_volume(engine: Engine, name: str) -> bool:
-    """Whether it was removed. One that a container uses stays."""
-    from docker.errors import APIError
-
+    """Removes a volume, unless a container uses it. Returns True if it was removed."""
     with engine.doing("remove a volume"):
         try:
             engine.client.api.remove_volume(name)
@@ -80,9 +77,7 @@ def remove_volume(engine: Engine, name: str) -> bool:
 
 
 def remove_container(engine: Engine, container_id: str) -> None:
-    """Returns once it is gone. The engine may be removing it already, and then refuses to do so twice."""
-    from docker.errors import APIError, NotFound
-
+    """Removes a container, and returns once it is gone, even if the engine was removing it already."""
     deadline = time.monotonic() + CALL_SECONDS
     with engine.doing("remove a container"):
         while True:
@@ -94,6 +89,15 @@ def remove_container(engine: Engine, container_id: str) -> None:
                 if time.monotonic() > deadline:
                     raise SandboxError(f"Docker could not remove {container_id[:12]}: {error}.") from error
                 time.sleep(0.01)
+
+
+@contextmanager
+def warning_instead() -> Iterator[None]:
+    """Logs a failure to clean up, which must not hide the work's outcome. A later run sweeps what is left."""
+    try:
+        yield
+    except SandboxError as error:
+        structlog.get_logger().warning(f"{error} `llmfun prune` removes what was left behind.")
 
 
 def _archive(volumes: Sequence[Volume], user: str) -> bytes:
@@ -117,32 +121,61 @@ def _archive(volumes: Sequence[Volume], user: str) -> bytes:
 class WorkareaVolumes:
     """A workarea's volume, its HOME, and its copies of shipped resources."""
 
-    def __init__(self, scope: ResourceOwner, place: WorkareaId, environment: Environment) -> None:
-        self._scope = scope
-        self._place = place
-        owner = scope.owner if place.throwaway else ""
-        self._name = scope.name(
-            place.project_key, place.name, bool(place.mounted), owner, environment.workarea_key
+    def __init__(
+        self, engine: Engine, owner: ResourceOwner, workarea: WorkareaId, environment: Environment
+    ) -> None:
+        self._engine = engine
+        self._owner = owner
+        self._id = workarea
+        run_id, is_mounted = owner.run_id if workarea.throwaway else "", bool(workarea.mounted)
+        self._name = owner.name(
+            workarea.project_key, workarea.name, is_mounted, run_id, environment.workarea_key
         )
         self.workarea, self.home = self._volume("workarea"), self._volume("home")
-        subpaths = {mount.subpath for mount in environment.mounts if mount.source == "resources"}
+        subpaths = {
+            mount.subpath for mount in environment.options.mounts.values() if mount.source == "resources"
+        }
         self.resources = {subpath: self._resources(subpath) for subpath in subpaths}
-        self.all = [self.home, *self.resources.values(), *([] if place.mounted else [self.workarea])]
+        self.all = [self.home, *self.resources.values(), *([] if is_mounted else [self.workarea])]
 
-    def note_use(self) -> None:
-        for volume in self.all:
-            self._scope.note_use(volume.name)
+    def labels(self, kind: str, *, owned: bool) -> dict[str, str]:
+        return {**self._owner.labels(kind, owned=owned), PROJECT_LABEL: self._id.project_key}
 
-    def remove(self, engine: Engine) -> None:
+    def create(self) -> bool:
+        """Creates those that are missing. Returns True if any was."""
+        with self._engine.doing("record the use of a volume"):
+            self._note_use()
+        return sum(create_volume(self._engine, volume) for volume in self.all) > 0
+
+    def seed(self, image: str, user: str) -> None:
+        """Fills them and hands them from root to `user`, through a container that is never started."""
+        mounts = [volume.mount(f"/{_SEEDS}/{volume.name}") for volume in self.all]
+        with (
+            self._engine.doing("prepare the workarea's volumes"),
+            helper_container(self._engine, self._owner, image, ["true"], mounts) as container,
+        ):
+            container.put_archive("/", _archive(self.all, user))
+
+    async def release(self) -> None:
+        with warning_instead():
+            if self._id.throwaway:
+                await asyncio.to_thread(self.remove)
+            elif self._owner.folder.exists():
+                self._note_use()
+
+    def remove(self) -> None:
         for volume in self.all:
-            if remove_volume(engine, volume.name):
-                self._scope.forget(volume.name)
+            if remove_volume(self._engine, volume.name):
+                self._owner.forget(volume.name)
+
+    def _note_use(self) -> None:
+        for volume in self.all:
+            self._owner.note_use(volume.name)
 
     def _volume(self, kind: str) -> Volume:
-        labels = self._scope.labels(kind, owned=self._place.throwaway)
-        return Volume(f"{self._name}-{kind}", {**labels, PROJECT_LABEL: self._place.project_key})
+        return Volume(f"{self._name}-{kind}", self.labels(kind, owned=self._id.throwaway))
 
     def _resources(self, subpath: str) -> Volume:
         shipped = {name: RESOURCES / name for name in RESOURCE_FOLDERS if (RESOURCES / name).is_dir()}
         content = {".": RESOURCES / subpath} if subpath else shipped
-        return Volume(self._scope.name(self._name, subpath), self._volume("resources").labels, content)
+        return Volume(self._owner.name(self._name, subpath), self._volume("resources").labels, content)

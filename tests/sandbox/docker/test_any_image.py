@@ -1,4 +1,4 @@
-"""An image needs `sh` and nothing else, and nothing that it asks for weakens the floor."""
+"""An image needs `sh` and nothing else, and nothing that it asks for weakens the hardening."""
 
 import pytest
 
@@ -10,7 +10,7 @@ from tests.support.busybox import busybox_image
 from tests.support.sandboxes import Value, docker_sandbox, output_of
 
 
-async def test_a_root_image_with_an_entrypoint_and_no_python_or_libc_runs_under_the_floor():
+async def test_a_root_image_with_an_entrypoint_and_no_python_or_libc_runs_hardened():
     changes = (
         "USER root",
         'ENTRYPOINT ["/bin/false"]',

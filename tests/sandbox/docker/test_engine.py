@@ -3,10 +3,11 @@
 import struct
 
 import pytest
+from docker.errors import APIError, DockerException
 
 from llmfun.errors import SandboxError
 from llmfun.sandbox.docker.attach import AttachedConnection, attach
-from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.engine import Engine, engine_errors
 from llmfun_worker.protocol import CONTROL, Kind, encode
 from tests.support.sandboxes import Value, docker_sandbox
 
@@ -24,6 +25,28 @@ def test_a_forbidden_socket_is_told_apart_from_a_missing_one():
     )
 
 
+@pytest.mark.parametrize(
+    ("error", "of_a_task", "of_an_image"),
+    [
+        (APIError("500", explanation="full."), "Docker could not work: full. Run `llmfun doctor`.", "full."),
+        (DockerException("odd"), "Docker could not work: odd. Run `llmfun doctor`.", "odd"),
+        (
+            OSError(2, "no", "a"),
+            "llmfun could not work: [Errno 2] no: 'a'. Check dataDir.",
+            "[Errno 2] no: 'a'",
+        ),
+        (ConnectionError("reset"), "Docker is not answering at ", "reset"),
+    ],
+)
+def test_each_failure_of_the_sdk_is_worded_for_the_user(error, of_a_task, of_an_image):
+    with pytest.raises(SandboxError) as task, Engine().doing("work"):
+        raise error
+    with pytest.raises(SandboxError) as image, engine_errors("No image"):
+        raise error
+    assert str(task.value).startswith(of_a_task)
+    assert str(image.value) == f"No image: {of_an_image}"
+
+
 def test_a_context_is_honoured_and_an_unknown_one_is_never_the_default(tmp_path, monkeypatch):
     from docker.context import ContextAPI
 
@@ -39,7 +62,7 @@ def test_a_context_is_honoured_and_an_unknown_one_is_never_the_default(tmp_path,
 
 
 def test_an_ssh_endpoint_gets_a_way_forward(monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", "ssh://example.org")
+    monkeypatch.setenv("DOCKER_HOST", "ssh://127.0.0.1")
     with pytest.raises(SandboxError, match="ssh -L"):
         Engine().client.ping()
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 import pytest_asyncio
 
-from llmfun.environments.environment import Mount
+from llmfun.environments.environment import ContainerOptions
+from llmfun.environments.options import translate
 from llmfun.errors import SandboxError
 from llmfun.sandbox.base import Command
 from llmfun.sandbox.docker.engine import Engine
@@ -98,21 +99,15 @@ async def test_git_can_commit_without_any_configuration(sandbox):
     assert await output_of(sandbox, line) == "llmfun\n"
 
 
-async def test_options_are_laid_over_the_floor_and_leave_the_rest_of_it():
+async def test_options_are_laid_over_the_hardening_and_leave_the_rest_of_it():
+    options = """
+        --user 1234:99 --memory 256m --tmpfs /scratch:size=1m --runtime runc
+        -v @{llmfun_workarea}:/again:ro -v @{llmfun}:/shipped -v @{llmfun}/images/base:/base
+    """
     environment = replace(
         BASE,
-        parameters={
-            "user": "1234:99",
-            "mem_limit": 256 << 20,
-            "tmpfs": {"/scratch": "size=1m"},
-            "runtime": "runc",
-        },
+        options=translate({"10_test": options.split()}, allow_unsafe=False),
         variables={"GREETING": "hello", "PAGER": "more"},
-        mounts=(
-            Mount("workarea", "/again", read_only=True),
-            Mount("resources", "/shipped", read_only=True),
-            Mount("resources", "/base", read_only=True, subpath="images/base"),
-        ),
     )
     async with docker_sandbox(environment) as sandbox:
         line = "touch a ~/a /tmp/a /scratch/a && stat -c %u:%g /again/a && echo $GREETING $PAGER"
@@ -127,5 +122,5 @@ async def test_options_are_laid_over_the_floor_and_leave_the_rest_of_it():
 
 async def test_a_runtime_that_the_engine_lacks_is_an_error_not_a_fallback():
     with pytest.raises(SandboxError, match=r"runtime no-such-runtime, but \w+ has only .*runc"):
-        async with docker_sandbox(replace(BASE, parameters={"runtime": "no-such-runtime"})):
+        async with docker_sandbox(replace(BASE, options=ContainerOptions(runtime="no-such-runtime"))):
             pass

@@ -23,9 +23,9 @@ from llmfun.sandbox.base import Command
 from llmfun.sandbox.docker import image_store
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.image_store import ImageStore
-from llmfun.sandbox.docker.images import Images, ensure_base_image
+from llmfun.sandbox.docker.images import Images
 from tests.support.network import QuietHandler, serving
-from tests.support.sandboxes import BASE, docker_sandbox
+from tests.support.sandboxes import BASE, base_image, docker_sandbox
 
 MEDIA = "application/vnd.docker"
 
@@ -44,13 +44,13 @@ def events():
 
 @pytest.fixture
 def images(engine, events):
-    ensure_base_image(engine, Config(), lambda event: None)
+    base_image(engine)
     return Images(engine, Config(), events.append)
 
 
 @pytest.fixture
 def ensure(engine, images):
-    """As `images.ensure`, for images that go when the test ends."""
+    """Wraps `images.ensure`, and removes its images when the test ends."""
     made = set()
 
     def ensure(environment):
@@ -136,7 +136,7 @@ def test_a_shipped_name_is_never_pulled(images, events):
 def test_a_prebuilt_base_image_replaces_the_build(registry, engine, ensure):
     image = ensure(Environment("tiny", f"{registry}/tiny"))
     config = Config.model_validate({"sandboxConfig": {"baseImage": f"{registry}/tiny"}})
-    assert ensure_base_image(engine, config, print) == image
+    assert base_image(engine, config) == image
 
 
 @pytest.mark.slow
@@ -172,7 +172,7 @@ async def test_packages_are_installed_over_the_image(ensure, images):
 def no_debian(engine, registry, events, monkeypatch):
     monkeypatch.setattr(image_store, "OFFICIAL", f"{registry}/debian")
     monkeypatch.setattr(image_store, "BOOTSTRAPPED", "llmfun/absent:absent")
-    return ImageStore(engine.client.api, events.append)
+    return ImageStore(engine, events.append)
 
 
 def test_with_no_registry_and_no_mmdebstrap_the_error_says_what_to_install(no_debian, tmp_path, monkeypatch):

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import pytest
 
+from llmfun.environments.environment import Mount
 from llmfun.errors import SandboxError
+from llmfun.project.git import checkout_at
 from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.docker import containers
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.in_place import in_place_parameters, protective_mounts, worktree_mounts
+from llmfun.sandbox.docker.in_place import as_owner, protective_mounts, worktree_mounts
 from tests.support.sandboxes import BASE, open_launcher, output_of
 
 
@@ -79,7 +81,31 @@ def test_a_project_cannot_have_other_host_files_mounted(project, tmp_path):
     assert [mount.target for mount in protective_mounts(hostile, "/workarea")] == ["/workarea/.git"]
 
 
+def test_only_a_linked_worktrees_repository_outside_the_project_is_mounted(project, tmp_path):
+    git(project, "worktree", "add", tree := tmp_path / "tree")
+    assert worktree_mounts(tree) == [Mount(str(project / ".git"), str(project / ".git"), read_only=True)]
+    (tree / ".git").write_text("gitdir: ../project/.git/worktrees/tree\n")
+    assert worktree_mounts(tree) == [Mount(str(project / ".git"), "/project/.git", read_only=True)]
+    git(tmp_path, "init", "--separate-git-dir", tmp_path / "apart.git", apart := tmp_path / "apart")
+    git(apart, "config", "core.worktree", apart)
+    git(tmp_path, "clone", "--bare", project, tmp_path / "bare")
+    git(tmp_path / "bare", "worktree", "add", outer := tmp_path / "outer")
+    (tmp_path / "bare").rename(outer / "bare")
+    (outer / ".git").write_text("gitdir: bare/worktrees/outer\n")
+    assert checkout_at(apart) and checkout_at(outer)
+    assert worktree_mounts(project) == worktree_mounts(apart) == worktree_mounts(outer) == []
+
+
+async def test_a_project_that_the_engine_cannot_see_is_named(project, tmp_path, monkeypatch):
+    mount, elsewhere = containers.Containers._mount, {"Source": f"{project}-elsewhere"}
+    monkeypatch.setattr(containers.Containers, "_mount", lambda *given: mount(*given) | elsewhere)
+    async with open_launcher(tmp_path / "data") as launcher:
+        with pytest.raises(SandboxError, match=f"needs the engine to see {project},"):
+            await launcher.open(BASE, in_place(project))
+    assert os.listdir(project) == [".git"]
+
+
 def test_a_rootless_engine_gets_the_user_that_maps_to_the_owner(project):
     docker = replace(Engine().facts, name="Docker", rootless=True)
-    assert in_place_parameters(project, docker) == {"user": "0:0"}
-    assert in_place_parameters(project, replace(docker, name="Podman"))["userns_mode"] == "keep-id"
+    assert as_owner(BASE.options, project, docker) == replace(BASE.options, user="0:0")
+    assert as_owner(BASE.options, project, replace(docker, name="Podman")).user_namespace == "keep-id"

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -12,17 +13,17 @@ from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.docker import toolbox
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.volumes import WorkareaVolumes, create_volume, remove_volume
+from llmfun.sandbox.owner import ResourceOwner
 from tests.support.sandboxes import BASE, eventually, open_launcher, output_of, owned_by, remove_leftovers
 
 OWNER = """
 import asyncio, pathlib, sys
-from llmfun.sandbox.base import Place
-from llmfun.sandbox.base import Command
+from llmfun.sandbox.base import Command, WorkareaId
 from tests.support.sandboxes import BASE, open_launcher
 
 async def main(data):
     async with open_launcher(data, heartbeat_seconds=sys.argv[2]) as launcher:
-        sandbox = await launcher.open(BASE, Place("project", "main", data))
+        sandbox = await launcher.open(BASE, WorkareaId("project", "main"))
         line = "trap '' TERM HUP; echo edit > file; kill -STOP 1; echo ready; sleep 999"
         await sandbox.run(Command(line, timeout=0), lambda *_: print("ready", flush=True))
 
@@ -71,11 +72,11 @@ async def test_a_container_ends_when_the_heartbeat_stops_and_not_before(data, st
     await eventually(lambda: not owned_by(data)[0])
 
 
-async def test_each_place_has_its_own_workarea_which_lasts_until_it_is_removed(data):
+async def test_each_id_has_its_own_workarea_which_lasts_until_it_is_removed(data):
     main = WorkareaId("project", "main")
     async with open_launcher(data) as launcher:
-        places = (main, replace(main, name="child", throwaway=True))
-        first, second = await asyncio.gather(*(launcher.open(BASE, place) for place in places))
+        workareas = (main, replace(main, name="child", throwaway=True))
+        first, second = await asyncio.gather(*(launcher.open(BASE, workarea) for workarea in workareas))
         await output_of(first, "touch mine ~/mine")
         assert await output_of(second, "ls -A; ls -A ~") == ""
         await launcher.remove(main, BASE)
@@ -97,11 +98,11 @@ async def test_cancelling_a_start_leaves_nothing_behind(data):
 
 
 async def test_volumes_that_a_crash_left_as_roots_are_handed_over(data):
-    place = WorkareaId("project", "main")
+    workarea = WorkareaId("project", "main")
+    with closing(ResourceOwner(data)) as owner, closing(Engine()) as engine:
+        assert WorkareaVolumes(engine, owner, workarea, BASE).create()
     async with open_launcher(data) as launcher:
-        for volume in WorkareaVolumes(launcher._scope, place, BASE).all:
-            create_volume(launcher.engine, volume)
-        assert await output_of(await launcher.open(BASE, place), "touch a ~/a && echo ok") == "ok\n"
+        assert await output_of(await launcher.open(BASE, workarea), "touch a ~/a && echo ok") == "ok\n"
 
 
 @pytest.mark.slow

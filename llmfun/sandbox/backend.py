@@ -1,0 +1,65 @@
+"""What a backend offers: workers and workareas for the environments of one `config.type`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from llmfun.config.schema import Config
+from llmfun.environments.environment import Environment
+from llmfun.errors import UsageError
+from llmfun.events import Emit
+from llmfun.sandbox.base import WorkareaId
+from llmfun.sandbox.client.bundle import WorkerSettings
+from llmfun.sandbox.client.worker import Link
+from llmfun.sandbox.owner import ResourceOwner
+
+Report = Callable[[str, str, bool], None]  # Takes a finding's subject and detail, and False for a warning.
+
+
+@dataclass(frozen=True)
+class WorkerFactory:
+    """Starts one sandbox's workers, one after another, on the same workarea."""
+
+    root: str  # The workarea's path, as commands see it.
+    home: str
+    start: Callable[[WorkerSettings], Awaitable[Link]]
+    release: Callable[[], Awaitable[None]]  # Called once, at the end. It removes a throwaway workarea.
+    image_id: str = ""
+    warning: str = ""  # What the user gives up with this sandbox.
+
+
+class Backend(ABC):
+    """Makes and removes workers and workareas. Creating one is cheap; its methods may block."""
+
+    uses_gateway = True  # If False, its workers get no tunnel, proxy variables or certificates.
+
+    def __init__(self, config: Config, emit: Emit) -> None:
+        self.config = config
+        self.emit = emit
+
+    @abstractmethod
+    def prepare(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> WorkerFactory:
+        """Gets ready to start workers. It may be abandoned, so it takes nothing that needs `release`."""
+
+    @abstractmethod
+    def remove(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> None:
+        """Removes a workarea and its HOME, unless a sandbox is using them."""
+
+    @abstractmethod
+    def sweep(self, owner: ResourceOwner, expiry_days: float) -> dict[str, int]:
+        """Removes expired workareas, and what dead runs left. Returns a count for each kind of thing."""
+
+    def examine(self, environment: Environment, report: Report) -> bool:
+        """Reports findings for `doctor`. Returns False if a sandbox would first need a build or a pull."""
+        return True
+
+    def find_image(self, environment: Environment) -> str | None:
+        """Returns the id of the environment's image, or None if it is not ready."""
+        return None
+
+    def ensure_image(self, environment: Environment) -> str:
+        """Returns the id of the environment's image, which is built or pulled if need be."""
+        raise UsageError(f"The environment {environment.tag} has no image. Name another.")
+
+    def close(self) -> None:  # noqa: B027 - not every backend has any
+        """Closes its connections."""

@@ -1,0 +1,95 @@
+"""The backend for `type: container`: workers are containers, and workareas are volumes."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from llmfun.config.schema import Config
+from llmfun.environments.environment import HOME, WORKAREA, Environment
+from llmfun.events import Emit
+from llmfun.sandbox.backend import Backend, Report, WorkerFactory
+from llmfun.sandbox.base import WorkareaId
+from llmfun.sandbox.docker import in_place
+from llmfun.sandbox.docker.containers import Containers
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.images import BASE_IMAGE, Images
+from llmfun.sandbox.docker.toolbox import TOOLBOX_KIND, Toolbox
+from llmfun.sandbox.docker.volumes import WorkareaVolumes, remove_container, remove_volume
+from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
+
+TOOLBOX_EXPIRY_DAYS = 30  # Others may share a toolbox, so it never goes early.
+
+
+class DockerBackend(Backend):
+    def __init__(self, config: Config, emit: Emit) -> None:
+        super().__init__(config, emit)
+        self._engine = Engine()
+        self._images = Images(self._engine, config, emit)
+
+    def prepare(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> WorkerFactory:
+        image = self._images.ensure(environment)
+        toolbox = Toolbox(self._engine, owner, self._images.ensure_reference(BASE_IMAGE), self.emit)
+        toolbox.ensure()
+        volumes = WorkareaVolumes(self._engine, owner, workarea, environment)
+        containers = partial(Containers, self._engine, toolbox, volumes, image, self.config.sandbox_config)
+        if not (project := workarea.mounted):
+            return WorkerFactory(WORKAREA, HOME, containers(environment).start, volumes.release, image)
+        mounting = containers(
+            in_place.mount_project(environment, project, self._engine.facts, self.config.data_dir)
+        )
+        start = partial(in_place.start_marked, project, mounting.start)
+        return WorkerFactory(WORKAREA, HOME, start, volumes.release, image, in_place.WARNING)
+
+    def remove(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> None:
+        WorkareaVolumes(self._engine, owner, workarea, environment).remove()
+
+    def sweep(self, owner: ResourceOwner, expiry_days: float) -> dict[str, int]:
+        ours = f"{DATA_FOLDER_LABEL}={owner.folder_id}"
+        with self._engine.doing("list containers"):
+            found = self._engine.client.api.containers(all=True, filters={"label": ours})
+        # A running container ends by itself. One that never started does not, and blocks its volumes.
+        stranded = [c["Id"] for c in found if c["State"] != "running" and owner.is_orphan(c["Labels"])]
+        for container_id in stranded:
+            remove_container(self._engine, container_id)
+        old = [
+            name
+            for name, labels in self._volumes(ours).items()
+            if owner.is_expired(name, labels, expiry_days)
+        ]
+        toolboxes = self._volumes(f"{KIND_LABEL}={TOOLBOX_KIND}")
+        old += [name for name in toolboxes if (owner.idle_days(name) or 0) > TOOLBOX_EXPIRY_DAYS]
+        removed = [name for name in old if remove_volume(self._engine, name)]
+        for name in removed:
+            owner.forget(name)
+        return {"containers": len(stranded), "volumes": len(removed)}
+
+    def examine(self, environment: Environment, report: Report) -> bool:
+        facts = self._engine.facts
+        name = f"{'rootless ' * facts.rootless}{facts.name} {facts.version} ({facts.architecture})"
+        report("engine", f"{name} at {self._engine.endpoint}", True)
+        limits = {"memory": facts.limits_memory, "processes": facts.limits_processes}
+        if lacking := " or ".join(name for name, enforced in limits.items() if not enforced):
+            advice = "Use cgroup v2, and delegate its controllers if the engine is rootless."
+            report("limits", f"The engine cannot limit {lacking}. {advice}", False)
+        else:
+            report("limits", "the engine can limit memory and processes", True)
+        for needed in (environment, Environment("base", BASE_IMAGE)):
+            if not self._images.find(needed):
+                advice = "The first run builds or pulls it, as does `llmfun images build`."
+                report("image", f"{needed.image} is not here yet, so no sandbox was tried. {advice}", False)
+                return False
+        report("image", f"{environment.image}, for {environment.tag}", True)
+        return True
+
+    def find_image(self, environment: Environment) -> str | None:
+        return self._images.find(environment)
+
+    def ensure_image(self, environment: Environment) -> str:
+        return self._images.ensure(environment)
+
+    def close(self) -> None:
+        self._engine.close()
+
+    def _volumes(self, label: str) -> dict[str, Mapping[str, str]]:
+        with self._engine.doing("list volumes"):
+            found = self._engine.client.api.volumes(filters={"label": label})["Volumes"] or ()
+        return {volume["Name"]: volume["Labels"] for volume in found}
