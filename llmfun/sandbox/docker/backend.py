@@ -50,12 +50,8 @@ class DockerBackend(Backend):
         stranded = [c["Id"] for c in found if c["State"] != "running" and owner.is_orphan(c["Labels"])]
         for container_id in stranded:
             remove_container(self._engine, container_id)
-        old = [
-            name
-            for name, labels in self._volumes(ours).items()
-            if owner.is_expired(name, labels, expiry_days)
-        ]
-        toolboxes = self._volumes(f"{KIND_LABEL}={TOOLBOX_KIND}")
+        volumes, toolboxes = self._volumes(ours), self._volumes(f"{KIND_LABEL}={TOOLBOX_KIND}")
+        old = [name for name, labels in volumes.items() if owner.is_expired(name, labels, expiry_days)]
         old += [name for name in toolboxes if (owner.idle_days(name) or 0) > TOOLBOX_EXPIRY_DAYS]
         removed = [name for name in old if remove_volume(self._engine, name)]
         for name in removed:

@@ -1,6 +1,7 @@
 """Starts workers in containers, for one environment on one workarea."""
 
 import asyncio
+from typing import Any
 
 from docker.types import Mount as EngineMount
 
@@ -43,7 +44,8 @@ class Containers:
                 f"has only {', '.join(facts.runtimes)}. Install it, or choose another."
             )
         ours = [toolbox.volume.mount(TOOLBOX, read_only=True), volumes.home.mount(HOME)]
-        self._parameters = container_parameters(options, limits, facts.is_podman) | {
+        self._parameters: dict[str, Any] = {
+            **container_parameters(options, limits, facts.is_podman),
             "labels": volumes.labels("worker", owned=True),
             "mounts": [*ours, *map(self._mount, options.mounts.values())],
         }
