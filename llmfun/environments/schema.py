@@ -11,8 +11,7 @@ from llmfun.config.section import Section, Strings
 from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.environments.environment import BackendName, Environment, JoinMode, Setup
 from llmfun.environments.hosts import rule_of
-from llmfun.environments.option_table import ON_HOST, substitute
-from llmfun.environments.options import argument_groups, shell_of, translate
+from llmfun.environments.options import ON_HOST, argument_groups, shell_of, substitute, translate
 from llmfun.errors import ConfigError, UsageError
 
 _IMAGE = re.compile(r"(?:[\w.-]+(?::\d+)?/)?[a-z0-9][a-z0-9._/-]*(?::\w[\w.-]*)?(?:@\w+:[0-9a-f]+)?", re.A)

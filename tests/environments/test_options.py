@@ -12,8 +12,7 @@ from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
 from llmfun.environments.environment import ContainerOptions, Mount
-from llmfun.environments.option_table import ALIASES, REFUSED, SWITCHES, VALUED, substitute
-from llmfun.environments.options import shell_of, translate
+from llmfun.environments.options import ALIASES, REFUSED, SWITCHES, VALUED, shell_of, substitute, translate
 from llmfun.errors import ConfigError
 from llmfun.sandbox.base import Command
 from llmfun.sandbox.docker.engine import Engine
