@@ -16,6 +16,7 @@ from llmfun.environments.environment import NO_NEW_PRIVILEGES, WORKAREA, Contain
 from llmfun.errors import ConfigError
 from llmfun_worker.protocol import TOOLBOX
 
+Groups = Mapping[str, Sequence[str]]
 _IN_CONTAINER = {"llmfun_workarea": WORKAREA, "llmfun": str(RESOURCES)}
 # A host environment's commands start in the workarea, whose path is not known until it is made.
 ON_HOST = {"llmfun": str(RESOURCES)}
@@ -23,15 +24,13 @@ _WORD = re.compile(r"@\{([^}]*)\}")
 _SOURCES = {"@{llmfun_workarea}": "workarea", "@{llmfun}": "resources"}
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _RESERVED = (TOOLBOX, "/proc", "/sys", "/dev")
-
-Groups = Mapping[str, Sequence[str]]
 _ENTRYPOINT = "entrypoint_"
 _SHELL = ("sh", "-c")
 
 
 @dataclass(frozen=True)
 class OptionRule:
-    """A parsed tuple or dict adds to the field's earlier values, and None asks for nothing new."""
+    """How one option is read. A parsed tuple or dict adds to the field, and None changes nothing."""
 
     field: str  # One of `ContainerOptions`.
     parse: Callable[[str], Any]
@@ -41,13 +40,13 @@ class OptionRule:
 def substitute(text: str, words: Mapping[str, str] = _IN_CONTAINER) -> str:
     """Replaces each magic word, in one pass, so that a word inside a replacement stays as it is."""
 
-    def replace(match: re.Match[str]) -> str:
+    def meaning(match: re.Match[str]) -> str:
         if match[1] not in words:
             known = " and ".join(f"@{{{word}}}" for word in words)
             raise ValueError(f"{match[0]} is not a magic word here; use {known}")
         return words[match[1]]
 
-    return _WORD.sub(replace, text)
+    return _WORD.sub(meaning, text)
 
 
 def _source(text: str) -> tuple[str, str]:
