@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from llmfun.api import open_sandbox, run_turn
     from llmfun.errors import LlmfunError, ToolError
     from llmfun.events import Event, Result
-    from llmfun.interactive.plugins import Chat, slash_command
+    from llmfun.interactive.registry import Chat, slash_command
     from llmfun.sandbox.base import CommandResult
     from llmfun.tools.registry import Parameters, ToolContext, tool
 
@@ -28,7 +28,7 @@ __all__ = [
     "slash_command",
     "tool",
 ]
-_MODULES = ("errors", "events", "sandbox.base", "tools.registry", "interactive.plugins", "api")
+_MODULES = ("errors", "events", "sandbox.base", "tools.registry", "interactive.registry", "api")
 
 
 def __getattr__(name: str) -> object:

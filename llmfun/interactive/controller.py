@@ -16,15 +16,14 @@ from llmfun.agent.session import SessionRunner
 from llmfun.app import App
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.events import MAIN_AGENT, Result
-from llmfun.interactive.agents import MARKS, Agents
 from llmfun.interactive.blocks import Said
-from llmfun.interactive.commands.registry import Registry, SlashCommand, Timing
 from llmfun.interactive.input_history import InputHistory
 from llmfun.interactive.navigator import Navigator
 from llmfun.interactive.questions import Questions
+from llmfun.interactive.registry import Registry, SlashCommand, Timing
 from llmfun.interactive.reports import PrintedReports, Reports
-from llmfun.interactive.status import Status
 from llmfun.interactive.transcript import Transcript
+from llmfun.interactive.view import MARKS, Agents, Status
 
 Work = Callable[[], Awaitable[object]]
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Protocol
 from llmfun.agent.context.tokens import ContextReport
 from llmfun.changes.render import Line, file_lines, note_lines
 from llmfun.changes.review import Diff
-from llmfun.interactive.agents import MARKS
 from llmfun.interactive.blocks import Note
-from llmfun.interactive.open_chat import with_changes
+from llmfun.interactive.navigator import with_changes
 from llmfun.interactive.transcript import for_the_chat
+from llmfun.interactive.view import MARKS
 
 if TYPE_CHECKING:
     from llmfun.interactive.controller import Controller

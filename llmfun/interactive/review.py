@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from llmfun.changes.render import Line, call_out_lines, counted
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.controller import Controller
-from llmfun.interactive.open_chat import with_changes
+from llmfun.interactive.navigator import with_changes
 from llmfun.project.paths import listed
 
 

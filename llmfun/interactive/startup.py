@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from llmfun.app import App
 from llmfun.events import Event
 from llmfun.interactive.commands import changes, general, pipelines, sessions, settings
-from llmfun.interactive.commands.registry import Registry, commands_in, plugin_commands
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.diagnostics import logging_to
+from llmfun.interactive.registry import Registry, commands_in, plugin_commands
 
 
 @asynccontextmanager

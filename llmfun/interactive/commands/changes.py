@@ -4,8 +4,8 @@ import shlex
 
 from llmfun.errors import UsageError
 from llmfun.interactive import review
-from llmfun.interactive.commands.registry import command
 from llmfun.interactive.controller import Controller
+from llmfun.interactive.registry import command
 
 _MARKERS = "--markers"
 

@@ -3,8 +3,8 @@
 from llmfun.changes.render import Line
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.commands.pipelines import resume
-from llmfun.interactive.commands.registry import command
 from llmfun.interactive.controller import Controller
+from llmfun.interactive.registry import command
 
 
 @command("List the commands and keys.", name="help", timing="at once")

@@ -6,8 +6,8 @@ from llmfun.agent.session import SessionRunner
 from llmfun.changes.render import Line
 from llmfun.events import Result
 from llmfun.interactive.blocks import Note
-from llmfun.interactive.commands.registry import command
 from llmfun.interactive.controller import Controller
+from llmfun.interactive.registry import command
 from llmfun.pipeline.approval import Approval, ApprovalRequest
 from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
 from llmfun.tui.cards import DIFF_STYLES

@@ -4,8 +4,8 @@ import asyncio
 
 from llmfun.changes.render import Line, counted
 from llmfun.interactive.blocks import Note
-from llmfun.interactive.commands.registry import command
 from llmfun.interactive.controller import Controller
+from llmfun.interactive.registry import command
 from llmfun.interactive.session_list import UNTITLED, list_sessions
 
 

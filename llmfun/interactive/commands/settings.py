@@ -8,8 +8,8 @@ from typing import Any
 from llmfun.changes.render import Line
 from llmfun.errors import UsageError
 from llmfun.interactive.blocks import Note
-from llmfun.interactive.commands.registry import command
 from llmfun.interactive.controller import Controller
+from llmfun.interactive.registry import command
 from llmfun.tui.rows import one_line
 
 # A request is built from these, so replacing one would break the conversation.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from llmfun.interactive.agents import MARKS, Watched
+from llmfun.interactive.view import MARKS, Watched
 from llmfun.tui.fullscreen.widgets import Pager
 from llmfun.tui.rows import Row, one_line, span
 

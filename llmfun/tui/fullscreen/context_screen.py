@@ -9,9 +9,9 @@ from textual.containers import Container
 from textual.screen import Screen
 
 from llmfun.changes.render import Line
-from llmfun.interactive.agents import Watched
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.controller import Controller
+from llmfun.interactive.view import Watched
 from llmfun.tui.fullscreen.agent_panel import agent_rows
 from llmfun.tui.fullscreen.chat_view import ChatView
 from llmfun.tui.fullscreen.widgets import Pager, Picker, Strips, key_hints

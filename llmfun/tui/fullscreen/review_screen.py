@@ -14,7 +14,7 @@ from llmfun.changes.render import Line, counted, file_lines
 from llmfun.errors import LlmfunError, UsageError
 from llmfun.interactive import review
 from llmfun.interactive.controller import Controller
-from llmfun.interactive.open_chat import with_changes
+from llmfun.interactive.navigator import with_changes
 from llmfun.interactive.reports import diff_notes
 from llmfun.interactive.transcript import for_the_chat
 from llmfun.project.paths import listed, shown

@@ -7,7 +7,7 @@ from rich.segment import Segments
 
 from llmfun import events
 from llmfun.interactive.blocks import Answer, Block, Card, Note, Reasoning
-from llmfun.interactive.status import describe_progress
+from llmfun.interactive.view import describe_progress
 from llmfun.text import printable
 from llmfun.tui import cards
 from llmfun.tui.paint import block_rows

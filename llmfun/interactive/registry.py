@@ -4,14 +4,16 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Protocol
 
 import structlog
 
 from llmfun.changes.render import Line
 from llmfun.config.shapes import nearest
 from llmfun.errors import UsageError
+from llmfun.events import Result
 
 if TYPE_CHECKING:
     from llmfun.interactive.controller import Controller
@@ -114,3 +116,25 @@ def plugin_commands() -> Iterator[SlashCommand]:
         if not found:
             structlog.get_logger().warning(f"The command plugin {point.name} holds no slash command.")
         yield from found
+
+
+class Chat(Protocol):
+    """What a slash command may do."""
+
+    @property
+    def project(self) -> Path:
+        """The project's folder. Nothing in it is to be trusted."""
+
+    def say(self, text: str) -> None:
+        """Shows text to the user. The model does not see it."""
+
+    async def run_task(self, text: str) -> Result:
+        """Runs a turn, as if the user had typed `text`. With a leading `!` it is a sandbox command."""
+
+
+Handler = Callable[[Chat, str], Awaitable[None]]
+
+
+def slash_command(description: str, *, argument: str = "") -> Callable[[Handler], SlashCommand]:
+    """The function `fix_lint` becomes /fix-lint. `argument` is "NAME" if required, "[NAME]" if optional."""
+    return command(description, argument=argument)
