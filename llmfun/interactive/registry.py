@@ -3,9 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Literal, Protocol
 
 import structlog
@@ -14,11 +12,11 @@ from llmfun.changes.render import Line
 from llmfun.config.shapes import nearest
 from llmfun.errors import UsageError
 from llmfun.events import Result
+from llmfun.plugins import load_plugins
 
 if TYPE_CHECKING:
     from llmfun.interactive.controller import Controller
 
-ENTRY_POINT = "llmfun.commands"
 Run = Callable[["Controller", str], Awaitable[None]]
 Choices = Callable[["Controller"], Iterable[str]]
 # During a turn a command runs at once, or waits. Stopping the turn drops it, unless it is to run regardless.
@@ -100,21 +98,10 @@ class Registry:
         self.by_name |= dict.fromkeys(names, new)
 
 
-def commands_in(*modules: ModuleType) -> list[SlashCommand]:
-    return [value for module in modules for value in vars(module).values() if isinstance(value, SlashCommand)]
-
-
 def plugin_commands() -> Iterator[SlashCommand]:
-    """An entry point names a command, or a module of them. A broken one costs a warning."""
-    for point in sorted(entry_points(group=ENTRY_POINT), key=lambda point: point.name):
-        try:
-            loaded = point.load()
-            found = [loaded] if isinstance(loaded, SlashCommand) else commands_in(loaded)
-        except Exception:
-            structlog.get_logger().exception(f"The command plugin {point.name} did not load.")
-            continue
+    for plugin, found in load_plugins("llmfun.commands", SlashCommand, "command"):
         if not found:
-            structlog.get_logger().warning(f"The command plugin {point.name} holds no slash command.")
+            structlog.get_logger().warning(f"The command plugin {plugin} holds no slash command.")
         yield from found
 
 

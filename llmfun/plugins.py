@@ -1,0 +1,26 @@
+"""Loads the tools and slash commands that other packages add through entry points."""
+
+from collections.abc import Iterator
+from importlib.metadata import entry_points
+from types import ModuleType
+from typing import TypeVar
+
+import structlog
+
+T = TypeVar("T")
+
+
+def declared_in(kind: type[T], *modules: ModuleType) -> list[T]:
+    return [value for module in modules for value in vars(module).values() if isinstance(value, kind)]
+
+
+def load_plugins(group: str, kind: type[T], noun: str) -> Iterator[tuple[str, list[T]]]:
+    """Yields each entry point's name, and the `kind` or module of them that it names. A broken one warns."""
+    for point in sorted(entry_points(group=group), key=lambda point: point.name):
+        try:
+            loaded = point.load()
+            found = [loaded] if isinstance(loaded, kind) else declared_in(kind, loaded)
+        except Exception:
+            structlog.get_logger().exception(f"The {noun} plugin {point.name} did not load.")
+        else:
+            yield point.name, found
