@@ -28,7 +28,7 @@ __all__ = [
     "slash_command",
     "tool",
 ]
-_MODULES = ("errors", "events", "sandbox.base", "tools.registry", "interactive.registry", "api")
+_MODULES = ("errors", "events", "sandbox.base", "tools.registry", "api", "interactive.registry")
 
 
 def __getattr__(name: str) -> object:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from llmfun.changes.render import Line
+from llmfun.changes.render import Line, Style
 
 CardState = Literal["running", "ok", "failed", "stopped"]
+DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}  # By a line's first character.
 # The argument that says most about a call, best first.
 _SUBJECTS = ("command", "pattern", "path", "query", "name", "topic", "tag")
 
@@ -57,7 +58,7 @@ class Card(Block):
 
     @cached_property
     def values(self) -> dict[str, Any]:
-        """Empty where the model's arguments are malformed."""
+        """The parsed arguments. They are empty if the model's are malformed."""
         try:
             values = json.loads(self.arguments)
         except (ValueError, RecursionError):

@@ -4,11 +4,13 @@ import asyncio
 import heapq
 import re
 import time
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Never
 
+from llmfun.app import App
 from llmfun.errors import LlmfunError
-from llmfun.interactive.controller import Controller
+from llmfun.interactive.registry import SlashCommand
+from llmfun.interactive.view import View
 from llmfun.project.listing import list_files
 from llmfun.project.paths import folders_of
 from llmfun.text import printable
@@ -21,7 +23,7 @@ _FRESH_SECONDS = 10
 
 
 class Suggestion(NamedTuple):
-    """`text` takes the place of `typed`, which ends at the cursor."""
+    """A completion: `text` replaces `typed`, which ends at the cursor."""
 
     typed: str
     text: str
@@ -29,14 +31,14 @@ class Suggestion(NamedTuple):
 
 
 class Completer:
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
+    def __init__(self, app: App, view: View, commands: Mapping[str, SlashCommand[Never]]) -> None:
+        self._app, self._view, self._by_name = app, view, commands
         self._listing: asyncio.Future[list[str]] | None = None
         self._listed_at = 0.0
 
     async def suggest(self, before_cursor: str) -> list[Suggestion]:
         if found := _MENTION.search(before_cursor[-1000:]):
-            paths = [*await self._project_paths(), *self._controller.status.unapplied]
+            paths = [*await self._project_paths(), *self._view.status.unapplied]
             best = await asyncio.to_thread(_best_paths, found[1], paths)
             return [
                 Suggestion(f"@{found[1]}", f"@{path}{'' if path.endswith('/') else ' '}") for path in best
@@ -48,18 +50,16 @@ class Completer:
         return []
 
     def _commands(self, start: str) -> list[Suggestion]:
-        registry = self._controller.commands
-        names = [
-            each.name for each in registry.commands if each.name.startswith(start) and each.name != start
-        ]
-        named = [(name, registry.by_name[name]) for name in [start, *names] if name in registry.by_name]
+        names = [name for name, it in self._by_name.items() if it.name == name and name.startswith(start)]
+        named = {name: self._by_name[name] for name in [start, *names] if name in self._by_name}
         return [
-            Suggestion(f"/{start}", f"/{name}{' ' * bool(it.argument)}", it.description) for name, it in named
+            Suggestion(f"/{start}", f"/{name}{' ' * bool(it.argument)}", it.description)
+            for name, it in named.items()
         ]
 
     def _arguments(self, name: str, start: str) -> list[Suggestion]:
-        command = self._controller.commands.by_name.get(name)
-        choices = command.choices(self._controller) if command and command.choices else ()
+        command = self._by_name.get(name)
+        choices = command.choices(self._app, self._view.status) if command and command.choices else ()
         wanted = start.casefold()
         return [
             Suggestion(start, it) for it in choices if it.casefold().startswith(wanted) and _is_typable(it)
@@ -73,18 +73,17 @@ class Completer:
         return await asyncio.shield(self._listing)
 
     async def _list(self) -> list[str]:
-        """Only what the agent would see: no ignored file, and none that looks like a secret."""
-        app = self._controller.app
+        """Lists what the agent would see: no ignored file, and none that looks like a secret."""
         try:
-            files = (await asyncio.to_thread(list_files, app.project.root, app.config)).files
+            files = (await asyncio.to_thread(list_files, self._app.project.root, self._app.config)).files
         except (LlmfunError, OSError) as error:
-            self._controller.transcript.note(f"Paths cannot be completed: {error}", "yellow")
+            self._view.transcript.note(f"Paths cannot be completed: {error}", "yellow")
             return []
         return [*files, *(f"{folder}/" for folder in folders_of(files) if folder)]
 
 
 def _best_paths(typed: str, paths: Iterable[str]) -> list[str]:
-    """Those that begin with what was typed, then those whose name does, then any that hold it."""
+    """Ranks the paths that hold what was typed: first those that begin with it, then whose name does."""
     wanted = typed.casefold()
 
     def rank(path: str) -> tuple[bool, bool, int, str]:

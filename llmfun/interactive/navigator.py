@@ -1,9 +1,10 @@
-"""Which chat session is on screen, and the ways to move to another."""
+"""The chat session that is open, and the ways to move to another."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack, closing
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from llmfun.agent.session import SessionRunner
 from llmfun.app import App
@@ -11,9 +12,12 @@ from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.render import counted
 from llmfun.chat import Entry, SessionId
 from llmfun.errors import UsageError
+from llmfun.interactive.blocks import Block
+from llmfun.interactive.session_list import Listed
 from llmfun.interactive.transcript import Transcript
-from llmfun.interactive.view import Agents
+from llmfun.interactive.view import View
 from llmfun.memory_agents.agents import MemoryAgents
+from llmfun.models.base import Model
 from llmfun.sessions.history import recent_entries
 from llmfun.sessions.jsonfile import Fields, JsonFile
 from llmfun.sessions.store import ChatSession
@@ -21,8 +25,13 @@ from llmfun.sessions.store import ChatSession
 T = TypeVar("T")
 _PAGE = 50
 
-if TYPE_CHECKING:
-    from llmfun.interactive.controller import Controller
+
+@dataclass
+class Overrides:
+    """What /model and /set chose. It follows the user to each chat session."""
+
+    model: Model
+    parameters: dict[str, Any] = field(default_factory=dict)
 
 
 class Gauge(Fields):
@@ -35,8 +44,10 @@ class Gauge(Fields):
 
 
 class OpenChat:
+    """A chat session on screen. Showing it reads only its end; the first turn loads the whole history."""
+
     def __init__(self, app: App, session: ChatSession) -> None:
-        """Raises `UsageError` if another process holds the chat session."""
+        """Holds the chat session. Raises `UsageError` if another process does."""
         self.session = session
         self.runner: SessionRunner | None = None
         self.memory_agents: MemoryAgents | None = None
@@ -55,7 +66,7 @@ class OpenChat:
         return self.earlier_page()
 
     def earlier_page(self) -> list[Entry]:
-        """The entries before those already given. A page never starts with a result, apart from its call."""
+        """Returns the entries before those already given. No page parts a result from its call."""
         while True:
             self._asked += _PAGE
             found = recent_entries(self.session.history_path, self._asked + 1)
@@ -67,6 +78,10 @@ class OpenChat:
                 self._oldest = page[0] if page else self._oldest
                 return page
 
+    async def with_changes(self, work: Callable[[ChangeSet], T]) -> T:
+        """Runs `work` in a thread. It needs no runner, and is safe beside one."""
+        return await _with_changes(self._app, self.session, work)
+
     async def open_runner(self) -> SessionRunner:
         async with self._opening:
             if self.runner is None:
@@ -77,17 +92,15 @@ class OpenChat:
             return self.runner
 
     async def close(self) -> None:
-        """A chat session in which nothing was ever said, named or changed is not kept."""
+        """Lets the chat session go, and deletes it if nothing in it was ever said, named or changed."""
         self._hold.close()
         await self._closing.aclose()
         is_blank = not self.session.history_path.exists() and not self.session.meta.read().title
-        if is_blank and not await unapplied(self._app, self.session):
+        if is_blank and not await _unapplied(self._app, self.session):
             await asyncio.to_thread(self._app.sessions.delete, self.session)
 
 
-async def with_changes(app: App, session: ChatSession, work: Callable[[ChangeSet], T]) -> T:
-    """Runs `work` in a thread. It needs no runner, and is safe beside one."""
-
+async def _with_changes(app: App, session: ChatSession, work: Callable[[ChangeSet], T]) -> T:
     def run() -> T:
         with closing(ChangeSet(app.project, session.workarea_dir, app.config)) as changes:
             return work(changes)
@@ -95,22 +108,21 @@ async def with_changes(app: App, session: ChatSession, work: Callable[[ChangeSet
     return await asyncio.to_thread(run)
 
 
-async def unapplied(app: App, session: ChatSession) -> tuple[str, ...]:
-    return await with_changes(app, session, ChangeSet.changed_paths) if session.workarea_dir.exists() else ()
+async def _unapplied(app: App, session: ChatSession) -> tuple[str, ...]:
+    return await _with_changes(app, session, ChangeSet.changed_paths) if session.workarea_dir.exists() else ()
 
 
 class Navigator:
     current: OpenChat
 
-    def __init__(self, controller: "Controller") -> None:
+    def __init__(self, app: App, view: View, overrides: Overrides) -> None:
         self.listing_changed = asyncio.Event()
-        self.doomed: SessionId | None = None  # The one that a second /delete would delete.
-        self._controller = controller
-        self._app = controller.app
+        self.pending_delete: SessionId | None = None  # The one that a second /delete would delete.
+        self._app, self._view, self._overrides = app, view, overrides
         self._left_behind: dict[SessionId, int] = {}  # How many unapplied files each has.
 
     def start(self, reference: str | None, *, new: bool) -> None:
-        """A second llmfun in the same project gets a chat session of its own."""
+        """Opens the first chat session. A second llmfun in the same project gets one of its own."""
         chosen = self._app.choose_session(reference, new=new)
         try:
             self.current = OpenChat(self._app, chosen)
@@ -118,11 +130,25 @@ class Navigator:
             if reference is not None:
                 raise
             self.current = OpenChat(self._app, self._app.choose_session(new=True))
-            self._controller.say(f"Another llmfun is using chat session {chosen.id}, so this is a new one.")
-        notes = self._controller.transcript.blocks
-        self.show()
-        self._controller.transcript.blocks += notes
-        self._controller.spawn(self.count_unapplied)
+            text = f"Another llmfun is using chat session {chosen.id}, so this is a new one."
+            self._view.transcript.note(text)
+        self.show(then=self._view.transcript.blocks)
+
+    async def runner(self) -> SessionRunner:
+        """Returns the open chat session's runner, set to the chosen model, environment and parameters."""
+        runner, tag = await self.current.open_runner(), self._view.status.environment.tag
+        window = runner.agent.window
+        if window.model is not self._overrides.model:
+            window.switch_model(self._overrides.model)
+        if runner.workarea.current.tag != tag:
+            runner.workarea.select(tag)
+            window.rebuild_prompt()
+        window.parameters = self._overrides.parameters
+        return runner
+
+    async def listing(self) -> list[Listed]:
+        store = self._app.sessions
+        return await asyncio.to_thread(lambda: [Listed.of(*each) for each in store.listing()])
 
     async def switch(self, session: ChatSession) -> None:
         if session.id == self.current.session.id:
@@ -130,7 +156,7 @@ class Navigator:
         self._save_gauge()
         previous, self.current = self.current, OpenChat(self._app, session)
         self._app.sessions.activate(session)
-        self._controller.agents, self._controller.status.unapplied = Agents(), ()
+        self._view.agents, self._view.status.unapplied = {}, ()
         self.show()
         await self._leave(previous)
         await self.count_unapplied()
@@ -147,37 +173,33 @@ class Navigator:
         self.listing_changed.set()
 
     async def loss_on_delete(self, session: ChatSession) -> str:
-        """A sentence, or nothing if there is no unapplied work."""
-        count = len(await unapplied(self._app, session))
+        """Returns a warning about the unapplied work, or an empty string if there is none."""
+        count = len(await _unapplied(self._app, session))
         return f"Its changes to {counted(count, 'file')} are not applied, and would be lost." if count else ""
 
-    def show(self) -> None:
-        """Fills the transcript from the end of the stored history."""
-        stored = Transcript()
-        stored.replay(self.current.latest_page())
-        self._controller.transcript.blocks = stored.blocks
+    def show(self, then: Sequence[Block] = ()) -> None:
+        """Fills the transcript with the end of the stored history, followed by `then`."""
+        self._view.transcript.blocks = [*Transcript().replay(self.current.latest_page()), *then]
         self._read_gauge()
-        self._controller.changed.set()
+        self._view.changed.set()
         self.listing_changed.set()
 
     def show_earlier(self) -> None:
-        stored = Transcript()
-        stored.replay(self.current.earlier_page())
-        self._controller.transcript.blocks[:0] = stored.blocks
+        self._view.transcript.blocks[:0] = Transcript().replay(self.current.earlier_page())
 
     async def count_unapplied(self) -> None:
         chat = self.current
-        paths = await unapplied(self._app, chat.session)
+        paths = await _unapplied(self._app, chat.session)
         if chat is self.current:
-            self._controller.status.unapplied = paths
-            self._controller.changed.set()
+            self._view.status.unapplied = paths
+            self._view.changed.set()
 
     async def close(self) -> None:
         self._save_gauge()
         await self._leave(self.current)
 
     def parting_words(self) -> list[str]:
-        """How to get the work that is not applied, in each chat session that was on screen."""
+        """Says how to get the work that is not applied, in each chat session that was on screen."""
         if self._app.config.sandbox_config.in_place:
             return []
         active, words = self._app.sessions.active(), []
@@ -188,15 +210,13 @@ class Navigator:
         return words
 
     def _read_gauge(self) -> None:
-        gauge, status = self.current.gauge.read(), self._controller.status
-        is_true = (gauge.model, gauge.updated_at) == (
-            status.model,
-            self.current.session.meta.read().updated_at,
-        )
-        status.context_tokens, status.window = (gauge.context_tokens, gauge.window) if is_true else (0, 0)
+        gauge, status = self.current.gauge.read(), self._view.status
+        updated_at = self.current.session.meta.read().updated_at
+        is_fresh = (gauge.model, gauge.updated_at) == (status.model, updated_at)
+        status.context_tokens, status.window = (gauge.context_tokens, gauge.window) if is_fresh else (0, 0)
 
     def _save_gauge(self) -> None:
-        status, chat = self._controller.status, self.current
+        status, chat = self._view.status, self.current
         if status.window and chat.runner:
             try:
                 chat.gauge.update(
@@ -206,9 +226,9 @@ class Navigator:
                     window=status.window,
                 )
             except OSError as error:
-                self._controller.transcript.note(f"The size of the context was not saved: {error}.", "yellow")
+                self._view.transcript.note(f"The size of the context was not saved: {error}.", "yellow")
 
     async def _leave(self, chat: OpenChat) -> None:
         await chat.close()
-        self._left_behind[chat.session.id] = len(await unapplied(self._app, chat.session))
+        self._left_behind[chat.session.id] = len(await _unapplied(self._app, chat.session))
         self.listing_changed.set()

@@ -4,26 +4,23 @@ import asyncio
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from llmfun.errors import UsageError
 from llmfun.events import HostBlocked
-
-if TYPE_CHECKING:
-    from llmfun.interactive.controller import Controller
+from llmfun.interactive.view import View
 
 
 @dataclass(frozen=True, eq=False)
 class Question:
     text: str
-    on_answer: Callable[[bool, str], object]  # With yes or no, and the user's reason.
-    blocking: bool = False  # Whether the turn waits for the answer. Only then is a reason of use.
+    on_answer: Callable[[bool, str], object]  # Called with yes or no, and the user's reason.
+    blocking: bool = False  # True if the turn waits for the answer. Only then is a reason of use.
 
 
 class Questions:
-    def __init__(self, controller: "Controller") -> None:
+    def __init__(self, view: View) -> None:
         self.open: list[Question] = []  # Oldest first, so that none moves under the user's finger.
-        self._controller = controller
+        self._view = view
 
     def answer(self, question: Question, yes: bool, reason: str = "") -> None:
         if question in self.open:
@@ -31,10 +28,11 @@ class Questions:
             try:
                 question.on_answer(yes, reason)
             except UsageError as error:
-                self._controller.transcript.note(f"error: {error}", "red")
-            self._controller.changed.set()
+                self._view.transcript.note(f"error: {error}", "red")
+            self._view.changed.set()
 
     async def ask(self, text: str) -> tuple[bool, str]:
+        """Waits for the answer. Returns True for yes, and the user's reason."""
         answered: asyncio.Future[tuple[bool, str]] = asyncio.get_running_loop().create_future()
 
         def take(yes: bool, reason: str) -> None:
@@ -43,24 +41,14 @@ class Questions:
 
         question = Question(text, take, blocking=True)
         self.open.append(question)
-        self._controller.changed.set()
+        self._view.changed.set()
         try:
             return await answered
         finally:
             self.answer(question, False)
 
-    def offer_to_allow(self, blocked: HostBlocked) -> None:
+    def offer_to_allow(self, blocked: HostBlocked, allow: Callable[[Sequence[str]], None]) -> None:
         patterns = shlex.split(blocked.flag)[1::2]
         text = f"Let commands reach {' and '.join(patterns)} until you quit?"
         if patterns and all(question.text != text for question in self.open):
-            self.open.append(Question(text, lambda yes, _: self.allow(patterns) if yes else None))
-
-    def allow(self, patterns: Sequence[str]) -> None:
-        """Raises `UsageError` for a malformed pattern."""
-        controller = self._controller
-        for pattern in patterns:
-            controller.app.egress.allow(pattern)
-            controller.status.allowed_hosts.append(pattern)
-        if runner := controller.chats.current.runner:
-            runner.agent.window.rebuild_prompt()  # It tells the model what commands can reach.
-        controller.transcript.note(f"Commands may now reach {' and '.join(patterns)}.", "green")
+            self.open.append(Question(text, lambda yes, _: allow(patterns) if yes else None))

@@ -1,18 +1,15 @@
 """The diff and the context report: as lines in the chat, unless a front end has a screen for them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from llmfun.agent.context.tokens import ContextReport
 from llmfun.changes.render import Line, file_lines, note_lines
 from llmfun.changes.review import Diff
 from llmfun.interactive.blocks import Note
-from llmfun.interactive.navigator import with_changes
+from llmfun.interactive.navigator import Navigator
 from llmfun.interactive.transcript import for_the_chat
-from llmfun.interactive.view import MARKS
-
-if TYPE_CHECKING:
-    from llmfun.interactive.controller import Controller
+from llmfun.interactive.view import MARKS, View
 
 _BAR_CELLS = 24
 
@@ -33,45 +30,43 @@ class PrintedReports:
         ("Ctrl+D", "Quit."),
     )
 
-    def __init__(self, controller: "Controller") -> None:
-        self._controller = controller
+    def __init__(self, chats: Navigator, view: View) -> None:
+        self._chats, self._view = chats, view
 
     async def show_diff(self, paths: Sequence[str]) -> None:
-        chat = self._controller
-        lines = await with_changes(chat.app, chat.chats.current.session, lambda it: _lines(it.diff(paths)))
-        chat.transcript.add(Note(lines))
-        await chat.chats.count_unapplied()
+        lines = await self._chats.current.with_changes(lambda changes: _lines(changes.diff(paths)))
+        self._view.transcript.add(Note(lines))
+        await self._chats.count_unapplied()
 
     async def show_context(self) -> None:
-        lines = await context_lines(self._controller)
-        for agent in self._controller.agents.by_name.values():
+        lines = await context_lines(self._chats, self._view)
+        for agent in self._view.agents.values():
             mark, style = MARKS[agent.state]
             lines.append(Line(f"{mark} {agent.name}: {agent.doing}", style))
-        self._controller.transcript.add(Note(lines))
+        self._view.transcript.add(Note(lines))
 
 
 def diff_notes(diff: Diff) -> list[Line]:
     return [Line(for_the_chat(text), style) for text, style in note_lines(diff)]
 
 
-async def context_lines(controller: "Controller") -> list[Line]:
-    runner = await controller.runner()
+async def context_lines(chats: Navigator, view: View) -> list[Line]:
+    """Measures the window and describes it. The status line and the memory agents catch up too."""
+    runner = await chats.runner()
     report = await runner.agent.window.report()
-    controller.status.context_tokens, controller.status.window = report.total, report.window
+    view.status.context_tokens, view.status.window = report.total, report.window
     lines = list(_section_lines(report))
-    if memory := controller.chats.current.memory_agents:
+    if memory := chats.current.memory_agents:
         lines += _score_lines(memory.scores())
         for name, entries in memory.transcripts().items():
-            controller.agents.recall(name, entries)
+            view.recall_agent(name, entries)
     return lines
 
 
 def _score_lines(scores: Mapping[str, float]) -> Iterator[Line]:
     yield Line("")
-    yield Line(
-        "Memories in the window, by relevance" if scores else "No memory has been brought in.",
-        "bold" if scores else "dim",
-    )
+    title = "Memories in the window, by relevance" if scores else "No memory has been brought in."
+    yield Line(title, "bold" if scores else "dim")
     yield from (Line(f"{score:.2f}  {topic}") for topic, score in scores.items())
 
 

@@ -4,29 +4,30 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from llmfun.sessions.store import ChatSession, Meta, SessionStore
+from llmfun.sessions.store import ChatSession, Meta
 from llmfun.text import printable
 
 _RUN_BONUS, _WORD_BONUS = 2, 1
-BEST_LETTER_SCORE = 1 + _RUN_BONUS + _WORD_BONUS
+_BEST_LETTER_SCORE = 1 + _RUN_BONUS + _WORD_BONUS
 
 UNTITLED = "New chat session"
 _TITLE_WEIGHT = 2
 
 
-class FuzzyMatch(NamedTuple):
+class _FuzzyMatch(NamedTuple):
     score: int
     positions: tuple[int, ...]
 
 
-def fold(text: str) -> str:
-    """Lower case of the same length, so that a position means the same in both."""
+def _fold(text: str) -> str:
+    """Returns lower case of the same length, so that a position means the same in both."""
     lower = text.lower()
     return lower if len(lower) == len(text) else "".join(letter.lower()[0] for letter in text)
 
 
-def match(query: str, text: str) -> FuzzyMatch | None:
-    """Both are folded. Letters that follow each other, or begin a word, score higher."""
+def _match(query: str, text: str) -> _FuzzyMatch | None:
+    """Finds the letters of a folded query in order. Those in a run, or that begin a word, score higher."""
+    # One pass. textual.fuzzy scores every combination of positions, which can take seconds for one title.
     positions, score, previous = [], 0, -2
     at = max(text.find(query), 0)
     for letter in query:
@@ -36,27 +37,26 @@ def match(query: str, text: str) -> FuzzyMatch | None:
         score += 1 + _RUN_BONUS * (found == previous + 1) + _WORD_BONUS * begins_word
         positions.append(found)
         previous, at = found, found + 1
-    return FuzzyMatch(score, tuple(positions))
+    return _FuzzyMatch(score, tuple(positions))
 
 
 @dataclass(frozen=True)
 class Listed:
-    """The title and the preview are printable, and on one line."""
+    """A chat session in a list. Its title and preview are printable, and on one line."""
 
     session: ChatSession
     title: str
     preview: str
     messages: int
-    updated_at: float
 
     @classmethod
     def of(cls, session: ChatSession, meta: Meta) -> "Listed":
         title, preview = (printable(" ".join(text.split())) for text in (meta.title, meta.preview))
-        return cls(session, title or UNTITLED, preview, meta.messages, meta.updated_at)
+        return cls(session, title or UNTITLED, preview, meta.messages)
 
 
 class SessionMatch(NamedTuple):
-    """With the positions of the letters that matched."""
+    """A chat session that passed the filter, with the positions of the letters that matched."""
 
     listed: Listed
     score: int = 0
@@ -64,13 +64,9 @@ class SessionMatch(NamedTuple):
     in_preview: tuple[int, ...] = ()
 
 
-def list_sessions(store: SessionStore) -> list[Listed]:
-    return [Listed.of(session, meta) for session, meta in store.listing()]
-
-
 def search(sessions: Iterable[Listed], query: str) -> list[SessionMatch]:
-    """Best first. Equally good ones keep their order."""
-    wanted = fold(query.strip())
+    """Returns the chat sessions that match, best first. Equally good ones keep their order."""
+    wanted = _fold(query.strip())
     if not wanted:
         return [SessionMatch(listed) for listed in sessions]
     hits = (hit for listed in sessions if (hit := _hit(listed, wanted)))
@@ -78,9 +74,9 @@ def search(sessions: Iterable[Listed], query: str) -> list[SessionMatch]:
 
 
 def _hit(listed: Listed, wanted: str) -> SessionMatch | None:
-    title = match(wanted, fold(listed.title))
-    is_unbeatable = title and title.score * _TITLE_WEIGHT >= len(wanted) * BEST_LETTER_SCORE
-    preview = None if is_unbeatable else match(wanted, fold(listed.preview))
+    title = _match(wanted, _fold(listed.title))
+    is_unbeatable = title and title.score * _TITLE_WEIGHT >= len(wanted) * _BEST_LETTER_SCORE
+    preview = None if is_unbeatable else _match(wanted, _fold(listed.preview))
     if title and (not preview or title.score * _TITLE_WEIGHT >= preview.score):
         return SessionMatch(listed, title.score * _TITLE_WEIGHT, in_title=title.positions)
     return SessionMatch(listed, preview.score, in_preview=preview.positions) if preview else None

@@ -1,9 +1,9 @@
-"""Joins the parts that both interactive front ends stand on."""
+"""Starts the controller for either interactive front end: its commands, its logs and its chat session."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 import structlog
 
@@ -12,7 +12,8 @@ from llmfun.changes.render import Style
 from llmfun.events import Event
 from llmfun.interactive.commands import changes, general, pipelines, sessions, settings
 from llmfun.interactive.controller import Controller
-from llmfun.interactive.registry import Registry, SlashCommand, plugin_commands
+from llmfun.interactive.registry import SlashCommand, plugin_commands
+from llmfun.interactive.view import View
 from llmfun.logs import send_logs_to
 from llmfun.plugins import declared_in
 
@@ -23,31 +24,35 @@ _LOG_STYLES: dict[str, Style] = {"debug": "dim", "info": "dim", "warning": "yell
 async def open_controller(
     app: App, session: str | None = None, *, new: bool = False, verbose: bool = False
 ) -> AsyncIterator[Controller]:
-    """Bad settings raise before any chat session is made."""
-    early: list[Event] = []
+    """Yields a running controller. Bad settings raise before any chat session is made."""
+    early: list[Event] = []  # Opening the model can warn before there is a chat to warn in.
+    unsubscribe = app.bus.subscribe(early.append)
+    controller = Controller(app)
+    unsubscribe()
+    controller.view.debug = verbose
     async with AsyncExitStack() as stack:
-        with ExitStack() as listening:
-            listening.callback(app.bus.subscribe(early.append))
-            controller = Controller(app)
-        controller.debug = verbose
-        stack.enter_context(_logging_to(controller.transcript.note, lambda: controller.debug))
+        stack.enter_context(_logging_to(controller.view))
         stack.callback(app.bus.subscribe(controller.observe))
         for event in early:
             controller.observe(event)
         ours = declared_in(SlashCommand, general, changes, pipelines, sessions, settings)
-        controller.commands = Registry([*ours, *plugin_commands()])
+        for each in [*ours, *plugin_commands()]:
+            controller.commands.add(each)
         controller.chats.start(session, new=new)
+        controller.queue.spawn(controller.chats.count_unapplied)
         stack.push_async_callback(controller.close)
         yield controller
 
 
 @contextmanager
-def _logging_to(note: Callable[[str, Style], object], is_verbose: Callable[[], bool]) -> Iterator[None]:
+def _logging_to(view: View) -> Iterator[None]:
     """Brings what any thread or library logs into the chat, since standard error would garble the screen."""
     loop, before, relay = asyncio.get_running_loop(), structlog.get_config(), _Relay(logging.WARNING)
-    send_logs_to(
-        lambda text, level: loop.call_soon_threadsafe(note, text, _LOG_STYLES.get(level, "red")), is_verbose
-    )
+
+    def show(text: str, level: str) -> None:
+        loop.call_soon_threadsafe(view.transcript.note, text, _LOG_STYLES.get(level, "red"))
+
+    send_logs_to(show, lambda: view.debug)
     logging.getLogger().addHandler(relay)
     try:
         yield

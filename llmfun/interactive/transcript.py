@@ -17,7 +17,7 @@ _COMMAND_RESULT = re.compile(r"^(?:Exit code|Timed out|Out of|error:)", re.MULTI
 
 
 class Transcript:
-    """`on_change` hears of each block that is added or altered."""
+    """The blocks of one conversation. `on_change` is called with each that is added or altered."""
 
     def __init__(self, on_change: Callable[[Block], object] = lambda _: None) -> None:
         self.blocks: list[Block] = []
@@ -59,7 +59,8 @@ class Transcript:
             case _ if line := _describe(event):
                 self.note(*line)
 
-    def replay(self, entries: Iterable[Entry]) -> None:
+    def replay(self, entries: Iterable[Entry]) -> list[Block]:
+        """Adds stored entries. Returns all the blocks."""
         for entry in entries:
             message = entry.message
             if entry.kind == "task":
@@ -76,9 +77,10 @@ class Transcript:
                 start = _COMMAND_RESULT.search(message.content)
                 self._finish(_USER_CALL, message.content[start.start() if start else 0 :], ok=True)
         self.settle()
+        return self.blocks
 
     def settle(self) -> None:
-        """Nothing is under way any more."""
+        """Ends what is still under way: reasoning is closed, and running calls are marked as stopped."""
         self._close_reasoning()
         for card in self._running.values():
             card.state = "stopped"
@@ -164,7 +166,7 @@ class Transcript:
 
 
 def for_the_chat(text: str) -> str:
-    """Advice that names a shell command names the slash command instead."""
+    """Rewrites advice such as `llmfun diff` to name the slash command."""
     return _SHELL_ADVICE.sub("`/", text)
 
 

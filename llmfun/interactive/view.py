@@ -1,20 +1,17 @@
-"""The state that the status line shows, kept up to date from events."""
+"""What is on screen, kept up to date from events: the chat, the status line and the other agents."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from llmfun import events
-from llmfun.changes.render import Style, counted
+from llmfun.changes.render import Style
 from llmfun.chat import Entry, Usage
 from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.environments.environment import Environment
 from llmfun.interactive.blocks import Card
 from llmfun.interactive.transcript import Transcript
-from llmfun.tui.rows import Row, one_line, span
-
-_CROWDED = 0.8
-_LEAST_NAME_CELLS = 8
 
 MARKS: dict[str, tuple[str, Style]] = {
     "waiting": ("○", "dim"),
@@ -57,45 +54,17 @@ class Status:
                 self.unapplied, self.progress = event.changed_files, {}
 
     @property
+    def working(self) -> bool:
+        return self.working_since is not None
+
+    @property
     def activity(self) -> str:
-        """What the user is waiting for, if anything."""
+        """Describes what the user is waiting for. It is empty if nothing runs."""
         if self.progress:
             return describe_progress(next(reversed(self.progress.values())))
         return (
             "" if self.working_since is None else f"Working · {time.monotonic() - self.working_since:.0f} s"
         )
-
-    def row(self, width: int) -> Row:
-        """The names give way where the terminal is narrow, so that the figures stay."""
-        figures = [self._network(), self._context(), self._tokens(), self._files()]
-        room = width - sum(len(text) + 3 for text, _ in figures) - 3
-        tag = one_line(self.environment.tag, max(room // 2, _LEAST_NAME_CELLS))
-        parts = [(one_line(self.model, max(room - len(tag), _LEAST_NAME_CELLS)), "bold"), (tag, ""), *figures]
-        return [part for text, style in parts for part in (span(" · ", "dim"), span(text, style))][1:]
-
-    def _network(self) -> tuple[str, str]:
-        if self.environment.type == "host":
-            return "no sandbox", "red"
-        if self.environment.parameters.get("network_mode", "none") != "none":
-            return "net open", "red"
-        granted = (*self.settings.allow_net, *self.settings.forward, *self.environment.allow_net)
-        count = len({*granted, *self.allowed_hosts})
-        return (f"net {counted(count, 'rule')}", "yellow") if count else ("net off", "green")
-
-    def _context(self) -> tuple[str, str]:
-        if not self.window:
-            return "ctx ?", "dim"
-        share = self.context_tokens / self.window
-        return f"ctx {share:.0%}", "yellow" if share >= _CROWDED else ""
-
-    def _tokens(self) -> tuple[str, str]:
-        cost = "" if self.usage.cost is None else f" ${self.usage.cost:.2f}"
-        return f"↑{_short(self.usage.input_tokens)} ↓{_short(self.usage.output_tokens)}{cost}", ""
-
-    def _files(self) -> tuple[str, str]:
-        if self.settings.in_place:
-            return "in place", "red"
-        return f"{len(self.unapplied):,} unapplied", "bold yellow" if self.unapplied else "dim"
 
 
 def describe_progress(progress: events.Progress) -> str:
@@ -103,19 +72,15 @@ def describe_progress(progress: events.Progress) -> str:
     return f"{progress.task}{share} {progress.detail}".strip()
 
 
-def _short(number: int) -> str:
-    if number < 1000:
-        return str(number)
-    return f"{number / 1000:.1f}k" if number < 1_000_000 else f"{number / 1_000_000:.1f}M"
-
-
 @dataclass
 class Watched:
+    """A pipeline node, subagent or memory agent."""
+
     name: str
     state: str = "running"
     detail: str = ""
     background: bool = False
-    is_current: bool = True  # Whether it belongs to the turn that is running.
+    is_current: bool = True  # True if it belongs to the turn that is running.
     transcript: Transcript = field(default_factory=Transcript)
 
     @property
@@ -126,32 +91,60 @@ class Watched:
         return self.state if self.detail in ("", self.name) else self.detail
 
 
-class Agents:
-    def __init__(self) -> None:
-        self.by_name: dict[str, Watched] = {}
+class View:
+    """A front end waits on `changed`, and paints the rest."""
+
+    def __init__(self, status: Status) -> None:
+        self.changed = asyncio.Event()
+        self.transcript = Transcript(lambda _: self.changed.set())
+        self.status = status
+        self.agents: dict[str, Watched] = {}
+        self.debug = False
 
     @property
-    def at_work(self) -> list[Watched]:
-        """This turn's nodes and subagents, for as long as one of them has yet to end."""
-        team = [agent for agent in self.by_name.values() if agent.is_current and not agent.background]
+    def agents_at_work(self) -> list[Watched]:
+        """Lists this turn's nodes and subagents, until all of them have ended."""
+        team = [agent for agent in self.agents.values() if agent.is_current and not agent.background]
         return team if any(agent.state in ("waiting", "running") for agent in team) else []
 
     def feed(self, event: events.Event) -> None:
-        if isinstance(event, events.AgentChanged):
-            agent = self.by_name.setdefault(event.agent, Watched(event.agent))
-            agent.state, agent.detail, agent.background = event.state, event.detail, event.background
-            agent.is_current = True
-            if event.state != "running":
-                agent.transcript.settle()
-        elif event.agent in self.by_name:
-            self.by_name[event.agent].transcript.feed(event)
+        self.status.feed(event)
+        if event.agent != events.MAIN_AGENT:
+            self._feed_other(event)
+        elif isinstance(event, events.Nudged) and self.debug:
+            self.transcript.note(f"Told the model: {event.text}", "dim")
+        else:
+            self.transcript.feed(event)
+        self.changed.set()
 
-    def recall(self, name: str, entries: Sequence[Entry]) -> None:
+    def recall_agent(self, name: str, entries: Sequence[Entry]) -> None:
         """Adds a memory agent's stored transcript, unless it has been watched since."""
-        if name not in self.by_name:
-            self.by_name[name] = Watched(name, "finished", "its latest run", background=True)
-            self.by_name[name].transcript.replay(entries)
+        if name not in self.agents:
+            self.agents[name] = Watched(name, "finished", "its latest run", background=True)
+            self.agents[name].transcript.replay(entries)
 
     def end_turn(self) -> None:
-        for agent in self.by_name.values():
+        self.status.working_since = None
+        for agent in self.agents.values():
             agent.is_current = False
+        self.transcript.settle()
+
+    def _feed_other(self, event: events.Event) -> None:
+        name = event.agent
+        match event:
+            case events.AgentChanged(state, detail, background):
+                agent = self.agents.setdefault(name, Watched(name))
+                agent.state, agent.detail, agent.background = state, detail, background
+                agent.is_current = True
+                if state != "running":
+                    agent.transcript.settle()
+                if state != "waiting" and not background:
+                    mark, style = MARKS[state]
+                    text = f"{mark} {name} {state}{f': {detail}' if detail not in ('', name) else ''}"
+                    self.transcript.note(text, "dim" if state == "running" else style)
+            case events.Notice(text, "warning"):
+                self.transcript.note(f"warning: [{name}] {text}", "yellow")
+            case events.HostBlocked():
+                self.transcript.feed(event)
+        if name in self.agents:
+            self.agents[name].transcript.feed(event)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from llmfun.changes.render import Line, Style, counted
-from llmfun.interactive.blocks import Card
+from llmfun.interactive.blocks import DIFF_STYLES, Card
 from llmfun.text import printable
 from llmfun.tui.rows import Row, chopped, indented, one_line, span, wrapped
 
@@ -17,7 +17,6 @@ _MARKS = {
     "failed": span("✗ ", "red"),
     "stopped": span("■ ", "dim"),
 }
-DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 _OUTPUT_ROWS, _DIFF_ROWS, _MOST_ROWS = 6, 12, 2000
 _NOTABLE_SECONDS = 0.1
 

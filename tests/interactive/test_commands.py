@@ -99,7 +99,7 @@ async def test_the_environment_is_listed_and_chosen(project):
     async with headless(project) as ui:
         assert "* here" in await ui.send("/env")
         assert "no network access" in await ui.send("/env python")
-        assert (await ui.chat.runner()).workarea.current.tag == "python"
+        assert (await ui.chat.chats.runner()).workarea.current.tag == "python"
 
 
 async def test_changes_are_shown_applied_discarded_and_undone(project):
@@ -156,7 +156,7 @@ async def test_a_chat_session_reopens_as_it_was_left(project):
         await ui.send("!echo out")
         gauge = ui.chat.status.context_tokens
     async with headless(project) as ui:
-        await until(lambda: ui.chat.idle)
+        await until(lambda: ui.chat.queue.idle)
         shown = painted(ui.chat.transcript.blocks)
         assert all(
             text in shown for text in ("Make a", "writeFile a", "+x", "Made it.", "$ echo out\n  │ out")
@@ -180,7 +180,7 @@ async def test_stopping_gives_queued_tasks_back_and_drops_a_queued_apply(project
             ui.chat.submit(line)
         await until(lambda: ui.server.requests)
         assert "Not run: /apply" in await ui.send("/stop")
-        assert ui.chat.returned == ["Next"] and len(ui.server.requests) == 1
+        assert ui.chat.queue.returned == ["Next"] and len(ui.server.requests) == 1
         assert "Went on." in await ui.send("/continue")
 
 
@@ -190,9 +190,9 @@ async def test_a_report_that_waits_on_the_server_can_be_stopped_and_leaves_nothi
             chat.submit("/context")
             await until(lambda: server.visits)
             assert chat.stop()
-            await until(lambda: chat.idle)
+            await until(lambda: chat.queue.idle)
             chat.submit("/new")
-            await until(lambda: chat.idle)
+            await until(lambda: chat.queue.idle)
             assert "warning" not in painted(chat.transcript.blocks)
     assert titles(project) == []
 

@@ -68,7 +68,7 @@ class Headless:
         """Gives what the line added to the chat."""
         before = set(self.chat.transcript.blocks)
         self.chat.submit(line)
-        await until(lambda: self.chat.idle)
+        await until(lambda: self.chat.queue.idle)
         return painted(block for block in self.chat.transcript.blocks if block not in before)
 
 

@@ -63,7 +63,7 @@ async def test_the_input_takes_several_lines_pastes_and_history(project):
         await ui.press("a", "ctrl+j", "b", "\\", "enter")
         ui.app.post_message(events.Paste("c\rd\x1b"))
         await ui.press("enter", *" secret", "enter")
-        await until(lambda: len(ui.server.requests) == 2 and ui.chat.idle)
+        await until(lambda: len(ui.server.requests) == 2 and ui.chat.queue.idle)
         assert tasks(ui.server) == ["a\nb\nc\nd\\x1b", " secret"]
     async with on_screen(project) as ui:
         await ui.press(*"draft", "up")
@@ -129,7 +129,7 @@ async def test_a_blocked_host_is_allowed_from_the_prompt(bench, tmp_path, monkey
             network = StubNetwork({"example.org": [PUBLIC]}, {(PUBLIC, 80): port})
             ui.chat.app.egress.dialer = network.dialer
             ui.chat.submit(fetch)
-            await until(lambda: ui.chat.idle, seconds=280)
+            await until(lambda: ui.chat.queue.idle, seconds=280)
             await ui.press("y", "backspace")
             await ui.sees("Let commands reach example.org", "net off")
             assert not network.dialled

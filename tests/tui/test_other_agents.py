@@ -88,8 +88,8 @@ async def test_memory_agents_show_only_on_the_context_screen_with_their_scores(p
     async with on_screen(project.configure(memoryAgents=True), script, size=(120, 40)) as ui:
         ui.chat.app.memory.write("build", "Use ninja.", "main")
         await ui.send("One")
-        await until(lambda: "memory-surface" in ui.chat.agents.by_name)
-        assert not ui.chat.agents.at_work
+        await until(lambda: "memory-surface" in ui.chat.view.agents)
+        assert not ui.chat.view.agents_at_work
         may_finish.set()
         await ui.chat.chats.current.memory_agents.idle()
         assert "Found one." not in await ui.send("Two")

@@ -120,7 +120,7 @@ def test_a_discarded_attempt_leaves_the_chat_and_an_answer_shows_once():
 
 def test_the_filter_is_a_case_blind_subsequence_and_titles_count_double():
     rows = [("Other", "fix login"), ("Unrelated", "nothing"), ("Fix Login", ""), ("İ fan-out index", "")]
-    sessions = [Listed(None, title, preview, 0, 0) for title, preview in rows]
+    sessions = [Listed(None, title, preview, 0) for title, preview in rows]
     hits = search(sessions, "FIX")
     assert [hit.listed.title for hit in hits] == ["Fix Login", "İ fan-out index", "Other"]
     assert hits[0].score == 2 * hits[2].score

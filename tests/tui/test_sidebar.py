@@ -66,7 +66,7 @@ async def test_rename_new_and_a_two_step_delete_that_warns_of_unapplied_work(pro
         await ui.sees("Delete")
         assert titles(project) == ["", "Renamed"]
         await ui.press("ctrl+d")
-        await until(lambda: ui.chat.idle and "Renamed" not in ui.text)
+        await until(lambda: ui.chat.queue.idle and "Renamed" not in ui.text)
     assert titles(project) == []
 
 

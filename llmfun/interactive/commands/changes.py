@@ -2,16 +2,17 @@
 
 import shlex
 
+from llmfun.app import App
 from llmfun.errors import UsageError
-from llmfun.interactive import review
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.registry import command
+from llmfun.interactive.view import Status
 
 _MARKERS = "--markers"
 
 
-def _changed(chat: Controller) -> list[str]:
-    return [shlex.quote(path) for path in chat.status.unapplied]
+def _changed(_: App, status: Status) -> list[str]:
+    return [shlex.quote(path) for path in status.unapplied]
 
 
 @command("Review the changes.", argument="[PATH...]", timing="at once", choices=_changed)
@@ -22,17 +23,17 @@ async def diff(chat: Controller, argument: str) -> None:
 @command("Write the changes to the project.", argument="[PATH...]", choices=_changed)
 async def apply(chat: Controller, argument: str) -> None:
     words = _words(argument)
-    await review.apply(chat, [word for word in words if word != _MARKERS], markers=_MARKERS in words)
+    await chat.review.apply([word for word in words if word != _MARKERS], markers=_MARKERS in words)
 
 
 @command("Drop changes; . names them all.", argument="PATH...", choices=_changed)
 async def discard(chat: Controller, argument: str) -> None:
-    await review.discard(chat, _words(argument))
+    await chat.review.discard(_words(argument))
 
 
 @command("Take back the last turn and its edits.")
 async def undo(chat: Controller, _: str) -> None:
-    await review.undo(chat)
+    await chat.review.undo()
 
 
 def _words(argument: str) -> list[str]:

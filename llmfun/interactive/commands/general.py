@@ -41,5 +41,5 @@ async def context(chat: Controller, _: str) -> None:
 
 @command("Show or hide nudges, debug lines and tracebacks.", timing="at once")
 async def debug(chat: Controller, _: str) -> None:
-    chat.debug = not chat.debug
-    chat.say(f"Debug output is {'on' if chat.debug else 'off'}.")
+    chat.view.debug = not chat.view.debug
+    chat.say(f"Debug output is {'on' if chat.view.debug else 'off'}.")

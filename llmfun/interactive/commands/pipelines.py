@@ -5,12 +5,11 @@ from functools import partial
 from llmfun.agent.session import SessionRunner
 from llmfun.changes.render import Line
 from llmfun.events import Result
-from llmfun.interactive.blocks import Note
+from llmfun.interactive.blocks import DIFF_STYLES, Note
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.registry import command
 from llmfun.pipeline.approval import Approval, ApprovalRequest
 from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
-from llmfun.tui.cards import DIFF_STYLES
 
 
 @command("Design and plan, under plan/. Alone, it resumes.", argument="[TASK]")
@@ -23,16 +22,14 @@ async def code(chat: Controller, task: str) -> None:
     await _run(chat, "code", task)
 
 
-@command(
-    "Run any pipeline.", argument="NAME [TASK]", choices=lambda chat: chat.app.library.names("pipelines")
-)
+@command("Run any pipeline.", argument="NAME [TASK]", choices=lambda app, _: app.library.names("pipelines"))
 async def pipeline(chat: Controller, argument: str) -> None:
     name, *task = argument.split(maxsplit=1)
     await _run(chat, name, "".join(task))
 
 
 async def resume(chat: Controller, runner: SessionRunner) -> Result:
-    """A stopped pipeline's task stays with it, since the main agent would go on without its gates."""
+    """Goes on with the last task. A pipeline keeps its own, since the main agent would skip its gates."""
     if source := unfinished_pipeline(runner):
         return await run_pipeline(runner, source, None, approve=partial(_approve, chat))
     return await runner.run_turn(None)

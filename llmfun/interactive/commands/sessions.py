@@ -6,13 +6,13 @@ from llmfun.changes.render import Line, counted
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.registry import command
-from llmfun.interactive.session_list import UNTITLED, list_sessions
+from llmfun.interactive.session_list import UNTITLED
 
 
 @command("List the chat sessions.", timing="at once")
 async def sessions(chat: Controller, _: str) -> None:
     lines = []
-    for number, row in enumerate(await asyncio.to_thread(list_sessions, chat.app.sessions), 1):
+    for number, row in enumerate(await chat.chats.listing(), 1):
         is_open = row.session.id == chat.chats.current.session.id
         text = f"{'*' if is_open else ' '}{number:>3} {row.session.id}  {row.title}"
         lines.append(Line(f"{text} ({counted(row.messages, 'message')})", "bold" if is_open else ""))
@@ -46,22 +46,18 @@ async def delete(chat: Controller, reference: str) -> None:
         await asyncio.to_thread(chat.app.sessions.find, reference) if reference else chats.current.session
     )
     title = session.meta.read().title or UNTITLED
-    if chats.doomed == session.id:
-        chats.doomed = None
+    if chats.pending_delete == session.id:
+        chats.pending_delete = None
         await chats.delete(session)
         chat.say(f"Deleted: {title}")
     else:
-        chats.doomed = session.id
-        sentences = (
-            f'Delete "{title}"?',
-            await chats.loss_on_delete(session),
-            "Repeat the command to confirm.",
-        )
-        chat.transcript.note(" ".join(filter(None, sentences)), "yellow")
+        chats.pending_delete = session.id
+        question = f'Delete "{title}"? {await chats.loss_on_delete(session)}'.rstrip()
+        chat.transcript.note(f"{question} Repeat the command to confirm.", "yellow")
 
 
 @command("Empty the conversation. Changes to files stay.")
 async def clear(chat: Controller, _: str) -> None:
-    (await chat.runner()).clear()
+    (await chat.chats.runner()).clear()
     chat.chats.show()
     chat.transcript.note("The conversation is empty.", "dim")

@@ -2,41 +2,42 @@
 
 import asyncio
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
+from llmfun.app import App
 from llmfun.changes.render import Line
 from llmfun.errors import UsageError
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.registry import command
-from llmfun.tui.rows import one_line
+from llmfun.interactive.view import Status
 
 # A request is built from these, so replacing one would break the conversation.
 _RESERVED = ("messages", "input", "tools", "stream", "system", "instructions", "model")
-_DESCRIPTION_CELLS = 160
+_DESCRIPTION_CHARACTERS = 160
 
 
-def _models(chat: Controller) -> list[str]:
-    return [each.label for each in chat.app.config.code_models]
+def _models(app: App, _: Status) -> list[str]:
+    return [each.label for each in app.config.code_models]
 
 
-def _environments(chat: Controller) -> list[str]:
-    return [each.tag for each in chat.app.catalog.all()]
+def _environments(app: App, _: Status) -> list[str]:
+    return [each.tag for each in app.catalog.all()]
 
 
 @command("List the models, or choose by number or name.", argument="[NAME]", choices=_models)
 async def model(chat: Controller, name: str) -> None:
-    listed = _models(chat)
+    listed, current = _models(chat.app, chat.status), chat.status.model
     if not name:
-        rows = [(str(number), label, label == chat.model.name) for number, label in enumerate(listed)]
-        _list(chat, rows if chat.model.name in listed else [*rows, ("-", chat.model.name, True)])
+        rows = [(str(number), label, label == current) for number, label in enumerate(listed)]
+        _list(chat, rows if current in listed else [*rows, ("-", current, True)])
         return
     if name.isdecimal() and int(name) >= len(listed):
         raise UsageError(f"There is no model number {name}. /model lists them.")
-    chat.model = chat.app.model(name)
-    chat.status.model, chat.status.window = chat.model.name, 0
-    chat.say(f"The model is now {chat.model.name}.")
+    chat.overrides.model = chosen = chat.app.model(name)
+    chat.status.model, chat.status.window = chosen.name, 0
+    chat.say(f"The model is now {chosen.name}.")
 
 
 @command("List the environments, or choose one.", argument="[TAG]", choices=_environments)
@@ -53,40 +54,41 @@ async def env(chat: Controller, tag: str) -> None:
 
 @command("Let commands reach a host.", argument="HOST[:PORT]", timing="at once")
 async def allow(chat: Controller, patterns: str) -> None:
-    chat.questions.allow(patterns.split())
+    chat.allow(patterns.split())
 
 
 @command("Set a request parameter; with no value, unset it.", name="set", argument="[KEY VALUE]")
 async def set_parameter(chat: Controller, argument: str) -> None:
     key, *value = argument.split(maxsplit=1) or [""]
+    parameters = chat.overrides.parameters
     if key in _RESERVED:
         raise UsageError(f"llmfun fills in {key} itself. Try a parameter such as temperature, or /model.")
     if value:
-        chat.parameters[key] = parse_value(value[0])
-    elif key in chat.parameters:
-        del chat.parameters[key]
+        parameters[key] = _parse_value(value[0])
+    elif key in parameters:
+        del parameters[key]
     elif key:
         raise UsageError(f"{key} is not set. To set it, type: /set {key} VALUE")
-    lines = [f"{name} = {json.dumps(each, ensure_ascii=False)}" for name, each in chat.parameters.items()]
+    lines = [f"{name} = {json.dumps(each, ensure_ascii=False)}" for name, each in parameters.items()]
     chat.say("\n".join(lines) or "No request parameter is set.")
 
 
 @command("List the skills.", timing="at once")
 async def skills(chat: Controller, _: str) -> None:
     found = await asyncio.to_thread(lambda: chat.app.skills.all())
-    _list(chat, [(each.name, one_line(each.description, _DESCRIPTION_CELLS), False) for each in found])
+    _list(chat, [(each.name, _shortened(each.description), False) for each in found])
 
 
 @command("Read AGENTS.md again.")
 async def refresh_agent_md(chat: Controller, _: str) -> None:
-    runner = await chat.runner()
+    runner = await chat.chats.runner()
     chat.app.prompt_builder.reread_instructions()
     runner.agent.window.rebuild_prompt()
     chat.say("The next request has the project's instructions as they are now.")
 
 
-def parse_value(text: str) -> Any:
-    """JSON keeps its type, so 4096 is an integer and 0.7 a float. Anything else is a string."""
+def _parse_value(text: str) -> Any:
+    """Reads JSON, so that 4096 is an integer and 0.7 a float. Anything else stays a string."""
     try:
         value = json.loads(f"0{text}" if text[0] == "." and text[1:].isdecimal() else text)
         json.dumps(value, allow_nan=False)
@@ -95,12 +97,16 @@ def parse_value(text: str) -> Any:
     return value
 
 
-def _list(chat: Controller, rows: Iterable[tuple[str, str, bool]]) -> None:
-    """Each row is a name, a description, and whether it is the one in use."""
-    table = list(rows)
-    width = max((len(name) for name, _, _ in table), default=0)
+def _shortened(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _DESCRIPTION_CHARACTERS else f"{line[: _DESCRIPTION_CHARACTERS - 1]}…"
+
+
+def _list(chat: Controller, rows: Sequence[tuple[str, str, bool]]) -> None:
+    """Shows a table. Each row is a name, a description, and True for the one in use."""
+    width = max((len(name) for name, _, _ in rows), default=0)
     lines = [
         Line(f"{'*' if used else '-'} {name:<{width}}  {text}", "bold" if used else "")
-        for name, text, used in table
+        for name, text, used in rows
     ]
     chat.transcript.add(Note(lines or [Line("There are none.")]))

@@ -1,4 +1,4 @@
-"""The Textual app. Events only mark the state as changed; one loop paints it, at a bounded rate."""
+"""The Textual app and its colours. Events only mark the state as changed; one loop paints it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,18 +16,13 @@ from llmfun.tui.fullscreen.chat_screen import WIDE_CELLS, ChatScreen
 from llmfun.tui.fullscreen.context_screen import ContextScreen
 from llmfun.tui.fullscreen.review_screen import ReviewScreen
 
+_FRAME_SECONDS = 0.05
+_SPINNER_SECONDS = 0.25
 _BACKGROUND, _TEXT = "#16181d", "#d5d8de"
-_RED, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN = (
-    "#f0717a",
-    "#98c379",
-    "#e5c07b",
-    "#6cb0f5",
-    "#c98be0",
-    "#5fc2cc",
-)
-_HUES = (_RED, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN)
+_HUES = ("#f0717a", "#98c379", "#e5c07b", "#6cb0f5", "#c98be0", "#5fc2cc")
+_RED, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN = _HUES
 
-THEME = Theme(
+_THEME = Theme(
     name="llmfun",
     primary=_BLUE,
     secondary=_CYAN,
@@ -41,15 +36,13 @@ THEME = Theme(
     panel="#2b303b",
 )
 
-_FRAME_SECONDS = 0.05
-_SPINNER_SECONDS = 0.25
-
 
 def _rgb(colour: str) -> tuple[int, int, int]:
     return Color.parse(colour).get_truecolor()
 
 
-PALETTE = TerminalTheme(
+# Painters name terminal colours, so that the REPL follows the user's. Here those get values.
+_PALETTE = TerminalTheme(
     _rgb(_BACKGROUND),
     _rgb(_TEXT),
     [_rgb(colour) for colour in (_BACKGROUND, *_HUES, _TEXT)],
@@ -80,8 +73,8 @@ class ChatApp(App[None]):
         self.controller = controller
         self._opening = asyncio.Lock()
         controller.reports = self
-        self.register_theme(THEME)
-        self.theme, self.ansi_theme_dark = THEME.name, PALETTE
+        self.register_theme(_THEME)
+        self.theme, self.ansi_theme_dark = _THEME.name, _PALETTE
 
     def get_default_screen(self) -> ChatScreen:
         return ChatScreen(self.controller)
@@ -90,17 +83,17 @@ class ChatApp(App[None]):
         self.run_worker(self._keep_painted())
 
     async def show_diff(self, paths: Sequence[str]) -> None:
-        """Reading a diff records it as shown, so none is read that would not reach the screen."""
+        # Reading a diff records it as shown, so none is read that would not reach the screen.
         async with self._opening:
             if self._shows_chat:
-                screen = ReviewScreen(self.controller, paths)
+                screen = ReviewScreen(self.controller.chats, self.controller.review, paths)
                 await screen.load()
                 self._open(screen)
 
     async def show_context(self) -> None:
-        report = await context_lines(self.controller)
+        report = await context_lines(self.controller.chats, self.controller.view)
         async with self._opening:
-            self._open(ContextScreen(self.controller, report))
+            self._open(ContextScreen(self.controller.view, report))
 
     async def action_quit(self) -> None:
         self.controller.quit()
@@ -116,11 +109,11 @@ class ChatApp(App[None]):
     async def _keep_painted(self) -> None:
         chat = self.controller
         while chat.exit_code is None:
-            chat.changed.clear()
+            chat.view.changed.clear()
             if isinstance(self.screen, ChatScreen | ContextScreen):
                 self.screen.repaint()
             await asyncio.sleep(_FRAME_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_SPINNER_SECONDS if chat.status.activity else None):
-                    await chat.changed.wait()
+                    await chat.view.changed.wait()
         self.exit()

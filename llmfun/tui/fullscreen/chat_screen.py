@@ -11,15 +11,14 @@ from textual.screen import Screen
 
 from llmfun.changes.render import Line
 from llmfun.interactive.blocks import Note
-from llmfun.interactive.completion import Completer
-from llmfun.interactive.controller import Controller, QueuedLine
+from llmfun.interactive.controller import Controller
 from llmfun.interactive.questions import Question
-from llmfun.tui.fullscreen.agent_panel import AgentPanel
 from llmfun.tui.fullscreen.chat_view import ChatView
 from llmfun.tui.fullscreen.composer import Composer
-from llmfun.tui.fullscreen.sidebar import Sidebar
+from llmfun.tui.fullscreen.sidebar import AgentPanel, Sidebar
 from llmfun.tui.fullscreen.widgets import Strips, key_hints
 from llmfun.tui.rows import Row, one_line, span, wrapped
+from llmfun.tui.status import status_row
 
 WIDE_CELLS = 110
 _SPINNER = "◐◓◑◒"
@@ -61,8 +60,9 @@ class ChatScreen(Screen[None]):
         is_on_copy = not controller.app.config.sandbox_config.in_place
         welcome = Note([line for line in _WELCOME if is_on_copy or "apply" not in line.text])
         self._welcome = [] if os.environ.get("LLMFUN_NO_SPLASH") else [welcome]
-        self.view, self.sidebar, self.panel = ChatView(), Sidebar(controller), AgentPanel()
-        self.composer = Composer(controller.history, Completer(controller))
+        self.view, self.panel = ChatView(), AgentPanel()
+        self.sidebar = Sidebar(controller.chats, controller.queue, controller.transcript)
+        self.composer = Composer(controller.history, controller.completer)
         self._queued, self._asking = Strips(), Strips(id="question")
         self._activity, self._status = Strips(id="activity"), Strips(classes="bar")
 
@@ -80,10 +80,10 @@ class ChatScreen(Screen[None]):
         self.repaint()
 
     def on_resize(self) -> None:
-        self._chat.changed.set()
+        self._chat.view.changed.set()
 
     def on_screen_resume(self) -> None:
-        self._chat.changed.set()
+        self._chat.view.changed.set()
 
     def repaint(self) -> None:
         chat, width = self._chat, max(self.view.room, 10)
@@ -94,13 +94,13 @@ class ChatScreen(Screen[None]):
         self._activity.show([self._activity_row(width)])
         self._queued.show(self._queued_rows(width))
         self._asking.show(self._question_rows(width))
-        self._status.show([chat.status.row(self.size.width - 2)])
-        if chat.returned:
-            self.composer.put("\n\n".join(filter(None, (*chat.returned, self.composer.text))))
-            chat.returned.clear()
+        self._status.show([status_row(chat.status, self.size.width - 2)])
+        if chat.queue.returned:
+            self.composer.put("\n\n".join(filter(None, (*chat.queue.returned, self.composer.text))))
+            chat.queue.returned.clear()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """Where these do not apply, their keys go to the widget that has the focus."""
+        """Returns False for an action that does not apply, so that its key goes to the focused widget."""
         if action == "answer":
             return self._question is not None
         if action == "end_of_input":
@@ -159,21 +159,21 @@ class ChatScreen(Screen[None]):
             self._arrange()
 
     def action_new(self) -> None:
-        self._chat.schedule(QueuedLine("/new", self._chat.chats.new, "regardless"))
+        self._chat.queue.add("/new", self._chat.chats.new, "regardless")
         self.on_sidebar_left()
 
     def action_review(self) -> None:
-        self._chat.spawn(lambda: self._chat.reports.show_diff(()))
+        self._chat.queue.spawn(lambda: self._chat.reports.show_diff(()))
 
     def action_context(self) -> None:
-        self._chat.schedule(QueuedLine("/context", self._chat.reports.show_context, "at once"))
+        self._chat.queue.add("/context", self._chat.reports.show_context, "at once")
 
     def action_unfold(self) -> None:
         self.view.unfold_all()
 
     def _arrange(self) -> None:
-        """A narrow terminal shows the sidebar only while it is in use."""
-        team, in_use = self._chat.agents.at_work, self.focused is self.sidebar.filter
+        """Shows the sidebar, the agents' panel or neither. A narrow terminal hides an unused sidebar."""
+        team, in_use = self._chat.view.agents_at_work, self.focused is self.sidebar.filter
         self.panel.display = bool(team) and not in_use
         self.sidebar.display = in_use or (self.app.size.width >= WIDE_CELLS and not team)
         self.panel.show_agents(team)
@@ -183,17 +183,17 @@ class ChatScreen(Screen[None]):
         if not (activity := self._chat.status.activity):
             return away
         frame = _SPINNER[int(time.monotonic() * 4) % len(_SPINNER)]
-        stop = key_hints(("Esc", "stops")) if self._chat.working else []
+        stop = key_hints(("Esc", "stops")) if self._chat.status.working else []
         return [span(f"{frame} ", "yellow"), span(f"{one_line(activity, width - 14)}  "), *stop, *away]
 
     def _queued_rows(self, width: int) -> list[Row]:
-        jobs = list(self._chat.queue) if self._chat.working else []
-        rows = [[span("queued ", "magenta"), span(one_line(job.text, width - 8), "dim")] for job in jobs]
+        lines = list(self._chat.queue.waiting) if self._chat.status.working else []
+        rows = [[span("queued ", "magenta"), span(one_line(line.text, width - 8), "dim")] for line in lines]
         rest = len(rows) - _QUEUED_ROWS
         return rows if rest <= 0 else [*rows[:_QUEUED_ROWS], [span(f"and {rest} more", "dim")]]
 
     def _question_rows(self, width: int) -> list[Row]:
-        """Plain letters never answer, since the user may be in the middle of a sentence."""
+        """Paints the oldest question. Plain letters never answer it, since the user may be typing."""
         self._question = next(iter(self._chat.questions.open), None)
         if not self._question:
             return []

@@ -10,13 +10,12 @@ from textual.screen import Screen
 
 from llmfun.changes.render import Line
 from llmfun.interactive.blocks import Note
-from llmfun.interactive.controller import Controller
-from llmfun.interactive.view import Watched
-from llmfun.tui.fullscreen.agent_panel import agent_rows
+from llmfun.interactive.view import View, Watched
 from llmfun.tui.fullscreen.chat_view import ChatView
 from llmfun.tui.fullscreen.widgets import Pager, Picker, Strips, key_hints
 from llmfun.tui.paint import line_rows
 from llmfun.tui.rows import Row, span
+from llmfun.tui.status import agent_rows
 
 _NO_AGENTS = Note([Line("No other agent has run in this chat session yet.", "dim")])
 _HINTS = key_hints(("↑↓", "agent"), ("PgUp PgDn", "scroll"), ("^O", "unfold"), ("Esc", "back"))
@@ -40,16 +39,13 @@ class ContextScreen(Screen[None]):
         Binding("ctrl+o", "unfold"),
     ]
 
-    def __init__(self, controller: Controller, report: Sequence[Line]) -> None:
+    def __init__(self, view: View, report: Sequence[Line]) -> None:
         super().__init__()
-        self._chat = controller
+        self._view = view
         self._report = report
         self._title, self._hints = Strips(classes="bar"), Strips(classes="bar")
-        self._sections, self._agents, self._transcript = (
-            Pager(id="sections"),
-            AgentRows(classes="picker"),
-            ChatView(),
-        )
+        self._sections, self._agents = Pager(id="sections"), AgentRows(classes="picker")
+        self._transcript = ChatView()
 
     def compose(self) -> ComposeResult:
         yield from (self._title, self._sections)
@@ -66,7 +62,7 @@ class ContextScreen(Screen[None]):
 
     def repaint(self) -> None:
         rows = self._agents
-        rows.agents = list(self._chat.agents.by_name.values())
+        rows.agents = list(self._view.agents.values())
         rows.display = bool(rows.agents)
         rows.fill(len(rows.agents), rows.cursor)
         self._transcript.show_blocks(

@@ -12,10 +12,9 @@ from textual.screen import Screen
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.render import Line, counted, file_lines
 from llmfun.errors import LlmfunError, UsageError
-from llmfun.interactive import review
-from llmfun.interactive.controller import Controller
-from llmfun.interactive.navigator import with_changes
+from llmfun.interactive.navigator import Navigator
 from llmfun.interactive.reports import diff_notes
+from llmfun.interactive.review import ReviewActions
 from llmfun.interactive.transcript import for_the_chat
 from llmfun.project.paths import listed, shown
 from llmfun.tui.fullscreen.widgets import Pager, Picker, Strips, key_hints
@@ -51,10 +50,7 @@ class FileRows(Picker):
         room = width - 9 - sum(part.cell_length for part in size)
         name = one_line(shown(file.path)[::-1], room)[::-1]  # The end of a path says the most.
         start = [
-            span(
-                " [x] " if file.path in self.marked else " [ ] ",
-                "bold" if file.path in self.marked else "dim",
-            ),
+            span(" [x] ", "bold") if file.path in self.marked else span(" [ ] ", "dim"),
             span(file.status[0].upper(), _STATUS_STYLES[file.status]),
             span("! " if file.needs_care else "  ", "bold red"),
             span(name, "yellow" if file.needs_care else ""),
@@ -80,10 +76,10 @@ class ReviewScreen(Screen[None]):
         "u": "undo",
     }
 
-    def __init__(self, controller: Controller, paths: Sequence[str]) -> None:
+    def __init__(self, chats: Navigator, actions: ReviewActions, paths: Sequence[str]) -> None:
         super().__init__()
-        self._chat = controller
-        self._session = controller.chats.current.session
+        self._chats, self._actions = chats, actions
+        self._reviewed = chats.current
         self._paths = paths
         self._changed: list[Changed] = []
         self._notes: list[Line] = []
@@ -92,9 +88,9 @@ class ReviewScreen(Screen[None]):
         self._files, self._diff = FileRows(id="files", classes="picker"), Pager()
 
     async def load(self) -> None:
-        """Call it before the screen is pushed, so that a mistaken path is an error in the chat."""
-        self._changed, self._notes = await with_changes(self._chat.app, self._session, self._read)
-        await self._chat.chats.count_unapplied()
+        """Reads the diff. Call it before the screen is pushed, so that a wrong path fails in the chat."""
+        self._changed, self._notes = await self._reviewed.with_changes(self._read)
+        await self._chats.count_unapplied()
 
     def compose(self) -> ComposeResult:
         yield self._title
@@ -144,11 +140,11 @@ class ReviewScreen(Screen[None]):
         if chosen and self._confirmed(
             f"Press d again to discard the changes to {counted(len(chosen), 'file')}."
         ):
-            await self._act(partial(review.discard, self._chat, chosen))
+            await self._act(partial(self._actions.discard, chosen))
 
     async def action_undo(self) -> None:
         if self._confirmed("Press u again to take back the last turn."):
-            await self._act(partial(review.undo, self._chat))
+            await self._act(self._actions.undo)
 
     @property
     def _under_cursor(self) -> list[str]:
@@ -159,13 +155,13 @@ class ReviewScreen(Screen[None]):
         return sorted(self._files.marked) or self._under_cursor
 
     async def _apply(self, paths: Sequence[str], key: str) -> None:
-        """It takes two presses, since the screen may open under the fingers of someone who is typing."""
+        """Applies on the second press, since the screen may open while someone is typing."""
         risky = [file.path for file in self._files.files if file.needs_care and file.path in paths]
         care = f" Look closely at {listed(risky)}." if risky else ""
         if paths and self._confirmed(
             f"Press {key} again to write {counted(len(paths), 'file')} to the project.{care}"
         ):
-            await self._act(partial(review.apply, self._chat, paths))
+            await self._act(partial(self._actions.apply, paths))
 
     def _read(self, changes: ChangeSet) -> tuple[list[Changed], list[Line]]:
         diff = changes.diff(self._paths)
@@ -183,9 +179,9 @@ class ReviewScreen(Screen[None]):
         return files, diff_notes(diff)
 
     async def _act(self, work: Callable[[], Awaitable[str]]) -> None:
-        """Afterwards the screen shows the changes as they are now, also when the action was refused."""
+        """Runs an action, and then shows the changes as they are now, even if the action was refused."""
         try:
-            if self._chat.chats.current.session is not self._session:
+            if self._chats.current is not self._reviewed:
                 raise UsageError("Another chat session has been opened. Press Esc, and review again.")
             try:
                 self._tell(await work(), "green")

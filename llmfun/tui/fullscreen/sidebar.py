@@ -1,6 +1,5 @@
-"""The sidebar of chat sessions: filter, switch, rename and delete."""
+"""The left column: the chat sessions to filter, switch, rename and delete, or else the agents at work."""
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
@@ -17,17 +16,31 @@ from textual.widgets import Input
 
 from llmfun.chat import SessionId
 from llmfun.errors import LlmfunError
-from llmfun.interactive.controller import Controller, QueuedLine
-from llmfun.interactive.session_list import UNTITLED, Listed, SessionMatch, list_sessions, search
+from llmfun.interactive.line_queue import LineQueue
+from llmfun.interactive.navigator import Navigator
+from llmfun.interactive.session_list import UNTITLED, Listed, SessionMatch, search
+from llmfun.interactive.transcript import Transcript
+from llmfun.interactive.view import Watched
 from llmfun.sessions.store import ChatSession
-from llmfun.tui.fullscreen.widgets import Picker, Strips, edit_at_once, key_hints
+from llmfun.tui.fullscreen.widgets import Pager, Picker, Strips, edit_at_once, key_hints
 from llmfun.tui.rows import Row, one_line, span, wrapped
+from llmfun.tui.status import agent_rows
 
+_PANEL_CELLS = 24
 _FILTER = "Filter chat sessions"
 _HINTS = [
     key_hints(("Enter", "open"), ("^N", "new"), ("Esc", "back")),
     key_hints(("F2", "rename"), ("^D", "delete")),
 ]
+
+
+class AgentPanel(Pager):
+    def show_agents(self, agents: Sequence[Watched]) -> None:
+        done = sum(agent.state not in ("waiting", "running") for agent in agents)
+        rows = [[span("Agents", "bold"), span(f"  {done} of {len(agents)} done", "dim")], []]
+        rows += [row for agent in agents for row in agent_rows(agent, _PANEL_CELLS)]
+        if rows != self.rows:
+            self.show(rows)
 
 
 class Filter(Input):
@@ -61,7 +74,7 @@ class SessionRows(Picker):
 
 
 class Sidebar(Vertical):
-    """The filter keeps the focus, and the arrow keys move through the list below it."""
+    """Lists the chat sessions. The filter keeps the focus while the arrow keys move through the list."""
 
     BINDINGS: ClassVar = [
         Binding("up", "move(-1)", priority=True),
@@ -76,16 +89,16 @@ class Sidebar(Vertical):
     class Left(Message):
         """The user is done with the sidebar."""
 
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, chats: Navigator, queue: LineQueue, transcript: Transcript) -> None:
         super().__init__()
         self.filter = Filter(placeholder=_FILTER)
         self.filter.cursor_blink = False
         self.list = SessionRows()
         self._footer = Strips()
-        self._chat = controller
+        self._chats, self._queue, self._transcript = chats, queue, transcript
         self._sessions: list[Listed] = []
         self._renaming: ChatSession | None = None
-        self._doomed: SessionId | None = None
+        self._pending_delete: SessionId | None = None
 
     def compose(self) -> ComposeResult:
         yield from (self.filter, self.list, self._footer)
@@ -95,8 +108,8 @@ class Sidebar(Vertical):
 
     def on_descendant_focus(self) -> None:
         self.list.shows_cursor = True
-        self._chat.chats.listing_changed.set()  # Another process may have added one.
-        if not (self._renaming or self._doomed):
+        self._chats.listing_changed.set()  # Another process may have added one.
+        if not (self._renaming or self._pending_delete):
             self._disarm()
         self.list.refresh()
 
@@ -111,11 +124,11 @@ class Sidebar(Vertical):
 
     def on_input_submitted(self) -> None:
         if self._renaming:
-            self._chat.spawn(partial(self._rename, self._renaming, self.filter.value))
+            self._queue.spawn(partial(self._rename, self._renaming, self.filter.value))
             self._reset()
         elif chosen := self.list.chosen:
-            switch = partial(self._chat.chats.switch, chosen.session)
-            self._chat.schedule(QueuedLine(f"/switch {chosen.title}", switch, "regardless"))
+            switch = partial(self._chats.switch, chosen.session)
+            self._queue.add(f"/switch {chosen.title}", switch, "regardless")
             self.post_message(self.Left())
 
     def on_picker_clicked(self) -> None:
@@ -128,7 +141,7 @@ class Sidebar(Vertical):
             self._disarm()
 
     def action_back(self) -> None:
-        if self._doomed:
+        if self._pending_delete:
             self._disarm()
         elif self._renaming or self.filter.value:
             self._reset()
@@ -137,7 +150,7 @@ class Sidebar(Vertical):
 
     def action_rename(self) -> None:
         if chosen := self.list.chosen:
-            self._renaming, self._doomed = chosen.session, None
+            self._renaming, self._pending_delete = chosen.session, None
             self.filter.value = "" if chosen.title == UNTITLED else chosen.title
             self.filter.placeholder = "The new title"
             self.filter.select_all()
@@ -146,41 +159,39 @@ class Sidebar(Vertical):
     async def action_delete(self) -> None:
         if self._renaming or not (chosen := self.list.chosen):
             return
-        chats = self._chat.chats
-        if self._doomed == chosen.session.id:
-            self._chat.schedule(
-                QueuedLine(f"/delete {chosen.title}", partial(chats.delete, chosen.session), "regardless")
-            )
+        if self._pending_delete == chosen.session.id:
+            delete = partial(self._chats.delete, chosen.session)
+            self._queue.add(f"/delete {chosen.title}", delete, "regardless")
             self._disarm()
         else:
-            self._chat.spawn(partial(self._warn_of_delete, chosen))
+            self._queue.spawn(partial(self._warn_of_delete, chosen))
 
     async def _warn_of_delete(self, chosen: Listed) -> None:
-        loss = await self._chat.chats.loss_on_delete(chosen.session)
+        loss = await self._chats.loss_on_delete(chosen.session)
         rows = wrapped(
             f'Delete "{one_line(chosen.title, 60)}"? {loss}'.strip(), self._footer.size.width, "red"
         )
         self._footer.show([*rows, key_hints(("^D", "delete"), ("Esc", "keep"))])
-        self._doomed = chosen.session.id
+        self._pending_delete = chosen.session.id
 
     async def _rename(self, session: ChatSession, title: str) -> None:
         session.rename(title)
-        self._chat.chats.listing_changed.set()
+        self._chats.listing_changed.set()
 
     async def _keep_listed(self) -> None:
-        changed = self._chat.chats.listing_changed
+        changed = self._chats.listing_changed
         while await changed.wait():
             changed.clear()
             try:
-                self._sessions = await asyncio.to_thread(list_sessions, self._chat.app.sessions)
+                self._sessions = await self._chats.listing()
             except (LlmfunError, OSError) as error:
-                self._chat.transcript.note(f"The chat sessions cannot be listed: {error}", "yellow")
+                self._transcript.note(f"The chat sessions cannot be listed: {error}", "yellow")
             self._fill(keep_cursor=self.screen.focused is self.filter)
 
     def _fill(self, *, keep_cursor: bool) -> None:
-        """The cursor stays on its chat session; else it goes to the best match, or to the open one."""
+        """Filters the list. A cursor that is not kept goes to the best match, or to the open chat session."""
         rows, query = self.list, "" if self._renaming else self.filter.value
-        rows.active = self._chat.chats.current.session.id
+        rows.active = self._chats.current.session.id
         wanted = rows.chosen.session.id if keep_cursor and rows.chosen else None if query else rows.active
         rows.hits = search(self._sessions, query)
         ids = [hit.listed.session.id for hit in rows.hits]
@@ -192,12 +203,12 @@ class Sidebar(Vertical):
         self.list.refresh()
 
     def _disarm(self) -> None:
-        self._doomed = None
+        self._pending_delete = None
         self._footer.show(_HINTS if self.list.shows_cursor else [])
 
 
 def _marked(text: str, positions: Sequence[int], width: int, style: str) -> Row:
-    """The text starts late where the first match would be out of sight."""
+    """Highlights the letters at `positions`. The start is cut off if a match would be out of sight."""
     start = max(positions[0] - 4, 0) if positions and positions[-1] >= width - 1 else 0
     shown = one_line(f"…{text[start + 1 :]}" if start else text, width)
     if not positions:

@@ -13,7 +13,6 @@ from prompt_toolkit.keys import Keys
 from rich.console import Console
 
 from llmfun.changes.render import counted
-from llmfun.interactive.completion import Completer
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.questions import Question
 from llmfun.interactive.session_list import Listed
@@ -21,6 +20,7 @@ from llmfun.text import printable
 from llmfun.tui.repl.printer import Printer
 from llmfun.tui.repl.prompt import LineEditor
 from llmfun.tui.rows import span
+from llmfun.tui.status import status_row
 
 _RECALLED_BLOCKS = 6
 
@@ -31,10 +31,10 @@ class Repl:
         self._keyboard = create_input()
         self._console = Console(markup=False, emoji=False, highlight=False)
         self._printer = Printer(self._console)
-        self._editor = LineEditor(self._keyboard, controller.history, Completer(controller))
+        self._editor = LineEditor(self._keyboard, controller.history, controller.completer)
 
     async def run(self) -> None:
-        """The terminal stays raw throughout, since a Ctrl-C in line mode throws away what was typed ahead."""
+        """Runs until the user quits. The terminal stays raw, or Ctrl-C would drop what was typed ahead."""
         chat = self._chat
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, chat.stop)
         self._greet()
@@ -66,10 +66,10 @@ class Repl:
         self._chat.submit(line)
         await self._wait()
         if self._chat.status.usage != before:
-            self._printer.rows([self._chat.status.row(self._console.width)])
+            self._printer.rows([status_row(self._chat.status, self._console.width)])
 
     async def _ask(self, question: Question) -> None:
-        """Only what is typed after the question appears can answer it."""
+        """Asks a question. Only what is typed after it appears can answer it."""
         ahead = get_typeahead(self._keyboard)
         self._printer.rows([[span(printable(question.text), "yellow")]])
         reply = await self._read("[y/N, or what to change] " if question.blocking else "[y/N] ") or ""
@@ -102,18 +102,18 @@ class Repl:
             await self._next_change()
 
     async def _wait(self) -> None:
-        """Until nothing runs, or what runs needs an answer."""
+        """Waits until nothing runs, or what runs needs an answer."""
         with self._watching_keys():
-            while not self._chat.idle and not any(each.blocking for each in self._chat.questions.open):
+            while not self._chat.queue.idle and not any(each.blocking for each in self._chat.questions.open):
                 await self._next_change()
 
     async def _next_change(self) -> None:
-        await self._chat.changed.wait()
-        self._chat.changed.clear()
+        await self._chat.view.changed.wait()
+        self._chat.view.changed.clear()
 
     @contextmanager
     def _watching_keys(self) -> Iterator[None]:
-        """Ctrl-C and /stop end the turn. Every other key is kept for the next prompt."""
+        """Lets Ctrl-C and /stop end the turn, and keeps every other key for the next prompt."""
         line: list[KeyPress] = []
 
         def take() -> None:
