@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import Any, Literal
 
 from llmfun.changes.render import Line, Style
+from llmfun.text import size_of
+from llmfun.tools.live_output import EVENT_BYTES, TOTAL_BYTES
 
-CardState = Literal["running", "ok", "failed", "stopped"]
+CardState = Literal["running", "ok", "failed", "stopped", "ended"]  # "ended": no exit code is on record.
 DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}  # By a line's first character.
 # The argument that says most about a call, best first.
 _SUBJECTS = ("command", "pattern", "path", "query", "name", "topic", "tag")
@@ -54,7 +56,9 @@ class Card(Block):
     output: str = ""
     result: str = ""
     diff: str = ""
-    seconds: float | None = None
+    seconds: float | None = None  # None in a card from the stored history, which has no `output` either.
+    exit_code: int | None = None  # Only for a command that ran to its end.
+    has_gaps: bool = False  # True if some of the output never arrived.
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -76,8 +80,20 @@ class Card(Block):
                 return " ".join(map(str, value)) if isinstance(value, list) else str(value)
         return "" if self.arguments.strip() == "{}" else self.arguments
 
-    def finish(self, result: str, *, ok: bool, diff: str = "", seconds: float | None = None) -> None:
-        """To the model a command that exits with 1 is a good result, but the user wants it to stand out."""
-        succeeded = ok and (not self.is_command or result.startswith("Exit code 0."))
-        self.state = "ok" if succeeded else "failed"
-        self.result, self.diff, self.seconds = result, diff, seconds
+    @property
+    def has_whole_output(self) -> bool:
+        """True if a command ran to its end, and `output` has all that it printed."""
+        return self.exit_code is not None and self.seconds is not None and not self.has_gaps
+
+    def add_output(self, text: str) -> None:
+        self.output += text
+        # Only a piece that had to be cut, and marked as such, goes over the limit.
+        self.has_gaps |= size_of(text) > EVENT_BYTES or size_of(self.output) >= TOTAL_BYTES
+
+    def finish(self, result: str, *, ok: bool, exit_code: int | None = None, diff: str = "") -> None:
+        """Records the result. A command that exits with 1 is `ok` to the model, but failed to the user."""
+        self.result, self.diff, self.exit_code = result, diff, exit_code if ok else None
+        if not ok or (self.is_command and exit_code):
+            self.state = "failed"
+        else:
+            self.state = "ended" if self.is_command and exit_code is None else "ok"

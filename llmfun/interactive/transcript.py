@@ -13,7 +13,6 @@ from llmfun.interactive.blocks import Answer, Block, Card, Note, Reasoning, Said
 StreamedT = TypeVar("StreamedT", Answer, Reasoning)
 _USER_CALL = "user"  # The call id of a `!command`.
 _SHELL_ADVICE = re.compile(r"`llmfun (?=diff|apply|discard|undo)")
-_COMMAND_RESULT = re.compile(r"^(?:Exit code|Timed out|Out of|error:)", re.MULTILINE)
 
 
 class Transcript:
@@ -50,10 +49,11 @@ class Transcript:
             case events.ToolStarted(call_id, tool, arguments):
                 self._start(call_id, Card(tool, arguments, expanded=call_id == _USER_CALL))
             case events.ToolOutput(call_id, text) if card := self._running.get(call_id):
-                card.output += text
+                card.add_output(text)
                 self._touch(card)
-            case events.ToolFinished(call_id, _, ok, text, seconds, diff):
-                self._finish(call_id, text, ok=ok, diff=diff, seconds=seconds)
+            case events.ToolFinished(call_id) if card := self._running.get(call_id):
+                card.seconds = event.seconds
+                self._finish(call_id, event.text, event.ok, event.exit_code, event.diff)
             case events.Result():
                 self._end(event)
             case _ if line := _describe(event):
@@ -62,7 +62,7 @@ class Transcript:
     def replay(self, entries: Iterable[Entry]) -> list[Block]:
         """Adds stored entries. Returns all the blocks."""
         for entry in entries:
-            message = entry.message
+            message, notes = entry.message, entry.notes
             if entry.kind == "task":
                 self._replay_task(message.content)
             elif entry.kind == "reply":
@@ -70,12 +70,11 @@ class Transcript:
                 for call in message.calls:
                     self._start(call.id, Card(call.name, call.arguments))
             elif entry.kind == "result":
-                self._finish(
-                    message.call_id, message.content, ok=message.ok, diff=entry.notes.get("diff", "")
-                )
-            elif entry.notes.get("shown"):
-                start = _COMMAND_RESULT.search(message.content)
-                self._finish(_USER_CALL, message.content[start.start() if start else 0 :], ok=True)
+                code, diff = notes.get("exitCode"), notes.get("diff", "")
+                self._finish(message.call_id, message.content, message.ok, code, diff)
+            elif notes.get("shown"):
+                exited = notes.get("ending", "exited") == "exited"
+                self._finish(_USER_CALL, message.content, exited, notes.get("exitCode"))
         self.settle()
         return self.blocks
 
@@ -136,12 +135,10 @@ class Transcript:
         if card.tool != "taskDone":
             self.add(card)
 
-    def _finish(
-        self, call_id: str, text: str, *, ok: bool, diff: str = "", seconds: float | None = None
-    ) -> None:
+    def _finish(self, call_id: str, text: str, ok: bool, exit_code: int | None, diff: str = "") -> None:
         if not (card := self._running.pop(call_id, None)):
             return
-        card.finish(text, ok=ok, diff=diff, seconds=seconds)
+        card.finish(text, ok=ok, exit_code=exit_code, diff=diff)
         if card.tool != "taskDone":
             self._touch(card)
         elif ok:

@@ -7,7 +7,6 @@ from rich.cells import cell_len
 
 from llmfun.changes.render import Line, Style, counted
 from llmfun.interactive.blocks import DIFF_STYLES, Card
-from llmfun.text import printable
 from llmfun.tui.rows import Row, chopped, indented, one_line, span, wrapped
 
 MARGIN = span("  │ ", "bright_black")
@@ -16,6 +15,7 @@ _MARKS = {
     "ok": span("✓ ", "green"),
     "failed": span("✗ ", "red"),
     "stopped": span("■ ", "dim"),
+    "ended": span("· ", "dim"),
 }
 _OUTPUT_ROWS, _DIFF_ROWS, _MOST_ROWS = 6, 12, 2000
 _NOTABLE_SECONDS = 0.1
@@ -38,8 +38,8 @@ def outcome(card: Card) -> str:
     elif card.diff:
         styles = [line.style for line in _diff_lines(card.diff)]
         parts.append(f"+{styles.count('green')} -{styles.count('red')}")
-    elif card.state == "failed" and card.result.startswith("Exit code"):
-        parts.append(printable(card.result.partition("\n")[0]).replace("Exit code", "exit").rstrip("."))
+    elif card.state == "failed" and card.exit_code:
+        parts.append(f"exit {card.exit_code}")
     elif card.state == "ok" and not card.is_command:
         parts.append(counted(len(card.result.splitlines()), "line"))
     if card.seconds and card.seconds >= _NOTABLE_SECONDS:
@@ -53,7 +53,8 @@ def body_rows(card: Card, width: int) -> list[Row]:
     if card.diff:
         rows = _glimpse(_diff_lines(card.diff), room, limit)
     elif card.is_command:
-        rows = _glimpse(_output_lines(card), room, limit, from_end=True)
+        text = as_lines(card.output if card.has_whole_output else card.result or card.output)
+        rows = _glimpse(_lines(text, "" if card.expanded else "dim"), room, limit, from_end=True)
     elif card.state == "failed":
         rows = wrapped(card.result, room, "red")[:limit]
     elif card.expanded:
@@ -94,13 +95,6 @@ def _argument_lines(card: Card, width: int) -> list[Line]:
     if card.is_command:
         return _lines(card.subject, "bold")
     return _lines(json.dumps(card.values, ensure_ascii=False) if card.values else card.arguments, "")
-
-
-def _output_lines(card: Card) -> list[Line]:
-    text = card.result or card.output
-    if card.result.startswith("Exit code"):
-        text = text.partition("\n")[2].removeprefix("(no output)")
-    return _lines(as_lines(text), "" if card.expanded else "dim")
 
 
 def _diff_lines(diff: str) -> list[Line]:

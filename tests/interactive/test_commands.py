@@ -121,6 +121,15 @@ async def test_changes_are_shown_applied_discarded_and_undone(project):
     assert ui.chat.chats.parting_words() == []
 
 
+async def test_a_card_shows_the_live_output_unless_some_of_that_was_skipped(project):
+    async with headless(project) as ui:
+        assert (await ui.send("!true")).splitlines()[1:] == []
+        assert (await ui.send("!echo output skipped; false")).splitlines()[1:] == ["  │ output skipped"]
+        project.write({"long.txt": "".join(f"line {number}\n" for number in range(900))})
+        shown = await ui.send("!cat long.txt")
+        assert all(f"│ line {number}\n" in shown for number in range(899)) and "skipped" not in shown
+
+
 async def test_chat_sessions_are_switched_renamed_and_deleted_in_two_steps(project):
     first = store_session(project, "First", ["early task", "early answer"])
     store_session(project, "Second", ["late task", "late answer"])
@@ -158,9 +167,8 @@ async def test_a_chat_session_reopens_as_it_was_left(project):
     async with headless(project) as ui:
         await until(lambda: ui.chat.queue.idle)
         shown = painted(ui.chat.transcript.blocks)
-        assert all(
-            text in shown for text in ("Make a", "writeFile a", "+x", "Made it.", "$ echo out\n  │ out")
-        )
+        assert all(text in shown for text in ("Make a", "writeFile a", "+x", "Made it.", "✓ $ echo out"))
+        assert shown.endswith("\n  │ out")
         assert ui.chat.status.unapplied == ("a",) and ui.chat.status.context_tokens == gauge > 0
         assert ui.chat.chats.current.runner is None
 

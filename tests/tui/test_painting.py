@@ -7,11 +7,12 @@ from pydantic import ValidationError
 
 from llmfun import events
 from llmfun.changes.render import Line
-from llmfun.chat import Usage
+from llmfun.chat import Entry, Message, Usage
 from llmfun.config.sections.tui import TuiConfig
 from llmfun.interactive.blocks import Answer, Card, Note, Reasoning, Said
 from llmfun.interactive.session_list import Listed, search
 from llmfun.interactive.transcript import Transcript
+from llmfun.text import printable
 from llmfun.tui.markdown import markdown_rows
 from llmfun.tui.paint import block_rows
 from llmfun.tui.rows import plain
@@ -36,10 +37,12 @@ FRAGMENTS += ["<http://a/%1b%e2%80%ae>", "&#x202e;", "[/]", "[a](b)", "日本語
 
 def blocks_of(text):
     finished = [Card("executeCommand", json.dumps({"command": text})), Card(text, text), Card("edit", "{}")]
-    finished[0].finish(f"Exit code 1.\n{text}", ok=True)
+    finished[0].finish(text, ok=True, exit_code=1)
     finished[1].finish(text, ok=False)
     finished[2].finish("", ok=True, diff=text)
-    return [Said(text), Answer(text), Reasoning(text), Note([Line(text)]), *finished]
+    live = Card("executeCommand", "{}", output=text, seconds=1)
+    live.finish("", ok=True, exit_code=0)
+    return [live, Said(text), Answer(text), Reasoning(text), Note([Line(text)]), *finished]
 
 
 @settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -48,7 +51,7 @@ def test_no_block_lets_a_control_code_or_a_link_through(text, expanded):
     for block in blocks_of(text):
         block.expanded = expanded
         for part in (part for row in block_rows(block, 40) for part in row):
-            assert events.printable(part.text) == part.text and "\n" not in part.text
+            assert printable(part.text) == part.text and "\n" not in part.text
             assert not (part.style and part.style.link)
 
 
@@ -95,6 +98,39 @@ def test_a_card_shows_the_end_of_live_output_and_unfolds_to_all_of_it():
     )
     transcript.blocks[0].expanded = True
     assert "step 3\n" in painted(transcript.blocks)
+
+
+@pytest.mark.parametrize(
+    ("text", "ok", "exit_code", "expected"),
+    [
+        ("Exit code 0.\nfine", True, 3, "✗ $ make  exit 3\n  │ live"),
+        ("Exit code 1.\nbroken", True, 0, "✓ $ make\n  │ live"),
+        ("Exit code 0.\nslow", False, 137, "✗ $ make\n  │ Exit code 0.\n  │ slow"),
+    ],
+)
+def test_a_cards_state_follows_the_exit_code_and_not_the_text(text, ok, exit_code, expected):
+    transcript = Transcript()
+    transcript.feed(events.ToolStarted("1", "executeCommand", '{"command": "make"}'))
+    transcript.feed(events.ToolOutput("1", "live\n"))
+    transcript.feed(events.ToolFinished("1", "executeCommand", ok, text, 0, exit_code=exit_code))
+    assert painted(transcript.blocks) == expected
+
+
+@pytest.mark.parametrize(
+    ("notes", "heading"),
+    [
+        ({"exitCode": 0, "ending": "exited"}, "✓ $ make"),
+        ({"exitCode": 2, "ending": "exited"}, "✗ $ make  exit 2"),
+        ({"exitCode": 137, "ending": "timeout"}, "✗ $ make"),
+        ({}, "· $ make"),  # As version 0.1 stored it.
+    ],
+)
+def test_a_stored_command_shows_its_text_whole_and_claims_only_what_its_notes_say(notes, heading):
+    entries = [
+        Entry(1, 1, "task", Message("user", "!make")),
+        Entry(2, 1, "nudge", Message("user", "Exit code 7.\nout"), notes={"shown": True, **notes}),
+    ]
+    assert painted(Transcript().replay(entries)) == f"{heading}\n  │ Exit code 7.\n  │ out"
 
 
 def test_a_diff_is_coloured_and_counted():

@@ -79,9 +79,7 @@ class Printer:
         if card.output:
             self._grow(card, cards.as_lines(card.output), "" if card.expanded else "dim")
         if card.state != "running" and card.tool != "taskDone":
-            is_told = (
-                card.output and card.result.startswith("Exit code") and "output skipped" not in card.output
-            )
+            is_told = card.output and card.has_whole_output
             self.rows([cards.heading(card, width)] if is_told else cards.card_rows(card, width))
 
     def _grow(self, block: Block, text: str, style: str) -> None:
