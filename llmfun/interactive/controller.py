@@ -114,6 +114,7 @@ class Controller:
         self.quit(self.exit_code or ExitCode.FINISHED)
         await self.queue.join()
         await self.chats.close()
+        await self.history.close()
 
     def observe(self, event: events.Event) -> None:
         if isinstance(event, events.HostBlocked):

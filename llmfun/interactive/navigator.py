@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from llmfun.agent.session import SessionRunner
+from llmfun.aio import to_the_end
 from llmfun.app import App
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.render import counted
@@ -120,23 +121,27 @@ class Navigator:
         self.pending_delete: SessionId | None = None  # The one that a second /delete would delete.
         self._app, self._view, self._overrides = app, view, overrides
         self._left_behind: dict[SessionId, int] = {}  # How many unapplied files each has.
+        # A line that runs at once waits for an earlier switch, and a switch for an earlier rename.
+        self._switching = asyncio.Lock()
 
-    def start(self, reference: str | None, *, new: bool) -> None:
+    async def start(self, reference: str | None, *, new: bool) -> None:
         """Opens the first chat session. A second llmfun in the same project gets one of its own."""
-        chosen = self._app.choose_session(reference, new=new)
+        chosen = await self._choose(reference, new=new)
         try:
             self.current = OpenChat(self._app, chosen)
         except UsageError:
             if reference is not None:
                 raise
-            self.current = OpenChat(self._app, self._app.choose_session(new=True))
+            self.current = OpenChat(self._app, await self._choose(new=True))
             text = f"Another llmfun is using chat session {chosen.id}, so this is a new one."
             self._view.transcript.note(text)
         self.show(then=self._view.transcript.blocks)
 
     async def runner(self) -> SessionRunner:
         """Returns the open chat session's runner, set to the chosen model, environment and parameters."""
-        runner, tag = await self.current.open_runner(), self._view.status.environment.tag
+        async with self._switching:
+            chat = self.current
+        runner, tag = await chat.open_runner(), self._view.status.environment.tag
         window = runner.agent.window
         if window.model is not self._overrides.model:
             window.switch_model(self._overrides.model)
@@ -150,23 +155,29 @@ class Navigator:
         store = self._app.sessions
         return await asyncio.to_thread(lambda: [Listed.of(*each) for each in store.listing()])
 
-    async def switch(self, session: ChatSession) -> None:
-        if session.id == self.current.session.id:
+    async def switch(self, session: ChatSession | None = None) -> None:
+        """Opens another chat session, by default a new one."""
+        if session and session.id == self.current.session.id:
             return
-        self._save_gauge()
-        previous, self.current = self.current, OpenChat(self._app, session)
-        self._app.sessions.activate(session)
+        async with self._switching:
+            await self._save_gauge()
+            opened = OpenChat(self._app, session or await self._choose(new=True))
+            await asyncio.to_thread(self._app.sessions.activate, opened.session)
+            previous, self.current = self.current, opened
         self._view.agents, self._view.status.unapplied = {}, ()
         self.show()
         await self._leave(previous)
         await self.count_unapplied()
 
-    async def new(self) -> None:
-        await self.switch(self._app.choose_session(new=True))
+    async def rename(self, title: str, session: ChatSession | None = None) -> None:
+        """Renames a chat session, by default the open one."""
+        async with self._switching:
+            await to_the_end(asyncio.to_thread((session or self.current.session).rename, title))
+        self.listing_changed.set()
 
     async def delete(self, session: ChatSession) -> None:
         if session.id == self.current.session.id:
-            await self.new()
+            await self.switch()
         if session.folder.exists():  # A blank one went when it was left.
             await self._app.delete_session(session)
         self._left_behind.pop(session.id, None)
@@ -195,7 +206,7 @@ class Navigator:
             self._view.changed.set()
 
     async def close(self) -> None:
-        self._save_gauge()
+        await self._save_gauge()
         await self._leave(self.current)
 
     def parting_words(self) -> list[str]:
@@ -209,17 +220,21 @@ class Navigator:
             words += [f"Not applied yet: {counted(count, 'changed file')}.\n{advice}"] if count else []
         return words
 
+    async def _choose(self, reference: str | None = None, *, new: bool) -> ChatSession:
+        return await asyncio.to_thread(self._app.choose_session, reference, new=new)
+
     def _read_gauge(self) -> None:
         gauge, status = self.current.gauge.read(), self._view.status
         updated_at = self.current.session.meta.read().updated_at
         is_fresh = (gauge.model, gauge.updated_at) == (status.model, updated_at)
         status.context_tokens, status.window = (gauge.context_tokens, gauge.window) if is_fresh else (0, 0)
 
-    def _save_gauge(self) -> None:
+    async def _save_gauge(self) -> None:
         status, chat = self._view.status, self.current
         if status.window and chat.runner:
             try:
-                chat.gauge.update(
+                await asyncio.to_thread(
+                    chat.gauge.update,
                     model=status.model,
                     updated_at=chat.session.meta.read().updated_at,
                     context_tokens=status.context_tokens,

@@ -38,7 +38,7 @@ async def open_controller(
         ours = declared_in(SlashCommand, general, changes, pipelines, sessions, settings)
         for each in [*ours, *plugin_commands()]:
             controller.commands.add(each)
-        controller.chats.start(session, new=new)
+        await controller.chats.start(session, new=new)
         controller.queue.spawn(controller.chats.count_unapplied)
         stack.push_async_callback(controller.close)
         yield controller

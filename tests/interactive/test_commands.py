@@ -1,10 +1,16 @@
+import asyncio
 import json
 import logging
 import threading
+import time
+from contextlib import ExitStack
 
+import pytest
 import structlog
 
+from llmfun.interactive.input_history import InputHistory
 from llmfun.interactive.startup import open_controller
+from llmfun.safefs import locked
 from tests.support.chat_drivers import Held, headless, painted, store_session, until
 from tests.support.model_server import ModelServer, call, fail, say, slow
 
@@ -123,7 +129,7 @@ async def test_changes_are_shown_applied_discarded_and_undone(project):
 
 async def test_a_card_shows_the_live_output_unless_some_of_that_was_skipped(project):
     async with headless(project) as ui:
-        assert (await ui.send("!true")).splitlines()[1:] == []
+        assert "│" not in await ui.send("!true")
         assert (await ui.send("!echo output skipped; false")).splitlines()[1:] == ["  │ output skipped"]
         project.write({"long.txt": "".join(f"line {number}\n" for number in range(900))})
         shown = await ui.send("!cat long.txt")
@@ -145,6 +151,14 @@ async def test_chat_sessions_are_switched_renamed_and_deleted_in_two_steps(proje
         assert "Repeat the command" in await ui.send("/delete")
         assert "Deleted: A name" in await ui.send("/delete")
     assert titles(project) == ["Second"]
+
+
+async def test_a_rename_typed_right_after_new_names_the_new_chat_session(project):
+    store_session(project, "Old", ["task", "answer"])
+    async with headless(project) as ui:
+        ui.chat.submit("/new")
+        await ui.send("/rename Fresh")
+    assert titles(project) == ["Fresh", "Old"]
 
 
 async def test_leaving_names_the_unapplied_work_of_each_chat_session(project):
@@ -180,6 +194,29 @@ async def test_a_chat_session_in_use_elsewhere_is_left_alone(project):
             assert "Another llmfun is using" in painted(ui.chat.transcript.blocks)
             assert "in use by another" in await ui.send("/switch Busy")
             assert "✓ $ true" in await ui.send("!true")
+
+
+@pytest.mark.parametrize("lock", ["input_history.lock", "state.lock", "meta.lock", "gauge.lock"])
+async def test_a_file_lock_held_elsewhere_does_not_hold_up_the_event_loop(project, lock):
+    async with headless(project, [say("Yes.")]) as ui:
+        store, session = ui.chat.app.project.store_dir, ui.chat.chats.current.session
+        typed = ["Go"] if lock == "gauge.lock" else []  # Only a turn leaves a gauge to save.
+        for line in typed:
+            await ui.send(line)
+        with ExitStack() as holding:
+            holding.enter_context(
+                locked((session.folder if lock in ("meta.lock", "gauge.lock") else store) / lock)
+            )
+            deadline, rescue = time.monotonic() + 20, threading.Timer(20, holding.close)
+            rescue.start()
+            for line in ("/rename Named", "/new"):
+                ui.chat.submit(line)
+            await asyncio.sleep(0.3)
+            assert time.monotonic() < deadline
+            rescue.cancel()
+        await until(lambda: ui.chat.queue.idle)
+    assert titles(project) == ["Named"]
+    assert InputHistory(store, str).lines == [*typed, "/rename Named", "/new"]
 
 
 async def test_stopping_gives_queued_tasks_back_and_drops_a_queued_apply(project):

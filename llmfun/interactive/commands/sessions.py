@@ -28,14 +28,13 @@ async def switch(chat: Controller, reference: str) -> None:
 
 @command("Start a new chat session.", timing="regardless")
 async def new(chat: Controller, _: str) -> None:
-    await chat.chats.new()
+    await chat.chats.switch()
     chat.transcript.note("This is a new chat session.", "dim")
 
 
 @command("Give this chat session a title.", argument="TITLE", timing="at once")
 async def rename(chat: Controller, title: str) -> None:
-    chat.chats.current.session.rename(title)
-    chat.chats.listing_changed.set()
+    await chat.chats.rename(title)
     chat.say(f"Renamed to: {title}")
 
 

@@ -159,7 +159,7 @@ class ChatScreen(Screen[None]):
             self._arrange()
 
     def action_new(self) -> None:
-        self._chat.queue.add("/new", self._chat.chats.new, "regardless")
+        self._chat.queue.add("/new", self._chat.chats.switch, "regardless")
         self.on_sidebar_left()
 
     def action_review(self) -> None:

@@ -124,7 +124,7 @@ class Sidebar(Vertical):
 
     def on_input_submitted(self) -> None:
         if self._renaming:
-            self._queue.spawn(partial(self._rename, self._renaming, self.filter.value))
+            self._queue.spawn(partial(self._chats.rename, self.filter.value, self._renaming))
             self._reset()
         elif chosen := self.list.chosen:
             switch = partial(self._chats.switch, chosen.session)
@@ -173,10 +173,6 @@ class Sidebar(Vertical):
         )
         self._footer.show([*rows, key_hints(("^D", "delete"), ("Esc", "keep"))])
         self._pending_delete = chosen.session.id
-
-    async def _rename(self, session: ChatSession, title: str) -> None:
-        session.rename(title)
-        self._chats.listing_changed.set()
 
     async def _keep_listed(self) -> None:
         changed = self._chats.listing_changed
