@@ -9,8 +9,7 @@ from llmfun import events
 from llmfun.interactive.blocks import Answer, Block, Card, Note, Reasoning
 from llmfun.interactive.view import describe_progress
 from llmfun.text import printable
-from llmfun.tui import cards
-from llmfun.tui.paint import block_rows
+from llmfun.tui.paint import as_lines, block_rows, card_rows, heading
 from llmfun.tui.rows import Row, one_line, span
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 5
@@ -77,10 +76,10 @@ class Printer:
         if card.output and card is not self._growing:
             self.rows([[span("$ ", "bold"), span(one_line(card.subject, width - 2))]])
         if card.output:
-            self._grow(card, cards.as_lines(card.output), "" if card.expanded else "dim")
+            self._grow(card, as_lines(card.output), "" if card.expanded else "dim")
         if card.state != "running" and card.tool != "taskDone":
             is_told = card.output and card.has_whole_output
-            self.rows([cards.heading(card, width)] if is_told else cards.card_rows(card, width))
+            self.rows([heading(card, width)] if is_told else card_rows(card, width))
 
     def _grow(self, block: Block, text: str, style: str) -> None:
         if block is not self._growing:
