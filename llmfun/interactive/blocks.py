@@ -24,7 +24,7 @@ class Block:
 
 @dataclass(eq=False)
 class Said(Block):
-    """A task or a slash command."""
+    """What the user typed: a task or a slash command."""
 
     text: str
     is_command: bool = False

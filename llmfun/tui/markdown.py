@@ -62,7 +62,7 @@ def _paint(text: str, language: str | None, width: int) -> list[Row]:
 
 
 def _pieces(lines: Iterator[str]) -> Iterator[_Piece]:
-    """Prose is cut before each unindented paragraph, and now and then between the items of a long list."""
+    """Cuts Markdown before each fence and unindented paragraph, and now and then within a long list."""
     held: list[str] = []
     gap = True
     for line in lines:
@@ -79,7 +79,7 @@ def _pieces(lines: Iterator[str]) -> Iterator[_Piece]:
 
 
 def _code_pieces(lines: Iterator[str], fence: str, language: str) -> Iterator[_Piece]:
-    """Code is cut after a blank line outside a long string, where a highlighter can start afresh."""
+    """Cuts code after a blank line outside a long string, where a highlighter can start afresh."""
     held: list[str] = []
     gap, in_string = True, False
     for line in lines:

@@ -16,7 +16,7 @@ _LIVE_THOUGHT_ROWS = 3
 # A line such as "/new    Start a chat session" wraps under its second column.
 _FIRST_COLUMN = re.compile(r"[ -~]{1,28}?  +(?=\S)")
 
-MARGIN = span("  │ ", "bright_black")
+_MARGIN = span("  │ ", "bright_black")
 _MARKS = {
     "running": span("● ", "yellow"),
     "ok": span("✓ ", "green"),
@@ -37,7 +37,7 @@ def block_rows(block: Block, width: int) -> list[Row]:
         case Reasoning():
             return _reasoning_rows(block, width)
         case Card():
-            return card_rows(block, width)
+            return [heading(block, width), *_body_rows(block, width)]
         case Note(lines):
             return indented((row for line in lines for row in line_rows(line, width - 2)), _BLANK)
     raise TypeError(f"{type(block).__name__} cannot be painted")
@@ -52,8 +52,8 @@ def line_rows(line: Line, width: int) -> list[Row]:
 
 
 def _reasoning_rows(block: Reasoning, width: int) -> list[Row]:
-    """Folded, it shows its last lines while it grows, and then only its size."""
-    room, text = width - MARGIN.cell_length, block.text.strip()
+    """Paints reasoning. Folded, it shows its last lines while it grows, and then only its size."""
+    room, text = width - _MARGIN.cell_length, block.text.strip()
     title = f"Thought · {counted(len(text.split()), 'word')}" if block.finished else "Thinking…"
     if block.expanded:
         body = wrapped(text, room, "dim italic")
@@ -62,20 +62,16 @@ def _reasoning_rows(block: Reasoning, width: int) -> list[Row]:
     else:
         body = wrapped(text[text.rfind("\n", 0, -room * _LIVE_THOUGHT_ROWS) + 1 :], room, "dim italic")
         body = body[-_LIVE_THOUGHT_ROWS:]
-    return [[span(f"{'▾' if block.expanded else '▸'} {title}", "dim")], *indented(body, MARGIN)]
-
-
-def card_rows(card: Card, width: int) -> list[Row]:
-    return [heading(card, width), *body_rows(card, width)]
+    return [[span(f"{'▾' if block.expanded else '▸'} {title}", "dim")], *indented(body, _MARGIN)]
 
 
 def heading(card: Card, width: int) -> Row:
-    name, summary = "$" if card.is_command else one_line(card.tool, 30), outcome(card)
+    name, summary = "$" if card.is_command else one_line(card.tool, 30), _outcome(card)
     subject = one_line(card.subject, width - cell_len(name + summary) - 5)
     return [_MARKS[card.state], span(f"{name} ", "bold"), span(subject), span(f"  {summary}", "dim")]
 
 
-def outcome(card: Card) -> str:
+def _outcome(card: Card) -> str:
     parts = []
     if card.state == "stopped":
         parts.append("stopped")
@@ -91,8 +87,8 @@ def outcome(card: Card) -> str:
     return " · ".join(parts)
 
 
-def body_rows(card: Card, width: int) -> list[Row]:
-    room = width - MARGIN.cell_length
+def _body_rows(card: Card, width: int) -> list[Row]:
+    room = width - _MARGIN.cell_length
     limit = _MOST_ROWS if card.expanded else _DIFF_ROWS if card.diff else _OUTPUT_ROWS
     if card.diff:
         rows = _glimpse(_diff_lines(card.diff), room, limit)
@@ -107,16 +103,16 @@ def body_rows(card: Card, width: int) -> list[Row]:
         rows = []
     if card.expanded and not card.diff:
         rows = _glimpse(_argument_lines(card, room), room, limit) + rows
-    return indented(rows, MARGIN)
+    return indented(rows, _MARGIN)
 
 
 def as_lines(output: str) -> str:
-    """A progress bar redraws its line with a carriage return. Here each state gets a line."""
+    """Turns carriage returns into newlines, so that each state of a progress bar gets a line."""
     return output.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _glimpse(lines: Sequence[Line], width: int, limit: int, *, from_end: bool = False) -> list[Row]:
-    """A folded card gives each line one row, so that one long line cannot fill it."""
+    """Paints at most `limit` lines. In a folded card each gets one row, so that no long line fills it."""
     kept = lines[-limit:] if from_end else lines[:limit]
     rows = [row for line in kept for row in _fit(line, width, whole=limit == _MOST_ROWS)]
     if len(lines) == len(kept):
@@ -133,7 +129,7 @@ def _fit(line: Line, width: int, *, whole: bool) -> list[Row]:
 
 
 def _argument_lines(card: Card, width: int) -> list[Line]:
-    """All of the call, unless the heading has said it."""
+    """Returns the call's arguments in full, or no lines if the heading already shows them."""
     if len(card.values) <= 1 and "\n" not in card.subject and cell_len(card.subject) < width // 2:
         return []
     if card.is_command:

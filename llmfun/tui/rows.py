@@ -34,7 +34,7 @@ def span(text: str, style: str = "") -> Segment:
 
 
 def one_line(text: str, width: int) -> str:
-    """Cut to `width` cells, with an ellipsis where something is missing."""
+    """Puts text on one line of at most `width` cells, with an ellipsis if it was cut."""
     line = printable(" ".join(text[: max(width, 0) * 8].split()))
     return line if cell_len(line) <= width else set_cell_size(line, max(width - 1, 0)) + "…"
 
@@ -47,13 +47,13 @@ def chopped(text: str, width: int, style: str = "") -> list[Row]:
 
 
 def wrapped(text: str, width: int, style: str = "") -> list[Row]:
-    """Breaks between words."""
+    """Breaks text into rows between words."""
     lines = Text(printable(text)).wrap(_console(), max(width, 2), overflow="fold", tab_size=_TAB)
     return [[span(line.plain, style)] for line in lines]
 
 
 def rendered(renderable: RenderableType, width: int) -> list[Row]:
-    """Markdown can spell a control code that its source lacks, so the output is checked again."""
+    """Renders with rich. The rows are made printable again, since Markdown can spell a control code."""
     options = _console().options.update_width(max(width, 2))
     lines = _console().render_lines(renderable, options, pad=False)
     return [[Segment(printable(part.text), part.style) for part in line] for line in lines]

@@ -13,7 +13,7 @@ from llmfun.tui.rows import Row
 
 
 class ChatView(Pager):
-    """It follows the end of the transcript, until the user scrolls away from there."""
+    """A pager of blocks. It follows the end of the transcript until the user scrolls away."""
 
     class ReachedTop(Message):
         pass
@@ -26,9 +26,9 @@ class ChatView(Pager):
         self._painted: dict[Block, tuple[object, list[Row]]] = {}
 
     def show_blocks(self, blocks: Sequence[Block]) -> None:
-        """The block at the top stays in place, whatever is added or rewrapped above it."""
+        """Shows the blocks. The one at the top stays there, whatever is added or rewrapped above it."""
         anchor = self._block_at(self.scroll_offset.y)
-        offset = self.scroll_offset.y - self._starts[self._blocks.index(anchor)] if anchor else 0
+        offset = self.scroll_offset.y - self._start_of(anchor) if anchor else 0
         following = self.following or anchor not in blocks
         if self._lay_out(blocks):
             self.go_to(self.max_scroll_y if following or not anchor else self._start_of(anchor) + offset)
@@ -68,7 +68,7 @@ class ChatView(Pager):
             self.show_blocks(self._blocks)
 
     def _lay_out(self, blocks: Sequence[Block]) -> bool:
-        """Whether anything changed."""
+        """Paints the blocks that need it, and stacks all of them. Returns True if anything changed."""
         self._blocks, width = list(blocks), self.room
         painted = {block: self._paint(block, width) for block in blocks}
         self._starts, rows, previous = [], list[Row](), None

@@ -1,5 +1,7 @@
 """The input box: several lines, history, and a menu of completions."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 from rich.cells import set_cell_size
@@ -17,12 +19,8 @@ _MENU_ROWS = 6
 
 
 class Menu(Strips):
-    suggestions: list[Suggestion]
+    suggestions: Sequence[Suggestion] = ()
     cursor = 0
-
-    def __init__(self) -> None:
-        super().__init__(id="menu")
-        self.suggestions = []
 
     def offer(self, suggestions: list[Suggestion]) -> None:
         self.suggestions, self.cursor = suggestions, 0
@@ -41,19 +39,18 @@ class Menu(Strips):
 
 
 class Composer(TextArea):
-    """Keys are acted on as they arrive, not through bindings, so that fast typing keeps its order."""
+    """The input box. It acts on keys as they arrive, not through bindings, so fast typing stays in order."""
 
     _NEW_LINE: ClassVar = ("ctrl+j", "shift+enter", "alt+enter")
 
+    @dataclass
     class Submitted(Message):
-        def __init__(self, text: str) -> None:
-            super().__init__()
-            self.text = text
+        text: str
 
     def __init__(self, history: InputHistory, completer: Completer) -> None:
         super().__init__(highlight_cursor_line=False, placeholder="A task, /command, !shell or @path")
         self.cursor_blink = False
-        self.menu = Menu()
+        self.menu = Menu(id="menu")
         self._typed = history
         self._completer = completer
         self._recalled: int | None = None  # Where in the history the text comes from.
@@ -109,8 +106,9 @@ class Composer(TextArea):
         return True
 
     def _use_menu(self, key: str) -> bool:
-        """Enter takes a completion only if the user has begun or chosen one, and it adds something."""
+        """Passes a key to the menu. Returns True if the menu used it."""
         chosen = self.menu.suggestions[self.menu.cursor]
+        # Enter takes a completion only if the user has begun or chosen one, and it adds something.
         is_wanted = bool(chosen.typed or self.menu.cursor) and chosen.typed != chosen.text.rstrip()
         if key in ("up", "down"):
             self.menu.move(-1 if key == "up" else 1)

@@ -20,12 +20,12 @@ from textual.widget import Widget
 
 from llmfun.tui.rows import Row, plain, span
 
-HIGHLIGHT = Style(bgcolor="#323a4a")
+_HIGHLIGHT = Style(bgcolor="#323a4a")
 _CACHED_ROWS = 512
 _DECORATION = re.compile(r"^ *[▌▏│](?: |$)", re.MULTILINE)
 
 
-def strip_of(row: Row, width: int, base: Style) -> Strip:
+def _strip_of(row: Row, width: int, base: Style) -> Strip:
     return Strip(Segment.apply_style(row, base)).crop_extend(0, width, base)
 
 
@@ -34,7 +34,8 @@ def key_hints(*hints: tuple[str, str]) -> Row:
 
 
 async def edit_at_once(widget: Widget, bindings: Iterable[BindingType], key: str) -> bool:
-    """Textual runs a binding only after later keys have been typed, which garbles fast or piped input."""
+    """Runs the binding of `key` now. Returns False if it has none."""
+    # Textual would run it only after later keys have been typed, which garbles fast or piped input.
     for binding in Binding.make_bindings(bindings):
         if binding.key == key:
             await widget.run_action(binding.action)
@@ -43,7 +44,7 @@ async def edit_at_once(widget: Widget, bindings: Iterable[BindingType], key: str
 
 
 class Strips(Widget):
-    """As tall as its rows."""
+    """A widget that is as tall as its rows, and does not scroll."""
 
     ALLOW_SELECT = False
     rows: Sequence[Row] = ()
@@ -57,11 +58,11 @@ class Strips(Widget):
         return len(self.rows)
 
     def render_line(self, y: int) -> Strip:
-        return strip_of(self.rows[y] if y < len(self.rows) else [], self.size.width, self.rich_style)
+        return _strip_of(self.rows[y] if y < len(self.rows) else [], self.size.width, self.rich_style)
 
 
 class _Scroller(ScrollView, can_focus=False):
-    """Caches lines by content. Textual's cache goes by place, which is no help to text that moves."""
+    """Scrolls, and caches lines by content. Textual's cache goes by position, so moving text misses it."""
 
     virtual_size = Reactive(Size(0, 0))  # As inherited, it would lay the screen out again for each new row.
 
@@ -82,7 +83,7 @@ class _Scroller(ScrollView, can_focus=False):
     def _cached(self, row: Row, base: Style) -> Strip:
         key = (tuple(row), self.size.width, base)
         if (strip := self._strips.get(key)) is None:
-            strip = self._strips[key] = self._coloured(strip_of(row, self.size.width, base))
+            strip = self._strips[key] = self._coloured(_strip_of(row, self.size.width, base))
         return strip
 
     def _coloured(self, strip: Strip) -> Strip:
@@ -121,18 +122,18 @@ class Pager(_Scroller):
         return [strip.crop(crop.x, crop.right) for strip in strips]
 
     def render_line(self, y: int) -> Strip:
-        """With the selection, and the offsets that tell Textual what text the mouse is on."""
+        """Paints a line with its selection, and the offsets that tell Textual what the mouse is on."""
         number, row = y + self.scroll_offset.y, self._row_at(y)
-        strip = strip_of(row, self.size.width, self.rich_style)
+        strip = _strip_of(row, self.size.width, self.rich_style)
         if (selection := self.text_selection) and (selected := selection.get_span(number)):
             text = plain(row)
             start, end = (cell_len(text if at < 0 else text[:at]) for at in selected)
-            inside = Strip(Segment.apply_style(strip.crop(start, end), post_style=HIGHLIGHT))
+            inside = Strip(Segment.apply_style(strip.crop(start, end), post_style=_HIGHLIGHT))
             strip = Strip.join([strip.crop(0, start), inside, strip.crop(end)])
         return strip.apply_offsets(0, number)
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
-        """Without the bars that stand beside tasks, code and output."""
+        """Returns the selected text, without the bars beside tasks, code and output."""
         text = selection.extract("\n".join(f" {plain(row)}".rstrip() for row in self.rows))
         return _DECORATION.sub("", text), "\n"
 
@@ -177,13 +178,13 @@ class Picker(_Scroller):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         width, base = self.scrollable_content_region.width, self.rich_style
-        places = [divmod(y + self.scroll_offset.y, self.ITEM_ROWS) for y in crop.line_range]
-        items = {index: self.paint(index, width) for index in dict(places) if index < self.count}
+        positions = [divmod(y + self.scroll_offset.y, self.ITEM_ROWS) for y in crop.line_range]
+        items = {index: self.paint(index, width) for index in dict(positions) if index < self.count}
         marked = self.cursor if self.shows_cursor and self.count else None
         strips = (
             self._cached(
-                items[index][line] if index in items else [], base + HIGHLIGHT if index == marked else base
+                items[index][line] if index in items else [], base + _HIGHLIGHT if index == marked else base
             )
-            for index, line in places
+            for index, line in positions
         )
         return [strip.crop(crop.x, crop.right) for strip in strips]

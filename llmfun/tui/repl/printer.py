@@ -9,7 +9,7 @@ from llmfun import events
 from llmfun.interactive.blocks import Answer, Block, Card, Note, Reasoning
 from llmfun.interactive.view import describe_progress
 from llmfun.text import printable
-from llmfun.tui.paint import as_lines, block_rows, card_rows, heading
+from llmfun.tui.paint import as_lines, block_rows, heading
 from llmfun.tui.rows import Row, one_line, span
 
 _SECONDS_BETWEEN_PROGRESS_LINES = 5
@@ -71,7 +71,7 @@ class Printer:
             self._write("\n", "")
 
     def _card(self, card: Card) -> None:
-        """A command's output goes out as it comes. Other calls are printed once, when they end."""
+        """Prints a command's output as it comes, and any other call once, when it ends."""
         width = self._console.width
         if card.output and card is not self._growing:
             self.rows([[span("$ ", "bold"), span(one_line(card.subject, width - 2))]])
@@ -79,7 +79,7 @@ class Printer:
             self._grow(card, as_lines(card.output), "" if card.expanded else "dim")
         if card.state != "running" and card.tool != "taskDone":
             is_told = card.output and card.has_whole_output
-            self.rows([heading(card, width)] if is_told else card_rows(card, width))
+            self.rows([heading(card, width)] if is_told else block_rows(card, width))
 
     def _grow(self, block: Block, text: str, style: str) -> None:
         if block is not self._growing:

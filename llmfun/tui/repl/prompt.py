@@ -22,7 +22,7 @@ _CONTINUATION = ". "
 
 class LineEditor:
     def __init__(self, keyboard: Input, history: InputHistory, completer: Completer) -> None:
-        self.interrupted = False  # Whether Ctrl-C ended the latest read.
+        self.interrupted = False  # True if Ctrl-C ended the latest read.
         self._echo = _Echo() if is_dumb_terminal() else None
         output = DummyOutput() if self._echo else create_output()
         output.enable_cpr = False  # type: ignore[attr-defined]  # Its answer would mix with typing ahead.
@@ -41,7 +41,7 @@ class LineEditor:
             self._session.default_buffer.on_text_changed += self._echo.update
 
     async def read(self, prompt: str) -> str | None:
-        """Nothing at the end of the input."""
+        """Reads one entry, which may span lines. Returns None at the end of the input."""
         self.interrupted = False
         if self._echo:
             self._echo.begin(prompt)
@@ -71,7 +71,7 @@ class LineEditor:
 
         @keys.add("c-c")
         def abandon(event: KeyPressEvent) -> None:
-            """An ordinary return keeps the keys that were typed after it."""
+            # Raising KeyboardInterrupt would lose the keys that were typed after it.
             self.interrupted = True
             event.app.exit(result="", style="class:aborting")
 
@@ -79,7 +79,7 @@ class LineEditor:
 
 
 class _Echo:
-    """A dumb terminal cannot move its cursor, so text is only ever added or rubbed out."""
+    """Echoes typing on a dumb terminal. That cannot move its cursor, so text is only added or rubbed out."""
 
     def __init__(self) -> None:
         self._shown = ""
