@@ -292,6 +292,7 @@ async def test_a_plugin_adds_commands_but_cannot_replace_one_or_end_the_program(
     async with headless(project, [say("It prints.")]) as ui:
         shown = await ui.send("/help")
         assert "/explain-file PATH" in shown and "Takes a name" not in shown
+        shown = painted(ui.chat.transcript.blocks)
         assert "cannot add /apply" in shown and "plugin b did not load" in shown
         assert "KeyError: 'oops'" in await ui.send("/crash")
         assert "project is finished" in await ui.send("/explain-file src/main.py")
