@@ -110,7 +110,8 @@ class ChatApp(App[None]):
         chat = self.controller
         while chat.exit_code is None:
             chat.view.changed.clear()
-            if isinstance(self.screen, ChatScreen | ContextScreen):
+            # The stack empties as the app shuts down.
+            if self.screen_stack and isinstance(self.screen, ChatScreen | ContextScreen):
                 self.screen.repaint()
             await asyncio.sleep(_FRAME_SECONDS)
             with suppress(TimeoutError):
