@@ -81,7 +81,14 @@ def _dispatch(arguments: list[str]) -> None:
         from llmfun.cli.diagnostics import show_diagnostics
 
         show_diagnostics(verbose=False)
-    build([arguments[0]] if arguments[0] in COMMANDS else COMMANDS)(arguments, prog_name="llmfun")
+    build(_needed_by(arguments[0]))(arguments, prog_name="llmfun")
+
+
+def _needed_by(first_word: str) -> Iterable[str]:
+    """Returns the commands to import. Help, and the hint for a misspelt command, need them all."""
+    if first_word in COMMANDS:
+        return [first_word]
+    return [] if first_word == "--version" else COMMANDS
 
 
 def _command_first(arguments: Sequence[str]) -> list[str]:
