@@ -28,7 +28,7 @@ from llmfun.sandbox.launcher import Launcher
 from llmfun.tools.dispatch import Dispatcher
 from llmfun.tools.files import grep_files, read_file, write_file
 from llmfun.tools.registry import Tool, ToolContext
-from llmfun.workarea.base import Workarea
+from llmfun.workarea.copied import CopiedWorkarea
 
 Caller = Callable[..., Awaitable[str]]
 PATTERN = r"needle_\w+"
@@ -54,7 +54,7 @@ async def _measure(root: Path, config: Config) -> None:
     emit = EventBus().emit
     launcher = Launcher(config, emit, EgressGateway(config, emit))
     changes = ChangeSet(Project(root, config.data_dir), config.data_dir / "state", config)
-    workarea = Workarea(changes, launcher, Catalog.load(config, root), MAIN_AGENT, emit, throwaway=True)
+    workarea = CopiedWorkarea(changes, launcher, Catalog.load(config, root), MAIN_AGENT, emit, throwaway=True)
     context = ToolContext(config, workarea, emit, SessionId(""), MAIN_AGENT, result_bytes=30_000)
     try:
         with closing(Monitor(config.data_dir / FILE_NAME)) as monitor:

@@ -38,6 +38,7 @@ from llmfun.sandbox.launcher import Launcher
 from llmfun.tools.files import grep_files
 from llmfun.tools.registry import ToolContext
 from llmfun.workarea.base import Workarea
+from llmfun.workarea.copied import CopiedWorkarea
 
 _NEEDLE = r"needle_\d+_here"
 _EDITED = "part0/group0/file0.txt"
@@ -71,7 +72,9 @@ async def agent_on(root: Path) -> AsyncIterator[Workarea]:
         project = Project(root, config.data_dir)
         launcher = Launcher(config, lambda event: None, EgressGateway(config, lambda event: None))
         changes = ChangeSet(project, project.store_dir / "scratch" / "bench", config)
-        workarea = Workarea(changes, launcher, Catalog.load(config, root), "bench", lambda event: None, True)
+        workarea = CopiedWorkarea(
+            changes, launcher, Catalog.load(config, root), "bench", lambda event: None, True
+        )
         try:
             yield workarea
         finally:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 async def in_abandonable_thread(work: Callable[[], T]) -> T:
-    """Python joins its pool's threads at exit, so there a download or a build would hold up Ctrl-C."""
+    """Runs blocking work, such as a build, on a thread that cannot hold up the exit after Ctrl-C."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -44,8 +44,13 @@ async def to_the_end(work: Awaitable[T]) -> T:
     return result
 
 
+async def in_thread_to_the_end(work: Callable[..., T], *arguments: object) -> T:
+    """Runs blocking work on a thread. A cancellation waits for it, so no caller goes on while it runs."""
+    return await to_the_end(asyncio.to_thread(work, *arguments))
+
+
 async def stop_all(tasks: Collection[asyncio.Task[Any]]) -> None:
-    """For a caller that is already leaving with an error of its own, or whose tasks are all done."""
+    """Cancels the tasks and waits for them. Their errors are dropped, so the caller needs its own."""
     for task in tasks:
         task.cancel()
     await to_the_end(asyncio.gather(*tasks, return_exceptions=True))
@@ -65,7 +70,7 @@ class Background:
             await asyncio.wait(self._running)
 
     async def close(self, grace: float) -> None:
-        """Cancels whatever takes longer than `grace` seconds."""
+        """Waits up to `grace` seconds for the tasks, and cancels those that are still running."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.idle(), grace)
         for task in self._running:

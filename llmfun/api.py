@@ -1,5 +1,6 @@
 """The Python API: run a turn, or run commands in a sandbox."""
 
+import asyncio
 import logging
 import shlex
 import sys
@@ -50,14 +51,14 @@ class ProjectSandbox:
         self._workarea = workarea
 
     async def run(self, command: str | Sequence[str], *, timeout: float | None = None) -> CommandResult:
-        """Takes a line of shell, or a program and its arguments. A command that fails is a result."""
+        """Runs a line of shell, or a program with its arguments. A command that fails does not raise."""
         line = command if isinstance(command, str) else shlex.join(command)
         return await (await self._workarea.sandbox()).run(Command(line, timeout))
 
     async def patch(self) -> bytes:
-        """What the commands have changed so far, as `git apply` takes it."""
+        """Returns what the commands have changed so far, as `git apply` takes it."""
         await self._workarea.checkpoint()
-        return self._workarea.changes.patch()
+        return await asyncio.to_thread(self._workarea.changes.patch)
 
 
 @asynccontextmanager

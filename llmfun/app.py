@@ -12,9 +12,10 @@ from typing import Self
 
 from llmfun.agent import broker
 from llmfun.agent.broker import Broker
-from llmfun.agent.context.prompt import PromptBuilder
+from llmfun.agent.context.client import ModelClient
+from llmfun.agent.context.prompt import Preamble, PromptBuilder
 from llmfun.agent.context.summarizer import Summarizer
-from llmfun.agent.context.window import Window
+from llmfun.agent.context.window import ContextWindow
 from llmfun.agent.loop import Agent
 from llmfun.agent.session import SessionRunner
 from llmfun.agent.spec import AgentSpec
@@ -36,7 +37,6 @@ from llmfun.metrics.monitor import FILE_NAME as MONITOR_FILE
 from llmfun.metrics.monitor import Monitor
 from llmfun.models.base import Model
 from llmfun.models.select import choose_model, open_model
-from llmfun.pipeline.library import Library
 from llmfun.rag.dialogue import Dialogue
 from llmfun.rag.knowledge import Knowledge
 from llmfun.sandbox.launcher import Launcher
@@ -45,15 +45,16 @@ from llmfun.sessions.store import ChatSession
 from llmfun.skills.library import Skills
 from llmfun.subagents.delegate import delegate
 from llmfun.subagents.fork import recover_forks
+from llmfun.subagents.library import Library
 from llmfun.subagents.pool import AgentPool
 from llmfun.tools import turn
 from llmfun.tools.builtin import builtin_tools, plugin_tools
 from llmfun.tools.dispatch import Dispatcher
-from llmfun.tools.registry import Tool, ToolContext, tools_in
+from llmfun.tools.registry import DEFAULT_RESULT_BYTES, Tool, ToolContext, tools_in
 from llmfun.tools.vision import Vision
 from llmfun.workarea.base import Workarea
-
-_RESULT_BYTES = 30_000  # Until a model's window says otherwise.
+from llmfun.workarea.copied import CopiedWorkarea
+from llmfun.workarea.in_place import InPlaceWorkarea
 
 
 class App:
@@ -144,7 +145,7 @@ class App:
         )
 
     def model(self, name: str | None = None) -> Model:
-        """By default, the one that the run starts with."""
+        """Returns the named model, or the one that the run starts with."""
         return self._open(choose_model(self.config, name))
 
     def check_settings(self, *, model: bool = True) -> None:
@@ -154,7 +155,7 @@ class App:
             self._summarizer(self.model())
 
     def choose_session(self, reference: str | None = None, *, new: bool = False) -> ChatSession:
-        """The named chat session; else the active one, if it belongs to this branch; else a new one."""
+        """Returns the named chat session, else the active one if it is this branch's, else a new one."""
         if reference is not None:
             return self.sessions.find(reference)
         branch = self.project.branch()
@@ -181,28 +182,23 @@ class App:
                 self.workarea(session.workarea_dir, session.id, throwaway=throwaway)
             )
             await asyncio.to_thread(recover_forks, workarea.changes, self.bus.emit)
-            pool = AgentPool(
-                session, self.config, self.library, self.launcher, self.build_agent, self.bus.emit, delegate
-            )
-            agent = self.build_agent(
-                pool.equip(AgentSpec(session.id, history, workarea, verify=self.config.agent.verify))
-            )
+            spec = AgentSpec(session.id, history, workarea, verify=self.config.agent.verify)
+            agent = self.build_agent(self.pool(session).configure(spec))
             runner = SessionRunner(session, agent, self.egress)
-            chores = BackgroundSummaries(
-                session, agent.window, self.prompt_builder, lambda: self.dialogue, runner.charge
+            summaries = BackgroundSummaries(
+                session, agent, self.prompt_builder, lambda: self.dialogue, runner.charge
             )
-            stack.push_async_callback(chores.close)
-            stack.callback(self.bus.subscribe(runner.observe))
-            stack.callback(self.bus.subscribe(chores))
+            stack.push_async_callback(summaries.close)
+            stack.callback(self.bus.subscribe(summaries))
             if activate:
-                self.sessions.activate(session)
+                await asyncio.to_thread(self.sessions.activate, session)
             if evicted := history.evicted:  # A crash may have left them unindexed.
                 self.dialogue.index_later(session.id, evicted)
             yield runner
 
     @asynccontextmanager
     async def memory_agents(self, runner: SessionRunner) -> AsyncIterator[MemoryAgents | None]:
-        """For interactive front ends only. Nothing, if the settings turn them off."""
+        """Runs the memory agents of an interactive front end. Yields None if the settings turn them off."""
         if self.config.no_memory or not self.config.memory_agents:
             yield None
             return
@@ -224,7 +220,7 @@ class App:
             await agents.close()
 
     async def delete_session(self, session: ChatSession) -> None:
-        """Its volumes expire by themselves, or go with `llmfun prune`."""
+        """Deletes a chat session and its search index. Its volumes expire, or go with `llmfun prune`."""
         await asyncio.to_thread(self.sessions.delete, session)
         await asyncio.to_thread(self.dialogue.delete, session.id)
 
@@ -232,8 +228,10 @@ class App:
     async def workarea(
         self, state_dir: Path, name: str, *, throwaway: bool = False
     ) -> AsyncIterator[Workarea]:
-        with closing(ChangeSet(self.project, state_dir, self.config, self._outputs)) as changes:
-            workarea = Workarea(changes, self.launcher, self.catalog, name, self.bus.emit, throwaway)
+        kind = InPlaceWorkarea if self.config.sandbox_config.in_place else CopiedWorkarea
+        changes = await asyncio.to_thread(ChangeSet, self.project, state_dir, self.config, self._outputs)
+        with closing(changes):
+            workarea = kind(changes, self.launcher, self.catalog, name, self.bus.emit, throwaway)
             try:
                 yield workarea
             finally:
@@ -241,7 +239,7 @@ class App:
 
     @asynccontextmanager
     async def throwaway(self) -> AsyncIterator[Workarea]:
-        """A copy of the project that belongs to no chat session, and is gone afterwards."""
+        """Opens a copy of the project that belongs to no chat session, and is gone afterwards."""
         name = f"scratch-{secrets.token_hex(6)}"
         folder = self.project.store_dir / "scratch" / name
         try:
@@ -256,7 +254,13 @@ class App:
                 event if agent == MAIN_AGENT or event.agent != MAIN_AGENT else replace(event, agent=agent)
             )
 
-        return ToolContext(self.config, workarea, emit, session_id, agent, _RESULT_BYTES, self._services)
+        return ToolContext(
+            self.config, workarea, emit, session_id, agent, DEFAULT_RESULT_BYTES, self._services
+        )
+
+    def pool(self, session: ChatSession) -> AgentPool:
+        limits = self.config.subagents
+        return AgentPool(session, limits, self.library, self.build_agent, self.bus.emit, delegate)
 
     def build_agent(self, spec: AgentSpec) -> Agent:
         offered = [*self.tools, *tools_in(turn, broker)]
@@ -265,10 +269,10 @@ class App:
         tools = Broker([*offered, *spec.extra_tools], self.config, spec.history)
         context = self.tool_context(spec.workarea, spec.session_id, spec.name)
         context = replace(context, services={**context.services, Broker: lambda: tools, **spec.services})
-        window = Window(
-            spec, lambda: self.model(spec.model), self._summarizer, self.prompt_builder, tools, context
-        )
-        return Agent(spec, window, self.dispatcher, self.prompts)
+        client = ModelClient(lambda: self.model(spec.model), self._summarizer, spec.history, context.emit)
+        preamble = Preamble(spec, self.prompt_builder, tools, context)
+        window = ContextWindow(spec.history, client, preamble, self.config.agent, context.emit)
+        return Agent(spec, client, preamble, window, tools, self.dispatcher, self.prompts, context)
 
     @cached_property
     def _services(self) -> dict[type, Callable[[], object]]:

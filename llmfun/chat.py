@@ -23,7 +23,7 @@ class ToolSchema:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """`arguments` is the model's own text, so it may be empty or malformed."""
+    """A call that the model made. `arguments` is its own text, so it may be empty or malformed."""
 
     id: str
     name: str
@@ -69,10 +69,15 @@ class Entry:
     time: float = 0.0
     notes: Json = field(default_factory=dict)
 
+    @property
+    def answer(self) -> str:
+        """The answer that the model gave through `taskDone`, if this is that call's result."""
+        return str(self.notes.get("answer") or "")
+
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """`input_tokens` includes `cached_tokens`. `cost` is in US dollars, where a price is known."""
+    """What requests consumed. `input_tokens` includes `cached_tokens`, and `cost` is in US dollars."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -104,18 +109,18 @@ class Utterance:
 
 
 def dialogue_view(entries: Iterable[Entry]) -> list[Utterance]:
-    """What the user and the model said to each other: no nudges, summaries or tool traffic."""
+    """Returns what the user and the model said to each other: no nudges, summaries or tool traffic."""
     said = []
     for entry in entries:
         if entry.kind in ("task", "reply") and entry.message.content.strip():
             said.append(Utterance(entry.id, entry.turn, entry.message.role, entry.message.content))
-        elif entry.kind == "result" and entry.notes.get("answer"):
-            said.append(Utterance(entry.id, entry.turn, "assistant", entry.notes["answer"]))
+        elif entry.kind == "result" and entry.answer:
+            said.append(Utterance(entry.id, entry.turn, "assistant", entry.answer))
     return said
 
 
 def reasoning_view(entries: Iterable[Entry]) -> list[Utterance]:
-    """What the model thought before it replied."""
+    """Returns what the model thought before each reply."""
     return [
         Utterance(entry.id, entry.turn, "assistant", entry.message.reasoning)
         for entry in entries

@@ -152,7 +152,7 @@ class Compacted(Event):
 
 @dataclass(frozen=True)
 class HostBlocked(Event):
-    """`flag` is the command-line text that would allow the connection."""
+    """A command was refused a connection. `flag` is the command-line text that would allow it."""
 
     type = "host_blocked"
     host: str
@@ -206,7 +206,7 @@ class EventBus:
         self._loop = _running_loop()
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
-        """Returns the function that unsubscribes."""
+        """Adds a listener. Returns the function that removes it."""
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 

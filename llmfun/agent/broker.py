@@ -15,13 +15,14 @@ from llmfun.sessions.history import History
 from llmfun.tools.dispatch import BadCall
 from llmfun.tools.registry import Parameters, Tool, ToolContext, tool
 
+HISTORY_TAGS = ("dialogue", "reasoning")  # Their tools search what compaction has evicted.
 _STATE_KEY = "activeTools"
 _DISCOVERY = ("listToolTags", "toolSearch")
 _SMALL_MODEL_TOOLS = ("readFile", "writeFile", "searchAndReplace", "executeCommand", "taskDone")
 
 
 class Broker:
-    """Activated tools join the end of the list, so what comes before them stays cached."""
+    """Decides which tools the model sees. New ones join the list's end, so the rest stays cached."""
 
     def __init__(self, tools: Sequence[Tool], config: Config, history: History) -> None:
         self._settings = config.tool_broker
@@ -29,6 +30,10 @@ class Broker:
         self._always = {"taskDone", "pipelineOutput", *self._settings.never_hide_tools}
         self.tools = {each.name: each for each in filtered(tools, config.tool_filter, keep=self._always)}
         self.small = False
+
+    @property
+    def reaches_sandbox(self) -> bool:
+        return any(each.side == "sandbox" for each in self.tools.values())
 
     @property
     def visible(self) -> list[Tool]:
@@ -57,7 +62,7 @@ class Broker:
         raise BadCall(f"There is no tool named {name[:80]!r}. {advice}")
 
     def activate(self, tools: Iterable[Tool]) -> list[str]:
-        """Returns the names that were not visible before."""
+        """Makes tools visible. Returns the names that were not visible before."""
         new = [each.name for each in tools if self._starts_hidden(each) and each.name not in self._active]
         if new := list(dict.fromkeys(new)):
             self._history.note(_STATE_KEY, [*self._active, *new])

@@ -21,7 +21,7 @@ class Budget:
         self.usage += usage
 
     def take_step(self) -> None:
-        """Raises `BudgetSpent` if no more model requests may be made."""
+        """Counts a request to the model, or raises `BudgetSpent` if no more may be made."""
         if self.steps >= self._limits.max_steps:
             raise _spent(f"{self._limits.max_steps:,} steps", "--max-steps")
         self.check_tokens()

@@ -3,12 +3,11 @@
 import json
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from llmfun.chat import Entry, Message, ToolCall
 from llmfun.config.prompts import Prompts
 from llmfun.errors import LlmfunError, ModelError
-from llmfun.tools.dispatch import BadCall
 
 _IDLE_ROUNDS = 3
 _REPEATS_BEFORE_NUDGE, _REPEATS_BEFORE_STOP = 2, 4
@@ -28,7 +27,7 @@ class Stuck(LlmfunError):
 
 
 class Guards:
-    """The counters of one turn. Each check returns a nudge or nothing, or raises."""
+    """The counters of one turn. Each check returns a nudge or None, or raises to end the turn."""
 
     def __init__(self, prompts: Prompts) -> None:
         self._prompts = prompts
@@ -41,7 +40,7 @@ class Guards:
             raise Stuck(f"The model ran nothing in {_IDLE_ROUNDS} rounds in a row. Try another model.")
 
     def ran(self, calls: Sequence[tuple[str, str, str]]) -> str | None:
-        """Takes each call's name, arguments and result. Cycles count as repeats too."""
+        """Watches for repeats and cycles, given each call's name, arguments and result."""
         self._idle = self._missing_done = self._written_calls = 0
         signatures = set(map(hash, calls))
         self._repeats = self._repeats + 1 if signatures and signatures <= self._seen else 0
@@ -51,11 +50,11 @@ class Guards:
         return self._nudge("repeat") if self._repeats >= _REPEATS_BEFORE_NUDGE else None
 
     def forget_results(self) -> None:
-        """After a compaction, fetching an evicted result again is no repeat."""
+        """Forgets the calls seen, since fetching a result again after a compaction is no repeat."""
         self._seen.clear()
 
     def no_answer(self, message: Message, tools: Collection[str], *, cut_off: bool) -> str | None:
-        """Judges a reply that made no call. Nothing means that it is a real answer."""
+        """Judges a reply that made no call. Returns None if it is a real answer."""
         if cut_off or not message.content.strip():
             self.ran_nothing()
             return self._nudge("cut_off" if cut_off else "empty")
@@ -77,7 +76,7 @@ class Guards:
         return self._nudge("task_done" if self._missing_done <= _SOFT_NUDGES else "task_done_last")
 
     def nothing_changed(self, answer: str) -> str | None:
-        """Judges an answer that was given with no change on disk."""
+        """Returns a nudge if an answer claims an edit, given that no file changed."""
         if not _CLAIM.search(answer):
             return None
         self._claims += 1
@@ -89,14 +88,15 @@ class Guards:
         return self._prompts.render(f"nudges/{name}.md")
 
 
-def refuse_blind_write(call: ToolCall, entries: Iterable[Entry], read: Callable[[str], bytes | None]) -> None:
-    """The smallest models replace files that they have never seen with invented text."""
+def blindly_written(
+    call: ToolCall, entries: Sequence[Entry], read: Callable[[str], bytes | None]
+) -> str | None:
+    """Returns the path if a call would replace a file that was never read, as the smallest models do."""
     if call.name != "writeFile" or not read(path := _path_in(call)):
-        return
-    entries = list(entries)
+        return None
     worked = {entry.message.call_id for entry in entries if entry.kind == "result" and entry.message.ok}
-    if not any(each.id in worked and _path_in(each) == path for e in entries for each in e.message.calls):
-        raise BadCall(f"{path} already exists. Call readFile on it first.")
+    seen = any(each.id in worked and _path_in(each) == path for e in entries for each in e.message.calls)
+    return None if seen else path
 
 
 def _path_in(call: ToolCall) -> str:
@@ -104,7 +104,7 @@ def _path_in(call: ToolCall) -> str:
 
 
 def argument_of(call: ToolCall, name: str) -> str:
-    """Nothing, if the call is malformed or lacks it."""
+    """Returns one argument of a call as text, or an empty string if it cannot be read."""
     try:
         return str(json.loads(call.arguments)[name])
     except (ValueError, LookupError, TypeError):

@@ -1,104 +1,114 @@
 """The agent loop: ask the model, run its calls, and go on until the task is done or cannot be."""
 
+import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
+from llmfun.agent.broker import Broker
 from llmfun.agent.budget import Budget
-from llmfun.agent.checkpoints import Checkpoints
-from llmfun.agent.context.pairing import cancelled, groups, unanswered
-from llmfun.agent.context.window import Window
-from llmfun.agent.guards import Guards, refuse_blind_write
+from llmfun.agent.context.client import ModelClient
+from llmfun.agent.context.prompt import Preamble
+from llmfun.agent.context.tokens import TokenCounter
+from llmfun.agent.context.window import ContextWindow
+from llmfun.agent.guards import Guards, blindly_written
 from llmfun.agent.spec import AgentSpec, Outcome
-from llmfun.agent.verify import verify
-from llmfun.chat import Image, Json, Message, ToolCall
+from llmfun.agent.turn import Opening, Turn
+from llmfun.chat import Image, Message, ToolCall
 from llmfun.config.prompts import Prompts
-from llmfun.errors import ExitCode, LlmfunError
-from llmfun.events import Nudged, TurnStarted, Verification
-from llmfun.models.base import Reply
-from llmfun.tools.commands import execute_command
+from llmfun.errors import ExitCode, LlmfunError, ToolError
+from llmfun.events import Nudged, Verification, Verified
+from llmfun.models.base import Model, Reply
+from llmfun.sandbox.base import Command
+from llmfun.tools.commands import execute_command, format_result, output_bytes
 from llmfun.tools.dispatch import BadCall, Dispatched, Dispatcher
-from llmfun.tools.registry import Tool, ToolContext
+from llmfun.tools.registry import CompactNow, EndTurn, Tool, ToolContext
 from llmfun.tools.turn import task_done
 
 
-@dataclass(frozen=True)
+@dataclass
 class Agent:
     spec: AgentSpec
-    window: Window
+    client: ModelClient
+    preamble: Preamble
+    window: ContextWindow
+    broker: Broker
     dispatcher: Dispatcher
     prompts: Prompts
+    _context: ToolContext
+    on_turn: Callable[[str], Awaitable[None]] | None = None  # Gets each turn's task as it starts.
+
+    @property
+    def tool_context(self) -> ToolContext:
+        return replace(self._context, result_bytes=self.window.max_result_bytes, turn=self.spec.history.turn)
+
+    def switch_model(self, model: Model) -> None:
+        self.client.switch(model)
+        self.window.counter = TokenCounter()
+
+    def new_turn(self, *, checkpoints: bool = True) -> Turn:
+        workarea = self.spec.workarea if checkpoints else None
+        return Turn(self.spec.history, workarea, self._context.emit, self.on_turn)
 
     async def run(self, task: str | None, budget: Budget, images: Sequence[Image] = ()) -> Outcome:
-        """One turn. With no task, it goes on with the last one. Cancelling it keeps the work."""
-        return await Turn(self, budget).run(task, tuple(images))
+        """Runs one turn. With no task, it goes on with the last one. Cancelling it keeps the work."""
+        if task is None:
+            opening = Opening(self.prompts.render("nudges/continue.md"), is_task=False)
+        else:
+            opening = Opening(self.dispatcher.mask(task), tuple(images))
+        return await AgentLoop(self, budget).run(opening)
+
+    async def run_command(self, line: str, budget: Budget) -> Outcome:
+        """Runs a turn in which the user gives a command, and the model only gets to see it."""
+        opening = Opening(self.dispatcher.mask(f"!{line}"), notes={"command": True})
+        call = ToolCall("user", execute_command.name, json.dumps({"command": line}))
+        try:
+            turn = self.new_turn(checkpoints=self.broker.reaches_sandbox)
+            async with turn.running(opening, budget, start_sandbox=True):
+                await turn.settled()
+                done = await self.dispatcher.dispatch(call, lambda _: execute_command, self.tool_context)
+        except LlmfunError as error:
+            return Outcome.of_error(error)
+        result = done.result
+        text = self.prompts.render("nudges/command.md", output=result.text)
+        self.spec.history.add("nudge", Message("user", text), {"shown": True, **result.stored_notes})
+        code = ExitCode.FAILED if result.exit_code is None else result.exit_code
+        return Outcome("failed" if code else "finished", code, result.text)
 
 
-class Turn:
-    """Tools reach the turn that called them as a service."""
+class AgentLoop:
+    """The steps of one turn. Tools reach the loop that called them as a service."""
 
     def __init__(self, agent: Agent, budget: Budget) -> None:
         self.agent = agent
         self.budget = budget
-        self._window, self._history = agent.window, agent.spec.history
-        self._settings = agent.window.context.config.agent
+        self._window, self._broker, self._history = agent.window, agent.broker, agent.spec.history
+        self._settings = agent.tool_context.config.agent
         self._guards = Guards(agent.prompts)
-        sandboxed = any(tool.side == "sandbox" for tool in agent.window.broker.tools.values())
-        self._checkpoints = Checkpoints(agent.spec.workarea, enabled=sandboxed)
+        self._turn = agent.new_turn(checkpoints=agent.broker.reaches_sandbox)
         self._verification: Verification | None = None
         self._failed_verifications = 0
 
-    async def run(self, task: str | None, images: tuple[Image, ...]) -> Outcome:
+    async def run(self, opening: Opening) -> Outcome:
         try:
-            self._begin(task, images)
-            async with self._checkpoints.during(self._history.turn), self.budget.timed():
+            async with self._turn.running(opening, self.budget, start_sandbox=True):
                 while not (outcome := await self._step()):
                     pass
-            self._window.record_savings()
+            self.agent.preamble.record_savings()
             return outcome
         except LlmfunError as error:
             return Outcome.of_error(error, self._verification)
-        finally:
-            self._answer_open_calls()
-
-    async def run_command(self, line: str) -> Outcome:
-        """A turn in which the user runs a command, and the model only gets to see it."""
-        try:
-            self._begin(f"!{line}", (), {"command": True})
-            async with self._checkpoints.during(self._history.turn), self.budget.timed():
-                await self._checkpoints.settled()
-                call = ToolCall("user", execute_command.name, json.dumps({"command": line}))
-                done = await self.agent.dispatcher.dispatch(call, lambda _: execute_command, self._context)
-                result = done.result
-        except LlmfunError as error:
-            return Outcome.of_error(error)
-        self._history.add(
-            "nudge",
-            Message("user", self._render("command", output=result.text)),
-            {"shown": True, **result.stored_notes},
-        )
-        code = ExitCode.FAILED if result.exit_code is None else result.exit_code
-        return Outcome("failed" if code else "finished", code, result.text)
-
-    def _begin(self, task: str | None, images: tuple[Image, ...], notes: Json | None = None) -> None:
-        self._answer_open_calls()
-        turn = self._history.next_turn()
-        if task is None:
-            self._history.add("nudge", Message("user", self._render("continue")))
-        else:
-            self._history.add("task", Message("user", self.agent.dispatcher.mask(task), images=images), notes)
-        self._context.emit(TurnStarted(turn, self.agent.dispatcher.mask(task or "")))
 
     async def _step(self) -> Outcome | None:
         self.budget.take_step()
         compactions = self._window.compactions
-        reply = await self._checkpoints.beside(self._window.ask(self.budget))
+        reply = await self._turn.beside(self._window.ask(self.budget))
         if compactions != self._window.compactions:
             self._guards.forget_results()
         return await (self._run_calls(reply) if reply.message.calls else self._take_text(reply))
 
     async def _take_text(self, reply: Reply) -> Outcome | None:
-        nudge = self._guards.no_answer(reply.message, self._window.broker.tools, cut_off=reply.cut_off)
+        nudge = self._guards.no_answer(reply.message, self._broker.tools, cut_off=reply.cut_off)
         if not nudge and self._settings.require_task_done:
             nudge = self._guards.missing_task_done()
         if nudge:
@@ -112,29 +122,34 @@ class Turn:
         for call in calls:
             done.append(await self._run_call(call, reply, done))
         if any(each.tool and each.tool.writes and each.tool.side == "sandbox" for each in done):
-            self._checkpoints.start()
-        notes = {key: value for each in done for key, value in each.result.notes.items()}
-        if "answer" in notes:
-            if not notes.get("success", True):
-                return Outcome("failed", ExitCode.FAILED, notes["answer"], self._verification)
-            return await self._conclude(notes["answer"])
+            self._turn.start_checkpoint()
+        actions = [each.result.action for each in reversed(done)]
+        if end := next((each for each in actions if isinstance(each, EndTurn)), None):
+            if not end.success:
+                return Outcome("failed", ExitCode.FAILED, end.answer, self._verification)
+            return await self._conclude(end.answer)
         self._watch(calls, done)
-        if "compact" in notes and await self._window.compact(self.budget):
+        compact = next((each for each in actions if isinstance(each, CompactNow)), None)
+        if compact and await self._window.compact(self.budget):
             self._guards.forget_results()
-            self._nudge(self._render("compacted", note=notes["compact"]))
+            self._nudge(self._render("compacted", note=compact.note))
         return None
 
     async def _run_call(self, call: ToolCall, reply: Reply, earlier: Sequence[Dispatched]) -> Dispatched:
         later = len(reply.message.calls) - len(earlier) - 1
+        unread = None
+        if self._broker.small and self._window.constrained:
+            read = self.agent.spec.workarea.changes.read
+            unread = await asyncio.to_thread(blindly_written, call, list(self._history.context), read)
 
         def find(name: str) -> Tool:
             if reply.cut_off and not later:
                 raise BadCall("The reply hit the output limit in the middle of this call. Send less at once.")
             if name == task_done.name and not all(each.result.ok for each in earlier):
                 raise BadCall("An earlier call in this reply failed. Read its result before you finish.")
-            if self._window.broker.small and self._window.constrained:
-                refuse_blind_write(call, self._history.context, self.agent.spec.workarea.changes.read)
-            return self._window.broker.find(name)
+            if unread:
+                raise BadCall(f"{unread} already exists. Call readFile on it first.")
+            return self._broker.find(name)
 
         context = replace(self._context, result_bytes=self._window.result_bytes(later))
         done = await self.agent.dispatcher.dispatch(call, find, context)
@@ -160,10 +175,10 @@ class Turn:
             self._nudge(nudge)
 
     async def _conclude(self, answer: str) -> Outcome | None:
-        """The model says that it is done. The disk and the verify command get the last word."""
-        await self._checkpoints.settled()
+        """Checks the model's answer against the files and `--verify`. Returns None if it must go on."""
+        await self._turn.settled()
         since = task.turn if (task := self._history.task) else self._history.turn
-        unchanged = self._window.broker.small and self._checkpoints.found_no_edit(since)
+        unchanged = self._broker.small and await self._turn.changed_nothing(since)
         if unchanged and (nudge := self._guards.nothing_changed(answer)):
             self._nudge(nudge)
             return None
@@ -181,13 +196,8 @@ class Turn:
         if not (line := self.agent.spec.verify):
             return None
         self._verification = await verify(line, self._context)
-        self._checkpoints.start()
+        self._turn.start_checkpoint()
         return self._verification
-
-    def _answer_open_calls(self) -> None:
-        for group in groups(self._history.context)[-1:]:
-            for call in unanswered(group):
-                self._history.add("result", cancelled(call))
 
     def _nudge(self, text: str) -> None:
         self._history.add("nudge", Message("user", text))
@@ -198,5 +208,19 @@ class Turn:
 
     @property
     def _context(self) -> ToolContext:
-        context = self._window.context
-        return replace(context, turn=self._history.turn, services={**context.services, Turn: lambda: self})
+        context = self.agent.tool_context
+        return replace(context, services={**context.services, AgentLoop: lambda: self})
+
+
+async def verify(line: str, context: ToolContext) -> Verification:
+    """Runs a check in the sandbox. Only a command that exits by itself, with status 0, passes."""
+    sandbox = await context.workarea.sandbox()
+    try:
+        result = await sandbox.run(Command(line, max_output=output_bytes(context)))
+    except ToolError as error:
+        check = Verification(line, False, ExitCode.FAILED, str(error))
+    else:
+        passed = result.exit_code == 0 and result.ending == "exited"
+        check = Verification(line, passed, result.exit_code, format_result(result, context.result_bytes))
+    context.emit(Verified(check))
+    return check

@@ -4,15 +4,18 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from llmfun.agent.budget import Budget
 from llmfun.agent.context.summarizer import first_words
-from llmfun.agent.loop import Agent, Turn
+from llmfun.agent.loop import Agent
 from llmfun.agent.spec import Outcome
+from llmfun.aio import to_the_end
 from llmfun.chat import Image, TurnId, Usage
 from llmfun.egress.gateway import EgressGateway
 from llmfun.errors import ExitCode, UsageError
-from llmfun.events import MAIN_AGENT, Event, FilesChanged, Notice, Result, TurnStarted
+from llmfun.events import FilesChanged, Notice, Result
+from llmfun.models.base import Model
 from llmfun.project.paths import listed
 from llmfun.sessions.store import ChatSession, Meta
 from llmfun.tools.vision import Vision
@@ -21,18 +24,20 @@ _PREVIEW_CHARACTERS = 120
 
 
 class SessionRunner:
-    """One thing runs at a time. Its `Result` is returned, and the caller decides when to emit it."""
+    """Runs a chat session's turns, one at a time. It returns each `Result`, and the caller emits it."""
 
-    def __init__(self, session: ChatSession, agent: Agent, gate: EgressGateway) -> None:
+    def __init__(self, session: ChatSession, agent: Agent, egress: EgressGateway) -> None:
         self.session = session
         self.agent = agent
         self.history = agent.spec.history
         self.workarea = agent.spec.workarea
         self.changes = agent.spec.workarea.changes
-        self.budget = Budget(agent.window.context.config.agent)  # The latest turn's.
+        self._limits = agent.tool_context.config.agent
+        self.budget = Budget(self._limits)  # The latest turn's.
         self.after_turn: list[Callable[[], None]] = []  # Called when the model has finished a task.
-        self._gate = gate
-        self._emit = agent.window.context.emit
+        self._egress = egress
+        self._emit = agent.tool_context.emit
+        agent.on_turn = self._save
         self._running: asyncio.Future[Outcome] | None = None
         self._stop_code: int = ExitCode.INTERRUPTED
 
@@ -41,16 +46,16 @@ class SessionRunner:
         return self._running is not None
 
     async def run_turn(self, task: str | None, images: Sequence[Image] = ()) -> Result:
-        """With no task, it goes on with the last one."""
+        """Runs the agent on a task. With no task, it goes on with the last one."""
         if task is None and not self.history.context:
             raise UsageError("There is nothing to continue. Give a task first.")
-        result = await self.run(lambda budget: self._turn(task, images, budget))
+        result = await self.run(lambda budget: self._run_task(task, images, budget))
         for hook in self.after_turn if result.status in ("finished", "failed") else ():
             hook()
         return result
 
     async def run_command(self, line: str) -> Result:
-        return await self.run(lambda budget: Turn(self.agent, budget).run_command(line))
+        return await self.run(lambda budget: self.agent.run_command(line, budget))
 
     async def compact(self) -> Result:
         async def work(budget: Budget) -> Outcome:
@@ -62,7 +67,7 @@ class SessionRunner:
     async def run(self, work: Callable[[Budget], Awaitable[Outcome]]) -> Result:
         """Runs anything that acts as a turn: under a new budget, until it ends or `stop` is called."""
         self._require_idle()
-        self.budget = Budget(self.agent.window.context.config.agent)
+        self.budget = Budget(self._limits)
         self._running = running = asyncio.ensure_future(work(self.budget))
         try:
             outcome = await running
@@ -73,12 +78,15 @@ class SessionRunner:
                 raise
             outcome = Outcome("interrupted", self._stop_code, error="Stopped. The work so far is kept.")
         finally:
-            self._running = None
-            self._save()
-        return self._result(outcome)
+            try:
+                await to_the_end(self._save())
+                changed = await asyncio.to_thread(self.changes.changed_paths)
+            finally:
+                self._running = None
+        return self._result(outcome, changed)
 
     def stop(self, exit_code: int = ExitCode.INTERRUPTED) -> None:
-        """Only the first call counts, so that a second cannot cut the last checkpoint short."""
+        """Cancels the running turn. Later calls do nothing, so they cannot cut the last checkpoint short."""
         if isinstance(self._running, asyncio.Task) and not self._running.cancelling():
             self._stop_code = exit_code
             self._running.cancel()
@@ -91,27 +99,32 @@ class SessionRunner:
             raise UsageError("There is no turn to undo.")
         conflicts = await asyncio.to_thread(self.changes.undo, turn)
         self.history.undo(turn)
-        self._save()
+        await self._save()
         if conflicts:
             self._emit(Notice(f"Later edits conflict with the undo in {listed(conflicts)}.", "warning"))
-        self._emit(FilesChanged(self.changes.changed_paths()))
+        self._emit(FilesChanged(await asyncio.to_thread(self.changes.changed_paths)))
         return turn
 
-    def clear(self) -> None:
+    async def clear(self) -> None:
         """Empties the conversation. The changes to files stay."""
         self._require_idle()
         self.history.clear()
-        self._save()
+        await self._save()
 
     def charge(self, usage: Usage) -> None:
         self.budget.charge(usage)
 
-    def observe(self, event: Event) -> None:
-        if isinstance(event, TurnStarted) and event.agent == MAIN_AGENT:
-            self._save(event.task)
+    def use(self, model: Model, environment_tag: str, parameters: dict[str, Any]) -> None:
+        """Sets the model, the environment and the request parameters of the turns to come."""
+        if self.agent.client.model is not model:
+            self.agent.switch_model(model)
+        if self.workarea.current.tag != environment_tag:
+            self.workarea.select(environment_tag)
+            self.agent.preamble.rebuild()
+        self.agent.client.parameters = parameters
 
-    async def _turn(self, task: str | None, images: Sequence[Image], budget: Budget) -> Outcome:
-        context = self.agent.window.context
+    async def _run_task(self, task: str | None, images: Sequence[Image], budget: Budget) -> Outcome:
+        context = self.agent.tool_context
         if task and images and Vision in context.services:
             for image in images:
                 description, usage = await context.service(Vision).describe(image, task)
@@ -120,18 +133,18 @@ class SessionRunner:
             images = ()
         return await self.agent.run(task, budget, images)
 
-    def _result(self, outcome: Outcome) -> Result:
+    def _result(self, outcome: Outcome, changed: tuple[str, ...]) -> Result:
         result = Result(outcome.status, outcome.exit_code, outcome.answer, self.session.id)
         return replace(
             result,
-            changed_files=self.changes.changed_paths(),
+            changed_files=changed,
             verify=outcome.verify,
-            blocked_hosts=tuple(self._gate.blocked),
+            blocked_hosts=tuple(self._egress.blocked),
             usage=self.budget.usage,
             error=outcome.error,
         )
 
-    def _save(self, task: str = "") -> None:
+    async def _save(self, task: str = "") -> None:
         def updated(old: Meta) -> Meta:
             return old.model_copy(
                 update={
@@ -144,7 +157,7 @@ class SessionRunner:
             )
 
         try:
-            self.session.meta.change(updated)
+            await asyncio.to_thread(self.session.meta.change, updated)
         except OSError as error:
             self._emit(Notice(f"The chat session's title and counts were not saved: {error}.", "warning"))
 

@@ -1,12 +1,13 @@
 """Work that the summary model does beside a turn: a title, AGENTS.md in short, notes on evicted reasoning."""
 
+import asyncio
 from collections.abc import Callable
 
 import structlog
 
 from llmfun.agent.context.prompt import PromptBuilder
 from llmfun.agent.context.summarizer import Charge
-from llmfun.agent.context.window import Window
+from llmfun.agent.loop import Agent
 from llmfun.aio import Background
 from llmfun.chat import reasoning_view
 from llmfun.errors import ModelError
@@ -19,18 +20,19 @@ _GRACE_SECONDS = 1.0
 
 
 class BackgroundSummaries:
-    """A listener. No turn waits for a chore."""
+    """Listens to the main agent's events. No turn waits for a summary."""
 
     def __init__(
         self,
         session: ChatSession,
-        window: Window,
+        agent: Agent,
         builder: PromptBuilder,
         dialogue: Callable[[], Dialogue],
         charge: Charge,
     ) -> None:
         self._session = session
-        self._window = window
+        self._client, self._preamble = agent.client, agent.preamble
+        self._titles, self._emit = agent.tool_context.config.agent.titles, agent.tool_context.emit
         self._builder = builder
         self._dialogue = dialogue
         self._charge = charge
@@ -54,21 +56,21 @@ class BackgroundSummaries:
         await self._background.close(_GRACE_SECONDS)
 
     async def _is_spare(self) -> bool:
-        """The embedded model serves one request at a time, so there a chore would delay the turn."""
-        return not (await self._window.summarizer.model.info()).embedded
+        """Returns False for the embedded model, where a summary would delay the turn's own requests."""
+        return not (await self._client.summarizer.model.info()).embedded
 
     async def _after_first_reply(self, task: str) -> None:
         if not await self._is_spare():
             return
-        instructions, tokens = self._builder.instructions, self._window.audience.instruction_tokens
+        instructions, tokens = self._builder.instructions, self._preamble.audience.instruction_tokens
         if instructions.needs_summary(tokens):
-            self._background.spawn(instructions.summarize(self._window.summarizer, tokens, self._charge))
-        if self._window.context.config.agent.titles and not self._session.meta.read().titled:
+            self._background.spawn(instructions.summarize(self._client.summarizer, tokens, self._charge))
+        if self._titles and not self._session.meta.read().titled:
             await self._name_session(task)
 
     async def _name_session(self, task: str) -> None:
         try:
-            title = await self._window.summarizer.title(task, self._charge)
+            title = await self._client.summarizer.title(task, self._charge)
         except ModelError as error:
             structlog.get_logger().debug(f"The title stays the task's first words: {error}")
             title = None
@@ -77,12 +79,13 @@ class BackgroundSummaries:
             # The user may have renamed the chat session meanwhile.
             return old if old.titled else old.model_copy(update={"title": title or old.title, "titled": True})
 
-        self._window.context.emit(TitleChanged(self._session.id, self._session.meta.change(named).title))
+        meta = await asyncio.to_thread(self._session.meta.change, named)
+        self._emit(TitleChanged(self._session.id, meta.title))
 
     async def _note_reasoning(self, event: Compacted) -> None:
         thoughts = "\n\n".join(thought.text for thought in reasoning_view(event.evicted))
         if thoughts and await self._is_spare():
-            summarizer = self._window.summarizer
+            summarizer = self._client.summarizer
             notes = await summarizer.summarize(
                 "REASONING_SUMMARY.md", thoughts, _REASONING_TOKENS, self._charge
             )

@@ -18,7 +18,6 @@ import structlog
 
 from llmfun.changes.blobs import BlobStore, naming
 from llmfun.changes.capture import disk_chunks, kind_of
-from llmfun.changes.log import LOG_NAME, ChangeLog, LogRecord
 from llmfun.changes.snapshot import EXECUTABLE, LINK, Edit, Edits, TreeEntry, decode, encode
 from llmfun.changes.storage import FileFormat, flush_to_disk, store_errors
 from llmfun.errors import ApplyRefused
@@ -40,7 +39,7 @@ class Disk:
         self._listings: dict[str, dict[str, os.DirEntry[str]]] = {}
 
     def names(self, folder: str) -> dict[str, os.DirEntry[str]]:
-        """Empty for all but a real folder."""
+        """Returns a folder's entries by name. Anything but a real folder has none."""
         if folder not in self._listings:
             entries = list(os.scandir(self.root / folder)) if self.is_folder(folder) else []
             self._listings[folder] = {entry.name: entry for entry in entries}
@@ -70,7 +69,7 @@ class Disk:
 
 
 def obstacles(root: Path, edits: Edits, read: Callable[[bytes], bytes]) -> dict[str, str]:
-    """The paths that cannot be written safely, each with the reason."""
+    """Returns the paths that cannot be written safely, each with the reason."""
     check = _Check(Disk(root), edits, read)
     return {path: reason for path, edit in edits.items() if (reason := check.obstacle(path, edit))}
 
@@ -109,13 +108,13 @@ class _Check:
                 yield f"{shown(level)} differs only in case or accents from {shown(twin)}"
 
     def _vanishes(self, path: str) -> bool:
-        """Whether nothing but empty folders is left there after the removals."""
+        """Returns True if nothing but empty folders is left there after the removals."""
         if not self._disk.is_folder(path):
             return path in self._removed
         return all(self._vanishes(f"{path}/{name}") for name in self._disk.names(path))
 
     def _twin(self, path: str) -> str | None:
-        """Another spelling of a new name, on the disk or among the new names seen so far."""
+        """Returns another spelling of a new name, on the disk or among the new names seen so far."""
         folder, slash, name = path.rpartition("/")
         if folder not in self._spellings:
             self._spellings[folder] = {}
@@ -157,20 +156,24 @@ class _Plan:
 
 
 class ApplyJournal:
-    def __init__(self, project: Project, contents: BlobStore) -> None:
+    def __init__(
+        self, project: Project, blobs: BlobStore, on_finished: Callable[[Path, Edits], None]
+    ) -> None:
+        """`on_finished` gets the state folder and the edits of an interrupted apply that was finished."""
+        self._on_finished = on_finished
         self._path = project.store_dir / JOURNAL_NAME
-        self._contents = contents
+        self._blobs = blobs
 
     @contextmanager
     def project_lock(self) -> Iterator[None]:
-        """Held to read or write the project, and taken before any ledger's lock."""
+        """Locks the project, and finishes any interrupted apply. Take it before a change log's lock."""
         with store_errors(self._path), locked(self._path.with_name("project.lock")):
             if data := _FORMAT.load(self._path):
                 self._recover(_Plan.decode(data))
             yield
 
     def write(self, root: Path, edits: Edits, state_dir: Path | None = None) -> None:
-        """Call `done` once the caller's own records show the edits."""
+        """Writes the edits, or raises `ApplyRefused`. Call `done` once the change log has them."""
         self._check(root, edits)
         disk, name = Disk(root), f".llmfun-{secrets.token_hex(4)}"
         new = enumerate(path for path, edit in edits.items() if edit.new)
@@ -195,7 +198,7 @@ class ApplyJournal:
         self._path.unlink(missing_ok=True)
 
     def _check(self, root: Path, edits: Edits) -> None:
-        if found := obstacles(root, edits, self._contents.read):
+        if found := obstacles(root, edits, self._blobs.read):
             lines = [f"  {shown(path)}: {reason}" for path, reason in list(found.items())[:20]]
             more = [f"  and {len(found) - 20:,} more"] if len(found) > 20 else []
             advice = (
@@ -211,7 +214,7 @@ class ApplyJournal:
                     replaced = plan.root / path if old and old.kind != LINK else None
                     with naming(path):
                         self._stage_file(plan.root / plan.staged[path], new, replaced)
-            self._contents.flush()
+            self._blobs.flush()
             self._check(plan.root, plan.edits)  # Staging takes a while, and the user may be typing.
             _FORMAT.save(self._path, replace(plan, committed=True).encode(), durable=True)
             flush_to_disk(self._path.parent)
@@ -223,11 +226,11 @@ class ApplyJournal:
 
     def _stage_file(self, staged: Path, entry: TreeEntry, replaced: Path | None) -> None:
         if entry.kind == LINK:
-            os.symlink(self._contents.read(entry.digest), os.fsencode(staged))
+            os.symlink(self._blobs.read(entry.digest), os.fsencode(staged))
             return
         mode = 0o600 if replaced else 0o777 if entry.kind == EXECUTABLE else 0o666
         with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.writelines(self._contents.chunks(entry.digest))
+            file.writelines(self._blobs.chunks(entry.digest))
             file.flush()
             model = os.lstat(replaced or staged.parent)
             _inherit_owner(staged, model)
@@ -243,12 +246,8 @@ class ApplyJournal:
             log.warning("An earlier apply was interrupted before it changed the project. Run it again.")
             return
         skipped = self._commit(plan)
-        if plan.state_dir and Path(plan.state_dir, LOG_NAME).exists():
-            ledger = ChangeLog(Path(plan.state_dir))
-            with ledger.writing():
-                ledger.record(
-                    applied_step({p: e for p, e in plan.edits.items() if p not in skipped}), durable=True
-                )
+        if plan.state_dir:
+            self._on_finished(Path(plan.state_dir), {p: e for p, e in plan.edits.items() if p not in skipped})
         self.done()
         left = f" You have changed {listed(skipped)} since, so that was left alone." if skipped else ""
         log.warning(f"An earlier apply was interrupted, and is now finished.{left}")
@@ -259,7 +258,7 @@ class ApplyJournal:
                 os.unlink(plan.root / staged)
 
     def _commit(self, plan: _Plan) -> list[str]:
-        """Can be repeated. Returns the paths that someone else has changed in the meantime."""
+        """Moves the staged files into place, repeatably. Returns the paths that someone else has changed."""
         try:
             disk = Disk(plan.root)
             skipped = [
@@ -277,10 +276,6 @@ class ApplyJournal:
                 "Fix that; the next llmfun command in this project will finish the job."
             ) from error
         return skipped
-
-
-def applied_step(edits: Edits) -> LogRecord:
-    return LogRecord(base={path: edit.new for path, edit in edits.items()}, conflicts=dict.fromkeys(edits))
 
 
 def _remove(disk: Disk, path: str, old: TreeEntry) -> bool:
@@ -327,7 +322,7 @@ def _with_kind(mode: int, kind: str) -> int:
 
 
 def _inherit_owner(path: Path, model: os.stat_result) -> None:
-    """Root, as in a CI job, leaves files to the project's owner. Some file systems have no owners to set."""
+    """Gives a path the owner of `model` when running as root, as in CI, if the file system has owners."""
     if os.geteuid() == 0:
         with suppress(PermissionError):
             os.chown(path, model.st_uid, model.st_gid, follow_symlinks=False)

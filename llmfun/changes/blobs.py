@@ -1,4 +1,4 @@
-"""The project's content store: every version of every file, once, in one append-only pack.
+"""The project's blob store: every version of every file, once, in one append-only pack.
 
 The index only says where things are. When it is wrong, it is rebuilt from the pack.
 """
@@ -95,7 +95,7 @@ class LostBlob(StoreError):
 
 @contextmanager
 def naming(path: str) -> Iterator[None]:
-    """Says whose contents were lost, since the store knows only hashes."""
+    """Adds the file's path to a `LostBlob` error, since the store knows only hashes."""
     try:
         yield
     except LostBlob as error:
@@ -103,7 +103,10 @@ def naming(path: str) -> Iterator[None]:
 
 
 class BlobStore:
-    """Safe across threads and processes. With `alone`, opening raises `BlockingIOError` if it is in use."""
+    """Stores bytes under their SHA-256, safely across threads and processes.
+
+    With `alone`, opening it raises `BlockingIOError` if it is in use.
+    """
 
     def __init__(self, store_dir: Path, *, alone: bool = False) -> None:
         self._folder = store_dir / "contents"
@@ -118,7 +121,7 @@ class BlobStore:
         self._held.enter_context(locked(self._folder / "users.lock", shared=not alone, wait=not alone))
 
     def __contains__(self, digest: bytes) -> bool:
-        """As of the last `refresh`."""
+        """Returns True if the store had the blob at the last `refresh`."""
         return digest in self._places
 
     def refresh(self) -> None:
@@ -144,7 +147,7 @@ class BlobStore:
             return False
 
     def chunks(self, digest: bytes) -> Iterator[bytes]:
-        """Raises instead of giving the last chunk if the bytes do not match their digest."""
+        """Yields a blob in pieces. It raises in place of the last one if they do not match the digest."""
         offset, size = self._place(digest)
         found = hashlib.sha256()
         for start in range(0, size or 1, CHUNK_BYTES):
@@ -162,7 +165,7 @@ class BlobStore:
 
     @contextmanager
     def writing(self) -> Iterator[PackWriter]:
-        """What was added can be read once the block has ended."""
+        """Opens the pack for appending. What is added can be read once the block has ended."""
         with self._locked():
             self._catch_up()
             end = self._pack.stat().st_size

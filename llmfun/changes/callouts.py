@@ -42,7 +42,7 @@ _INSTALL_HOOKS = (
 
 
 def call_out(path: str, edit: Edit, read: Callable[[bytes], bytes]) -> str | None:
-    """Why the change deserves a careful look, if it does."""
+    """Returns why a change deserves a careful look, or None if it does not."""
     folded = fold(path)
     for reason, patterns in _PATTERNS.items():
         if patterns.covers(folded):
@@ -60,7 +60,7 @@ def call_out(path: str, edit: Edit, read: Callable[[bytes], bytes]) -> str | Non
 def _hooks(
     reader: Callable[[str], object], entry: TreeEntry | None, read: Callable[[bytes], bytes]
 ) -> object:
-    """A file that cannot be parsed equals no other, so it is called out."""
+    """Returns the install hooks in a manifest. One that cannot be parsed equals no other manifest."""
     try:
         return (reader(read(entry.digest).decode("utf-8-sig")) or None) if entry else None
     except (ValueError, AttributeError, TypeError, RecursionError):

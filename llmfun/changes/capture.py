@@ -1,5 +1,6 @@
 """Takes a snapshot of the project, reading only the files whose status has changed since the last one."""
 
+import hashlib
 import os
 import stat
 import struct
@@ -7,10 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from llmfun.changes.blobs import CHUNK_BYTES, BlobStore, PackWriter
-from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Snapshot, TreeEntry
+from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Delta, Snapshot, TreeEntry
 from llmfun.changes.storage import FileFormat
-from llmfun.project.listing import FileStatus, Listing
+from llmfun.errors import UnsafeFile
+from llmfun.project.listing import SECRET, FileStatus, Listing
 from llmfun.project.root import Project
+from llmfun.safefs import read_regular
 
 _CACHE = FileFormat("file-status", 1)
 _STATUS = struct.Struct(">IQqqQ")
@@ -19,21 +22,23 @@ _SECOND = 1_000_000_000
 _TICK = _SECOND // 20
 
 
-def capture(project: Project, listing: Listing, contents: BlobStore, base: Snapshot) -> dict[str, TreeEntry]:
+def capture(
+    project: Project, listing: Listing, blobs: BlobStore, base: Snapshot, written: Delta
+) -> dict[str, TreeEntry]:
     """Stores the listed files, and empties `listing.files` as it goes, to keep the peak of memory down.
 
-    A file that cannot be read joins `listing.withheld`.
+    A file that cannot be read joins `listing.withheld`. `written` holds the agent's changes.
     """
     cache_path = project.store_dir / "file-status.cache"
     rows = _CACHE.load(cache_path) or b""
     cached = dict(_ROW.iter_unpack(rows))
     settled, snapshot = bytearray(), {}
-    with contents.writing() as writer:
+    with blobs.writing() as writer:
         for path in list(listing.files):
             status = listing.files.pop(path)
             key = _STATUS.pack(*status)
             digest = cached.pop(key, None) if status.inode else None
-            if not (digest and digest in contents):
+            if not (digest and digest in blobs):
                 digest = _store(project.root, path, status, listing, writer)
             if digest:
                 entry = TreeEntry(kind_of(status.mode), digest)
@@ -42,6 +47,12 @@ def capture(project: Project, listing: Listing, contents: BlobStore, base: Snaps
                     settled += key + digest
     if settled != rows:
         _CACHE.save(cache_path, bytes(settled))
+    # A file with a secret's name tells the agent nothing new if it wrote or has seen these very bytes.
+    for path in [path for path, reason in listing.withheld.items() if reason == SECRET]:
+        known = filter(None, (base.get(path), written.get(path)))
+        if same := next((each for each in known if _is_unchanged(project.root / path, each)), None):
+            snapshot[path] = same
+            del listing.withheld[path]
     return snapshot
 
 
@@ -50,7 +61,7 @@ def kind_of(mode: int) -> str:
 
 
 def disk_chunks(file: str | Path, mode: int) -> Iterator[bytes]:
-    """A regular file's bytes, or a link's target. Opening happens at once, so that it is what fails."""
+    """Returns a file's bytes, or a link's target. It opens the file at once, so a failure shows here."""
     if stat.S_ISLNK(mode):
         return iter([os.fsencode(os.readlink(file))])
     return _drain(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
@@ -76,7 +87,14 @@ def _store(root: Path, path: str, status: FileStatus, listing: Listing, writer: 
     return writer.add_chunks(chunks)
 
 
+def _is_unchanged(file: Path, entry: TreeEntry) -> bool:
+    try:
+        return hashlib.sha256(read_regular(file)).digest() == entry.digest
+    except (OSError, UnsafeFile):
+        return False
+
+
 def _is_settled(status: FileStatus, listed_ns: int) -> bool:
-    """A file written in the clock tick in which it was listed could change again and keep its status."""
+    """Returns False for a file so new that it could change again within its clock tick, unnoticed."""
     tick = _TICK if status.changed_ns % (_SECOND // 100) else 2 * _SECOND
     return status.changed_ns + tick < listed_ns

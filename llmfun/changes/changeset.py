@@ -1,111 +1,249 @@
-"""One agent's changes to the project: flow-in, diff, apply, discard, undo and forks.
+"""One agent's changes to the project, and the only writer of their log.
 
-All of it blocks, needs no Docker, and is safe across threads and processes. Paths count from the project.
+It needs no Docker, and is safe across threads and processes. Its methods wait for locks, so the event loop
+calls them on a thread. Paths count from the project.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
-from llmfun.changes.apply import ApplyJournal, applied_step
+from llmfun.changes.apply import ApplyJournal
 from llmfun.changes.blobs import BlobStore
+from llmfun.changes.capture import capture
 from llmfun.changes.diff import FileDiff
-from llmfun.changes.log import ChangeState, LogRecord
-from llmfun.changes.review import Diff, ReviewedDiff, Select, file_diffs
-from llmfun.changes.snapshot import Edits, clashes, selected
+from llmfun.changes.log import LOG_NAME, ChangeLog, ChangeState, LogRecord, Match
+from llmfun.changes.merge import Sides, merge, resolved
+from llmfun.changes.review import Diff, ReviewedDiff, Select, check_unattended, file_diffs, selector
+from llmfun.changes.snapshot import (
+    LINK,
+    Delta,
+    Edits,
+    Snapshot,
+    clashes,
+    delta_between,
+    edits_to,
+    selected,
+    update,
+)
 from llmfun.changes.storage import store_errors
-from llmfun.changes.timeline import Timeline
+from llmfun.changes.sync_state import SyncState
 from llmfun.config.schema import Config
 from llmfun.errors import ApplyRefused, UsageError
-from llmfun.project.listing import inside
-from llmfun.project.paths import is_under, listed, shown
+from llmfun.project.ignore import IgnoreRules
+from llmfun.project.listing import Listing, inside, list_files
+from llmfun.project.paths import listed
 from llmfun.project.root import Project
+
+T = TypeVar("T")
+
+_FLOW_IN = Sides("agent", "project", theirs_stays=True)
+_CHECKPOINT = Sides("project", "agent")
+_UNDO = Sides("current", "before the turn")
+_SUBAGENT = Sides("agent", "subagent")
+_REVERT = "with git, or with `llmfun diff | git apply -R`."
 
 
 class ChangeSet:
+    """Base is the project as it was last seen, and head is the agent's version of it."""
+
     def __init__(
         self,
         project: Project,
         state_dir: Path,
         config: Config,
         outputs: Iterable[Path] = (),
-        contents: BlobStore | None = None,
+        blobs: BlobStore | None = None,
     ) -> None:
         """`outputs` are files and folders that this run writes. They never go into a workarea."""
         self.project, self.state_dir, self.config = project, state_dir.resolve(), config
         with store_errors(project.store_dir):
-            self.contents = contents or BlobStore(project.store_dir)
-        private = inside(project.root, [*outputs, project.data_dir])
-        self.timeline = Timeline(project, self.state_dir, config, self.contents, private)
-        self.journal = ApplyJournal(project, self.contents)
-        self._ledger = self.timeline.ledger
-        self._shown = ReviewedDiff(project.store_dir, self.state_dir)
+            self.blobs = blobs or BlobStore(project.store_dir)
+        self.journal = ApplyJournal(project, self.blobs, _record_finished_apply)
+        self.turn: int | None = None  # The turn whose undo will reverse the edits that arrive now.
+        self.listing: Listing | None = None  # From the last look at the project.
+        self._log = ChangeLog(self.state_dir)
+        self.state, self.peek = self._log.reading, self._log.peek
+        self._reviewed = ReviewedDiff(project.store_dir, self.state_dir)
+        self._private = set(inside(project.root, [*outputs, project.data_dir]))
+        self._inherited: set[str] | None = None  # The changes that were there before this run's first turn.
+        self._earlier_turn: int | None = None  # The last turn of the run before this one.
+        self._rules: tuple[object, IgnoreRules] | None = None
 
-    def state(self) -> AbstractContextManager[ChangeState]:
-        """For reading only, and only inside the block."""
-        return self._ledger.reading()
+    def close(self) -> None:
+        """Lets `prune` compact the blob store. Forks share it, so close only the first of them."""
+        self.blobs.close()
 
-    def flow_in(self) -> tuple[str, ...]:
-        """Brings the user's edits into head. Returns the paths that newly conflict."""
-        with self.journal.project_lock():
-            return self.timeline.flow_in()
+    # Reading.
 
-    def begin_turn(self, turn: int) -> tuple[str, ...]:
-        """Starts with a flow-in, and returns the paths that newly conflict."""
-        with self.journal.project_lock():
-            return self.timeline.begin_turn(turn)
+    async def look(self, read: Callable[[ChangeState], T]) -> T:
+        """Returns what `read` finds in the state. It is `state` for the event loop, which must not wait."""
 
-    def begin_work(self) -> tuple[str, ...]:
-        """As `begin_turn`, for work that is no turn, such as a shell."""
-        with self.journal.project_lock():
-            return self.timeline.begin_work()
+        def locked() -> T:
+            with self.state() as state:
+                return read(state)
 
-    def capture_in_place(self) -> None:
-        with self.journal.project_lock():
-            self.timeline.capture_in_place()
-
-    def end_turn(self, turn: int) -> None:
-        if self.timeline.turn == turn:
-            self.timeline.turn = None
-
-    def undo(self, turn: int) -> tuple[str, ...]:
-        """Reverses the turn's edits in head, never in the project. Returns the paths that conflict."""
-        return self.timeline.undo(turn)
+        return await asyncio.to_thread(locked)
 
     def changed_paths(self) -> tuple[str, ...]:
         with self.state() as state:
             return tuple(sorted(state.changed))
 
     def edited_since(self, turn: int) -> bool:
-        """Whether the agent has changed a file in that turn or a later one."""
+        """Returns True if the agent has changed a file in that turn or a later one."""
         with self.state() as state:
             if state.in_place and state.changed:
                 return True
             return any(move.turn is not None and move.turn >= turn for move in state.moves)
 
     def read(self, path: str) -> bytes | None:
-        """The file as head has it, or a link's target."""
+        """Returns a file's bytes or a link's target, as head has it, or None if head has no such path."""
         with self.state() as state:
             entry = state.head.get(path)
-        return self.contents.read(entry.digest) if entry else None
+        return self.blobs.read(entry.digest) if entry else None
 
     def patch(self) -> bytes:
         with self.state() as state:
             edits = state.edits()
-        return b"".join(FileDiff(path, edit, self.contents.read).patch() for path, edit in edits.items())
+        return b"".join(FileDiff(path, edit, self.blobs.read).patch() for path, edit in edits.items())
+
+    def ignores(self, path: str) -> bool:
+        """Returns True if a file at this path would stay out of the changes.
+
+        Base's ignore files decide, so the agent cannot hide its edits from the diff.
+        """
+        with self.state() as state:
+            return (
+                path not in state.head and path not in state.base and self._ignore_rules(state).ignores(path)
+            )
+
+    # The user's edits, and turns.
+
+    def flow_in(self) -> tuple[str, ...]:
+        """Brings the user's edits into base and head. Returns the paths that newly conflict."""
+        with self.journal.project_lock():
+            return self._flow_in()
+
+    def begin_work(self) -> tuple[str, ...]:
+        """Flows in, before a turn or a shell. Earlier edits that were made in place stop being changes."""
+        with self.journal.project_lock():
+            with self._log.writing() as state:
+                if state.in_place:
+                    made = {path: state.head.get(path) for path in state.changed}
+                    self._log.append(LogRecord(base=made, in_place=False))
+            return self._flow_in()
+
+    def begin_turn(self, turn: int) -> None:
+        """Marks the edits that arrive from now on as this turn's. Call `begin_work` first."""
+        with self._log.writing() as state:
+            if self._inherited is None:
+                self._inherited, self._earlier_turn = set(state.changed), state.last_turn
+            self._log.append(LogRecord(began=turn))
+        self.turn = turn
+
+    def end_turn(self, turn: int) -> None:
+        if self.turn == turn:
+            self.turn = None
+
+    def enter_in_place(self) -> None:
+        """Records that head follows the project from now on, until the next `begin_work`."""
+        with self.journal.project_lock(), self._log.writing() as state:
+            if state.changed and not state.forked:
+                raise UsageError(
+                    f"--in-place cannot continue a chat session with unapplied changes "
+                    f"({listed(sorted(state.changed))}). Apply or discard them first, or pass --new."
+                )
+            self._log.append(LogRecord(in_place=True))
+
+    def capture_as_head(self) -> None:
+        """Makes head equal to the project, which is the checkpoint of work done in place."""
+        with self.journal.project_lock():
+            seen, _ = self._capture()
+            with self._log.writing() as state:
+                if delta := delta_between(state.head, seen):
+                    self._log.append(LogRecord(head=delta))
+
+    def keep_private(self, path: str) -> None:
+        """Keeps a path of llmfun's own out of every snapshot."""
+        with self._log.writing() as state:
+            if path not in state.private:
+                self._log.append(LogRecord(private=(path,)))
+
+    # What happens in a copied workarea. `key` is its `Environment.workarea_key`.
+
+    def record_checkpoint(
+        self, key: str, held: SyncState, found: Delta, left_out: Mapping[str, str | None], *, leftover: bool
+    ) -> tuple[LogRecord, SyncState]:
+        """Merges what a scan found into head, which may have moved. Returns the record and what is now held.
+
+        `leftover` edits are those of an earlier run that was killed before its checkpoint.
+        """
+        with self._log.writing() as state:
+            edits = held.edits(state, found)
+            record = self._merge(state, edits, _CHECKPOINT)
+            held = held.plus(found).after_move(state, record.head)
+            record.turn, record.matches = self._earlier_turn if leftover else self.turn, {key: held.match}
+            record.left_out = {**dict.fromkeys(state.left_out.keys() & found.keys()), **left_out}
+            if leftover and self._inherited is not None:
+                self._inherited.update(edits)
+            self._log.append(record)
+            return record, held
+
+    def record_first_push(self, key: str) -> None:
+        """Records that the log holds all of this workarea's checkpoints, which shows if any is lost later."""
+        with self._log.writing() as state:
+            if key not in state.on_record:
+                self._log.append(LogRecord(on_record={key: True}))
+
+    def record_match(self, key: str, match: Match | None) -> None:
+        with self._log.writing() as state:
+            if state.matches.get(key) != match:
+                self._log.append(LogRecord(matches={key: match}))
+
+    def record_conflicts(self, paths: Iterable[str]) -> None:
+        with self._log.writing():
+            self._log.append(LogRecord(conflicts=dict.fromkeys(paths, "")))
+
+    def forget_left_out(self) -> None:
+        with self._log.writing() as state:
+            if state.left_out:
+                self._log.append(LogRecord(left_out=dict.fromkeys(state.left_out)))
+
+    # Forks.
+
+    def fork(self, state_dir: Path) -> "ChangeSet":
+        """Returns a subagent's changes: base and head start as this head, and the project never flows in."""
+        child = ChangeSet(self.project, state_dir, self.config, blobs=self.blobs)
+        with self.state() as state:
+            head, private, withheld = dict(state.head), tuple(state.private), state.withheld
+        with child._log.writing() as state:
+            base, moved = delta_between(state.base, head), delta_between(state.head, head)
+            moved = base if moved == base else moved  # The log stores a shared delta once.
+            child._log.append(LogRecord(base, moved, private=private, withheld=withheld, forked=True))
+        child.listing = self.listing
+        return child
+
+    def merge_from(self, child: "ChangeSet", turn: int | None) -> tuple[str, ...]:
+        """Merges a fork's new edits into head, as part of `turn`. Returns the paths that conflict."""
+        with child._log.writing() as theirs:
+            edits = theirs.edits()
+            with self._log.writing() as state:
+                record = self._merge(state, edits, _SUBAGENT)
+                record.conflicts = {**record.conflicts, **theirs.conflicts}
+                record.turn, record.left_out = turn, dict(theirs.left_out)
+                self._log.append(record)
+            child._log.append(LogRecord.of_delivered(edits, theirs.conflicts))
+        return record.new_conflicts
+
+    # The user's commands.
 
     def diff(self, paths: Sequence[str] = ()) -> Diff:
-        """For showing to the user: `apply` is held to what it returns."""
+        """Returns the changes to show to the user, and holds the next `apply` to them."""
         with self._up_to_date(paths) as (state, select, edits):
-            self._shown.note(edits, select)
-            return Diff(
-                files=file_diffs(edits, self.contents.read),
-                conflicts={path: state.conflicts[path] for path in select(state.conflicts)},
-                left_out={path: state.left_out[path] for path in select(state.left_out)},
-                withheld={path: state.withheld[path] for path in select(state.withheld)},
-                in_place=state.in_place,
-            )
+            self._reviewed.note(edits, select)
+            return Diff.of(state, edits, select, self.blobs.read)
 
     def apply(
         self, paths: Sequence[str] = (), *, markers: bool = False, unattended: bool = False
@@ -115,89 +253,120 @@ class ChangeSet:
         `markers` accepts conflicts as they stand. `unattended` means that nobody has reviewed anything.
         """
         with self._up_to_date(paths) as (state, select, edits):
-            conflicts, files = select(state.conflicts), file_diffs(edits, self.contents.read)
+            conflicts, files = select(state.conflicts), file_diffs(edits, self.blobs.read)
             if state.in_place or not (edits or conflicts):
                 return ()
             if conflicts and not markers:
-                raise _conflicts_refusal(conflicts)
+                raise ApplyRefused(
+                    f"Nothing was written: the agent's changes conflict with other edits to "
+                    f"{listed(conflicts)}. `llmfun discard PATH` keeps the project's version; "
+                    "`llmfun apply --markers` writes both."
+                )
             if unattended:
-                self._check_unattended(files)
+                check_unattended(files, self._inherited or ())
             else:
-                self._shown.check(edits, select)
+                self._reviewed.check(edits, select)
             self.journal.write(self.project.root, edits, self.state_dir)
-            step = applied_step(edits)
-            step.conflicts = dict.fromkeys(conflicts)
-            self._ledger.record(step, durable=True)
+            self._log.append(LogRecord.of_delivered(edits, conflicts), durable=True)
             self.journal.done()
-            self._shown.forget(edits, none_left=not state.changed)
+            self._reviewed.forget(edits, none_left=not state.changed)
             return files
 
     def discard(self, paths: Sequence[str] = ()) -> tuple[str, ...]:
         """Makes head equal to base, for all paths or the named ones. Returns the paths that it reset."""
-        with self.journal.project_lock(), self._ledger.writing() as state:
+        with self.journal.project_lock(), self._log.writing() as state:
             if state.in_place and state.changed:
                 raise UsageError(
                     "These changes were made with --in-place, so the project already holds them. "
-                    "Revert them with git, or with `llmfun diff | git apply -R`."
+                    f"Revert them {_REVERT}"
                 )
-            select = self._selector(state, paths)
+            select = selector(state, paths)
             conflicts = select(state.conflicts)
             delta = {path: state.base.get(path) for path in select(state.changed)}
             # A file cannot come back where the agent has made a folder, nor the other way round.
             blocking = selected(state.changed, clashes(state.head, delta))
             delta |= {path: None for path in blocking if path not in state.base}
             matches = {} if paths else state.disowned_workareas()
-            self._ledger.record(LogRecord(head=delta, conflicts=dict.fromkeys(conflicts), matches=matches))
-            self._shown.forget(delta, none_left=not state.changed)
+            self._log.append(LogRecord(head=delta, conflicts=dict.fromkeys(conflicts), matches=matches))
+            self._reviewed.forget(delta, none_left=not state.changed)
             return tuple(sorted({*delta, *conflicts}))
 
-    def fork(self, state_dir: Path) -> "ChangeSet":
-        """For a subagent: its base and head start as this head, and the project never flows into it."""
-        child = ChangeSet(self.project, state_dir, self.config, contents=self.contents)
-        self.timeline.copy_to(child.timeline)
-        return child
-
-    def merge_from(self, child: "ChangeSet") -> tuple[str, ...]:
-        """Merges what a fork has done since it was made or last merged. Returns the paths that conflict."""
-        return self.timeline.merge_from(child.timeline)
-
-    def close(self) -> None:
-        """Lets `prune` compact the content store. Forks share it, so close only the first of them."""
-        self.contents.close()
+    def undo(self, turn: int) -> tuple[str, ...]:
+        """Reverses the turn's edits in head, never in the project. Returns the paths that conflict."""
+        with self._log.writing() as state:
+            if turn in state.in_place_turns:
+                raise UsageError(
+                    f"That turn ran with --in-place, and undo never touches the project. Revert it {_REVERT}"
+                )
+            if turn in state.undone:
+                return ()
+            head = dict(state.head)
+            conflicts: dict[str, str | None] = {}
+            for edits in state.reversals(turn):
+                record = self._merge(ChangeState(head=head, conflicts=state.conflicts), edits, _UNDO)
+                update(head, record.head)
+                conflicts.update(record.conflicts)
+            record = LogRecord(head=delta_between(state.head, head), conflicts=conflicts, undone=turn)
+            record.matches = state.disowned_workareas()
+            self._log.append(record)
+            return record.new_conflicts
 
     @contextmanager
     def _up_to_date(self, paths: Sequence[str]) -> Iterator[tuple[ChangeState, Select, Edits]]:
         with self.journal.project_lock():
-            self.timeline.flow_in()
-            with self._ledger.writing() as state:
-                select, edits = self._selector(state, paths), state.edits()
+            self._flow_in()
+            with self._log.writing() as state:
+                select, edits = selector(state, paths), state.edits()
                 yield state, select, {path: edits[path] for path in select(edits)}
 
-    def _selector(self, state: ChangeState, paths: Sequence[str]) -> Select:
-        names = {"" if path == "." else path.rstrip("/") for path in paths}
-        if not names or "" in names:
-            return sorted
-        known = (*state.changed, *state.conflicts, *state.left_out, *state.withheld, *state.head)
-        if unknown := sorted(name for name in names if not any(is_under(path, name) for path in known)):
-            raise UsageError(f"No file matches {listed(unknown)}. `llmfun diff --stat` lists the changes.")
-        names |= {state.conflicts[path] for path in selected(state.conflicts, names)} - {""}
-        names |= {path for path, beside in state.conflicts.items() if beside in names}
-        return partial(selected, names=names)
+    def _flow_in(self) -> tuple[str, ...]:
+        with self.state() as state:
+            if state.forked or state.in_place:
+                return ()
+        seen, withheld = self._capture()
+        with self._log.writing() as state:
+            delta = delta_between(state.base, seen)
+            record = LogRecord(head=delta)
+            if state.changed:
+                record = self._merge(state, edits_to(state.base, delta), _FLOW_IN)
+            record.base, record.private = delta, tuple(self._private - state.private)
+            if delta or record.private or withheld != state.withheld or not state.base_version:
+                record.withheld = withheld
+                self._log.append(record)
+            return record.new_conflicts
 
-    def _check_unattended(self, files: Sequence[FileDiff]) -> None:
-        advice = "Review them with `llmfun diff`, then run `llmfun apply`."
-        if called_out := [f"{shown(file.path)} ({file.call_out})" for file in files if file.call_out]:
-            raise ApplyRefused(
-                f"Nothing was applied: some changes need a look: {listed(called_out)}. {advice}"
-            )
-        if earlier := [file.path for file in files if file.path in (self.timeline.inherited or ())]:
-            raise ApplyRefused(
-                f"Nothing was applied: earlier runs left changes to {listed(earlier)}. {advice}"
-            )
+    def _capture(self) -> tuple[Snapshot, Mapping[str, str]]:
+        with self.state() as state:
+            base, private = dict(state.base), state.private | self._private
+            written = {path: state.head.get(path) for path in state.changed}
+        listing = list_files(self.project.root, self.config, base, private)
+        seen = capture(self.project, listing, self.blobs, base, written)
+        self.listing = listing
+        return seen, listing.withheld
+
+    def _merge(self, state: ChangeState, edits: Edits, sides: Sides) -> LogRecord:
+        merged = merge(state.head, edits, self.blobs.read, sides)
+        for text in merged.texts:
+            self.blobs.add(text)
+        ended = dict.fromkeys(resolved(state.conflicts, state.head, merged.delta, self.blobs.read))
+        delta = {path: entry for path, entry in merged.delta.items() if state.head.get(path) != entry}
+        return LogRecord(head=delta, conflicts={**ended, **merged.conflicts})
+
+    def _ignore_rules(self, state: ChangeState) -> IgnoreRules:
+        def read(path: str) -> bytes:
+            entry = state.base.get(path)
+            return self.blobs.read(entry.digest) if entry and entry.kind != LINK else b""
+
+        key = (id(state), state.rules_version)
+        if not self._rules or self._rules[0] != key:
+            private = state.private | self._private
+            self._rules = key, IgnoreRules(self.project.root, self.config.workarea_config, read, private)
+        return self._rules[1]
 
 
-def _conflicts_refusal(paths: Sequence[str]) -> ApplyRefused:
-    return ApplyRefused(
-        f"Nothing was written: the agent's changes conflict with other edits to {listed(paths)}. "
-        "`llmfun discard PATH` keeps the project's version; `llmfun apply --markers` writes both."
-    )
+def _record_finished_apply(state_dir: Path, edits: Edits) -> None:
+    """Records an interrupted apply that has now been finished. It may be another chat session's."""
+    if (state_dir / LOG_NAME).exists():
+        log = ChangeLog(state_dir)
+        with log.writing():
+            log.append(LogRecord.of_delivered(edits, edits), durable=True)

@@ -14,25 +14,25 @@ from llmfun.project.root import store_dirs
 
 
 def collect_garbage(data_dir: Path) -> int:
-    """Returns the bytes freed. A project that another process is using is left for the next time."""
+    """Frees unused blobs and returns their size. It skips a project that another process is using."""
     return sum(_collect(folder) for folder in store_dirs(data_dir) if (folder / "contents").is_dir())
 
 
 def _collect(store_dir: Path) -> int:
     with store_errors(store_dir):
         try:
-            contents = BlobStore(store_dir, alone=True)
+            blobs = BlobStore(store_dir, alone=True)
         except BlockingIOError:
             structlog.get_logger().warning(f"The project {store_dir.name} is in use, so it was not pruned.")
             return 0
         try:
-            return _remove_scratch(store_dir / "scratch") + contents.keep_only(set(_referenced(store_dir)))
+            return _remove_scratch(store_dir / "scratch") + blobs.keep_only(set(_referenced(store_dir)))
         finally:
-            contents.close()
+            blobs.close()
 
 
 def _remove_scratch(folder: Path) -> int:
-    """Throwaway state outlives only a process that was killed, and nobody has the store open now."""
+    """Removes the throwaway state that killed processes left, and returns its size."""
     size = sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
     for left in folder.glob("*"):
         shutil.rmtree(left)
@@ -46,7 +46,7 @@ def _referenced(store_dir: Path) -> Iterator[bytes]:
 
 
 def _needed(state: ChangeState) -> Iterator[Delta]:
-    """Base and head, what undo would merge, and the ancestors for edits that a workarea may still hold."""
+    """Yields base and head, what undo would merge, and the ancestors of edits still in a workarea."""
     yield from (state.base, state.head)
     for move in state.moves:
         if move.turn is not None and move.turn not in state.undone:

@@ -30,7 +30,7 @@ class Hunk(NamedTuple):
 
 @dataclass(frozen=True)
 class FileDiff:
-    """Contents are read when asked for, so that a long list of these stays small."""
+    """One file's change. Its contents are read on demand, so that a long list of these stays small."""
 
     path: str
     edit: Edit
@@ -43,12 +43,12 @@ class FileDiff:
 
     @cached_property
     def hunks(self) -> list[Hunk] | None:
-        """None for a binary file."""
+        """The changed lines with their context, or None for a binary file."""
         old, new = map(self.data, self.edit)
         return list(_hunks(split(old), split(new))) if is_text(old) and is_text(new) else None
 
     def count(self, sign: bytes) -> int:
-        """The number of lines that are added (`+`) or removed (`-`)."""
+        """Returns the number of lines that are added (`+`) or removed (`-`)."""
         return sum(line.startswith(sign) for hunk in self.hunks or () for line in hunk.lines)
 
     def data(self, entry: TreeEntry | None) -> bytes:
@@ -83,7 +83,7 @@ class FileDiff:
         return f"--- {old_name + tab if old else '/dev/null'}\n+++ {new_name + tab if new else '/dev/null'}\n"
 
     def _id(self, entry: TreeEntry | None) -> str:
-        """Git wants full object ids on a binary patch, and uses them for `--3way`."""
+        """Returns git's full object id, which it needs for a binary patch and for `--3way`."""
         data = self.data(entry)
         blob = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
         blob.update(data)

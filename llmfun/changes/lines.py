@@ -33,12 +33,12 @@ def has_markers(data: bytes) -> bool:
 
 
 def split(data: bytes) -> list[bytes]:
-    """Only LF ends a line, as in git."""
+    """Splits a text into lines. Only LF ends one, as in git."""
     return BytesIO(data).readlines()
 
 
 def compare(old: Lines, new: Lines) -> list[LineChange]:
-    """Patience diff. `difflib` is quadratic or worse, so it gets only the small gaps that are left."""
+    """Returns a patience diff. `difflib` is quadratic or worse, so it gets only the small gaps left."""
     return list(_compare(old, new, LineChange(0, len(old), 0, len(new)), _MAX_DEPTH))
 
 
@@ -69,7 +69,7 @@ def _trim(old: Lines, new: Lines, span: LineChange) -> LineChange:
 
 
 def _anchors(old: Lines, new: Lines, span: LineChange) -> list[tuple[int, int]]:
-    """The longest run, in order on both sides, of lines that occur once on each."""
+    """Returns the longest run, in order on both sides, of lines that occur once on each."""
     places = _unique(new, span.new_start, span.new_end)
     pairs = [(n, places[line]) for line, n in _unique(old, span.start, span.end).items() if line in places]
     tails: list[int] = []
@@ -91,7 +91,7 @@ def _unique(lines: Lines, start: int, end: int) -> dict[bytes, int]:
 
 
 def merge_text(ancestor: bytes, ours: bytes, theirs: bytes, labels: tuple[str, str]) -> tuple[bytes, bool]:
-    """The merged text, and whether it is free of conflicts. As in git, changes that touch conflict."""
+    """Returns the merged text, and True if it has no conflict. As in git, changes that touch conflict."""
     old, sides = split(ancestor), (split(ours), split(theirs))
     merged: list[bytes] = []
     done, clean = 0, True

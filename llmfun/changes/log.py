@@ -1,17 +1,17 @@
-"""Keeps a `ChangeState` as an append-only log of steps, which several processes may share."""
+"""The state of an agent's changes, and the append-only log from which it is replayed."""
 
 import json
 import os
 import struct
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from llmfun.changes.snapshot import Delta, Edit, TreeEntry, decode, encode, update
-from llmfun.changes.storage import Damaged, FileFormat, flush_to_disk, record, records, store_errors
+from llmfun.changes.snapshot import Delta, Edit, Edits, TreeEntry, decode, encode, update
+from llmfun.changes.storage import Damaged, FileFormat, flush_to_disk, framed, records, store_errors
 from llmfun.safefs import locked, set_aside, write_atomically
 
 ValueT = TypeVar("ValueT")
@@ -54,14 +54,19 @@ class LogRecord:
     forked: bool = False
     in_place: bool | None = None
     began: int | None = None  # The turn that starts here.
-    undone: int | None = None  # The turn that this step takes back.
+    undone: int | None = None  # The turn that this record takes back.
+
+    @classmethod
+    def of_delivered(cls, edits: Edits, settled: Iterable[str]) -> "LogRecord":
+        """Moves base to edits that were applied or merged, and ends the conflicts at the `settled` paths."""
+        return cls(base={path: edit.new for path, edit in edits.items()}, conflicts=dict.fromkeys(settled))
 
     @property
     def new_conflicts(self) -> tuple[str, ...]:
         return tuple(sorted(path for path, beside in self.conflicts.items() if beside is not None))
 
     def encode(self) -> bytes:
-        """A line of JSON, then both deltas in binary. One that both share, such as the project, goes once."""
+        """Returns a line of JSON, then both deltas in binary. A delta that both share is written once."""
         values = {item.name: getattr(self, item.name) for item in fields(self)}
         facts = {name: value for name, value in values.items() if name not in ("base", "head")}
         shared = self.head is self.base
@@ -112,64 +117,76 @@ class ChangeState:
 
     @property
     def rules_version(self) -> tuple[int, int]:
-        """It changes whenever the verdict on which new paths are ignored may."""
+        """A value that changes whenever the ignore rules may have."""
         return self.base_version, len(self.private)
 
     def edits(self) -> dict[str, Edit]:
-        """From base to head."""
+        """Returns the edits that lead from base to head."""
         return {path: Edit(self.base.get(path), self.head.get(path)) for path in sorted(self.changed)}
 
     def disowned_workareas(self) -> dict[str, Match | None]:
-        """The `matches` of a step after which edits that a killed run never checkpointed must not return."""
+        """Returns `matches` that keep a killed run's unrecorded edits from coming back."""
         return dict.fromkeys(self.matches)
 
     def back_to(self, version: int) -> Delta:
-        """The delta that takes head back to an earlier version."""
+        """Returns the delta that takes head back to an earlier version."""
         delta: dict[str, TreeEntry | None] = {}
         for move in reversed(self.moves[version:]):
             delta.update({path: move.old.get(path) for path in move.new})
         return delta
 
-    def apply(self, step: LogRecord) -> None:
-        self._apply_to_snapshots(step)
-        self._apply_to_lists(step)
-        self._apply_to_turns(step)
+    def reversals(self, turn: int) -> Iterator[Edits]:
+        """Yields the turn's own moves, reversed, newest first, without the edits that flowed in meanwhile."""
+        run: dict[str, Edit] = {}
+        for move in reversed(self.moves):
+            if move.turn == turn:
+                for path, new in move.new.items():
+                    run[path] = Edit(run[path].old if path in run else new, move.old.get(path))
+            elif run and not run.keys().isdisjoint(move.new):
+                yield {path: edit for path, edit in run.items() if edit.old != edit.new}
+                run = {}
+        yield {path: edit for path, edit in run.items() if edit.old != edit.new}
 
-    def _apply_to_snapshots(self, step: LogRecord) -> None:
-        if step.head:
-            old = {path: self.head[path] for path in step.head if path in self.head}
-            self.moves.append(Move(old, step.head, step.turn))
-        if step.base:
+    def apply(self, record: LogRecord) -> None:
+        self._apply_to_snapshots(record)
+        self._apply_to_lists(record)
+        self._apply_to_turns(record)
+
+    def _apply_to_snapshots(self, record: LogRecord) -> None:
+        if record.head:
+            old = {path: self.head[path] for path in record.head if path in self.head}
+            self.moves.append(Move(old, record.head, record.turn))
+        if record.base:
             self.base_version += 1
-        update(self.base, step.base)
-        update(self.head, step.head)
-        self._compare(step.base)
-        if step.head is not step.base:
-            self._compare(step.head)
+        update(self.base, record.base)
+        update(self.head, record.head)
+        self._compare(record.base)
+        if record.head is not record.base:
+            self._compare(record.head)
 
     def _compare(self, paths: Delta) -> None:
         self.changed.difference_update(paths)
         self.changed.update(path for path in paths if self.base.get(path) != self.head.get(path))
 
-    def _apply_to_lists(self, step: LogRecord) -> None:
-        _lay_over(self.conflicts, step.conflicts)
-        _lay_over(self.left_out, step.left_out)
-        _lay_over(self.matches, step.matches)
-        _lay_over(self.on_record, step.on_record)
-        self.private.update(step.private)
-        if step.withheld is not None:
-            self.withheld = step.withheld
+    def _apply_to_lists(self, record: LogRecord) -> None:
+        _lay_over(self.conflicts, record.conflicts)
+        _lay_over(self.left_out, record.left_out)
+        _lay_over(self.matches, record.matches)
+        _lay_over(self.on_record, record.on_record)
+        self.private.update(record.private)
+        if record.withheld is not None:
+            self.withheld = record.withheld
 
-    def _apply_to_turns(self, step: LogRecord) -> None:
-        self.forked |= step.forked
-        if step.in_place is not None:
-            self.in_place = step.in_place
-        if step.began is not None:
-            self.last_turn = step.began
+    def _apply_to_turns(self, record: LogRecord) -> None:
+        self.forked |= record.forked
+        if record.in_place is not None:
+            self.in_place = record.in_place
+        if record.began is not None:
+            self.last_turn = record.began
             if self.in_place:
-                self.in_place_turns.add(step.began)
-        if step.undone is not None:
-            self.undone.add(step.undone)
+                self.in_place_turns.add(record.began)
+        if record.undone is not None:
+            self.undone.add(record.undone)
 
 
 def _lay_over(target: dict[str, ValueT], values: Mapping[str, ValueT | None]) -> None:
@@ -188,7 +205,7 @@ class ChangeLog:
         self._inode = self._end = 0
 
     def peek(self) -> ChangeState | None:
-        """The state, without a lock, unless another process has added to it."""
+        """Returns the state without taking a lock, or None if another process has added to the log."""
         try:
             status = os.stat(self._path)
         except FileNotFoundError:
@@ -205,20 +222,20 @@ class ChangeLog:
 
     @contextmanager
     def writing(self) -> Iterator[ChangeState]:
-        """Nobody else can record a step until the block ends."""
+        """Locks the log, so that nobody else can append until the block ends."""
         with self._threads, store_errors(self._path), locked(self._path.with_suffix(".lock")):
             if not self.peek():
                 self._catch_up()
             yield self._state
 
-    def record(self, step: LogRecord, *, durable: bool = False) -> None:
-        """Call it inside `writing`."""
-        data = record(step.encode())
+    def append(self, record: LogRecord, *, durable: bool = False) -> None:
+        """Writes a record and applies it to the state. Call it inside `writing`."""
+        data = framed(record.encode())
         with open(self._path, "ab") as log:
             log.write(data)
         if durable:
             flush_to_disk(self._path)
-        self._state.apply(step)
+        self._state.apply(record)
         self._end += len(data)
 
     def _catch_up(self) -> None:
@@ -231,7 +248,7 @@ class ChangeLog:
             self._replay()
         except Damaged as damage:
             self._keep_intact_part(damage)
-        # What is left is a step that was cut short, and so never acknowledged.
+        # What is left is a record that was cut short, and so never acknowledged.
         os.truncate(self._path, self._end)
 
     def _replay(self) -> None:
@@ -250,4 +267,4 @@ class ChangeLog:
         set_aside(self._path, damage)
         write_atomically(self._path, intact)
         self._inode, self._end = self._path.stat().st_ino, len(intact)
-        self.record(LogRecord(on_record=dict.fromkeys(self._state.on_record)))
+        self.append(LogRecord(on_record=dict.fromkeys(self._state.on_record)))

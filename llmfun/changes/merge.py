@@ -1,12 +1,12 @@
 """The one three-way merge, behind flow-in, checkpoints, undo and subagents."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from llmfun.changes.blobs import naming
-from llmfun.changes.lines import is_text, merge_text
+from llmfun.changes.lines import has_markers, is_text, merge_text
 from llmfun.changes.snapshot import LINK, Delta, Edit, Edits, Snapshot, TreeEntry, clashes
 
 Read = Callable[[bytes], bytes]
@@ -46,6 +46,17 @@ def merge(ours: Snapshot, edits: Edits, read: Read, sides: Sides) -> MergeResult
     return merged
 
 
+def resolved(conflicts: Mapping[str, str], ours: Snapshot, delta: Delta, read: Read) -> Iterator[str]:
+    """Yields the conflicts that a delta ends, by taking the markers out or removing the other version."""
+    for path, beside in conflicts.items():
+        old, new = ours.get(path), delta.get(path)
+        if beside:
+            if beside in delta and not delta[beside]:
+                yield path
+        elif old and new and has_markers(read(old.digest)) and not has_markers(read(new.digest)):
+            yield path
+
+
 def _merge_path(
     path: str,
     own: TreeEntry | None,
@@ -75,7 +86,7 @@ def _merge_path(
 
 
 def _one_sided(old: TreeEntry | None, own: TreeEntry, new: TreeEntry) -> bytes | None:
-    """The contents, if at most one side changed them."""
+    """Returns the digest to keep if at most one side changed the contents, else None."""
     if own.digest == new.digest or (old and old.digest == new.digest):
         return own.digest
     return new.digest if old and old.digest == own.digest else None

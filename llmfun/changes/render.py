@@ -40,14 +40,14 @@ def stat_lines(files: Sequence[FileDiff]) -> Iterator[Line]:
 
 
 def call_out_lines(files: Sequence[FileDiff]) -> Iterator[Line]:
-    """Never cut short, so that many harmless entries cannot push one out of sight."""
+    """Lists every called-out file, so that many harmless ones cannot push one out of sight."""
     if called_out := [file for file in files if file.call_out]:
         yield Line("These files tend to run outside the sandbox. Look at them closely:", "yellow")
         yield from (Line(f"  {shown(file.path)}: {file.call_out}", "yellow") for file in called_out)
 
 
 def note_lines(diff: Diff) -> Iterator[Line]:
-    """What a reviewer must know besides the changes themselves."""
+    """Yields what a reviewer must know besides the changes themselves."""
     if diff.in_place:
         yield from _section(
             "Not compared, though commands could read and change them:", diff.withheld, "yellow"
@@ -82,7 +82,7 @@ def _section(title: str, reasons: Mapping[str, str], style: Style) -> Iterator[L
 
 
 def _hunk_lines(hunk: Hunk) -> Iterator[Line]:
-    """A CR is spelled out unless every line ends in one, so that a change of line endings shows."""
+    """Yields a hunk's lines. A CR is spelled out unless every line has one, so changed endings show."""
     all_crlf = all(line.endswith(b"\r\n") or line.startswith(b"\\") for line in hunk.lines)
     yield Line(hunk.header, "cyan")
     for line in hunk.lines:

@@ -2,16 +2,18 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from llmfun.changes.callouts import call_out
 from llmfun.changes.diff import FileDiff
-from llmfun.changes.snapshot import Edit, Edits
+from llmfun.changes.log import ChangeState
+from llmfun.changes.snapshot import Edit, Edits, selected
 from llmfun.changes.storage import FileFormat
-from llmfun.errors import ApplyRefused
-from llmfun.project.paths import listed
+from llmfun.errors import ApplyRefused, UsageError
+from llmfun.project.paths import is_under, listed, shown
 
 _FORMAT = FileFormat("shown", 1)
 Select = Callable[[Iterable[str]], list[str]]
@@ -25,12 +27,42 @@ class Diff:
     withheld: Mapping[str, str]  # In the project, but never copied in; with the reason.
     in_place: bool  # The project already holds these changes.
 
+    @classmethod
+    def of(cls, state: ChangeState, edits: Edits, select: Select, read: Callable[[bytes], bytes]) -> "Diff":
+        def chosen(reasons: Mapping[str, str]) -> dict[str, str]:
+            return {path: reasons[path] for path in select(reasons)}
+
+        noted = chosen(state.conflicts), chosen(state.left_out), chosen(state.withheld)
+        return cls(file_diffs(edits, read), *noted, state.in_place)
+
     def patch(self) -> bytes:
         return b"".join(file.patch() for file in self.files)
 
 
 def file_diffs(edits: Edits, read: Callable[[bytes], bytes]) -> tuple[FileDiff, ...]:
     return tuple(FileDiff(path, edit, read, call_out(path, edit, read)) for path, edit in edits.items())
+
+
+def selector(state: ChangeState, paths: Sequence[str]) -> Select:
+    """Returns a filter for the paths that the user named. Both versions of a conflict go together."""
+    names = {"" if path == "." else path.rstrip("/") for path in paths}
+    if not names or "" in names:
+        return sorted
+    known = (*state.changed, *state.conflicts, *state.left_out, *state.withheld, *state.head)
+    if unknown := sorted(name for name in names if not any(is_under(path, name) for path in known)):
+        raise UsageError(f"No file matches {listed(unknown)}. `llmfun diff --stat` lists the changes.")
+    names |= {state.conflicts[path] for path in selected(state.conflicts, names)} - {""}
+    names |= {path for path, beside in state.conflicts.items() if beside in names}
+    return partial(selected, names=names)
+
+
+def check_unattended(files: Sequence[FileDiff], inherited: Collection[str]) -> None:
+    """Raises `ApplyRefused` if a change needs a person's review, or was left by an earlier run."""
+    advice = "Review them with `llmfun diff`, then run `llmfun apply`."
+    if called_out := [f"{shown(file.path)} ({file.call_out})" for file in files if file.call_out]:
+        raise ApplyRefused(f"Nothing was applied: some changes need a look: {listed(called_out)}. {advice}")
+    if earlier := [file.path for file in files if file.path in inherited]:
+        raise ApplyRefused(f"Nothing was applied: earlier runs left changes to {listed(earlier)}. {advice}")
 
 
 class ReviewedDiff:
@@ -41,7 +73,7 @@ class ReviewedDiff:
         self._owner = os.path.relpath(state_dir, store_dir)
 
     def note(self, edits: Edits, select: Select) -> None:
-        """`select` picks the paths that were asked about. What earlier diffs showed of others stands."""
+        """Records what a diff showed of the `select`ed paths. What earlier diffs showed of others stands."""
         owner, seen = self._load()
         seen = seen if owner == self._owner else {}
         for path in select(seen):
@@ -49,7 +81,7 @@ class ReviewedDiff:
         self._save(seen | {path: _fingerprint(edit) for path, edit in edits.items()})
 
     def check(self, edits: Edits, select: Select) -> None:
-        """With no diff on record, the user has chosen not to look, and there is nothing to differ from."""
+        """Raises `ApplyRefused` if the edits differ from the last diff. With no diff on record, all pass."""
         owner, seen = self._load()
         if owner is None:
             return

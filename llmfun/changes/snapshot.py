@@ -48,7 +48,7 @@ def update(snapshot: dict[str, TreeEntry], delta: Delta) -> None:
 
 
 def clashes(snapshot: Snapshot, delta: Delta) -> set[str]:
-    """The files that would also have to be folders after the delta."""
+    """Returns the files that would also have to be folders after the delta."""
     added = {path for path, entry in delta.items() if entry and path not in snapshot}
     if not added:
         return set()
@@ -58,7 +58,7 @@ def clashes(snapshot: Snapshot, delta: Delta) -> set[str]:
 
 
 def selected(paths: Iterable[str], names: Collection[str]) -> list[str]:
-    """Those of `paths` that are among `names` or lie below one."""
+    """Returns those of `paths` that are among `names` or lie below one."""
     wanted = set(names)
     return [path for path in paths if path in wanted or not wanted.isdisjoint(parents(path))]
 
@@ -73,7 +73,7 @@ def encode(delta: Delta) -> bytes:
 
 
 def decode(data: bytes, start: int = 0) -> tuple[dict[str, TreeEntry | None], int]:
-    """The delta, and where it ends."""
+    """Returns the delta that is encoded at `start`, and where it ends."""
     count, name_bytes = _COUNT.unpack_from(data, start)
     names = start + _COUNT.size
     kinds = names + name_bytes

@@ -29,7 +29,7 @@ class FileFormat:
         return f"llmfun {self.name} {self.version}\n".encode()
 
     def check(self, path: Path, start: bytes) -> None:
-        """A later version is an error and not damage, so that its file is left alone."""
+        """Checks a file's first line. A later version is a `StoreError`, so that its file is left alone."""
         if start.startswith(self.header):
             return
         version = start[:64].partition(b"\n")[0].removeprefix(f"llmfun {self.name} ".encode())
@@ -38,10 +38,10 @@ class FileFormat:
         raise Damaged("its first line is unknown")
 
     def save(self, path: Path, payload: bytes, *, durable: bool = False) -> None:
-        write_atomically(path, self.header + record(payload), durable=durable)
+        write_atomically(path, self.header + framed(payload), durable=durable)
 
     def load(self, path: Path) -> bytes | None:
-        """What `save` stored. A damaged file is set aside, and reads as a missing one."""
+        """Returns what `save` stored, or None if the file is missing. A damaged one is set aside."""
         try:
             data = path.read_bytes()
             self.check(path, data)
@@ -55,12 +55,12 @@ class FileFormat:
             return None
 
 
-def record(payload: bytes) -> bytes:
+def framed(payload: bytes) -> bytes:
     return _RECORD.pack(len(payload), _length_check(len(payload)), zlib.crc32(payload)) + payload
 
 
 def records(data: bytes, start: int) -> Iterator[tuple[bytes, int]]:
-    """Each payload and where it ends. Stops at a record that is cut short, and raises at a damaged one."""
+    """Yields each payload and its end. It stops at a record that is cut short, and raises at damage."""
     while len(data) - start >= _RECORD.size:
         length, length_check, check = _RECORD.unpack_from(data, start)
         if length_check != _length_check(length):

@@ -89,7 +89,7 @@ class Controller:
             self.app.egress.allow(pattern)
             self.status.allowed_hosts.append(pattern)
         if runner := self.chats.current.runner:
-            runner.agent.window.rebuild_prompt()  # It tells the model what commands can reach.
+            runner.agent.preamble.rebuild()  # It tells the model what commands can reach.
         self.transcript.note(f"Commands may now reach {' and '.join(patterns)}.", "green")
 
     def stop(self) -> bool:

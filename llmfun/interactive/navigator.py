@@ -141,14 +141,8 @@ class Navigator:
         """Returns the open chat session's runner, set to the chosen model, environment and parameters."""
         async with self._switching:
             chat = self.current
-        runner, tag = await chat.open_runner(), self._view.status.environment.tag
-        window = runner.agent.window
-        if window.model is not self._overrides.model:
-            window.switch_model(self._overrides.model)
-        if runner.workarea.current.tag != tag:
-            runner.workarea.select(tag)
-            window.rebuild_prompt()
-        window.parameters = self._overrides.parameters
+        runner, overrides = await chat.open_runner(), self._overrides
+        runner.use(overrides.model, self._view.status.environment.tag, overrides.parameters)
         return runner
 
     async def listing(self) -> list[Listed]:

@@ -1,4 +1,4 @@
-"""What lies between the wire and the SDK: the few lines that it would mishandle, and a patient ending."""
+"""Passes messages between the streams and the SDK, and handles the few that the SDK would mishandle."""
 
 import asyncio
 import json
@@ -36,7 +36,7 @@ class Exchange:
             self._settle(reply.get("id"))
 
     async def flush(self) -> None:
-        """The wire holds nothing back."""
+        """Does nothing, as every write is sent at once."""
 
     def _track(self, message: _Message) -> None:
         if "method" in message and "id" in message:
@@ -51,7 +51,7 @@ class Exchange:
             self._answered.set()
 
     async def _wait_for_replies(self) -> None:
-        """A script pipes its requests in and closes the pipe, and the SDK drops what runs at that moment."""
+        """Waits briefly for running requests, which the SDK would drop when a script closes its pipe."""
         if self._unanswered:
             waits = [asyncio.create_task(event.wait()) for event in (self._answered, self._wire.stopped)]
             try:
@@ -62,7 +62,7 @@ class Exchange:
 
 
 async def converse(wire: Wire, connect: Callable[[Exchange], Awaitable[None]]) -> None:
-    """Each probe gets a connection of its own, or the SDK would refuse a handshake that follows one."""
+    """Serves the input. Each probe gets its own connection, as the SDK refuses a handshake after one."""
 
     async def all_but_probes() -> _Lines:
         async for line, message in _messages(wire):
@@ -79,7 +79,7 @@ async def _only(line: str, message: _Message) -> _Lines:
 
 
 async def _messages(wire: Wire) -> _Lines:
-    """The SDK says nothing to a line that has no id to reply to, which leaves its sender waiting."""
+    """Yields the well-formed messages, and refuses the others, which the SDK would leave unanswered."""
     async for line in wire:
         try:
             message = json.loads(line)

@@ -20,7 +20,7 @@ from llmfun.tools.registry import Tool, ToolResult
 async def serve(
     tools: Sequence[tuple[Tool, ToolSchema]], toolset: Toolset, instructions: str, wire: Wire
 ) -> None:
-    """Returns at the end of input."""
+    """Answers MCP requests until the input ends."""
     by_name = {tool.name: tool for tool, _ in tools}
 
     async def list_tools(*_: object) -> types.ListToolsResult:

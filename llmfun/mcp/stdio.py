@@ -17,7 +17,7 @@ _MAX_MESSAGE_BYTES = 64 << 20
 
 
 class Wire:
-    """All other readers of this process get nothing, and what others print goes to standard error."""
+    """Takes over the standard streams. Other readers get nothing, and prints go to standard error."""
 
     def __init__(self) -> None:
         sys.stdout.flush()

@@ -24,13 +24,13 @@ _CONVERSATION_BYTES = 24_000
 
 
 class MemoryAgents:
-    """A listener. The conversation that the agents see is a copy, taken when the turn ended."""
+    """Starts the memory agents after each turn, on a copy of the conversation as it then was."""
 
-    def __init__(self, crew: MemoryAgentRunner, memory: Memory, maintenance: Maintenance) -> None:
-        self._crew, self._runner = crew, crew.runner
+    def __init__(self, agents: MemoryAgentRunner, memory: Memory, maintenance: Maintenance) -> None:
+        self._agents, self._runner = agents, agents.session
         self._memory = memory
         self._maintenance = maintenance
-        self._recall = Recall(crew.runner, memory)
+        self._recall = Recall(agents.session, memory)
         self._background = Background()
         self._running: set[str] = set()
 
@@ -39,11 +39,11 @@ class MemoryAgents:
             self._recall.bring_in()
 
     def scores(self) -> dict[str, float]:
-        """The relevance of each memory that was brought into the conversation, highest first."""
+        """Returns the relevance of each memory that was brought into the conversation, highest first."""
         return self._recall.scores()
 
     def transcripts(self) -> dict[str, list[Entry]]:
-        """The latest run of each agent that has had one."""
+        """Returns the latest run of each agent that has had one."""
         paths = {kind: self._transcript(kind) for kind in _EVERY}
         paths |= {kind: self._maintenance.transcript(kind) for kind in KINDS}
         return {
@@ -71,11 +71,11 @@ class MemoryAgents:
         await self._background.close(grace=0)
 
     async def _is_affordable(self) -> bool:
-        return not (await self._runner.agent.window.model.info()).embedded
+        return not (await self._runner.agent.client.model.info()).embedded
 
     async def _maintain(self) -> None:
         if await self._is_affordable():
-            await self._maintenance.on_launch(self._crew)
+            await self._maintenance.on_launch(self._agents)
 
     async def _follow(self, kind: str, conversation: str) -> None:
         try:
@@ -93,7 +93,7 @@ class MemoryAgents:
                 conversation=conversation,
             )
             last = self._recall.tool if kind == "surface" else write_memory
-            await self._crew.run(kind, task, (get_memory_topics, read_memory, last), self._transcript(kind))
+            await self._agents.run(kind, task, (get_memory_topics, read_memory, last), self._transcript(kind))
         finally:
             self._running.discard(kind)
 

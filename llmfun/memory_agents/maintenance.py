@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import Field
 
 from llmfun.agent.guards import argument_of
+from llmfun.aio import in_thread_to_the_end
 from llmfun.memory.ranking import rank
 from llmfun.memory.store import Memory
 from llmfun.memory.topic import Topic
@@ -43,39 +44,44 @@ class Maintenance:
     def transcript(self, kind: str) -> Path:
         return self._folder / f"{kind}.jsonl"
 
-    async def on_launch(self, crew: MemoryAgentRunner) -> None:
-        schedule = self._schedule.change(lambda old: old.model_copy(update={"launches": old.launches + 1}))
+    async def on_launch(self, agents: MemoryAgentRunner) -> None:
+        schedule = await in_thread_to_the_end(
+            self._schedule.change, lambda old: old.model_copy(update={"launches": old.launches + 1})
+        )
         with ExitStack() as stack:
             try:
                 stack.enter_context(locked(self._folder / "running.lock", wait=False))
             except BlockingIOError:
                 return
             for kind in self._schedule.read().unfinished:  # Its process was killed.
-                self._settle(kind, finished=False)
+                await in_thread_to_the_end(self._settle, kind, False)
             if self._interval and schedule.launches % self._interval == 0:
                 # In turn: putting a failed one's topics back must not undo what the other moved into them.
                 for kind in await asyncio.to_thread(self._due, schedule):
-                    await self._run(crew, kind)
+                    await self._run(agents, kind)
 
     def _due(self, schedule: Schedule) -> list[str]:
         need = needs(self._memory.topics())
         rested = [k for k in KINDS if time.time() - schedule.last_runs.get(k, 0) >= _SECONDS_BETWEEN_RUNS]
         return sorted((kind for kind in rested if need[kind]), key=lambda kind: -need[kind])[:_PER_LAUNCH]
 
-    async def _run(self, crew: MemoryAgentRunner, kind: str) -> None:
+    async def _run(self, agents: MemoryAgentRunner, kind: str) -> None:
+        await in_thread_to_the_end(self._back_up, kind)
+        listing = "\n".join(f"{t.name} ({t.size:,} bytes): {t.summary}" for t in self._memory.topics())
+        finished = False
+        try:
+            finished = await agents.run(kind, listing, tools_in(memory_tools), self.transcript(kind))
+        finally:
+            await in_thread_to_the_end(self._settle, kind, finished)
+
+    def _back_up(self, kind: str) -> None:
         self.transcript(kind).unlink(missing_ok=True)
         backup, old = str(self._memory.backup()), self._schedule.read()
         self._schedule.update(
             last_runs={**old.last_runs, kind: time.time()}, unfinished={**old.unfinished, kind: backup}
         )
-        listing = "\n".join(f"{t.name} ({t.size:,} bytes): {t.summary}" for t in self._memory.topics())
-        finished = False
-        try:
-            finished = await crew.run(kind, listing, tools_in(memory_tools), self.transcript(kind))
-        finally:
-            self._settle(kind, finished=finished)
 
-    def _settle(self, kind: str, *, finished: bool) -> None:
+    def _settle(self, kind: str, finished: bool) -> None:
         unfinished = dict(self._schedule.read().unfinished)
         backup = Path(unfinished.pop(kind))
         if not finished and backup.is_dir():
@@ -87,7 +93,7 @@ class Maintenance:
 
 
 def needs(topics: Sequence[Topic]) -> dict[str, float]:
-    """The share of the topics that each kind of maintenance could help."""
+    """Returns the share of the topics that each kind of maintenance could help."""
     if not topics:
         return dict.fromkeys(KINDS, 0)
     newest = topics[:_COMPARED]

@@ -28,6 +28,7 @@ class Recall:
     def __init__(self, runner: SessionRunner, memory: Memory) -> None:
         self._runner = runner
         self._memory = memory
+        # Only the process that holds the chat session writes it, so no lock is needed.
         self._file = JsonFile(runner.session.folder / "memory" / "relevance.json", Relevance)
         self.tool = Tool(
             "surfaceMemory",
@@ -38,13 +39,13 @@ class Recall:
         )
 
     def scores(self) -> dict[str, float]:
-        """Of the memories that were brought in and are still there, highest first."""
+        """Returns the relevance of the memories that were brought in and are still there, highest first."""
         known = self._file.read().scores
         present = {name: known.get(name, 0) for name in self._brought_in()}
         return dict(sorted(present.items(), key=lambda pair: -pair[1]))
 
     def present(self) -> set[str]:
-        """Also those that the main agent read or wrote itself."""
+        """Returns the topics in the conversation, with those that the main agent read or wrote itself."""
         calls = (call for entry in self._runner.history.context for call in entry.message.calls)
         own = {argument_of(call, "topic") for call in calls if call.name in ("readMemory", "writeMemory")}
         return own | self._brought_in().keys()
@@ -57,7 +58,7 @@ class Recall:
         for name in waiting:
             if name not in present:
                 self._add(name)
-        self._file.update(waiting=())
+        self._file.write(self._file.read().model_copy(update={"waiting": ()}))
         self._drop_least_relevant()
 
     def _add(self, name: str) -> None:
@@ -86,11 +87,8 @@ class Recall:
             raise ToolError(f"There is no memory topic {params.topic}. getMemoryTopics lists them.")
         is_new = params.topic not in self.present()
 
-        def scored(old: Relevance) -> Relevance:
-            waiting = tuple(dict.fromkeys([*old.waiting, *[params.topic] * is_new]))
-            return old.model_copy(
-                update={"scores": {**old.scores, params.topic: params.relevance}, "waiting": waiting}
-            )
-
-        self._file.change(scored)
+        old = self._file.read()
+        waiting = tuple(dict.fromkeys([*old.waiting, *[params.topic] * is_new]))
+        scores = {**old.scores, params.topic: params.relevance}
+        self._file.write(old.model_copy(update={"scores": scores, "waiting": waiting}))
         return "It will join the next turn." if is_new else "It is there already, and has the new score."

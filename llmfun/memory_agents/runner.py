@@ -34,26 +34,26 @@ class _Share(Budget):
 
 @dataclass(frozen=True)
 class MemoryAgentRunner:
-    runner: SessionRunner
+    session: SessionRunner
     build_agent: Callable[[AgentSpec], Agent]
 
     async def run(self, kind: str, task: str, tools: Sequence[Tool], transcript: Path) -> bool:
-        """Returns whether it finished. `transcript` is replaced."""
-        main, name = self.runner.agent, agent_name(kind)
+        """Runs one agent, and replaces its transcript. Returns True if it finished."""
+        main, name = self.session.agent, agent_name(kind)
         transcript.unlink(missing_ok=True)
         spec = AgentSpec(
-            self.runner.session.id,
+            self.session.session.id,
             History(transcript),
-            self.runner.workarea,
+            self.session.workarea,
             name,
             system=main.prompts.render(f"memory/{kind}.md", rules=main.prompts.render("memory/rules.md")),
             tools=(),
             extra_tools=tuple(replace(tool, essential=True) for tool in tools),
         )
-        agent, emit = self.build_agent(spec), main.window.context.emit
-        agent.window.switch_model(main.window.model)
+        agent, emit = self.build_agent(spec), main.tool_context.emit
+        agent.switch_model(main.client.model)
         emit(AgentChanged("running", background=True, agent=name))
-        outcome = await agent.run(task, _Share(self.runner))
+        outcome = await agent.run(task, _Share(self.session))
         detail = outcome.error or outcome.answer
         emit(AgentChanged("failed" if outcome.exit_code else "finished", detail, background=True, agent=name))
         return not outcome.exit_code

@@ -25,7 +25,7 @@ class Briefing:
     prompts: Prompts
 
     def for_agent(self, node: Node, room: int, *, interrupted: bool) -> str:
-        """The quoted texts share `room` bytes, and the diff has as many to itself."""
+        """Returns a node's task. The quoted texts share `room` bytes, and the diff has as many again."""
         role = self.pipeline.roles[node.id]
         quotes = [*self._files(node), *self._inputs(node), *self._feedback(node)]
         parts = [
@@ -49,7 +49,7 @@ class Briefing:
                 yield self._render("INPUT", node=key, ending=result.ending), result.full_text
 
     def _sources(self, node: Node) -> list[str]:
-        """The nodes that it needs, and those that a bypassed one of them needs."""
+        """Returns the nodes whose output it is shown: those it needs, and what a bypassed one needs."""
         wanted = set(node.needs)
         for key, other in reversed(list(self.pipeline.nodes.items())):
             if key in wanted and self.record.results[key].ending == "bypassed":

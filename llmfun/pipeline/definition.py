@@ -41,7 +41,7 @@ class Condition:
         return cls(match["node"], match["field"], bool(match["not"]) != (match["sign"] == "!="), value)
 
     def holds(self, facts: Json) -> bool:
-        """A field that the node never gave meets no condition, not even a negated one."""
+        """Returns True if the facts meet the condition. A missing field meets none, negated or not."""
         if self.field not in facts:
             return False
         found = facts[self.field]

@@ -1,4 +1,4 @@
-"""What gates go by, taken from the snapshots on the host and never from what an agent says."""
+"""The evidence for gates, taken from the snapshots on the host and never from what an agent says."""
 
 import re
 from collections.abc import Collection
@@ -17,18 +17,17 @@ _BUILD_FILES = (
 _MAKE_TARGET = re.compile(rb"^(test|check)\s*:(?!=)", re.M)
 
 
-def head_version(changes: ChangeSet) -> int:
-    with changes.state() as state:
-        return state.version
+async def head_version(changes: ChangeSet) -> int:
+    return await changes.look(lambda state: state.version)
 
 
 def edits_in(changes: ChangeSet, turns: Collection[int]) -> list[FileDiff]:
-    """Each file that those turns touched, from how they found it to how it is now."""
+    """Returns a diff of each file that those turns touched, from how they found it to how it is now."""
     with changes.state() as state:
         edits = state.edits() if state.in_place else {}
         for move in (move for move in reversed(state.moves) if move.turn in turns):
             edits |= {path: Edit(move.old.get(path), state.head.get(path)) for path in move.new}
-    read = changes.contents.read
+    read = changes.blobs.read
     return [FileDiff(path, edit, read) for path, edit in sorted(edits.items()) if edit.old != edit.new]
 
 

@@ -1,7 +1,7 @@
 """A pipeline as a checked graph. Every mistake that can be found before a run is found here."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
@@ -9,6 +9,7 @@ from llmfun.config.shapes import nearest
 from llmfun.config.yamlfile import Document
 from llmfun.errors import ConfigError
 from llmfun.pipeline.definition import Node, PipelineFile
+from llmfun.subagents.library import Library
 from llmfun.subagents.roles import Role
 
 _Problem = tuple[int, str, str]  # A node's position in the file, its key, and what is wrong.
@@ -24,22 +25,24 @@ class Pipeline:
     ancestors: Mapping[str, frozenset[str]]
 
     @classmethod
-    def of(cls, name: str, document: Document, find_role: Callable[[str], Role]) -> "Pipeline":
+    def load(cls, library: Library, reference: str) -> "Pipeline":
+        """Reads and checks the pipeline with this name, or in this file."""
+        name, document = library.pipeline_file(reference)
         written = document.validate(PipelineFile)
         _refuse(document, _wrong_names(written.nodes))
         nodes = _in_order(written.nodes, document)
-        roles = {key: _role_of(node, find_role(node.role)) for key, node in nodes.items() if node.role}
+        roles = {key: _role_of(node, library.role(node.role)) for key, node in nodes.items() if node.role}
         pipeline = cls(name, document.name, written.description, nodes, roles, _ancestors(nodes))
         _refuse(document, _wrong_links(written.nodes, pipeline))
         return pipeline
 
     @property
     def fingerprint(self) -> str:
-        """Leaves the roles out, so that a run can resume with a better prompt or another model."""
+        """A hash of the nodes. It leaves roles out, so that a run can resume with another prompt or model."""
         return hashlib.sha256(repr([node.model_dump() for node in self.nodes.values()]).encode()).hexdigest()
 
     def from_node_on(self, first: str) -> set[str]:
-        """The node, and all that come after it."""
+        """Returns the node, and all that come after it."""
         return {first, *(key for key, ancestors in self.ancestors.items() if first in ancestors)}
 
     def is_gate(self, key: str) -> bool:
@@ -49,7 +52,7 @@ class Pipeline:
         return key in self.roles and bool(self.roles[key].writes)
 
     def fields(self, key: str) -> list[str]:
-        """What a condition may ask about a node."""
+        """Returns the fields of a node that a condition may ask about."""
         schema = self.roles[key].output if key in self.roles else None
         return ["passed", "output", *(schema["properties"] if schema else ())]
 

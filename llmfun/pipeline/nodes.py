@@ -4,9 +4,8 @@ import asyncio
 from dataclasses import replace
 
 from llmfun.agent.budget import Budget
-from llmfun.agent.loop import Agent
+from llmfun.agent.loop import Agent, verify
 from llmfun.agent.spec import Outcome
-from llmfun.agent.verify import verify
 from llmfun.errors import LlmfunError
 from llmfun.events import AgentChanged, Notice, Verification
 from llmfun.pipeline.approval import ApprovalRequest, Approve
@@ -30,22 +29,27 @@ class Halted(LlmfunError):
 
 class Nodes:
     def __init__(
-        self, pipeline: Pipeline, progress: RunStore, main: Agent, budget: Budget, approve: Approve | None
+        self,
+        pipeline: Pipeline,
+        progress: RunStore,
+        main: Agent,
+        pool: AgentPool,
+        budget: Budget,
+        approve: Approve | None,
     ) -> None:
         self._pipeline, self._progress = pipeline, progress
         self._main, self._budget, self._approve = main, budget, approve
-        self._context = main.window.context
-        self._pool = self._context.service(AgentPool)
+        self._context, self._pool = main.tool_context, pool
         self._workarea, self._changes = main.spec.workarea, main.spec.workarea.changes
         self._workarea_lock, self._human_lock = asyncio.Lock(), asyncio.Lock()
 
     async def run(self, node: Node) -> NodeResult:
-        version = head_version(self._changes)
+        version = await head_version(self._changes)
         run = {"role": self._agent, "run": self._command, "verify": self._command, "ask": self._human}
         return (await run[node.kind](node)).model_copy(update={"head_version": version})
 
     async def check(self, line: str, name: str) -> Verification:
-        """Commands take turns in the chat session's own workarea, which has what the user installed."""
+        """Runs a command in the chat session's own workarea, which has what the user installed."""
         async with self._workarea_lock:
             emit = self._pool.emitter(name)
             verification = await verify(line, replace(self._context, emit=emit, agent=name))
@@ -54,11 +58,11 @@ class Nodes:
 
     async def _agent(self, node: Node) -> NodeResult:
         role, transcript = self._pipeline.roles[node.id], self._progress.transcript(node.id)
-        post = SubagentSpec(node.id, role, transcript, self._detail(node, str(node.role)), in_pipeline=True)
-        async with self._pool.hire(post, self._main) as member:
-            interrupted, room = self._progress.start(node.id), await member.room()
+        spec = SubagentSpec(node.id, role, transcript, self._detail(node, str(node.role)), in_pipeline=True)
+        async with self._pool.spawn(spec, self._main) as subagent:
+            interrupted, room = self._progress.start(node.id), await subagent.room()
             task = await asyncio.to_thread(self._briefing().for_agent, node, room, interrupted=interrupted)
-            delivery = await member.work(task, self._budget, node.creates)
+            delivery = await subagent.work(task, self._budget, node.creates)
         if delivery.outcome.status not in ("finished", "failed"):
             raise Halted(delivery.outcome)
         passed = delivery.outcome.status == "finished"
@@ -66,11 +70,11 @@ class Nodes:
             ending="passed" if passed and (not role.review or delivery.fields["approved"]) else "failed",
             text=delivery.text,
             fields=dict(delivery.fields),
-            notes=tuple(member.merge_notes()),
+            notes=tuple(subagent.merge_notes()),
         )
 
     async def _command(self, node: Node) -> NodeResult:
-        if not (line := node.run if node.kind == "run" else self._test_command()):
+        if not (line := node.run if node.kind == "run" else await self._test_command()):
             self._context.emit(Notice(_NO_TESTS, "warning", agent=node.id))
             return NodeResult(ending="bypassed", text=_NO_TESTS)
         self._context.emit(AgentChanged("running", self._detail(node, line), agent=node.id))
@@ -78,10 +82,10 @@ class Nodes:
         text = f"$ {line.strip()}\n{check.output}"
         return NodeResult(ending="passed" if check.passed else "failed", text=text, verification=check)
 
-    def _test_command(self) -> str | None:
-        """Once found, it stays, so that removing the tests cannot turn them green."""
+    async def _test_command(self) -> str | None:
+        """Returns the test command. Once found it stays, so removing the tests cannot turn them green."""
         if not self._progress.record.test_command:
-            self._progress.update(test_command=find_test_command(self._changes))
+            self._progress.update(test_command=await asyncio.to_thread(find_test_command, self._changes))
         return self._context.config.agent.verify or self._progress.record.test_command
 
     async def _human(self, node: Node) -> NodeResult:

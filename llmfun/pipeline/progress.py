@@ -28,7 +28,7 @@ class NodeResult(Section):
 
     @property
     def facts(self) -> Json:
-        """What conditions see. An output cannot overrule how its node ended."""
+        """The fields that conditions see. An output cannot overrule how its node ended."""
         ran = self.ending in ("passed", "failed")
         return {"output": self.text, **self.fields, "passed": self.ending == "passed"} if ran else {}
 
@@ -66,14 +66,15 @@ class RunStore:
         return self._folder / f"turn-{self.record.turns[0]}" / f"{node}.jsonl"
 
     def save(self, record: RunRecord) -> None:
+        # Only the process that holds the chat session runs its pipelines, so no lock is needed.
         with store_errors(self._folder):
-            self.record = self._file.change(lambda _: record)
+            self.record = self._file.write(record)
 
     def update(self, **values: Any) -> None:
         self.save(self.record.model_copy(update=values))
 
     def start(self, node: str) -> bool:
-        """Returns whether the node had been started before, and was interrupted."""
+        """Records that a node has started. Returns True if it had started before, and was interrupted."""
         before = self.record.started
         self.update(started=tuple(dict.fromkeys((*before, node))))
         return node in before

@@ -11,7 +11,7 @@ _OUTPUT_BYTES = 1500
 
 
 def report(pipeline: Pipeline, record: RunRecord, ending: str) -> str:
-    """Markdown. Outputs are quoted, so that none can pass for a heading that says how a node ended."""
+    """Describes a run in Markdown. Outputs are quoted, so none can pass for a node's heading."""
     parts = [" ".join((f"The pipeline {pipeline.name} {ending}.", *_caveats(pipeline, record)))]
     for key in pipeline.nodes:
         result, retries = record.results.get(key), record.retries.get(key)
@@ -22,7 +22,7 @@ def report(pipeline: Pipeline, record: RunRecord, ending: str) -> str:
 
 
 def outline(pipeline: Pipeline) -> str:
-    """The nodes in an order that they could run in."""
+    """Lists the nodes in an order that they could run in."""
     width = max(map(len, pipeline.nodes))
     lines = [f"  {key:<{width}}  {_describe(node, pipeline)}" for key, node in pipeline.nodes.items()]
     head = f"The pipeline {pipeline.name} ({pipeline.source}) is valid. {pipeline.description}"
@@ -30,7 +30,7 @@ def outline(pipeline: Pipeline) -> str:
 
 
 def _caveats(pipeline: Pipeline, record: RunRecord) -> Iterator[str]:
-    """What `finished` alone would hide from someone who reads only the first line."""
+    """Yields what `finished` alone would hide from someone who reads only the first line."""
     ended = [
         (node, record.results[key].ending) for key, node in pipeline.nodes.items() if key in record.results
     ]

@@ -25,7 +25,7 @@ class Scheduler:
         self._running: dict[str, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
-        """Returns when every node has ended. An error in one node stops all the others."""
+        """Runs the nodes until all have ended. An error in one stops all the others."""
         for key in self._pipeline.nodes:
             self._announce(key)
         try:
@@ -68,7 +68,7 @@ class Scheduler:
         return None if node.enabled else NodeResult(ending="bypassed", text="It is disabled.")
 
     def _send_back(self) -> set[str]:
-        """Returns the nodes that must wait: a round starts only when all of the last one has ended."""
+        """Starts new rounds for rejected work. Returns the nodes that must wait for the last round to end."""
         held: set[str] = set()
         for target in self._pipeline.roles:
             if gates := self._rejections_of(target):
@@ -80,7 +80,7 @@ class Scheduler:
         return held
 
     def _rejections_of(self, target: str) -> list[str]:
-        """With no agent to change the work, another round would only ask its gates until one gave in."""
+        """Returns the gates that send work back to a node. None do if the node did not run."""
         if target in self._results and self._results[target].ending in ("skipped", "bypassed"):
             return []
         rounds = self._progress.record.retries.get(target, 0) + 1

@@ -15,7 +15,7 @@ VERSION = 1
 
 
 class Fields(BaseModel):
-    """Keys that this version does not know are kept."""
+    """The base of each file's fields. Keys that this version does not know are kept."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, populate_by_name=True, extra="allow", frozen=True, defer_build=True
@@ -27,7 +27,7 @@ FieldsT = TypeVar("FieldsT", bound=Fields)
 
 
 class JsonFile(Generic[FieldsT]):
-    """A missing or damaged file reads as the defaults of `shape`."""
+    """Reads and writes one such file. A missing or damaged one reads as the defaults of `shape`."""
 
     def __init__(self, path: Path, shape: type[FieldsT]) -> None:
         self._path = path
@@ -48,10 +48,14 @@ class JsonFile(Generic[FieldsT]):
         return self.change(lambda old: old.model_copy(update=values))
 
     def change(self, edit: Callable[[FieldsT], FieldsT]) -> FieldsT:
+        """Edits the file under a lock, so call it on a thread."""
         with locked(self._path.with_suffix(".lock")):
-            new = edit(self.read())
-            write_atomically(self._path, json.dumps(new.model_dump(by_alias=True)).encode(), durable=False)
-        return new
+            return self.write(edit(self.read()))
+
+    def write(self, fields: FieldsT) -> FieldsT:
+        """Replaces the file. It takes no lock, so it is for a file that nobody else can be editing."""
+        write_atomically(self._path, json.dumps(fields.model_dump(by_alias=True)).encode(), durable=False)
+        return fields
 
     def _refuse_newer(self, data: object) -> None:
         if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > VERSION:

@@ -20,7 +20,7 @@ def _blocks(entry: Entry) -> Iterator[str]:
             if call.name != "taskDone":
                 yield from (f"**{call.name}**", _fenced(call.arguments))
     elif entry.kind == "result":
-        yield entry.notes.get("answer") or _fenced(message.content)
+        yield entry.answer or _fenced(message.content)
     elif entry.kind == "summary" or entry.notes.get("shown"):
         yield _fenced(message.content)
 

@@ -68,7 +68,7 @@ class SessionStore:
         self._state = JsonFile(store_dir / "state.json", ActiveSession)
 
     def create(self, branch: str | None = None, session_id: str | None = None) -> ChatSession:
-        """Takes `session_id` if it is free, and a new one otherwise."""
+        """Creates a chat session, with `session_id` if that is free and a new id otherwise."""
         self._chat_dir.mkdir(mode=0o700, exist_ok=True)
         while True:
             session = ChatSession(self._chat_dir, session_id or _new_id())
@@ -77,11 +77,11 @@ class SessionStore:
             except FileExistsError:
                 session_id = None
                 continue
-            session.meta.update(created_at=time.time(), updated_at=time.time(), branch=branch)
+            session.meta.write(Meta(created_at=time.time(), updated_at=time.time(), branch=branch))
             return session
 
     def listing(self) -> list[tuple[ChatSession, Meta]]:
-        """Most recently used first. A reference by number counts from 1 in this order."""
+        """Lists the chat sessions, the latest first. A reference by number counts from 1 in this order."""
         folders = self._chat_dir.iterdir() if self._chat_dir.is_dir() else ()
         sessions = [session for folder in folders if (session := self.get(folder.name))]
         rows = [(session, session.meta.read()) for session in sessions]
@@ -98,7 +98,7 @@ class SessionStore:
         self._state.update(active_chat_session_id=session.id)
 
     def find(self, reference: str | None) -> ChatSession:
-        """By number, id or title; with no reference, the active one."""
+        """Returns the chat session with this number, id or title. With no reference, the active one."""
         if reference is not None:
             return self.get(reference) or self._search(reference)
         if active := self.active():

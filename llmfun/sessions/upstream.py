@@ -89,7 +89,7 @@ def import_file(store: SessionStore, path: Path, branch: str | None) -> ChatSess
 
 def export_json(session: ChatSession) -> str:
     meta, history = session.meta.read(), History(session.history_path, read_only=True)
-    answers = {e.message.call_id: e.notes["answer"] for e in history.entries if "answer" in e.notes}
+    answers = {e.message.call_id: e.answer for e in history.entries if e.answer}
     document = {
         **(meta.model_extra or {}).get(_HEADER_KEY, {}),
         "title": meta.title,

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from llmfun.agent.loop import Turn
+from llmfun.agent.loop import AgentLoop
 from llmfun.aio import stop_all
 from llmfun.errors import LlmfunError
 from llmfun.events import AgentChanged
@@ -45,12 +45,12 @@ class _TaskReport:
 
     @property
     def detail(self) -> str:
-        """For the progress display, where a cheerful answer would not explain a failure."""
+        """One line for the progress display. Conflicts come first, as the answer would not explain them."""
         text = f"merge conflicts in {listed(self.conflicts)}" if self.conflicts else self.answer
         return " ".join(text.split())[:_DETAIL_CHARACTERS]
 
     def text(self, limit: int) -> str:
-        """The answer gives way, so that news of a conflict is never cut."""
+        """Returns the report in `limit` bytes. Only the answer is cut, never the news of a conflict."""
         head = "\n".join((f"## {self.name}: {'finished' if self.ok else 'needs attention'}", *self.notes))
         return f"{head}\n{cut_middle(self.answer, limit - size_of(head) - 3)}"
 
@@ -65,11 +65,11 @@ def _describe(context: ToolContext) -> str:
 
 @tool(_describe, side="host", tags=("agents",), writes=True)
 async def delegate(params: Delegate, context: ToolContext) -> ToolResult:
-    pool = context.service(AgentPool)
+    pool, caller = context.service(AgentPool), context.service(AgentLoop)
     roles = [_role_for(task, pool) for task in params.tasks]
-    pool.reserve(len(roles), context.service(Turn).budget)
+    pool.reserve(len(roles), caller.budget)
     running = [
-        asyncio.create_task(_run(task.task, _post(task, role, pool), context))
+        asyncio.create_task(_run(task.task, _spec_for(task, role, pool), context))
         for task, role in zip(params.tasks, roles, strict=True)
     ]
     try:
@@ -86,35 +86,35 @@ def _role_for(task: Task, pool: AgentPool) -> Role:
     return role.model_copy(update={"writes": ()}) if task.read_only else role
 
 
-def _post(task: Task, role: Role, pool: AgentPool) -> SubagentSpec:
+def _spec_for(task: Task, role: Role, pool: AgentPool) -> SubagentSpec:
     transcript = _new_transcript(pool.session.folder / "subagents")
-    post = SubagentSpec(transcript.stem, role, transcript, " ".join(task.task.split())[:_DETAIL_CHARACTERS])
-    pool.emit(AgentChanged("waiting", post.detail, agent=post.name))
-    return post
+    spec = SubagentSpec(transcript.stem, role, transcript, " ".join(task.task.split())[:_DETAIL_CHARACTERS])
+    pool.emit(AgentChanged("waiting", spec.detail, agent=spec.name))
+    return spec
 
 
 def _new_transcript(folder: Path) -> Path:
-    """The file claims the name, which so stays unique within the chat session."""
+    """Creates the next transcript's file, which keeps its name unique within the chat session."""
     folder.mkdir(mode=0o700, exist_ok=True)
     path = next(path for n in count(1) if not (path := folder / f"subagent-{n}.jsonl").exists())
     path.touch(mode=0o600)
     return path
 
 
-async def _run(task: str, post: SubagentSpec, context: ToolContext) -> _TaskReport:
-    pool, turn = context.service(AgentPool), context.service(Turn)
+async def _run(task: str, spec: SubagentSpec, context: ToolContext) -> _TaskReport:
+    pool, caller = context.service(AgentPool), context.service(AgentLoop)
     try:
-        async with pool.hire(post, turn.agent) as member:
-            delivery = await member.work(task, turn.budget)
+        async with pool.spawn(spec, caller.agent) as subagent:
+            delivery = await subagent.work(task, caller.budget)
     except LlmfunError as error:
-        report = _TaskReport(post.name, False, str(error))
+        report = _TaskReport(spec.name, False, str(error))
     except BaseException:
-        pool.emit(AgentChanged("failed", "stopped", agent=post.name))
+        pool.emit(AgentChanged("failed", "stopped", agent=spec.name))
         raise
     else:
-        conflicts = member.fork.merge.conflicts
+        conflicts = subagent.edits.conflicts
         ok = delivery.outcome.status == "finished" and not conflicts
-        verdict = [f"Approved: {delivery.fields.get('approved', False)}."] if post.role.review else []
-        report = _TaskReport(post.name, ok, delivery.text, (*verdict, *member.merge_notes()), conflicts)
-    pool.emit(AgentChanged("finished" if report.ok else "failed", report.detail, agent=post.name))
+        verdict = [f"Approved: {delivery.fields.get('approved', False)}."] if spec.role.review else []
+        report = _TaskReport(spec.name, ok, delivery.text, (*verdict, *subagent.merge_notes()), conflicts)
+    pool.emit(AgentChanged("finished" if report.ok else "failed", report.detail, agent=spec.name))
     return report

@@ -1,4 +1,4 @@
-"""An agent's own copy of its parent's workarea. However the agent ends, its edits go back and the copy goes.
+"""A subagent's own copy of its parent's workarea. It is finished first, and then merged or discarded.
 
 A fork's snapshots lie under its parent's, so those that a killed process left can be merged later.
 """
@@ -6,14 +6,12 @@ A fork's snapshots lie under its parent's, so those that a killed process left c
 import asyncio
 import secrets
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import structlog
 
-from llmfun.aio import to_the_end
+from llmfun.aio import in_thread_to_the_end, to_the_end
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.storage import store_errors
 from llmfun.errors import LlmfunError
@@ -33,86 +31,90 @@ class _Terms(Fields):
 
 
 @dataclass(frozen=True)
-class Merge:
+class ForkResult:
     changed: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
-    dropped: tuple[str, ...] = ()  # Edits outside what the role may write.
+    dropped: tuple[str, ...] = ()  # Edits that were discarded, or lie outside what the fork may write.
 
 
 class Fork:
-    """`merge` is filled in when the `async with` block ends."""
+    """A cancellation takes effect only after the step that is under way."""
 
-    workarea: Workarea
-
-    def __init__(
-        self, parent: Workarea, writes: tuple[str, ...], open_workarea: Callable[[ChangeSet], Workarea]
-    ) -> None:
-        self.merge = Merge()
+    def __init__(self, parent: Workarea, workarea: Workarea) -> None:
+        self.workarea = workarea
         self._parent = parent
-        self._open = open_workarea
-        self._in_place = parent.changes.config.sandbox_config.in_place
-        self._terms = _Terms(turn=parent.changes.timeline.turn, writes=writes)
 
-    async def __aenter__(self) -> Self:
-        await self._parent.checkpoint()
-        self.workarea = self._open(await to_the_end(asyncio.to_thread(self._make)))
-        self.workarea.current = self._parent.current
-        return self
+    @classmethod
+    async def create(cls, parent: Workarea, writes: tuple[str, ...], emit: Emit) -> "Fork":
+        """Forks the parent as it is now. Only edits under the paths in `writes` can be merged."""
 
-    async def __aexit__(self, *_: object) -> None:
-        await to_the_end(self._finish())
+        def fork_changes() -> ChangeSet:
+            folder = parent.changes.state_dir / _FOLDER / secrets.token_hex(6)
+            with store_errors(folder):
+                _terms(folder).change(lambda _: _Terms(turn=parent.changes.turn, writes=writes))
+            return parent.changes.fork(folder)
 
-    def _make(self) -> ChangeSet:
-        folder = self._parent.changes.state_dir / _FOLDER / secrets.token_hex(6)
-        with store_errors(folder):
-            _terms(folder).change(lambda _: self._terms)
-        return self._parent.changes.fork(folder)
+        await parent.checkpoint()
+        return cls(parent, parent.fork(await in_thread_to_the_end(fork_changes), emit))
 
-    async def _finish(self) -> None:
+    async def finish(self) -> None:
+        """Takes a last checkpoint and stops the sandboxes. The edits stay in `workarea.changes`."""
         try:
-            await self.workarea.checkpoint()  # A second cancellation may have cut the agent's own short.
+            await to_the_end(self.workarea.checkpoint())
         except LlmfunError as error:
             structlog.get_logger().warning(f"The last step's edits were not checkpointed: {error}")
-        try:
-            parent = self._parent.changes
-            self.merge = await asyncio.to_thread(_merge, parent, self.workarea.changes, self._terms.writes)
-            if self._in_place:
-                await asyncio.to_thread(parent.capture_in_place)
         finally:
-            await self.workarea.close()
-        await asyncio.to_thread(shutil.rmtree, self.workarea.changes.state_dir)
+            await to_the_end(self.workarea.close())
+
+    async def merge(self) -> ForkResult:
+        """Merges a finished fork's edits into its parent, and removes the fork."""
+        return await to_the_end(self._remove(keep=True))
+
+    async def discard(self) -> ForkResult:
+        """Removes a finished fork, edits and all. Those made in place stay, and count as changed."""
+        return await to_the_end(self._remove(keep=False))
+
+    async def _remove(self, *, keep: bool) -> ForkResult:
+        def remove() -> ForkResult:
+            if not keep:  # Stored first, so that a crash cannot turn the discard into a merge.
+                with store_errors(child.state_dir):
+                    _terms(child.state_dir).update(writes=())
+            return _settle(self._parent.changes, child)
+
+        child = self.workarea.changes
+        result = await asyncio.to_thread(remove)
         await self._parent.checkpoint()
+        return result
 
 
 def recover_forks(parent: ChangeSet, emit: Emit) -> None:
     """Merges what the subagents of a killed process had done. Call it before any turn begins."""
     for folder in sorted((parent.state_dir / _FOLDER).glob("*")):
-        child = ChangeSet(parent.project, folder, parent.config, contents=parent.contents)
+        child = ChangeSet(parent.project, folder, parent.config, blobs=parent.blobs)
         recover_forks(child, lambda _: None)  # The merge below reports these edits too.
-        terms = _terms(folder).read()
-        parent.timeline.turn = terms.turn
-        try:
-            merge = _merge(parent, child, terms.writes)
-        finally:
-            parent.timeline.turn = None
-        shutil.rmtree(folder)
-        if merge.changed:
-            emit(Notice(f"Recovered an interrupted agent's edits to {listed(merge.changed)}."))
-        if merge.conflicts:
-            emit(conflict_notice(merge.conflicts))
+        result = _settle(parent, child)
+        if result.changed:
+            emit(Notice(f"Recovered an interrupted agent's edits to {listed(result.changed)}."))
+        if result.conflicts:
+            emit(conflict_notice(result.conflicts))
 
 
-def _merge(parent: ChangeSet, child: ChangeSet, writes: tuple[str, ...]) -> Merge:
+def _settle(parent: ChangeSet, child: ChangeSet) -> ForkResult:
+    """Merges the edits that a fork's terms allow, and deletes the fork."""
+    terms = _terms(child.state_dir).read()
     with child.state() as state:
-        changed, in_place = sorted(state.changed), state.in_place
-    if in_place:  # The project already holds the edits.
-        return Merge(tuple(changed))
-    if not writes:
-        return Merge(dropped=tuple(changed))
-    dropped = [path for path in changed if not any(_covers(place, path) for place in writes)]
-    if dropped:
-        child.discard(dropped)
-    return Merge(child.changed_paths(), parent.merge_from(child), tuple(dropped))
+        changed, in_project = tuple(sorted(state.changed)), state.in_place
+    dropped = tuple(path for path in changed if not any(_covers(place, path) for place in terms.writes))
+    if in_project:
+        result = ForkResult(changed)
+    elif not terms.writes:
+        result = ForkResult(dropped=dropped)
+    else:
+        if dropped:
+            child.discard(dropped)
+        result = ForkResult(child.changed_paths(), parent.merge_from(child, terms.turn), dropped)
+    shutil.rmtree(child.state_dir)
+    return result
 
 
 def _covers(place: str, path: str) -> bool:

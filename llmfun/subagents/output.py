@@ -34,14 +34,14 @@ class _OutputTool(Tool):
 
 
 def output_tool(schema: Json | None) -> Tool:
-    """With no schema, the output is one piece of text."""
+    """Makes the tool for one schema. With no schema, the output is one piece of text."""
     shape = schema or _TEXT
     store = partial(_store, shape)
     return _OutputTool(NAME, _DESCRIPTION, _Anything, store, "host", essential=True, shape=shape)
 
 
 def output_of(history: History, since: TurnId) -> Json | None:
-    """What the last call after that turn gave. One that was cut off or refused voids those before it."""
+    """Returns the output of the last call after that turn, or None if that call failed."""
     calls = [entry for entry in history.entries if entry.turn > since and entry.message.tool == NAME]
     return calls[-1].notes.get("output") if calls else None
 

@@ -10,15 +10,14 @@ from weakref import WeakKeyDictionary
 from llmfun.agent.budget import Budget
 from llmfun.agent.loop import Agent
 from llmfun.agent.spec import AgentSpec
-from llmfun.changes.changeset import ChangeSet
-from llmfun.config.schema import Config
+from llmfun.aio import to_the_end
+from llmfun.config.sections.agent import SubagentsConfig
 from llmfun.errors import ToolError
 from llmfun.events import MAIN_AGENT, AgentChanged, Emit, Event, FilesChanged
-from llmfun.pipeline.library import Library
-from llmfun.sandbox.launcher import Launcher
 from llmfun.sessions.history import History
 from llmfun.sessions.store import ChatSession
-from llmfun.subagents.fork import Fork
+from llmfun.subagents.fork import Fork, ForkResult
+from llmfun.subagents.library import Library
 from llmfun.subagents.output import output_tool
 from llmfun.subagents.roles import Role
 from llmfun.subagents.subagent import Subagent
@@ -29,7 +28,7 @@ from llmfun.workarea.sync import conflict_notice
 
 @dataclass(frozen=True)
 class SubagentSpec:
-    """A job to fill. An agent whose transcript exists goes on with that conversation."""
+    """Describes a subagent to spawn. If its transcript exists, it goes on with that conversation."""
 
     name: str
     role: Role
@@ -40,12 +39,11 @@ class SubagentSpec:
 
 @dataclass(frozen=True)
 class AgentPool:
-    """As the agents at one depth see it. Tools reach it as a service."""
+    """The pool as the agents at one depth see it. Tools reach it as a service."""
 
     session: ChatSession
-    config: Config
+    limits: SubagentsConfig
     library: Library
-    launcher: Launcher
     build_agent: Callable[[AgentSpec], Agent]
     emit: Emit
     delegate: Tool
@@ -54,16 +52,16 @@ class AgentPool:
     _slots: dict[int, asyncio.Semaphore] = field(default_factory=dict)
     _delegated: WeakKeyDictionary[Budget, int] = field(default_factory=WeakKeyDictionary)
 
-    def equip(self, spec: AgentSpec) -> AgentSpec:
+    def configure(self, spec: AgentSpec) -> AgentSpec:
         """Lets an agent at this depth delegate, if the limit and its role allow that."""
         wanted = spec.tools is None or self.delegate.name in spec.tools
-        tools = (self.delegate,) if wanted and self.depth < self.config.subagents.max_depth else ()
+        tools = (self.delegate,) if wanted and self.depth < self.limits.max_depth else ()
         services = {**spec.services, AgentPool: lambda: self}
         return replace(spec, extra_tools=(*spec.extra_tools, *tools), services=services)
 
     def reserve(self, count: int, budget: Budget) -> None:
         """Counts delegated tasks against their turn, which all its agents know by their shared budget."""
-        limit, used = self.config.subagents.max_per_turn, self._delegated.get(budget, 0)
+        limit, used = self.limits.max_per_turn, self._delegated.get(budget, 0)
         if used + count > limit:
             raise ToolError(
                 f"Nothing was started: a turn may delegate {limit} tasks (subagents.maxPerTurn), and "
@@ -72,23 +70,23 @@ class AgentPool:
         self._delegated[budget] = used + count
 
     @asynccontextmanager
-    async def hire(self, post: SubagentSpec, parent: Agent) -> AsyncIterator[Subagent]:
-        """Waits for a free slot. The agent's edits are merged into the parent's however the block ends."""
-        emit, origin = self.emitter(post.name), parent.spec.workarea
-        fork = Fork(origin, post.role.writes, lambda changes: self._workarea(changes, origin, emit))
-        async with self._slot():
-            emit(AgentChanged("running", post.detail))
-            history = History(post.transcript)
+    async def spawn(self, spec: SubagentSpec, parent: Agent) -> AsyncIterator[Subagent]:
+        """Waits for a free slot. However the block ends, the edits that the role may make are merged."""
+        emit, origin = self.emitter(spec.name), parent.spec.workarea
+        size = origin.parallel_forks(self.limits.max_parallel)
+        async with self._slots.setdefault(self.depth, asyncio.Semaphore(size)):
+            emit(AgentChanged("running", spec.detail))
+            history = History(spec.transcript)
+            fork = await Fork.create(origin, spec.role.writes, emit)
             try:
-                async with fork:
-                    agent = self._agent(post, history, fork.workarea)
-                    if not post.role.model:  # The user may have switched models since the run began.
-                        agent.window.switch_model(parent.window.model)
-                    yield Subagent(agent, post.role, fork)
+                subagent = Subagent(self._agent(spec, history, fork.workarea), spec.role)
+                if not spec.role.model:  # The user may have switched models since the run began.
+                    subagent.agent.switch_model(parent.client.model)
+                yield subagent
             finally:
                 history.sync()
-                if fork.merge.conflicts:
-                    emit(conflict_notice(fork.merge.conflicts))
+                edits = await to_the_end(_end(fork, spec.role, emit))
+            subagent.edits = edits
 
     def emitter(self, name: str) -> Emit:
         def emit(event: Event) -> None:
@@ -97,25 +95,24 @@ class AgentPool:
 
         return emit
 
-    def _slot(self) -> asyncio.Semaphore:
-        # In place, all agents share the project's files, so they take turns.
-        size = 1 if self.config.sandbox_config.in_place else self.config.subagents.max_parallel
-        return self._slots.setdefault(self.depth, asyncio.Semaphore(size))
-
-    def _workarea(self, changes: ChangeSet, parent: Workarea, emit: Emit) -> Workarea:
-        name = f"fork-{changes.state_dir.name}"
-        return Workarea(changes, self.launcher, parent.catalog, name, emit, throwaway=True)
-
-    def _agent(self, post: SubagentSpec, history: History, workarea: Workarea) -> Agent:
-        role = post.role
-        spec = AgentSpec(
+    def _agent(self, spec: SubagentSpec, history: History, workarea: Workarea) -> Agent:
+        role = spec.role
+        own = AgentSpec(
             self.session.id,
             history,
             workarea,
-            name=post.name,
+            name=spec.name,
             role=role.prompt.strip(),
             model=role.model,
             tools=role.tools,
-            extra_tools=(output_tool(role.output),) if post.in_pipeline or role.output else (),
+            extra_tools=(output_tool(role.output),) if spec.in_pipeline or role.output else (),
         )
-        return self.build_agent(replace(self, depth=self.depth + 1).equip(spec))
+        return self.build_agent(replace(self, depth=self.depth + 1).configure(own))
+
+
+async def _end(fork: Fork, role: Role, emit: Emit) -> ForkResult:
+    await fork.finish()
+    result = await (fork.merge() if role.writes else fork.discard())
+    if result.conflicts:
+        emit(conflict_notice(result.conflicts))
+    return result

@@ -37,7 +37,7 @@ ProjectPaths = Annotated[tuple[Annotated[str, AfterValidator(_in_project)], ...]
 
 
 class Strict(Section):
-    """A misspelt key could switch a gate or a limit off, so it is an error and not a warning."""
+    """Refuses unknown keys, since a misspelt one could switch a gate or a limit off."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -62,7 +62,7 @@ class Role(Strict):
         return None if schema is None else _checked(schema)
 
     def as_reviewer(self) -> "Role":
-        """A reviewer gives a verdict, and cannot change what it judges."""
+        """Returns this role as a reviewer, which gives a verdict and cannot change what it judges."""
         own: Json = self.output or {"type": "object", "properties": {}}
         required = [*(name for name in own.get("required", ()) if name not in _VERDICT), *_VERDICT]
         output = {**own, "properties": {**own["properties"], **_VERDICT}, "required": required}

@@ -1,5 +1,6 @@
 """One agent at work for a parent, held to what its role must deliver."""
 
+import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from llmfun.agent.spec import Outcome
 from llmfun.chat import Json
 from llmfun.errors import ExitCode
 from llmfun.project.paths import listed
-from llmfun.subagents.fork import Fork
+from llmfun.subagents.fork import ForkResult
 from llmfun.subagents.output import output_of
 from llmfun.subagents.roles import Role
 
@@ -24,19 +25,19 @@ class Delivery:
     fields: Json = field(default_factory=dict)  # The structured output, if the role has a schema.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Subagent:
     agent: Agent
     role: Role
-    fork: Fork
+    edits: ForkResult = field(default_factory=ForkResult)  # What became of them, once it has ended.
 
     async def room(self) -> int:
-        """The bytes that one part of a task may take in this agent's window."""
+        """Returns the bytes that one part of a task may take in this agent's window."""
         await self.agent.window.measure()
-        return self.agent.window.context.result_bytes
+        return self.agent.window.max_result_bytes
 
     async def work(self, task: str, budget: Budget, creates: Sequence[str] = ()) -> Delivery:
-        """An agent that ends without its output or its files is reminded of them, and then fails."""
+        """Runs the task. An agent that ends without its output or its files is reminded, and then fails."""
         history = self.agent.spec.history
         start = history.turn
         for _ in range(_TRIES):
@@ -44,20 +45,19 @@ class Subagent:
             output = output_of(history, start)
             if outcome.status != "finished":
                 return Delivery(outcome, "\n".join(filter(None, (outcome.answer, outcome.error))))
-            if not (lack := self._lack(output, creates)):
+            if not (lack := await asyncio.to_thread(self._lack, output, creates)):
                 return self._delivery(outcome, output)
             task = self.agent.prompts.render("pipeline/REMINDER.md", lack=lack)
         error = f"After {_TRIES} tries, {lack}."
         return Delivery(replace(outcome, status="failed", exit_code=ExitCode.FAILED, error=error), error)
 
     def merge_notes(self) -> list[str]:
-        """What the parent must know of the merge. Ask once the agent has been dismissed."""
-        merge = self.fork.merge
+        """Returns what the parent must know of the merge. Call it after the `spawn` block has ended."""
         notes = (
-            (merge.changed, "Changed: {}."),
-            (merge.dropped, "Not kept, as this role may not write there: {}."),
+            (self.edits.changed, "Changed: {}."),
+            (self.edits.dropped, "Not kept, as this role may not write there: {}."),
             (
-                merge.conflicts,
+                self.edits.conflicts,
                 "Merge conflicts in {}. Both versions are kept, between conflict markers or in a .conflict "
                 "file. Resolve them.",
             ),
@@ -65,7 +65,7 @@ class Subagent:
         return [text.format(listed(paths, 20)) for paths, text in notes if paths]
 
     def _lack(self, output: Json | None, creates: Sequence[str]) -> str:
-        read = self.fork.workarea.changes.read
+        read = self.agent.spec.workarea.changes.read
         if missing := [path for path in creates if not read(path)]:
             return f"{listed(missing)} is missing, empty or ignored by git"
         return "there is no valid call of pipelineOutput" if self.role.output and output is None else ""

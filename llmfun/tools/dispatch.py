@@ -36,7 +36,7 @@ class Dispatcher:
     mask: Callable[[str], str]  # Hides the values of passed variables.
 
     async def dispatch(self, call: ToolCall, find: Callable[[str], Tool], context: ToolContext) -> Dispatched:
-        """`find` gives the tool of a name, or raises `BadCall`."""
+        """Runs a call and emits its events. `find` returns the tool of a name, or raises `BadCall`."""
         context.emit(ToolStarted(call.id, call.name, call.arguments))
         start, tool = time.monotonic(), None
         try:

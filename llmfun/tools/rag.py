@@ -213,7 +213,7 @@ async def _is_stale(stored: Stored, database: str, context: ToolContext) -> bool
             data = await read_bytes(context, name, context.config.rag_config.max_file_bytes)
             return digest_of(decode_text(data)) != stored.digest
         except (ToolError, SandboxError) as error:
-            removed = isinstance(error, ToolError) and not context.workarea.is_ignored(name)
+            removed = isinstance(error, ToolError) and not await context.workarea.is_ignored(name)
             if removed or stored.source.owner == "agent":
                 return True
     return await _use(context, lambda knowledge: knowledge.differs_on_disk(stored, database))

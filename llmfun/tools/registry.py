@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -15,9 +15,9 @@ from llmfun.config.schema import Config
 from llmfun.errors import ToolError
 from llmfun.events import Emit
 from llmfun.sandbox.base import Command, CommandResult
+from llmfun.workarea.base import Workarea
 
-if TYPE_CHECKING:
-    from llmfun.workarea.base import Workarea
+DEFAULT_RESULT_BYTES = 30_000  # The cap on a result where no model's window sets one.
 
 Side = Literal["sandbox", "host"]
 ServiceT = TypeVar("ServiceT")
@@ -30,6 +30,21 @@ class Parameters(BaseModel):
 
 
 @dataclass(frozen=True)
+class EndTurn:
+    """Asks the agent loop to end the turn."""
+
+    answer: str
+    success: bool
+
+
+@dataclass(frozen=True)
+class CompactNow:
+    """Asks the agent loop to compact the conversation, and to repeat `note` to the model afterwards."""
+
+    note: str
+
+
+@dataclass(frozen=True)
 class ToolResult:
     text: str
     ok: bool = True
@@ -37,12 +52,18 @@ class ToolResult:
     images: tuple[Image, ...] = ()
     usage: Usage = field(default_factory=Usage)  # What the tool itself spent on a model.
     exit_code: int | None = None  # The command's, if the tool ran one.
+    action: EndTurn | CompactNow | None = None
     notes: Json = field(default_factory=dict)  # Stored with the entry; the model does not see them.
 
     @property
     def stored_notes(self) -> Json:
         """All that the history keeps beside the text."""
-        known = {"exitCode": self.exit_code, "diff": self.diff or None}
+        known: dict[str, object] = {"exitCode": self.exit_code, "diff": self.diff or None}
+        match self.action:
+            case EndTurn(answer, success):
+                known |= {"answer": answer, "success": success}
+            case CompactNow(note):
+                known["compact"] = note
         return {**{key: value for key, value in known.items() if value is not None}, **self.notes}
 
 
@@ -51,7 +72,7 @@ class ToolContext:
     """All that a tool can reach."""
 
     config: Config
-    workarea: "Workarea"
+    workarea: Workarea
     emit: Emit
     session_id: SessionId
     agent: str
@@ -65,7 +86,7 @@ class ToolContext:
         return await (await self.workarea.sandbox()).run(Command(command, timeout))
 
     def service(self, kind: type[ServiceT]) -> ServiceT:
-        """One of the host's stores, opened on first use."""
+        """Returns one of the host's stores, which is opened on first use."""
         if kind not in self.services:
             raise ToolError("This tool is not available in this run. Go on without it.")
         return cast(ServiceT, self.services[kind]())

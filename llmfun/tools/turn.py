@@ -1,9 +1,9 @@
-"""Tools that steer the turn itself. They leave a note on their result, which the agent loop acts on."""
+"""Tools that steer the turn itself. Their results carry an action for the agent loop."""
 
 from pydantic import Field
 
 from llmfun.errors import ToolError
-from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
+from llmfun.tools.registry import CompactNow, EndTurn, Parameters, ToolContext, ToolResult, tool
 
 
 class TaskDone(Parameters):
@@ -15,7 +15,7 @@ class TaskDone(Parameters):
 async def task_done(params: TaskDone, context: ToolContext) -> ToolResult:
     if not params.answer.strip():
         raise ToolError("The answer is blank. Call taskDone again, and say what you did or found.")
-    return ToolResult("done", notes={"answer": params.answer, "success": params.success})
+    return ToolResult("done", action=EndTurn(params.answer, params.success))
 
 
 class RequestCompression(Parameters):
@@ -24,4 +24,4 @@ class RequestCompression(Parameters):
 
 @tool("Replace the older part of this conversation with a summary.", side="host", tags=("context",))
 async def request_compression(params: RequestCompression, context: ToolContext) -> ToolResult:
-    return ToolResult("The conversation will be compacted now.", notes={"compact": params.message_to_self})
+    return ToolResult("The conversation will be compacted now.", action=CompactNow(params.message_to_self))

@@ -14,13 +14,9 @@ _TRANSFER_SECONDS = 120
 async def ask_worker(context: ToolContext, request: WorkerRequest[TextReply]) -> ToolResult:
     """Runs an operation in the current environment, and cuts its text to fit a result."""
     reply = await (await context.workarea.sandbox()).call(request)
-    note = _IGNORED if reply.written and _is_left_out(context, reply.written) else ""
+    note = _IGNORED if reply.written and await context.workarea.is_undelivered(reply.written) else ""
     text = cut_end(reply.text, context.result_bytes - size_of(note), "Ask for less at a time.")
     return ToolResult(text + note, diff=reply.diff)
-
-
-def _is_left_out(context: ToolContext, path: str) -> bool:
-    return not context.config.sandbox_config.in_place and context.workarea.is_ignored(path)
 
 
 async def read_bytes(context: ToolContext, path: str, limit: int) -> bytes:

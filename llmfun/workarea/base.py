@@ -1,36 +1,42 @@
-"""One agent's workareas, one for each image, each started on first use and kept in step with head."""
+"""An agent's workarea: the files that it works on, and a sandbox on them for each environment.
+
+`copied.py` and `in_place.py` are the two kinds. They differ in how files get in, and how edits get out.
+"""
 
 import asyncio
 import hashlib
 import os
-from collections.abc import Awaitable, Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Self
 
-from llmfun.changes.blobs import CHUNK_BYTES, LostBlob
+from llmfun.changes.blobs import CHUNK_BYTES
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.snapshot import EXECUTABLE, FILE, encode
 from llmfun.environments.catalog import Catalog
 from llmfun.environments.environment import Environment, in_workarea
-from llmfun.errors import SandboxError, ToolError
-from llmfun.events import Emit, FilesChanged, Notice
-from llmfun.project.paths import flaw, is_under, listed, shown
+from llmfun.errors import ToolError
+from llmfun.events import Emit, FilesChanged
+from llmfun.project.paths import flaw, is_under, shown
 from llmfun.sandbox.base import Sandbox, WorkareaId
+from llmfun.sandbox.launcher import Launcher
 from llmfun.setup.prepare import is_lock_file, prepare
-from llmfun.workarea.git import GitScratch
-from llmfun.workarea.sync import WorkareaSync, conflict_notice
+from llmfun.workarea.sync import conflict_notice
 from llmfun.workarea.wire import Reply, file_records, upload
 
-if TYPE_CHECKING:
-    from llmfun.sandbox.launcher import Launcher
+Files = Mapping[str, tuple[bytes, bool]]  # Each file's bytes, and whether it is executable.
 
 
-class Workarea:
+class Workarea(ABC):
+    """Each sandbox starts on first use."""
+
     def __init__(
         self,
         changes: ChangeSet,
-        launcher: "Launcher",
+        launcher: Launcher,
         catalog: Catalog,
         name: str,
         emit: Emit,
@@ -38,16 +44,13 @@ class Workarea:
     ) -> None:
         self.changes, self.catalog, self.current = changes, catalog, catalog.default
         self._launcher, self._emit = launcher, emit
-        project, self._in_place = changes.project, changes.config.sandbox_config.in_place
-        self._place = WorkareaId(project.key, name, throwaway, project.root if self._in_place else None)
-        self._lock = asyncio.Lock()  # Held to use a mirror.
-        self._flowing_in = asyncio.Lock()
+        self._id = WorkareaId(changes.project.key, name, throwaway, self._mounted_folder())
+        self._lock = asyncio.Lock()  # Held to move files in or out.
+        self._flowing_in, self._announcing = asyncio.Lock(), asyncio.Lock()
         self._opening: dict[str, asyncio.Task[Sandbox]] = {}  # By tag.
         self._ready: dict[str, Sandbox] = {}  # By tag.
-        self._mirrors: dict[str, WorkareaSync] = {}  # By workarea key, which several tags can share.
         self._last_tag: str | None = None
-        self._last_mirror: WorkareaSync | None = None
-        self._placed: dict[str, Mapping[str, tuple[bytes, bool]]] = {}
+        self._placed: dict[str, Files] = {}
         self._has_base = False
         self._announced: tuple[str, ...] = ()
         self._announced_at = (0, 0)
@@ -57,31 +60,29 @@ class Workarea:
         return self.current
 
     async def sandbox(self, tag: str | None = None) -> Sandbox:
-        """The environment's sandbox, with its workarea at head."""
+        """Returns the environment's sandbox, set up and with its files at head."""
         environment = self.catalog.get(tag) if tag else self.current
-        idle = environment.tag == self._last_tag and not self._lock.locked()
-        if idle and (self._last_mirror is None or self._last_mirror.is_at_head):
+        if environment.tag == self._last_tag and not self._lock.locked() and self._is_at_head():
             return self._ready[environment.tag]
         sandbox = await self._open(environment)
         async with self._lock:
             self._last_tag = None
-            if not self._in_place:
-                await self._synchronize(sandbox)
+            await self._bring_to_head(sandbox)
             if environment.tag not in self._ready:
-                await self._furnish(sandbox)
+                await self._set_up(sandbox)
             self._ready[environment.tag], self._last_tag = sandbox, environment.tag
         return sandbox
 
     async def begin_turn(self, turn: int) -> None:
-        """Needs no Docker, and does not wait for a workarea that is being filled."""
+        """Takes in the user's edits. It needs no Docker, and does not wait for a sandbox that is filling."""
         async with self._flowing_in:
-            await self._take_in(partial(self.changes.begin_turn, turn))
+            await self._take_in(partial(self._begin_work, turn))
 
     async def checkpoint(self) -> None:
         """Records what commands and tools have written. It starts no container but to replace a lost one."""
         async with self._lock:
             await self._checkpoint()
-            self._announce()
+            await self._announce()
 
     async def end_turn(self, turn: int) -> None:
         try:
@@ -89,17 +90,13 @@ class Workarea:
         finally:
             self.changes.end_turn(turn)
 
-    def is_ignored(self, path: str) -> bool:
-        """Whether a file written there stays out of the diff."""
+    async def is_ignored(self, path: str) -> bool:
+        """Returns True if a file written there stays out of the diff."""
         path = in_workarea(path)
-        if flaw(path):
-            return True
-        with self.changes.state() as state:
-            known = path in state.head or path in state.base
-            return not known and self.changes.timeline.rules(state).ignores(path)
+        return bool(flaw(path)) or await asyncio.to_thread(self.changes.ignores, path)
 
-    async def place_folder(self, files: Mapping[str, tuple[bytes, bool]], dest: str) -> None:
-        """Puts files, each as bytes and an executable bit, in every workarea but in no snapshot."""
+    async def place_folder(self, files: Files, dest: str) -> None:
+        """Puts files where every environment sees them, but in no snapshot."""
         folder = in_workarea(dest)
         if problem := next(filter(None, map(flaw, (folder, *files))), None):
             raise ToolError(
@@ -110,89 +107,95 @@ class Workarea:
             await self._checkpoint()
             await asyncio.to_thread(self._reserve, folder)
             self._placed[folder] = files
-            for each in [mirror.sandbox for mirror in self._mirrors.values()] or [sandbox]:
+            for each in self._one_for_each_copy(sandbox):
                 await _place(each, files, folder)
 
+    def fork(self, changes: ChangeSet, emit: Emit) -> Self:
+        """Returns a throwaway workarea of the same kind, for a fork of the changes."""
+        name = f"fork-{changes.state_dir.name}"
+        child = type(self)(changes, self._launcher, self.catalog, name, emit, throwaway=True)
+        child.current = self.current
+        return child
+
     async def close(self) -> None:
-        """Takes no checkpoint: `end_turn` does that."""
+        """Stops the sandboxes. It takes no checkpoint, which `end_turn` does."""
         opening, self._opening = list(self._opening.values()), {}
-        self._last_tag, self._ready, self._mirrors = None, {}, {}
+        self._last_tag, self._ready = None, {}
         for task in opening:
             task.cancel()
         # A failure to open belongs to the call that asked for the sandbox.
         opened = await asyncio.gather(*opening, return_exceptions=True)
         await asyncio.gather(*(each.close() for each in opened if not isinstance(each, BaseException)))
 
+    @abstractmethod
+    def parallel_forks(self, wanted: int) -> int:
+        """Returns how many forks can work at once."""
+
+    @abstractmethod
+    async def is_undelivered(self, path: str) -> bool:
+        """Returns True if a file written there will never reach the project."""
+
+    @abstractmethod
+    def _mounted_folder(self) -> Path | None: ...
+
+    @abstractmethod
+    def _prepare_changes(self) -> None:
+        """Runs on a thread whenever work begins, after the user's edits have flowed in. It may emit."""
+
+    @abstractmethod
+    def _is_at_head(self) -> bool:
+        """Returns True if the sandbox that was used last needs no files moved. Every tool call asks."""
+
+    @abstractmethod
+    async def _bring_to_head(self, sandbox: Sandbox) -> None: ...
+
+    @abstractmethod
+    async def _checkpoint(self) -> None: ...
+
+    @abstractmethod
+    def _one_for_each_copy(self, current: Sandbox) -> list[Sandbox]:
+        """Returns the sandboxes to write a file through, so that all environments see it."""
+
     async def _open(self, environment: Environment) -> Sandbox:
-        """The container starts while the project is being read. Cancelling one caller stops neither."""
+        """Starts the container while the project is being read. Cancelling one caller stops neither."""
         task = self._opening.get(environment.tag)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
-            task = asyncio.create_task(self._launcher.open(environment, self._place))
+            task = asyncio.create_task(self._launcher.open(environment, self._id))
             self._opening[environment.tag] = task
         if not self._has_base:
             async with self._flowing_in:
                 if not self._has_base:
-                    await self._take_in(self.changes.begin_work)
+                    await self._take_in(self._begin_work)
         return await asyncio.shield(task)
 
+    def _begin_work(self, turn: int | None = None) -> tuple[str, ...]:
+        conflicts = self.changes.begin_work()
+        self._prepare_changes()
+        if turn is not None:
+            self.changes.begin_turn(turn)
+        return conflicts
+
     async def _take_in(self, flow_in: Callable[[], tuple[str, ...]]) -> None:
-        conflicts = await asyncio.to_thread(flow_in)
-        if conflicts:
+        if conflicts := await asyncio.to_thread(flow_in):
             self._emit(conflict_notice(conflicts))
-        with self.changes.state() as state:
-            withheld = [] if self._has_base or state.forked or self._in_place else sorted(state.withheld)
-        if withheld:
-            self._emit(
-                Notice(
-                    f"Not copied into the workarea: {listed(withheld)}. `llmfun diff` says why, and "
-                    "workareaConfig.include lets in a file that only looks like a secret."
-                )
-            )
         self._has_base = True
-        self._announce()
+        await self._announce()
 
-    async def _synchronize(self, sandbox: Sandbox) -> None:
-        try:
-            await _with_one_retry(partial(self._bring_to_head, sandbox))
-        except LostBlob:
-            # Now that the store knows of the damage, a flow-in restores what the project still holds.
-            await self._take_in(self.changes.flow_in)
-            await _with_one_retry(partial(self._bring_to_head, sandbox))
-
-    async def _bring_to_head(self, sandbox: Sandbox) -> None:
-        key = sandbox.environment.workarea_key
-        mirror = self._mirrors.setdefault(key, WorkareaSync(self.changes, sandbox, self._emit))
-        for each in self._mirrors.values():
-            if each is mirror or each is self._last_mirror:
-                await each.checkpoint()
-        if sandbox.environment.tag not in self._ready:
-            await GitScratch(self.changes, mirror, self._emit).build()
-        await mirror.push()
-        self._last_mirror = mirror
-        self._announce()
-
-    async def _furnish(self, sandbox: Sandbox) -> None:
+    async def _set_up(self, sandbox: Sandbox) -> None:
         for folder, files in self._placed.items():
             await _place(sandbox, files, folder)
         if sandbox.environment.setup.commands:
             cache_dir = self.changes.project.store_dir / "setup"
-            await prepare(sandbox, self._launcher.egress, cache_dir, self._setup_inputs(), self._emit)
+            inputs = await asyncio.to_thread(self._setup_inputs)
+            await prepare(sandbox, self._launcher.egress, cache_dir, inputs, self._emit)
             await self._checkpoint()
 
     def _setup_inputs(self) -> str:
-        """Setup can store a passed variable in a file, which must not seed a run that does not pass it."""
+        # Setup can store a passed variable in a file, which must not seed a run that does not pass it.
         passed = " ".join(sorted(set(self.changes.config.sandbox_config.pass_env)))
         with self.changes.state() as state:
             locks = {path: state.head[path] for path in sorted(filter(is_lock_file, state.head))}
         return hashlib.sha256(encode(locks) + os.fsencode(passed)).hexdigest()
-
-    async def _checkpoint(self) -> None:
-        if self._in_place and self._ready:
-            await asyncio.to_thread(self.changes.capture_in_place)
-        for mirror in list(self._mirrors.values()):
-            # A workarea that is not in use, and has lost its worker, has had nothing running since.
-            if mirror.is_attached or mirror is self._last_mirror:
-                await _with_one_retry(mirror.checkpoint)
 
     def _reserve(self, folder: str) -> None:
         with self.changes.state() as state:
@@ -201,32 +204,22 @@ class Workarea:
             )
         if taken:
             raise ToolError(f"{shown(folder)} holds files of the project. Name a new folder.")
-        self.changes.timeline.keep_private(folder)
+        self.changes.keep_private(folder)
 
-    def _announce(self) -> None:
-        with self.changes.state() as state:
-            if self._announced_at == (at := (state.version, state.base_version)):
+    async def _announce(self) -> None:
+        """Emits `FilesChanged` if the set of changed paths is not the one last announced."""
+        async with self._announcing:
+            if (state := self.changes.peek()) and self._announced_at == (state.version, state.base_version):
                 return
-            self._announced_at, paths = at, tuple(sorted(state.changed))
-        if paths != self._announced:
-            self._announced = paths
-            self._emit(FilesChanged(paths))
+            self._announced_at, paths = await self.changes.look(
+                lambda state: ((state.version, state.base_version), tuple(sorted(state.changed)))
+            )
+            if paths != self._announced:
+                self._announced = paths
+                self._emit(FilesChanged(paths))
 
 
-async def _with_one_retry(work: Callable[[], Awaitable[None]]) -> None:
-    """Scans and pushes can be repeated safely, unlike commands."""
-    try:
-        await work()
-    except ToolError:
-        try:
-            await work()
-        except ToolError as error:
-            raise SandboxError(
-                f"The workarea cannot be used. {error} Earlier checkpoints are safe: see `llmfun diff`."
-            ) from error
-
-
-async def _place(sandbox: Sandbox, files: Mapping[str, tuple[bytes, bool]], folder: str) -> None:
+async def _place(sandbox: Sandbox, files: Files, folder: str) -> None:
     records = (
         file_records(
             EXECUTABLE if executable else FILE,

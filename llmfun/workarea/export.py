@@ -30,34 +30,29 @@ class _Target:
 
 
 async def copy_out(workarea: Workarea, path: str, dest: Path, *, overwrite: bool = False) -> Diff:
-    """As `cp -R`: into `dest` if that is a folder, else as `dest`. Returns what was written and left out."""
+    """Copies a path as `cp -R` would. Returns what was written and what was left out."""
     changes, source = workarea.changes, in_workarea(path)
     if problem := flaw(source):
         raise UsageError(f"Cannot copy {shown(path)}: {problem}. Name a file or folder in the workarea.")
-    _refuse_if_in_place(changes)
+    # Opening a workarea would count as new work, after which `diff` no longer shows the last turn's.
+    if await changes.look(lambda state: state.in_place):
+        raise UsageError(
+            "Nothing was copied: the last turn ran with --in-place, so its files are in the project. "
+            "Copy them from there."
+        )
     target = _target(changes, dest / posixpath.basename(source) if dest.is_dir() else dest)
-    with FileReceiver(changes.project.store_dir, SizeLimits.of(changes.config.workarea_config)) as arrivals:
-        is_folder = await _receive(await workarea.sandbox(), source, arrivals)
-        return await asyncio.to_thread(_write, changes, arrivals, target, is_folder, overwrite)
+    with FileReceiver(changes.project.store_dir, SizeLimits.of(changes.config.workarea_config)) as receiver:
+        is_folder = await _receive(await workarea.sandbox(), source, receiver)
+        return await asyncio.to_thread(_write, changes, receiver, target, is_folder, overwrite)
 
 
-def _refuse_if_in_place(changes: ChangeSet) -> None:
-    """Opening a workarea would count as new work, after which `diff` no longer shows the last turn's."""
-    with changes.state() as state:
-        if state.in_place:
-            raise UsageError(
-                "Nothing was copied: the last turn ran with --in-place, so its files are in the project. "
-                "Copy them from there."
-            )
-
-
-async def _receive(sandbox: Sandbox, source: str, arrivals: FileReceiver) -> bool:
-    """Returns whether `source` is a folder."""
+async def _receive(sandbox: Sandbox, source: str, receiver: FileReceiver) -> bool:
+    """Fetches `source` from the worker. Returns True if it is a folder."""
     try:
         async with opened(sandbox, "tree_export", {"path": source}) as channel:
             async for record in read_records(channel):
-                arrivals.take(record)
-            arrivals.end()
+                receiver.take(record)
+            receiver.end()
             return (await channel.reply(_Exported)).is_folder
     except WorkerLost as error:
         raise ApplyRefused(f"Nothing was copied. {error}") from error
@@ -69,7 +64,7 @@ async def _receive(sandbox: Sandbox, source: str, arrivals: FileReceiver) -> boo
 
 
 def _target(changes: ChangeSet, dest: Path) -> _Target:
-    """The user chose `dest`, so links above it are followed. None below it is."""
+    """Resolves the destination. The user chose it, so links above it are followed, but none below it."""
     dest = Path(os.path.abspath(dest))
     dest = dest.parent.resolve() / dest.name
     if names_git(str(dest)) or dest.is_relative_to(changes.project.data_dir):
@@ -80,13 +75,13 @@ def _target(changes: ChangeSet, dest: Path) -> _Target:
 
 
 def _write(
-    changes: ChangeSet, arrivals: FileReceiver, target: _Target, is_folder: bool, overwrite: bool
+    changes: ChangeSet, receiver: FileReceiver, target: _Target, is_folder: bool, overwrite: bool
 ) -> Diff:
-    left_out = dict(arrivals.left_out)
-    for name in [name for name, link in arrivals.links.items() if link_escapes(name, link)]:
-        arrivals.drop(name)
+    left_out = dict(receiver.left_out)
+    for name in [name for name, link in receiver.links.items() if link_escapes(name, link)]:
+        receiver.drop(name)
         left_out[name] = "it is a link that leads outside what was copied"
-    stored = arrivals.store(changes.contents)
+    stored = receiver.store(changes.blobs)
     if clashes({}, stored) or (len(stored) > 1 and not is_folder):
         raise ApplyRefused(str(ProtocolViolation("files that cannot exist together")))
     entries = {f"{target.path}/{name}" if is_folder else target.path: entry for name, entry in stored.items()}
@@ -97,7 +92,7 @@ def _write(
     # What was overwritten is in no store, so each copy is described as a new file.
     added = {path: Edit(None, edit.new) for path, edit in edits.items()}
     return Diff(
-        file_diffs(added, changes.contents.read), conflicts={}, left_out=left_out, withheld={}, in_place=False
+        file_diffs(added, changes.blobs.read), conflicts={}, left_out=left_out, withheld={}, in_place=False
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.snapshot import FILE
+from llmfun.changes.sync_state import SyncState
 from llmfun.chat import Json
 from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import ToolError, WorkerLost
@@ -14,7 +15,7 @@ from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
 from llmfun.project.ignore import BUILT_IN_IGNORES
 from llmfun.project.listing import Listing, list_files
 from llmfun.project.paths import is_under, shown
-from llmfun.workarea.sync import SyncState, WorkareaSync
+from llmfun.workarea.sync import WorkareaSync
 from llmfun.workarea.wire import Reply, file_records, upload
 
 
@@ -23,18 +24,18 @@ class _Status(Reply):
 
 
 class GitScratch:
-    def __init__(self, changes: ChangeSet, mirror: WorkareaSync, emit: Emit) -> None:
-        self._changes, self._mirror, self._emit = changes, mirror, emit
+    def __init__(self, changes: ChangeSet, sync: WorkareaSync, emit: Emit) -> None:
+        self._changes, self._sync, self._emit = changes, sync, emit
 
     async def build(self) -> None:
-        """Does nothing for a plain folder, an image without git, or a workarea that has its `.git`.
+        """Makes the `.git`, unless the project has none, the image lacks git, or it is there already.
 
         It may leave the workarea at base. Git is a convenience, so its failure is only a warning.
         """
         checkout = enclosing_checkout(self._changes.project.root)
-        if not checkout or not (await self._mirror.sandbox.call("git_status", {}, _Status)).wanted:
+        if not checkout or not (await self._sync.sandbox.call("git_status", {}, _Status)).wanted:
             return
-        await self._mirror.push(SyncState.of_base)
+        await self._sync.push(SyncState.of_base)
         try:
             await self._build(checkout, await asyncio.to_thread(self._listing))
         except WorkerLost:
@@ -69,7 +70,7 @@ class GitScratch:
             piece for name, chunks in files for piece in file_records(FILE, f"{objects}/{name}", chunks)
         )
         try:
-            await upload(self._mirror.sandbox, "git_history", arguments, records, Reply)
+            await upload(self._sync.sandbox, "git_history", arguments, records, Reply)
         except WorkerLost:
             raise
         except (NoHistory, ToolError) as reason:
@@ -80,7 +81,7 @@ class GitScratch:
 
     async def _baseline(self, checkout: Checkout, folder: str, nested: list[str]) -> None:
         arguments = self._arguments(checkout, folder)
-        await upload(self._mirror.sandbox, "git_baseline", arguments, self._names(folder, nested), Reply)
+        await upload(self._sync.sandbox, "git_baseline", arguments, self._names(folder, nested), Reply)
 
     def _names(self, folder: str, nested: list[str]) -> Iterator[bytes]:
         prefix, apart = folder and f"{folder}/", tuple(f"{name}/" for name in nested)
@@ -94,4 +95,4 @@ class GitScratch:
         return {"folder": folder, "branch": checkout.branch(), "excludes": BUILT_IN_IGNORES}
 
     def _listing(self) -> Listing:
-        return self._changes.timeline.listing or list_files(self._changes.project.root, self._changes.config)
+        return self._changes.listing or list_files(self._changes.project.root, self._changes.config)

@@ -14,7 +14,6 @@ from llmfun.changes.log import ChangeState
 from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, TreeEntry
 from llmfun.changes.storage import store_errors
 from llmfun.config.sections.workarea import MEGABYTE, WorkareaConfig
-from llmfun.project.ignore import IgnoreRules
 from llmfun.project.paths import flaw, folders_of, link_escapes, shown
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.wire import (
@@ -63,7 +62,10 @@ class SizeLimits:
 
 
 class FileReceiver:
-    """Contents wait in a spool, so that a slow worker never holds the content store's lock."""
+    """Checks and bounds the files that an untrusted worker sends.
+
+    They wait in a spool, so that a slow worker never holds the blob store's lock.
+    """
 
     def __init__(self, store_dir: Path, limits: SizeLimits) -> None:
         self.removed: set[str] = set()
@@ -117,10 +119,10 @@ class FileReceiver:
         if self._unfinished is not None:
             raise ProtocolViolation("part of a file")
 
-    def store(self, contents: BlobStore) -> dict[str, TreeEntry]:
+    def store(self, blobs: BlobStore) -> dict[str, TreeEntry]:
         if not self._files:
             return {}
-        with contents.writing() as writer:
+        with blobs.writing() as writer:
             return {
                 p: TreeEntry(file.kind, writer.add_chunks(self._chunks(file)))
                 for p, file in self._files.items()
@@ -167,10 +169,10 @@ class Scan:
         self._changed_folders: set[str] | None = None
 
     async def run(self, sandbox: Sandbox, *, rejudge: bool) -> ScanResult | None:
-        """None if the worker has not adopted the workarea. `rejudge` has it ask again about ignored paths."""
+        """Returns what changed, or None if the worker is a new one. `rejudge` revisits ignored paths."""
         limits = self._limits
         arguments = {"rejudge": rejudge, "max_file_bytes": limits.file_bytes, "max_bytes": limits.total_bytes}
-        with FileReceiver(self._changes.project.store_dir, limits) as arrivals:
+        with FileReceiver(self._changes.project.store_dir, limits) as receiver:
             async with opened(sandbox, "tree_scan", arguments) as channel:
                 async for record in read_records(channel):
                     if record.kind == QUESTION:
@@ -178,12 +180,12 @@ class Scan:
                     elif record.kind == NO_LONGER_LEFT_OUT:
                         self._leave_out(record.path, None)
                     else:
-                        arrivals.take(record)
-                arrivals.end()
+                        receiver.take(record)
+                receiver.end()
                 if not (await channel.reply(Adoption)).adopted:
                     return None
             return (
-                await asyncio.to_thread(self._keep, arrivals) if arrivals or self._left_out else ScanResult()
+                await asyncio.to_thread(self._keep, receiver) if receiver or self._left_out else ScanResult()
             )
 
     def _answer(self, question: bytes) -> bytes:
@@ -191,21 +193,20 @@ class Scan:
         if len(paths) > _MAX_ASKED:
             raise ProtocolViolation("too many questions at once")
         with self._changes.state() as state:
-            rules = self._changes.timeline.rules(state)
-            return bytes(self._judge(path, state, rules) for path in paths)
+            return bytes(self._judge(path, state) for path in paths)
 
-    def _judge(self, path: str, state: ChangeState, rules: IgnoreRules) -> int:
+    def _judge(self, path: str, state: ChangeState) -> int:
         if problem := flaw(path.removesuffix("/")):
             return self._leave_out(path, problem)
-        if self._is_ignored(path, state, rules):
+        if self._is_ignored(path, state):
             return IGNORED
         if len(state.head) + self._accepted >= self._limits.files and path not in state.base:
             return self._leave_out(path, "the workarea has more files than workareaConfig.maxFiles")
         self._accepted += not path.endswith("/")
         return WANTED
 
-    def _is_ignored(self, path: str, state: ChangeState, rules: IgnoreRules) -> bool:
-        if path in state.head or path in state.base or not rules.ignores(path):
+    def _is_ignored(self, path: str, state: ChangeState) -> bool:
+        if not self._changes.ignores(path):
             return False
         if self._changed_folders is None:
             self._changed_folders = {f"{folder}/" for folder in folders_of(state.changed)}
@@ -216,22 +217,21 @@ class Scan:
             self._left_out[path[:_MAX_PATH]] = reason
         return REFUSED
 
-    def _keep(self, arrivals: FileReceiver) -> ScanResult:
-        """Judges every path again, since a worker can send what it never asked about."""
+    def _keep(self, receiver: FileReceiver) -> ScanResult:
+        """Stores what arrived. It judges every path again, as a worker can send what it never asked about."""
         with self._changes.state() as state:
-            rules = self._changes.timeline.rules(state)
-            for path in arrivals.paths:
-                if self._is_ignored(path, state, rules):
-                    arrivals.drop(path)
-            delta: dict[str, TreeEntry | None] = dict.fromkeys(arrivals.removed)
-            delta |= arrivals.store(self._changes.contents)
-            for path, target in arrivals.links.items():
+            for path in receiver.paths:
+                if self._is_ignored(path, state):
+                    receiver.drop(path)
+            delta: dict[str, TreeEntry | None] = dict.fromkeys(receiver.removed)
+            delta |= receiver.store(self._changes.blobs)
+            for path, target in receiver.links.items():
                 if link_escapes(path, target) and delta[path] not in (
                     state.base.get(path),
                     state.head.get(path),
                 ):
                     del delta[path]
                     self._leave_out(path, "it is a link that leads outside the project")
-        for path, reason in arrivals.left_out.items():
+        for path, reason in receiver.left_out.items():
             self._leave_out(path, reason)
         return ScanResult(delta, self._left_out)

@@ -78,14 +78,14 @@ def file_records(kind: str, path: str, chunks: Iterable[bytes] = (), digest: byt
         chunk = following
 
 
-def delta_records(delta: Delta, contents: BlobStore) -> Iterator[bytes]:
-    """Removals come first, since they may make room for a folder where a file was."""
+def delta_records(delta: Delta, blobs: BlobStore) -> Iterator[bytes]:
+    """Yields a delta's records. Removals come first, as they may make room for a folder."""
     for path in [path for path, entry in delta.items() if not entry]:
         yield from file_records(REMOVED, path)
     for path, entry in delta.items():
         if entry:
             with naming(path):
-                yield from file_records(entry.kind, path, contents.chunks(entry.digest), entry.digest)
+                yield from file_records(entry.kind, path, blobs.chunks(entry.digest), entry.digest)
 
 
 async def read_records(channel: Channel) -> AsyncIterator[FileRecord]:

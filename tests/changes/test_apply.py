@@ -5,7 +5,16 @@ import pytest
 from llmfun.changes.apply import ApplyJournal
 from llmfun.changes.render import file_lines, note_lines, stat_lines
 from llmfun.errors import ApplyRefused
-from tests.support.projects import Link, Script, agent_edits, git, open_changes, read_tree, write_tree
+from tests.support.projects import (
+    Link,
+    Script,
+    agent_edits,
+    begin_turn,
+    git,
+    open_changes,
+    read_tree,
+    write_tree,
+)
 
 
 def refused(changes, match, paths=(), **options):
@@ -154,7 +163,7 @@ def test_an_unattended_apply_takes_only_this_runs_changes(start, root, data_dir)
     assert changes.apply(unattended=True)
     agent_edits(changes, {"left": "x"})
     later = open_changes(root, data_dir)
-    later.begin_turn(2)
+    begin_turn(later, 2)
     refused(later, "earlier runs left changes to left", unattended=True)
 
 

@@ -13,12 +13,13 @@ from llmfun.changes import apply
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.collect import collect_garbage
 from llmfun.changes.log import LOG_NAME
-from llmfun.changes.storage import record
+from llmfun.changes.storage import framed
 from llmfun.errors import ApplyRefused, StoreError
 from tests.support.projects import (
     Link,
     Script,
     agent_edits,
+    begin_turn,
     open_changes,
     open_workarea,
     read_tree,
@@ -64,7 +65,7 @@ def attempt():
 
 def pending(folder):
     changes = open_changes(write_tree(folder / "project", BEFORE), folder / "data")
-    changes.begin_turn(1)
+    begin_turn(changes, 1)
     agent_edits(changes, EDITS)
     return changes
 
@@ -232,7 +233,7 @@ def test_a_damaged_log_is_kept_aside_and_its_earlier_steps_survive(tmp_path):
 def test_a_step_with_a_good_checksum_that_cannot_be_read_counts_as_damage(tmp_path, payload):
     changes = pending(tmp_path)
     log = changes.state_dir / LOG_NAME
-    log.write_bytes(damaged := log.read_bytes() + record(payload))
+    log.write_bytes(damaged := log.read_bytes() + framed(payload))
     reopened(changes).apply()
     assert read_tree(changes.project.root) == AFTER
     assert log.with_name(f"{LOG_NAME}.corrupt").read_bytes() == damaged

@@ -107,7 +107,7 @@ async def test_an_unexpected_error_is_a_result_that_lists_the_work(bench, fault,
 
     with ModelServer([WRITE, say("Done")]) as server:
         async with bench.use(server).runner() as runner:
-            runner.agent.window.record_savings = broken
+            runner.agent.preamble.record_savings = broken
             result = await runner.run_turn("Go")
     assert (result.exit_code, result.changed_files) == (1, ("b.txt",))
     assert told in result.error

@@ -7,6 +7,7 @@ from llmfun.app import App
 from llmfun.config.loader import trust_project
 from llmfun.errors import ConfigError, UsageError
 from llmfun.pipeline.definition import Condition
+from llmfun.pipeline.graph import Pipeline
 
 
 def library(bench):
@@ -42,7 +43,7 @@ def library(bench):
 def test_a_mistake_is_named_with_its_line(project, define, nodes, message):
     define("nodes:\n" + "".join(f"- {node}\n" for node in nodes.split("|")))
     with pytest.raises(ConfigError, match=message):
-        library(project).pipeline("flow")
+        Pipeline.load(library(project), "flow")
 
 
 @pytest.mark.parametrize(
@@ -70,8 +71,8 @@ def test_a_file_saved_on_windows_in_other_spellings_means_the_same(project, defi
     )
     define(typed.replace("\n", "\r\n").encode("utf-16"), "Typed")
     found = library(project)
-    assert found.pipeline("typed").fingerprint == found.pipeline("clean").fingerprint
-    assert list(found.pipeline("typed").nodes) == ["1", "b"]
+    assert Pipeline.load(found, "typed").fingerprint == Pipeline.load(found, "clean").fingerprint
+    assert list(Pipeline.load(found, "typed").nodes) == ["1", "b"]
 
 
 def test_a_role_takes_no_for_false_and_commas_for_a_list(project, define):
@@ -86,7 +87,7 @@ def test_what_is_shipped_loads_without_a_warning(project):
     found = library(project)
     with capture_logs() as logs:
         roles = [found.role(name) for name in found.names("roles")]
-        pipelines = [found.pipeline(name).name for name in found.names("pipelines")]
+        pipelines = [Pipeline.load(found, name).name for name in found.names("pipelines")]
     assert (logs, pipelines) == ([], ["code", "plan"])
     assert [role.writes for role in roles if role.review] == [(), ()]
 
@@ -95,7 +96,7 @@ def test_a_missing_role_falls_back_with_a_warning_and_a_review_stays_a_gate(proj
     define("nodes: [{id: a, role: nobody, review: true}]")
     found = library(project)
     with capture_logs() as logs:
-        pipeline = found.pipeline("flow")
+        pipeline = Pipeline.load(found, "flow")
     assert pipeline.roles["a"].prompt == found.role("default").prompt
     assert pipeline.is_gate("a") and not pipeline.writes("a")
     assert "There is no role 'nobody', so the default role is used" in logs[0]["event"]
@@ -107,7 +108,7 @@ def test_an_untrusted_project_offers_nothing(project):
     with capture_logs() as logs:
         assert found.role("coder").prompt.startswith("You are the coder")
         with pytest.raises(UsageError, match="There is no pipeline 'theirs'"):
-            found.pipeline("theirs")
+            Pipeline.load(found, "theirs")
     assert ["not trusted" in log["event"] for log in logs] == [True, True]
 
 
@@ -126,7 +127,7 @@ def test_a_trusted_project_comes_first_until_its_files_change(project, define, m
 def test_a_named_file_in_the_project_may_not_lead_out_of_it(project, define):
     (project.root / "flow.yaml").symlink_to(define("nodes: [{id: a, run: x}]"))
     with pytest.raises(ConfigError, match="leads outside"):
-        library(project).pipeline(str(project.root / "flow.yaml"))
+        Pipeline.load(library(project), str(project.root / "flow.yaml"))
 
 
 @pytest.mark.parametrize(

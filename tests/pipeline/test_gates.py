@@ -5,6 +5,7 @@ import pytest
 from llmfun.pipeline.approval import Approval
 from llmfun.pipeline.evidence import find_test_command
 from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
+from tests.support.casts import pool_of
 from tests.support.model_server import call, calls, raw_call, say
 from tests.support.scripts import verdict, write
 
@@ -137,11 +138,11 @@ async def test_a_pipeline_is_unfinished_until_it_ends_or_another_task_comes(proj
         return Approval(True)
 
     async with project.runner() as runner:
-        await run_pipeline(runner, "flow", "the task")
+        await run_pipeline(runner, pool_of(runner), "flow", "the task")
         assert unfinished_pipeline(runner) == str(path)
         await runner.run_turn("Something else")
         assert unfinished_pipeline(runner) is None
-        assert (await run_pipeline(runner, str(path), None, approve=approve)).exit_code == 0
+        assert (await run_pipeline(runner, pool_of(runner), str(path), None, approve=approve)).exit_code == 0
         assert unfinished_pipeline(runner) is None
 
 

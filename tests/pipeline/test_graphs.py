@@ -2,6 +2,7 @@
 
 from llmfun.events import AgentChanged
 from llmfun.pipeline.run import run_pipeline
+from tests.support.casts import pool_of
 from tests.support.model_server import call, calls, say
 from tests.support.scripts import together, write
 
@@ -28,7 +29,7 @@ async def test_branches_run_side_by_side_and_join_as_one_turn(project, define, c
     )
     cast.play(left=[left], right=[right], join=[call("executeCommand", command="cat l.txt r.txt"), say("ok")])
     async with project.runner() as runner:
-        result = await run_pipeline(runner, "flow", "the task")
+        result = await run_pipeline(runner, pool_of(runner), "flow", "the task")
         assert (result.exit_code, result.changed_files) == (0, ("l.txt", "r.txt"))
         assert all(text in cast.told("join", 0) for text in ("the task", "wrote l.txt", "said by right"))
         assert "L\nR" in cast.told("join")

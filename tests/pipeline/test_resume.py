@@ -6,6 +6,7 @@ import pytest
 
 from llmfun.errors import UsageError
 from llmfun.pipeline.run import run_pipeline
+from tests.support.casts import pool_of
 from tests.support.model_server import call, fail, say
 from tests.support.scripts import write
 
@@ -18,14 +19,14 @@ async def test_a_stopped_run_resumes_and_one_undo_takes_all_of_it_back(project, 
     half = call("writeFile", path="half.txt", content="half")
     cast.play(a=[write("a.txt", "two\n")], b=[half, cast.hold("b"), write("rest.txt", "rest")])
     async with project.runner() as runner:
-        running = asyncio.create_task(run_pipeline(runner, "flow", "the task"))
+        running = asyncio.create_task(run_pipeline(runner, pool_of(runner), "flow", "the task"))
         assert await asyncio.to_thread(cast.held["b"].wait, 120)
         runner.stop()
         stopped = await running
         assert (stopped.exit_code, stopped.changed_files) == (130, ("a.txt", "half.txt"))
         assert "## b: unfinished" in runner.history.context[-1].message.content
     async with project.runner() as runner:
-        resumed = await run_pipeline(runner, "flow", "the task")
+        resumed = await run_pipeline(runner, pool_of(runner), "flow", "the task")
         assert (resumed.exit_code, resumed.changed_files) == (0, ("a.txt", "half.txt", "rest.txt"))
         assert len(cast.requests["a"]) == 1
         assert "You were interrupted" in cast.told("b") and "half.txt" in str(cast.requests["b"][-1])

@@ -89,6 +89,6 @@ async def test_stopping_the_parent_stops_them_all_and_keeps_their_work(project, 
 async def test_subagents_follow_a_switch_of_model(project, cast):
     cast.play(main=[*delegating("<a>"), say("ok")], a=[say("done")])
     async with project.app() as app, app.open_session(app.choose_session()) as runner:
-        runner.agent.window.switch_model(app.model("another"))
+        runner.agent.switch_model(app.model("another"))
         await runner.run_turn("go")
     assert cast.requests["a"][0]["model"] == "another"

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from llmfun.pipeline.run import run_pipeline
+from llmfun.subagents.pool import AgentPool
 from tests.support.model_server import ModelServer, fail
 
 
@@ -43,6 +44,10 @@ class Cast:
             self.scripts[name].pop(0) if self.scripts.get(name) else fail(400, {"error": f"{name} is done"})
         )
         return step() if callable(step) else step
+
+
+def pool_of(runner):
+    return runner.agent.tool_context.service(AgentPool)
 
 
 @pytest.fixture
@@ -85,6 +90,6 @@ def run(project):
 
     async def start(name="flow", task="the task", events=None, **options):
         async with project.runner(events) as runner:
-            return await run_pipeline(runner, name, task, **options)
+            return await run_pipeline(runner, pool_of(runner), name, task, **options)
 
     return start

@@ -7,13 +7,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, TreeEntry
+from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, TreeEntry
+from llmfun.changes.sync_state import SyncState
 from llmfun.config.schema import Config
 from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.catalog import Catalog
 from llmfun.project.root import Project
 from llmfun.sandbox.launcher import Launcher
-from llmfun.workarea.base import Workarea
+from llmfun.workarea.copied import CopiedWorkarea
+from llmfun.workarea.in_place import InPlaceWorkarea
 from tests.support.sandboxes import HOST, output_of
 
 _GIT = (
@@ -101,10 +103,17 @@ def open_changes(root, data_dir, session="one", outputs=(), **settings):
 def agent_edits(changes, tree):
     """Moves head as a checkpoint does, for tests that are not about the worker."""
     parts = {path: None if value is None else _parts(value) for path, value in tree.items()}
-    delta = {path: part and TreeEntry(part[0], changes.contents.add(part[1])) for path, part in parts.items()}
-    with changes.timeline.ledger.writing() as state:
-        edits = {path: Edit(state.head.get(path), entry) for path, entry in delta.items()}
-        changes.timeline.ledger.record(changes.timeline.checkpoint_step(state, edits, leftover=False))
+    delta = {path: part and TreeEntry(part[0], changes.blobs.add(part[1])) for path, part in parts.items()}
+    with changes.state() as state:
+        held = SyncState.of_head(state)
+    changes.record_checkpoint("tests", held, delta, {}, leftover=False)
+
+
+def begin_turn(changes, turn):
+    """Starts a turn as a copied workarea does, and returns the paths that newly conflict."""
+    conflicts = changes.begin_work()
+    changes.begin_turn(turn)
+    return conflicts
 
 
 @asynccontextmanager
@@ -116,7 +125,8 @@ async def open_workarea(changes, *environments, events=None, name="main", throwa
     config = changes.config.model_copy(update={"sandbox_config": settings})
     launcher = Launcher(config, emit, EgressGateway(config, emit))
     catalog = Catalog({each.tag: each for each in environments}, environments[0].tag, None)
-    workarea = Workarea(changes, launcher, catalog, name, emit, throwaway)
+    kind = InPlaceWorkarea if settings.in_place else CopiedWorkarea
+    workarea = kind(changes, launcher, catalog, name, emit, throwaway)
     try:
         yield workarea
     finally:

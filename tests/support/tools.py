@@ -25,8 +25,10 @@ class OneSandbox:
     async def sandbox(self, tag=None):
         return self._sandbox
 
-    def is_ignored(self, path):
+    async def is_ignored(self, path):
         return False
+
+    is_undelivered = is_ignored
 
 
 def tool_context(sandbox=None, **fields) -> ToolContext:

@@ -124,7 +124,10 @@ async def test_read_only_file_is_not_replaced(workarea, in_worker):
 
 
 async def test_writing_an_ignored_path_says_so_even_through_a_link(workarea, in_worker):
-    in_worker.workarea.is_ignored = lambda path: path.endswith(".log")
+    async def is_undelivered(path):
+        return path.endswith(".log")
+
+    in_worker.workarea.is_undelivered = is_undelivered
     (workarea / "link").symlink_to("a.log")
     for path, ignored in (("a.log", True), ("link", True), ("a.txt", False)):
         result = await call_tool(files.write_file, in_worker, path=path, content="x")

@@ -13,7 +13,7 @@ from llmfun.project.root import Project
 from llmfun.tools import files
 from llmfun.tools.commands import current_date_time, execute_command
 from llmfun.tools.edits import search_and_replace
-from llmfun.workarea.base import Workarea
+from llmfun.workarea.copied import CopiedWorkarea
 from tests.support.sandboxes import host_sandbox, open_launcher
 from tests.support.tools import call_tool, tool_context
 
@@ -43,7 +43,7 @@ async def project(tmp_path_factory):
     config = Config.model_validate({"dataDir": data, "sandboxConfig": settings})
     async with open_launcher(data, config=config) as launcher:
         changes = ChangeSet(Project(root, data), data / "state", config)
-        workarea = Workarea(changes, launcher, Catalog.load(config, root), "main", lambda _: None, True)
+        workarea = CopiedWorkarea(changes, launcher, Catalog.load(config, root), "main", lambda _: None, True)
         context = tool_context(workarea=workarea, config=config)
         await call_tool(files.write_file, context, path="node_modules/m.js", content="needle\n")
         yield root, context

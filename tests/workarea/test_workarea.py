@@ -64,11 +64,11 @@ async def test_apply_and_git_apply_both_reproduce_the_workarea(start, root, tmp_
     changes = start(tree)
     async with open_workarea(changes) as workarea:
         for round_number in range(12):
-            workarea = await folder_of(workarea)
-            assert read_tree(workarea) == tree
+            folder = await folder_of(workarea)
+            assert read_tree(folder) == tree
             copy = write_tree(tmp_path / f"copy{round_number}", tree)
             for _ in range(pick.randint(1, 3)):
-                become(workarea, tree := random_tree(pick, tree))
+                become(folder, tree := random_tree(pick, tree))
                 await workarea.checkpoint()
             git(copy, "apply", "--allow-empty", stdin=changes.diff().patch())
             changes.apply()
@@ -85,7 +85,7 @@ async def test_ignoring_follows_base_so_the_agent_cannot_hide_an_edit(start):
             workarea, "echo '*' > .gitignore; mkdir out .venv sub; touch a.py a.log out/x .venv/x sub/.git"
         )
         assert changes.changed_paths() == (".gitignore", "a.py")
-        assert [workarea.is_ignored(p) for p in ("./a.py", "/workarea/out/y", "/tmp/x")] == [
+        assert [await workarea.is_ignored(p) for p in ("./a.py", "/workarea/out/y", "/tmp/x")] == [
             False,
             True,
             True,
@@ -272,8 +272,9 @@ async def test_cp_takes_ignored_output_under_the_checks_of_apply(start, root, tm
 
 
 async def test_in_place_reports_its_changes_and_says_why_it_cannot_undo(start, root, data_dir):
-    changes = start({"a": "1\n"}, sandbox_config={"in_place": True})
+    changes = open_changes(write_tree(root, {"a": "1\n"}), data_dir, sandbox_config={"in_place": True})
     async with open_workarea(changes) as workarea:
+        await workarea.begin_turn(1)
         await step(workarea, "echo 2 > a")
         await workarea.end_turn(1)
     later = open_changes(root, data_dir)
@@ -287,7 +288,8 @@ async def test_in_place_reports_its_changes_and_says_why_it_cannot_undo(start, r
         await workarea.begin_turn(2)
         assert await step(workarea, "cat a; touch b") == "1\n"
     with pytest.raises(UsageError, match="unapplied changes"):
-        changes.begin_turn(3)
+        async with open_workarea(changes) as workarea:
+            await workarea.begin_turn(3)
 
 
 async def test_after_a_turn_in_place_secrets_are_not_called_withheld_and_cp_keeps_the_diff(

@@ -32,16 +32,16 @@ class Compactor:
     emit: Emit
 
     def is_due(self, fixed: int) -> bool:
-        """`fixed` is the size of the system prompt and the tools."""
+        """Returns True if the window is nearly full. `fixed` counts the system prompt and the tools."""
         return self._used() > _TRIGGER * self._room(fixed)
 
     def room_for_results(self, fixed: int) -> float:
-        """What the step under way may still add, if the next compaction is to leave its results whole."""
+        """Returns the tokens that this step's results may still add, and yet survive a compaction whole."""
         made = takewhile(lambda entry: entry.kind == "result", reversed(self.history.context))
         return _RESULTS * self._room(fixed) - self.counter.count(made)
 
     async def compact(self, fixed: int, charge: Charge, *, thorough: bool, must_shrink: bool) -> bool:
-        """Returns whether anything was evicted. Every entry stays in the history, whatever happens here.
+        """Evicts old entries from the prompt, never from the history. Returns True if there were any.
 
         `thorough` summarises even if dropping output would do. If the summary fails, the prompt is left as
         it is, unless it `must_shrink`: then an excerpt stands in for the summary.
@@ -63,7 +63,7 @@ class Compactor:
         return [task] if (task := self.history.task) else []
 
     def _room(self, fixed: int) -> int:
-        """Estimates err on the high side, so a task that seems to leave no room may yet leave a little."""
+        """Returns the tokens left for the conversation. It is never zero, as estimates run high."""
         room = self.counter.limit - fixed - self.counter.count(self._task)
         return max(room, self.counter.limit // 10)
 
@@ -71,7 +71,7 @@ class Compactor:
         return self.counter.count(self.history.context) - self.counter.count(self._task)
 
     def _old_entries(self, size: int, room: int) -> list[Entry]:
-        """All but the latest task, what must be kept (loaded skills), and the latest steps."""
+        """Returns all entries but the latest task, the latest steps and loaded skills."""
         task = self.history.task
         rest = groups(entry for entry in self.history.context if entry is not task)
         recent = self._newest(rest, size * _RECENT) or self._newest(rest[-1:], room * _LAST_STEP)
@@ -106,7 +106,7 @@ class Compactor:
         return summarizer.prompts.render("COMPACTED.md", summary=text)
 
     def _evict(self, entries: Sequence[Entry], summary: str, fixed: int) -> bool:
-        """With a summary the entries leave the prompt; without one they only lose their text."""
+        """Replaces the entries with the summary. With no summary, they stay and only lose their text."""
         before = self.counter.count(self.history.context)
         self.history.compact(entries if summary else (), () if summary else entries, summary)
         self.counter.forget_all_but(self.history.context)

@@ -36,7 +36,7 @@ class Instructions:
         return cls("", cache_dir)
 
     def fitted(self, tokens: int) -> str:
-        """The whole text if it fits; else its summary, once there is one; else its beginning."""
+        """Returns the whole text if it fits, else its summary once there is one, else its beginning."""
         if estimate_text(self.text) <= tokens:
             return self.text
         short = decode_text(self._summary_path.read_bytes()) if self._summary_path.exists() else self.text

@@ -8,7 +8,7 @@ Group = list[Entry]
 
 
 def groups(entries: Iterable[Entry]) -> list[Group]:
-    """Each reply with the results that follow it, and every other entry alone."""
+    """Groups each reply with the results that follow it. Every other entry is a group of its own."""
     found: list[Group] = []
     for entry in entries:
         if entry.kind == "result" and found:
@@ -29,7 +29,7 @@ def cancelled(call: ToolCall) -> Message:
 
 
 def sendable(entries: Iterable[Entry]) -> list[Message]:
-    """The messages of a request. A line lost to damage costs its partner, not the chat session."""
+    """Returns a request's messages. A lost result is made up, and a result with no call is dropped."""
     messages: list[Message] = []
     for first, *rest in groups(entries):
         head = first.message

@@ -4,14 +4,20 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+from llmfun.agent.broker import HISTORY_TAGS, Broker
 from llmfun.agent.context.instructions import Instructions
+from llmfun.agent.context.tokens import estimate_tools
+from llmfun.agent.spec import AgentSpec
+from llmfun.chat import ToolSchema
 from llmfun.config.prompts import Prompts
 from llmfun.environments.environment import Environment
 from llmfun.errors import UsageError
 from llmfun.invocation import Invocation
+from llmfun.metrics.monitor import Monitor
 from llmfun.project.listing import list_files
 from llmfun.project.paths import shown
 from llmfun.skills.library import Skills
+from llmfun.tools.registry import ToolContext
 
 _SMALL_INSTRUCTION_TOKENS = 120
 _SMALL_FILE_LIST_BYTES = 450
@@ -102,7 +108,7 @@ class PromptBuilder:
         )
 
     def _file_list(self) -> str:
-        """The shallowest paths that fit."""
+        """Lists as many of the project's paths as fit, the shallowest first."""
         try:
             files = list_files(self._invocation.project.root, self._invocation.config).files
         except UsageError:  # Too large to copy in, which the turn is about to report.
@@ -115,6 +121,65 @@ class PromptBuilder:
                 return f"{', '.join(names)} and {len(files) - len(names):,} more"
             names.append(shown(path))
         return ", ".join(names) or "none yet"
+
+
+class Preamble:
+    """What each request of one agent begins with: the system prompt, and the schemas of the visible tools.
+
+    The system prompt stays the same until `rebuild`, so that the provider's cache hits.
+    """
+
+    def __init__(self, spec: AgentSpec, builder: PromptBuilder, broker: Broker, context: ToolContext) -> None:
+        self._spec, self._builder, self._broker, self._context = spec, builder, broker, context
+        self._window = 0
+        self._listed: tuple[object, list[ToolSchema], int] = (None, [], 0)
+
+    @property
+    def audience(self) -> Audience:
+        spec, broker = self._spec, self._broker
+        return Audience(spec.role, broker.small, self._window, broker.tools, spec.workarea.current)
+
+    @cached_property
+    def system(self) -> SystemPrompt:
+        return SystemPrompt(self._spec.system) if self._spec.system else self._builder.build(self.audience)
+
+    def tools(self) -> tuple[list[ToolSchema], int]:
+        """Returns the visible tools' schemas, and an estimate of their tokens."""
+        visible = self._broker.visible
+        key = ([tool.name for tool in visible], self._spec.workarea.current)
+        if key != self._listed[0]:
+            schemas = [tool.schema(self._context) for tool in visible]
+            self._listed = (key, schemas, estimate_tools(schemas))
+        return self._listed[1:]
+
+    def rebuild(self) -> None:
+        vars(self).pop("system", None)
+
+    def fit(self, window: int, *, small: bool) -> None:
+        """Adapts the prompt and the tools to a model's window."""
+        self._window, self._broker.small = window, small
+        self.rebuild()
+
+    def after_compaction(self) -> None:
+        """Hides the tools that were never called, and shows those that search what was evicted."""
+        tags = self._broker.tags
+        wanted = [tool for tag in HISTORY_TAGS for tool in tags.get(tag, ())]
+        if pruned := self._broker.prune(keep=wanted):
+            self._context.service(Monitor).record_event("broker_prune", self._spec.name, pruned=pruned)
+        self._broker.activate(wanted)
+        self.rebuild()
+
+    def record_savings(self) -> None:
+        """Logs the tokens that hiding tools saves. It builds every schema, so call it at a turn's end."""
+        shown, tokens = self.tools()
+        everything = estimate_tools(tool.schema(self._context) for tool in self._broker.tools.values())
+        self._context.service(Monitor).record_event(
+            "tools_request",
+            self._spec.name,
+            toolsCount=len(shown),
+            schemaTokens=tokens,
+            savedTokens=everything - tokens,
+        )
 
 
 def _paragraphs(*parts: str) -> str:

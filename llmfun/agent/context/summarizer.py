@@ -47,7 +47,7 @@ class Summarizer:
         return summary
 
     async def title(self, task: str, charge: Charge) -> str | None:
-        """Nothing, if the model's reply is no title."""
+        """Asks for a title for the task. Returns None if the reply is not one."""
         reply = await self._ask(self.prompts.render("TITLE.md"), task[:2000], charge)
         words = reply.splitlines()[0].strip("\"'`*#. ").split()
         return " ".join(words[:_TITLE_WORDS])[:80] if 0 < len(words) <= 2 * _TITLE_WORDS else None
@@ -67,7 +67,7 @@ def first_words(task: str) -> str:
 
 
 def transcript(entries: Iterable[Entry], result_bytes: int = _RESULT_BYTES) -> str:
-    """A conversation as plain text, with long calls and results shortened."""
+    """Returns a conversation as plain text, with long calls and results shortened."""
     lines = []
     for entry in entries:
         message = entry.message

@@ -53,11 +53,11 @@ class TokenCounter:
 
     @property
     def limit(self) -> int:
-        """The most that a request may hold."""
+        """The most tokens that a request may hold."""
         return self.window - self.reply_tokens
 
     def resize(self, window: int, reply_tokens: int) -> bool:
-        """Returns whether that is news."""
+        """Sets the window's size. Returns True if it changed."""
         changed = (window, reply_tokens) != (self.window, self.reply_tokens)
         self.window, self.reply_tokens = window, reply_tokens
         return changed

@@ -46,6 +46,7 @@ def run(
     """Run a pipeline as one turn. Running it again resumes an interrupted run."""
     from llmfun.app import App
     from llmfun.cli.oneshot import OneShot, OutputOptions, run_once
+    from llmfun.pipeline.graph import Pipeline
     from llmfun.pipeline.run import run_pipeline
 
     def plan() -> OneShot:
@@ -57,13 +58,15 @@ def run(
         approve = _ask if sys.stdin.isatty() and prompt != "-" else None
 
         def check(opened: App) -> None:
-            for role in opened.library.pipeline(pipeline).roles.values():
+            for role in Pipeline.load(opened.library, pipeline).roles.values():
                 opened.model(role.model)
             if task is None:
                 opened.sessions.find(session)
 
         return OneShot(
-            lambda _, runner: run_pipeline(runner, pipeline, task, approve=approve, restart=restart),
+            lambda opened, runner: run_pipeline(
+                runner, opened.pool(runner.session), pipeline, task, approve=approve, restart=restart
+            ),
             session,
             new,
             needs_model=False,
@@ -93,10 +96,11 @@ def list_pipelines(project: ProjectOptions, as_json: Json = False) -> None:
 def _dry_run(project: ProjectOptions, flags: RunOptions, reference: str, *, as_json: bool) -> int:
     """Checks a pipeline and prints its outline. Needs no Docker or model, and makes no chat session."""
     from llmfun.app import App
+    from llmfun.pipeline.graph import Pipeline
     from llmfun.pipeline.report import outline
 
     try:
-        pipeline = App(load(project, flags)).library.pipeline(reference)
+        pipeline = Pipeline.load(App(load(project, flags)).library, reference)
         result = Result("finished", ExitCode.FINISHED, outline(pipeline))
     except LlmfunError as error:
         result = Result("error", error.exit_code, error=str(error))

@@ -31,14 +31,17 @@ async def pipeline(chat: Controller, argument: str) -> None:
 async def resume(chat: Controller, runner: SessionRunner) -> Result:
     """Goes on with the last task. A pipeline keeps its own, since the main agent would skip its gates."""
     if source := unfinished_pipeline(runner):
-        return await run_pipeline(runner, source, None, approve=partial(_approve, chat))
+        return await _run_pipeline(chat, source, None, runner)
     return await runner.run_turn(None)
 
 
 async def _run(chat: Controller, name: str, task: str) -> None:
-    await chat.run_turn(
-        lambda runner: run_pipeline(runner, name, task or None, approve=partial(_approve, chat))
-    )
+    await chat.run_turn(partial(_run_pipeline, chat, name, task or None))
+
+
+async def _run_pipeline(chat: Controller, name: str, task: str | None, runner: SessionRunner) -> Result:
+    pool = chat.app.pool(runner.session)
+    return await run_pipeline(runner, pool, name, task, approve=partial(_approve, chat))
 
 
 async def _approve(chat: Controller, question: ApprovalRequest) -> Approval:

@@ -57,6 +57,6 @@ async def delete(chat: Controller, reference: str) -> None:
 
 @command("Empty the conversation. Changes to files stay.")
 async def clear(chat: Controller, _: str) -> None:
-    (await chat.chats.runner()).clear()
+    await (await chat.chats.runner()).clear()
     chat.chats.show()
     chat.transcript.note("The conversation is empty.", "dim")

@@ -83,7 +83,7 @@ async def skills(chat: Controller, _: str) -> None:
 async def refresh_agent_md(chat: Controller, _: str) -> None:
     runner = await chat.chats.runner()
     chat.app.prompt_builder.reread_instructions()
-    runner.agent.window.rebuild_prompt()
+    runner.agent.preamble.rebuild()
     chat.say("The next request has the project's instructions as they are now.")
 
 

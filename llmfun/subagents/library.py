@@ -14,7 +14,6 @@ from llmfun.config.yamlfile import Document, decode, parse_yaml, read_yaml
 from llmfun.errors import ConfigError, UnsafeFile, UsageError
 from llmfun.invocation import Invocation
 from llmfun.models.select import choose_model
-from llmfun.pipeline.graph import Pipeline
 from llmfun.safefs import lies_in, read_inside
 from llmfun.subagents.roles import DEFAULT_ROLE, Role
 
@@ -24,7 +23,7 @@ _OWN_TOOLS = ("taskDone", "pipelineOutput", "delegate", "listToolTags", "toolSea
 
 
 class Library:
-    """A project's files are read once, when this is made, which is also when their pins were checked."""
+    """Holds the project's pipelines and roles as they were when their trust was checked."""
 
     def __init__(self, invocation: Invocation, tool_names: Callable[[], Collection[str]]) -> None:
         self._invocation = invocation
@@ -37,15 +36,15 @@ class Library:
     def names(self, shelf: Shelf) -> list[str]:
         return sorted({*self._trusted.get(shelf, ()), *_installed(shelf)})
 
-    def pipeline(self, reference: str) -> Pipeline:
-        """`reference` is a name, or the path of a file."""
+    def pipeline_file(self, reference: str) -> tuple[str, Document]:
+        """Returns a pipeline's name and contents. `reference` is a name, or the path of a file."""
         if "/" in reference or reference.lower().endswith(_SUFFIXES):
             path = Path(os.path.abspath(os.path.expanduser(reference)))
-            return Pipeline.of(path.stem, self._read_named(path), self.role)
+            return path.stem, self._read_named(path)
         if not (document := self._find("pipelines", reference)):
             names = ", ".join(self.names("pipelines"))
             raise UsageError(f"There is no pipeline {reference!r}. Name a .yaml file, or one of: {names}.")
-        return Pipeline.of(reference, document, self.role)
+        return reference, document
 
     def role(self, name: str) -> Role:
         if not (document := self._find("roles", name)):
@@ -86,7 +85,7 @@ class Library:
         return self._root / PROJECT_AGENT_FOLDERS[shelf]
 
     def _read_shelf(self, shelf: Shelf) -> dict[str, Document | ConfigError]:
-        """A broken file stops only the run that uses it."""
+        """Reads the project's files. A broken one is kept as its error, to stop only a run that uses it."""
         found: dict[str, Document | ConfigError] = {}
         for name, path in _files(self._folder(shelf)).items():
             try:
@@ -116,6 +115,6 @@ def _installed(shelf: Shelf) -> dict[str, Path]:
 
 
 def _files(folder: Path) -> dict[str, Path]:
-    """By name. Where both suffixes exist, `.yaml` wins."""
+    """Returns a folder's YAML files by name. Where both suffixes exist, `.yaml` wins."""
     paths = sorted(folder.glob("[!.]*"), reverse=True)
     return {path.stem.lower(): path for path in paths if path.suffix.lower() in _SUFFIXES}

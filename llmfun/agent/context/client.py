@@ -1,0 +1,90 @@
+"""Sends an agent's conversation to its model, and goes on without any image that the model refuses."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from llmfun.agent.context.pairing import sendable
+from llmfun.agent.context.summarizer import Summarizer
+from llmfun.chat import Entry, EntryId, ToolSchema
+from llmfun.errors import ContextOverflow, ModelError
+from llmfun.events import AttemptDiscarded, Emit, Event, Notice, TextDelta
+from llmfun.models.base import Model, Reply, Request
+from llmfun.sessions.history import History
+
+_ABOUT_IMAGES = re.compile(r"image|\bvision|multi.?modal|must be a string|answered 413", re.IGNORECASE)
+_LEFT_OUT = "[The image was left out, because the model's server refused it.]"
+
+
+class ModelClient:
+    def __init__(
+        self,
+        open_model: Callable[[], Model],
+        summarizer_for: Callable[[Model], Summarizer],
+        history: History,
+        emit: Emit,
+    ) -> None:
+        self.parameters: dict[str, Any] = {}  # Laid over each request.
+        self._open_model, self._summarizer_for = open_model, summarizer_for
+        self._history, self._emit = history, emit
+        self._refused: set[EntryId] = set()  # The history keeps their images, which another model may take.
+
+    @cached_property
+    def model(self) -> Model:
+        """It is opened on first use, since `undo` and `!command` need none."""
+        return self._open_model()
+
+    @property
+    def summarizer(self) -> Summarizer:
+        return self._summarizer_for(self.model)
+
+    def switch(self, model: Model) -> None:
+        self.model, self._refused = model, set()
+
+    async def complete(self, system: str, tools: Sequence[ToolSchema], *, small: bool) -> Reply:
+        while True:
+            entries = self._history.context
+            if self._refused:
+                entries = [_without_images(each) if each.id in self._refused else each for each in entries]
+            try:
+                return await self._send(
+                    Request(system, sendable(entries), tools, None, small, self.parameters)
+                )
+            except ModelError as error:
+                if not self._drop_images(error):
+                    raise
+                self._history.add_discarded(str(error))
+                self._emit(Notice(f"Going on without the images. {error}", "warning"))
+
+    async def _send(self, request: Request) -> Reply:
+        streamed: list[str] = []
+
+        def watch(event: Event) -> None:
+            if isinstance(event, TextDelta):
+                streamed.append(event.text)
+            elif isinstance(event, AttemptDiscarded):
+                self._history.add_discarded(event.reason, "".join(streamed))
+                streamed.clear()
+            self._emit(event)
+
+        return await self.model.complete(request, watch)
+
+    def _drop_images(self, error: ModelError) -> bool:
+        """Returns True if there is less to send now. A task is never tried without its own attachments."""
+        sent = [
+            each for each in self._history.context if each.message.images and each.id not in self._refused
+        ]
+        if not sent or not _ABOUT_IMAGES.search(str(error)):
+            return False
+        spare = {entry.id for entry in sent if (entry.kind, entry.turn) != ("task", self._history.turn)}
+        if not spare and not isinstance(error, ContextOverflow):
+            raise ModelError(f"{error} For a model that cannot see, set visionModel.") from error
+        self._refused |= spare
+        return bool(spare)
+
+
+def _without_images(entry: Entry) -> Entry:
+    content = f"{entry.message.content}\n{_LEFT_OUT}"
+    return replace(entry, message=replace(entry.message, content=content, images=()))

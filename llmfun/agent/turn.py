@@ -1,0 +1,140 @@
+"""A turn's life cycle, the same for the agent loop, a user's command, a pipeline and an MCP client.
+
+A turn gets an id, an entry in the history and a `TurnStarted` event, and the user's edits flow in. However
+it ends, a last checkpoint keeps its work, and every open tool call gets a result.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import structlog
+
+from llmfun.agent.budget import Budget
+from llmfun.agent.context.pairing import cancelled, groups, unanswered
+from llmfun.aio import to_the_end
+from llmfun.chat import Image, Json, Message, TurnId
+from llmfun.errors import LlmfunError
+from llmfun.events import Emit, TurnStarted
+from llmfun.sessions.history import History
+from llmfun.workarea.base import Workarea
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The entry that a turn begins with."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+    notes: Json = field(default_factory=dict)
+    is_task: bool = True  # Otherwise it is a nudge to go on with the last task.
+    same_turn: bool = False  # Keeps the last turn's id, so that one undo takes both back.
+
+
+class Turn:
+    """Work on the workarea runs in the background, so that it can overlap a request to the model.
+
+    With no workarea, as for an agent whose tools reach no sandbox, there are no checkpoints.
+    """
+
+    def __init__(
+        self,
+        history: History,
+        workarea: Workarea | None,
+        emit: Emit,
+        on_start: Callable[[str], Awaitable[None]] | None = None,
+    ) -> None:
+        """`on_start` gets the task, before any listener hears of the turn."""
+        self.id = history.turn
+        self._history, self._workarea, self._emit, self._on_start = history, workarea, emit, on_start
+        self._pending: asyncio.Task[None] | None = None
+        self._began = False
+
+    @asynccontextmanager
+    async def running(
+        self, opening: Opening, budget: Budget | None = None, *, start_sandbox: bool = False
+    ) -> AsyncIterator[Self]:
+        """Runs the block as the turn. A budget's time limit cancels the block, and raises `BudgetSpent`."""
+        await self._open(opening)
+        if self._workarea:
+            self._pending = asyncio.create_task(self._begin(self._workarea, start_sandbox))
+        try:
+            async with budget.timed() if budget else nullcontext():
+                yield self
+        except BaseException:
+            try:
+                await to_the_end(self._end())
+            except LlmfunError as error:
+                structlog.get_logger().warning(f"The last step's edits were not checkpointed: {error}")
+            raise
+        await to_the_end(self._end())
+
+    def start_checkpoint(self) -> None:
+        if self._workarea:
+            self._pending = asyncio.create_task(self._workarea.checkpoint())
+
+    async def settled(self) -> None:
+        """Waits for the work in the background, and raises its failure once. Cancelling leaves it running."""
+        if pending := self._pending:
+            await asyncio.wait([pending])
+            if self._pending is pending:
+                self._pending = None
+                pending.result()
+
+    async def beside(self, request: Coroutine[Any, Any, T]) -> T:
+        """Runs a request beside the work in the background. If that fails, the request is stopped."""
+        if not self._pending:
+            return await request
+        asking = asyncio.create_task(request)
+        try:
+            await asyncio.wait([asking, self._pending], return_when=asyncio.FIRST_EXCEPTION)
+            if self._pending.done():
+                await self.settled()
+            return await asking
+        finally:
+            asking.cancel()
+            await asyncio.gather(asking, return_exceptions=True)
+
+    async def changed_nothing(self, since: TurnId) -> bool:
+        """Returns True if checkpoints were taken from that turn on, and none of them found an edit."""
+        if not self._workarea:
+            return False
+        return not await asyncio.to_thread(self._workarea.changes.edited_since, since)
+
+    async def _open(self, opening: Opening) -> None:
+        self._answer_open_calls()
+        if not opening.same_turn:
+            self.id = self._history.next_turn()
+        message = Message("user", opening.text, images=opening.images)
+        self._history.add("task" if opening.is_task else "nudge", message, opening.notes)
+        task = opening.text if opening.is_task else ""
+        if self._on_start:
+            await self._on_start(task)
+        self._emit(TurnStarted(self.id, task))
+
+    async def _begin(self, workarea: Workarea, start_sandbox: bool) -> None:
+        await workarea.begin_turn(self.id)
+        if start_sandbox:
+            await workarea.sandbox()
+        self._began = True
+
+    async def _end(self) -> None:
+        try:
+            if self._pending and not self._began:
+                self._pending.cancel()
+                await asyncio.gather(self._pending, return_exceptions=True)
+                self._pending = None
+            await self.settled()
+            if self._workarea:
+                await self._workarea.end_turn(self.id)
+        finally:
+            self._answer_open_calls()
+
+    def _answer_open_calls(self) -> None:
+        for group in groups(self._history.context)[-1:]:
+            for call in unanswered(group):
+                self._history.add("result", cancelled(call))

@@ -1,0 +1,77 @@
+"""What one workarea holds, stated as its difference from head, so that the cost follows what has changed."""
+
+from dataclasses import dataclass, field
+from itertools import chain
+
+from llmfun.changes.log import ChangeState, Match
+from llmfun.changes.snapshot import Delta, Edit, Edits, Snapshot, update
+
+
+@dataclass(frozen=True)
+class SyncState:
+    """Head as it was at `version`, with `overlay` on top.
+
+    The version falls behind when head moves without the workarea: by a flow-in, an undo or another image.
+    There is an overlay when the workarea never equalled any version: it is empty, or a checkpoint had to
+    merge. A push ends both.
+    """
+
+    version: int = 0
+    overlay: Delta = field(default_factory=dict)
+    token: str = ""  # What the last push left in the workarea. Empty if its origin is unknown.
+
+    @classmethod
+    def of_nothing(cls, state: ChangeState) -> "SyncState":
+        return cls(state.version, dict.fromkeys(state.head))
+
+    @classmethod
+    def of_head(cls, state: ChangeState) -> "SyncState":
+        return cls(state.version)
+
+    @classmethod
+    def of_base(cls, state: ChangeState) -> "SyncState":
+        return cls(state.version, {path: state.base.get(path) for path in state.changed})
+
+    @property
+    def match(self) -> Match | None:
+        """The form that the log stores. None with an overlay, which would pass for the agent's edits."""
+        return Match(self.token, self.version) if self.token and not self.overlay else None
+
+    def is_head(self, state: ChangeState) -> bool:
+        return self.version == state.version and not self.overlay
+
+    def files(self, state: ChangeState) -> Snapshot:
+        files = dict(state.head)
+        update(files, self._from_head(state))
+        return files
+
+    def plus(self, found: Delta) -> "SyncState":
+        return SyncState(self.version, {**self.overlay, **found}, self.token)
+
+    def edits(self, state: ChangeState, found: Delta) -> Edits:
+        """Returns what a scan found as edits to what was held, which is the ancestor for their merge."""
+        held = self._from_head(state)
+        edits = {path: Edit(held.get(path, state.head.get(path)), new) for path, new in found.items()}
+        return {path: edit for path, edit in edits.items() if edit.old != edit.new}
+
+    def after_move(self, state: ChangeState, move: Delta) -> "SyncState":
+        """Returns the same files, stated against the head that `move` is about to make."""
+        held = {**{path: state.head.get(path) for path in move}, **self._from_head(state)}
+        overlay = {
+            path: entry for path, entry in held.items() if entry != move.get(path, state.head.get(path))
+        }
+        return SyncState(state.version + 1 if move else state.version, overlay, self.token)
+
+    def delta_to(self, target: "SyncState", state: ChangeState) -> Delta:
+        """Returns what must be written for the workarea to hold `target`."""
+        held, wanted, head = self._from_head(state), target._from_head(state), state.head
+        return {
+            path: entry
+            for path in chain(held, wanted)
+            if (entry := wanted.get(path, head.get(path))) != held.get(path, head.get(path))
+        }
+
+    def _from_head(self, state: ChangeState) -> Delta:
+        """Returns what is held at every path where head may now have something else."""
+        earlier = state.back_to(self.version)
+        return {**earlier, **self.overlay} if earlier else self.overlay

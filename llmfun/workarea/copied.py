@@ -1,0 +1,91 @@
+"""The usual workarea: a copy of the project for each image, kept in step with head."""
+
+from collections.abc import Awaitable, Callable
+from functools import cached_property, partial
+
+from llmfun.changes.blobs import LostBlob
+from llmfun.errors import SandboxError, ToolError
+from llmfun.events import Notice
+from llmfun.project.paths import listed
+from llmfun.sandbox.base import Sandbox
+from llmfun.workarea.base import Workarea
+from llmfun.workarea.git import GitScratch
+from llmfun.workarea.sync import WorkareaSync
+
+
+class CopiedWorkarea(Workarea):
+    _last_sync: WorkareaSync | None = None
+
+    def parallel_forks(self, wanted: int) -> int:
+        return wanted
+
+    async def is_undelivered(self, path: str) -> bool:
+        return await self.is_ignored(path)
+
+    async def close(self) -> None:
+        self._syncs.clear()
+        await super().close()
+
+    @cached_property
+    def _syncs(self) -> dict[str, WorkareaSync]:
+        """By workarea key, which several environments can share."""
+        return {}
+
+    def _mounted_folder(self) -> None:
+        return None
+
+    def _prepare_changes(self) -> None:
+        with self.changes.state() as state:
+            withheld = [] if self._has_base or state.forked else sorted(state.withheld)
+        if withheld:
+            self._emit(
+                Notice(
+                    f"Not copied into the workarea: {listed(withheld)}. `llmfun diff` says why, and "
+                    "workareaConfig.include lets in a file that only looks like a secret."
+                )
+            )
+
+    def _is_at_head(self) -> bool:
+        return self._last_sync is not None and self._last_sync.is_at_head
+
+    async def _bring_to_head(self, sandbox: Sandbox) -> None:
+        try:
+            await _with_one_retry(partial(self._synchronize, sandbox))
+        except LostBlob:
+            # Now that the store knows of the damage, a flow-in restores what the project still holds.
+            await self._take_in(self.changes.flow_in)
+            await _with_one_retry(partial(self._synchronize, sandbox))
+
+    async def _synchronize(self, sandbox: Sandbox) -> None:
+        key = sandbox.environment.workarea_key
+        sync = self._syncs.setdefault(key, WorkareaSync(self.changes, sandbox, self._emit))
+        for each in list(self._syncs.values()):
+            if each is sync or each is self._last_sync:
+                await each.checkpoint()
+        if sandbox.environment.tag not in self._ready:
+            await GitScratch(self.changes, sync, self._emit).build()
+        await sync.push()
+        self._last_sync = sync
+        await self._announce()
+
+    async def _checkpoint(self) -> None:
+        for sync in list(self._syncs.values()):
+            # A copy that is not in use, and has lost its worker, has had nothing running since.
+            if sync.is_attached or sync is self._last_sync:
+                await _with_one_retry(sync.checkpoint)
+
+    def _one_for_each_copy(self, current: Sandbox) -> list[Sandbox]:
+        return [sync.sandbox for sync in self._syncs.values()]
+
+
+async def _with_one_retry(work: Callable[[], Awaitable[None]]) -> None:
+    """Tries a scan or a push a second time. Unlike commands, they can be repeated safely."""
+    try:
+        await work()
+    except ToolError:
+        try:
+            await work()
+        except ToolError as error:
+            raise SandboxError(
+                f"The workarea cannot be used. {error} Earlier checkpoints are safe: see `llmfun diff`."
+            ) from error
