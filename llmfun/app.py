@@ -23,8 +23,6 @@ from llmfun.agent.summaries import BackgroundSummaries
 from llmfun.changes.changeset import ChangeSet
 from llmfun.chat import SessionId
 from llmfun.config.prompts import Prompts
-from llmfun.config.schema import Config
-from llmfun.config.sections.models import ModelConfig
 from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.catalog import Catalog
 from llmfun.events import MAIN_AGENT, Event, EventBus, Notice
@@ -36,7 +34,7 @@ from llmfun.memory_agents.runner import MemoryAgentRunner
 from llmfun.metrics.monitor import FILE_NAME as MONITOR_FILE
 from llmfun.metrics.monitor import Monitor
 from llmfun.models.base import Model
-from llmfun.models.select import choose_model, open_model
+from llmfun.models.select import ModelCache, choose_model
 from llmfun.rag.dialogue import Dialogue
 from llmfun.rag.knowledge import Knowledge
 from llmfun.sandbox.launcher import Launcher
@@ -64,21 +62,22 @@ class App:
         self,
         invocation: Invocation,
         outputs: Sequence[Path] = (),
-        lend_model: Callable[[ModelConfig, Config], Model] | None = None,
+        models: ModelCache | None = None,
     ) -> None:
         """`outputs` are the files that this run will write, which no workarea may take in.
 
-        With `lend_model`, the caller opens and closes the models, and so can share them between apps.
+        A caller that passes `models` can share them between apps, and closes them itself.
         """
         self.invocation = invocation
         self.config, self.project, self.sessions = invocation.config, invocation.project, invocation.sessions
         self.prompts = Prompts(self.config.prompt_dir)
         self.bus = EventBus()
         self._outputs = outputs
-        self._lend_model = lend_model
         self._launch_counted = False
-        self._models: dict[str, Model] = {}
         self._closing = AsyncExitStack()
+        self._models = models or ModelCache(self.bus.emit)
+        if not models:
+            self._closing.push_async_callback(self._models.close)
 
     async def __aenter__(self) -> Self:
         return self
@@ -146,7 +145,7 @@ class App:
 
     def model(self, name: str | None = None) -> Model:
         """Returns the named model, or the one that the run starts with."""
-        return self._open(choose_model(self.config, name))
+        return self._models.open(choose_model(self.config, name), self.config)
 
     def check_settings(self, *, model: bool = True) -> None:
         """Raises what a run would, but before it leaves an empty chat session behind."""
@@ -286,19 +285,12 @@ class App:
             services[Memory] = lambda: self.memory
         if eyes := self.config.vision_model:
             system = eyes.system_prompt or self.prompts.render("VISION.md")
-            services[Vision] = lambda: Vision(self._open(eyes), system, eyes.timeout_secs)
+            services[Vision] = lambda: Vision(self._models.open(eyes, self.config), system, eyes.timeout_secs)
         return services
 
     def _summarizer(self, main: Model) -> Summarizer:
         if own := self.config.summary_model:
-            return Summarizer(self._open(own), self.prompts, own.prompt, own.context_chunk_size)
+            return Summarizer(
+                self._models.open(own, self.config), self.prompts, own.prompt, own.context_chunk_size
+            )
         return Summarizer(main, self.prompts)
-
-    def _open(self, settings: ModelConfig) -> Model:
-        if self._lend_model:
-            return self._lend_model(settings, self.config)
-        key = repr(settings)
-        if key not in self._models:
-            self._models[key] = open_model(settings, self.config, self.bus.emit)
-            self._closing.push_async_callback(self._models[key].close)
-        return self._models[key]

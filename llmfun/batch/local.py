@@ -34,7 +34,7 @@ class LocalExecutor:
         self._models = ModelCache(emit)
 
     def check(self, invocation: Invocation) -> None:
-        App(invocation, (), self._models.open).check_settings()  # SHIM: pass the cache itself
+        App(invocation, (), self._models).check_settings()
 
     def open(self) -> None:
         """Raises the limit on open files to suit the number of tasks. macOS allows only 256 by default."""
@@ -61,7 +61,7 @@ async def attempt(
 ) -> TaskRecord:
     """Runs one task, in a chat session and a workarea that are gone afterwards."""
     began = time.monotonic()
-    async with App(invocation, outputs, models.open) as app:  # SHIM: pass the cache itself
+    async with App(invocation, outputs, models) as app:
         app.bus.subscribe(lambda event: emit(_labelled(event, task)))
         app.check_settings()
         async with _throwaway_session(app) as runner:

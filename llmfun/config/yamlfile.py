@@ -94,9 +94,6 @@ def read_text(path: Path) -> str:
         raise ConfigError(str(error)) from None
 
 
-decode = decode_document  # SHIM: pipeline/library.py imports this name.
-
-
 def parse_yaml(text: str, name: str) -> Document:
     """Parses one YAML document. Messages call it `name`."""
     if len(text) > MAX_FILE_BYTES:

@@ -10,12 +10,13 @@ import structlog
 from llmfun.config.resources import RESOURCES, user_config_dir
 from llmfun.config.shapes import nearest
 from llmfun.config.trust import PROJECT_AGENT_FOLDERS
-from llmfun.config.yamlfile import Document, decode, parse_yaml, read_yaml
+from llmfun.config.yamlfile import Document, parse_yaml, read_yaml
 from llmfun.errors import ConfigError, UnsafeFile, UsageError
 from llmfun.invocation import Invocation
 from llmfun.models.select import choose_model
 from llmfun.safefs import lies_in, read_inside
 from llmfun.subagents.roles import DEFAULT_ROLE, Role
+from llmfun.text import decode_document
 
 Shelf = Literal["pipelines", "roles"]
 _SUFFIXES = (".yaml", ".yml")
@@ -98,7 +99,7 @@ class Library:
         if not lies_in(self._root, path):
             return read_yaml(path)
         try:
-            return parse_yaml(decode(read_inside(self._root, path)), str(path))
+            return parse_yaml(decode_document(read_inside(self._root, path)), str(path))
         except OSError as error:
             raise ConfigError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
         except UnsafeFile as error:

@@ -39,7 +39,7 @@ class Instructions:
         """Returns the whole text if it fits, else its summary once there is one, else its beginning."""
         if estimate_text(self.text) <= tokens:
             return self.text
-        short = decode_text(self._summary_path.read_bytes()) if self._summary_path.exists() else self.text
+        short = self._summary_path.read_text("utf-8", "replace") if self._summary_path.exists() else self.text
         short = short.encode()[: tokens * BYTES_PER_TOKEN].decode(errors="ignore")
         return f"{short}\n[This is shortened. Read {_NAME} for all of it.]"
 
