@@ -14,10 +14,10 @@ import structlog
 
 from llmfun.errors import StoreError, ToolError
 from llmfun.sandbox.base import Command, Sandbox
-from llmfun.sandbox.client.worker import Reply
 from llmfun.setup.cache import SetupCache
 from llmfun.skills.files import SkillFile
 from llmfun.text import decode_text
+from llmfun_worker.protocol import CacheBeginRequest, CachePackRequest, CacheUnpackRequest
 
 _INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 _SEARCHED_BYTES = 32 << 10
@@ -79,7 +79,7 @@ class Installation:
 
     async def _install(self, skill_dir: str) -> None:
         folder = posixpath.join(skill_dir, self._dependencies.folder)
-        await self._sandbox.call("cache_begin", {}, Reply, _SECONDS)
+        await self._sandbox.call(CacheBeginRequest(), timeout=_SECONDS)
         # It sees the image's packages, so what is already there needs no network. Without -I, a
         # file of the project could stand in for a module that venv imports.
         await self._run(
@@ -88,7 +88,7 @@ class Installation:
             f"--no-cache-dir --retries 1 {shlex.join(self._dependencies.pip_arguments)}"
         )
         try:
-            opened = self._sandbox.open("cache_pack", {"within": f"home/{self._name}"})
+            opened = self._sandbox.open(CachePackRequest(within=f"home/{self._name}"))
             async with asyncio.timeout(_SECONDS), opened as channel:
                 await self._cache.fill(channel)
         except (StoreError, ToolError, OSError) as error:
@@ -96,9 +96,9 @@ class Installation:
 
     async def _restore(self) -> bool:
         try:
-            async with asyncio.timeout(_SECONDS), self._sandbox.open("cache_unpack", {}) as channel:
+            async with asyncio.timeout(_SECONDS), self._sandbox.open(CacheUnpackRequest()) as channel:
                 await self._cache.send(channel)
-                await channel.reply(Reply)
+                await channel.reply()
         except (StoreError, ToolError, OSError) as error:
             structlog.get_logger().warning(f"A skill's cached dependencies cannot be used: {error}")
             return False

@@ -25,7 +25,8 @@ from llmfun.sandbox.base import Sandbox, WorkareaId
 from llmfun.sandbox.launcher import Launcher
 from llmfun.setup.prepare import is_lock_file, prepare
 from llmfun.workarea.sync import conflict_notice
-from llmfun.workarea.wire import Reply, file_records, upload
+from llmfun.workarea.wire import file_records, upload
+from llmfun_worker.protocol import TreePlaceRequest
 
 Files = Mapping[str, tuple[bytes, bool]]  # Each file's bytes, and whether it is executable.
 
@@ -228,4 +229,4 @@ async def _place(sandbox: Sandbox, files: Files, folder: str) -> None:
         )
         for name, (data, executable) in files.items()
     )
-    await upload(sandbox, "tree_place", {}, chain.from_iterable(records), Reply)
+    await upload(sandbox, TreePlaceRequest(), chain.from_iterable(records))

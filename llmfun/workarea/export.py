@@ -16,11 +16,8 @@ from llmfun.project.paths import flaw, link_escapes, listed, names_git, shown
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.base import Workarea
 from llmfun.workarea.scan import FileReceiver, SizeLimits
-from llmfun.workarea.wire import ProtocolViolation, Reply, opened, read_records
-
-
-class _Exported(Reply):
-    is_folder: bool
+from llmfun.workarea.wire import ProtocolViolation, opened, read_records
+from llmfun_worker.protocol import TreeExportRequest
 
 
 @dataclass(frozen=True)
@@ -49,11 +46,11 @@ async def copy_out(workarea: Workarea, path: str, dest: Path, *, overwrite: bool
 async def _receive(sandbox: Sandbox, source: str, receiver: FileReceiver) -> bool:
     """Fetches `source` from the worker. Returns True if it is a folder."""
     try:
-        async with opened(sandbox, "tree_export", {"path": source}) as channel:
+        async with opened(sandbox, TreeExportRequest(path=source)) as channel:
             async for record in read_records(channel):
                 receiver.take(record)
             receiver.end()
-            return (await channel.reply(_Exported)).is_folder
+            return (await channel.reply()).is_folder
     except WorkerLost as error:
         raise ApplyRefused(f"Nothing was copied. {error}") from error
     except ToolError as error:

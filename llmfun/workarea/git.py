@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.snapshot import FILE
 from llmfun.changes.sync_state import SyncState
-from llmfun.chat import Json
 from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import ToolError, WorkerLost
 from llmfun.events import Emit, Notice
@@ -16,11 +15,8 @@ from llmfun.project.ignore import BUILT_IN_IGNORES
 from llmfun.project.listing import Listing, list_files
 from llmfun.project.paths import is_under, shown
 from llmfun.workarea.sync import WorkareaSync
-from llmfun.workarea.wire import Reply, file_records, upload
-
-
-class _Status(Reply):
-    wanted: bool
+from llmfun.workarea.wire import file_records, upload
+from llmfun_worker.protocol import GitBaselineRequest, GitHistoryRequest, GitStatusRequest
 
 
 class GitScratch:
@@ -33,7 +29,7 @@ class GitScratch:
         It may leave the workarea at base. Git is a convenience, so its failure is only a warning.
         """
         checkout = enclosing_checkout(self._changes.project.root)
-        if not checkout or not (await self._sync.sandbox.call("git_status", {}, _Status)).wanted:
+        if not checkout or not (await self._sync.sandbox.call(GitStatusRequest())).wanted:
             return
         await self._sync.push(SyncState.of_base)
         try:
@@ -63,14 +59,17 @@ class GitScratch:
         from llmfun.workarea.git_objects import NoHistory, object_files
 
         limit = self._changes.config.workarea_config.max_history_mb * MEGABYTE
-        arguments = {**self._arguments(checkout, folder), "head": head, "shallow": sorted(checkout.shallow())}
+        branch, shallow = checkout.branch(), sorted(checkout.shallow())
+        request = GitHistoryRequest(
+            folder=folder, branch=branch, excludes=BUILT_IN_IGNORES, head=head, shallow=shallow
+        )
         files = object_files(checkout, head, limit, self._changes.project.store_dir)
         objects = os.path.join(folder, ".git/objects")
         records = (
             piece for name, chunks in files for piece in file_records(FILE, f"{objects}/{name}", chunks)
         )
         try:
-            await upload(self._sync.sandbox, "git_history", arguments, records, Reply)
+            await upload(self._sync.sandbox, request, records)
         except WorkerLost:
             raise
         except (NoHistory, ToolError) as reason:
@@ -80,8 +79,8 @@ class GitScratch:
         return True
 
     async def _baseline(self, checkout: Checkout, folder: str, nested: list[str]) -> None:
-        arguments = self._arguments(checkout, folder)
-        await upload(self._sync.sandbox, "git_baseline", arguments, self._names(folder, nested), Reply)
+        request = GitBaselineRequest(folder=folder, branch=checkout.branch(), excludes=BUILT_IN_IGNORES)
+        await upload(self._sync.sandbox, request, self._names(folder, nested))
 
     def _names(self, folder: str, nested: list[str]) -> Iterator[bytes]:
         prefix, apart = folder and f"{folder}/", tuple(f"{name}/" for name in nested)
@@ -90,9 +89,6 @@ class GitScratch:
                 path for path in state.base if path.startswith(prefix) and not path.startswith(apart)
             )
         yield from (os.fsencode(path[len(prefix) :]) + b"\0" for path in paths)
-
-    def _arguments(self, checkout: Checkout, folder: str) -> Json:
-        return {"folder": folder, "branch": checkout.branch(), "excludes": BUILT_IN_IGNORES}
 
     def _listing(self) -> Listing:
         return self._changes.listing or list_files(self._changes.project.root, self._changes.config)

@@ -16,7 +16,8 @@ from llmfun.changes.storage import store_errors
 from llmfun.config.sections.workarea import MEGABYTE, WorkareaConfig
 from llmfun.project.paths import flaw, folders_of, link_escapes, shown
 from llmfun.sandbox.base import Sandbox
-from llmfun.workarea.wire import (
+from llmfun.workarea.wire import ProtocolViolation, opened, read_records
+from llmfun_worker.protocol import (
     IGNORED,
     LEFT_OUT,
     NO_LONGER_LEFT_OUT,
@@ -25,10 +26,7 @@ from llmfun.workarea.wire import (
     REMOVED,
     WANTED,
     FileRecord,
-    ProtocolViolation,
-    Reply,
-    opened,
-    read_records,
+    TreeScanRequest,
 )
 
 _MAX_LINK_BYTES = 4096
@@ -129,7 +127,7 @@ class FileReceiver:
             }
 
     def _take_contents(self, record: FileRecord) -> None:
-        kind, path, data, more = record
+        kind, path, data, more, _ = record
         if not self._unfinished:
             self.drop(path)
         file = self._files.get(path, _Spooled(kind, self._spool.tell(), 0))
@@ -150,10 +148,6 @@ class FileReceiver:
             yield self._spool.read(min(CHUNK_BYTES, file.size - done))
 
 
-class Adoption(Reply):
-    adopted: bool
-
-
 @dataclass
 class ScanResult:
     delta: dict[str, TreeEntry | None] = field(default_factory=dict)
@@ -171,9 +165,11 @@ class Scan:
     async def run(self, sandbox: Sandbox, *, rejudge: bool) -> ScanResult | None:
         """Returns what changed, or None if the worker is a new one. `rejudge` revisits ignored paths."""
         limits = self._limits
-        arguments = {"rejudge": rejudge, "max_file_bytes": limits.file_bytes, "max_bytes": limits.total_bytes}
+        request = TreeScanRequest(
+            rejudge=rejudge, max_file_bytes=limits.file_bytes, max_bytes=limits.total_bytes
+        )
         with FileReceiver(self._changes.project.store_dir, limits) as receiver:
-            async with opened(sandbox, "tree_scan", arguments) as channel:
+            async with opened(sandbox, request) as channel:
                 async for record in read_records(channel):
                     if record.kind == QUESTION:
                         await channel.send(await asyncio.to_thread(self._answer, record.data))
@@ -182,7 +178,7 @@ class Scan:
                     else:
                         receiver.take(record)
                 receiver.end()
-                if not (await channel.reply(Adoption)).adopted:
+                if not (await channel.reply()).adopted:
                     return None
             return (
                 await asyncio.to_thread(self._keep, receiver) if receiver or self._left_out else ScanResult()

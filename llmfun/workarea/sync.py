@@ -14,25 +14,21 @@ from llmfun.errors import WorkerLost
 from llmfun.events import Emit, Notice
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import Sandbox
-from llmfun.workarea.scan import MAX_LEFT_OUT, Adoption, Scan, ScanResult, SizeLimits
-from llmfun.workarea.wire import Reply, delta_records, file_records, upload
+from llmfun.workarea.scan import MAX_LEFT_OUT, Scan, ScanResult, SizeLimits
+from llmfun.workarea.wire import delta_records, file_records, upload
+from llmfun_worker.protocol import TreeAdoptRequest, TreeStatus, TreeStatusRequest, TreeWriteRequest
 
 _NOT_STORED = TreeEntry("f", bytes(32))
-
-
-class _Status(Reply):
-    token: str
-    empty: bool
 
 
 class WorkareaSync:
     """Moves files between head and one copy. It takes one call at a time.
 
-    The mirror is *attached* while it and the running worker agree on what the workarea holds, so that a scan
+    It is *attached* while it and the running worker agree on what the workarea holds, so that a scan
     need report only what differs. A call that fails, is cancelled or loses its worker leaves it detached,
     and the next checkpoint attaches again.
 
-    Each push leaves a random *token* in the workarea and in the ledger. If the two agree on attaching,
+    Each push leaves a random *token* in the workarea and in the change log. If the two agree on attaching,
     whatever differs is the agent's work, not yet checkpointed. If not, the workarea is of unknown origin:
     what differs never enters head, and the next push overwrites it.
     """
@@ -45,7 +41,7 @@ class WorkareaSync:
         self._attached_to: int | None = None  # The worker's generation.
         self._state = (
             ChangeState()
-        )  # A ledger that starts over makes a new one, whose versions mean other things.
+        )  # A log that starts over makes a new one, whose versions mean other things.
         self._held = SyncState()
         self._token_prefix = hashlib.sha256(bytes(changes.state_dir)).hexdigest()[:8]
         self._has_pushed = False  # Until it has, any edits are an earlier run's.
@@ -88,15 +84,15 @@ class WorkareaSync:
     async def _attach(self) -> None:
         """Tells the worker what the workarea should hold, and deals with whatever it holds besides."""
         self._detach()
-        status = await self.sandbox.call("tree_status", {}, _Status)
+        status = await self.sandbox.call(TreeStatusRequest())
         generation = self.sandbox.generation
         expected = await asyncio.to_thread(self._recall, status)
-        await upload(self.sandbox, "tree_adopt", {}, self._manifest(expected), Reply)
+        await upload(self.sandbox, TreeAdoptRequest(), self._manifest(expected))
         if not status.empty:
             await self._reconcile(status.token)
         self._attached_to = generation
 
-    def _recall(self, status: _Status) -> Snapshot:
+    def _recall(self, status: TreeStatus) -> Snapshot:
         """Looks the copy up in the change log, and returns the files that it should hold."""
         self._changes.blobs.refresh()
         self._changes.forget_left_out()  # The scan that follows lists them afresh.
@@ -166,7 +162,7 @@ class WorkareaSync:
     async def _write(self, delta: Delta) -> None:
         self._held = replace(self._held, token=self._token_prefix + secrets.token_hex(8))
         records = delta_records(delta, self._changes.blobs)
-        reply = await upload(self.sandbox, "tree_write", {"token": self._held.token}, records, Adoption)
+        reply = await upload(self.sandbox, TreeWriteRequest(token=self._held.token), records)
         if not reply.adopted:
             raise WorkerLost("The worker was replaced while its workarea was being filled.")
 

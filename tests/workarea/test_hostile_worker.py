@@ -1,6 +1,7 @@
 """A real worker fills the workarea. Then its scans are replaced by what a subverted one might send."""
 
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -24,8 +25,8 @@ class ScriptedChannel:
     async def send(self, data):
         raise AssertionError("These scans ask nothing.")
 
-    async def reply(self, shape):
-        return shape.model_validate({"adopted": True, "is_folder": True})
+    async def reply(self):
+        return SimpleNamespace(adopted=True, is_folder=True)
 
 
 @asynccontextmanager
@@ -40,8 +41,8 @@ async def subverted(changes):
             async def scripted():
                 yield ScriptedChannel(data)
 
-            sandbox.open = lambda name, arguments: (
-                scripted() if name in ("tree_scan", "tree_export") else honest(name, arguments)
+            sandbox.open = lambda request: (
+                scripted() if request.operation in ("tree_scan", "tree_export") else honest(request)
             )
 
         yield workarea, script
