@@ -28,7 +28,6 @@ from typing import Any
 from benchmarks.measure import is_quick, median_seconds, report, report_ratio, report_speedup
 from llmfun.config.resources import RESOURCES
 from llmfun.events import Replied
-from llmfun.sandbox.docker.images import ensure_image
 from tests.support.model_server import ModelServer, Scripted, say, stream
 from tests.support.project import Bench
 from tests.support.soak import Soak
@@ -74,7 +73,7 @@ async def our_step(commands: list[str]) -> tuple[float, str]:
             )
             result = await runner.run_turn("Go")
             assert result.changed_files == ("step.txt",), result
-            image = ensure_image(app.launcher.engine, app.catalog.default, app.config, app.bus.emit)
+            image = app.launcher.backends["container"].ensure_image(app.catalog.default)
     return median_gap(times), image
 
 

@@ -21,6 +21,7 @@ from llmfun.app import App
 from llmfun.chat import SessionId, ToolCall
 from llmfun.invocation import Invocation
 from llmfun.sandbox.base import Command, Sandbox, WorkareaId
+from llmfun.sandbox.docker.engine import Engine
 from llmfun.workarea.base import Workarea
 
 ROUNDS, CALLS_PER_ROUND = (3, 20) if is_quick() else (30, 50)
@@ -88,7 +89,7 @@ async def cold_start(app: App) -> None:
         sandbox = await app.launcher.open(environment, WorkareaId("bench", str(number), throwaway=True))
         await sandbox.run(Command("true"))
         times.append(time.perf_counter() - started)
-        image = app.launcher.engine.client.api.inspect_container(await container_of(sandbox))["Image"]
+        image = Engine().client.api.inspect_container(await container_of(sandbox))["Image"]
         await sandbox.close()
     baseline = await median_seconds_async(docker("run", "--rm", "--network=none", image, "true"), len(times))
     name = "New volumes, container and first command, against one `docker run --rm`"

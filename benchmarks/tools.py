@@ -23,12 +23,13 @@ from llmfun.environments.catalog import Catalog
 from llmfun.events import MAIN_AGENT, EventBus
 from llmfun.metrics.monitor import FILE_NAME, Monitor
 from llmfun.project.root import Project
-from llmfun.sandbox.docker.images import ensure_base_image
+from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.launcher import Launcher
 from llmfun.tools.dispatch import Dispatcher
 from llmfun.tools.files import grep_files, read_file, write_file
 from llmfun.tools.registry import Tool, ToolContext
 from llmfun.workarea.copied import CopiedWorkarea
+from tests.support.sandboxes import base_image
 
 Caller = Callable[..., Awaitable[str]]
 PATTERN = r"needle_\w+"
@@ -59,7 +60,7 @@ async def _measure(root: Path, config: Config) -> None:
     try:
         with closing(Monitor(config.data_dir / FILE_NAME)) as monitor:
             call = _caller(Dispatcher(monitor, launcher.mask), context)
-            await _reading(call, ensure_base_image(launcher.engine, config, emit))
+            await _reading(call, base_image(Engine(), config))
             await _searching(call, root)
             _recording(monitor)
     finally:

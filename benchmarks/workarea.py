@@ -33,12 +33,12 @@ from llmfun.project.listing import list_files
 from llmfun.project.root import Project
 from llmfun.sandbox.base import Command
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.images import ensure_base_image
 from llmfun.sandbox.launcher import Launcher
 from llmfun.tools.files import grep_files
 from llmfun.tools.registry import ToolContext
 from llmfun.workarea.base import Workarea
 from llmfun.workarea.copied import CopiedWorkarea
+from tests.support.sandboxes import base_image
 
 _NEEDLE = r"needle_\d+_here"
 _EDITED = "part0/group0/file0.txt"
@@ -146,7 +146,7 @@ async def warm_up(empty: Path) -> str:
         await workarea.sandbox()
         idle = await median_seconds_async(workarea.checkpoint, 300)
         report("Checkpoint with no change: 20 files", duration(idle))
-        return ensure_base_image(Engine(), workarea.changes.config, lambda event: None)
+        return base_image(Engine(), workarea.changes.config)
 
 
 async def measure(count: int) -> None:

@@ -3,9 +3,9 @@
 import hashlib
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 BackendName = Literal["container", "host"]  # As `config.type` spells it.
 JoinMode = Literal["single", "whitespace", "append"]
@@ -87,17 +87,6 @@ class Environment:
     setup: Setup = Setup()
     packages: tuple[str, ...] = ()  # System packages, installed in a layer over the image.
     dockerfile: Path | None = None  # Built, with its folder as the context, instead of `image`.
-    # SHIM: from here to `is_confined`, for those who still use `parameters` or `type`.
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if "user" in self.parameters:
-            object.__setattr__(self, "options", replace(self.options, user=self.parameters["user"]))
-        object.__setattr__(self, "parameters", {"network_mode": self.options.network})
-
-    @property
-    def type(self) -> BackendName:
-        return self.backend
 
     @property
     def is_confined(self) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import pkgutil
 import threading
-from typing import Any
 
 import structlog
 
@@ -58,10 +57,6 @@ class Launcher:
         self._sweeps: dict[Backend, asyncio.Task[None]] = {}
         self._warnings: set[str] = set()
         self._closed = False
-
-    @property
-    def engine(self) -> Any:  # SHIM: for the benchmarks.
-        return vars(self.backends["container"])["_engine"]
 
     def mask(self, text: str) -> str:
         """Hides the values of the variables that `--pass-env` names."""

@@ -65,7 +65,7 @@ class _Preparation:
         try:
             await self._mark(_UNFINISHED)
             # Installers write their own path into what they install, and on the host each workarea's differs.
-            cacheable = state.fresh and self._environment.type == "container"
+            cacheable = state.fresh and self._environment.has_fixed_paths
             if await (self._through_cache() if cacheable else self._run_commands()):
                 await self._mark(self._key)
         finally:

@@ -52,7 +52,7 @@ def environment_for(skill: Skill, workarea: Workarea) -> Environment:
         raise UsageError(
             f"The skill {skill.name} names the environment {skill.environment}. {error}"
         ) from None
-    if environment.type == "host":
+    if not environment.is_confined:
         raise UsageError(
             f"A skill's scripts run only in a container, and {environment.tag} is a host environment. "
             "Choose another with --env."

@@ -140,7 +140,7 @@ def _describe(environment: Environment, mark: str = "") -> str:
     facts = [
         environment.description.strip().rstrip("."),
         environment.capabilities and f"Has {', '.join(environment.capabilities)}",
-        "Runs on the host, not isolated" if environment.type == "host" else f"Image {environment.image}",
+        f"Image {environment.image}" if environment.is_confined else "Runs on the host, not isolated",
         environment.allow_net and f"Can reach {', '.join(environment.allow_net)}",
         f"Time limit: {_time_limit(environment.timeout)}",
     ]

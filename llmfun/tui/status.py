@@ -24,9 +24,9 @@ def status_row(status: Status, width: int) -> Row:
 
 
 def _network(status: Status) -> tuple[str, str]:
-    if status.environment.type == "host":
+    if not status.environment.is_confined:
         return "no sandbox", "red"
-    if status.environment.parameters.get("network_mode", "none") != "none":
+    if status.environment.has_own_network:
         return "net open", "red"
     granted = (*status.settings.allow_net, *status.settings.forward, *status.environment.allow_net)
     count = len({*granted, *status.allowed_hosts})

@@ -17,12 +17,10 @@ from testcontainers.core.config import testcontainers_config
 from testcontainers.core.container import DockerContainer
 from testcontainers.core.image import DockerImage
 
-from llmfun.config.schema import Config
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.images import ensure_base_image
 from tests.install.job import DONE, FIX, JOB, REPOSITORY, assert_fixes, events_in, tool_results
 from tests.support.model_server import MODEL, ModelServer, call, fail
-from tests.support.sandboxes import owned_by
+from tests.support.sandboxes import base_image, owned_by
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -43,7 +41,7 @@ def image(tmp_path_factory):
     trusted = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile or certifi.where()
     shutil.copy(trusted, context / "ca.pem")
     with closing(Engine()) as engine:
-        parent = {"PARENT": ensure_base_image(engine, Config(), lambda event: None)}
+        parent = {"PARENT": base_image(engine)}
         arguments = {"BASE": f"{name}:base", "PIP_INDEX_URL": _host_index()}
         try:
             with (

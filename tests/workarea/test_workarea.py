@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from llmfun.changes.render import note_lines
-from llmfun.environments.environment import Setup
+from llmfun.environments.environment import ContainerOptions, Setup
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.events import FilesChanged, Notice
 from llmfun.sandbox.base import Command
@@ -152,7 +152,10 @@ async def test_a_discard_by_another_process_reaches_the_workarea_and_merges_with
 
 async def test_edits_follow_the_agent_between_images_and_ignored_and_placed_files_stay_out(start):
     # Another user means another workarea, as another image does, and needs no second image.
-    other, twin = replace(BASE, tag="other", parameters={"user": "1234:1234"}), replace(BASE, tag="twin")
+    other, twin = (
+        replace(BASE, tag="other", options=ContainerOptions(user="1234:1234")),
+        replace(BASE, tag="twin"),
+    )
     changes = start({"a": "1"})
     async with open_workarea(changes, BASE, other, twin, throwaway=True) as workarea:
         await workarea.place_folder({"run": (b"echo ran", True)}, ".skill")
@@ -163,7 +166,10 @@ async def test_edits_follow_the_agent_between_images_and_ignored_and_placed_file
 
 
 async def test_an_environment_that_spells_out_the_default_user_shares_the_workarea(start):
-    spelled, changes = replace(BASE, tag="spelled", parameters={"user": "1000:1000"}), start({"a": "1\n"})
+    spelled, changes = (
+        replace(BASE, tag="spelled", options=ContainerOptions(user="1000:1000")),
+        start({"a": "1\n"}),
+    )
     async with open_workarea(changes, BASE, spelled, throwaway=True) as workarea:
         for number, tag in enumerate(["base", "spelled", "spelled", "base"], 2):
             await step(workarea, f"echo {number} > a", tag)

@@ -22,16 +22,6 @@ BASE_IMAGE = "llmfun/base"
 _SHIPPED_PARENT = re.compile(r"^\s*FROM\s+(?:--\S+\s+)*(llmfun/[\w-]+)(?::latest)?(?=\s|$)", re.I | re.M)
 
 
-# SHIM: for the benchmarks and tests/install.
-def ensure_base_image(engine: Engine, config: Config, emit: Emit) -> str:
-    return Images(engine, config, emit).ensure_reference(BASE_IMAGE)
-
-
-# SHIM: for benchmarks/agent.py.
-def ensure_image(engine: Engine, environment: Environment, config: Config, emit: Emit) -> str:
-    return Images(engine, config, emit).ensure(environment)
-
-
 class Images:
     def __init__(self, engine: Engine, config: Config, emit: Emit) -> None:
         self._store = ImageStore(engine, emit)
