@@ -146,7 +146,7 @@ async def warm_up(empty: Path) -> str:
         await workarea.sandbox()
         idle = await median_seconds_async(workarea.checkpoint, 300)
         report("Checkpoint with no change: 20 files", duration(idle))
-        return base_image(Engine(), workarea.changes.config)
+        return str(base_image(Engine(), workarea.changes.config))
 
 
 async def measure(count: int) -> None:

@@ -9,9 +9,9 @@ from llmfun.environments.environment import Environment
 from llmfun.errors import UsageError
 from llmfun.events import Emit
 from llmfun.sandbox.base import WorkareaId
-from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.worker import Link
 from llmfun.sandbox.owner import ResourceOwner
+from llmfun_worker.protocol import WorkerSettings
 
 Report = Callable[[str, str, bool], None]  # Takes a finding's subject and detail, and False for a warning.
 

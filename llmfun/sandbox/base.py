@@ -8,18 +8,12 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol, overload
+from typing import Literal, Protocol, TypeVar
 
-from pydantic import BaseModel
-from typing_extensions import TypeVar  # SHIM: take it from typing, once no TypeVar here has a default.
-
-from llmfun.chat import Json
 from llmfun.environments.environment import Environment
 from llmfun_worker.protocol import Ending, WorkerReply, WorkerRequest
 
-ReplyT = TypeVar("ReplyT", bound=BaseModel)  # SHIM: only for the untyped calls.
-# SHIM: the default is for a bare `Channel`. Write `Channel[WorkerReply]` for a channel of any operation.
-ReplyT_co = TypeVar("ReplyT_co", bound=WorkerReply, covariant=True, default=Any)
+ReplyT_co = TypeVar("ReplyT_co", bound=WorkerReply, covariant=True)
 Stream = Literal["stdout", "stderr"]
 OnOutput = Callable[[Stream, bytes], None]
 
@@ -62,12 +56,8 @@ class Channel(Protocol[ReplyT_co]):
 
     def __aiter__(self) -> AsyncIterator[bytes]: ...
 
-    @overload
     async def reply(self) -> ReplyT_co:
         """Waits for the operation's end, and returns its reply once that has been validated."""
-
-    @overload  # SHIM
-    async def reply(self, shape: type[ReplyT], /) -> ReplyT: ...
 
 
 class Sandbox(Protocol):
@@ -82,21 +72,11 @@ class Sandbox(Protocol):
     def generation(self) -> int:
         """Counts the workers so far. A new one has lost all that the last one held in memory."""
 
-    @overload
-    async def call(self, request: WorkerRequest[ReplyT_co], /, *, timeout: float = 60) -> ReplyT_co:
+    async def call(self, request: WorkerRequest[ReplyT_co], *, timeout: float = 60) -> ReplyT_co:
         """Runs an operation that needs no streams."""
 
-    @overload  # SHIM
-    async def call(
-        self, name: str, arguments: Json, shape: type[ReplyT], timeout: float = 60, /
-    ) -> ReplyT: ...
-
-    @overload
-    def open(self, request: WorkerRequest[ReplyT_co], /) -> AbstractAsyncContextManager[Channel[ReplyT_co]]:
+    def open(self, request: WorkerRequest[ReplyT_co]) -> AbstractAsyncContextManager[Channel[ReplyT_co]]:
         """Starts an operation with streams. Leaving the block cancels it. The caller sets the deadline."""
-
-    @overload  # SHIM
-    def open(self, name: str, arguments: Json, /) -> AbstractAsyncContextManager[Channel]: ...
 
     async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
         """Runs a command to its end. Cancelling the call kills the command's whole process group."""

@@ -3,6 +3,7 @@
 import asyncio
 import pkgutil
 import threading
+from functools import partial
 
 import structlog
 
@@ -13,11 +14,10 @@ from llmfun.errors import SandboxError
 from llmfun.events import Emit, Notice
 from llmfun.sandbox.backend import Backend, WorkerFactory
 from llmfun.sandbox.base import Egress, Sandbox, WorkareaId
-from llmfun.sandbox.client.bundle import WorkerSettings
-from llmfun.sandbox.client.resident import ResidentSandbox
-from llmfun.sandbox.client.worker import Worker
+from llmfun.sandbox.client.worker import WorkerSandbox
 from llmfun.sandbox.commands import PassedVariables, standard_variables
 from llmfun.sandbox.owner import ResourceOwner
+from llmfun_worker.protocol import SetVariablesRequest, WorkerSettings
 
 # Each is imported on first use, as an SDK is slow to load. `prune` goes in this order, so that what needs
 # no engine is freed even if the engine is down.
@@ -53,7 +53,7 @@ class Launcher:
         self._passed = PassedVariables(config.sandbox_config.pass_env)
         self._owner: ResourceOwner | None = None
         self._registering = threading.Lock()
-        self._sandboxes: set[ResidentSandbox] = set()
+        self._sandboxes: set[Sandbox] = set()
         self._sweeps: dict[Backend, asyncio.Task[None]] = {}
         self._warnings: set[str] = set()
         self._closed = False
@@ -68,12 +68,10 @@ class Launcher:
         if factory.warning and factory.warning not in self._warnings:
             self._warnings.add(factory.warning)
             self._emit(Notice(factory.warning, "warning"))
-        sandbox = self._resident(
-            environment, factory, self._settings(factory, workarea), backend.uses_gateway
-        )
+        sandbox = self._sandbox(backend, factory, environment, workarea)
         self._sandboxes.add(sandbox)
         try:
-            await sandbox.start()
+            await sandbox.connect()
         except BaseException:
             await sandbox.close()
             raise
@@ -119,27 +117,29 @@ class Launcher:
         if owner:
             owner.close()
 
-    def _resident(
-        self, environment: Environment, factory: WorkerFactory, settings: WorkerSettings, uses_gateway: bool
-    ) -> ResidentSandbox:
-        egress, image_id, max_output = self.egress, factory.image_id, self._limits.max_output_bytes
+    def _sandbox(
+        self, backend: Backend, factory: WorkerFactory, environment: Environment, workarea: WorkareaId
+    ) -> WorkerSandbox:
+        async def configure(sandbox: Sandbox) -> None:
+            proxy = await self.egress.attach(sandbox) if backend.uses_gateway else {}
+            await sandbox.call(
+                SetVariablesRequest(variables={**proxy, **environment.variables, **self._passed.values})
+            )
 
-        async def start_worker(generation: int) -> Worker:
-            return Worker(await factory.start(settings), environment, generation, max_output)
-
-        async def configure(worker: Worker) -> None:
-            proxy = await egress.attach(sandbox) if uses_gateway else {}
-            await worker.set_variables({**proxy, **environment.variables, **self._passed.values})
-
-        async def after_close() -> None:
-            await egress.detach(sandbox)
+        async def after_close(sandbox: Sandbox) -> None:
+            await self.egress.detach(sandbox)
             await factory.release()
             self._sandboxes.discard(sandbox)
 
-        sandbox: ResidentSandbox = ResidentSandbox(
-            environment, start_worker, configure, lambda: egress.take_notes(sandbox), after_close, image_id
+        return WorkerSandbox(
+            environment,
+            partial(factory.start, self._settings(factory, workarea)),
+            self._limits.max_output_bytes,
+            factory.image_id,
+            configure=configure,
+            take_notes=self.egress.take_notes,
+            after_close=after_close,
         )
-        return sandbox
 
     def _settings(self, factory: WorkerFactory, workarea: WorkareaId) -> WorkerSettings:
         root, home = factory.root, factory.home

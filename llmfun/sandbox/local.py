@@ -15,10 +15,11 @@ from llmfun.errors import SandboxError, UsageError
 from llmfun.safefs import locked
 from llmfun.sandbox.backend import Backend, WorkerFactory
 from llmfun.sandbox.base import WorkareaId
-from llmfun.sandbox.client.bundle import PYTHON_ARGUMENTS, WorkerSettings
+from llmfun.sandbox.client.bundle import PYTHON_ARGUMENTS
 from llmfun.sandbox.client.connection import Connection
 from llmfun.sandbox.client.worker import Link, greet
 from llmfun.sandbox.owner import ResourceOwner
+from llmfun_worker.protocol import WorkerSettings
 
 INHERITED_VARIABLES = ("PATH", "TMPDIR", "TZ")
 EXIT_SECONDS = 5

@@ -36,6 +36,7 @@ def start(bundle: dict[str, Any]) -> None:
     sys.meta_path.insert(0, BundleImporter(bundle))
     for name in bundle["sources"]:  # Importing a module registers its operations.
         __import__(name)
+    from llmfun_worker.protocol import WorkerSettings
     from llmfun_worker.runtime.main import main
 
-    main(bundle["settings"])
+    main(WorkerSettings(**bundle["settings"]))

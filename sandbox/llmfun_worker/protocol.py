@@ -81,6 +81,19 @@ class Refusal(Exception):
     """The operation cannot be done. The message reaches the model, so it says how to recover."""
 
 
+class WorkerSettings(NamedTuple):
+    """What a worker is started with. It goes over the stream, so that `docker inspect` shows none of it."""
+
+    root: str
+    home: str
+    variables: dict[str, str]
+    secrets: dict[str, str]  # Each value to mask, and what to show instead.
+    limited_folders: tuple[str, ...]
+    disk_limit: int
+    heartbeat: float
+    marker: str | None = None  # A file that is in the workarea if the right folder was mounted.
+
+
 class Frame(NamedTuple):
     kind: int
     channel: int

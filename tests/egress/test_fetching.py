@@ -102,7 +102,7 @@ async def test_git_clones_over_https_and_http_also_after_the_worker_is_replaced(
         assert (
             await output(sandbox, "git clone -q https://git.example.org/.git 1; cat 1/a") == "hello from git"
         )
-        await (await sandbox.start()).close()
+        (await sandbox.connect()).drop("the test ended it")
         assert (
             await output(sandbox, "git clone -q http://git.example.org/.git 2; cat 2/a") == "hello from git"
         )

@@ -6,15 +6,11 @@ import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from pydantic import BaseModel
-
 from llmfun.config.schema import Config
 from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.environment import Environment
 from llmfun.sandbox.base import Command, WorkareaId
-from llmfun.sandbox.client.bundle import WorkerSettings
-from llmfun.sandbox.client.resident import ResidentSandbox
-from llmfun.sandbox.client.worker import Worker
+from llmfun.sandbox.client.worker import WorkerSandbox
 from llmfun.sandbox.commands import standard_variables
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.images import Images
@@ -22,6 +18,7 @@ from llmfun.sandbox.docker.volumes import remove_container, remove_volume
 from llmfun.sandbox.launcher import Launcher
 from llmfun.sandbox.local import start_on_host
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL
+from llmfun_worker.protocol import WorkerSettings
 
 HOST = Environment("host", backend="host")
 BASE = Environment("base", "llmfun/base")
@@ -32,13 +29,9 @@ async def host_sandbox(folder, environment=HOST):
     with tempfile.TemporaryDirectory() as home:
         root = str(folder.resolve())
         settings = WorkerSettings(root, home, standard_variables(root, home), {}, (root, home), 1 << 40, 600)
-
-        async def start_worker(generation):
-            return Worker(await start_on_host(settings), environment, generation, 30_000)
-
-        sandbox = ResidentSandbox(environment, start_worker)
+        sandbox = WorkerSandbox(environment, lambda: start_on_host(settings), 30_000)
         try:
-            await sandbox.start()
+            await sandbox.connect()
             yield sandbox
         finally:
             await sandbox.close()
@@ -104,9 +97,3 @@ async def eventually(condition, seconds=240):
             if value := await value if inspect.isawaitable(value) else value:
                 return value
             await asyncio.sleep(0.02)
-
-
-class Value(BaseModel):
-    """What the operations in `probe_operations` return."""
-
-    value: str

@@ -1,14 +1,13 @@
 """Packs the worker's code and settings into the bytes that a new worker reads from its standard input."""
 
 import marshal
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 from llmfun_worker import protocol
+from llmfun_worker.protocol import WorkerSettings
 
 WORKER_FOLDER = Path(protocol.__file__).parent
 TOOLBOX_SCRIPT = WORKER_FOLDER / "fill_toolbox.py"
@@ -19,22 +18,8 @@ PYTHON_ARGUMENTS = ("-ISB", "-X", "utf8", "-c", _LOAD)
 _MARSHAL_VERSION = 4  # Every Python 3 reads it.
 
 
-@dataclass(frozen=True)
-class WorkerSettings:
-    """What a worker is started with. It goes over the stream, so that `docker inspect` shows none of it."""
-
-    root: str
-    home: str
-    variables: Mapping[str, str]
-    secrets: Mapping[str, str]  # Each value to mask, and what to show instead.
-    limited_folders: tuple[str, ...]
-    disk_limit: int
-    heartbeat: float
-    marker: str | None = None  # A file that is in the workarea if the right folder was mounted.
-
-
 def pack(settings: WorkerSettings) -> bytes:
-    return marshal.dumps({**_code(), "settings": asdict(settings)}, _MARSHAL_VERSION)
+    return marshal.dumps({**_code(), "settings": settings._asdict()}, _MARSHAL_VERSION)
 
 
 @cache

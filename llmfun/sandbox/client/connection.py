@@ -76,15 +76,14 @@ class WorkerChannel(Generic[ReplyT]):
                 await self._change()
         self._raise_any_failure()
 
-    async def reply(self, shape: Any = None) -> ReplyT:  # SHIM: `shape`, here and below.
+    async def reply(self) -> ReplyT:
         while not self.is_over:
             await self._change()
         self._raise_any_failure()
         assert isinstance(self._outcome, bytes)
         try:
             # pydantic's own parser refuses the escapes that stand for a file name that is not UTF-8.
-            fields = json.loads(self._outcome)
-            reply: ReplyT = shape.model_validate(fields) if shape else _validator(self._reply_type)(fields)
+            reply: ReplyT = _validator(self._reply_type)(json.loads(self._outcome))
         except (ValueError, RecursionError) as error:
             raise self._reject("it sent a malformed reply") from error
         return reply

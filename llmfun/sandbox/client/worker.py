@@ -1,17 +1,15 @@
-"""The client of one worker, for as long as that worker lives."""
+"""The sandbox that the rest of llmfun holds: it greets a worker, calls it, and replaces it if it is lost."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Any
-
-from pydantic import BaseModel, ConfigDict
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 
 from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError, ToolError
-from llmfun.sandbox.base import Channel, Command, CommandResult, OnOutput
-from llmfun.sandbox.client.bundle import WorkerSettings, pack
+from llmfun.sandbox.base import Channel, Command, CommandResult, OnOutput, Sandbox
+from llmfun.sandbox.client.bundle import pack
 from llmfun.sandbox.client.connection import Connection, WorkerChannel
 from llmfun.sandbox.commands import command_argv
 from llmfun.text import printable
@@ -20,8 +18,8 @@ from llmfun_worker.protocol import (
     CommandReply,
     ReplyT,
     RunCommandRequest,
-    SetVariablesRequest,
     WorkerRequest,
+    WorkerSettings,
 )
 
 GREETING_SECONDS = 120
@@ -29,16 +27,8 @@ GRACE_SECONDS = 30  # How long after a command's own deadline the host gives the
 MAX_KEPT_OUTPUT = 2 << 20  # Both streams of this size fit in one reply, however they are escaped.
 
 
-class Reply(BaseModel):  # SHIM: only for the untyped calls.
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-
-def _typed(request: Any, arguments: Any = None) -> WorkerRequest[Any]:  # SHIM
-    if not isinstance(request, str):
-        return request  # type: ignore[no-any-return]
-    kind: Any = type("UntypedRequest", (SetVariablesRequest,), {})
-    kind.operation = request
-    return kind(**arguments)  # type: ignore[no-any-return]
+# Set while a new worker is configured, and in the tasks started then. They must never start another worker.
+_pinned: ContextVar[tuple["WorkerSandbox", Connection] | None] = ContextVar("pinned", default=None)
 
 
 class FoldersNotWritable(SandboxError):
@@ -76,37 +66,63 @@ async def greet(connection: Connection, settings: WorkerSettings) -> None:
     connection.beat_every(settings.heartbeat / 6)
 
 
-class Worker:
-    """Runs operations and commands on one worker. Once that is gone, every call raises `WorkerLost`."""
+class WorkerSandbox:
+    """Runs operations and commands on a worker. It replaces a lost one, and never repeats a call."""
 
-    def __init__(self, link: Link, environment: Environment, generation: int, max_output: int) -> None:
-        self.environment = environment
-        self.generation = generation
-        self._link = link
-        self._connection = link.connection
-        self._max_output = max_output
+    def __init__(
+        self,
+        environment: Environment,
+        start: Callable[[], Awaitable[Link]],
+        max_output: int,
+        image_id: str = "",
+        *,
+        configure: Callable[[Sandbox], Awaitable[None]] | None = None,
+        take_notes: Callable[[Sandbox], Sequence[str]] = lambda _: (),
+        after_close: Callable[[Sandbox], Awaitable[None]] | None = None,
+    ) -> None:
+        """`configure` runs on each new worker, before any other call reaches it."""
+        self.environment, self.image_id = environment, image_id
+        self._start, self._max_output = start, max_output
+        self._configure, self._take_notes, self._after_close = configure, take_notes, after_close
+        self._link: Link | None = None
+        self._started = 0
+        self._starting: asyncio.Task[Connection] | None = None
+        self._closing: asyncio.Task[None] | None = None
+        self._notes: list[str] = []
 
     @property
-    def lost(self) -> str | None:
-        return self._connection.lost
+    def generation(self) -> int:
+        """Counts the workers. A lost one counts as replaced already, so nobody relies on what it held."""
+        return self._started + (self._link is None or bool(self._link.connection.lost))
 
-    # SHIM: `| str`, `*old` and the lines that use it, here and in `open`.
-    async def call(self, request: WorkerRequest[ReplyT] | str, *old: Any, timeout: float = 60) -> ReplyT:
-        request, timeout = _typed(request, *old[:1]), old[2] if old[2:] else timeout
-        with self._connection.open(request) as channel:
+    async def connect(self) -> Connection:
+        """Returns a live worker's connection. A start outlives a cancelled caller, to strand no container."""
+        if (pinned := _pinned.get()) and pinned[0] is self:
+            return pinned[1]
+        if self._closing:
+            raise SandboxError("The sandbox is closed. Open another.")
+        if self._link and not self._link.connection.lost:
+            return self._link.connection
+        if self._starting is None or self._starting.done():
+            self._starting = asyncio.create_task(self._replace_worker())
+        return await asyncio.shield(self._starting)
+
+    async def call(self, request: WorkerRequest[ReplyT], *, timeout: float = 60) -> ReplyT:
+        connection = await self.connect()
+        with connection.open(request) as channel:
             try:
                 async with asyncio.timeout(timeout):
-                    return await channel.reply(*old[1:2])
+                    return await channel.reply()
             except TimeoutError:
-                reason = f"it did not finish {request.operation} within {timeout:g} s"
-                raise self._connection.drop(reason) from None
+                raise connection.drop(f"it did not finish {request.operation} within {timeout:g} s") from None
 
     @asynccontextmanager
-    async def open(self, request: WorkerRequest[ReplyT] | str, *old: Any) -> AsyncIterator[Channel[ReplyT]]:
-        with self._connection.open(_typed(request, *old)) as channel:
+    async def open(self, request: WorkerRequest[ReplyT]) -> AsyncIterator[Channel[ReplyT]]:
+        with (await self.connect()).open(request) as channel:
             yield channel
 
     async def run(self, command: Command, on_output: OnOutput | None = None) -> CommandResult:
+        connection = await self.connect()
         timeout = self.environment.timeout if command.timeout is None else command.timeout
         request = RunCommandRequest(
             argv=command_argv(self.environment, command.line),
@@ -116,20 +132,50 @@ class Worker:
             live=on_output is not None,
             sampled=command.sampled,
         )
-        with self._connection.open(request) as channel:
+        with connection.open(request) as channel:
             try:
                 async with asyncio.timeout(timeout + GRACE_SECONDS if timeout >= 1 else None):
-                    return await _follow(channel, on_output)
+                    result = await _follow(channel, on_output)
             except TimeoutError:
-                raise self._connection.drop("it did not stop a command at its deadline") from None
-
-    async def set_variables(self, variables: Mapping[str, str]) -> None:
-        """Sets variables for every later command, job and terminal."""
-        await self.call(SetVariablesRequest(variables=dict(variables)))
+                raise connection.drop("it did not stop a command at its deadline") from None
+        notes, self._notes = (*self._notes, *self._take_notes(self)), []
+        return replace(result, notes=(*result.notes, *notes)) if notes else result
 
     async def close(self) -> None:
-        self._connection.drop("the sandbox was closed")
-        await self._link.stop()
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _replace_worker(self) -> Connection:
+        if old := self._link:
+            await old.stop()
+            self._notes = [
+                f"The container was replaced before this command, because {old.connection.lost}. "
+                "The workarea is the same, but background processes and /tmp are gone."
+            ]
+        link = await self._start()
+        _pinned.set((self, link.connection))
+        try:
+            if self._configure:
+                await self._configure(self)
+        except BaseException:
+            await _stop(link)
+            raise
+        self._link, self._started = link, self._started + 1
+        return link.connection
+
+    async def _close(self) -> None:
+        if self._starting:
+            # A failure to start belongs to the call that asked for the start.
+            await asyncio.gather(self._starting, return_exceptions=True)
+        if self._link:
+            await _stop(self._link)
+        if self._after_close:
+            await self._after_close(self)
+
+
+async def _stop(link: Link) -> None:
+    link.connection.drop("the sandbox was closed")
+    await link.stop()
 
 
 async def _follow(channel: WorkerChannel[CommandReply], on_output: OnOutput | None) -> CommandResult:

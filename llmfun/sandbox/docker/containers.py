@@ -8,14 +8,13 @@ from docker.types import Mount as EngineMount
 from llmfun.config.sections.sandbox import ContainerLimits
 from llmfun.environments.environment import HOME, Environment, Mount
 from llmfun.errors import SandboxError
-from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.worker import FoldersNotWritable, Link, greet
 from llmfun.sandbox.docker.attach import attach
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.hardening import container_parameters
 from llmfun.sandbox.docker.toolbox import Toolbox
 from llmfun.sandbox.docker.volumes import WorkareaVolumes, remove_container, warning_instead
-from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
+from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER, WorkerSettings
 
 RESTART_SECONDS = 60
 

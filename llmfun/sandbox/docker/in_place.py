@@ -11,9 +11,9 @@ from llmfun.environments.environment import WORKAREA, ContainerOptions, Environm
 from llmfun.errors import SandboxError, UnsafeFile
 from llmfun.project.git import checkout_at
 from llmfun.safefs import read_regular
-from llmfun.sandbox.client.bundle import WorkerSettings
 from llmfun.sandbox.client.worker import Link
 from llmfun.sandbox.docker.engine import EngineFacts
+from llmfun_worker.protocol import WorkerSettings
 
 READ_ONLY_NAMES = (".git", ".llmfun.yaml")
 WARNING = (
@@ -44,7 +44,7 @@ async def start_marked(
     except OSError as error:
         raise SandboxError(f"--in-place cannot write to the project: {error}. Leave it out.") from error
     try:
-        return await start(replace(settings, marker=marker.name))
+        return await start(settings._replace(marker=marker.name))
     except SandboxError as error:
         if f"not exist: {project}" not in str(error):
             raise

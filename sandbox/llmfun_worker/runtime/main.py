@@ -6,9 +6,9 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from llmfun_worker.protocol import Greeting
+from llmfun_worker.protocol import Greeting, WorkerSettings
 from llmfun_worker.runtime.server import Server
 from llmfun_worker.runtime.supervisor import Supervisor
 
@@ -16,14 +16,14 @@ TICK_SECONDS = 0.25
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 
 
-def main(settings: dict[str, Any]) -> NoReturn:
-    os.chdir(settings["root"])
+def main(settings: WorkerSettings) -> NoReturn:
+    os.chdir(settings.root)
     reader, writer = _take_streams()
     supervisor = Supervisor(settings)
     _shield()
     server = Server(reader, writer, supervisor)
     threading.excepthook = lambda failure: _crash(supervisor, failure.exc_value)
-    threading.Thread(target=_await_silence, args=(server, supervisor, settings["heartbeat"])).start()
+    threading.Thread(target=_await_silence, args=(server, supervisor, settings.heartbeat)).start()
     threading.Thread(target=_enforce_limits, args=(supervisor,)).start()
     try:
         server.serve(_greeting(settings))
@@ -32,9 +32,9 @@ def main(settings: dict[str, Any]) -> NoReturn:
     _exit(supervisor, 0)
 
 
-def _greeting(settings: dict[str, Any]) -> Greeting:
-    writable = all(os.access(settings[folder], os.W_OK) for folder in ("root", "home"))
-    return Greeting(writable=writable, marked=os.path.exists(settings["marker"] or "."))
+def _greeting(settings: WorkerSettings) -> Greeting:
+    writable = all(os.access(folder, os.W_OK) for folder in (settings.root, settings.home))
+    return Greeting(writable=writable, marked=os.path.exists(settings.marker or "."))
 
 
 def _take_streams() -> tuple[int, int]:

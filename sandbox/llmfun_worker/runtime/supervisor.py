@@ -8,9 +8,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER, Refusal
+from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER, Refusal, WorkerSettings
 from llmfun_worker.runtime.limits import OOM_KILLS, REFUSED_FORKS, Counter, DiskWatch
 from llmfun_worker.runtime.processes import Process, Processes, Wiring
 
@@ -29,12 +29,12 @@ Task = Callable[[], object]
 
 
 class Supervisor:
-    def __init__(self, settings: dict[str, Any]) -> None:
-        self.root: str = settings["root"]
-        self.home: str = settings["home"]
-        self.variables = {"PATH": DEFAULT_PATH, **_inherited_variables(), **settings["variables"]}
+    def __init__(self, settings: WorkerSettings) -> None:
+        self.root = settings.root
+        self.home = settings.home
+        self.variables = {"PATH": DEFAULT_PATH, **_inherited_variables(), **settings.variables}
         self.variables["PATH"] = f"{self.home}/.local/bin:{self.variables['PATH']}"  # Where pip installs.
-        self.secrets = {os.fsencode(value): label.encode() for value, label in settings["secrets"].items()}
+        self.secrets = {os.fsencode(value): label.encode() for value, label in settings.secrets.items()}
         self.processes = Processes()
         self._contained = os.getpid() == 1
         self.ripgrep = TOOLBOX_RIPGREP if self._contained else _find("rg", self.variables["PATH"])
@@ -43,7 +43,7 @@ class Supervisor:
         self._refused_forks = Counter(*REFUSED_FORKS) if self._contained else Counter(b"")
         self._refused_forks_seen = 0
         self._making_room = threading.Lock()
-        self._disk = DiskWatch(settings["limited_folders"], settings["disk_limit"])
+        self._disk = DiskWatch(settings.limited_folders, settings.disk_limit)
         self._started_seen = 0
         self._threads = Threads()
         self._programs: dict[tuple[str, str], list[str]] = {}

@@ -7,7 +7,7 @@ from llmfun.errors import ToolError
 from llmfun.sandbox.base import Command
 from tests.support import probe_operations
 from tests.support.busybox import busybox_image
-from tests.support.sandboxes import Value, docker_sandbox, output_of
+from tests.support.sandboxes import docker_sandbox, output_of
 
 
 async def test_a_root_image_with_an_entrypoint_and_no_python_or_libc_runs_hardened():
@@ -22,11 +22,11 @@ async def test_a_root_image_with_an_entrypoint_and_no_python_or_libc_runs_harden
         async with docker_sandbox(Environment("odd", image)) as sandbox:
             line = "echo needle | tee file /tmp/file ~/file >/dev/null && echo $(id -u) $PWD $FROM_IMAGE"
             assert await output_of(sandbox, line) == "1000 /workarea kept\n"
-            found = await sandbox.call("run_helper", {"argv": ["rg", "needle", "."]}, Value)
+            found = await sandbox.call(probe_operations.run_helper(argv=["rg", "needle", "."]))
             assert found.value == "./file:needle\nstatus 0"
             kinds = await output_of(sandbox, "find /.llmfun -name '*.py' -o -name os.pyc")
             assert kinds.endswith("/os.pyc\n") and kinds.count("\n") == 1, "imports must need no compiling"
-            maps = (await sandbox.call("mapped_files", {}, Value)).value
+            maps = (await sandbox.call(probe_operations.mapped_files())).value
     files = {line.split()[-1] for line in maps.splitlines() if " /" in line}
     assert files and all(file.startswith("/.llmfun/") for file in files)
 

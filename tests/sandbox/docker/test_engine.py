@@ -9,7 +9,7 @@ from llmfun.errors import SandboxError
 from llmfun.sandbox.docker.attach import AttachedConnection, attach
 from llmfun.sandbox.docker.engine import Engine, engine_errors
 from llmfun_worker.protocol import CONTROL, Kind, encode
-from tests.support.sandboxes import Value, docker_sandbox
+from tests.support.sandboxes import docker_sandbox
 
 
 async def test_no_docker_is_an_error_that_names_the_endpoint(tmp_path, monkeypatch):
@@ -74,14 +74,14 @@ async def test_attaching_to_a_container_that_is_gone_fails_clearly():
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
 async def test_the_attach_stream_may_be_cut_anywhere_or_come_with_its_headers(size):
-    frame = encode(Kind.REPLY, CONTROL, b'{"value": "hello"}')
+    frame = encode(Kind.REPLY, CONTROL, b'{"writable": true, "marked": false}')
     records = [(1, frame[:4]), (2, b"a warning"), (1, b""), (1, frame[4:])]
     stream = b"HTTP/1.1 101 UPGRADED\r\nUpgrade: tcp\r\n\r\n"
     stream += b"".join(struct.pack(">BxxxI", number, len(data)) + data for number, data in records)
     connection = AttachedConnection()
     for start in range(0, len(stream), size):
         connection.data_received(stream[start : start + size])
-    assert (await connection.greeting.reply(Value)).value == "hello"
+    assert vars(await connection.greeting.reply()) == {"writable": True, "marked": False}
     assert (connection.diagnostics, connection.status_line.result()) == (
         b"a warning",
         "HTTP/1.1 101 UPGRADED",

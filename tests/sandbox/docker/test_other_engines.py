@@ -8,7 +8,7 @@ from llmfun.errors import SandboxError, WorkerLost
 from llmfun.sandbox.base import Command
 from tests.support import probe_operations
 from tests.support.daemons import BASE_IMAGE, own_daemon, own_podman
-from tests.support.sandboxes import Value, docker_sandbox, eventually, output_of
+from tests.support.sandboxes import docker_sandbox, eventually, output_of
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ def switch_to(daemon, monkeypatch):
 async def check_basics(sandbox):
     assert await output_of(sandbox, "echo kept | tee file ~/file > /tmp/file; id -u") == "1000\n"
     assert "Read-only" in (await sandbox.run(Command("touch /etc/file"))).stderr
-    assert (await sandbox.call("give_back", {"value": "x" * 5_000_000}, Value)).value == "x" * 5_000_000
+    assert (await sandbox.call(probe_operations.give_back(value="x" * 5_000_000))).value == "x" * 5_000_000
 
 
 async def test_a_daemon_behind_tls_works_and_may_restart_under_a_command(monkeypatch):
@@ -59,7 +59,7 @@ async def test_podman_works_through_its_docker_socket(monkeypatch):
             assert (
                 "CapBnd:\t0000000000000000" in status and "NoNewPrivs:\t1" in status and "eth" not in status
             )
-            (await sandbox.start())._connection.drop("its owner died")
+            (await sandbox.connect()).drop("its owner died")
             await eventually(lambda: podman.docker("ps", "--all", "--quiet").stdout == b"")
             assert await output_of(sandbox, "cat file") == "kept\n"
         assert podman.docker("ps", "--all", "--quiet").stdout == b""
