@@ -30,3 +30,13 @@ def bench(tmp_path):
     made = Bench(tmp_path)
     yield made
     made.clean_up()
+
+
+@pytest.fixture(autouse=True)
+def no_lock_is_waited_for_on_the_event_loop(monkeypatch):
+    from tests.support.loop_guard import watch
+
+    offences = []
+    watch(monkeypatch.setattr, offences.append)
+    yield
+    assert offences[:1] == [], offences[0]
