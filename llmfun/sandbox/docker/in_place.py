@@ -76,14 +76,20 @@ def worktree_mounts(project: Path) -> list[Mount]:
     checkout = checkout_at(project := project.resolve())
     if not checkout or checkout.common_dir == checkout.git_dir or checkout.git_dir.is_relative_to(project):
         return []
-    try:  # Git in the container follows the pointer as it is written, which may be a relative path.
-        line = os.fsdecode(read_regular(project / ".git", 4096)).partition("\n")[0]
-        if (project / (pointer := line.strip().removeprefix("gitdir: "))).resolve() != checkout.git_dir:
-            return []
+    try:  # A mount shows the repository to commands, so both pointers must be as plain as git writes them.
+        pointer, _ = map(_only_line, (project / ".git", checkout.git_dir / "gitdir"))
     except (OSError, ValueError, UnsafeFile):
         return []
-    target = posixpath.normpath(posixpath.join(WORKAREA, pointer, "..", ".."))
+    # Git in the container follows the pointer as it is written, which may be a relative path.
+    target = posixpath.normpath(posixpath.join(WORKAREA, pointer.removeprefix("gitdir: "), "..", ".."))
     return [Mount(str(checkout.common_dir), target, read_only=True)]
+
+
+def _only_line(path: Path) -> str:
+    line = os.fsdecode(read_regular(path, 4096)).rstrip()
+    if "\n" in line or "\0" in line:
+        raise ValueError(f"{path} is not one line of text")
+    return line.lstrip()
 
 
 def _hidden_data(project: Path, data_dir: Path) -> dict[str, str]:

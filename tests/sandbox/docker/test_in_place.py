@@ -96,6 +96,18 @@ def test_only_a_linked_worktrees_repository_outside_the_project_is_mounted(proje
     assert worktree_mounts(project) == worktree_mounts(apart) == worktree_mounts(outer) == []
 
 
+@pytest.mark.parametrize("form", ["link", "blank line", "NUL", "oversized"])
+def test_a_back_pointer_that_git_did_not_write_gets_nothing_mounted(project, tmp_path, form):
+    git(project, "worktree", "add", tree := tmp_path / "tree")
+    back = project / ".git/worktrees/tree/gitdir"
+    line = back.read_text().strip()
+    if form == "link":
+        back.symlink_to(back.rename(back.with_name("elsewhere")))
+    else:
+        back.write_text({"blank line": f"\n{line}", "NUL": f"{line}\0x", "oversized": line.ljust(5000)}[form])
+    assert worktree_mounts(tree) == []
+
+
 async def test_a_project_that_the_engine_cannot_see_is_named(project, tmp_path, monkeypatch):
     mount, elsewhere = containers.Containers._mount, {"Source": f"{project}-elsewhere"}
     monkeypatch.setattr(containers.Containers, "_mount", lambda *given: mount(*given) | elsewhere)
