@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-BackendName = Literal["container", "host"]  # As `config.type` spells it.
+# What `config.type` can name. Each further folder of `llmfun/sandbox` with a `backend.py` adds its own name.
+_BACKEND_FOLDERS = {path.parent.name for path in Path(__file__).parents[1].glob("sandbox/*/backend.py")}
+BACKEND_NAMES = ("host", "container", *sorted(_BACKEND_FOLDERS - {"docker"}))
 JoinMode = Literal["single", "whitespace", "append"]
 WORKAREA = "/workarea"
 HOME = "/home/llmfun"
@@ -75,7 +77,7 @@ class ContainerOptions:
 class Environment:
     tag: str
     image: str = ""  # A reference, or `llmfun/<name>` for a shipped image. Empty if it has no image.
-    backend: BackendName = "container"  # Only for finding the backend. Other code asks the properties below.
+    backend: str = "container"  # Only for finding the backend. Other code asks the properties below.
     description: str = ""
     capabilities: tuple[str, ...] = ()
     timeout: float = 300  # Seconds per command; below 1 is no limit.

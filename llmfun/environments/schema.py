@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from llmfun.config.section import Section, Strings
 from llmfun.config.sections.sandbox import SandboxConfig
-from llmfun.environments.environment import BackendName, Environment, JoinMode, Setup
+from llmfun.environments.environment import BACKEND_NAMES, Environment, JoinMode, Setup
 from llmfun.environments.hosts import rule_of
 from llmfun.environments.options import ON_HOST, argument_groups, shell_of, substitute, translate
 from llmfun.errors import ConfigError, UsageError
@@ -54,7 +54,7 @@ class SetupEntry(Section):
 
 
 class BackendEntry(Section):
-    type: BackendName = "container"
+    type: Literal[tuple(sorted(BACKEND_NAMES))] = "container"  # type: ignore[valid-type]
     runtime_cli: str = ""  # Accepted for upstream's files. The engine is chosen by DOCKER_HOST.
     image: str = ""
     dockerfile: str = ""

@@ -31,8 +31,6 @@ class WorkerFactory:
 class Backend(ABC):
     """Makes and removes workers and workareas. Creating one is cheap; its methods may block."""
 
-    uses_gateway = True  # If False, its workers get no tunnel, proxy variables or certificates.
-
     def __init__(self, config: Config, emit: Emit) -> None:
         self.config = config
         self.emit = emit
@@ -40,10 +38,6 @@ class Backend(ABC):
     @abstractmethod
     def prepare(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> WorkerFactory:
         """Gets ready to start workers. It may be abandoned, so it takes nothing that needs `release`."""
-
-    @abstractmethod
-    def remove(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> None:
-        """Removes a workarea and its HOME, unless a sandbox is using them."""
 
     @abstractmethod
     def sweep(self, owner: ResourceOwner, expiry_days: float) -> dict[str, int]:

@@ -9,7 +9,7 @@ import structlog
 
 from llmfun.aio import in_abandonable_thread
 from llmfun.config.schema import Config
-from llmfun.environments.environment import BackendName, Environment
+from llmfun.environments.environment import BACKEND_NAMES, Environment
 from llmfun.errors import SandboxError
 from llmfun.events import Emit, Notice
 from llmfun.sandbox.backend import Backend, WorkerFactory
@@ -21,19 +21,19 @@ from llmfun_worker.protocol import SetVariablesRequest, WorkerSettings
 
 # Each is imported on first use, as an SDK is slow to load. `prune` goes in this order, so that what needs
 # no engine is freed even if the engine is down.
-BACKENDS: dict[BackendName, str] = {
+BACKENDS = {name: f"llmfun.sandbox.{name}.backend:{name.title()}Backend" for name in BACKEND_NAMES} | {
     "host": "llmfun.sandbox.local:LocalBackend",
     "container": "llmfun.sandbox.docker.backend:DockerBackend",
 }
 
 
-class Backends(dict[BackendName, Backend]):
+class Backends(dict[str, Backend]):
     """The backends of one run, by name. Each is made when it is first asked for."""
 
     def __init__(self, config: Config, emit: Emit) -> None:
         self._arguments = config, emit
 
-    def __missing__(self, name: BackendName) -> Backend:
+    def __missing__(self, name: str) -> Backend:
         return self.setdefault(name, pkgutil.resolve_name(BACKENDS[name])(*self._arguments))
 
     def close(self) -> None:
@@ -68,7 +68,7 @@ class Launcher:
         if factory.warning and factory.warning not in self._warnings:
             self._warnings.add(factory.warning)
             self._emit(Notice(factory.warning, "warning"))
-        sandbox = self._sandbox(backend, factory, environment, workarea)
+        sandbox = self._sandbox(factory, environment, workarea)
         self._sandboxes.add(sandbox)
         try:
             await sandbox.connect()
@@ -78,12 +78,6 @@ class Launcher:
         if backend not in self._sweeps:
             self._sweeps[backend] = asyncio.create_task(asyncio.to_thread(self._sweep, backend))
         return sandbox
-
-    async def remove(self, workarea: WorkareaId, environment: Environment) -> None:
-        """Removes a workarea and its HOME, unless a sandbox is using them."""
-        await asyncio.to_thread(
-            lambda: self.backends[environment.backend].remove(self._register(), environment, workarea)
-        )
 
     async def close(self) -> None:
         try:
@@ -118,10 +112,10 @@ class Launcher:
             owner.close()
 
     def _sandbox(
-        self, backend: Backend, factory: WorkerFactory, environment: Environment, workarea: WorkareaId
+        self, factory: WorkerFactory, environment: Environment, workarea: WorkareaId
     ) -> WorkerSandbox:
         async def configure(sandbox: Sandbox) -> None:
-            proxy = await self.egress.attach(sandbox) if backend.uses_gateway else {}
+            proxy = await self.egress.attach(sandbox) if environment.is_confined else {}
             await sandbox.call(
                 SetVariablesRequest(variables={**proxy, **environment.variables, **self._passed.values})
             )

@@ -28,8 +28,6 @@ _THROWAWAY = "-throwaway"
 
 
 class LocalBackend(Backend):
-    uses_gateway = False
-
     def prepare(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> WorkerFactory:
         if not self.config.sandbox_config.allow_host_environment:
             raise UsageError(
@@ -42,9 +40,6 @@ class LocalBackend(Backend):
             f"{environment.tag} is a host environment: commands can reach all your files and the network."
         )
         return WorkerFactory(str(root), str(folders.home), folders.start, folders.release, warning=warning)
-
-    def remove(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> None:
-        HostWorkarea.of(owner, workarea).remove()
 
     def sweep(self, owner: ResourceOwner, expiry_days: float) -> dict[str, int]:
         names = [folder.name for folder in (owner.folder / _FOLDER).glob("*")]

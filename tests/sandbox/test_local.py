@@ -7,7 +7,7 @@ import pytest
 
 from llmfun.errors import UsageError
 from llmfun.sandbox.base import WorkareaId
-from tests.support.sandboxes import HOST, eventually, open_launcher, output_of
+from tests.support.sandboxes import HOST, eventually, open_launcher, output_of, sweep_all
 
 
 def is_running(pid):
@@ -32,10 +32,10 @@ async def test_it_works_on_a_folder_of_its_own_with_no_docker_and_no_keys(tmp_pa
         assert "canary" not in await output_of(sandbox, "env; mkdir -p locked/in; chmod 500 locked")
         root = (await output_of(sandbox, "pwd")).strip()
         assert root.startswith(str(tmp_path / "data"))
-        await launcher.remove(workarea, HOST)
+        sweep_all(launcher, HOST, tmp_path / "data")
         await sandbox.close()
         assert os.listdir(root) == ["locked"]
-        await launcher.remove(workarea, HOST)
+        sweep_all(launcher, HOST, tmp_path / "data")
         assert not os.path.exists(root)
     assert [event.level for event in events] == ["warning"]
 

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import tempfile
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 from llmfun.config.schema import Config
@@ -17,7 +17,7 @@ from llmfun.sandbox.docker.images import Images
 from llmfun.sandbox.docker.volumes import remove_container, remove_volume
 from llmfun.sandbox.launcher import Launcher
 from llmfun.sandbox.local import start_on_host
-from llmfun.sandbox.owner import DATA_FOLDER_LABEL
+from llmfun.sandbox.owner import DATA_FOLDER_LABEL, ResourceOwner
 from llmfun_worker.protocol import WorkerSettings
 
 HOST = Environment("host", backend="host")
@@ -69,6 +69,12 @@ def owned_by(data_dir, engine=None):
     api, filters = (engine or Engine()).client.api, {"label": f"{DATA_FOLDER_LABEL}={folder_id.read_text()}"}
     volumes = api.volumes(filters=filters)["Volumes"] or ()
     return api.containers(all=True, filters=filters), sorted(volume["Name"] for volume in volumes)
+
+
+def sweep_all(launcher, environment, data_dir):
+    """Removes every workarea of the environment's backend that is not in use, as `prune --all` does."""
+    with closing(ResourceOwner(data_dir)) as owner:
+        launcher.backends[environment.backend].sweep(owner, 0)
 
 
 def remove_leftovers(data_dir):

@@ -39,9 +39,6 @@ class DockerBackend(Backend):
         start = partial(in_place.start_marked, project, mounting.start)
         return WorkerFactory(WORKAREA, HOME, start, volumes.release, image, in_place.WARNING)
 
-    def remove(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> None:
-        WorkareaVolumes(self._engine, owner, workarea, environment).remove()
-
     def sweep(self, owner: ResourceOwner, expiry_days: float) -> dict[str, int]:
         ours = f"{DATA_FOLDER_LABEL}={owner.folder_id}"
         with self._engine.doing("list containers"):

@@ -159,11 +159,11 @@ class WorkareaVolumes:
     async def release(self) -> None:
         with warning_instead():
             if self._id.throwaway:
-                await asyncio.to_thread(self.remove)
+                await asyncio.to_thread(self._remove)
             elif self._owner.folder.exists():
                 self._note_use()
 
-    def remove(self) -> None:
+    def _remove(self) -> None:
         for volume in self.all:
             if remove_volume(self._engine, volume.name):
                 self._owner.forget(volume.name)

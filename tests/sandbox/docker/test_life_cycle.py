@@ -14,12 +14,20 @@ from llmfun.sandbox.docker import toolbox
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.volumes import WorkareaVolumes, create_volume, remove_volume
 from llmfun.sandbox.owner import ResourceOwner
-from tests.support.sandboxes import BASE, eventually, open_launcher, output_of, owned_by, remove_leftovers
+from tests.support.sandboxes import (
+    BASE,
+    eventually,
+    open_launcher,
+    output_of,
+    owned_by,
+    remove_leftovers,
+    sweep_all,
+)
 
 OWNER = """
 import asyncio, pathlib, sys
 from llmfun.sandbox.base import Command, WorkareaId
-from tests.support.sandboxes import BASE, open_launcher
+from tests.support.sandboxes import BASE, open_launcher, sweep_all
 
 async def main(data):
     async with open_launcher(data, heartbeat_seconds=sys.argv[2]) as launcher:
@@ -79,12 +87,12 @@ async def test_each_id_has_its_own_workarea_which_lasts_until_it_is_removed(data
         first, second = await asyncio.gather(*(launcher.open(BASE, workarea) for workarea in workareas))
         await output_of(first, "touch mine ~/mine")
         assert await output_of(second, "ls -A; ls -A ~") == ""
-        await launcher.remove(main, BASE)
+        sweep_all(launcher, BASE, data)
         assert len(owned_by(data)[1]) == 4
     containers, volumes = owned_by(data)
     assert (containers, len(volumes)) == ([], 2)
     async with open_launcher(data) as launcher:
-        await launcher.remove(main, BASE)
+        sweep_all(launcher, BASE, data)
     assert owned_by(data) == ([], [])
 
 
