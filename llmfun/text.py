@@ -53,6 +53,8 @@ def decode_document(data: bytes) -> str:
     """Decodes YAML or JSON, in any Unicode encoding that the two formats allow. Every line end becomes LF."""
     try:
         text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
-    except UnicodeDecodeError:  # Neither format allows Latin-1, but some editors save it.
+    except UnicodeDecodeError:
+        # Neither format allows Latin-1, but some editors save it, so such a file is read as free text.
+        # Reading all as free text would add the import to every start, and misread unmarked UTF-16.
         text = decode_text(data)
     return text.replace("\r", "\n")

@@ -20,7 +20,7 @@ from llmfun.config.yamlfile import Document, parse_yaml
 from llmfun.config.yamltree import KeyPath
 from llmfun.errors import ConfigError
 
-LayerKind = Literal["default", "user", "--config", "project", "variable", "flag"]
+LayerKind = Literal["user", "--config", "project", "variable", "flag"]
 
 _PREFIX = "LLMFUN_"
 _OTHER_VARIABLES = ("SYSTEM_CONFIG", "API_KEY", "NO_SPLASH")
@@ -32,15 +32,6 @@ _REPLACED_WHOLE = {("visionModel",), ("embedConfig",), ("summaryModel", "server"
 
 
 @dataclass(frozen=True)
-class Origin:
-    layer: LayerKind
-    source: str = ""  # A file and line, or a variable's name.
-
-    def __str__(self) -> str:
-        return f"{self.layer}: {self.source}" if self.source else self.layer
-
-
-@dataclass(frozen=True)
 class Layer:
     kind: LayerKind
     settings: Settings
@@ -49,8 +40,9 @@ class Layer:
     paths: Mapping[KeyPath, Path] = field(default_factory=dict)  # All that its settings name on disk.
     warnings: tuple[str, ...] = ()
 
-    def origin(self, path: KeyPath) -> Origin:
-        return Origin(self.kind, self.document.where(path) if self.document else self.name)
+    def source(self, path: KeyPath) -> str:
+        """Says where it sets a key: in a file and line, in a variable, or on the command line."""
+        return self.document.where(path) if self.document else self.name
 
 
 @dataclass
@@ -64,7 +56,7 @@ class _PathResolver:
 
     def __call__(self, text: str, key: KeyPath) -> str | None:
         words = {"llmfun": RESOURCES, "llmfun_workarea": self.project}
-        where = f"{self.layer.origin(key).source or 'The command line'}: {dotted(key)}"
+        where = f"{self.layer.source(key)}: {dotted(key)}"
         for word in _MAGIC_WORD.findall(text):
             if word not in words:
                 known = "@{llmfun} or @{llmfun_workarea}"
@@ -145,7 +137,7 @@ def flag_layer(flags: Mapping[str, object], project: Path | None) -> Layer:
             raise ConfigError(f"{key} is not a setting. `llmfun config show` lists the settings.")
         if value not in (None, [], ()):
             values[found[0]] = value
-    return _given_layer(Layer("flag", {}), values, project)
+    return _given_layer(Layer("flag", {}, "The command line"), values, project)
 
 
 def _given_layer(layer: Layer, values: Mapping[tuple[str, ...], object], project: Path | None) -> Layer:
@@ -158,8 +150,7 @@ def _given_layer(layer: Layer, values: Mapping[tuple[str, ...], object], project
     resolver = _PathResolver(layer, Path(), project)
     normaliser = Normaliser(resolver)
     settings = normaliser.normalise(nested, Config)
-    source = layer.name or "The command line"
-    warnings = [f"{source}: {dotted(key.path)} is not a known key." for key in normaliser.unknown]
+    warnings = [f"{layer.name}: {dotted(key.path)} is not a known key." for key in normaliser.unknown]
     return replace(resolver.finish(settings), warnings=tuple(warnings))
 
 
@@ -178,14 +169,14 @@ class MergedLayers:
         except ValidationError as error:
             raise explain(error, self._settings, self._where) from None
 
-    def origins(self, path: KeyPath) -> list[Origin]:
-        """Returns the layer that set a value, or two layers if a flag added to a list."""
+    def origin(self, path: KeyPath) -> str:
+        """Names the layer that set a value, or two layers if a flag added to a list."""
         setters = self._setters_of(path) if self._is_set(path) else []
-        return [layer.origin(path) for layer in setters] or [Origin("default")]
+        names = ["flag" if each.kind == "flag" else f"{each.kind}: {each.source(path)}" for each in setters]
+        return " + ".join(names) or "default"
 
     def _where(self, path: KeyPath) -> str:
-        sources = [layer.origin(path).source or "The command line" for layer in self._setters_of(path)]
-        return " or ".join(sources) or "The settings"
+        return " or ".join(layer.source(path) for layer in self._setters_of(path)) or "The settings"
 
     def _setters_of(self, path: KeyPath) -> list[Layer]:
         prefixes = (path[:length] for length in range(len(path), 0, -1))

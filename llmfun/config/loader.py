@@ -30,8 +30,7 @@ class LoadedConfig:
 
     def origin(self, dotted_key: str | KeyPath) -> str:
         """Says where a value was set, such as `default`, `flag` or `user: /home/me/config.yaml, line 3`."""
-        path = tuple(dotted_key.split(".")) if isinstance(dotted_key, str) else dotted_key
-        return " + ".join(map(str, self.merged.origins(path)))
+        return self.merged.origin(tuple(dotted_key.split(".")) if isinstance(dotted_key, str) else dotted_key)
 
 
 def user_config_file() -> Path:
@@ -140,7 +139,7 @@ def _trusted_layer(project: Path, text: str) -> Layer:
     layer = _without_user_only_keys(file_layer("project", project / PROJECT_FILE, text, project))
     if layer.paths.get(("workArea",), project) == project:
         return layer
-    warning = f"{layer.origin(('workArea',)).source}: workArea has no effect in a project's own file. Use -w."
+    warning = f"{layer.source(('workArea',))}: workArea has no effect in a project's own file. Use -w."
     return replace(layer, settings=layer.settings | {"workArea": None}, warnings=(*layer.warnings, warning))
 
 
@@ -151,7 +150,7 @@ def _without_user_only_keys(layer: Layer) -> Layer:
         return layer
     refused = [key for key in _USER_ONLY if sandbox.get(key, False) is not False]
     warnings = [
-        f"{layer.origin(('sandboxConfig', key)).source}: sandboxConfig.{key} has no effect in a file inside "
+        f"{layer.source(('sandboxConfig', key))}: sandboxConfig.{key} has no effect in a file inside "
         f"the project. Set it in {user_config_file()}."
         for key in refused
     ]

@@ -7,10 +7,9 @@ from pydantic import Field
 from llmfun.config.resources import user_data_dir
 from llmfun.config.section import Paths
 from llmfun.config.sections.agent import AgentConfig, SubagentsConfig
-from llmfun.config.sections.knowledge import KnowledgeSettings
+from llmfun.config.sections.knowledge import KnowledgeSettings, SkillSettings
 from llmfun.config.sections.models import EmbeddedConfig, ModelSettings
 from llmfun.config.sections.sandbox import SandboxConfig
-from llmfun.config.sections.skills import SkillSettings
 from llmfun.config.sections.tools import NameFilter, ToolBrokerConfig, ToolLimits
 from llmfun.config.sections.tui import TuiConfig
 from llmfun.config.sections.workarea import WorkareaConfig

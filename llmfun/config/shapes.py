@@ -44,11 +44,8 @@ def spellings_of(model: type[BaseModel]) -> dict[str, str]:
 
 def _aliases(field: FieldInfo) -> list[str]:
     alias = field.validation_alias
-    return [
-        name
-        for name in (alias.choices if isinstance(alias, AliasChoices) else [alias])
-        if isinstance(name, str)
-    ]
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return [name for name in choices if isinstance(name, str)]
 
 
 def alternatives(annotation: Any) -> list[Any]:

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,7 +38,8 @@ class Pin:
 
     @classmethod
     def take(cls, path: Path, role: str, covers: Literal["content", "place"]) -> "Pin":
-        digest = _digest_content(path) if covers == "content" else _digest_place(path)
+        """Pins a path's content, or only where the path leads, which suits folders that llmfun writes to."""
+        digest = _digest_content(path) if covers == "content" else _digest_text(os.path.realpath(path))
         return cls(str(path), role, covers, digest)
 
     def holds(self) -> bool:
@@ -148,21 +150,14 @@ def _digest_text(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
 
-def _digest_place(path: Path) -> str:
-    """Hashes only where the path leads. This suits folders that llmfun itself writes to."""
-    return _digest_text(os.path.realpath(path))
-
-
 def _digest_content(path: Path) -> str:
     """Hashes names, contents and link targets. A missing path has a digest too, so creating it shows."""
-    facts: list[str] = []
-    for fact in _facts(path):
-        facts.append(fact)
-        if len(facts) > _MAX_PINNED_ENTRIES:
-            raise ConfigError(
-                f"{path} holds more than {_MAX_PINNED_ENTRIES:,} files, too many to pin. "
-                "Name a smaller folder, or pass --trusted-config."
-            )
+    facts = list(islice(_facts(path), _MAX_PINNED_ENTRIES + 1))
+    if len(facts) > _MAX_PINNED_ENTRIES:
+        raise ConfigError(
+            f"{path} holds more than {_MAX_PINNED_ENTRIES:,} files, too many to pin. "
+            "Name a smaller folder, or pass --trusted-config."
+        )
     return _digest_text("\0".join(facts))
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from llmfun.config.normalise import Normaliser, UnknownKey
 from llmfun.config.problems import explain
 from llmfun.config.shapes import dotted, fold
-from llmfun.config.yamltree import TOO_DEEP, KeyPath, PastLimit, Refused, Tree
+from llmfun.config.yamltree import TOO_DEEP, KeyPath, Refused, Tree
 from llmfun.errors import ConfigError, UnsafeFile
 from llmfun.safefs import MAX_FILE_BYTES, read_regular
 from llmfun.text import decode_document
@@ -112,7 +112,7 @@ def _tree(text: str, name: str) -> Tree:
     try:
         return Tree(text)
     except Refused as refusal:
-        raise YamlError(name, refusal.line, str(refusal), past_limit=isinstance(refusal, PastLimit)) from None
+        raise YamlError(name, refusal.line, str(refusal), past_limit=refusal.past_limit) from None
     except yaml.MarkedYAMLError as error:
         line, reason = _syntax_problem(error, text.split("\n"))
         if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and meets its own limit first.

@@ -25,15 +25,11 @@ _GLUED_COMMENT = re.compile(r"[ \t]+#\w")
 
 
 class Refused(Exception):
-    """The YAML is well formed, but llmfun does not accept it."""
+    """The YAML is well formed, but llmfun does not accept it. With `past_limit`, it is too deep or large."""
 
-    def __init__(self, reason: str, line: int) -> None:
+    def __init__(self, reason: str, line: int, *, past_limit: bool = False) -> None:
         super().__init__(reason)
-        self.line = line
-
-
-class PastLimit(Refused):
-    """The YAML is too deep or too large."""
+        self.line, self.past_limit = line, past_limit
 
 
 class _Spelled:
@@ -173,12 +169,11 @@ class Tree:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise PastLimit(TOO_DEEP, _line(event))
+            raise Refused(TOO_DEEP, _line(event), past_limit=True)
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters"
-            raise PastLimit(
-                f"With aliases expanded, this passes the limit of {limit}. Shorten it.", _line(event)
-            )
+            reason = f"With aliases expanded, this passes the limit of {limit}. Shorten it."
+            raise Refused(reason, _line(event), past_limit=True)
 
 
 def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:

@@ -28,21 +28,17 @@ MAX_BLOCKED = 100  # The user hears of this many hosts. The log has the rest.
 _LOOPBACK = IPv4Address("127.0.0.1")
 
 
-class ConnectionLog:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def add(self, **fields: object) -> None:
-        """Appends a line. Raises `StoreError`, so that a connection that cannot be logged is not used."""
-        line = json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **fields})
-        try:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with open(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
-                file.write(f"{line}\n".encode())
-                if file.tell() > MAX_LOG_BYTES:
-                    self.path.replace(self.path.with_name(f"{self.path.name}.1"))
-        except OSError as error:
-            raise StoreError(f"The network log cannot be written: {error}. Check dataDir.") from error
+def log_connection(path: Path, **fields: object) -> None:
+    """Appends a line. Raises `StoreError`, so that a connection that cannot be logged is not used."""
+    line = json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **fields})
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
+            file.write(f"{line}\n".encode())
+            if file.tell() > MAX_LOG_BYTES:
+                path.replace(path.with_name(f"{path.name}.1"))
+    except OSError as error:
+        raise StoreError(f"The network log cannot be written: {error}. Check dataDir.") from error
 
 
 class EgressGateway:
@@ -52,7 +48,7 @@ class EgressGateway:
         self._config = config
         self._settings = config.sandbox_config
         self._emit = emit
-        self._log = ConnectionLog(config.data_dir / "sandboxes" / "network.jsonl")
+        self._log_path = config.data_dir / "sandboxes" / "network.jsonl"
         self._everywhere = Grant(self._settings.allow_net)
         self._listed_registries = rules_of(self._settings.package_registries)
         self._forwards = _forwards(self._settings.forward)
@@ -122,7 +118,7 @@ class EgressGateway:
             environment = sandbox.environment
             grants = [self._everywhere, Grant(environment.allow_net)]
             policy = EgressPolicy(grants, lambda: self._user_rules, partial(self._image_rules, environment))
-            log = partial(self._log.add, environment=environment.tag)
+            log = partial(log_connection, self._log_path, environment=environment.tag)
             self._sessions[sandbox] = ProxySession(policy, lambda: self.dialer, log, self._report)
         return self._sessions[sandbox]
 
@@ -180,9 +176,9 @@ class EgressGateway:
 
 def _forwards(written: Iterable[str]) -> dict[int, Target]:
     forwards: dict[int, Target] = {}
-    for forward in map(forward_of, written):
-        if forwards.setdefault(forward.port, forward.target) != forward.target:
-            raise UsageError(f"sandboxConfig.forward uses port {forward.port} twice. Give one a LOCAL_PORT.")
+    for port, target in map(forward_of, written):
+        if forwards.setdefault(port, target) != target:
+            raise UsageError(f"sandboxConfig.forward uses port {port} twice. Give one a LOCAL_PORT.")
     return forwards
 
 

@@ -181,9 +181,8 @@ class ProxySession:
     def cut_unlisted(self) -> None:
         """Ends each open connection that would not be allowed now."""
         for task, (target, addresses) in self._checked.items():
-            if not self.policy.lists(target) or not all(
-                self.policy.admits(a, target.port) for a in addresses
-            ):
+            admitted = all(self.policy.admits(address, target.port) for address in addresses)
+            if not (admitted and self.policy.lists(target)):
                 task.cancel()
 
     async def serve_proxy(self, client: ClientConnection) -> None:

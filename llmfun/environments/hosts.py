@@ -58,13 +58,16 @@ class Rule:
 
     @classmethod
     def parse(cls, pattern: str) -> "Rule":
-        """Reads a pattern. Raises a `ValueError` that says how to correct it."""
-        if "://" in pattern:
-            raise ValueError("give the host alone, with no scheme or path")
-        host, port = _split(pattern.strip())
-        if "/" in host or address_of(host):
-            return cls(_network(host), port)
-        return cls("*." + _name(host[2:]) if host.startswith("*.") else _name(host), port)
+        """Reads a pattern. Raises a `ValueError` that names it, and says how to correct it."""
+        try:
+            if "://" in pattern:
+                raise ValueError("give the host alone, with no scheme or path")
+            host, port = _split(pattern.strip())
+            if "/" in host or address_of(host):
+                return cls(_network(host), port)
+            return cls("*." + _name(host[2:]) if host.startswith("*.") else _name(host), port)
+        except ValueError as error:
+            raise ValueError(f"{pattern!r} cannot be allowed: {error}") from None
 
     def matches(self, target: Target) -> bool:
         if target.port not in ((self.port,) if self.port else _WEB_PORTS):
@@ -80,35 +83,20 @@ class Rule:
         return not isinstance(self.hosts, str) and address in self.hosts and self.port in (None, port)
 
 
-@dataclass(frozen=True)
-class Forward:
-    """A service that the container sees on `port` of its own loopback."""
-
-    port: int
-    target: Target
-
-
-def rule_of(pattern: str) -> Rule:
-    """Parses a pattern. Raises a `ValueError` that names it."""
-    try:
-        return Rule.parse(pattern)
-    except ValueError as error:
-        raise ValueError(f"{pattern!r} cannot be allowed: {error}") from None
-
-
 def rules_of(patterns: Iterable[str]) -> list[Rule]:
     """Returns a rule for each pattern but `packages`, which stands for hosts that are found later."""
     try:
-        return [rule_of(pattern) for pattern in patterns if pattern != PACKAGES]
+        return [Rule.parse(pattern) for pattern in patterns if pattern != PACKAGES]
     except ValueError as error:
         raise UsageError(f"{error}.") from None
 
 
-def forward_of(text: str) -> Forward:
+def forward_of(text: str) -> tuple[int, Target]:
+    """Returns a port of the container's loopback, and the service that it leads to."""
     local, service = re.fullmatch(r"(?:(\d+):(?=.*:))?(.*)", text.strip(), re.DOTALL).groups()  # type: ignore[union-attr]
     try:
         target = Target.parse(service)
-        return Forward(_port(local) if local else target.port, target)
+        return _port(local) if local else target.port, target
     except ValueError as error:
         raise UsageError(f"sandboxConfig.forward: {text!r} is not [LOCAL_PORT:]HOST:PORT: {error}.") from None
 

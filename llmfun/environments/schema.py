@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from llmfun.config.section import Section, Strings
 from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.environments.environment import BACKEND_NAMES, Environment, JoinMode, Setup
-from llmfun.environments.hosts import rule_of
+from llmfun.environments.hosts import Rule
 from llmfun.environments.options import ON_HOST, argument_groups, shell_of, substitute, translate
 from llmfun.errors import ConfigError, UsageError
 
@@ -19,7 +19,7 @@ _IMAGE = re.compile(r"(?:[\w.-]+(?::\d+)?/)?[a-z0-9][a-z0-9._/-]*(?::\w[\w.-]*)?
 
 def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
     for pattern in patterns:
-        rule_of(pattern)
+        Rule.parse(pattern)
     return patterns
 
 

@@ -117,7 +117,14 @@ async def start_on_host(settings: WorkerSettings) -> Link:
     with theirs:
         _, connection = await asyncio.get_running_loop().create_unix_connection(_HostConnection, sock=ours)
         try:
-            process = _spawn(theirs, connection)
+            process = subprocess.Popen(
+                [sys.executable, *PYTHON_ARGUMENTS],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=connection.stderr,
+                env={name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ},
+                start_new_session=True,  # Ctrl-C is for llmfun, which decides what to stop.
+            )
         except OSError as error:
             connection.drop("it could not be started")
             raise SandboxError(f"The worker could not be started on the host: {error}.") from error
@@ -132,17 +139,6 @@ async def start_on_host(settings: WorkerSettings) -> Link:
         await stop()
         raise
     return Link(connection, stop)
-
-
-def _spawn(stream: socket.socket, connection: _HostConnection) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, *PYTHON_ARGUMENTS],
-        stdin=stream.fileno(),
-        stdout=stream.fileno(),
-        stderr=connection.stderr,
-        env={name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ},
-        start_new_session=True,  # Ctrl-C is for llmfun, which decides what to stop.
-    )
 
 
 def _await_exit(process: subprocess.Popen[bytes]) -> None:

@@ -15,7 +15,7 @@ import pytest
 
 from llmfun.config.schema import Config
 from llmfun.egress import tunnel
-from llmfun.egress.gateway import ConnectionLog, EgressGateway
+from llmfun.egress.gateway import EgressGateway, log_connection
 from llmfun.environments.environment import Environment
 from llmfun.errors import UsageError
 from llmfun.events import HostBlocked
@@ -281,9 +281,8 @@ async def test_a_connection_that_cannot_be_logged_carries_nothing(bench):
 
 def test_a_full_log_is_rotated(tmp_path, monkeypatch):
     monkeypatch.setattr("llmfun.egress.gateway.MAX_LOG_BYTES", 200)
-    log = ConnectionLog(tmp_path / "log")
     for number in range(30):
-        log.add(port=number)
+        log_connection(tmp_path / "log", port=number)
     kept = "".join(path.read_text() for path in tmp_path.iterdir())
     assert '"port": 29' in kept and len(kept) < 500
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmfun.egress.registries import registry_rules, user_registries
-from llmfun.environments.hosts import Forward, Rule, Target, address_of, forward_of, is_public, rules_of
+from llmfun.environments.hosts import Rule, Target, address_of, forward_of, is_public, rules_of
 from llmfun.errors import UsageError
 from tests.support.network import PUBLIC, forget_host_settings
 
@@ -83,8 +83,8 @@ def test_the_pattern_in_a_refusal_allows_that_very_connection(host, port):
 
 
 def test_a_forward_names_its_local_port_or_keeps_the_services():
-    assert forward_of("db.example.org:5432") == Forward(5432, Target("db.example.org", 5432))
-    assert forward_of("6000:[::1]:5432") == Forward(6000, Target("::1", 5432))
+    assert forward_of("db.example.org:5432") == (5432, Target("db.example.org", 5432))
+    assert forward_of("6000:[::1]:5432") == (6000, Target("::1", 5432))
     for text in ("5432", "db", "0:db:1", "a:b:c"):
         with pytest.raises(UsageError, match=r"sandboxConfig\.forward"):
             forward_of(text)

@@ -161,7 +161,7 @@ def _bootstrap(store: ImageStore, mirror: str | None) -> None:
 
 
 def _run(command: list[str], output: IO[bytes], store: ImageStore, task: str) -> None:
-    log: deque[str] = deque(maxlen=12)
+    log: deque[str] = deque(maxlen=_LOG_LINES)
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE, errors="replace", cwd="/"
     ) as process:
