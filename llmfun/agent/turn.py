@@ -112,9 +112,11 @@ class Turn:
         message = Message("user", opening.text, images=opening.images)
         self._history.add("task" if opening.is_task else "nudge", message, opening.notes)
         task = opening.text if opening.is_task else ""
-        if self._on_start:
-            await self._on_start(task)
-        self._emit(TurnStarted(self.id, task))
+        try:
+            if self._on_start:
+                await to_the_end(self._on_start(task))
+        finally:  # The turn is in the history by now, even if it was stopped.
+            self._emit(TurnStarted(self.id, task))
 
     async def _begin(self, workarea: Workarea, start_sandbox: bool) -> None:
         await workarea.begin_turn(self.id)

@@ -62,3 +62,15 @@ async def test_the_event_loop_runs_on_while_another_process_holds_a_lock(bench, 
         assert not turn.done()
         released.set()
         assert (await holder, (await turn).exit_code) == (True, 0)
+
+
+async def test_a_turn_that_is_stopped_as_it_opens_is_still_announced(bench):
+    events = []
+    async with bench.runner(events) as runner:
+        with locked(runner.session.folder / "meta.lock"):
+            turn = asyncio.create_task(runner.run_command("true"))
+            while not runner.history.entries:
+                await asyncio.sleep(0)
+            runner.stop()
+        assert ((await turn).status, runner.session.meta.read().title) == ("interrupted", "!true")
+    assert [event for event in events if isinstance(event, TurnStarted)] == [TurnStarted(1, "!true")]
