@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from llmfun.agent.budget import Budget
@@ -41,8 +42,11 @@ async def run_pipeline(
         pipeline = Pipeline.load(pool.library, pipeline)
     task = runner.agent.dispatcher.mask(task or "").strip()
     run = _PipelineRun(runner, pool, pipeline, approve)
-    await run.choose_task(task, restart=restart)
-    return await runner.run(run.as_turn)
+    # Choosing the task can wait for a lock, so it is done inside `run`, where a stop reaches it.
+    result = await runner.run(partial(run.as_turn, task, restart))
+    if run.refusal:
+        raise run.refusal
+    return result
 
 
 def unfinished_pipeline(runner: SessionRunner) -> str | None:
@@ -60,21 +64,20 @@ class _PipelineRun:
         self._history, self._changes = runner.history, runner.changes
         self._context = runner.agent.tool_context
         self._progress = RunStore(runner.session.folder, pipeline.name)
-        self._task, self._resumes = "", False
+        self.refusal: UsageError | None = None  # Why no turn began.
 
-    async def choose_task(self, task: str, *, restart: bool) -> None:
-        """Decides between a new run of `task` and the rest of the last run."""
-        self._resumes = not restart and await self._can_resume(task)
-        self._task = self._progress.record.task if self._resumes else task
-        if not self._task:
-            raise UsageError(f"The pipeline {self._pipeline.name} has no run to resume here. Give it a task.")
-
-    async def as_turn(self, budget: Budget) -> Outcome:
-        fresh = RunRecord(task=self._task, fingerprint=self._pipeline.fingerprint, ended=False)
-        record, ending = self._progress.record if self._resumes else fresh, _STOPPED
+    async def as_turn(self, task: str, restart: bool, budget: Budget) -> Outcome:
+        """Runs the rest of the last run if it can resume, and else a new run of `task`."""
+        resumes = not restart and await self._can_resume(task)
+        fresh = RunRecord(task=task, fingerprint=self._pipeline.fingerprint, ended=False)
+        record, ending = self._progress.record if resumes else fresh, _STOPPED
+        if not record.task:
+            name = self._pipeline.name
+            self.refusal = UsageError(f"The pipeline {name} has no run to resume here. Give it a task.")
+            raise self.refusal
         self._progress.save(record)
         try:
-            async with self._agent.new_turn().running(self._opening(record), budget) as turn:
+            async with self._agent.new_turn().running(self._opening(record, resumes), budget) as turn:
                 self._progress.update(turns=tuple(dict.fromkeys((*record.turns, turn.id))))
                 await turn.settled()
                 outcome = await self._work(budget)
@@ -99,9 +102,9 @@ class _PipelineRun:
             self._context.emit(Notice(text, "warning"))
         return record.fingerprint == self._pipeline.fingerprint
 
-    def _opening(self, record: RunRecord) -> Opening:
-        prompt = "pipeline/RESUME.md" if self._resumes else "pipeline/RUN.md"
-        text = self._agent.prompts.render(prompt, name=self._pipeline.name, task=self._task)
+    def _opening(self, record: RunRecord, resumes: bool) -> Opening:
+        prompt = "pipeline/RESUME.md" if resumes else "pipeline/RUN.md"
+        text = self._agent.prompts.render(prompt, name=self._pipeline.name, task=record.task)
         # A run that resumes at once stays one turn, so that one undo takes all of it back.
         same_turn = self._history.turn == self._history.last_undoable_turn in record.turns
         return Opening(text, notes={"pipeline": self._pipeline.source}, same_turn=same_turn)

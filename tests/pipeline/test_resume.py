@@ -76,3 +76,11 @@ async def test_a_name_that_is_not_utf8_survives_in_the_record(define, cast, run)
     cast.play(a=[say("I wrote caf\udce9.txt")])
     await run()
     assert "I wrote caf" in (await run(task=None)).answer
+
+
+async def test_a_stop_counts_from_the_moment_that_a_run_is_asked_for(project, define):
+    define("nodes: [{id: a, run: 'echo two > a.txt'}]")
+    async with project.runner() as runner:
+        asyncio.get_running_loop().call_soon(runner.stop)
+        result = await run_pipeline(runner, pool_of(runner), "flow", "the task")
+    assert (result.status, result.changed_files) == ("interrupted", ())
