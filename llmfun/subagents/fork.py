@@ -29,6 +29,9 @@ class _Terms(Fields):
     turn: int | None = None  # The parent's turn, whose undo takes the edits back.
     writes: tuple[str, ...] = (EVERYWHERE,)
 
+    def allow(self, path: str) -> bool:
+        return any(each == EVERYWHERE or is_under(path, each) for each in self.writes)
+
 
 @dataclass(frozen=True)
 class ForkResult:
@@ -40,9 +43,9 @@ class ForkResult:
 class Fork:
     """A cancellation takes effect only after the step that is under way."""
 
-    def __init__(self, parent: Workarea, workarea: Workarea) -> None:
-        self.workarea = workarea
-        self._parent = parent
+    def __init__(self, parent: Workarea, changes: ChangeSet, emit: Emit) -> None:
+        self.workarea = parent.fork(changes, emit)
+        self._parent, self._emit = parent, emit
 
     @classmethod
     async def create(cls, parent: Workarea, writes: tuple[str, ...], emit: Emit) -> "Fork":
@@ -55,7 +58,7 @@ class Fork:
             return parent.changes.fork(folder)
 
         await parent.checkpoint()
-        return cls(parent, parent.fork(await in_thread_to_the_end(fork_changes), emit))
+        return cls(parent, await in_thread_to_the_end(fork_changes), emit)
 
     async def finish(self) -> None:
         """Takes a last checkpoint and stops the sandboxes. The edits stay in `workarea.changes`."""
@@ -83,7 +86,11 @@ class Fork:
 
         child = self.workarea.changes
         result = await asyncio.to_thread(remove)
-        await self._parent.checkpoint()
+        try:
+            await self._parent.checkpoint()
+        finally:
+            if result.conflicts:
+                self._emit(conflict_notice(result.conflicts))
         return result
 
 
@@ -104,7 +111,7 @@ def _settle(parent: ChangeSet, child: ChangeSet) -> ForkResult:
     terms = _terms(child.state_dir).read()
     with child.state() as state:
         changed, in_project = tuple(sorted(state.changed)), state.in_place
-    dropped = tuple(path for path in changed if not any(_covers(place, path) for place in terms.writes))
+    dropped = tuple(path for path in changed if not terms.allow(path))
     if in_project:
         result = ForkResult(changed)
     elif not terms.writes:
@@ -115,10 +122,6 @@ def _settle(parent: ChangeSet, child: ChangeSet) -> ForkResult:
         result = ForkResult(child.changed_paths(), parent.merge_from(child, terms.turn), dropped)
     shutil.rmtree(child.state_dir)
     return result
-
-
-def _covers(place: str, path: str) -> bool:
-    return place == EVERYWHERE or is_under(path, place)
 
 
 def _terms(folder: Path) -> JsonFile[_Terms]:

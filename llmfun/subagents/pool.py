@@ -23,7 +23,6 @@ from llmfun.subagents.roles import Role
 from llmfun.subagents.subagent import Subagent
 from llmfun.tools.registry import Tool
 from llmfun.workarea.base import Workarea
-from llmfun.workarea.sync import conflict_notice
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class AgentPool:
                 yield subagent
             finally:
                 history.sync()
-                edits = await to_the_end(_end(fork, spec.role, emit))
+                edits = await to_the_end(_end(fork, spec.role))
             subagent.edits = edits
 
     def emitter(self, name: str) -> Emit:
@@ -110,9 +109,9 @@ class AgentPool:
         return self.build_agent(replace(self, depth=self.depth + 1).configure(own))
 
 
-async def _end(fork: Fork, role: Role, emit: Emit) -> ForkResult:
-    await fork.finish()
-    result = await (fork.merge() if role.writes else fork.discard())
-    if result.conflicts:
-        emit(conflict_notice(result.conflicts))
+async def _end(fork: Fork, role: Role) -> ForkResult:
+    try:
+        await fork.finish()
+    finally:  # A sandbox that cannot be removed must not keep the edits from the parent.
+        result = await (fork.merge() if role.writes else fork.discard())
     return result

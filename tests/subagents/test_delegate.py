@@ -2,7 +2,9 @@
 
 import asyncio
 
+from llmfun.errors import SandboxError
 from llmfun.events import AgentChanged, FilesChanged
+from llmfun.workarea.base import Workarea
 from tests.support.model_server import call, calls, fail, say
 from tests.support.scripts import delegating, together, write
 
@@ -92,3 +94,17 @@ async def test_subagents_follow_a_switch_of_model(project, cast):
         runner.agent.switch_model(app.model("another"))
         await runner.run_turn("go")
     assert cast.requests["a"][0]["model"] == "another"
+
+
+async def test_edits_are_merged_even_if_the_subagents_sandbox_cannot_be_removed(project, cast, monkeypatch):
+    async def failing_close(workarea):
+        await close(workarea)
+        raise SandboxError("Docker is not answering.")
+
+    close = Workarea.close
+    cast.play(main=[*delegating("<a>"), say("ok")], a=[write("b.txt", "b")])
+    async with project.runner() as runner:
+        with monkeypatch.context() as patch:
+            patch.setattr(Workarea, "close", failing_close)
+            assert (await runner.run_turn("go")).changed_files == ("b.txt",)
+    assert "Docker is not answering." in cast.told("main")
