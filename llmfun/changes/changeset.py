@@ -126,36 +126,26 @@ class ChangeSet:
         with self.journal.project_lock():
             return self._flow_in()
 
-    def begin_work(self) -> tuple[str, ...]:
-        """Flows in, before a turn or a shell. Earlier edits that were made in place stop being changes."""
+    def begin_work(self, turn: int | None = None, *, in_place: bool = False) -> tuple[str, ...]:
+        """Flows in, before a turn or a shell. Earlier edits that were made in place stop being changes.
+
+        The edits that arrive from now on are `turn`'s. With `in_place`, head follows the project.
+        """
         with self.journal.project_lock():
             with self._log.writing() as state:
                 if state.in_place:
                     made = {path: state.head.get(path) for path in state.changed}
                     self._log.append(LogRecord(base=made, in_place=False))
-            return self._flow_in()
-
-    def begin_turn(self, turn: int) -> None:
-        """Marks the edits that arrive from now on as this turn's. Call `begin_work` first."""
-        with self._log.writing() as state:
-            if self._inherited is None:
-                self._inherited, self._earlier_turn = set(state.changed), state.last_turn
-            self._log.append(LogRecord(began=turn))
-        self.turn = turn
+            conflicts = self._flow_in()
+            if in_place:
+                self._enter_in_place()
+            if turn is not None:
+                self._begin_turn(turn)
+            return conflicts
 
     def end_turn(self, turn: int) -> None:
         if self.turn == turn:
             self.turn = None
-
-    def enter_in_place(self) -> None:
-        """Records that head follows the project from now on, until the next `begin_work`."""
-        with self.journal.project_lock(), self._log.writing() as state:
-            if state.changed and not state.forked:
-                raise UsageError(
-                    f"--in-place cannot continue a chat session with unapplied changes "
-                    f"({listed(sorted(state.changed))}). Apply or discard them first, or pass --new."
-                )
-            self._log.append(LogRecord(in_place=True))
 
     def capture_as_head(self) -> None:
         """Makes head equal to the project, which is the checkpoint of work done in place."""
@@ -318,6 +308,22 @@ class ChangeSet:
             with self._log.writing() as state:
                 select, edits = selector(state, paths), state.edits()
                 yield state, select, {path: edits[path] for path in select(edits)}
+
+    def _enter_in_place(self) -> None:
+        with self._log.writing() as state:
+            if state.changed and not state.forked:
+                raise UsageError(
+                    f"--in-place cannot continue a chat session with unapplied changes "
+                    f"({listed(sorted(state.changed))}). Apply or discard them first, or pass --new."
+                )
+            self._log.append(LogRecord(in_place=True))
+
+    def _begin_turn(self, turn: int) -> None:
+        with self._log.writing() as state:
+            if self._inherited is None:
+                self._inherited, self._earlier_turn = set(state.changed), state.last_turn
+            self._log.append(LogRecord(began=turn))
+        self.turn = turn
 
     def _flow_in(self) -> tuple[str, ...]:
         with self.state() as state:

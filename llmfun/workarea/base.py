@@ -15,12 +15,13 @@ from typing import Self
 
 from llmfun.changes.blobs import CHUNK_BYTES
 from llmfun.changes.changeset import ChangeSet
+from llmfun.changes.log import ChangeState
 from llmfun.changes.snapshot import EXECUTABLE, FILE, encode
 from llmfun.environments.catalog import Catalog
 from llmfun.environments.environment import Environment, in_workarea
 from llmfun.errors import ToolError
-from llmfun.events import Emit, FilesChanged
-from llmfun.project.paths import flaw, is_under, shown
+from llmfun.events import Emit, FilesChanged, Notice
+from llmfun.project.paths import flaw, is_under, listed, shown
 from llmfun.sandbox.base import Sandbox, WorkareaId
 from llmfun.sandbox.launcher import Launcher
 from llmfun.setup.prepare import is_lock_file, prepare
@@ -140,8 +141,8 @@ class Workarea(ABC):
     def _mounted_folder(self) -> Path | None: ...
 
     @abstractmethod
-    def _prepare_changes(self) -> None:
-        """Runs on a thread whenever work begins, after the user's edits have flowed in. It may emit."""
+    def _begin_work(self, turn: int | None = None) -> tuple[str, ...]:
+        """Runs on a thread whenever work begins. Returns the paths that newly conflict."""
 
     @abstractmethod
     def _is_at_head(self) -> bool:
@@ -169,16 +170,16 @@ class Workarea(ABC):
                     await self._take_in(self._begin_work)
         return await asyncio.shield(task)
 
-    def _begin_work(self, turn: int | None = None) -> tuple[str, ...]:
-        conflicts = self.changes.begin_work()
-        self._prepare_changes()
-        if turn is not None:
-            self.changes.begin_turn(turn)
-        return conflicts
-
     async def _take_in(self, flow_in: Callable[[], tuple[str, ...]]) -> None:
         if conflicts := await asyncio.to_thread(flow_in):
             self._emit(conflict_notice(conflicts))
+        if not self._has_base and (withheld := await self.changes.look(_withheld)):
+            self._emit(
+                Notice(
+                    f"Not copied into the workarea: {listed(withheld)}. `llmfun diff` says why, and "
+                    "workareaConfig.include lets in a file that only looks like a secret."
+                )
+            )
         self._has_base = True
         await self._announce()
 
@@ -218,6 +219,11 @@ class Workarea(ABC):
             if paths != self._announced:
                 self._announced = paths
                 self._emit(FilesChanged(paths))
+
+
+def _withheld(state: ChangeState) -> list[str]:
+    """Returns the paths that the user has yet to be told were kept from the agent."""
+    return [] if state.forked or state.in_place else sorted(state.withheld)
 
 
 async def _place(sandbox: Sandbox, files: Files, folder: str) -> None:

@@ -5,8 +5,6 @@ from functools import cached_property, partial
 
 from llmfun.changes.blobs import LostBlob
 from llmfun.errors import SandboxError, ToolError
-from llmfun.events import Notice
-from llmfun.project.paths import listed
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.base import Workarea
 from llmfun.workarea.git import GitScratch
@@ -34,16 +32,8 @@ class CopiedWorkarea(Workarea):
     def _mounted_folder(self) -> None:
         return None
 
-    def _prepare_changes(self) -> None:
-        with self.changes.state() as state:
-            withheld = [] if self._has_base or state.forked else sorted(state.withheld)
-        if withheld:
-            self._emit(
-                Notice(
-                    f"Not copied into the workarea: {listed(withheld)}. `llmfun diff` says why, and "
-                    "workareaConfig.include lets in a file that only looks like a secret."
-                )
-            )
+    def _begin_work(self, turn: int | None = None) -> tuple[str, ...]:
+        return self.changes.begin_work(turn)
 
     def _is_at_head(self) -> bool:
         return self._last_sync is not None and self._last_sync.is_at_head

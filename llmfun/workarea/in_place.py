@@ -26,8 +26,8 @@ class InPlaceWorkarea(Workarea):
     def _mounted_folder(self) -> Path:
         return self.changes.project.root
 
-    def _prepare_changes(self) -> None:
-        self.changes.enter_in_place()
+    def _begin_work(self, turn: int | None = None) -> tuple[str, ...]:
+        return self.changes.begin_work(turn, in_place=True)
 
     def _is_at_head(self) -> bool:
         return True

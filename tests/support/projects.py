@@ -111,9 +111,7 @@ def agent_edits(changes, tree):
 
 def begin_turn(changes, turn):
     """Starts a turn as a copied workarea does, and returns the paths that newly conflict."""
-    conflicts = changes.begin_work()
-    changes.begin_turn(turn)
-    return conflicts
+    return changes.begin_work(turn)
 
 
 @asynccontextmanager

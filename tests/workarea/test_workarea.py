@@ -2,6 +2,7 @@ import asyncio
 import os
 import random
 import shutil
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from llmfun.workarea.export import copy_out
 from tests.support.projects import (
     Link,
     Script,
+    agent_edits,
     commit,
     git,
     open_changes,
@@ -355,3 +357,32 @@ async def test_edits_of_a_killed_run_do_not_return_once_it_was_taken_back(start,
         await workarea.begin_turn(2)
         assert await step(workarea, "cat a; ls") == "1a\n"
     assert changes.changed_paths() == ()
+
+
+async def test_a_turn_in_place_begins_under_one_hold_of_the_projects_lock(start, monkeypatch):
+    """A stopped turn's checkpoint, or the next turn, may be waiting for that lock."""
+
+    @contextmanager
+    def watched_lock():
+        with project_lock():
+            yield
+            with changes.state() as state:
+                at_release.append((state.in_place, state.last_turn))
+
+    changes, at_release = start({"a": "1\n"}, sandbox_config={"in_place": True}), []
+    project_lock = changes.journal.project_lock
+    monkeypatch.setattr(changes.journal, "project_lock", watched_lock)
+    async with open_workarea(changes) as workarea:
+        await workarea.begin_turn(2)
+    assert at_release == [(True, 2)]
+
+
+async def test_a_first_turn_tells_of_conflicts_then_withheld_files_then_changes(start, root):
+    changes, events = start({"a": "1\n", ".env": "canary"}), []
+    agent_edits(changes, {"a": "agent\n"})
+    write_tree(root, {"a": "user\n"})
+    async with open_workarea(changes, events=events) as workarea:
+        await workarea.begin_turn(2)
+    conflict, withheld, changed = events
+    assert conflict.text.startswith("Edits to a conflict") and withheld.text.startswith("Not copied")
+    assert changed == FilesChanged(("a",))
