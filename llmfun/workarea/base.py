@@ -33,7 +33,7 @@ Files = Mapping[str, tuple[bytes, bool]]  # Each file's bytes, and whether it is
 
 
 class Workarea(ABC):
-    """Each sandbox starts on first use."""
+    """Starts each environment's sandbox on first use, and takes the checkpoints."""
 
     def __init__(
         self,
@@ -222,7 +222,7 @@ class Workarea(ABC):
 
 
 def _withheld(state: ChangeState) -> list[str]:
-    """Returns the paths that the user has yet to be told were kept from the agent."""
+    """Returns the paths that were kept out of the copy. A fork repeats none of its parent's."""
     return [] if state.forked or state.in_place else sorted(state.withheld)
 
 

@@ -15,7 +15,7 @@ from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.project.paths import flaw, link_escapes, listed, names_git, shown
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.base import Workarea
-from llmfun.workarea.scan import FileReceiver, SizeLimits
+from llmfun.workarea.scan import FileReceiver
 from llmfun.workarea.wire import ProtocolViolation, opened, read_records
 from llmfun_worker.protocol import TreeExportRequest
 
@@ -38,7 +38,7 @@ async def copy_out(workarea: Workarea, path: str, dest: Path, *, overwrite: bool
             "Copy them from there."
         )
     target = _target(changes, dest / posixpath.basename(source) if dest.is_dir() else dest)
-    with FileReceiver(changes.project.store_dir, SizeLimits.of(changes.config.workarea_config)) as receiver:
+    with FileReceiver(changes) as receiver:
         is_folder = await _receive(await workarea.sandbox(), source, receiver)
         return await asyncio.to_thread(_write, changes, receiver, target, is_folder, overwrite)
 

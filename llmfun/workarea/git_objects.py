@@ -12,9 +12,9 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import BinaryIO
 
 from dulwich.object_store import BaseObjectStore, DiskObjectStore
 from dulwich.objects import S_IFGITLINK, ObjectID, object_header, parse_tree
@@ -28,6 +28,7 @@ _MAX_OBJECTS = 60_000
 _ID_BYTES = 20
 _COMMIT, _TREE = 1, 2
 _PACK_HEADER = struct.Struct(">4sII")
+_SHA1 = partial(hashlib.sha1, usedforsecurity=False)
 _REACHED = FileFormat("git-objects", 1)
 
 ObjectFile = tuple[str, Iterable[bytes]]  # A path below `.git/objects`, and its chunks.
@@ -111,7 +112,7 @@ def _walk(store: DiskObjectStore, head: bytes, shallow: set[bytes]) -> set[bytes
     return seen
 
 
-def _packed(packs: Iterable[Pack], missing: set[bytes], spool: BinaryIO) -> Iterator[ObjectFile]:
+def _packed(packs: Iterable[Pack], missing: set[bytes], spool: io.BufferedRandom) -> Iterator[ObjectFile]:
     """Yields one pack of the `missing` objects that can be copied from `packs`, and takes them out of it.
 
     dulwich's pack writer took seven times as long on a history of 26,000 objects.
@@ -126,20 +127,13 @@ def _packed(packs: Iterable[Pack], missing: set[bytes], spool: BinaryIO) -> Iter
     spool.seek(0)
     spool.write(_PACK_HEADER.pack(b"PACK", 2, len(entries)))
     spool.seek(0)
-    checksum, index = _checksum(spool), io.BytesIO()
+    checksum, index = hashlib.file_digest(spool, _SHA1).digest(), io.BytesIO()
     spool.write(checksum)
     spool.seek(0)
     write_pack_index_v2(index, sorted(entries), checksum)
     index.seek(0)
     yield f"pack/pack-{checksum.hex()}.pack", file_chunks(spool)
     yield f"pack/pack-{checksum.hex()}.idx", file_chunks(index)
-
-
-def _checksum(file: BinaryIO) -> bytes:
-    checksum = hashlib.sha1(usedforsecurity=False)
-    for chunk in file_chunks(file):
-        checksum.update(chunk)
-    return checksum.digest()
 
 
 def _copied(pack: Pack, missing: set[bytes]) -> Iterator[tuple[bytes, bytes]]:

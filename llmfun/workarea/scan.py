@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
 
@@ -13,7 +12,7 @@ from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.log import ChangeState
 from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, TreeEntry
 from llmfun.changes.storage import store_errors
-from llmfun.config.sections.workarea import MEGABYTE, WorkareaConfig
+from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.project.paths import flaw, folders_of, link_escapes, shown
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.wire import ProtocolViolation, opened, read_records
@@ -48,32 +47,22 @@ class _Spooled(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
-class SizeLimits:
-    files: int
-    file_bytes: int
-    total_bytes: int
-
-    @classmethod
-    def of(cls, config: WorkareaConfig) -> "SizeLimits":
-        return cls(config.max_files, config.max_file_mb * MEGABYTE, config.max_project_mb * MEGABYTE)
-
-
 class FileReceiver:
     """Checks and bounds the files that an untrusted worker sends.
 
     They wait in a spool, so that a slow worker never holds the blob store's lock.
     """
 
-    def __init__(self, store_dir: Path, limits: SizeLimits) -> None:
+    def __init__(self, changes: ChangeSet) -> None:
+        limits = changes.config.workarea_config
+        self.max_file_bytes, self.max_bytes = limits.max_file_mb * MEGABYTE, limits.max_project_mb * MEGABYTE
         self.removed: set[str] = set()
         self.left_out: dict[str, str] = {}
         self.links: dict[str, str] = {}
-        self._store_dir = store_dir
-        self._limits = limits
+        self._store_dir, self._max_files = changes.project.store_dir, limits.max_files
         self._files: dict[str, _Spooled] = {}
         self._unfinished: str | None = None
-        self._spool = SpooledTemporaryFile(8 * CHUNK_BYTES, dir=str(store_dir))  # noqa: SIM115
+        self._spool = SpooledTemporaryFile(8 * CHUNK_BYTES, dir=str(self._store_dir))  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self
@@ -95,7 +84,7 @@ class FileReceiver:
         if problem := flaw(path) if (kind, path) != (LEFT_OUT, ".") else None:
             raise ProtocolViolation(f"the path {shown(path[:200])} ({problem})")
         # As many may be removed as added.
-        if len(self) > 2 * self._limits.files:
+        if len(self) > 2 * self._max_files:
             raise ProtocolViolation("more paths than workareaConfig.maxFiles allows")
         if kind in (FILE, EXECUTABLE, LINK):
             self._take_contents(record)
@@ -132,7 +121,7 @@ class FileReceiver:
             self.drop(path)
         file = self._files.get(path, _Spooled(kind, self._spool.tell(), 0))
         file = self._files[path] = file._replace(size=file.size + len(data))
-        if file.size > self._limits.file_bytes or file.start + file.size > self._limits.total_bytes:
+        if file.size > self.max_file_bytes or file.start + file.size > self.max_bytes:
             raise ProtocolViolation("more bytes than workareaConfig.maxFileMb or maxProjectMb allows")
         if kind != file.kind or (kind == LINK and (more or len(data) > _MAX_LINK_BYTES)):
             raise ProtocolViolation("a malformed link")
@@ -155,20 +144,18 @@ class ScanResult:
 
 
 class Scan:
-    def __init__(self, changes: ChangeSet, limits: SizeLimits) -> None:
-        self._changes = changes
-        self._limits = limits
+    def __init__(self, changes: ChangeSet) -> None:
+        self._changes, self._max_files = changes, changes.config.workarea_config.max_files
         self._left_out: dict[str, str | None] = {}
         self._accepted = 0
         self._changed_folders: set[str] | None = None
 
     async def run(self, sandbox: Sandbox, *, rejudge: bool) -> ScanResult | None:
         """Returns what changed, or None if the worker is a new one. `rejudge` revisits ignored paths."""
-        limits = self._limits
-        request = TreeScanRequest(
-            rejudge=rejudge, max_file_bytes=limits.file_bytes, max_bytes=limits.total_bytes
-        )
-        with FileReceiver(self._changes.project.store_dir, limits) as receiver:
+        with FileReceiver(self._changes) as receiver:
+            request = TreeScanRequest(
+                rejudge=rejudge, max_file_bytes=receiver.max_file_bytes, max_bytes=receiver.max_bytes
+            )
             async with opened(sandbox, request) as channel:
                 async for record in read_records(channel):
                     if record.kind == QUESTION:
@@ -180,9 +167,8 @@ class Scan:
                 receiver.end()
                 if not (await channel.reply()).adopted:
                     return None
-            return (
-                await asyncio.to_thread(self._keep, receiver) if receiver or self._left_out else ScanResult()
-            )
+            has_news = receiver or self._left_out
+            return await asyncio.to_thread(self._keep, receiver) if has_news else ScanResult()
 
     def _answer(self, question: bytes) -> bytes:
         paths = os.fsdecode(question).split("\0")
@@ -196,7 +182,7 @@ class Scan:
             return self._leave_out(path, problem)
         if self._is_ignored(path, state):
             return IGNORED
-        if len(state.head) + self._accepted >= self._limits.files and path not in state.base:
+        if len(state.head) + self._accepted >= self._max_files and path not in state.base:
             return self._leave_out(path, "the workarea has more files than workareaConfig.maxFiles")
         self._accepted += not path.endswith("/")
         return WANTED
@@ -222,10 +208,8 @@ class Scan:
             delta: dict[str, TreeEntry | None] = dict.fromkeys(receiver.removed)
             delta |= receiver.store(self._changes.blobs)
             for path, target in receiver.links.items():
-                if link_escapes(path, target) and delta[path] not in (
-                    state.base.get(path),
-                    state.head.get(path),
-                ):
+                is_known = delta[path] in (state.base.get(path), state.head.get(path))
+                if link_escapes(path, target) and not is_known:
                     del delta[path]
                     self._leave_out(path, "it is a link that leads outside the project")
         for path, reason in receiver.left_out.items():

@@ -14,7 +14,7 @@ from llmfun.errors import WorkerLost
 from llmfun.events import Emit, Notice
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import Sandbox
-from llmfun.workarea.scan import MAX_LEFT_OUT, Scan, ScanResult, SizeLimits
+from llmfun.workarea.scan import MAX_LEFT_OUT, Scan, ScanResult
 from llmfun.workarea.wire import delta_records, file_records, upload
 from llmfun_worker.protocol import TreeAdoptRequest, TreeStatus, TreeStatusRequest, TreeWriteRequest
 
@@ -37,11 +37,8 @@ class WorkareaSync:
         self.sandbox = sandbox
         self._changes, self._emit = changes, emit
         self._key = sandbox.environment.workarea_key
-        self._limits = SizeLimits.of(changes.config.workarea_config)
         self._attached_to: int | None = None  # The worker's generation.
-        self._state = (
-            ChangeState()
-        )  # A log that starts over makes a new one, whose versions mean other things.
+        self._state = ChangeState()  # A log that starts over has a new one, and its versions differ.
         self._held = SyncState()
         self._token_prefix = hashlib.sha256(bytes(changes.state_dir)).hexdigest()[:8]
         self._has_pushed = False  # Until it has, any edits are an earlier run's.
@@ -133,8 +130,7 @@ class WorkareaSync:
     async def _scan(self) -> ScanResult | None:
         """Scans the copy. The worker skips the paths that it was told to ignore, until the rules change."""
         before, self._rules_version = self._rules_version, self._state.rules_version
-        scan = Scan(self._changes, self._limits)
-        return await scan.run(self.sandbox, rejudge=before != self._rules_version)
+        return await Scan(self._changes).run(self.sandbox, rejudge=before != self._rules_version)
 
     async def _take(self, found: ScanResult) -> None:
         found.left_out = _news(found.left_out, self._state.left_out)

@@ -48,7 +48,7 @@ async def subverted(changes):
         yield workarea, script
 
 
-NONSENSE = [
+VIOLATIONS = [
     *(
         sent(path)
         for path in (
@@ -82,7 +82,7 @@ NONSENSE = [
 async def test_a_scan_with_one_bad_record_is_dropped_whole(start, root):
     changes = start({"a": "old"}, workarea_config={"max_file_mb": 1, "max_project_mb": 2, "max_files": 10})
     async with subverted(changes) as (workarea, script):
-        for data in NONSENSE:
+        for data in VIOLATIONS:
             script(sent("innocent") + data)
             with pytest.raises(SandboxError, match="nothing that it sent was kept") as error:
                 await workarea.checkpoint()
