@@ -68,20 +68,14 @@ class Disk:
         return TreeEntry(kind_of(mode), digest.digest())
 
 
-def obstacles(root: Path, edits: Edits, read: Callable[[bytes], bytes]) -> dict[str, str]:
-    """Returns the paths that cannot be written safely, each with the reason."""
-    check = _Check(Disk(root), edits, read)
-    return {path: reason for path, edit in edits.items() if (reason := check.obstacle(path, edit))}
-
-
 class _Check:
-    def __init__(self, disk: Disk, edits: Edits, read: Callable[[bytes], bytes]) -> None:
-        self._disk = disk
-        self._read = read
+    def __init__(self, root: Path, edits: Edits, read: Callable[[bytes], bytes]) -> None:
+        self._disk, self._read = Disk(root), read
         self._removed = {path for path, edit in edits.items() if not edit.new}
         self._spellings: dict[str, dict[str, set[str]]] = {}
 
     def obstacle(self, path: str, edit: Edit) -> str | None:
+        """Returns why the edit cannot be written safely, or None if it can."""
         try:
             return flaw(path) or next(self._problems(path, edit), None)
         except OSError as error:
@@ -198,8 +192,9 @@ class ApplyJournal:
         self._path.unlink(missing_ok=True)
 
     def _check(self, root: Path, edits: Edits) -> None:
-        if found := obstacles(root, edits, self._blobs.read):
-            lines = [f"  {shown(path)}: {reason}" for path, reason in list(found.items())[:20]]
+        check = _Check(root, edits, self._blobs.read)
+        if found := [(path, why) for path, edit in edits.items() if (why := check.obstacle(path, edit))]:
+            lines = [f"  {shown(path)}: {reason}" for path, reason in found[:20]]
             more = [f"  and {len(found) - 20:,} more"] if len(found) > 20 else []
             advice = (
                 "Move what is in the way, or leave those paths out (`llmfun discard PATH` drops a change)."

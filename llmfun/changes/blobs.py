@@ -25,24 +25,23 @@ from llmfun.safefs import locked, set_aside, write_atomically
 
 _MARK = b"\xf7blob\x00\x9c\x1e"  # Lets a rebuild find the next record after a damaged one.
 _HEAD = struct.Struct(">8s32sQ")
-RECORD_OVERHEAD = _HEAD.size
 
-Places = dict[bytes, tuple[int, int]]  # Offset and size, by digest.
+Spans = dict[bytes, tuple[int, int]]  # Offset and size, by digest.
 
 CHUNK_BYTES = 1 << 20
 _PACK = FileFormat("contents", 1)
 _INDEX = FileFormat("content-index", 1)
-_PLACE = struct.Struct(">32sQQ")
+_INDEX_ROW = struct.Struct(">32sQQ")
 
 
 class PackWriter:
     """Appends the contents that `stored` lacks. Each method returns the digest."""
 
-    def __init__(self, pack: BinaryIO, stored: Places) -> None:
+    def __init__(self, pack: BinaryIO, stored: Spans) -> None:
         self._pack = pack
         self._stored = stored
         self._end = pack.seek(0, os.SEEK_END)
-        self.added: Places = {}
+        self.added: Spans = {}
 
     def add(self, data: bytes) -> bytes:
         digest = hashlib.sha256(data).digest()
@@ -111,7 +110,7 @@ class BlobStore:
     def __init__(self, store_dir: Path, *, alone: bool = False) -> None:
         self._folder = store_dir / "contents"
         self._pack, self._index = self._folder / "pack", self._folder / "index"
-        self._places: Places = {}
+        self._spans: Spans = {}
         self._index_read = (0, 0)  # The inode, and how far.
         self._threads = threading.RLock()
         self._exclusive = False
@@ -122,21 +121,21 @@ class BlobStore:
 
     def __contains__(self, digest: bytes) -> bool:
         """Returns True if the store had the blob at the last `refresh`."""
-        return digest in self._places
+        return digest in self._spans
 
     def refresh(self) -> None:
         with self._locked():
             self._catch_up()
 
     def size(self, digest: bytes) -> int:
-        return self._place(digest)[1]
+        return self._span(digest)[1]
 
     def read(self, digest: bytes) -> bytes:
         try:
             return b"".join(self.chunks(digest))
         except LostBlob:
-            # The failure rebuilt the index, which may have found the bytes at another place.
-            if digest not in self._places:
+            # The failure rebuilt the index, which may have found the bytes elsewhere.
+            if digest not in self._spans:
                 raise
             return b"".join(self.chunks(digest))
 
@@ -148,7 +147,7 @@ class BlobStore:
 
     def chunks(self, digest: bytes) -> Iterator[bytes]:
         """Yields a blob in pieces. It raises in place of the last one if they do not match the digest."""
-        offset, size = self._place(digest)
+        offset, size = self._span(digest)
         found = hashlib.sha256()
         for start in range(0, size or 1, CHUNK_BYTES):
             chunk = os.pread(self._descriptor, min(CHUNK_BYTES, size - start), offset + start)
@@ -171,7 +170,7 @@ class BlobStore:
             end = self._pack.stat().st_size
             try:
                 with open(self._pack, "r+b", buffering=CHUNK_BYTES) as pack:
-                    writer = PackWriter(pack, self._places)
+                    writer = PackWriter(pack, self._spans)
                     yield writer
             except BaseException:
                 os.truncate(self._pack, end)
@@ -186,8 +185,8 @@ class BlobStore:
         """Rewrites the pack of a store that was opened `alone`, and closes it. Returns the bytes freed."""
         with self._locked():
             self._rebuild_index()
-            kept = [digest for digest in self._places if digest in digests]
-            needed = len(_PACK.header) + sum(RECORD_OVERHEAD + self.size(digest) for digest in kept)
+            kept = [digest for digest in self._spans if digest in digests]
+            needed = len(_PACK.header) + sum(_HEAD.size + self.size(digest) for digest in kept)
             freed = self._pack.stat().st_size - needed
             if freed:
                 self._rewrite(kept)
@@ -237,16 +236,16 @@ class BlobStore:
         self._descriptor = os.open(self._pack, os.O_RDONLY)
         self._held.callback(os.close, self._descriptor)
 
-    def _place(self, digest: bytes) -> tuple[int, int]:
-        if place := self._places.get(digest):
-            return place
+    def _span(self, digest: bytes) -> tuple[int, int]:
+        if span := self._spans.get(digest):
+            return span
         with self._locked():
             self._catch_up()
-            if digest not in self._places:
+            if digest not in self._spans:
                 self._rebuild_index()
-            if digest not in self._places:
+            if digest not in self._spans:
                 raise self._lost()
-            return self._places[digest]
+            return self._spans[digest]
 
     def _catch_up(self) -> None:
         try:
@@ -265,29 +264,29 @@ class BlobStore:
         with open(self._index, "rb") as index:
             if inode != status.st_ino or start > status.st_size:
                 _INDEX.check(self._index, index.read(64))
-                self._places, start = {}, len(_INDEX.header)
+                self._spans, start = {}, len(_INDEX.header)
             index.seek(start)
-            data = index.read((status.st_size - start) // _PLACE.size * _PLACE.size)
-        places = {digest: (offset, size) for digest, offset, size in _PLACE.iter_unpack(data)}
-        if max(map(sum, places.values()), default=0) > os.fstat(self._descriptor).st_size:
+            data = index.read((status.st_size - start) // _INDEX_ROW.size * _INDEX_ROW.size)
+        spans = {digest: (offset, size) for digest, offset, size in _INDEX_ROW.iter_unpack(data)}
+        if max(map(sum, spans.values()), default=0) > os.fstat(self._descriptor).st_size:
             raise Damaged("it points past the end of the pack")
-        self._places.update(places)
+        self._spans.update(spans)
         self._index_read = (status.st_ino, start + len(data))
 
-    def _append_to_index(self, added: Places) -> None:
+    def _append_to_index(self, added: Spans) -> None:
         inode, end = self._index_read
         with open(self._index, "r+b") as index:
             index.seek(end)
             end += index.write(_encode(added))
-        self._places.update(added)
+        self._spans.update(added)
         self._index_read = (inode, end)
 
     def _rebuild_index(self, reason: str = "") -> None:
         if reason:
             structlog.get_logger().warning(f"{self._pack} was checked and indexed anew, because {reason}.")
         with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as pack:
-            self._places = dict(intact_records(pack))
-        write_atomically(self._index, _INDEX.header + _encode(self._places), durable=False)
+            self._spans = dict(intact_records(pack))
+        write_atomically(self._index, _INDEX.header + _encode(self._spans), durable=False)
         status = self._index.stat()
         self._index_read = (status.st_ino, status.st_size)
 
@@ -302,8 +301,8 @@ def file_chunks(file: BinaryIO) -> Iterator[bytes]:
     return iter(partial(file.read, CHUNK_BYTES), b"")
 
 
-def _encode(places: Places) -> bytes:
+def _encode(spans: Spans) -> bytes:
     rows = bytearray()
-    for digest, place in places.items():
-        rows += _PLACE.pack(digest, *place)
+    for digest, span in spans.items():
+        rows += _INDEX_ROW.pack(digest, *span)
     return bytes(rows)

@@ -79,7 +79,7 @@ class ChangeSet:
     # Reading.
 
     async def look(self, read: Callable[[ChangeState], T]) -> T:
-        """Returns what `read` finds in the state. It is `state` for the event loop, which must not wait."""
+        """Returns what `read` finds in the state. It runs on a thread, so the event loop can use it."""
 
         def locked() -> T:
             with self.state() as state:

@@ -1,7 +1,8 @@
-"""Frees the stored contents that no chat session refers to any more."""
+"""Frees the blobs that no chat session refers to any more."""
 
 import shutil
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 import structlog
@@ -25,10 +26,8 @@ def _collect(store_dir: Path) -> int:
         except BlockingIOError:
             structlog.get_logger().warning(f"The project {store_dir.name} is in use, so it was not pruned.")
             return 0
-        try:
+        with closing(blobs):
             return _remove_scratch(store_dir / "scratch") + blobs.keep_only(set(_referenced(store_dir)))
-        finally:
-            blobs.close()
 
 
 def _remove_scratch(folder: Path) -> int:

@@ -148,11 +148,6 @@ class ChangeState:
         yield {path: edit for path, edit in run.items() if edit.old != edit.new}
 
     def apply(self, record: LogRecord) -> None:
-        self._apply_to_snapshots(record)
-        self._apply_to_lists(record)
-        self._apply_to_turns(record)
-
-    def _apply_to_snapshots(self, record: LogRecord) -> None:
         if record.head:
             old = {path: self.head[path] for path in record.head if path in self.head}
             self.moves.append(Move(old, record.head, record.turn))
@@ -160,15 +155,10 @@ class ChangeState:
             self.base_version += 1
         update(self.base, record.base)
         update(self.head, record.head)
-        self._compare(record.base)
-        if record.head is not record.base:
-            self._compare(record.head)
+        for paths in (record.base,) if record.head is record.base else (record.base, record.head):
+            self.changed.difference_update(paths)
+            self.changed.update(path for path in paths if self.base.get(path) != self.head.get(path))
 
-    def _compare(self, paths: Delta) -> None:
-        self.changed.difference_update(paths)
-        self.changed.update(path for path in paths if self.base.get(path) != self.head.get(path))
-
-    def _apply_to_lists(self, record: LogRecord) -> None:
         _lay_over(self.conflicts, record.conflicts)
         _lay_over(self.left_out, record.left_out)
         _lay_over(self.matches, record.matches)
@@ -177,7 +167,6 @@ class ChangeState:
         if record.withheld is not None:
             self.withheld = record.withheld
 
-    def _apply_to_turns(self, record: LogRecord) -> None:
         self.forked |= record.forked
         if record.in_place is not None:
             self.in_place = record.in_place
