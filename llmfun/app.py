@@ -59,10 +59,7 @@ class App:
     """One project, for as long as an `async with` block lasts."""
 
     def __init__(
-        self,
-        invocation: Invocation,
-        outputs: Sequence[Path] = (),
-        models: ModelCache | None = None,
+        self, invocation: Invocation, outputs: Sequence[Path] = (), models: ModelCache | None = None
     ) -> None:
         """`outputs` are the files that this run will write, which no workarea may take in.
 

@@ -83,7 +83,7 @@ class AgentLoop:
         self.agent = agent
         self.budget = budget
         self._window, self._broker, self._history = agent.window, agent.broker, agent.spec.history
-        self._settings = agent.tool_context.config.agent
+        self._settings, self._changes = agent.tool_context.config.agent, agent.spec.workarea.changes
         self._guards = Guards(agent.prompts)
         self._turn = agent.new_turn(checkpoints=agent.broker.reaches_sandbox)
         self._verification: Verification | None = None
@@ -139,8 +139,8 @@ class AgentLoop:
         later = len(reply.message.calls) - len(earlier) - 1
         unread = None
         if self._broker.small and self._window.constrained:
-            read = self.agent.spec.workarea.changes.read
-            unread = await asyncio.to_thread(blindly_written, call, list(self._history.context), read)
+            entries = list(self._history.context)
+            unread = await asyncio.to_thread(blindly_written, call, entries, self._changes.read)
 
         def find(name: str) -> Tool:
             if reply.cut_off and not later:
@@ -178,7 +178,8 @@ class AgentLoop:
         """Checks the model's answer against the files and `--verify`. Returns None if it must go on."""
         await self._turn.settled()
         since = task.turn if (task := self._history.task) else self._history.turn
-        unchanged = self._broker.small and await self._turn.changed_nothing(since)
+        is_doubted = self._broker.small and self._broker.reaches_sandbox
+        unchanged = is_doubted and not await asyncio.to_thread(self._changes.edited_since, since)
         if unchanged and (nudge := self._guards.nothing_changed(answer)):
             self._nudge(nudge)
             return None

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from llmfun.agent.budget import Budget
@@ -83,7 +82,17 @@ class SessionRunner:
                 changed = await asyncio.to_thread(self.changes.changed_paths)
             finally:
                 self._running = None
-        return self._result(outcome, changed)
+        return Result(
+            outcome.status,
+            outcome.exit_code,
+            outcome.answer,
+            self.session.id,
+            changed_files=changed,
+            verify=outcome.verify,
+            blocked_hosts=tuple(self._egress.blocked),
+            usage=self.budget.usage,
+            error=outcome.error,
+        )
 
     def stop(self, exit_code: int = ExitCode.INTERRUPTED) -> None:
         """Cancels the running turn. Later calls do nothing, so they cannot cut the last checkpoint short."""
@@ -132,17 +141,6 @@ class SessionRunner:
                 task = self.agent.prompts.render("ATTACHED.md", task=task, description=description)
             images = ()
         return await self.agent.run(task, budget, images)
-
-    def _result(self, outcome: Outcome, changed: tuple[str, ...]) -> Result:
-        result = Result(outcome.status, outcome.exit_code, outcome.answer, self.session.id)
-        return replace(
-            result,
-            changed_files=changed,
-            verify=outcome.verify,
-            blocked_hosts=tuple(self._egress.blocked),
-            usage=self.budget.usage,
-            error=outcome.error,
-        )
 
     async def _save(self, task: str = "") -> None:
         def updated(old: Meta) -> Meta:

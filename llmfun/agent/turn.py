@@ -14,8 +14,8 @@ import structlog
 
 from llmfun.agent.budget import Budget
 from llmfun.agent.context.pairing import cancelled, groups, unanswered
-from llmfun.aio import to_the_end
-from llmfun.chat import Image, Json, Message, TurnId
+from llmfun.aio import stop_all, to_the_end
+from llmfun.chat import Image, Json, Message
 from llmfun.errors import LlmfunError
 from llmfun.events import Emit, TurnStarted
 from llmfun.sessions.history import History
@@ -99,12 +99,6 @@ class Turn:
             asking.cancel()
             await asyncio.gather(asking, return_exceptions=True)
 
-    async def changed_nothing(self, since: TurnId) -> bool:
-        """Returns True if checkpoints were taken from that turn on, and none of them found an edit."""
-        if not self._workarea:
-            return False
-        return not await asyncio.to_thread(self._workarea.changes.edited_since, since)
-
     async def _open(self, opening: Opening) -> None:
         self._answer_open_calls()
         if not opening.same_turn:
@@ -127,8 +121,7 @@ class Turn:
     async def _end(self) -> None:
         try:
             if self._pending and not self._began:
-                self._pending.cancel()
-                await asyncio.gather(self._pending, return_exceptions=True)
+                await stop_all([self._pending])
                 self._pending = None
             await self.settled()
             if self._workarea:

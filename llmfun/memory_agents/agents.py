@@ -54,10 +54,8 @@ class MemoryAgents:
         self._background.spawn(self._maintain())
 
     def after_turn(self) -> None:
-        history, limit = (
-            self._runner.history,
-            min(_CONVERSATION_BYTES, self._runner.agent.window.counter.limit),
-        )
+        history = self._runner.history
+        limit = min(_CONVERSATION_BYTES, self._runner.agent.window.counter.limit)
         conversation = cut_middle(transcript(history.context, result_bytes=400), limit)
         for kind, period in _EVERY.items():
             if history.turn % period == 0 and kind not in self._running:

@@ -28,7 +28,7 @@ class Condition:
     node: str
     field: str
     negated: bool
-    value: str | None  # Nothing tests for a value that is true, or not empty.
+    value: str | None  # With None, the field must be true, or not empty.
 
     @classmethod
     def parse(cls, text: str) -> "Condition":
