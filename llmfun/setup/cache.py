@@ -7,26 +7,29 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
-from llmfun.errors import StoreError
+from llmfun.errors import StoreError, ToolError
 from llmfun.safefs import locked
-from llmfun.sandbox.base import Channel
-from llmfun_worker.protocol import Done
+from llmfun.sandbox.base import Sandbox
+from llmfun_worker.protocol import CacheBeginRequest, CachePackRequest, CacheUnpackRequest
 
 KEPT_BLOBS = 3
 MAX_BYTES = 4 << 30
+CACHE_ERRORS = (StoreError, ToolError, OSError)  # What saving or restoring can raise.
 _CHUNK = 1 << 20
+_TRANSFER_SECONDS = 1800
 _POLL_SECONDS = 0.2
 
 
 class SetupCache:
     """The cached result for one key, in `<key>.<digest>.blob`. The digest shows damage before any use."""
 
-    def __init__(self, folder: Path, key: str) -> None:
+    def __init__(self, sandbox: Sandbox, folder: Path, key: str) -> None:
+        self._sandbox = sandbox
         self._folder = folder
         self._key = key
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def lock(self) -> AsyncIterator[None]:
         """Holds the key's lock, so that of several runs at once only the first runs setup."""
         with ExitStack() as stack:
             while True:
@@ -37,33 +40,41 @@ class SetupCache:
                     await asyncio.sleep(_POLL_SECONDS)
             yield
 
-    async def send(self, channel: Channel[Done]) -> None:
-        if not (path := next(iter(self._blobs()), None)):
-            raise StoreError("Another run has just removed it.")
-        with path.open("rb") as file:
-            digest = await asyncio.to_thread(hashlib.file_digest, file, "sha256")
-            if path.name != self._name(digest.hexdigest()):
-                path.unlink()
-                raise StoreError(f"{path} was damaged.")
-            os.utime(path)
-            file.seek(0)
-            while data := file.read(_CHUNK):
-                await channel.send(data)
-        await channel.end_input()
+    async def begin(self) -> None:
+        """Notes which files exist, so that `save` keeps only those added since."""
+        await self._sandbox.call(CacheBeginRequest(), timeout=_TRANSFER_SECONDS)
 
-    async def fill(self, channel: Channel[Done]) -> None:
+    async def save(self, within: str = "") -> None:
         partial, digest = self._folder / f"{self._key}.partial", hashlib.sha256()
+        request = CachePackRequest(within=within)
         try:
             with partial.open("wb") as file:
-                async for data in channel:
-                    if file.tell() > MAX_BYTES:
-                        raise StoreError(f"It is larger than {MAX_BYTES >> 30} GB.")
-                    file.write(data)
-                    digest.update(data)
+                async with asyncio.timeout(_TRANSFER_SECONDS), self._sandbox.open(request) as channel:
+                    async for data in channel:
+                        if file.tell() > MAX_BYTES:
+                            raise StoreError(f"It is larger than {MAX_BYTES >> 30} GB.")
+                        file.write(data)
+                        digest.update(data)
             self._drop_least_used()
             partial.replace(self._folder / self._name(digest.hexdigest()))
         finally:
             partial.unlink(missing_ok=True)
+
+    async def restore(self) -> None:
+        async with asyncio.timeout(_TRANSFER_SECONDS), self._sandbox.open(CacheUnpackRequest()) as channel:
+            if not (path := next(iter(self._blobs()), None)):
+                raise StoreError("Another run has just removed it.")
+            with path.open("rb") as file:
+                digest = await asyncio.to_thread(hashlib.file_digest, file, "sha256")
+                if path.name != self._name(digest.hexdigest()):
+                    path.unlink()
+                    raise StoreError(f"{path} was damaged.")
+                os.utime(path)
+                file.seek(0)
+                while data := file.read(_CHUNK):
+                    await channel.send(data)
+            await channel.end_input()
+            await channel.reply()
 
     @property
     def is_filled(self) -> bool:

@@ -1,22 +1,15 @@
 """Gets a workarea ready: from the cache of an earlier setup if there is one, else by running the commands."""
 
-import asyncio
 import hashlib
 import json
 import re
 from pathlib import Path
 
-from llmfun.errors import StoreError, ToolError
+from llmfun.errors import ToolError
 from llmfun.events import Emit, Notice, Progress
 from llmfun.sandbox.base import Command, CommandResult, Egress, Sandbox
-from llmfun.setup.cache import SetupCache
-from llmfun_worker.protocol import (
-    CacheBeginRequest,
-    CachePackRequest,
-    CacheUnpackRequest,
-    SetupMarkRequest,
-    SetupStateRequest,
-)
+from llmfun.setup.cache import CACHE_ERRORS, SetupCache
+from llmfun_worker.protocol import SetupMarkRequest, SetupStateRequest
 
 _LOCK_FILE = re.compile(
     r"(?:^|/)(?:requirements/[^/]*\.txt|[^/]*(?:requirements|constraints)[^/]*\.(?:txt|in)|[^/]*\.lockb?"
@@ -24,8 +17,6 @@ _LOCK_FILE = re.compile(
     r"|package(?:-lock)?\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|Cargo\.toml|go\.(?:mod|sum)|Gemfile"
     r"|composer\.json|pom\.xml|build\.gradle(?:\.kts)?|gradle\.lockfile|conanfile\.(?:txt|py)|vcpkg\.json)$"
 )
-_UNFINISHED = "unfinished"
-_TRANSFER_SECONDS = 1800
 _SHOWN_OUTPUT = 2000
 
 
@@ -54,7 +45,7 @@ class _Preparation:
         self._emit = emit
         self._environment = sandbox.environment
         self._key = _key(sandbox, inputs_hash)
-        self._cache = SetupCache(cache_dir, self._key)
+        self._cache = SetupCache(sandbox, cache_dir, self._key)
         self._task = f"Setting up {self._environment.tag}"
 
     async def run(self) -> None:
@@ -63,11 +54,11 @@ class _Preparation:
             return
         self._emit(Progress(self._task))
         try:
-            await self._mark(_UNFINISHED)
+            await self._sandbox.call(SetupMarkRequest(done="unfinished"))
             # Installers write their own path into what they install, and on the host each workarea's differs.
             cacheable = state.fresh and self._environment.has_fixed_paths
             if await (self._through_cache() if cacheable else self._run_commands()):
-                await self._mark(self._key)
+                await self._sandbox.call(SetupMarkRequest(done=self._key))
         finally:
             self._emit(Progress(self._task, finished=True))
 
@@ -75,13 +66,25 @@ class _Preparation:
         self._emit(Notice(f"The setup of {self._environment.tag} {text}", "warning"))
 
     async def _through_cache(self) -> bool:
-        async with self._cache.turn():
+        async with self._cache.lock():
             if not self._cache.is_filled:
-                await self._sandbox.call(CacheBeginRequest(), timeout=_TRANSFER_SECONDS)
-                if succeeded := await self._run_commands():
-                    await self._save()
-                return succeeded
-        return await self._seed() or await self._run_commands()
+                return await self._run_and_save()
+        self._emit(Progress(self._task, "from the cache"))
+        try:
+            await self._cache.restore()
+        except CACHE_ERRORS as error:
+            self.warn(f"runs again, as its cache cannot be used. {error}")
+            return await self._run_commands()
+        return True
+
+    async def _run_and_save(self) -> bool:
+        await self._cache.begin()
+        if succeeded := await self._run_commands():
+            try:
+                await self._cache.save()
+            except CACHE_ERRORS as error:
+                self.warn(f"worked, but was not cached. {error}")
+        return succeeded
 
     async def _run_commands(self) -> bool:
         setup = self._environment.setup
@@ -93,30 +96,6 @@ class _Preparation:
                     self.warn(_failure(line, result))
                     return False
         return True
-
-    async def _seed(self) -> bool:
-        self._emit(Progress(self._task, "from the cache"))
-        try:
-            async with (
-                asyncio.timeout(_TRANSFER_SECONDS),
-                self._sandbox.open(CacheUnpackRequest()) as channel,
-            ):
-                await self._cache.send(channel)
-                await channel.reply()
-        except (StoreError, ToolError, OSError) as error:
-            self.warn(f"runs again, as its cache cannot be used. {error}")
-            return False
-        return True
-
-    async def _save(self) -> None:
-        try:
-            async with asyncio.timeout(_TRANSFER_SECONDS), self._sandbox.open(CachePackRequest()) as channel:
-                await self._cache.fill(channel)
-        except (StoreError, ToolError, OSError) as error:
-            self.warn(f"worked, but was not cached. {error}")
-
-    async def _mark(self, done: str) -> None:
-        await self._sandbox.call(SetupMarkRequest(done=done))
 
 
 def _key(sandbox: Sandbox, inputs_hash: str) -> str:

@@ -1,6 +1,5 @@
 """Installs a script's Python dependencies in the container, once: the result is cached for the project."""
 
-import asyncio
 import hashlib
 import posixpath
 import re
@@ -12,12 +11,11 @@ from pathlib import Path, PurePosixPath
 
 import structlog
 
-from llmfun.errors import StoreError, ToolError
+from llmfun.errors import ToolError
 from llmfun.sandbox.base import Command, Sandbox
-from llmfun.setup.cache import SetupCache
+from llmfun.setup.cache import CACHE_ERRORS, SetupCache
 from llmfun.skills.files import SkillFile
 from llmfun.text import decode_text
-from llmfun_worker.protocol import CacheBeginRequest, CachePackRequest, CacheUnpackRequest
 
 _INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 _SEARCHED_BYTES = 32 << 10
@@ -64,14 +62,14 @@ class Installation:
         self._dependencies = dependencies
         # A skill never gets what another one installed, whatever the two are called.
         key = _digest((sandbox.image_id, dependencies))
-        self._cache = SetupCache(cache_dir / _digest(skill_file), key)
+        self._cache = SetupCache(sandbox, cache_dir / _digest(skill_file), key)
         self._name = f".skill-packages-{_digest((skill_file, key))}"
         self.folder = f'"$HOME"/{self._name}'  # For a shell.
 
     async def ensure(self, skill_dir: str) -> None:
         if not (await self._sandbox.run(Command(f"test -e {self.folder}/done"))).exit_code:
             return
-        async with self._cache.turn():
+        async with self._cache.lock():
             await self._run(f"rm -rf {self.folder}")
             if not (self._cache.is_filled and await self._restore()):
                 await self._install(skill_dir)
@@ -79,7 +77,7 @@ class Installation:
 
     async def _install(self, skill_dir: str) -> None:
         folder = posixpath.join(skill_dir, self._dependencies.folder)
-        await self._sandbox.call(CacheBeginRequest(), timeout=_SECONDS)
+        await self._cache.begin()
         # It sees the image's packages, so what is already there needs no network. Without -I, a
         # file of the project could stand in for a module that venv imports.
         await self._run(
@@ -88,18 +86,14 @@ class Installation:
             f"--no-cache-dir --retries 1 {shlex.join(self._dependencies.pip_arguments)}"
         )
         try:
-            opened = self._sandbox.open(CachePackRequest(within=f"home/{self._name}"))
-            async with asyncio.timeout(_SECONDS), opened as channel:
-                await self._cache.fill(channel)
-        except (StoreError, ToolError, OSError) as error:
+            await self._cache.save(within=f"home/{self._name}")
+        except CACHE_ERRORS as error:
             structlog.get_logger().warning(f"A skill's dependencies were installed, but not cached: {error}")
 
     async def _restore(self) -> bool:
         try:
-            async with asyncio.timeout(_SECONDS), self._sandbox.open(CacheUnpackRequest()) as channel:
-                await self._cache.send(channel)
-                await channel.reply()
-        except (StoreError, ToolError, OSError) as error:
+            await self._cache.restore()
+        except CACHE_ERRORS as error:
             structlog.get_logger().warning(f"A skill's cached dependencies cannot be used: {error}")
             return False
         return True
