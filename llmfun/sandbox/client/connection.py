@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Annotated, Any, Generic, get_args, get_origin, get_type_hints
 
-from pydantic import AfterValidator, Field, TypeAdapter, create_model
+from pydantic import TypeAdapter
+from pydantic_core import SchemaValidator, core_schema
 
 from llmfun.errors import ToolError, WorkerLost
 from llmfun_worker.protocol import (
@@ -34,15 +35,10 @@ MAX_DIAGNOSTICS = 4096
 
 
 class WorkerChannel(Generic[ReplyT]):
-    def __init__(
-        self,
-        reply_type: type[ReplyT],
-        send: Callable[[Kind, bytes], None],
-        reject: Callable[[str], WorkerLost],
-    ) -> None:
+    def __init__(self, connection: "Connection", number: int, reply_type: type[ReplyT]) -> None:
+        self._connection = connection
+        self._number = number
         self._reply_type: type = reply_type
-        self._send = send
-        self._reject = reject
         self._changed = asyncio.Event()
         self._received: deque[bytes] = deque()
         self._consumed = 0
@@ -59,14 +55,14 @@ class WorkerChannel(Generic[ReplyT]):
             while self._our_credit < cost(piece) and not self.is_over:
                 await self._change()
             if self.is_over:
-                return self._raise_any_failure()
+                self._raise_any_failure()
+                return
             self._our_credit -= cost(piece)
             self._send(Kind.DATA, piece)
-        return None
 
     async def end_input(self) -> None:
         if not self.is_over:
-            self._send(Kind.END, b"")
+            self._send(Kind.END)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while self._received or not self.is_over:
@@ -85,7 +81,7 @@ class WorkerChannel(Generic[ReplyT]):
             # pydantic's own parser refuses the escapes that stand for a file name that is not UTF-8.
             reply: ReplyT = _validator(self._reply_type)(json.loads(self._outcome))
         except (ValueError, RecursionError) as error:
-            raise self._reject("it sent a malformed reply") from error
+            raise self._connection.drop("it sent a malformed reply") from error
         return reply
 
     def receive(self, kind: int, payload: bytes) -> None:
@@ -111,6 +107,9 @@ class WorkerChannel(Generic[ReplyT]):
             self._outcome = outcome
             self._changed.set()
 
+    def _send(self, kind: Kind, payload: bytes = b"") -> None:
+        self._connection.write(encode(kind, self._number, payload))
+
     def _take(self) -> bytes:
         data = self._received.popleft()
         self._consumed += cost(data)
@@ -131,20 +130,25 @@ class WorkerChannel(Generic[ReplyT]):
 
 @cache
 def _validator(reply_type: type[WorkerReply]) -> Callable[[object], Any]:
-    return TypeAdapter(_for_pydantic(reply_type)).validate_python
+    return SchemaValidator(_schema(reply_type)).validate_python
 
 
-def _for_pydantic(hint: Any) -> Any:
-    """Translates one of the protocol's annotations, which cannot use pydantic, into one that it checks."""
-    if get_origin(hint) is Annotated:
-        return Annotated[get_args(hint)[0], Field(**get_args(hint)[1])]
-    if get_origin(hint) is tuple:
-        return tuple[_for_pydantic(get_args(hint)[0]), ...]  # type: ignore[misc]
+def _schema(hint: Any) -> Any:
+    """Translates a reply's annotation into a core schema. Models would add about 4 ms to each start."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return _schema(arguments[0]) | arguments[1]
+    if origin is tuple:
+        return core_schema.tuple_schema([_schema(arguments[0])], variadic_item_index=0)
     if not (isinstance(hint, type) and issubclass(hint, WorkerReply)):
-        return hint
-    hints = get_type_hints(hint, include_extras=True)
-    fields: dict[str, Any] = {name: (_for_pydantic(hints[name]), getattr(hint, name, ...)) for name in hints}
-    return Annotated[create_model(hint.__name__, **fields), AfterValidator(lambda model: hint(**vars(model)))]
+        return TypeAdapter(hint).core_schema
+    fields, defaults = {}, {}
+    for name, each in get_type_hints(hint, include_extras=True).items():
+        if hasattr(hint, name):
+            defaults[name] = getattr(hint, name)
+        fields[name] = core_schema.typed_dict_field(_schema(each), required=name not in defaults)
+    checked = core_schema.typed_dict_schema(fields)
+    return core_schema.no_info_after_validator_function(lambda valid: hint(**defaults | valid), checked)
 
 
 class Connection(asyncio.Protocol):
@@ -154,7 +158,7 @@ class Connection(asyncio.Protocol):
         self._transport: asyncio.Transport
         self._frames = FrameReader()
         self._last_number = CONTROL
-        self.greeting = self._new_channel(CONTROL, Greeting)
+        self.greeting = WorkerChannel(self, CONTROL, Greeting)
         self._channels: dict[int, WorkerChannel[Any]] = {CONTROL: self.greeting}
         self._heartbeat: asyncio.TimerHandle | None = None
 
@@ -188,7 +192,7 @@ class Connection(asyncio.Protocol):
         if len(payload) > MAX_MESSAGE:
             raise ToolError(f"The request is larger than {MAX_MESSAGE >> 20} MB. Send less at a time.")
         number = self._last_number = self._last_number + 1
-        channel = self._channels[number] = self._new_channel(number, request.reply_type)
+        channel = self._channels[number] = WorkerChannel(self, number, request.reply_type)
         self.write(encode(Kind.OPEN, number, payload))
         try:
             yield channel
@@ -211,11 +215,6 @@ class Connection(asyncio.Protocol):
 
     def _keep_diagnostics(self, data: bytes | memoryview) -> None:
         self.diagnostics = (self.diagnostics + data)[-MAX_DIAGNOSTICS:]
-
-    def _new_channel(self, number: int, reply_type: type[ReplyT]) -> WorkerChannel[ReplyT]:
-        return WorkerChannel(
-            reply_type, lambda kind, payload: self.write(encode(kind, number, payload)), self.drop
-        )
 
     def _dispatch(self, frame: Frame) -> None:
         if frame.channel > self._last_number:

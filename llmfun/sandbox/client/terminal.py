@@ -25,9 +25,8 @@ async def run_terminal(
             "A shell needs a terminal. To run one command without one, use `llmfun exec -- CMD`."
         )
     variables = {"TERM": os.environ.get("TERM", "xterm"), "GIT_EDITOR": "vi"}
-    async with sandbox.open(
-        RunTerminalRequest(argv=argv, variables=variables, size=_size(screen))
-    ) as channel:
+    request = RunTerminalRequest(argv=argv, variables=variables, size=_size(screen))
+    async with sandbox.open(request) as channel:
         with _raw(keyboard), _input_from(keyboard, screen) as pieces:
             sending = asyncio.create_task(_send(pieces, channel))
             try:

@@ -10,22 +10,14 @@ from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError, ToolError
 from llmfun.sandbox.base import Channel, Command, CommandResult, OnOutput, Sandbox
 from llmfun.sandbox.client.bundle import pack
-from llmfun.sandbox.client.connection import Connection, WorkerChannel
+from llmfun.sandbox.client.connection import Connection
 from llmfun.sandbox.commands import command_argv
 from llmfun.text import printable
-from llmfun_worker.protocol import (
-    STDERR,
-    CommandReply,
-    ReplyT,
-    RunCommandRequest,
-    WorkerRequest,
-    WorkerSettings,
-)
+from llmfun_worker.protocol import STDERR, ReplyT, RunCommandRequest, WorkerRequest, WorkerSettings
 
 GREETING_SECONDS = 120
 GRACE_SECONDS = 30  # How long after a command's own deadline the host gives the worker up.
 MAX_KEPT_OUTPUT = 2 << 20  # Both streams of this size fit in one reply, however they are escaped.
-
 
 # Set while a new worker is configured, and in the tasks started then. They must never start another worker.
 _pinned: ContextVar[tuple["WorkerSandbox", Connection] | None] = ContextVar("pinned", default=None)
@@ -41,6 +33,10 @@ class Link:
 
     connection: Connection
     stop: Callable[[], Awaitable[None]]
+
+    async def close(self) -> None:
+        self.connection.drop("the sandbox was closed")
+        await self.stop()
 
 
 async def greet(connection: Connection, settings: WorkerSettings) -> None:
@@ -135,11 +131,11 @@ class WorkerSandbox:
         with connection.open(request) as channel:
             try:
                 async with asyncio.timeout(timeout + GRACE_SECONDS if timeout >= 1 else None):
-                    result = await _follow(channel, on_output)
+                    reply = await _follow(channel, on_output)
             except TimeoutError:
                 raise connection.drop("it did not stop a command at its deadline") from None
-        notes, self._notes = (*self._notes, *self._take_notes(self)), []
-        return replace(result, notes=(*result.notes, *notes)) if notes else result
+        notes, self._notes = (*reply.notes, *self._notes, *self._take_notes(self)), []
+        return replace(CommandResult(**vars(reply)), notes=notes)
 
     async def close(self) -> None:
         self._closing = self._closing or asyncio.create_task(self._close())
@@ -158,7 +154,7 @@ class WorkerSandbox:
             if self._configure:
                 await self._configure(self)
         except BaseException:
-            await _stop(link)
+            await link.close()
             raise
         self._link, self._started = link, self._started + 1
         return link.connection
@@ -168,18 +164,13 @@ class WorkerSandbox:
             # A failure to start belongs to the call that asked for the start.
             await asyncio.gather(self._starting, return_exceptions=True)
         if self._link:
-            await _stop(self._link)
+            await self._link.close()
         if self._after_close:
             await self._after_close(self)
 
 
-async def _stop(link: Link) -> None:
-    link.connection.drop("the sandbox was closed")
-    await link.stop()
-
-
-async def _follow(channel: WorkerChannel[CommandReply], on_output: OnOutput | None) -> CommandResult:
+async def _follow(channel: Channel[ReplyT], on_output: OnOutput | None) -> ReplyT:
     if on_output:
         async for piece in channel:
             on_output("stderr" if piece.startswith(STDERR) else "stdout", piece[1:])
-    return CommandResult(**vars(await channel.reply()))
+    return await channel.reply()
