@@ -60,12 +60,7 @@ async def execute_command(params: ExecuteCommand, context: ToolContext) -> ToolR
         live.flush()
     limit = sandbox.environment.timeout if params.timeout is None else params.timeout
     result = replace(result, notes=(*result.notes, *_advice(result, limit, context)))
-    return ToolResult(
-        format_result(result, context.result_bytes),
-        ok=result.ending == "exited",
-        exit_code=result.exit_code,
-        notes={"ending": result.ending, "seconds": round(result.seconds, 3)},
-    )
+    return tool_result(result, context, seconds=round(result.seconds, 3))
 
 
 @tool("List the environments that commands can run in, by environmentTag.", side="host", tags=("env",))
@@ -97,6 +92,11 @@ def output_bytes(context: ToolContext) -> int:
     """Returns how many bytes of a stream the worker should keep, leaving room in the result for notes."""
     room = max(context.result_bytes - _NOTE_BYTES, context.result_bytes // 2)
     return min(room, context.config.sandbox_config.max_output_bytes)
+
+
+def tool_result(result: CommandResult, context: ToolContext, **notes: float) -> ToolResult:
+    text, exited = format_result(result, context.result_bytes), result.ending == "exited"
+    return ToolResult(text, ok=exited, exit_code=result.exit_code, notes={"ending": result.ending, **notes})
 
 
 def format_result(result: CommandResult, limit: int | None = None) -> str:

@@ -27,7 +27,7 @@ class BadCall(ToolError):
 @dataclass(frozen=True)
 class Dispatched:
     result: ToolResult
-    tool: Tool | None  # Nothing, if nothing ran.
+    tool: Tool | None  # None if the call was refused before it ran.
 
 
 @dataclass(frozen=True)

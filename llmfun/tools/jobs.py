@@ -3,11 +3,21 @@
 from pydantic import Field
 
 from llmfun.errors import ToolError
-from llmfun.sandbox.client.jobs import Jobs
+from llmfun.sandbox.base import Sandbox
+from llmfun.sandbox.client.worker import GRACE_SECONDS
+from llmfun.sandbox.commands import command_argv
 from llmfun.text import cut_end, cut_middle, size_of
 from llmfun.tools.commands import CommandLine, output_bytes, sandbox_for
 from llmfun.tools.registry import Parameters, ToolContext, tool
-from llmfun_worker.protocol import JobOutput, JobStatus
+from llmfun_worker.protocol import (
+    JobOutput,
+    JobStatus,
+    ListJobsRequest,
+    ReadJobRequest,
+    StartJobRequest,
+    StopJobRequest,
+    WriteJobRequest,
+)
 
 _MOST_WAIT_SECONDS = 600
 _FRAMING_BYTES = 200
@@ -35,29 +45,33 @@ class WriteJob(OneJob):
 )
 async def start_job(params: CommandLine, context: ToolContext) -> str:
     sandbox = await sandbox_for(params, context)
-    status = await Jobs(sandbox).start(params.command)
+    shown = params.command if isinstance(params.command, str) else " ".join(params.command)
+    argv = command_argv(sandbox.environment, params.command)
+    status = await sandbox.call(StartJobRequest(argv=argv, command=shown))
     return f"Started job {_job_id(sandbox.environment.tag, status)}. Call readJob for its output."
 
 
 # Reading counts as writing, so that a checkpoint picks up what the job did meanwhile.
 @tool("Read a job's new output, and see whether it still runs.", side="sandbox", tags=("jobs",), writes=True)
 async def read_job(params: ReadJob, context: ToolContext) -> str:
-    jobs, own_id = await _locate(params.job_id, context)
+    sandbox, own_id = await _locate(params.job_id, context)
     wait = min(max(params.wait, 0), _MOST_WAIT_SECONDS)
-    return _format(await jobs.read(own_id, output_bytes(context), wait), context.result_bytes)
+    request = ReadJobRequest(id=own_id, max_output=output_bytes(context), wait=wait)
+    return _format(await sandbox.call(request, timeout=wait + GRACE_SECONDS), context.result_bytes)
 
 
 @tool("Write to a job's standard input.", side="sandbox", tags=("jobs",), writes=True)
 async def write_job(params: WriteJob, context: ToolContext) -> str:
-    jobs, own_id = await _locate(params.job_id, context)
-    await jobs.write(own_id, params.input, params.close)
+    sandbox, own_id = await _locate(params.job_id, context)
+    await sandbox.call(WriteJobRequest(id=own_id, text=params.input, end=params.close))
     return f"Sent {size_of(params.input):,} bytes. Call readJob for the answer."
 
 
 @tool("Stop a job and its children, and read its last output.", side="sandbox", tags=("jobs",), writes=True)
 async def stop_job(params: OneJob, context: ToolContext) -> str:
-    jobs, own_id = await _locate(params.job_id, context)
-    return _format(await jobs.stop(own_id, output_bytes(context)), context.result_bytes)
+    sandbox, own_id = await _locate(params.job_id, context)
+    last = await sandbox.call(StopJobRequest(id=own_id, max_output=output_bytes(context)))
+    return _format(last, context.result_bytes)
 
 
 @tool("List the current environment's jobs, newest first.", side="sandbox", tags=("jobs",))
@@ -65,7 +79,7 @@ async def list_jobs(params: Parameters, context: ToolContext) -> str:
     sandbox = await context.workarea.sandbox()
     lines = [
         f"{_job_id(sandbox.environment.tag, job)}: {_state(job)} {job.command[:_SHOWN_COMMAND]}"
-        for job in reversed(await Jobs(sandbox).all())
+        for job in reversed((await sandbox.call(ListJobsRequest())).jobs)
     ]
     return cut_end("\n".join(lines) or "There are no jobs.", context.result_bytes, "The rest are older.")
 
@@ -75,12 +89,12 @@ def _job_id(tag: str, job: JobStatus) -> str:
     return f"{job.id}@{tag}"
 
 
-async def _locate(job_id: str, context: ToolContext) -> tuple[Jobs, str]:
+async def _locate(job_id: str, context: ToolContext) -> tuple[Sandbox, str]:
     own_id, _, tag = job_id.strip().partition("@")
     workarea = context.workarea
     if tag and tag not in {each.tag for each in (workarea.current, *workarea.catalog.all())}:
         raise ToolError(f"There is no job {job_id}. Call listJobs, or copy the id that startJob gave.")
-    return Jobs(await workarea.sandbox(tag or None)), own_id
+    return await workarea.sandbox(tag or None), own_id
 
 
 def _format(job: JobOutput, limit: int) -> str:

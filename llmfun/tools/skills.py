@@ -13,7 +13,7 @@ from llmfun.skills.library import Skills
 from llmfun.skills.scripts import ScriptCall, place, run_script, scripts_in, skill_dir
 from llmfun.skills.skill import Skill
 from llmfun.text import cut_end
-from llmfun.tools.commands import LiveOutput, format_result
+from llmfun.tools.commands import LiveOutput, tool_result
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 
 
@@ -56,8 +56,7 @@ async def run_skill_script(params: RunSkillScript, context: ToolContext) -> Tool
         result = await run_script(skill, call, workarea, workarea.changes.project.store_dir, live)
     finally:
         live.flush()
-    text, notes = format_result(result, context.result_bytes), {"ending": result.ending}
-    return ToolResult(text, ok=result.ending == "exited", exit_code=result.exit_code, notes=notes)
+    return tool_result(result, context)
 
 
 async def _copy(skill: Skill, dest: str, context: ToolContext) -> str:

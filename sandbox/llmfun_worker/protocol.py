@@ -184,7 +184,7 @@ class _Payload(_Namespace):
 
 
 class WorkerReply(_Payload):
-    """The host validates a reply by its annotations. A dict in one holds arguments for `pydantic.Field`."""
+    """The host validates a reply by its annotations. A dict in one adds constraints, such as `gt`."""
 
 
 ReplyT = TypeVar("ReplyT", bound=WorkerReply)
@@ -294,22 +294,18 @@ class EditLinesRequest(EditRequest):
 
     content: str
     mode: Literal["replace", "remove", "insert_before", "insert_after", "append"]
-    start_line: int | None
+    start_line: int | None = None
     line_count: int | None
-    verify_content: str
+    verify_content: str = ""
     marker: str
-    search_content: str
+    search_content: str = ""
     match_index: int | None
     replace_all: bool
     scope_start: int | None
     scope_end: int | None
 
 
-class SizeReply(WorkerReply):
-    size: int
-
-
-class ReadBytesRequest(WorkerRequest[SizeReply]):
+class ReadBytesRequest(WorkerRequest[Done]):
     path: str  # Its contents come on the channel.
     limit: int
 

@@ -12,8 +12,15 @@ import pytest_asyncio
 from llmfun.environments.environment import Environment
 from llmfun.errors import ToolError
 from llmfun.sandbox.base import Command
-from llmfun.sandbox.client.jobs import Jobs
-from llmfun_worker.protocol import Done, WorkerRequest
+from llmfun_worker.protocol import (
+    Done,
+    ListJobsRequest,
+    ReadJobRequest,
+    StartJobRequest,
+    StopJobRequest,
+    WorkerRequest,
+    WriteJobRequest,
+)
 from tests.support import probe_operations
 from tests.support.busybox import busybox_image
 from tests.support.probe_operations import echo, fail, flood, give_back, run_helper
@@ -45,10 +52,18 @@ async def is_gone(sandbox, pid):
     return (await sandbox.run(Command(f"kill -0 {pid}"))).exit_code != 0
 
 
-async def read_until(jobs, job, text):
+async def start_job(sandbox, line):
+    return await sandbox.call(StartJobRequest(argv=["sh", "-c", line], command=line))
+
+
+async def read_job(sandbox, job_id, max_output=100):
+    return await sandbox.call(ReadJobRequest(id=job_id, max_output=max_output, wait=60), timeout=90)
+
+
+async def read_until(sandbox, job, text):
     seen = ""
     while text not in seen:
-        seen += (await jobs.read(job.id, 1000, wait=60)).output
+        seen += (await read_job(sandbox, job.id, 1000)).output
     return seen
 
 
@@ -190,41 +205,39 @@ async def test_a_helper_reports_its_output_and_status(sandbox):
 
 
 async def test_a_job_takes_input_and_gives_each_piece_of_output_once(sandbox):
-    jobs = Jobs(sandbox)
-    job = await jobs.start('while read line; do echo "got $line" >&2; done; exit 4')
+    job = await start_job(sandbox, 'while read line; do echo "got $line" >&2; done; exit 4')
     for word in ("one", "two"):
-        await jobs.write(job.id, f"{word}\n")
-        assert await read_until(jobs, job, "\n") == f"got {word}\n"
-    await jobs.write(job.id, "", end=True)
-    assert (await jobs.read(job.id, 100, wait=60)).exit_code == 4
+        await sandbox.call(WriteJobRequest(id=job.id, text=f"{word}\n", end=False))
+        assert await read_until(sandbox, job, "\n") == f"got {word}\n"
+    await sandbox.call(WriteJobRequest(id=job.id, text="", end=True))
+    assert (await read_job(sandbox, job.id)).exit_code == 4
     with pytest.raises(ToolError, match="no longer takes input"):
-        await jobs.write(job.id, "late\n")
+        await sandbox.call(WriteJobRequest(id=job.id, text="late\n", end=False))
 
 
 async def test_stopping_a_job_ends_its_children(sandbox):
-    jobs = Jobs(sandbox)
-    job = await jobs.start("sleep 999 & echo $!; wait")
-    child = await read_until(jobs, job, "\n")
-    assert job in await jobs.all()
-    assert (await jobs.stop(job.id, 100)).exit_code == 143
+    job = await start_job(sandbox, "sleep 999 & echo $!; wait")
+    child = await read_until(sandbox, job, "\n")
+    assert job in (await sandbox.call(ListJobsRequest())).jobs
+    assert (await sandbox.call(StopJobRequest(id=job.id, max_output=100))).exit_code == 143
     await eventually(lambda: is_gone(sandbox, child))
 
 
 async def test_a_job_keeps_its_newest_output_and_counts_the_rest(sandbox):
-    jobs = Jobs(sandbox)
-    job = await jobs.start("head -c 3000000 /dev/zero; echo last")
-    await eventually(lambda: _has_ended(jobs, job))
-    reads = [await jobs.read(job.id, 100, wait=60)]
+    job = await start_job(sandbox, "head -c 3000000 /dev/zero; echo last")
+    await eventually(lambda: _has_ended(sandbox, job))
+    reads = [await read_job(sandbox, job.id)]
     while not reads[-1].output.endswith("last\n"):
-        reads.append(await jobs.read(job.id, 100, wait=60))
+        reads.append(await read_job(sandbox, job.id))
     assert all(len(read.output) <= 100 for read in reads)
     assert sum(read.dropped_bytes + len(read.output) for read in reads) == 3_000_005
 
 
-async def _has_ended(jobs, job):
-    return any(each.id == job.id and each.exit_code is not None for each in await jobs.all())
+async def _has_ended(sandbox, job):
+    jobs = (await sandbox.call(ListJobsRequest())).jobs
+    return any(each.id == job.id and each.exit_code is not None for each in jobs)
 
 
 async def test_an_unknown_job_is_explained(sandbox):
     with pytest.raises(ToolError, match="Jobs end with their container"):
-        await Jobs(sandbox).read("nope", 100)
+        await read_job(sandbox, "nope")

@@ -102,17 +102,13 @@ def _edit(
             raise Refusal(f"{path.name} is unchanged: the new text equals the old. Give different text.")
         if not request.dry_run:
             path.write(data)
-    return _report(path.name, file.text, after, request.dry_run)
-
-
-def _report(name: str, before: str, after: str, dry_run: bool) -> TextReply:
-    span, shift, diff = compare(name, before, after)
-    warning = syntax_warning(name, before, after)
-    if dry_run:
+    span, shift, diff = compare(path.name, file.text, after)
+    warning = syntax_warning(path.name, file.text, after)
+    if request.dry_run:
         return TextReply(text=_sentences("Dry run: nothing was written.", warning) + f"\n{shown(diff)}")
     moved = f"Later lines moved by {shift:+}." if shift else ""
-    text = _sentences(f"Edited {name} at {span}.", moved, warning)
-    return TextReply(text=text, diff=shown(diff), written=name)
+    text = _sentences(f"Edited {path.name} at {span}.", moved, warning)
+    return TextReply(text=text, diff=shown(diff), written=path.name)
 
 
 def _load(path: WorkareaPath) -> TextFile | None:

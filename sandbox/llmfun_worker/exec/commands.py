@@ -58,8 +58,8 @@ def run_command(request: RunCommandRequest, call: Call) -> CommandReply:
         notes.append(SURVIVORS)
     return CommandReply(
         exit_code=process.wait(),
-        stdout=streams.stdout.text(),
-        stderr=streams.stderr.text(),
+        stdout=streams.stdout.clip.text(),
+        stderr=streams.stderr.clip.text(),
         seconds=time.monotonic() - started,
         ending=_ending(process, timed_out, out_of_memory),
         notes=tuple(notes),
@@ -92,18 +92,15 @@ class _OutputStream:
         self._call = call
         self._tag = tag
         self._masker = Masker(call.supervisor.secrets)
-        self._clip = Clip(request.max_output)
+        self.clip = Clip(request.max_output)
         self._second = self._sent_this_second = 0
 
     def add(self, data: bytes) -> None:
         data = self._masker.feed(data)
-        self._clip.add(data)
+        self.clip.add(data)
         if self._request.live and not self._too_fast(len(data)):
             for start in range(0, len(data), MAX_DATA - 1):
                 self._call.write(self._tag + data[start : start + MAX_DATA - 1])
-
-    def text(self) -> str:
-        return self._clip.text()
 
     def _too_fast(self, size: int) -> bool:
         if (second := int(time.monotonic())) != self._second:

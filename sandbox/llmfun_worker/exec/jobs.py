@@ -61,21 +61,13 @@ class Job:
         """Returns the newest `limit` unread bytes, after waiting up to `wait` seconds for some."""
         with self._changed:
             self._changed.wait_for(lambda: self._unread or self._drained, wait)
-            if (code := self.process.exit_code) is not None:
+            if (status := self.status()).exit_code is not None:
                 self._changed.wait_for(lambda: self._drained, DRAIN_SECONDS)
             self._drop_all_but(limit)
             output = self._decoder.decode(bytes(self._unread), self._drained)
             dropped, self._dropped = self._dropped, 0
             self._unread.clear()
-        notes = tuple(take_notes())
-        return JobOutput(
-            id=self.id,
-            command=self._command,
-            exit_code=code,
-            output=output,
-            dropped_bytes=dropped,
-            notes=notes,
-        )
+        return JobOutput(**vars(status), output=output, dropped_bytes=dropped, notes=tuple(take_notes()))
 
     def write(self, data: bytes, end: bool) -> None:
         with self._writing:

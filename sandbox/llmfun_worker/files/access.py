@@ -5,7 +5,8 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from io import BufferedReader
+from itertools import islice
 
 from llmfun_worker.protocol import Refusal
 
@@ -69,7 +70,7 @@ class WorkareaPath:
             advice = _ADVICE.get(error.errno or 0, "Use another path.")
             raise Refusal(f"{self.name}: {error.strerror}. {advice}") from None
 
-    def open(self) -> BinaryIO:
+    def open(self) -> BufferedReader:
         """Opens a regular file for reading, without waiting on a pipe."""
         descriptor = os.open(self.real, os.O_RDONLY | os.O_NONBLOCK)
         mode = os.fstat(descriptor).st_mode
@@ -110,9 +111,7 @@ class WorkareaPath:
     def _namesakes(self) -> list[str]:
         wanted = os.path.basename(self.real).lower()
         found = []
-        for _, (folder, folders, files) in zip(
-            range(_MOST_FOLDERS_SEARCHED), os.walk(self.root), strict=False
-        ):
+        for folder, folders, files in islice(os.walk(self.root), _MOST_FOLDERS_SEARCHED):
             folders[:] = sorted(set(folders).difference(BULKY_FOLDERS))
             found += [os.path.join(folder, name) for name in (*files, *folders) if name.lower() == wanted]
         return [shown(os.path.relpath(path, self.root)) for path in found]

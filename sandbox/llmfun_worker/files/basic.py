@@ -10,12 +10,12 @@ from llmfun_worker.files.access import BULKY_FOLDERS, WorkareaPath, shown
 from llmfun_worker.files.text_file import NUMBER_MARK, detect_encoding
 from llmfun_worker.protocol import (
     CountLinesInFileRequest,
+    Done,
     ListDirectoryRequest,
     ReadBytesRequest,
     ReadFileRequest,
     Refusal,
     RemoveFileRequest,
-    SizeReply,
     TextReply,
 )
 from llmfun_worker.runtime.calls import Call
@@ -29,26 +29,26 @@ _PAGE_NOTE_BYTES = 200
 @ReadFileRequest.handler
 def read_file(request: ReadFileRequest, call: Call) -> TextReply:
     path = WorkareaPath(call.root, request.path)
-    with path.explained(), path.open() as file, as_text(file, path.name) as text:
-        return TextReply(text=read_page(text, request.start, request.count, request.numbered, request.budget))
+    with path.explained(), path.open() as file, _as_text(file, path.name) as text:
+        return TextReply(text=_page(text, request))
 
 
 @ReadBytesRequest.handler
-def read_bytes(request: ReadBytesRequest, call: Call) -> SizeReply:
+def read_bytes(request: ReadBytesRequest, call: Call) -> Done:
     path, limit = WorkareaPath(call.root, request.path), request.limit
     with path.explained(), path.open() as file:
         if (size := os.fstat(file.fileno()).st_size) > limit:
             raise Refusal(f"{path.name} has {size:,} bytes, over the limit of {limit:,}. Use a smaller file.")
         while chunk := file.read(_CHUNK):
             call.write(chunk)
-        return SizeReply(size=file.tell())
+    return Done()
 
 
 @CountLinesInFileRequest.handler
 def count_lines_in_file(request: CountLinesInFileRequest, call: Call) -> TextReply:
     path = WorkareaPath(call.root, request.path)
-    with path.explained(), path.open() as file, as_text(file, path.name) as text:
-        return TextReply(text=str(count_lines(text)))
+    with path.explained(), path.open() as file, _as_text(file, path.name) as text:
+        return TextReply(text=str(_count_lines(text)))
 
 
 @RemoveFileRequest.handler
@@ -110,7 +110,7 @@ def _detail(entry: os.DirEntry[str]) -> str:
         return " (just removed)"
 
 
-def as_text(file: BinaryIO, name: str) -> TextIO:
+def _as_text(file: BinaryIO, name: str) -> TextIO:
     sample = file.read(_SAMPLE_BYTES)
     if len(sample) == _SAMPLE_BYTES:
         sample = sample.rstrip(bytes(range(0x80, 0x100)))  # The cut may have split a character.
@@ -121,7 +121,7 @@ def as_text(file: BinaryIO, name: str) -> TextIO:
     return io.TextIOWrapper(file, encoding.name, "replace", newline="\n")
 
 
-def count_lines(text: TextIO) -> int:
+def _count_lines(text: TextIO) -> int:
     """Counts the lines from the current position on. A last line counts even without its newline."""
     count, last = 0, "\n"
     while chunk := text.read(_CHUNK):
@@ -130,22 +130,24 @@ def count_lines(text: TextIO) -> int:
     return count + (last != "\n")
 
 
-def read_page(text: TextIO, start: int, count: int, numbered: bool, budget: int) -> str:
+def _page(text: TextIO, request: ReadFileRequest) -> str:
     """Returns up to `count` lines from `start`, with a note on how to read on if more follow."""
-    if start < 0:
+    if (start := request.start) < 0:
         origin = text.tell()
-        start = max(count_lines(text) + start + 1, 1)
+        start = max(_count_lines(text) + start + 1, 1)
         text.seek(origin)
-    room = max(budget - _PAGE_NOTE_BYTES, 80)
+    room = max(request.budget - _PAGE_NOTE_BYTES, 80)
     page: list[str] = []
     number = 0
     for number, line in enumerate(_lines(text, room), 1):
         if number < start:
             continue
-        entry = f"{number}{NUMBER_MARK}{line}" if numbered else line
+        entry = f"{number}{NUMBER_MARK}{line}" if request.numbered else line
         size = len(entry.encode()) + 1
-        if page and (size > room or len(page) == count):
-            return _with_next_step(page, start, number + count_lines(text))
+        if page and (size > room or len(page) == request.count):
+            total = number + _count_lines(text)
+            note = f"[Lines {start}-{number - 1} of {total}. For more, use startLine {number}.]"
+            return "\n".join([*page, note])
         page.append(entry if size <= room else _cut_line(entry, number, room))
         room -= size
     if number and not page:
@@ -165,8 +167,3 @@ def _lines(text: TextIO, longest: int) -> Iterator[str]:
 def _cut_line(entry: str, number: int, room: int) -> str:
     kept = entry.encode()[:room].decode(errors="ignore")
     return f"{kept}\n[Line {number} is cut. For the rest use executeCommand with cut -c.]"
-
-
-def _with_next_step(page: list[str], start: int, total: int) -> str:
-    last = start + len(page) - 1
-    return "\n".join([*page, f"[Lines {start}-{last} of {total}. For more, use startLine {last + 1}.]"])

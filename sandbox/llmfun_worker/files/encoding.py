@@ -1,6 +1,7 @@
 """Operations for Base64, hashes and the date."""
 
 import binascii
+import hashlib
 
 from llmfun_worker.files.access import WorkareaPath
 from llmfun_worker.files.text_file import Encoding, TextFile
@@ -26,9 +27,8 @@ def base64_decode(request: Base64DecodeRequest, call: Call) -> TextReply:
     """Decodes Base64, also with wrapped lines, the URL-safe alphabet or missing padding."""
     digits = b"".join(_encoded(request.data).split()).translate(bytes.maketrans(b"-_", b"+/"))
     try:
-        return TextReply(
-            text=binascii.a2b_base64(digits + b"=" * (-len(digits) % 4), strict_mode=True).decode()
-        )
+        decoded = binascii.a2b_base64(digits + b"=" * (-len(digits) % 4), strict_mode=True)
+        return TextReply(text=decoded.decode())
     except binascii.Error as error:
         raise Refusal(f"data is not Base64 ({error}). Check that it was copied whole.") from None
     except UnicodeDecodeError:
@@ -37,19 +37,14 @@ def base64_decode(request: Base64DecodeRequest, call: Call) -> TextReply:
 
 @Md5HashRequest.handler
 def md5_hash(request: Md5HashRequest, call: Call) -> TextReply:
-    import hashlib
-
     return TextReply(text=hashlib.md5(_encoded(request.data), usedforsecurity=False).hexdigest().upper())
 
 
 @Md5HashFileRequest.handler
 def md5_hash_file(request: Md5HashFileRequest, call: Call) -> TextReply:
-    import hashlib
-
-    path, digest = WorkareaPath(call.root, request.path), hashlib.md5(usedforsecurity=False)
+    path = WorkareaPath(call.root, request.path)
     with path.explained(), path.open() as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
+        digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
     return TextReply(text=digest.hexdigest().upper())
 
 

@@ -76,7 +76,12 @@ class Server:
 
 def _outcome(name: str, arguments: dict[str, Any], call: Call) -> tuple[Kind, bytes]:
     try:
-        return Kind.REPLY, _perform(name, arguments, call)
+        if name not in HANDLERS:
+            raise Refusal(f"The worker has no operation named {name}.")
+        reply = to_json(HANDLERS[name](arguments, call)).encode()
+        if len(reply) > MAX_MESSAGE:
+            raise Refusal(f"The result is larger than {MAX_MESSAGE >> 20} MB. Ask for less at a time.")
+        return Kind.REPLY, reply
     except (Refusal, Cancelled) as refusal:
         reason = str(refusal)
     except OSError as error:
@@ -85,12 +90,3 @@ def _outcome(name: str, arguments: dict[str, Any], call: Call) -> tuple[Kind, by
         traceback.print_exc()
         reason = f"{name} failed inside the worker ({type(error).__name__}: {error}). Try another way."
     return Kind.REFUSAL, reason.encode(errors="backslashreplace")[:MAX_DATA]
-
-
-def _perform(name: str, arguments: dict[str, Any], call: Call) -> bytes:
-    if name not in HANDLERS:
-        raise Refusal(f"The worker has no operation named {name}.")
-    reply = to_json(HANDLERS[name](arguments, call)).encode()
-    if len(reply) > MAX_MESSAGE:
-        raise Refusal(f"The result is larger than {MAX_MESSAGE >> 20} MB. Ask for less at a time.")
-    return reply

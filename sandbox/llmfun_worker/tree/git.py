@@ -26,7 +26,8 @@ _BUILDING = threading.Lock()
 
 @GitStatusRequest.handler
 def git_status(request: GitStatusRequest, call: Call) -> GitStatus:
-    return GitStatus(wanted=not os.path.exists(_FINISHED) and _has_git(call))
+    unfinished = not os.path.exists(_FINISHED)
+    return GitStatus(wanted=unfinished and call.spawn(["sh", "-c", "command -v git"]).wait() == 0)
 
 
 @GitHistoryRequest.handler
@@ -59,10 +60,6 @@ def _new_repository(request: GitBaselineRequest, call: Call) -> Iterator["_Git"]
         git = _Git(request, call)
         yield git
         git.write(_FINISHED, "")
-
-
-def _has_git(call: Call) -> bool:
-    return call.spawn(["sh", "-c", "command -v git"]).wait() == 0
 
 
 class _Git:

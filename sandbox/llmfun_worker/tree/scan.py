@@ -89,7 +89,8 @@ class _Scan:
                 self._ask()
         if len(self._seen) != len(INDEX.statuses):
             for path in INDEX.statuses.keys() - self._seen:
-                self._remove(path)
+                INDEX.forget(path)
+                self._records.send(REMOVED, path)
         self._withdraw_left_out()
         self._records.flush()
 
@@ -187,10 +188,6 @@ class _Scan:
             self._records.send(LEFT_OUT, path, reason)
         return identity
 
-    def _remove(self, path: str) -> None:
-        INDEX.forget(path)
-        self._records.send(REMOVED, path)
-
 
 def _listing(prefix: str, folder: int) -> list[tuple[str, str]]:
     """Returns each name in a folder with its path. It is cached while the folder's status is the same."""
@@ -251,7 +248,11 @@ def tree_export(request: TreeExportRequest, call: Call) -> ExportReply:
     is_folder = os.path.isdir(top)
     source = os.path.realpath(top)
     for path in _walk(source) if is_folder else [source]:
-        _export(records, path, os.path.relpath(path, source) if is_folder else os.path.basename(top))
+        name = os.path.relpath(path, source) if is_folder else os.path.basename(top)
+        if kind := _kind(found := os.lstat(path)):
+            _send(records, kind, name, _chunks(path, found))
+        else:
+            records.send(LEFT_OUT, name, b"special")
     records.flush()
     return ExportReply(is_folder=is_folder)
 
@@ -260,11 +261,3 @@ def _walk(folder: str) -> Iterator[str]:
     for entry in list(os.scandir(folder)):
         if entry.name != ".git":
             yield from _walk(entry.path) if entry.is_dir(follow_symlinks=False) else [entry.path]
-
-
-def _export(records: _Sender, path: str, name: str) -> None:
-    found = os.lstat(path)
-    if kind := _kind(found):
-        _send(records, kind, name, _chunks(path, found))
-    else:
-        records.send(LEFT_OUT, name, b"special")

@@ -73,7 +73,14 @@ def tree_place(request: TreePlaceRequest, call: Call) -> Done:
 
 def write_files(call: Call) -> list[tuple[FileRecord, Status | None]]:
     """Carries out the records that the host sends. Returns each without its data, and its file's status."""
-    return list(_Writer().run(_records(call)))
+    writer, stream, written = _Writer(), _records(call), []
+    for record in stream:
+        try:
+            status = writer.remove(record.path) if record.kind == REMOVED else writer.write(record, stream)
+        except OSError as error:
+            raise Refusal(f"Cannot write {record.path} in the workarea: {error.strerror}.") from error
+        written.append((FileRecord(record.kind, record.path, b"", False, record.digest), status))
+    return written
 
 
 def _records(call: Call) -> Iterator[FileRecord]:
@@ -93,15 +100,7 @@ class _Writer:
     def __init__(self) -> None:
         self._folders = {""}
 
-    def run(self, stream: Iterator[FileRecord]) -> Iterator[tuple[FileRecord, Status | None]]:
-        for record in stream:
-            try:
-                status = self._remove(record.path) if record.kind == REMOVED else self._write(record, stream)
-            except OSError as error:
-                raise Refusal(f"Cannot write {record.path} in the workarea: {error.strerror}.") from error
-            yield FileRecord(record.kind, record.path, b"", False, record.digest), status
-
-    def _write(self, record: FileRecord, stream: Iterator[FileRecord]) -> Status:
+    def write(self, record: FileRecord, stream: Iterator[FileRecord]) -> Status:
         self._make_folder(record.path.rpartition("/")[0])
         try:
             return _create(record, stream)
@@ -122,7 +121,7 @@ class _Writer:
                 os.mkdir(folder)
         self._folders.add(folder)
 
-    def _remove(self, path: str) -> Status | None:
+    def remove(self, path: str) -> Status | None:
         names = path.split("/")
         folders = ["/".join(names[:depth]) for depth in range(1, len(names))]
         if all(map(_unlock_folder, folders)) and os.path.lexists(path):

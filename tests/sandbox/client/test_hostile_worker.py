@@ -5,8 +5,17 @@ import pytest
 from llmfun.errors import SandboxError, ToolError, WorkerLost
 from llmfun.sandbox.base import Command
 from llmfun.sandbox.client import worker
-from llmfun.sandbox.client.jobs import Jobs
-from llmfun_worker.protocol import CREDIT, HEADER, MAX_DATA, MAX_MESSAGE, WINDOW, Kind, encode
+from llmfun_worker.protocol import (
+    CREDIT,
+    HEADER,
+    MAX_DATA,
+    MAX_MESSAGE,
+    WINDOW,
+    Kind,
+    ReadJobRequest,
+    StartJobRequest,
+    encode,
+)
 from tests.support import probe_operations
 from tests.support.probe_operations import die, echo, give_back, hang, write_raw
 from tests.support.sandboxes import docker_sandbox, host_sandbox, output_of
@@ -54,14 +63,14 @@ async def test_nonsense_loses_the_worker(sandbox, sent, reason):
 async def test_a_container_that_talks_nonsense_is_replaced_on_the_same_volume():
     async with docker_sandbox() as sandbox:
         first = await output_of(sandbox, "echo kept | tee file > ~/file; touch /tmp/lost; hostname")
-        job = await Jobs(sandbox).start("sleep 999")
+        job = await sandbox.call(StartJobRequest(argv=["sleep", "999"], command="sleep 999"))
         with pytest.raises(WorkerLost, match="oversized"):
             await sandbox.call(write_raw(hex=NONSENSE["oversized reply"][0].hex()))
         result = await sandbox.run(Command("cat file ~/file; ls /tmp"))
         assert result.stdout == "kept\nkept\n" and "container was replaced" in result.notes[0]
         assert await output_of(sandbox, "hostname") != first
         with pytest.raises(ToolError, match="no job"):
-            await Jobs(sandbox).read(job.id, 100)
+            await sandbox.call(ReadJobRequest(id=job.id, max_output=100, wait=0))
 
 
 async def test_a_call_that_kills_the_worker_is_not_repeated_and_fails_the_others(sandbox, tmp_path):
