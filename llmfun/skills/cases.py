@@ -127,11 +127,8 @@ async def _judge(skill: Skill, case: Case, bench: Bench) -> str | None:
     if (failure := _failure(actor, result, case.exit_code)) or not case.check:
         return failure
     streams = {"stdout": result.stdout, "stderr": result.stderr}
-    await place(
-        bench.workarea,
-        {name: SkillFile(text.encode(errors="replace")) for name, text in streams.items()},
-        _RESULTS,
-    )
+    results = {name: SkillFile(text.encode(errors="replace")) for name, text in streams.items()}
+    await place(bench.workarea, results, _RESULTS)
     failure = _failure("The check", await _shell(case.check, skill, case, bench))
     return failure and f"{failure}\n{actor} printed:\n{_output(result) or '(nothing)'}"
 

@@ -28,19 +28,15 @@ class SearchPath:
     project: Path | None = None
 
 
-def user_skill_folders(config: Config) -> tuple[Path, ...]:
-    if config.skill_paths_user is not None:
-        return config.skill_paths_user
-    return (user_config_dir() / "skills", *(Path.home() / folder for folder in PROJECT_SKILL_FOLDERS))
-
-
 def own_paths(config: Config) -> list[SearchPath]:
     """Returns the search paths outside the project, highest priority first."""
-    system = config.skill_paths_system
+    user, system = config.skill_paths_user, config.skill_paths_system
+    if user is None:
+        user = (user_config_dir() / "skills", *(Path.home() / folder for folder in PROJECT_SKILL_FOLDERS))
     if system is None:
         system = (user_data_dir() / "skills", platformdirs.site_data_path("llmfun") / "skills")
     return [
-        *(SearchPath(folder, "user") for folder in user_skill_folders(config)),
+        *(SearchPath(folder, "user") for folder in user),
         *(SearchPath(folder, "system") for folder in system if folder != RESOURCES / "skills"),
         SearchPath(RESOURCES / "skills", "built-in"),
     ]

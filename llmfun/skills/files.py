@@ -3,8 +3,8 @@
 import codecs
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import structlog
 
@@ -19,8 +19,7 @@ MAX_FILES = 5000
 MAX_BYTES = 64 << 20
 
 
-@dataclass(frozen=True)
-class SkillFile:
+class SkillFile(NamedTuple):
     data: bytes
     executable: bool = False
 

@@ -34,8 +34,7 @@ def skill_dir(skill: Skill) -> str:
 
 async def place(workarea: Workarea, files: Mapping[str, SkillFile], dest: str) -> None:
     """Copies files into the workarea. They stay out of the diff and, by a .gitignore, out of `git status`."""
-    placed = {name: (file.data, file.executable) for name, file in files.items()}
-    await workarea.place_folder(placed | {".gitignore": (b"*\n", False)}, dest)
+    await workarea.place_folder({**files, ".gitignore": SkillFile(b"*\n")}, dest)
 
 
 def scripts_in(files: Mapping[str, SkillFile]) -> list[str]:
