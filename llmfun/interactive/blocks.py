@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any, Literal
 
 from llmfun.changes.render import Line, Style
+from llmfun.sandbox.base import CommandResult
 from llmfun.text import size_of
-from llmfun.tools.commands import EVENT_BYTES, TOTAL_BYTES
+from llmfun.tools.commands import EVENT_BYTES, TOTAL_BYTES, format_result
 
 CardState = Literal["running", "ok", "failed", "stopped", "ended"]  # "ended": no exit code is on record.
 DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}  # By a line's first character.
@@ -56,7 +57,7 @@ class Card(Block):
     output: str = ""
     result: str = ""
     diff: str = ""
-    seconds: float | None = None  # None in a card from the stored history, which has no `output` either.
+    seconds: float | None = None
     exit_code: int | None = None  # Only for a command that ran to its end.
     has_gaps: bool = False  # True if some of the output never arrived.
 
@@ -81,9 +82,10 @@ class Card(Block):
         return "" if self.arguments.strip() == "{}" else self.arguments
 
     @property
-    def has_whole_output(self) -> bool:
-        """True if a command ran to its end, and `output` has all that it printed."""
-        return self.exit_code is not None and self.seconds is not None and not self.has_gaps
+    def shown_output(self) -> str:
+        """What a command printed, or the model's text if that says more, such as why it was killed."""
+        bare = format_result(CommandResult(self.exit_code or 0, self.output, "", 0))
+        return self.output if self.result in ("", bare) else self.result
 
     def add_output(self, text: str) -> None:
         self.output += text

@@ -93,8 +93,8 @@ def _body_rows(card: Card, width: int) -> list[Row]:
     if card.diff:
         rows = _glimpse(_diff_lines(card.diff), room, limit)
     elif card.is_command:
-        text = as_lines(card.output if card.has_whole_output else card.result or card.output)
-        rows = _glimpse(_lines(text, "" if card.expanded else "dim"), room, limit, from_end=True)
+        lines = _lines(as_lines(card.shown_output), "" if card.expanded else "dim")
+        rows = _glimpse(lines, room, limit, from_end=True)
     elif card.state == "failed":
         rows = wrapped(card.result, room, "red")[:limit]
     elif card.expanded:

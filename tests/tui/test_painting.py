@@ -12,7 +12,9 @@ from llmfun.config.sections.tui import TuiConfig
 from llmfun.interactive.blocks import Answer, Card, Note, Reasoning, Said
 from llmfun.interactive.session_list import Listed, search
 from llmfun.interactive.transcript import Transcript
+from llmfun.sandbox.base import CommandResult
 from llmfun.text import printable
+from llmfun.tools.commands import format_result
 from llmfun.tui.markdown import markdown_rows
 from llmfun.tui.paint import block_rows
 from llmfun.tui.rows import plain
@@ -103,8 +105,9 @@ def test_a_card_shows_the_end_of_live_output_and_unfolds_to_all_of_it():
 @pytest.mark.parametrize(
     ("text", "ok", "exit_code", "expected"),
     [
-        ("Exit code 0.\nfine", True, 3, "✗ $ make  exit 3\n  │ live"),
-        ("Exit code 1.\nbroken", True, 0, "✓ $ make\n  │ live"),
+        ("Exit code 3.\nlive", True, 3, "✗ $ make  exit 3\n  │ live"),
+        ("Exit code 0.\nfine", True, 3, "✗ $ make  exit 3\n  │ Exit code 0.\n  │ fine"),
+        ("Exit code 1.\nbroken", True, 0, "✓ $ make\n  │ Exit code 1.\n  │ broken"),
         ("Exit code 0.\nslow", False, 137, "✗ $ make\n  │ Exit code 0.\n  │ slow"),
     ],
 )
@@ -114,6 +117,16 @@ def test_a_cards_state_follows_the_exit_code_and_not_the_text(text, ok, exit_cod
     transcript.feed(events.ToolOutput("1", "live\n"))
     transcript.feed(events.ToolFinished("1", "executeCommand", ok, text, 0, exit_code=exit_code))
     assert painted(transcript.blocks) == expected
+
+
+@pytest.mark.parametrize("output", ["", "Killed\n"])
+def test_a_finished_card_shows_the_notes_that_the_model_got(output):
+    result = CommandResult(137, output, "", 1, notes=("The container ran out of memory.",))
+    transcript = Transcript()
+    transcript.feed(events.ToolStarted("1", "executeCommand", '{"command": "make"}'))
+    transcript.feed(events.ToolOutput("1", output))
+    transcript.feed(events.ToolFinished("1", "executeCommand", True, format_result(result), 0, exit_code=137))
+    assert painted(transcript.blocks).endswith("│ The container ran out of memory.")
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ class Printer:
         if card.output:
             self._grow(card, as_lines(card.output), "" if card.expanded else "dim")
         if card.state != "running" and card.tool != "taskDone":
-            is_told = card.output and card.has_whole_output
+            is_told = card.output and card.exit_code is not None and not card.has_gaps
             self.rows([heading(card, width)] if is_told else block_rows(card, width))
 
     def _grow(self, block: Block, text: str, style: str) -> None:
