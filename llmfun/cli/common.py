@@ -1,17 +1,21 @@
-"""What commands share: loading the project, opening its changes, writing output and handling signals."""
+"""What commands share: declaring one, loading the project and its changes, writing output, and signals."""
 
 import asyncio
+import functools
+import inspect
 import json
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
 from llmfun.cli.options import ProjectOptions, SettingOptions
+from llmfun.cli.render import ProgressPrinter, paint, show_diagnostics
 from llmfun.cli.signals import die_on_next_signal, stop_signals
 from llmfun.errors import UsageError
 
@@ -24,8 +28,31 @@ T = TypeVar("T")
 _DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
 
 
+def command(body: Callable[..., Any]) -> Callable[..., None]:
+    """Makes `body` a command. Each field of a dataclass parameter becomes a flag.
+
+    What it returns is the exit code. If it is async it goes through `run`, so that a signal cancels it.
+    """
+    own = inspect.signature(body).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    flat = [parameter for name, parameter in own.items() if name not in groups]
+    for group in groups.values():
+        flat += inspect.signature(group).parameters.values()
+
+    @functools.wraps(body)
+    def gather(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{option.name: values.pop(option.name) for option in fields(group)})
+        code = run(body(**values)) if inspect.iscoroutinefunction(body) else body(**values)
+        raise typer.Exit(code or 0)
+
+    signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat])
+    gather.__signature__ = signature  # type: ignore[attr-defined]
+    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return gather
+
+
 def load(project: ProjectOptions, flags: SettingOptions | None = None) -> "Invocation":
-    from llmfun.cli.diagnostics import show_diagnostics
     from llmfun.invocation import Invocation
 
     show_diagnostics(verbose=project.verbose)
@@ -44,7 +71,6 @@ async def opened(
 ) -> AsyncIterator["App"]:
     """Opens the app, with its progress going to standard error."""
     from llmfun.app import App
-    from llmfun.cli.render import ProgressPrinter
 
     async with App(load(project, flags)) as app:
         app.bus.subscribe(ProgressPrinter(quiet=quiet))
@@ -55,7 +81,6 @@ def open_changes(project: ProjectOptions, session: str | None) -> "ChangeSet":
     """Opens the changes of the named chat session, or of the active one. It may be running elsewhere."""
     from llmfun.changes.changeset import ChangeSet
     from llmfun.changes.render import Line
-    from llmfun.cli.render import paint
     from llmfun.project.paths import shown
 
     invocation = load(project)

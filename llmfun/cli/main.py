@@ -78,7 +78,7 @@ def _dispatch(arguments: list[str]) -> None:
     if arguments[0] in _RUNS:
         raise_on_signal()
     if arguments[0] in COMMANDS:
-        from llmfun.cli.diagnostics import show_diagnostics
+        from llmfun.cli.render import show_diagnostics
 
         show_diagnostics(verbose=False)
     build(_needed_by(arguments[0]))(arguments, prog_name="llmfun")

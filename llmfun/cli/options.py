@@ -1,12 +1,6 @@
-"""The groups of flags that several commands share.
+"""The groups of flags that commands share. Each is one parameter, such as `project: ProjectOptions`."""
 
-A command takes a group as one parameter, such as `project: ProjectOptions`, and is decorated `@grouped`.
-"""
-
-import functools
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -111,23 +105,3 @@ class RunOptions(SandboxOptions):
     no_memory: Annotated[bool, _flag(_RUN, "--no-memory", "Neither read nor write memory.")] = _sets(
         "noMemory", False
     )
-
-
-def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Makes each field of the command's dataclass parameters a flag, and rebuilds them for the call."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
-    flat = [parameter for name, parameter in own.items() if name not in groups]
-    for group in groups.values():
-        flat += inspect.signature(group).parameters.values()
-
-    @functools.wraps(command)
-    def gather(**values: Any) -> None:
-        for name, group in groups.items():
-            values[name] = group(**{option.name: values.pop(option.name) for option in fields(group)})
-        command(**values)
-
-    signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat])
-    gather.__signature__ = signature  # type: ignore[attr-defined]
-    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return gather

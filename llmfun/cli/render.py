@@ -32,6 +32,13 @@ def say(text: str) -> None:
         silence(sys.stderr)
 
 
+def show_diagnostics(*, verbose: bool) -> None:
+    """Sends what the product logs to standard error."""
+    from llmfun.logs import send_logs_to
+
+    send_logs_to(lambda text, _level: say(text), lambda: verbose)
+
+
 def silence(stream: TextIO) -> None:
     """Makes later writes to a broken stream succeed, the interpreter's last flush among them."""
     with open(os.devnull, "wb") as nowhere:

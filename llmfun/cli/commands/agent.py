@@ -4,13 +4,15 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
-from llmfun.cli.options import ProjectOptions, RunOptions, SessionRef, grouped
+from llmfun.cli import common
+from llmfun.cli.options import ProjectOptions, RunOptions, SessionRef
+from llmfun.errors import UsageError
+from llmfun.text import decode_text
 
 
-@grouped
+@common.command
 def agent(
     project: ProjectOptions,
     run: RunOptions,
@@ -26,18 +28,16 @@ def agent(
     patch: Annotated[Path | None, Option(metavar="FILE", help="Write the changes as a patch.")] = None,
     attach: Annotated[list[Path] | None, Option(metavar="IMAGE", help="Show the model an image.")] = None,
     plain: Annotated[bool, Option("--plain", help="Use the line REPL, not the full-screen app.")] = False,
-) -> None:
+) -> int:
     """Run a task, or with none, open the interactive agent."""
     from llmfun.cli.oneshot import OutputOptions, command_in, run_once, run_task
-    from llmfun.errors import UsageError
-    from llmfun.text import decode_text
 
     output = OutputOptions(as_json=as_json, quiet=quiet, apply=apply, patch=patch)
     on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     if on_terminal and not (prompt or "").strip() and not words and not attach and output == OutputOptions():
         from llmfun.cli.interactive import interact
 
-        raise typer.Exit(interact(project, run, session, new=new, plain=plain))
+        return interact(project, run, session, new=new, plain=plain)
 
     def read_task() -> str:
         for clash, names in [(new and session, "--new and --session"), (prompt and words, "-p and WORDS")]:
@@ -50,6 +50,4 @@ def agent(
             raise UsageError("A task that starts with ! is a command, and takes no --verify or --attach.")
         return text
 
-    raise typer.Exit(
-        run_once(project, run, output, lambda: run_task(read_task(), attach or (), session, new))
-    )
+    return run_once(project, run, output, lambda: run_task(read_task(), attach or (), session, new))

@@ -6,11 +6,11 @@ from typing import Annotated
 from typer import Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Paths, ProjectOptions, SessionRef, grouped
+from llmfun.cli.options import Paths, ProjectOptions, SessionRef
 from llmfun.cli.render import paint
 
 
-@grouped
+@common.command
 def apply(
     project: ProjectOptions,
     paths: Paths = None,

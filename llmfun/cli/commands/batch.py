@@ -8,12 +8,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
-from llmfun.cli.common import on_stop_signal
-from llmfun.cli.options import ProjectOptions, RunOptions, grouped
-from llmfun.cli.render import ProgressPrinter, say
+from llmfun.cli import common
+from llmfun.cli.options import ProjectOptions, RunOptions
+from llmfun.cli.render import ProgressPrinter, say, show_diagnostics
 from llmfun.events import AgentChanged, Event, Notice, Progress
 
 if TYPE_CHECKING:
@@ -83,7 +82,7 @@ class BatchProgress:
             say(text)
 
 
-@grouped
+@common.command
 def batch(
     tasks: Annotated[
         Path, Argument(metavar="TASKS.jsonl", help="One task a line, with `id`, `project` and `prompt`.")
@@ -102,13 +101,12 @@ def batch(
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print each task's result as a line of JSON.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print only the summary and warnings.")] = False,
-) -> None:
+) -> int:
     """Run a list of tasks side by side. Each leaves a patch, a transcript and a result."""
     from llmfun.batch.cluster import RayExecutor
     from llmfun.batch.local import LocalExecutor
     from llmfun.batch.plan import Plan
     from llmfun.batch.tasks import TaskList
-    from llmfun.cli.diagnostics import show_diagnostics
 
     show_diagnostics(verbose=project.verbose)
     listed = TaskList(tasks, project.workarea)
@@ -119,7 +117,7 @@ def batch(
         executor = (
             LocalExecutor(plan, progress, jobs) if ray is None else RayExecutor(plan, progress, ray, jobs)
         )
-        raise typer.Exit(_run(plan, executor, progress, retry_failed))
+        return _run(plan, executor, progress, retry_failed)
 
 
 def _run(plan: "Plan", executor: "Executor", progress: BatchProgress, retry_failed: bool) -> int:
@@ -143,6 +141,6 @@ def _run(plan: "Plan", executor: "Executor", progress: BatchProgress, retry_fail
 
 async def _until_signal(batch: "Batch", executor: "Executor") -> int | None:
     stop: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-    on_stop_signal(stop.set_result)
+    common.on_stop_signal(stop.set_result)
     await batch.run(executor, stop)
     return stop.result() if stop.done() else None

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from llmfun.cli.common import load, print_json
-from llmfun.cli.options import Json, ProjectOptions, RunOptions, grouped
+from llmfun.cli import common
+from llmfun.cli.options import Json, ProjectOptions, RunOptions
 from llmfun.cli.render import say
 from llmfun.text import printable
 
@@ -21,7 +21,7 @@ app = typer.Typer(help="Show, start and trust settings.", no_args_is_help=True)
 
 
 @app.command()
-@grouped
+@common.command
 def show(
     project: ProjectOptions,
     flags: RunOptions,
@@ -33,11 +33,11 @@ def show(
     from llmfun.config.shapes import dotted
     from llmfun.config.yamltree import leaves
 
-    loaded = load(project, flags).loaded
+    loaded = common.load(project, flags).loaded
     settings = shown_settings(loaded.config)
     rows = {dotted(path): {"value": value, "origin": loaded.origin(path)} for path, value in leaves(settings)}
     if as_json:
-        print_json(rows if origin else settings)
+        common.print_json(rows if origin else settings)
     elif origin:
         for key, row in rows.items():
             print(printable(f"{_setting(key, row['value']):<60}  # {row['origin']}"))
@@ -46,7 +46,7 @@ def show(
 
 
 @app.command()
-@grouped
+@common.command
 def init(
     project: ProjectOptions,
     local: Annotated[bool, typer.Option("--project", help="Write the project's .llmfun.yaml.")] = False,
@@ -62,7 +62,7 @@ def init(
 
 
 @app.command()
-@grouped
+@common.command
 def trust(
     project: ProjectOptions,
     revoke: Annotated[bool, typer.Option("--revoke", help="Withdraw the trust.")] = False,
@@ -78,7 +78,7 @@ def trust(
 
 
 def _root(project: ProjectOptions) -> Path:
-    return load(replace(project, no_cwd_config=True)).project.root
+    return common.load(replace(project, no_cwd_config=True)).project.root
 
 
 def _print_trusted(root: Path, layer: "Layer | None", record: "TrustRecord") -> None:

@@ -6,12 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from llmfun.cli import common
-from llmfun.cli.options import ProjectOptions, SandboxOptions, SessionRef, grouped
+from llmfun.cli.options import ProjectOptions, SandboxOptions, SessionRef
 from llmfun.cli.render import say
 
 
-@grouped
-def cp(
+@common.command
+async def cp(
     project: ProjectOptions,
     sandbox: SandboxOptions,
     path: Annotated[str, Argument(help="A file or folder in the workarea.")],
@@ -26,15 +26,11 @@ def cp(
     target = Path(destination)
     if destination.endswith("/") and not target.is_dir():
         target /= Path(path).name
-
-    async def work() -> None:
-        async with (
-            common.opened(project, sandbox) as app,
-            app.open_session(app.sessions.find(session), activate=False) as runner,
-        ):
-            copied = await copy_out(runner.workarea, path, target, overwrite=force)
-        for line in note_lines(copied):
-            say(line.text)
-        say(f"Copied {counted(len(copied.files), 'file')} to {destination}.")
-
-    common.run(work())
+    async with (
+        common.opened(project, sandbox) as app,
+        app.open_session(app.sessions.find(session), activate=False) as runner,
+    ):
+        copied = await copy_out(runner.workarea, path, target, overwrite=force)
+    for line in note_lines(copied):
+        say(line.text)
+    say(f"Copied {counted(len(copied.files), 'file')} to {destination}.")

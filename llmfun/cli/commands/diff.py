@@ -6,12 +6,12 @@ from typing import Annotated
 from typer import Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Paths, ProjectOptions, SessionRef, grouped
+from llmfun.cli.options import Paths, ProjectOptions, SessionRef
 from llmfun.cli.render import paint
 from llmfun.errors import UsageError
 
 
-@grouped
+@common.command
 def diff(
     project: ProjectOptions,
     paths: Paths = None,

@@ -3,11 +3,11 @@
 import sys
 
 from llmfun.cli import common
-from llmfun.cli.options import Paths, ProjectOptions, SessionRef, grouped
+from llmfun.cli.options import Paths, ProjectOptions, SessionRef
 from llmfun.cli.render import paint
 
 
-@grouped
+@common.command
 def discard(project: ProjectOptions, paths: Paths = None, session: SessionRef = None) -> None:
     """Drop the agent's changes. The project is not touched."""
     from llmfun.changes.render import Line, counted

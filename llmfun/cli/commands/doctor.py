@@ -9,10 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-import typer
-
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, RunOptions, grouped
+from llmfun.cli.options import Json, ProjectOptions, RunOptions
 from llmfun.cli.render import ProgressPrinter
 from llmfun.errors import ExitCode, LlmfunError, SandboxError, StoreError, ToolError
 from llmfun.text import printable
@@ -23,17 +21,17 @@ if TYPE_CHECKING:
 LOW_DISK_BYTES = 2 << 30
 
 
-@grouped
-def doctor(project: ProjectOptions, flags: RunOptions, as_json: Json = False) -> None:
+@common.command
+async def doctor(project: ProjectOptions, flags: RunOptions, as_json: Json = False) -> int:
     """Check that a run with these flags could start, and say how to fix what would stop it."""
     report = _Report(show=not as_json)
     with report.checking("settings"):
         invocation = common.load(project, flags)
         report.note("settings", f"valid, for the project {invocation.project.root}")
-        common.run(_examine(invocation.config, invocation.project.root, report))
+        await _examine(invocation.config, invocation.project.root, report)
     if as_json:
         common.print_json([asdict(finding) for finding in report.findings])
-    raise typer.Exit(report.exit_code)
+    return report.exit_code
 
 
 @dataclass(frozen=True)

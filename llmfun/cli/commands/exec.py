@@ -1,39 +1,33 @@
 """`llmfun exec`: runs one command on a throwaway copy of the project, with no model."""
 
+import shlex
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from llmfun.cli import common
-from llmfun.cli.options import ProjectOptions, SandboxOptions, grouped
+from llmfun.cli.options import ProjectOptions, SandboxOptions
 from llmfun.cli.render import CommandPrinter, say
 
 
-@grouped
-def exec(
+@common.command
+async def exec(
     project: ProjectOptions,
     sandbox: SandboxOptions,
     command: Annotated[
         list[str], Argument(metavar="-- CMD...", help="A program and its arguments, or one line of shell.")
     ],
     timeout: Annotated[float, Option(metavar="SECONDS", help="Stop the command after this long.")] = 0,
-) -> None:
+) -> int:
     """Run a command on a throwaway copy of the project, and exit with its status."""
-    import shlex
-
     from llmfun.sandbox.base import Command
 
     line = command[0] if len(command) == 1 else shlex.join(command)
-
-    async def work() -> int:
-        async with common.opened(project, sandbox) as app, app.throwaway() as workarea:
-            result = await (await workarea.sandbox()).run(Command(line, timeout), CommandPrinter())
-            hint = result.exit_code and app.catalog.toolchain_hint(result.stderr)
-        if result.ending != "exited":
-            say(f"The command was stopped: {result.ending.replace('_', ' ')}.")
-        if hint:
-            say(hint)
-        return result.exit_code
-
-    raise typer.Exit(common.run(work()))
+    async with common.opened(project, sandbox) as app, app.throwaway() as workarea:
+        result = await (await workarea.sandbox()).run(Command(line, timeout), CommandPrinter())
+        hint = result.exit_code and app.catalog.toolchain_hint(result.stderr)
+    if result.ending != "exited":
+        say(f"The command was stopped: {result.ending.replace('_', ' ')}.")
+    if hint:
+        say(hint)
+    return result.exit_code

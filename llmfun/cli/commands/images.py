@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from llmfun.cli.common import load, print_json
-from llmfun.cli.options import Json, ProjectOptions, grouped
+from llmfun.cli import common
+from llmfun.cli.options import Json, ProjectOptions
 from llmfun.cli.render import ProgressPrinter
 from llmfun.text import printable
 
@@ -18,13 +18,25 @@ app = typer.Typer(help="List and build the images that commands run in.", no_arg
 
 
 @app.command("list")
-@grouped
+@common.command
 def list_images(project: ProjectOptions, as_json: Json = False) -> None:
     """Show each environment, and whether its image is ready. A star marks this project's default."""
     catalog, backends = _open(project)
     found = [(each, backends[each.backend].find_image(each)) for each in _with_images(catalog)]
     if as_json:
-        return print_json([_as_json(each, image, catalog) for each, image in found])
+        table = [
+            {
+                "tag": each.tag,
+                "image": str(each.dockerfile or each.image),
+                "packages": each.packages,
+                "imageId": image,
+                "default": each is catalog.default,
+                "description": each.description,
+            }
+            for each, image in found
+        ]
+        common.print_json(table)
+        return
     rows = [("", "TAG", "IMAGE", "STATE", "DESCRIPTION")]
     for each, image in found:
         star = "*" if each is catalog.default else ""
@@ -33,11 +45,10 @@ def list_images(project: ProjectOptions, as_json: Json = False) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
-    return None
 
 
 @app.command()
-@grouped
+@common.command
 def build(
     project: ProjectOptions,
     tags: Annotated[
@@ -56,21 +67,10 @@ def _open(project: ProjectOptions) -> tuple["Catalog", "Backends"]:
     from llmfun.environments.catalog import Catalog
     from llmfun.sandbox.launcher import Backends
 
-    invocation = load(project)
+    invocation = common.load(project)
     catalog = Catalog.load(invocation.config, invocation.project.root)
     return catalog, Backends(invocation.config, ProgressPrinter())
 
 
 def _with_images(catalog: "Catalog") -> list["Environment"]:
     return [environment for environment in catalog.all() if environment.image]
-
-
-def _as_json(environment: "Environment", image: str | None, catalog: "Catalog") -> dict[str, object]:
-    return {
-        "tag": environment.tag,
-        "image": str(environment.dockerfile or environment.image),
-        "packages": environment.packages,
-        "imageId": image,
-        "default": environment is catalog.default,
-        "description": environment.description,
-    }

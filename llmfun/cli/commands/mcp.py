@@ -3,11 +3,10 @@
 import asyncio
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, SandboxOptions, SessionRef, grouped
+from llmfun.cli.options import Json, ProjectOptions, SandboxOptions, SessionRef
 from llmfun.errors import UsageError
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ Patterns = list[str] | None
 _SKILL_TOKENS = 4000  # A client does not say how large its window is.
 
 
-@grouped
+@common.command
 def mcp(
     project: ProjectOptions,
     sandbox: SandboxOptions,
@@ -30,7 +29,7 @@ def mcp(
     new: Annotated[bool, Option("--new", help="Work in a new chat session.")] = False,
     session: SessionRef = None,
     as_json: Json = False,
-) -> None:
+) -> int:
     """Serve the sandbox's tools to an MCP client. Review its work with diff and apply."""
     from llmfun.config.sections.tools import NameFilter
     from llmfun.mcp.toolset import described_tools
@@ -46,10 +45,16 @@ def mcp(
                 raise UsageError("No tool is left to offer. Check --include, --exclude and toolFilter.")
             if stdio:
                 return await _serve(app, tools, session, new)
-        _print([schema for _, schema in tools], as_json)
+        schemas = [schema for _, schema in tools]
+        if as_json:
+            common.print_json(
+                [{"name": s.name, "description": s.description, "inputSchema": s.parameters} for s in schemas]
+            )
+        else:
+            print("\n".join(f"{schema.name:<22} {schema.description}" for schema in schemas))
         return 0
 
-    raise typer.Exit(asyncio.run(work()))
+    return asyncio.run(work())
 
 
 async def _serve(app: "App", tools: list[tuple["Tool", "ToolSchema"]], session: str | None, new: bool) -> int:
@@ -73,13 +78,3 @@ async def _serve(app: "App", tools: list[tuple["Tool", "ToolSchema"]], session: 
     finally:
         await toolset.close()
     return codes[-1]
-
-
-def _print(schemas: list["ToolSchema"], as_json: bool) -> None:
-    if as_json:
-        common.print_json(
-            [{"name": s.name, "description": s.description, "inputSchema": s.parameters} for s in schemas]
-        )
-        return
-    for schema in schemas:
-        print(f"{schema.name:<22} {schema.description}")

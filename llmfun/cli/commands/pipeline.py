@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from llmfun.cli.common import load, print_json
-from llmfun.cli.options import Json, ProjectOptions, RunOptions, SessionRef, grouped
+from llmfun.cli import common
+from llmfun.cli.options import Json, ProjectOptions, RunOptions, SessionRef
 from llmfun.cli.render import print_event_as_json, print_result, say
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.events import Result
@@ -25,7 +25,7 @@ app = typer.Typer(help="Run pipelines of agents and gates.", no_args_is_help=Tru
 
 
 @app.command("run")
-@grouped
+@common.command
 def run(
     project: ProjectOptions,
     flags: RunOptions,
@@ -42,7 +42,7 @@ def run(
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print only the report and warnings.")] = False,
     apply: Annotated[bool, Option("--apply", help="Apply the changes if the pipeline passes.")] = False,
     patch: Annotated[Path | None, Option(metavar="FILE", help="Write the changes as a patch.")] = None,
-) -> None:
+) -> int:
     """Run a pipeline as one turn. Running it again resumes an interrupted run."""
     from llmfun.app import App
     from llmfun.cli.oneshot import OneShot, OutputOptions, run_once
@@ -74,20 +74,20 @@ def run(
         )
 
     if dry_run:
-        raise typer.Exit(_dry_run(project, flags, pipeline, as_json=as_json))
-    raise typer.Exit(run_once(project, flags, OutputOptions(as_json, quiet, apply, patch), plan))
+        return _dry_run(project, flags, pipeline, as_json=as_json)
+    return run_once(project, flags, OutputOptions(as_json, quiet, apply, patch), plan)
 
 
 @app.command("list")
-@grouped
+@common.command
 def list_pipelines(project: ProjectOptions, as_json: Json = False) -> None:
     """List the pipelines and roles that can be used here."""
     from llmfun.app import App
 
-    library = App(load(project)).library
+    library = App(common.load(project)).library
     found = {"pipelines": library.names("pipelines"), "roles": library.names("roles")}
     if as_json:
-        print_json(found)
+        common.print_json(found)
         return
     for kind, names in found.items():
         print(printable(f"{kind.capitalize()}: {', '.join(names)}"))
@@ -100,7 +100,7 @@ def _dry_run(project: ProjectOptions, flags: RunOptions, reference: str, *, as_j
     from llmfun.pipeline.report import outline
 
     try:
-        pipeline = Pipeline.load(App(load(project, flags)).library, reference)
+        pipeline = Pipeline.load(App(common.load(project, flags)).library, reference)
         result = Result("finished", ExitCode.FINISHED, outline(pipeline))
     except LlmfunError as error:
         result = Result("error", error.exit_code, error=str(error))

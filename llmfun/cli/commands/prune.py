@@ -1,29 +1,29 @@
 """`llmfun prune`: frees what earlier runs left on the engine and in the data folder."""
 
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, grouped
-
-if TYPE_CHECKING:
-    from llmfun.config.schema import Config
+from llmfun.cli.options import Json, ProjectOptions
 
 Everything = Annotated[bool, Option("--all", help="Remove every workarea that is not in use, however new.")]
 
 
-@grouped
+@common.command
 def prune(project: ProjectOptions, everything: Everything = False, as_json: Json = False) -> None:
     """Remove stopped containers, old workareas and unreferenced contents. No unapplied change is lost."""
     from pydantic.alias_generators import to_camel
 
     from llmfun.changes.collect import collect_garbage
+    from llmfun.config.loader import user_config
     from llmfun.sandbox.launcher import BACKENDS, Backends
     from llmfun.sandbox.owner import ResourceOwner
 
-    config = _settings(project)
+    # Pruning covers the whole data folder, so it must work where there is no project.
+    names_project = project.workarea or project.trusted_config
+    config = common.load(project).config if names_project else user_config(project.config)
     expiry_days = 0 if everything else config.sandbox_config.volume_expiry_days
     counts: dict[str, int] = {}
     with (
@@ -39,12 +39,3 @@ def prune(project: ProjectOptions, everything: Everything = False, as_json: Json
     else:
         print(f"Removed {', '.join(f'{kind}: {count}' for kind, count in counts.items())}.")
         print(f"Freed {freed / 1e6:,.1f} MB of stored contents.")
-
-
-def _settings(project: ProjectOptions) -> "Config":
-    """Loads the settings, even where there is no project, as pruning covers the whole data folder."""
-    from llmfun.config.loader import user_config
-
-    if project.workarea or project.trusted_config:
-        return common.load(project).config
-    return user_config(project.config)

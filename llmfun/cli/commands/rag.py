@@ -13,17 +13,16 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, SettingOptions, grouped
+from llmfun.cli.options import Json, ProjectOptions, SettingOptions
 from llmfun.cli.render import ProgressPrinter, say
 from llmfun.errors import LlmfunError, StoreError, UsageError
-from llmfun.events import Emit, Event, Progress
-from llmfun.rag.records import Found, Mode, Query, Stored
+from llmfun.events import Event, Progress
+from llmfun.rag.records import Found, Mode, Query
 from llmfun.text import printable
 
 if TYPE_CHECKING:
     import rich.progress
 
-    from llmfun.rag.dialogue import Dialogue
     from llmfun.rag.files import Root
     from llmfun.rag.knowledge import Knowledge
     from llmfun.rag.sync import Report
@@ -82,7 +81,7 @@ class PathOptions:
 
 
 @app.command()
-@grouped
+@common.command
 def add(
     where: PathOptions, database: DatabaseOptions, project: ProjectOptions, dry_run: DryRun = False
 ) -> None:
@@ -97,7 +96,7 @@ def add(
 
 
 @app.command()
-@grouped
+@common.command
 def sync(
     where: PathOptions,
     database: DatabaseOptions,
@@ -122,7 +121,7 @@ def sync(
 
 
 @app.command()
-@grouped
+@common.command
 def rm(
     where: PathOptions,
     database: DatabaseOptions,
@@ -146,7 +145,7 @@ def rm(
 
 
 @app.command("list")
-@grouped
+@common.command
 def list_sources(
     where: PathOptions, database: DatabaseOptions, project: ProjectOptions, json: Json = False
 ) -> None:
@@ -162,11 +161,29 @@ def list_sources(
                 for root in roots
             )
         ]
-    _print_sources(sources, knowledge, as_json=json)
+    table = [
+        {
+            "source": stored.source.name(knowledge.project.root),
+            "kind": stored.source.kind,
+            "database": name,
+            "chunks": stored.chunks,
+            "embedded": bool(stored.embedder),
+            "addedBy": stored.source.owner,
+        }
+        for name, stored in sources
+    ]
+    if json:
+        common.print_json(table)
+        return
+    for row in table:
+        topic = " (topic)" if row["kind"] == "topic" else ""
+        print(printable(f"{row['database']}  {row['chunks']:>5} chunks  {row['source']}{topic}"))
+    if not table:
+        say("No sources. Index some with `llmfun rag add PATH`.")
 
 
 @app.command()
-@grouped
+@common.command
 def query(
     text: Annotated[list[str], Argument(metavar="TEXT", help="Any words. Put -- before a leading dash.")],
     database: DatabaseOptions,
@@ -182,13 +199,29 @@ def query(
 
 
 @app.command()
-@grouped
+@common.command
 def dialogue(project: ProjectOptions, json: Json = False) -> None:
     """Report on each chat session's searchable history, without changing it."""
     from llmfun.rag.dialogue import Dialogue
 
     invocation = common.load(project)
-    _print_dialogue(Dialogue(invocation.config, invocation.project, ProgressPrinter()), as_json=json)
+    histories = Dialogue(invocation.config, invocation.project, ProgressPrinter())
+    table = []
+    for session in histories.sessions():
+        try:
+            summary = histories.summary(session)
+        except (StoreError, UsageError) as error:
+            say(f"warning: {error}")
+            continue
+        counts = {"episodes": summary.episodes, "reasoning": summary.reasoning, "chunks": summary.chunks}
+        table.append(
+            {"sessionId": session, "firstTurn": summary.first_turn, "lastTurn": summary.last_turn, **counts}
+        )
+    line = "{sessionId}  turns {firstTurn}-{lastTurn}: {episodes} episodes, {reasoning} reasoning summaries"
+    if json:
+        common.print_json(table)
+    else:
+        print("\n".join(map(line.format_map, table)) or "No chat session has searchable history yet.")
 
 
 @contextmanager
@@ -199,8 +232,8 @@ def _opened(
 
     invocation = common.load(project, database)
     with (
-        _progress_display() as emit,
-        closing(Knowledge(invocation.config, invocation.project, emit)) as knowledge,
+        closing(_Bar()) as bar,
+        closing(Knowledge(invocation.config, invocation.project, bar)) as knowledge,
     ):
         if existing and database.db and not knowledge.primary.database.exists():
             _require([database.db])
@@ -213,7 +246,7 @@ def _require(missing: Sequence[Path]) -> None:
 
 
 class _Bar:
-    """Shows the latest `Progress` event as a bar until its task ends, and prints other events as lines."""
+    """On a terminal, shows the latest `Progress` event as a bar. Everything else is printed as lines."""
 
     def __init__(self) -> None:
         self._others = ProgressPrinter()
@@ -221,18 +254,18 @@ class _Bar:
         self._task = ""
 
     def __call__(self, event: Event) -> None:
-        if not isinstance(event, Progress):
+        if not (isinstance(event, Progress) and sys.stderr.isatty()):
             self._others(event)
             return
         if event.finished or event.task != self._task:
-            self.stop()
+            self.close()
         if not event.finished:
             bar = self._bar = self._bar or self._start(event.task)
             bar.update(
                 bar.task_ids[0], completed=event.done, total=event.total, detail=printable(event.detail)[-40:]
             )
 
-    def stop(self) -> None:
+    def close(self) -> None:
         if self._bar:
             self._bar.stop()
         self._bar = None
@@ -248,16 +281,6 @@ class _Bar:
         bar.start()
         self._task = task
         return bar
-
-
-@contextmanager
-def _progress_display() -> Iterator[Emit]:
-    """Yields a listener that shows progress: as a bar on a terminal, and otherwise as occasional lines."""
-    bar = _Bar()
-    try:
-        yield bar if sys.stderr.isatty() else ProgressPrinter()
-    finally:
-        bar.stop()
 
 
 def _print_report(report: "Report", *, dry_run: bool) -> None:
@@ -276,28 +299,6 @@ def _print_report(report: "Report", *, dry_run: bool) -> None:
         say(f"warning: Indexed for text search only, because there is no embedder: {report.problem}")
     if report.unembedded_sources:
         say(f"Sources without vectors: {report.unembedded_sources:,}. `llmfun rag sync` embeds them.")
-
-
-def _print_sources(sources: Sequence[tuple[str, Stored]], knowledge: "Knowledge", *, as_json: bool) -> None:
-    table = [
-        {
-            "source": stored.source.name(knowledge.project.root),
-            "kind": stored.source.kind,
-            "database": database,
-            "chunks": stored.chunks,
-            "embedded": bool(stored.embedder),
-            "addedBy": stored.source.owner,
-        }
-        for database, stored in sources
-    ]
-    if as_json:
-        common.print_json(table)
-        return
-    for row in table:
-        topic = " (topic)" if row["kind"] == "topic" else ""
-        print(printable(f"{row['database']}  {row['chunks']:>5} chunks  {row['source']}{topic}"))
-    if not table:
-        say("No sources. Index some with `llmfun rag add PATH`.")
 
 
 def _print_hits(found: Found, knowledge: "Knowledge", *, as_json: bool) -> None:
@@ -330,22 +331,3 @@ def _print_hits(found: Found, knowledge: "Knowledge", *, as_json: bool) -> None:
         print(printable(f"{heading}\n{textwrap.indent(hit.chunk.text, '    ')}\n"))
     if not found.hits:
         say("Nothing matches. `llmfun rag list` shows what is indexed, and `llmfun rag add` adds to it.")
-
-
-def _print_dialogue(dialogue: "Dialogue", *, as_json: bool) -> None:
-    table = []
-    for session in dialogue.sessions():
-        try:
-            summary = dialogue.summary(session)
-        except (StoreError, UsageError) as error:
-            say(f"warning: {error}")
-            continue
-        counts = {"episodes": summary.episodes, "reasoning": summary.reasoning, "chunks": summary.chunks}
-        table.append(
-            {"sessionId": session, "firstTurn": summary.first_turn, "lastTurn": summary.last_turn, **counts}
-        )
-    line = "{sessionId}  turns {firstTurn}-{lastTurn}: {episodes} episodes, {reasoning} reasoning summaries"
-    if as_json:
-        common.print_json(table)
-    else:
-        print("\n".join(map(line.format_map, table)) or "No chat session has searchable history yet.")

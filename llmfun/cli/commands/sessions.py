@@ -1,15 +1,15 @@
 """`llmfun sessions`: list, read, rename, delete, import and export chat sessions."""
 
 import time
-from enum import StrEnum
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, grouped
+from llmfun.cli.options import Json, ProjectOptions
 from llmfun.cli.render import say
 from llmfun.errors import UsageError
 from llmfun.text import printable
@@ -24,13 +24,8 @@ Ref = Annotated[str, Argument(help=_REF)]
 OptionalRef = Annotated[str | None, Argument(help=f"{_REF} Default: the active one.", show_default=False)]
 
 
-class ExportFormat(StrEnum):
-    JSON = "json"
-    MARKDOWN = "markdown"
-
-
 @app.command("list")
-@grouped
+@common.command
 def list_sessions(project: ProjectOptions, as_json: Json = False) -> None:
     """List them, most recently used first. A star marks the active one."""
     store = common.load(project).sessions
@@ -49,11 +44,9 @@ def list_sessions(project: ProjectOptions, as_json: Json = False) -> None:
 
 
 @app.command()
-@grouped
+@common.command
 def show(project: ProjectOptions, ref: OptionalRef = None, as_json: Json = False) -> None:
     """Print one, as Markdown."""
-    from dataclasses import asdict
-
     from llmfun.sessions.history import History
 
     session = common.load(project).sessions.find(ref)
@@ -65,7 +58,7 @@ def show(project: ProjectOptions, ref: OptionalRef = None, as_json: Json = False
 
 
 @app.command()
-@grouped
+@common.command
 def rename(
     project: ProjectOptions, ref: Ref, title: Annotated[list[str], Argument(help="The new title.")]
 ) -> None:
@@ -74,8 +67,8 @@ def rename(
 
 
 @app.command()
-@grouped
-def delete(
+@common.command
+async def delete(
     project: ProjectOptions,
     ref: Ref,
     force: Annotated[bool, Option("--force", help="Delete it even if it has unapplied changes.")] = False,
@@ -83,19 +76,16 @@ def delete(
     """Delete one, with its history and its changes."""
     from llmfun.aio import in_abandonable_thread
 
-    async def work() -> None:
-        async with common.opened(project) as opened:
-            session = opened.sessions.find(ref)
-            if not force:
-                await in_abandonable_thread(lambda: _refuse_unapplied(opened.invocation, session))
-            await opened.delete_session(session)
-            print(f"Deleted {session.id}.")
-
-    common.run(work())
+    async with common.opened(project) as opened:
+        session = opened.sessions.find(ref)
+        if not force:
+            await in_abandonable_thread(lambda: _refuse_unapplied(opened.invocation, session))
+        await opened.delete_session(session)
+        print(f"Deleted {session.id}.")
 
 
 @app.command("import")
-@grouped
+@common.command
 def import_sessions(
     project: ProjectOptions, files: Annotated[list[Path], Argument(help="Files named <id>.json.")]
 ) -> None:
@@ -108,12 +98,12 @@ def import_sessions(
 
 
 @app.command()
-@grouped
+@common.command
 def export(
     project: ProjectOptions,
     ref: OptionalRef = None,
     form: Annotated[
-        ExportFormat | None,
+        Literal["json", "markdown"] | None,
         Option("--format", help="Default: markdown for an .md file, else json.", case_sensitive=False),
     ] = None,
     out: Annotated[Path | None, Option("-o", "--out", help="Default: standard output.")] = None,
@@ -122,7 +112,7 @@ def export(
     from llmfun.sessions.upstream import export_json
 
     session = common.load(project).sessions.find(ref)
-    as_markdown = form == ExportFormat.MARKDOWN or (not form and out is not None and out.suffix == ".md")
+    as_markdown = form == "markdown" or (not form and out is not None and out.suffix == ".md")
     text = _markdown(session) if as_markdown else export_json(session) + "\n"
     if out:
         common.write_output(out, text.encode())

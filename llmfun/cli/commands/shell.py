@@ -2,15 +2,13 @@
 
 import sys
 
-import typer
-
 from llmfun.cli import common
-from llmfun.cli.options import ProjectOptions, SandboxOptions, SessionRef, grouped
+from llmfun.cli.options import ProjectOptions, SandboxOptions, SessionRef
 from llmfun.errors import UsageError
 
 
-@grouped
-def shell(project: ProjectOptions, sandbox: SandboxOptions, session: SessionRef = None) -> None:
+@common.command
+async def shell(project: ProjectOptions, sandbox: SandboxOptions, session: SessionRef = None) -> int:
     """Open a terminal in the workarea. What you change there joins the diff."""
     from llmfun.sandbox.client.terminal import run_terminal
 
@@ -18,16 +16,12 @@ def shell(project: ProjectOptions, sandbox: SandboxOptions, session: SessionRef 
         raise UsageError(
             "A shell needs a terminal. To run one command without one, use `llmfun exec -- CMD`."
         )
-
-    async def work() -> int:
-        async with (
-            common.opened(project, sandbox) as app,
-            app.open_session(app.choose_session(session)) as runner,
-        ):
-            started = await runner.workarea.sandbox()
-            try:
-                return await run_terminal(started)
-            finally:
-                await runner.workarea.checkpoint()
-
-    raise typer.Exit(common.run(work()))
+    async with (
+        common.opened(project, sandbox) as app,
+        app.open_session(app.choose_session(session)) as runner,
+    ):
+        started = await runner.workarea.sandbox()
+        try:
+            return await run_terminal(started)
+        finally:
+            await runner.workarea.checkpoint()

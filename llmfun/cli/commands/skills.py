@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, RunOptions, SandboxOptions, grouped
+from llmfun.cli.options import Json, ProjectOptions, RunOptions, SandboxOptions
 from llmfun.cli.render import CommandPrinter, ProgressPrinter, say
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.text import printable
@@ -31,7 +31,7 @@ Targets = Annotated[
 
 
 @app.command("list")
-@grouped
+@common.command
 def list_skills(project: ProjectOptions, as_json: Json = False) -> None:
     """List the skills that a run would have."""
     skills = _skills(common.load(project)).all()
@@ -45,7 +45,7 @@ def list_skills(project: ProjectOptions, as_json: Json = False) -> None:
 
 
 @app.command()
-@grouped
+@common.command
 def new(
     project: ProjectOptions,
     name: Annotated[str, Argument(help="Lower-case letters, digits and hyphens.")],
@@ -70,8 +70,8 @@ def new(
 
 
 @app.command()
-@grouped
-def validate(project: ProjectOptions, targets: Targets = None, as_json: Json = False) -> None:
+@common.command
+def validate(project: ProjectOptions, targets: Targets = None, as_json: Json = False) -> int:
     """Check skills against the Agent Skills standard. Exits 1 if any is invalid."""
     from llmfun.skills import validation
     from llmfun.skills.targets import find_targets
@@ -85,11 +85,11 @@ def validate(project: ProjectOptions, targets: Targets = None, as_json: Json = F
         lines = [f"{'invalid' if verdict.errors else 'valid'}: {verdict.folder}"]
         lines += [f"  {error}" for error in verdict.errors] + [f"  advice: {text}" for text in verdict.advice]
         print(printable("\n".join(lines)))
-    raise typer.Exit(ExitCode.FAILED if any(verdict.errors for verdict in verdicts) else ExitCode.FINISHED)
+    return ExitCode.FAILED if any(verdict.errors for verdict in verdicts) else ExitCode.FINISHED
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
-@grouped
+@common.command
 def run(
     project: ProjectOptions,
     sandbox: SandboxOptions,
@@ -110,7 +110,7 @@ def run(
     watch: Annotated[
         bool, Option("--watch", help="Run again whenever the skill or --input changes.")
     ] = False,
-) -> None:
+) -> int:
     """Run a skill's script in a throwaway workarea, and exit with its status."""
     from llmfun.cli.skill_bench import open_bench
     from llmfun.skills.scripts import ScriptCall
@@ -139,39 +139,34 @@ def run(
             say("Watching for changes. Ctrl-C stops.")
         return ExitCode.FINISHED
 
-    raise typer.Exit(common.run(repeatedly() if watch else once()))
+    return common.run(repeatedly() if watch else once())
 
 
 @app.command()
-@grouped
-def test(
+@common.command
+async def test(
     project: ProjectOptions,
     flags: RunOptions,
     targets: Targets = None,
     only: Annotated[list[str] | None, Option("--case", metavar="NAME", help="Run only this case.")] = None,
     as_json: Json = False,
-) -> None:
+) -> int:
     """Run skills' own test cases, each in a workarea of its own. Exits 1 if any fails."""
     from llmfun.cli.skill_bench import open_bench
     from llmfun.skills.cases import choose_cases, run_case
 
     invocation = _for_trials(project, flags)
     cases = choose_cases([_under(flags, skill) for skill in _chosen(targets or [], invocation)], only or ())
-
-    async def work() -> list["CaseResult"]:
-        opener, results = partial(open_bench, invocation, ProgressPrinter(), None), []
-        for skill, file in cases:
-            results.append(await run_case(skill, file, invocation.config, opener))
-            if not as_json:
-                print(printable(_describe_case(results[-1])))
-        return results
-
-    results = common.run(work())
+    opener, results = partial(open_bench, invocation, ProgressPrinter(), None), []
+    for skill, file in cases:
+        results.append(await run_case(skill, file, invocation.config, opener))
+        if not as_json:
+            print(printable(_describe_case(results[-1])))
     failed = sum(result.failure is not None for result in results)
     if as_json:
         common.print_json([{**asdict(result), "passed": result.failure is None} for result in results])
     say(f"{len(results) - failed} passed, {failed} failed.")
-    raise typer.Exit(ExitCode.FAILED if failed else ExitCode.FINISHED)
+    return ExitCode.FAILED if failed else ExitCode.FINISHED
 
 
 def _skills(invocation: "Invocation") -> "Skills":

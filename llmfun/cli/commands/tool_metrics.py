@@ -3,21 +3,18 @@
 import json
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, grouped
+from llmfun.cli.options import Json, ProjectOptions
 from llmfun.errors import UsageError
-
-if TYPE_CHECKING:
-    from llmfun.metrics.records import Record, RecordReader
 
 _POLL_SECONDS = 0.5
 
 
-@grouped
+@common.command
 def tool_metrics(
     project: ProjectOptions,
     data: Annotated[
@@ -31,15 +28,22 @@ def tool_metrics(
     as_json: Json = False,
 ) -> None:
     """Show counts, failure rates and times of tool calls."""
-    from llmfun.metrics.records import RecordReader
-    from llmfun.metrics.summary import summarise
+    from llmfun.metrics.records import RecordReader, calls_in
+    from llmfun.metrics.summary import describe_call, summarise
 
     reader = RecordReader(_file(project, data))
     records = reader.read()
     summary = summarise(records)
     print(json.dumps(summary.to_json(number)) if as_json else summary.to_text(number), flush=True)
-    if follow:
-        _follow(reader, records, number, as_json)
+    while follow:
+        time.sleep(_POLL_SECONDS)
+        new = reader.read()
+        if not as_json:
+            for call in calls_in(new):
+                print(describe_call(call, argument_length=80, result_length=80), flush=True)
+        elif new:
+            records += new
+            print(json.dumps(summarise(records).to_json(number)), flush=True)
 
 
 def _file(project: ProjectOptions, data: Path | None) -> Path:
@@ -51,19 +55,3 @@ def _file(project: ProjectOptions, data: Path | None) -> Path:
     if not path.is_file():
         raise UsageError(f"{path} is not a file. Give --data a {FILE_NAME}, or the folder that holds one.")
     return path
-
-
-def _follow(reader: "RecordReader", records: "list[Record]", number: int | None, as_json: bool) -> None:
-    """Prints each new call, or with `as_json` the updated figures, until it is interrupted."""
-    from llmfun.metrics.records import calls_in
-    from llmfun.metrics.summary import describe_call, summarise
-
-    while True:
-        time.sleep(_POLL_SECONDS)
-        new = reader.read()
-        if not as_json:
-            for call in calls_in(new):
-                print(describe_call(call, argument_length=80, result_length=80), flush=True)
-        elif new:
-            records += new
-            print(json.dumps(summarise(records).to_json(number)), flush=True)

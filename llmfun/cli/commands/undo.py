@@ -3,22 +3,19 @@
 import asyncio
 
 from llmfun.cli import common
-from llmfun.cli.options import ProjectOptions, SessionRef, grouped
+from llmfun.cli.options import ProjectOptions, SessionRef
 from llmfun.cli.render import say
 
 
-@grouped
-def undo(project: ProjectOptions, session: SessionRef = None) -> None:
+@common.command
+async def undo(project: ProjectOptions, session: SessionRef = None) -> None:
     """Take back the last turn: its edits and its messages. Repeat to go further."""
     from llmfun.changes.render import counted
 
-    async def work() -> None:
-        async with (
-            common.opened(project) as app,
-            app.open_session(app.sessions.find(session), activate=False) as runner,
-        ):
-            turn = await runner.undo()
-            count = len(await asyncio.to_thread(runner.changes.changed_paths))
-        say(f"Undid turn {turn}. `llmfun diff` now shows {counted(count, 'changed file')}.")
-
-    common.run(work())
+    async with (
+        common.opened(project) as app,
+        app.open_session(app.sessions.find(session), activate=False) as runner,
+    ):
+        turn = await runner.undo()
+        count = len(await asyncio.to_thread(runner.changes.changed_paths))
+    say(f"Undid turn {turn}. `llmfun diff` now shows {counted(count, 'changed file')}.")
