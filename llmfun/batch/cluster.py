@@ -47,7 +47,9 @@ class RayExecutor:
             self._emit(Notice(f"These settings do not travel, so each node uses its own: {keys}.", "warning"))
 
     def open(self) -> None:
-        self._knock()
+        if self._endpoint:  # Ray would keep trying a dead address for minutes.
+            with self._connecting():
+                socket.create_connection(self._endpoint, _CONNECT_SECONDS).close()
         # Under `uv run`, Ray would upload the current folder, secrets and all.
         os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
         import ray
@@ -104,12 +106,6 @@ class RayExecutor:
         for warning in warnings:
             self._emit(warning)
         return cast(TaskRecord, record)
-
-    def _knock(self) -> None:
-        """Fails at once if nothing listens at the address, which Ray would keep trying for minutes."""
-        if self._endpoint:
-            with self._connecting():
-                socket.create_connection(self._endpoint, _CONNECT_SECONDS).close()
 
     @contextmanager
     def _connecting(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self
+from typing import Self
 
 from pydantic import TypeAdapter
 from pydantic.alias_generators import to_snake
@@ -30,12 +30,9 @@ class TaskResult(Result):
     @staticmethod
     def parse(data: bytes, name: object) -> "TaskResult":
         """Parses a `result.json`. Raises `ValueError` if it is damaged."""
-        values = json.loads(data, object_hook=_snake_keys)
-        if (
-            isinstance(values, dict)
-            and isinstance(values.get("version"), int)
-            and values["version"] > VERSION
-        ):
+        values = json.loads(data, object_hook=lambda pairs: {to_snake(key): pairs[key] for key in pairs})
+        version = values.get("version") if isinstance(values, dict) else None
+        if isinstance(version, int) and version > VERSION:
             raise StoreError(
                 f"{name} was written by a newer llmfun. Upgrade llmfun, or choose another --out."
             )
@@ -72,7 +69,3 @@ def exit_code_of(results: Sequence[TaskResult]) -> int:
 @cache
 def _adapter() -> TypeAdapter[TaskResult]:
     return TypeAdapter(TaskResult)
-
-
-def _snake_keys(values: dict[str, Any]) -> dict[str, Any]:
-    return {to_snake(key): value for key, value in values.items()}

@@ -81,14 +81,10 @@ def _dispatch(arguments: list[str]) -> None:
         from llmfun.cli.render import show_diagnostics
 
         show_diagnostics(verbose=False)
-    build(_needed_by(arguments[0]))(arguments, prog_name="llmfun")
-
-
-def _needed_by(first_word: str) -> Iterable[str]:
-    """Returns the commands to import. Help, and the hint for a misspelt command, need them all."""
-    if first_word in COMMANDS:
-        return [first_word]
-    return [] if first_word == "--version" else COMMANDS
+        app = build(arguments[:1])
+    else:  # Help, and the hint for a misspelt command, need them all.
+        app = build(() if arguments[0] == "--version" else COMMANDS)
+    app(arguments, prog_name="llmfun")
 
 
 def _command_first(arguments: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from llmfun.agent.session import SessionRunner
-from llmfun.aio import to_the_end
+from llmfun.aio import in_thread_to_the_end
 from llmfun.app import App
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.render import counted
@@ -166,7 +166,7 @@ class Navigator:
     async def rename(self, title: str, session: ChatSession | None = None) -> None:
         """Renames a chat session, by default the open one."""
         async with self._switching:
-            await to_the_end(asyncio.to_thread((session or self.current.session).rename, title))
+            await in_thread_to_the_end((session or self.current.session).rename, title)
         self.listing_changed.set()
 
     async def delete(self, session: ChatSession) -> None:

@@ -62,9 +62,8 @@ class Status:
         """Describes what the user is waiting for. It is empty if nothing runs."""
         if self.progress:
             return describe_progress(next(reversed(self.progress.values())))
-        return (
-            "" if self.working_since is None else f"Working · {time.monotonic() - self.working_since:.0f} s"
-        )
+        since = self.working_since
+        return "" if since is None else f"Working · {time.monotonic() - since:.0f} s"
 
 
 def describe_progress(progress: events.Progress) -> str:

@@ -10,17 +10,14 @@ from llmfun.metrics.records import BrokerRecord, CallRecord, Record, calls_in
 from llmfun.text import printable
 
 
-@dataclass(frozen=True)
 class ToolFigures:
-    tool: str
-    calls: int
-    failures: int
-    p50_ms: float
-    p95_ms: float
-
-    @property
-    def failure_rate(self) -> float:
-        return self.failures / self.calls if self.calls else 0.0
+    def __init__(self, tool: str, calls: Sequence[CallRecord]) -> None:
+        self.tool = tool
+        self.calls = len(calls)
+        self.failures = sum(not call.ok for call in calls)
+        self.failure_rate = self.failures / self.calls if calls else 0.0
+        times = sorted(call.milliseconds for call in calls)
+        self.p50_ms, self.p95_ms = _percentile(times, 50), _percentile(times, 95)
 
     def to_json(self) -> Json:
         return {
@@ -32,12 +29,13 @@ class ToolFigures:
         }
 
 
-@dataclass(frozen=True)
 class BrokerFigures:
-    requests: int
-    schema_tokens: int
-    saved_tokens: int
-    events: dict[str, int]
+    def __init__(self, events: Sequence[BrokerRecord]) -> None:
+        requests = [event for event in events if event.kind == "tools_request"]
+        self.requests = len(requests)
+        self.schema_tokens = sum(event.schema_tokens for event in requests)
+        self.saved_tokens = sum(event.saved_tokens for event in requests)
+        self.events = dict(Counter(event.kind for event in events))
 
     def to_json(self) -> Json:
         return {
@@ -84,10 +82,10 @@ def summarise(records: Sequence[Record]) -> MetricsSummary:
     by_tool = defaultdict(list)
     for call in calls:
         by_tool[call.tool].append(call)
-    tools = [_figures(tool, group) for tool, group in by_tool.items()]
+    tools = [ToolFigures(tool, group) for tool, group in by_tool.items()]
     tools.sort(key=lambda figures: (-figures.calls, figures.tool))
     events = [record for record in records if isinstance(record, BrokerRecord)]
-    return MetricsSummary(_figures("all", calls), tools, _broker_figures(events))
+    return MetricsSummary(ToolFigures("all", calls), tools, BrokerFigures(events))
 
 
 def describe_call(call: CallRecord, argument_length: int, result_length: int) -> str:
@@ -97,25 +95,9 @@ def describe_call(call: CallRecord, argument_length: int, result_length: int) ->
     return f"{when}{_one_line(call.agent)}: {_one_line(call.tool)} {arguments} {outcome}: {result}"
 
 
-def _figures(tool: str, calls: Sequence[CallRecord]) -> ToolFigures:
-    times = sorted(call.milliseconds for call in calls)
-    failures = sum(not call.ok for call in calls)
-    return ToolFigures(tool, len(calls), failures, _percentile(times, 50), _percentile(times, 95))
-
-
 def _percentile(ordered: Sequence[float], percent: int) -> float:
     """Returns the percentile by nearest rank, so that it is a time that some call really took."""
     return ordered[math.ceil(len(ordered) * percent / 100) - 1] if ordered else 0.0
-
-
-def _broker_figures(events: Sequence[BrokerRecord]) -> BrokerFigures:
-    requests = [event for event in events if event.kind == "tools_request"]
-    return BrokerFigures(
-        requests=len(requests),
-        schema_tokens=sum(event.schema_tokens for event in requests),
-        saved_tokens=sum(event.saved_tokens for event in requests),
-        events=dict(Counter(event.kind for event in events)),
-    )
 
 
 def _table(tools: Sequence[ToolFigures]) -> str:

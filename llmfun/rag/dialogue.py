@@ -22,6 +22,7 @@ from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.records import Found, Query
 
 if TYPE_CHECKING:
+    from llmfun.rag.database import Access
     from llmfun.rag.episodes import DialogueCounts, Episodes
 
 _CLOSE_SECONDS = 2  # What is still queued after this is caught up at the next start.
@@ -66,10 +67,7 @@ class Dialogue:
 
     def summary(self, session_id: SessionId) -> "DialogueCounts":
         """Counts what a chat session's database holds. It writes nothing, and needs no embedder."""
-        from llmfun.rag.episodes import Episodes
-
-        episodes = Episodes(self._path(session_id), self._config, "read-only")
-        with closing(episodes.database):
+        with self._opened(session_id, "read-only") as episodes:
             return episodes.summary()
 
     def delete(self, session_id: SessionId) -> None:
@@ -97,10 +95,10 @@ class Dialogue:
         return self._folder / f"{session_id}.db"
 
     @contextmanager
-    def _opened(self, session_id: SessionId) -> Iterator["Episodes"]:
+    def _opened(self, session_id: SessionId, access: "Access" = "own") -> Iterator["Episodes"]:
         from llmfun.rag.episodes import Episodes
 
-        episodes = Episodes(self._path(session_id), self._config)
+        episodes = Episodes(self._path(session_id), self._config, access)
         with closing(episodes.database):
             yield episodes
 

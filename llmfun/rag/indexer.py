@@ -1,6 +1,6 @@
 """Chunks, embeds and stores documents a batch at a time, so memory stays flat and a kill costs little."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from llmfun.config.schema import Config
@@ -43,18 +43,10 @@ class Indexer:
             self._give_up_vectors(error)
             return []
 
-    def embed_stored(
-        self, sources: Sequence[Stored], on_start: Callable[[Stored], None] | None = None
-    ) -> None:
+    def embed_stored(self, sources: Iterable[Stored]) -> None:
         """Cuts and embeds `sources` again from their stored text. If that fails, they stay as they are."""
-
-        def documents() -> Iterator[SourceText]:
-            for stored in sources:
-                if on_start:
-                    on_start(stored)
-                yield SourceText(stored.source, self._index.text(stored.source), stored.time)
-
-        for batch in self._batches(documents()):
+        documents = (SourceText(each.source, self._index.text(each.source), each.time) for each in sources)
+        for batch in self._batches(documents):
             embedded = self._with_vectors(batch)
             if not self._embeddings:
                 return

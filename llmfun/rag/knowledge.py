@@ -81,9 +81,8 @@ class Knowledge:
                 self.warn_once(str(error))
         return found
 
-    def put_topic(self, topic: str, text: str, owner: Owner = "user", *, embed: bool = True) -> LoadResult:
-        """Indexes a topic. Without `embed` no model loads, and only text search finds it until a sync."""
-        return self._put(Source("topic", topic, topic, owner), text, embed=embed)
+    def put_topic(self, topic: str, text: str, owner: Owner = "user") -> LoadResult:
+        return self._put(Source("topic", topic, topic, owner), text)
 
     def put_file(self, name: str, text: str) -> LoadResult:
         """Indexes the agent's version of a project file."""
@@ -119,11 +118,11 @@ class Knowledge:
             index.database.close()
         self.embeddings.close()
 
-    def _put(self, source: Source, text: str, *, embed: bool = True) -> LoadResult:
+    def _put(self, source: Source, text: str) -> LoadResult:
         from llmfun.rag.indexer import Indexer
 
         text = storable(text).replace("\r\n", "\n")
-        indexer = Indexer(self.primary, self.embeddings if embed else None, self.config)
+        indexer = Indexer(self.primary, self.embeddings, self.config)
         stored = self.primary.find(source.kind, source.key)
         if not stored or stored.digest != digest_of(text):
             # What the user added stays the user's, and so is never pruned.

@@ -14,7 +14,7 @@ from llmfun.rag.database import rows
 from llmfun.rag.files import Root, Selector, as_text
 from llmfun.rag.indexer import Indexer
 from llmfun.rag.knowledge import Knowledge
-from llmfun.rag.records import Source, SourceText, digest_of
+from llmfun.rag.records import Source, SourceText, Stored, digest_of
 from llmfun.safefs import read_regular
 
 
@@ -165,20 +165,17 @@ class Sync:
             if roots is None or any(root.holds(stored.source.key) for root in roots)
         ]
         if pending and not self._dry_run:
-            counter = iter(range(len(pending)))
-            self._indexer.embed_stored(
-                pending,
-                lambda stored: self._knowledge.emit(
-                    Progress("Embedding", stored.source.title, next(counter), len(pending))
-                ),
-            )
+            self._indexer.embed_stored(self._announced(pending))
             self._knowledge.emit(Progress("Embedding", finished=True))
         self._report.unembedded_sources = len(self._indexer.unembedded())
-        self._report.embedded_chunks, self._report.problem = (
-            self._indexer.embedded_chunks,
-            self._indexer.problem,
-        )
+        self._report.embedded_chunks = self._indexer.embedded_chunks
+        self._report.problem = self._indexer.problem
         return self._report
+
+    def _announced(self, pending: Sequence[Stored]) -> Iterator[Stored]:
+        for done, stored in enumerate(pending):
+            self._knowledge.emit(Progress("Embedding", stored.source.title, done, len(pending)))
+            yield stored
 
     def _name(self, source: Source) -> str:
         return source.name(self._knowledge.project.root)

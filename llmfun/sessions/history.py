@@ -7,8 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from llmfun.chat import Entry, EntryId, EntryKind, Json, Message, TurnId
-from llmfun.sessions.history_file import HistoryFile
-from llmfun.sessions.records import Added, Cleared, Compaction, Discarded, HistoryRecord, Noted, Undone
+from llmfun.sessions.history_file import (
+    Added,
+    Cleared,
+    Compaction,
+    Discarded,
+    HistoryFile,
+    HistoryRecord,
+    Noted,
+    Undone,
+)
 
 TRIMMED = "[This output was removed to save room. Repeat the call if you need it.]"
 

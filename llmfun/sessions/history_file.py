@@ -1,15 +1,74 @@
-"""The append-only file behind a history."""
+"""`history.jsonl`, the append-only file behind a history, and the records that are its lines."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import structlog
+from pydantic import Field, TypeAdapter
 
+from llmfun.chat import Entry, EntryId, TurnId
 from llmfun.errors import StoreError
 from llmfun.safefs import set_aside, write_atomically
-from llmfun.sessions.records import HistoryRecord, decode, encode
+
+
+@dataclass(frozen=True)
+class Added:
+    entry: Entry
+    type: Literal["entry"] = "entry"
+
+
+@dataclass(frozen=True)
+class Discarded:
+    """A model request that failed part way, and was made again."""
+
+    turn: TurnId
+    reason: str
+    text: str = ""
+    type: Literal["discarded"] = "discarded"
+
+
+@dataclass(frozen=True)
+class Compaction:
+    """A compaction: `evicted` entries leave the prompt, `trimmed` ones lose their text, `summary` leads."""
+
+    turn: TurnId
+    evicted: tuple[EntryId, ...] = ()
+    trimmed: tuple[EntryId, ...] = ()
+    summary: Entry | None = None
+    type: Literal["compaction"] = "compaction"
+
+
+@dataclass(frozen=True)
+class Undone:
+    """An undo, which takes the prompt back to what it was before `turn`."""
+
+    turn: TurnId
+    type: Literal["undo"] = "undo"
+
+
+@dataclass(frozen=True)
+class Cleared:
+    turn: TurnId
+    type: Literal["clear"] = "clear"
+
+
+@dataclass(frozen=True)
+class Noted:
+    """State that must survive a resume, such as the activated tools."""
+
+    turn: TurnId
+    key: str
+    value: Any
+    type: Literal["state"] = "state"
+
+
+HistoryRecord = Added | Discarded | Compaction | Undone | Cleared | Noted
 
 
 class HistoryFile:
@@ -19,15 +78,15 @@ class HistoryFile:
         self.path = path
 
     def read(self) -> list[HistoryRecord]:
-        return [record for line in self._lines() if (record := decode(line))]
+        return [record for line in self._lines() if (record := _decode(line))]
 
     def read_backwards(self) -> Iterator[HistoryRecord]:
-        return (record for line in reversed(self._lines()) if (record := decode(line)))
+        return (record for line in reversed(self._lines()) if (record := _decode(line)))
 
     def repair(self) -> list[HistoryRecord]:
         """Reads every whole record. If any line is torn or damaged, the file is rewritten without it."""
         lines = self._lines()
-        records = [decode(line) for line in lines]
+        records = [_decode(line) for line in lines]
         if None in records:
             set_aside(self.path, f"line {records.index(None) + 1} is unreadable", copy=True)
             self.replace(record for record in records if record)
@@ -36,10 +95,10 @@ class HistoryFile:
         return [record for record in records if record]
 
     def replace(self, records: Iterable[HistoryRecord]) -> None:
-        write_atomically(self.path, b"".join(map(encode, records)))
+        write_atomically(self.path, b"".join(map(_encode, records)))
 
     def append(self, record: HistoryRecord) -> None:
-        self._write(encode(record))
+        self._write(_encode(record))
 
     def sync(self) -> None:
         """Waits until the file would survive a power cut."""
@@ -51,7 +110,7 @@ class HistoryFile:
 
     def _write(self, data: bytes) -> None:
         try:
-            with open(self.path, "ab", buffering=0, opener=_privately) as file:
+            with open(self.path, "ab", buffering=0, opener=partial(os.open, mode=0o600)) as file:
                 size = file.tell()
                 if file.write(data) != len(data):
                     file.truncate(size)
@@ -66,5 +125,20 @@ class HistoryFile:
             return []
 
 
-def _privately(name: str, flags: int) -> int:
-    return os.open(name, flags, 0o600)
+@cache
+def _adapter() -> TypeAdapter[HistoryRecord]:
+    return TypeAdapter(Annotated[HistoryRecord, Field(discriminator="type")])
+
+
+def _encode(record: HistoryRecord) -> bytes:
+    # The standard library writes and reads the lone surrogates of undecodable names, which pydantic refuses.
+    body = _adapter().dump_python(record, exclude_defaults=True)
+    return json.dumps({"type": record.type, **body}, separators=(",", ":")).encode() + b"\n"
+
+
+def _decode(line: bytes) -> HistoryRecord | None:
+    """Parses a line. Returns None if it is damaged."""
+    try:
+        return _adapter().validate_python(json.loads(line))
+    except (ValueError, RecursionError):
+        return None

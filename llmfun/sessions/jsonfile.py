@@ -36,7 +36,8 @@ class JsonFile(Generic[FieldsT]):
     def read(self) -> FieldsT:
         try:
             data = json.loads(self._path.read_bytes())
-            self._refuse_newer(data)
+            if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > VERSION:
+                raise StoreError(f"{self._path} was written by a newer llmfun. Upgrade llmfun to open it.")
             return self._shape.model_validate(data)
         except FileNotFoundError:
             return self._shape()
@@ -56,7 +57,3 @@ class JsonFile(Generic[FieldsT]):
         """Replaces the file. It takes no lock, so it is for a file that nobody else can be editing."""
         write_atomically(self._path, json.dumps(fields.model_dump(by_alias=True)).encode(), durable=False)
         return fields
-
-    def _refuse_newer(self, data: object) -> None:
-        if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > VERSION:
-            raise StoreError(f"{self._path} was written by a newer llmfun. Upgrade llmfun to open it.")

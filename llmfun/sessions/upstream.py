@@ -12,8 +12,7 @@ from llmfun.chat import Entry, EntryId, EntryKind, Image, Message, ToolCall, Tur
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.safefs import read_regular
 from llmfun.sessions.history import History
-from llmfun.sessions.history_file import HistoryFile
-from llmfun.sessions.records import Added
+from llmfun.sessions.history_file import Added, HistoryFile
 from llmfun.sessions.store import SESSION_ID, ChatSession, SessionStore
 from llmfun.text import decode_document
 

@@ -42,10 +42,15 @@ class BatchProgress:
             self._show(result)
 
     def __call__(self, event: Event) -> None:
+        from llmfun.batch.reports import reason
         from llmfun.batch.results import TaskResult
 
         if isinstance(event, TaskResult):
-            self._ended(event)
+            self._done += event.status != "interrupted"
+            text = " ".join(event.error.split()) if event.error else reason(event)
+            ending = f"{event.status} in {event.seconds:.1f} s{f': {text}' if text else ''}"
+            self._say(f"[{self._done}/{self._total}] {event.id}: {ending}")
+            self._show(event)
         elif isinstance(event, Notice) and not self._verbose:
             if event.text not in self._said:  # Tasks on one project would all say the same.
                 self._said.add(event.text)
@@ -63,15 +68,6 @@ class BatchProgress:
             self._say("Run the same command again for the tasks that had an error or were not completed.")
         if any(result.exit_code for result in verdicts):
             self._say("Add --retry-failed to rerun the tasks that failed or spent their budget.")
-
-    def _ended(self, result: "TaskResult") -> None:
-        from llmfun.batch.reports import reason
-
-        self._done += result.status != "interrupted"
-        text = " ".join(result.error.split()) if result.error else reason(result)
-        why = f": {text}" if text else ""
-        self._say(f"[{self._done}/{self._total}] {result.id}: {result.status} in {result.seconds:.1f} s{why}")
-        self._show(result)
 
     def _show(self, result: "TaskResult") -> None:
         if self._as_json:

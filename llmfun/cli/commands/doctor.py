@@ -28,7 +28,14 @@ async def doctor(project: ProjectOptions, flags: RunOptions, as_json: Json = Fal
     with report.checking("settings"):
         invocation = common.load(project, flags)
         report.note("settings", f"valid, for the project {invocation.project.root}")
-        await _examine(invocation.config, invocation.project.root, report)
+        config = invocation.config
+        with report.checking("data"):
+            free = _free_bytes(config.data_dir)
+            text = f"{config.data_dir}, with {free / (1 << 30):.1f} GB free"
+            report.note("data", text, free > LOW_DISK_BYTES)
+        await _check_model(config, report)
+        with report.checking("sandbox"):
+            await _check_sandbox(config, invocation.project.root, report)
     if as_json:
         common.print_json([asdict(finding) for finding in report.findings])
     return report.exit_code
@@ -63,15 +70,6 @@ class _Report:
         except LlmfunError as error:
             self.add(Finding(subject, "failed", str(error).removesuffix(" Run `llmfun doctor`.")))
             self.exit_code = ExitCode.SANDBOX if isinstance(error, ToolError) else error.exit_code
-
-
-async def _examine(config: "Config", project: Path, report: _Report) -> None:
-    with report.checking("data"):
-        free = _free_bytes(config.data_dir)
-        report.note("data", f"{config.data_dir}, with {free / (1 << 30):.1f} GB free", free > LOW_DISK_BYTES)
-    await _check_model(config, report)
-    with report.checking("sandbox"):
-        await _check_sandbox(config, project, report)
 
 
 async def _check_sandbox(config: "Config", project: Path, report: _Report) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -15,7 +16,6 @@ from llmfun.errors import UsageError
 from llmfun.text import printable
 
 if TYPE_CHECKING:
-    from llmfun.invocation import Invocation
     from llmfun.sessions.store import ChatSession, Meta
 
 app = typer.Typer(help="Manage the project's chat sessions.", no_args_is_help=True)
@@ -75,11 +75,17 @@ async def delete(
 ) -> None:
     """Delete one, with its history and its changes."""
     from llmfun.aio import in_abandonable_thread
+    from llmfun.changes.changeset import ChangeSet
+    from llmfun.project.paths import listed
 
     async with common.opened(project) as opened:
         session = opened.sessions.find(ref)
-        if not force:
-            await in_abandonable_thread(lambda: _refuse_unapplied(opened.invocation, session))
+        changes = partial(ChangeSet, opened.project, session.workarea_dir, opened.config)
+        if not force and (paths := await in_abandonable_thread(lambda: changes().changed_paths())):
+            raise UsageError(
+                f"{session.id} has unapplied changes to {listed(paths)}. "
+                f"See them with `llmfun diff --session {session.id}`, or add --force."
+            )
         await opened.delete_session(session)
         print(f"Deleted {session.id}.")
 
@@ -118,17 +124,6 @@ def export(
         common.write_output(out, text.encode())
     else:
         print(text, end="")
-
-
-def _refuse_unapplied(invocation: "Invocation", session: "ChatSession") -> None:
-    from llmfun.changes.changeset import ChangeSet
-    from llmfun.project.paths import listed
-
-    if paths := ChangeSet(invocation.project, session.workarea_dir, invocation.config).changed_paths():
-        raise UsageError(
-            f"{session.id} has unapplied changes to {listed(paths)}. "
-            f"See them with `llmfun diff --session {session.id}`, or add --force."
-        )
 
 
 def _markdown(session: "ChatSession") -> str:

@@ -120,7 +120,9 @@ def run(
 
     invocation = _for_trials(project, sandbox)
     check_folders(source or invocation.project.root, out, invocation.project.root)
-    [skill] = _chosen([target], invocation, one=True)
+    skill, *others = _chosen([target], invocation)
+    if others:
+        raise UsageError(f"{target} holds {len(others) + 1} skills. Name one of them.")
     call = ScriptCall(script, args or (), timeout)
 
     async def once() -> int:
@@ -175,13 +177,10 @@ def _skills(invocation: "Invocation") -> "Skills":
     return App(invocation).skills
 
 
-def _chosen(targets: list[str], invocation: "Invocation", *, one: bool = False) -> list["Skill"]:
+def _chosen(targets: list[str], invocation: "Invocation") -> list["Skill"]:
     from llmfun.skills.targets import load_targets
 
-    skills = load_targets(targets, invocation.project.root, lambda: _skills(invocation))
-    if one and len(skills) > 1:
-        raise UsageError(f"{targets[0]} holds {len(skills)} skills. Name one of them.")
-    return skills
+    return load_targets(targets, invocation.project.root, lambda: _skills(invocation))
 
 
 def _for_trials(project: ProjectOptions, flags: SandboxOptions) -> "Invocation":

@@ -14,34 +14,30 @@ from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
 
 @command("Design and plan, under plan/. Alone, it resumes.", argument="[TASK]")
 async def plan(chat: Controller, task: str) -> None:
-    await _run(chat, "plan", task)
+    await chat.run_turn(partial(_run, chat, "plan", task))
 
 
 @command("Code, test and review. Alone, it resumes.", argument="[TASK]")
 async def code(chat: Controller, task: str) -> None:
-    await _run(chat, "code", task)
+    await chat.run_turn(partial(_run, chat, "code", task))
 
 
 @command("Run any pipeline.", argument="NAME [TASK]", choices=lambda app, _: app.library.names("pipelines"))
 async def pipeline(chat: Controller, argument: str) -> None:
     name, *task = argument.split(maxsplit=1)
-    await _run(chat, name, "".join(task))
+    await chat.run_turn(partial(_run, chat, name, "".join(task)))
 
 
 async def resume(chat: Controller, runner: SessionRunner) -> Result:
     """Goes on with the last task. A pipeline keeps its own, since the main agent would skip its gates."""
     if source := unfinished_pipeline(runner):
-        return await _run_pipeline(chat, source, None, runner)
+        return await _run(chat, source, "", runner)
     return await runner.run_turn(None)
 
 
-async def _run(chat: Controller, name: str, task: str) -> None:
-    await chat.run_turn(partial(_run_pipeline, chat, name, task or None))
-
-
-async def _run_pipeline(chat: Controller, name: str, task: str | None, runner: SessionRunner) -> Result:
+async def _run(chat: Controller, name: str, task: str, runner: SessionRunner) -> Result:
     pool = chat.app.pool(runner.session)
-    return await run_pipeline(runner, pool, name, task, approve=partial(_approve, chat))
+    return await run_pipeline(runner, pool, name, task or None, approve=partial(_approve, chat))
 
 
 async def _approve(chat: Controller, question: ApprovalRequest) -> Approval:
