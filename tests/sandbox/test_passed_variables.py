@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from llmfun.errors import UsageError
 from llmfun.sandbox.base import Command
-from llmfun.sandbox.client.jobs import Jobs
 from llmfun.sandbox.commands import PassedVariables
 from llmfun.sandbox.docker.engine import Engine
 from llmfun_worker.exec.output import Masker
+from llmfun_worker.protocol import ReadJobRequest, StartJobRequest
 from tests.support.sandboxes import docker_sandbox, output_of
 
 SECRET = "ZQXJ-KVWZ-QXJK"
@@ -24,8 +24,9 @@ async def test_a_value_reaches_commands_but_not_their_output_nor_the_engine(monk
         cut = await sandbox.run(Command(line, max_output=999), lambda _, data: live.append(data))
         assert b"".join(live) == b"[masked:TOKEN]" * 20000
         assert "were cut" in cut.stderr and not set("ZQXJ") & set(cut.stderr)
-        job = await Jobs(sandbox).start("echo $TOKEN")
-        assert (await Jobs(sandbox).read(job.id, 100, wait=60)).output == "[masked:TOKEN]\n"
+        job = await sandbox.call(StartJobRequest(argv=["sh", "-c", "echo $TOKEN"], command="echo"))
+        read = await sandbox.call(ReadJobRequest(id=job.id, max_output=100, wait=50))
+        assert read.output == "[masked:TOKEN]\n"
         container = Engine().client.api.inspect_container((await output_of(sandbox, "hostname")).strip())
         assert SECRET not in str(container)
 

@@ -4,7 +4,7 @@ import pytest
 import pytest_asyncio
 
 from llmfun.sandbox.base import Command
-from llmfun.sandbox.client.jobs import Jobs
+from llmfun_worker.protocol import ReadJobRequest, StartJobRequest
 from tests.support.sandboxes import docker_sandbox, eventually, output_of
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -51,10 +51,10 @@ async def test_a_container_that_is_exactly_full_makes_room_for_the_next_command(
 
 
 async def test_a_workarea_that_grows_past_its_limit_stops_all_writers_and_can_be_cleaned(sandbox):
-    job = await Jobs(sandbox).start("sleep 999")
+    job = await sandbox.call(StartJobRequest(argv=["sleep", "999"], command="sleep 999"))
     result = await sandbox.run(Command("head -c 12000000 /dev/zero > big; sleep 999", timeout=120))
     assert result.ending == "disk_limit" and "past its limit of 8 MB" in result.notes[0]
-    assert (await Jobs(sandbox).read(job.id, 100, wait=60)).exit_code == 137
+    assert (await sandbox.call(ReadJobRequest(id=job.id, max_output=100, wait=50))).exit_code == 137
     assert await output_of(sandbox, "sleep 0.6; rm big; echo cleaned") == "cleaned\n"
 
 
