@@ -63,7 +63,14 @@ class EditFile(_LineEdit):
     writes=True,
 )
 async def search_and_replace(params: SearchAndReplace, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, SearchAndReplaceRequest(**params.model_dump()))
+    request = SearchAndReplaceRequest(
+        path=params.path,
+        search=params.search,
+        replace=params.replace,
+        replace_all=params.replace_all,
+        dry_run=params.dry_run,
+    )
+    return await ask_worker(context, request)
 
 
 @tool(
@@ -73,7 +80,8 @@ async def search_and_replace(params: SearchAndReplace, context: ToolContext) -> 
     writes=True,
 )
 async def apply_diff(params: ApplyDiff, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, ApplyDiffRequest(**params.model_dump()))
+    request = ApplyDiffRequest(path=params.path, diff=params.diff, fuzzy=params.fuzzy, dry_run=params.dry_run)
+    return await ask_worker(context, request)
 
 
 @tool(
@@ -83,7 +91,8 @@ async def apply_diff(params: ApplyDiff, context: ToolContext) -> ToolResult:
     writes=True,
 )
 async def edit_file(params: EditFile, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, EditLinesRequest(**params.model_dump()))
+    request = _line_edit(params, params.start_line, params.verify_content, params.search_content)
+    return await ask_worker(context, request)
 
 
 @tool(
@@ -93,4 +102,24 @@ async def edit_file(params: EditFile, context: ToolContext) -> ToolResult:
     writes=True,
 )
 async def edit_file_by_marker(params: EditFileByMarker, context: ToolContext) -> ToolResult:
-    return await ask_worker(context, EditLinesRequest(**params.model_dump()))
+    return await ask_worker(context, _line_edit(params))
+
+
+def _line_edit(
+    params: EditFile | EditFileByMarker, start_line: int | None = None, verify: str = "", search: str = ""
+) -> EditLinesRequest:
+    return EditLinesRequest(
+        path=params.path,
+        dry_run=params.dry_run,
+        content=params.content,
+        mode=params.mode,
+        start_line=start_line,
+        line_count=params.line_count,
+        verify_content=verify,
+        marker=params.marker,
+        search_content=search,
+        match_index=params.match_index,
+        replace_all=params.replace_all,
+        scope_start=params.scope_start,
+        scope_end=params.scope_end,
+    )

@@ -80,9 +80,15 @@ async def list_directory(params: ListDirectory, context: ToolContext) -> ToolRes
 
 @tool("Find lines that match a regular expression. Start it with (?i) to ignore case.", side="sandbox")
 async def grep_files(params: GrepFiles, context: ToolContext) -> ToolResult:
-    most = _at_most(params.max_results, context.config.tool_limits.grep_max_results)
-    search = params.model_dump(exclude={"max_results"})
-    request = GrepFilesRequest(**search, most=most, budget=context.result_bytes)
+    request = GrepFilesRequest(
+        path=params.path,
+        pattern=params.pattern,
+        glob=params.glob,
+        ignore_case=params.ignore_case,
+        recursive=params.recursive,
+        most=_at_most(params.max_results, context.config.tool_limits.grep_max_results),
+        budget=context.result_bytes,
+    )
     return await ask_worker(context, request)
 
 
