@@ -22,8 +22,7 @@ from llmfun.agent.budget import Budget
 from llmfun.agent.spec import AgentSpec
 from llmfun.app import App
 from llmfun.chat import SessionId
-from llmfun.cli.diagnostics import show_diagnostics
-from llmfun.cli.render import ProgressPrinter
+from llmfun.cli.render import ProgressPrinter, show_diagnostics
 from llmfun.config.yamlfile import read_yaml
 from llmfun.errors import LlmfunError
 from llmfun.events import Event, ToolFinished

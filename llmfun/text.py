@@ -31,6 +31,12 @@ def cut_middle(text: str, limit: int) -> str:
     return data[:half].decode(errors="ignore") + _MIDDLE_MARK + data[-half:].decode(errors="ignore")
 
 
+def shorten(text: str, width: int) -> str:
+    """Puts the text on one line of at most `width` characters."""
+    line = " ".join(text.split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
 def _encode(text: str) -> bytes:
     return text.encode(errors="replace")
 

@@ -10,7 +10,7 @@ import structlog
 
 from llmfun.batch.results import TaskResult
 from llmfun.chat import Usage
-from llmfun.text import printable
+from llmfun.text import printable, shorten
 
 Rows = Sequence[tuple[str, TaskResult | None]]  # By id. A task that has not run has no result.
 
@@ -32,8 +32,8 @@ def summary(rows: Rows) -> str:
 
 def reason(result: TaskResult) -> str:
     """Returns why the task did not finish, on one short line, or "" if it did."""
-    text = "" if result.status == "finished" else printable(" ".join((result.error or result.answer).split()))
-    return text if len(text) <= _REASON_WIDTH else text[: _REASON_WIDTH - 1] + "…"
+    text = "" if result.status == "finished" else result.error or result.answer
+    return shorten(printable(" ".join(text.split())), _REASON_WIDTH)
 
 
 def junit(rows: Rows) -> bytes:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from llmfun import events
 from llmfun.events import MAIN_AGENT, Event
-from llmfun.text import printable
+from llmfun.text import printable, shorten
 
 if TYPE_CHECKING:
     from llmfun.changes.render import Line
@@ -142,5 +142,4 @@ def _activity(event: Event) -> str:
 
 
 def _one_line(text: str) -> str:
-    line = " ".join(text[: _LINE_WIDTH * 4].split())
-    return line if len(line) <= _LINE_WIDTH else line[: _LINE_WIDTH - 1] + "…"
+    return shorten(text[: _LINE_WIDTH * 4], _LINE_WIDTH)

@@ -8,16 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from llmfun.config.layers import Layer, MergedLayers, file_layer, flag_layer, variable_layers
-from llmfun.config.resources import user_config_dir
+from llmfun.config.resources import RESOURCES, user_config_dir
 from llmfun.config.schema import Config
 from llmfun.config.trust import PROJECT_FILE, TrustRecord, TrustStore, read_project_file
 from llmfun.config.yamlfile import read_text
 from llmfun.config.yamltree import KeyPath
-from llmfun.errors import ConfigError
+from llmfun.errors import ConfigError, UsageError
 from llmfun.safefs import lies_in
 
 _USER_ONLY = ("allowUnsafeOptions", "allowHostEnvironment")  # In sandboxConfig.
 _HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."
+
+EXAMPLE = RESOURCES / "config" / "example.yaml"
 
 
 @dataclass(frozen=True)
@@ -158,3 +160,14 @@ def _without_user_only_keys(layer: Layer) -> Layer:
     return replace(
         layer, settings=layer.settings | {"sandboxConfig": kept}, warnings=(*layer.warnings, *warnings)
     )
+
+
+def write_starter(path: Path) -> None:
+    """Copies the example to a new file. The file is private, as it may come to hold a key."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise UsageError(f"{path} exists, and was left as it is. Edit it, or move it away first.") from None
+    with open(descriptor, "wb") as file:
+        file.write(EXAMPLE.read_bytes())

@@ -101,11 +101,6 @@ class Environment:
         return not self.is_confined or self.options.network != "none"
 
     @property
-    def has_fixed_paths(self) -> bool:
-        """True if every workarea, and its HOME, appears at the same path."""
-        return self.is_confined
-
-    @property
     def privileges(self) -> frozenset[str]:
         """What it may do that a plain container may not. Nothing in a project may select any of these."""
         hosts = (f"network to {host}" for host in (*self.allow_net, *self.setup.allow_net))

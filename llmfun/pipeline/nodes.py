@@ -1,14 +1,14 @@
 """Runs one node of any kind. A gate passes only on evidence: an exit status, a valid verdict, or a yes."""
 
 import asyncio
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 
 from llmfun.agent.budget import Budget
 from llmfun.agent.loop import Agent, verify
 from llmfun.agent.spec import Outcome
 from llmfun.errors import LlmfunError
 from llmfun.events import AgentChanged, Notice, Verification
-from llmfun.pipeline.approval import ApprovalRequest, Approve
 from llmfun.pipeline.briefing import Briefing
 from llmfun.pipeline.definition import Node
 from llmfun.pipeline.evidence import find_test_command, head_version
@@ -17,6 +17,22 @@ from llmfun.pipeline.progress import NodeResult, RunStore
 from llmfun.subagents.pool import AgentPool, SubagentSpec
 
 _NO_TESTS = "No tests were found, so none ran. Name the command with --verify."
+
+
+@dataclass(frozen=True)
+class ApprovalRequest:
+    node: str
+    text: str
+    details: str  # The outputs before the gate and the run's diff: pass it through `printable`.
+
+
+@dataclass(frozen=True)
+class Approval:
+    approved: bool
+    feedback: str = ""
+
+
+Approve = Callable[[ApprovalRequest], Awaitable[Approval]]
 
 
 class Halted(LlmfunError):

@@ -12,10 +12,9 @@ from llmfun.agent.turn import Opening
 from llmfun.chat import Message
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.events import MAIN_AGENT, Notice, Result, Verification
-from llmfun.pipeline.approval import Approve
 from llmfun.pipeline.evidence import find_test_command, head_version
 from llmfun.pipeline.graph import Pipeline
-from llmfun.pipeline.nodes import Halted, Nodes
+from llmfun.pipeline.nodes import Approve, Halted, Nodes
 from llmfun.pipeline.progress import RunRecord, RunStore
 from llmfun.pipeline.report import report
 from llmfun.pipeline.scheduler import Scheduler

@@ -56,7 +56,7 @@ class _Preparation:
         try:
             await self._sandbox.call(SetupMarkRequest(done="unfinished"))
             # Installers write their own path into what they install, and on the host each workarea's differs.
-            cacheable = state.fresh and self._environment.has_fixed_paths
+            cacheable = state.fresh and self._environment.is_confined
             if await (self._through_cache() if cacheable else self._run_commands()):
                 await self._sandbox.call(SetupMarkRequest(done=self._key))
         finally:

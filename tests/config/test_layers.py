@@ -3,11 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from llmfun.config.loader import load_config, user_config
+from llmfun.config.loader import EXAMPLE, load_config, user_config
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
 from llmfun.config.shapes import find_key
-from llmfun.config.starter import EXAMPLE
 from llmfun.config.upstream import CONFIG_VERSION, NO_EFFECT
 from llmfun.errors import ConfigError
 

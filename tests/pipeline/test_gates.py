@@ -2,8 +2,8 @@
 
 import pytest
 
-from llmfun.pipeline.approval import Approval
 from llmfun.pipeline.evidence import find_test_command
+from llmfun.pipeline.nodes import Approval
 from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
 from tests.support.casts import pool_of
 from tests.support.model_server import call, calls, raw_call, say

@@ -52,8 +52,7 @@ def init(
     local: Annotated[bool, typer.Option("--project", help="Write the project's .llmfun.yaml.")] = False,
 ) -> None:
     """Write a commented settings file: your own, or the one that --config names."""
-    from llmfun.config.loader import user_config_file
-    from llmfun.config.starter import write_starter
+    from llmfun.config.loader import user_config_file, write_starter
     from llmfun.config.trust import PROJECT_FILE
 
     path = _root(project) / PROJECT_FILE if local else project.config or user_config_file()

@@ -17,7 +17,7 @@ from llmfun.events import Result
 from llmfun.text import decode_text, printable
 
 if TYPE_CHECKING:
-    from llmfun.pipeline.approval import Approval, ApprovalRequest
+    from llmfun.pipeline.nodes import Approval, ApprovalRequest
 
 _MAX_LINE_BYTES = 4096
 
@@ -116,7 +116,7 @@ async def _ask(question: "ApprovalRequest") -> "Approval":
     """Asks the user at a gate. Only a yes approves; other words go back to the agent as feedback."""
     import termios
 
-    from llmfun.pipeline.approval import Approval
+    from llmfun.pipeline.nodes import Approval
 
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
     say(f"{question.details}\n\n[{question.node}] {question.text}\nAnswer yes, no, or what must change:")

@@ -8,7 +8,7 @@ from llmfun.events import Result
 from llmfun.interactive.blocks import DIFF_STYLES, Note
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.registry import command
-from llmfun.pipeline.approval import Approval, ApprovalRequest
+from llmfun.pipeline.nodes import Approval, ApprovalRequest
 from llmfun.pipeline.run import run_pipeline, unfinished_pipeline
 
 

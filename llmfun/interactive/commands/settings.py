@@ -12,6 +12,7 @@ from llmfun.interactive.blocks import Note
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.registry import command
 from llmfun.interactive.view import Status
+from llmfun.text import shorten
 
 # A request is built from these, so replacing one would break the conversation.
 _RESERVED = ("messages", "input", "tools", "stream", "system", "instructions", "model")
@@ -76,7 +77,7 @@ async def set_parameter(chat: Controller, argument: str) -> None:
 @command("List the skills.", timing="at once")
 async def skills(chat: Controller, _: str) -> None:
     found = await asyncio.to_thread(lambda: chat.app.skills.all())
-    _list(chat, [(each.name, _shortened(each.description), False) for each in found])
+    _list(chat, [(each.name, shorten(each.description, _DESCRIPTION_CHARACTERS), False) for each in found])
 
 
 @command("Read AGENTS.md again.")
@@ -95,11 +96,6 @@ def _parse_value(text: str) -> Any:
     except (ValueError, RecursionError):
         return text
     return value
-
-
-def _shortened(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= _DESCRIPTION_CHARACTERS else f"{line[: _DESCRIPTION_CHARACTERS - 1]}…"
 
 
 def _list(chat: Controller, rows: Sequence[tuple[str, str, bool]]) -> None:

@@ -1,1 +1,0 @@
-from llmfun.cli.render import show_diagnostics as show_diagnostics
