@@ -6,6 +6,7 @@ Importing this module and making a `Knowledge` are cheap. SQLite and numpy come 
 import threading
 import time
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -45,7 +46,7 @@ class Knowledge:
         self.embeddings = embeddings or Embeddings(config.embed_config, emit)
         self._lock = threading.Lock()
         self._indexes: list[Index] = []
-        self._warned: set[str] = set()
+        self.warn_once = cache(lambda text: emit(Notice(text, "warning")))
 
     @property
     def primary(self) -> "Index":
@@ -107,11 +108,6 @@ class Knowledge:
         except (OSError, UnsafeFile):
             return True
         return digest_of(decode_text(data)) != stored.digest
-
-    def warn_once(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            self.emit(Notice(text, "warning"))
 
     def close(self) -> None:
         for index in self._indexes:

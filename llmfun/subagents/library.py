@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -30,7 +31,7 @@ class Library:
         self._invocation = invocation
         self._root = invocation.project.root
         self._tool_names = tool_names
-        self._warned: set[str] = set()
+        self._warn_once = cache(lambda text: structlog.get_logger().warning(text))
         shelves: tuple[Shelf, ...] = ("pipelines", "roles") if invocation.loaded.project_trusted else ()
         self._trusted = {shelf: self._read_shelf(shelf) for shelf in shelves}
 
@@ -50,7 +51,9 @@ class Library:
     def role(self, name: str) -> Role:
         if not (document := self._find("roles", name)):
             names = ", ".join(self.names("roles"))
-            self._warn(f"There is no role {name!r}, so the default role is used. The roles are: {names}.")
+            self._warn_once(
+                f"There is no role {name!r}, so the default role is used. The roles are: {names}."
+            )
             return self.role(DEFAULT_ROLE)
         role = document.validate(Role)
         self._check(role, document)
@@ -62,7 +65,7 @@ class Library:
             advice = (
                 f"Did you mean {close}?" if (close := nearest(name, known)) else "Correct it or remove it."
             )
-            self._warn(f"{document.where(['tools'])}: there is no tool {name} in this run. {advice}")
+            self._warn_once(f"{document.where(['tools'])}: there is no tool {name} in this run. {advice}")
         try:
             if role.model:
                 choose_model(self._invocation.config, role.model)
@@ -76,7 +79,7 @@ class Library:
                 raise found
             return found
         if self._invocation.loaded.use_project_files and (path := _files(self._folder(shelf)).get(key)):
-            self._warn(
+            self._warn_once(
                 f"{path} was skipped, as the project is not trusted, or has changed since you trusted it. "
                 "Read it, then run `llmfun config trust` or pass --trusted-config."
             )
@@ -104,11 +107,6 @@ class Library:
             raise ConfigError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
         except UnsafeFile as error:
             raise ConfigError(str(error)) from None
-
-    def _warn(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            structlog.get_logger().warning(text)
 
 
 def _installed(shelf: Shelf) -> dict[str, Path]:

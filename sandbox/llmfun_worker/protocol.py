@@ -294,11 +294,11 @@ class EditLinesRequest(EditRequest):
 
     content: str
     mode: Literal["replace", "remove", "insert_before", "insert_after", "append"]
-    start_line: int | None = None
+    start_line: int | None
     line_count: int | None
-    verify_content: str = ""
+    verify_content: str
     marker: str
-    search_content: str = ""
+    search_content: str
     match_index: int | None
     replace_all: bool
     scope_start: int | None

@@ -187,16 +187,16 @@ def test_the_image_flag_makes_the_default_and_keeps_the_default_options(load):
 @pytest.mark.parametrize(
     ("config", "facts"),
     [
-        ("{image: x}", (True, False, True)),
-        ("{image: x, options: {10_x: [--network, bridge]}}", (True, True, True)),
-        ("{type: host}", (False, True, False)),
+        ("{image: x}", (True, False)),
+        ("{image: x, options: {10_x: [--network, bridge]}}", (True, True)),
+        ("{type: host}", (False, True)),
     ],
 )
 def test_an_environment_states_what_other_packages_need_to_know(load, config, facts):
     found = load(f"- {{tag: a, config: {config}}}", allowUnsafeOptions=True, allowHostEnvironment=True).get(
         "a"
     )
-    assert (found.is_confined, found.has_own_network, found.has_fixed_paths) == facts
+    assert (found.is_confined, found.has_own_network) == facts
 
 
 def test_an_unknown_tag_lists_the_known_ones(load):

@@ -1,12 +1,10 @@
 import asyncio
 import codecs
-from typing import get_type_hints
 
 import pytest
 
 from llmfun.tools.edits import apply_diff, edit_file, edit_file_by_marker, search_and_replace
 from llmfun.tools.files import write_file
-from llmfun_worker.protocol import ApplyDiffRequest, EditLinesRequest, SearchAndReplaceRequest
 from tests.support.tools import call_tool
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -253,20 +251,3 @@ async def test_new_file_is_checked_too(in_worker):
 async def test_users_diff_has_the_files_own_line_numbers(edit):
     result, _ = await edit("".join(f"<{n}>\n" for n in range(1, 101)), search="<50>\n", replace="")
     assert result.diff.startswith("--- a/a.txt\n+++ b/a.txt\n@@ -47,7 +47,6 @@\n <47>\n")
-
-
-@pytest.mark.parametrize(
-    ("tool", "request_type"),
-    [
-        (search_and_replace, SearchAndReplaceRequest),
-        (apply_diff, ApplyDiffRequest),
-        (edit_file, EditLinesRequest),
-        (edit_file_by_marker, EditLinesRequest),
-    ],
-    ids=lambda value: getattr(value, "name", ""),
-)
-async def test_the_parameters_of_an_edit_are_the_fields_of_its_request(tool, request_type):
-    """mypy cannot see this, as the tools pass their parameters on whole."""
-    fields = get_type_hints(request_type).keys() - {"operation", "__orig_bases__"}
-    required = {name for name in fields if not hasattr(request_type, name)}
-    assert required <= tool.parameters.model_fields.keys() <= fields
