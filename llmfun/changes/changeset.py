@@ -4,11 +4,9 @@ It needs no Docker, and is safe across threads and processes. Its methods wait f
 calls them on a thread. Paths count from the project.
 """
 
-import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from llmfun.changes.apply import ApplyJournal
 from llmfun.changes.blobs import BlobStore
@@ -37,8 +35,6 @@ from llmfun.project.listing import Listing, inside, list_files
 from llmfun.project.paths import listed
 from llmfun.project.root import Project
 
-T = TypeVar("T")
-
 _FLOW_IN = Sides("agent", "project", theirs_stays=True)
 _CHECKPOINT = Sides("project", "agent")
 _UNDO = Sides("current", "before the turn")
@@ -65,7 +61,7 @@ class ChangeSet:
         self.turn: int | None = None  # The turn whose undo will reverse the edits that arrive now.
         self.listing: Listing | None = None  # From the last look at the project.
         self._log = ChangeLog(self.state_dir)
-        self.state, self.peek = self._log.reading, self._log.peek
+        self.state, self.look, self.peek = self._log.reading, self._log.look, self._log.peek
         self._reviewed = ReviewedDiff(project.store_dir, self.state_dir)
         self._private = set(inside(project.root, [*outputs, project.data_dir]))
         self._inherited: set[str] | None = None  # The changes that were there before this run's first turn.
@@ -77,15 +73,6 @@ class ChangeSet:
         self.blobs.close()
 
     # Reading.
-
-    async def look(self, read: Callable[[ChangeState], T]) -> T:
-        """Returns what `read` finds in the state. It runs on a thread, so the event loop can use it."""
-
-        def locked() -> T:
-            with self.state() as state:
-                return read(state)
-
-        return await asyncio.to_thread(locked)
 
     def changed_paths(self) -> tuple[str, ...]:
         with self.state() as state:
@@ -109,15 +96,12 @@ class ChangeSet:
             edits = state.edits()
         return b"".join(FileDiff(path, edit, self.blobs.read).patch() for path, edit in edits.items())
 
-    def ignores(self, path: str) -> bool:
+    def ignores(self, state: ChangeState, path: str) -> bool:
         """Returns True if a file at this path would stay out of the changes.
 
         Base's ignore files decide, so the agent cannot hide its edits from the diff.
         """
-        with self.state() as state:
-            return (
-                path not in state.head and path not in state.base and self._ignore_rules(state).ignores(path)
-            )
+        return path not in state.head and path not in state.base and self._ignore_rules(state).ignores(path)
 
     # The user's edits, and turns.
 

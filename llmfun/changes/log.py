@@ -1,10 +1,11 @@
 """The state of an agent's changes, and the append-only log from which it is replayed."""
 
+import asyncio
 import json
 import os
 import struct
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -208,6 +209,21 @@ class ChangeLog:
                 with self.writing():
                     pass
             yield self._state
+
+    async def look(self, read: Callable[[ChangeState], ValueT], *, may_block: bool = False) -> ValueT:
+        """Returns what `read` finds in the state, on a thread if that means waiting for a lock."""
+        if not may_block and self._threads.acquire(blocking=False):
+            try:
+                if state := self.peek():
+                    return read(state)
+            finally:
+                self._threads.release()
+
+        def locked_read() -> ValueT:
+            with self.reading() as state:
+                return read(state)
+
+        return await asyncio.to_thread(locked_read)
 
     @contextmanager
     def writing(self) -> Iterator[ChangeState]:

@@ -95,7 +95,12 @@ class Workarea(ABC):
     async def is_ignored(self, path: str) -> bool:
         """Returns True if a file written there stays out of the diff."""
         path = in_workarea(path)
-        return bool(flaw(path)) or await asyncio.to_thread(self.changes.ignores, path)
+        if await self.changes.look(lambda state: path in state.head):  # Most edits need no thread.
+            return False
+        # Reading an ignore file can wait for the blob store's lock.
+        return bool(flaw(path)) or await self.changes.look(
+            partial(self.changes.ignores, path=path), may_block=True
+        )
 
     async def place_folder(self, files: Files, dest: str) -> None:
         """Puts files where every environment sees them, but in no snapshot."""

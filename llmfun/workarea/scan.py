@@ -188,7 +188,7 @@ class Scan:
         return WANTED
 
     def _is_ignored(self, path: str, state: ChangeState) -> bool:
-        if not self._changes.ignores(path):
+        if not self._changes.ignores(state, path):
             return False
         if self._changed_folders is None:
             self._changed_folders = {f"{folder}/" for folder in folders_of(state.changed)}

@@ -54,7 +54,7 @@ class WorkareaSync:
         return self.is_attached and self._changes.peek() is self._state and self._held.is_head(self._state)
 
     async def checkpoint(self) -> None:
-        if self.is_attached and await self._current_state() is self._state:
+        if self.is_attached and await self._changes.look(lambda state: state) is self._state:
             generation = self._detach()
             if (found := await self._scan()) is not None:
                 await self._take(found)
@@ -74,9 +74,6 @@ class WorkareaSync:
     def _detach(self) -> int | None:
         generation, self._attached_to = self._attached_to, None
         return generation
-
-    async def _current_state(self) -> ChangeState:
-        return self._changes.peek() or await self._changes.look(lambda state: state)
 
     async def _attach(self) -> None:
         """Tells the worker what the workarea should hold, and deals with whatever it holds besides."""
