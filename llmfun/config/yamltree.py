@@ -1,6 +1,6 @@
 """Builds plain values from YAML events: by the rules of YAML 1.2, within limits, and noting each line.
 
-ruamel.yaml took 9 to 17 times as long, reads `1.10` as 1.1, and sets no limit on what aliases expand to.
+ruamel.yaml is slower, reads `1.10` as 1.1, and sets no limit on what aliases expand to.
 """
 
 import re

@@ -116,10 +116,7 @@ def _configured_worktrees(git_dir: Path) -> Iterator[str]:
 
 
 def _parse_index(data: bytes, id_bytes: int) -> tuple[list[str], int]:
-    """Returns the index's paths, and the offset of its extensions.
-
-    dulwich is three times slower at this, adds 19 ms to every launch, and cannot read a split index.
-    """
+    """Returns the index's paths, and the offset of its extensions. dulwich cannot read a split index."""
     mark, version, count = struct.unpack_from(">4sII", data)
     if mark != b"DIRC" or version not in (2, 3, 4):
         raise ValueError("unknown format")

@@ -115,7 +115,7 @@ def _walk(store: DiskObjectStore, head: bytes, shallow: set[bytes]) -> set[bytes
 def _packed(packs: Iterable[Pack], missing: set[bytes], spool: io.BufferedRandom) -> Iterator[ObjectFile]:
     """Yields one pack of the `missing` objects that can be copied from `packs`, and takes them out of it.
 
-    dulwich's pack writer took seven times as long on a history of 26,000 objects.
+    dulwich's own pack writer is several times slower.
     """
     entries = []
     spool.write(bytes(_PACK_HEADER.size))
