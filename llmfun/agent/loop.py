@@ -71,7 +71,8 @@ class Agent:
             return Outcome.of_error(error)
         result = done.result
         text = self.prompts.render("nudges/command.md", output=result.text)
-        self.spec.history.add("nudge", Message("user", text), {"shown": True, **result.stored_notes})
+        notes = {"shown": True, "resultStart": max(text.find(result.text), 0), **result.stored_notes}
+        self.spec.history.add("nudge", Message("user", text), notes)
         code = ExitCode.FAILED if result.exit_code is None else result.exit_code
         return Outcome("failed" if code else "finished", code, result.text)
 

@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from llmfun.changes.render import Line, Style
-from llmfun.sandbox.base import CommandResult
 from llmfun.text import size_of
-from llmfun.tools.commands import EVENT_BYTES, TOTAL_BYTES, format_result
+from llmfun.tools.commands import EVENT_BYTES, TOTAL_BYTES, without_heading
 
 CardState = Literal["running", "ok", "failed", "stopped", "ended"]  # "ended": no exit code is on record.
 DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}  # By a line's first character.
@@ -83,9 +82,9 @@ class Card(Block):
 
     @property
     def shown_output(self) -> str:
-        """What a command printed, or the model's text if that says more, such as why it was killed."""
-        bare = format_result(CommandResult(self.exit_code or 0, self.output, "", 0))
-        return self.output if self.result in ("", bare) else self.result
+        """A command's output so far, and once it has ended, its result with the notes on it."""
+        text = self.result or self.output
+        return text if self.exit_code is None else without_heading(text, self.exit_code)
 
     def add_output(self, text: str) -> None:
         self.output += text

@@ -73,8 +73,8 @@ class Transcript:
                 code, diff = notes.get("exitCode"), notes.get("diff", "")
                 self._finish(message.call_id, message.content, message.ok, code, diff)
             elif notes.get("shown"):
-                exited = notes.get("ending", "exited") == "exited"
-                self._finish(_USER_CALL, message.content, exited, notes.get("exitCode"))
+                text = message.content[notes.get("resultStart", 0) :]
+                self._finish(_USER_CALL, text, notes.get("ending") == "exited", notes.get("exitCode"))
         self.settle()
         return self.blocks
 

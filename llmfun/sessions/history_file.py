@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -139,6 +140,15 @@ def _encode(record: HistoryRecord) -> bytes:
 def _decode(line: bytes) -> HistoryRecord | None:
     """Parses a line. Returns None if it is damaged."""
     try:
-        return _adapter().validate_python(json.loads(line))
+        record = _adapter().validate_python(json.loads(line))
     except (ValueError, RecursionError):
         return None
+    if isinstance(record, Added) and record.entry.notes == {"shown": True}:
+        # Version 0.1 stored how a user's `!command` ended only in its text.
+        found = re.search(
+            r"^(?:Exit code (-?\d{1,9})|Timed out|Out of|error:)", record.entry.message.content, re.M
+        )
+        notes = {"shown": True, "resultStart": found.start() if found else 0}
+        ended = {"exitCode": int(found[1]), "ending": "exited"} if found and found[1] else {}
+        return Added(replace(record.entry, notes=notes | ended))
+    return record

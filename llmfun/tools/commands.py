@@ -22,6 +22,7 @@ _ENDINGS = {
     "out_of_memory": "Out of memory: the command was killed.",
     "disk_limit": "Out of disk: the command was stopped.",
 }
+_EXITED, _NO_OUTPUT = "Exit code {}.", "(no output)"
 _REST = "Output was cut. To see the rest, pipe the command through grep, head or tail."
 _FRAMING_BYTES = 100  # The exit code, the streams' labels, and the marks where they were cut.
 _NOTE_BYTES = 400
@@ -104,15 +105,20 @@ def format_result(result: CommandResult, limit: int | None = None) -> str:
 
     It leaves the duration out, so that the loop can tell when a repeated command gave the same result.
     """
-    heading = _ENDINGS.get(result.ending, f"Exit code {result.exit_code}.")
+    heading = _ENDINGS.get(result.ending, _EXITED.format(result.exit_code))
     stdout, stderr, notes = result.stdout.rstrip("\n"), result.stderr.rstrip("\n"), result.notes
     if limit is not None:
         room = limit - _FRAMING_BYTES - size_of("\n".join((heading, *notes)))
         if size_of(stdout) + size_of(stderr) > room:
             stdout, stderr = _share(stdout, stderr, room - size_of(_REST))
             notes = (*notes, _REST)
-    streams = [stdout, stderr and f"stderr:\n{stderr}"] if stdout or stderr else ["(no output)"]
+    streams = [stdout, stderr and f"stderr:\n{stderr}"] if stdout or stderr else [_NO_OUTPUT]
     return "\n".join(filter(None, (heading, *streams, *notes)))
+
+
+def without_heading(text: str, exit_code: int) -> str:
+    """Drops what `format_result` says of the exit code, for a front end that shows the code itself."""
+    return text.removeprefix(f"{_EXITED.format(exit_code)}\n").removeprefix(_NO_OUTPUT)
 
 
 def _share(stdout: str, stderr: str, room: int) -> tuple[str, str]:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -7,12 +8,13 @@ from pydantic import ValidationError
 
 from llmfun import events
 from llmfun.changes.render import Line
-from llmfun.chat import Entry, Message, Usage
+from llmfun.chat import Message, Usage
 from llmfun.config.sections.tui import TuiConfig
 from llmfun.interactive.blocks import Answer, Card, Note, Reasoning, Said
 from llmfun.interactive.session_list import Listed, search
 from llmfun.interactive.transcript import Transcript
 from llmfun.sandbox.base import CommandResult
+from llmfun.sessions.history import History
 from llmfun.text import printable
 from llmfun.tools.commands import format_result
 from llmfun.tui.markdown import markdown_rows
@@ -106,6 +108,7 @@ def test_a_card_shows_the_end_of_live_output_and_unfolds_to_all_of_it():
     ("text", "ok", "exit_code", "expected"),
     [
         ("Exit code 3.\nlive", True, 3, "✗ $ make  exit 3\n  │ live"),
+        ("Exit code 0.\no\nstderr:\ne", True, 0, "✓ $ make\n  │ o\n  │ stderr:\n  │ e"),
         ("Exit code 0.\nfine", True, 3, "✗ $ make  exit 3\n  │ Exit code 0.\n  │ fine"),
         ("Exit code 1.\nbroken", True, 0, "✓ $ make\n  │ Exit code 1.\n  │ broken"),
         ("Exit code 0.\nslow", False, 137, "✗ $ make\n  │ Exit code 0.\n  │ slow"),
@@ -129,21 +132,33 @@ def test_a_finished_card_shows_the_notes_that_the_model_got(output):
     assert painted(transcript.blocks).endswith("│ The container ran out of memory.")
 
 
+@pytest.mark.parametrize("line", ["echo good", "echo boo; echo bad >&2; exit 2", "true", " "])
+async def test_a_users_command_looks_the_same_when_it_is_read_back(project, line):
+    live = Transcript()
+    async with project.runner(seen := []) as runner:
+        await runner.run_command(line)
+    for event in seen:
+        live.feed(replace(event, seconds=0) if isinstance(event, events.ToolFinished) else event)
+    [card] = [block for block in live.blocks if isinstance(block, Card)]
+    card.expanded = False
+    stored = History(runner.session.history_path, read_only=True).entries
+    assert painted(Transcript().replay(stored)) == painted([card])
+    assert "Exit code" not in painted([card])
+
+
 @pytest.mark.parametrize(
-    ("notes", "heading"),
+    ("result", "expected"),
     [
-        ({"exitCode": 0, "ending": "exited"}, "✓ $ make"),
-        ({"exitCode": 2, "ending": "exited"}, "✗ $ make  exit 2"),
-        ({"exitCode": 137, "ending": "timeout"}, "✗ $ make"),
-        ({}, "· $ make"),  # As version 0.1 stored it.
+        ("Exit code 0.\nout", "✓ $ make\n  │ out"),
+        ("Exit code 2.\nExit code 0.", "✗ $ make  exit 2\n  │ Exit code 0."),
+        ("Timed out: stopped.\nout", "✗ $ make\n  │ Timed out: stopped.\n  │ out"),
     ],
 )
-def test_a_stored_command_shows_its_text_whole_and_claims_only_what_its_notes_say(notes, heading):
-    entries = [
-        Entry(1, 1, "task", Message("user", "!make")),
-        Entry(2, 1, "nudge", Message("user", "Exit code 7.\nout"), notes={"shown": True, **notes}),
-    ]
-    assert painted(Transcript().replay(entries)) == f"{heading}\n  │ Exit code 7.\n  │ out"
+def test_a_command_that_version_0_1_stored_keeps_its_mark(tmp_path, result, expected):
+    history = History(tmp_path / "history.jsonl")
+    history.add("task", Message("user", "!make"), {"command": True})
+    history.add("nudge", Message("user", f"That command gave:\n\n{result}"), {"shown": True})
+    assert painted(Transcript().replay(History(tmp_path / "history.jsonl").entries)) == expected
 
 
 def test_a_diff_is_coloured_and_counted():
