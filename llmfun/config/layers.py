@@ -27,7 +27,7 @@ _OTHER_VARIABLES = ("SYSTEM_CONFIG", "API_KEY", "NO_SPLASH")
 _MAGIC_WORD = re.compile(r"@\{([^{}]*)\}")
 _parse_once = lru_cache(maxsize=8)(parse_yaml)
 
-# Half of one server's description with half of another's would be neither.
+# These are replaced, not merged by key: a mix of two servers' settings would fit neither server.
 _REPLACED_WHOLE = {("visionModel",), ("embedConfig",), ("summaryModel", "server")}
 
 
@@ -37,11 +37,11 @@ class Layer:
     settings: Settings
     name: str = ""
     document: Document | None = None
-    paths: Mapping[KeyPath, Path] = field(default_factory=dict)  # All that its settings name on disk.
+    paths: Mapping[KeyPath, Path] = field(default_factory=dict)  # The file paths that its settings name.
     warnings: tuple[str, ...] = ()
 
     def source(self, path: KeyPath) -> str:
-        """Says where it sets a key: in a file and line, in a variable, or on the command line."""
+        """Returns where this layer sets a key: a file and line, a variable, or the command line."""
         return self.document.where(path) if self.document else self.name
 
 

@@ -1,6 +1,4 @@
-"""Loads the settings. Lowest first: defaults, the user's file, `--config` or a trusted project file,
-`LLMFUN_*` variables, flags.
-"""
+"""Loads settings. Last wins: defaults, user file, `--config` or trusted project file, variables, flags."""
 
 import os
 from collections.abc import Mapping
@@ -25,7 +23,7 @@ EXAMPLE = RESOURCES / "config" / "example.yaml"
 @dataclass(frozen=True)
 class LoadedConfig:
     config: Config
-    project_trusted: bool  # Whether the project's skills may always-apply and shadow others.
+    project_trusted: bool  # Whether project skills may be always-apply and override other skills.
     use_project_files: bool  # Whether AGENTS.md and the project's skills are read at all.
     warnings: tuple[str, ...]
     merged: MergedLayers
@@ -70,7 +68,7 @@ def load_config(
 
 
 def trust_project(project: Path) -> tuple[Layer | None, TrustRecord]:
-    """Pins the project's file, what it names, and its skills. A file with a mistake is not trusted."""
+    """Trusts the project's settings file, the paths in it, and its skills. An invalid file is refused."""
     below, above = _user_layers(project), variable_layers(os.environ, project)
     text = read_project_file(project)
     layer = None if text is None else _trusted_layer(project, text)
@@ -90,7 +88,7 @@ def distrust_project(project: Path) -> bool:
 
 
 def _trust_store(project: Path, below: list[Layer], above: list[Layer]) -> TrustStore:
-    """Opens the trust store. Only the user's file, variables and flags can move it, so no project can."""
+    """Opens the trust store. Its location ignores the project's settings, so a project cannot move it."""
     given = [layer.paths[("dataDir",)] for layer in (*below, *above) if ("dataDir",) in layer.paths]
     return TrustStore(given[-1] if given else Config().data_dir, project)
 

@@ -1,4 +1,4 @@
-"""Brings data as people write it into the one spelling that a model takes. Doing so twice changes nothing."""
+"""Converts user-written keys and values to the spelling that a pydantic model expects. Idempotent."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class UnknownKey:
 
 @dataclass
 class Normaliser:
-    """Respells keys and values for a model. Wrong values stay for validation; `on_path` rewrites paths."""
+    """Normalises data for a model. Invalid values are left for validation; `on_path` rewrites paths."""
 
     on_path: Callable[[str, KeyPath], str | None] = lambda text, _: text
     keep_unknown: bool = False
@@ -50,7 +50,7 @@ class Normaliser:
     def _map(self, data: dict[str, Any], annotation: Any, path: KeyPath) -> dict[str, Any]:
         if models := models_in(annotation):
             return self._section(data, max(models, key=lambda model: _fit(model, data)), path)
-        if models_in(item := item_type(annotation)):  # A model may take a list's one item for the list.
+        if models_in(item := item_type(annotation)):  # A single map may stand for a list of one.
             return self._map(data, item, path)
         kind = value_type(annotation) or Any
         return {key: self.normalise(value, kind, (*path, key)) for key, value in data.items()}

@@ -30,7 +30,7 @@ def render_reference() -> str:
 
 
 def _titles(model: type[BaseModel], prefix: str, titles: dict[type, str]) -> dict[type, str]:
-    """Names each section. One that several keys share is described once, under the first of them."""
+    """Maps each section to its title. A section that several keys share is titled by the first key."""
     for key, field in sorted(fields_of(model).items()):
         for inner in _sections_in(field.annotation):
             if inner not in titles:

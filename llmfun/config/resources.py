@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 
 _PACKAGE = Path(__file__).resolve().parent.parent
-# A wheel carries the folders inside the package; in a checkout they lie beside it.
+# In a wheel, the resource folders are inside the package; in a checkout they are beside it.
 RESOURCES = _PACKAGE / "resources" if (_PACKAGE / "resources").is_dir() else _PACKAGE.parent
 RESOURCE_FOLDERS = ("config", "images", "skills")
 

@@ -24,6 +24,6 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str | Path) else value
 
 
-# A list, which may be written as its one item.
+# List types that also accept a single item in place of the list.
 Strings = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(_listed)]

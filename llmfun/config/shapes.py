@@ -1,4 +1,4 @@
-"""Reads pydantic models as shapes: which keys a model has, and what kind of value each one takes."""
+"""Inspects pydantic models: which keys a model has, and what type of value each one takes."""
 
 import difflib
 import re

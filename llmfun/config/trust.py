@@ -38,20 +38,20 @@ class Pin:
 
     @classmethod
     def take(cls, path: Path, role: str, covers: Literal["content", "place"]) -> "Pin":
-        """Pins a path's content, or only where the path leads, which suits folders that llmfun writes to."""
+        """Hashes a path's content or, for "place", only its resolved path, for stores that llmfun writes."""
         digest = _digest_content(path) if covers == "content" else _digest_text(os.path.realpath(path))
         return cls(str(path), role, covers, digest)
 
     def holds(self) -> bool:
         try:
             return self == Pin.take(Path(self.path), self.role, self.covers)
-        except ConfigError:  # It has outgrown what can be pinned, so it has changed.
+        except ConfigError:  # It now has too many files to hash, so it has changed.
             return False
 
 
 @dataclass(frozen=True)
 class TrustRecord:
-    """What a project held when it was trusted. Skills are pinned apart: editing one keeps the settings."""
+    """A project's digests when it was trusted. Editing a skill leaves its settings trusted."""
 
     file_digest: str | None
     named: tuple[Pin, ...]
@@ -151,7 +151,7 @@ def _digest_text(text: str) -> str:
 
 
 def _digest_content(path: Path) -> str:
-    """Hashes names, contents and link targets. A missing path has a digest too, so creating it shows."""
+    """Hashes names, contents and link targets. A missing path is hashed too, so its creation is noticed."""
     facts = list(islice(_facts(path), _MAX_PINNED_ENTRIES + 1))
     if len(facts) > _MAX_PINNED_ENTRIES:
         raise ConfigError(
@@ -181,7 +181,7 @@ def _state(path: str) -> str:
     if not stat.S_ISREG(status.st_mode):
         return "folder" if stat.S_ISDIR(status.st_mode) else "special"
     if status.st_size > _MAX_HASHED_BYTES:
-        # Hashing model weights would delay each start. No write or checkout can keep a file's change time.
+        # Hashing model weights would slow each start. Any write or checkout updates the ctime.
         return f"large {status.st_size} {status.st_ino} {status.st_ctime_ns}"
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

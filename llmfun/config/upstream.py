@@ -49,7 +49,7 @@ CONFIG_VERSION = len(_MIGRATIONS) + 1
 
 
 def migrate(document: Document) -> Settings:
-    """Returns the file's settings in today's layout. A file that gives no version is taken as the oldest."""
+    """Returns the file's settings in the current layout. A file with no version counts as version 1."""
     if not isinstance(document.data, dict):
         raise ConfigError(f"{document.where(())}: settings are `key: value` lines, such as `model: NAME`.")
     settings = {key: value for key, value in document.data.items() if fold(key) != "configversion"}

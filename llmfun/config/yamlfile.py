@@ -1,4 +1,4 @@
-"""Reads YAML files as people save them, with errors that give the file, the line, the key and the fix."""
+"""Reads hand-edited YAML files, with errors that give the file, the line, the key and the fix."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -33,7 +33,7 @@ class Refused(Exception):
 
 
 class _Spelled:
-    """A number that turns back into the text that was typed, so that version `1.10` is not `1.1`."""
+    """A number whose `str` is the text that was typed, so that version `1.10` does not become `1.1`."""
 
     spelling = ""
 
@@ -74,12 +74,12 @@ class _Anchored:
 
 @dataclass
 class Tree:
-    """The values in a YAML text, with their lines. Aliases count in full, so walks of `data` are short."""
+    """Parsed YAML, with line numbers. Limits count aliases as expanded, so walking `data` is bounded."""
 
     text: str
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
-    cut_lines: list[int] = field(default_factory=list)  # Where `issue #12` lost its end to a comment.
+    cut_lines: list[int] = field(default_factory=list)  # Where `#` cut a value, as in `issue #12`.
 
     def __post_init__(self) -> None:
         self._anchors: dict[str, _Anchored] = {}

@@ -1,4 +1,4 @@
-"""The host's way out: name resolution, and connections made directly or through the host's own proxy."""
+"""Opens outgoing connections from the host: resolves names, and connects directly or by its proxy."""
 
 import asyncio
 import base64
@@ -21,13 +21,13 @@ Connector = Callable[[str, int], Awaitable[Streams]]
 Headers = tuple[tuple[bytes, bytes], ...]
 
 _CONNECT_SECONDS = 15
-# Apart from the loop's own pool, where slow look-ups would hold up the rest of llmfun.
+# Separate from the loop's default pool, where slow DNS look-ups would hold up the rest of llmfun.
 _LOOKUPS = ThreadPoolExecutor(8, "resolver")
 
 
 @dataclass(frozen=True)
 class ServerConnection:
-    """An open connection. With `proxy_headers` it leads to a proxy, which expects them and a whole URL."""
+    """An open connection. If `proxy_headers` is set, the peer is a proxy that needs them and a full URL."""
 
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
@@ -56,7 +56,7 @@ class Dialer:
         return addresses
 
     async def direct(self, addresses: Sequence[Address], port: int) -> ServerConnection:
-        """Connects to the first of these that answers. A name is never resolved a second time."""
+        """Connects to the first address that answers. The host name is not resolved again."""
         for address in addresses[:-1]:
             with suppress(OSError):  # The last one's failure is reported.
                 return await self._connect(str(address), port)

@@ -23,13 +23,13 @@ from llmfun.events import Emit, HostBlocked, Notice
 from llmfun.sandbox.base import Sandbox
 from llmfun.sandbox.launcher import Launcher
 
-MAX_LOG_BYTES = 8 << 20  # Then the log becomes `<name>.1`, so that a flood cannot fill the disk.
-MAX_BLOCKED = 100  # The user hears of this many hosts. The log has the rest.
+MAX_LOG_BYTES = 8 << 20  # A larger log is rotated to `<name>.1`, so a flood cannot fill the disk.
+MAX_BLOCKED = 100  # The most blocked hosts reported to the user. The rest are only logged.
 _LOOPBACK = IPv4Address("127.0.0.1")
 
 
 def log_connection(path: Path, **fields: object) -> None:
-    """Appends a line. Raises `StoreError`, so that a connection that cannot be logged is not used."""
+    """Appends a line to the log. Raises `StoreError` on failure, so that no connection goes unlogged."""
     line = json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **fields})
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -67,7 +67,6 @@ class EgressGateway:
 
     @contextmanager
     def allowing(self, sandbox: Sandbox, patterns: Iterable[str]) -> Iterator[None]:
-        """Lets one sandbox reach more hosts. Connections to them are cut when the block ends."""
         session, grant = self._session(sandbox), Grant(patterns)
         session.policy.grants.append(grant)
         try:
@@ -89,7 +88,6 @@ class EgressGateway:
         return " ".join([web if hosts else "Commands have no network access.", *services])
 
     async def attach(self, sandbox: Sandbox) -> dict[str, str]:
-        """Starts the tunnel on a new worker, and returns the variables that its commands need."""
         if old := self._tunnels.pop(sandbox, None):
             await old.close()
         variables = await self._certificate_variables(sandbox)
@@ -110,7 +108,6 @@ class EgressGateway:
             await session.policy.close()
 
     def take_notes(self, sandbox: Sandbox) -> tuple[str, ...]:
-        """Returns what the sandbox was refused since the last call, in sentences for the model."""
         return self._sessions[sandbox].take_notes() if sandbox in self._sessions else ()
 
     def _session(self, sandbox: Sandbox) -> ProxySession:
@@ -123,7 +120,7 @@ class EgressGateway:
         return self._sessions[sandbox]
 
     def _services(self, environment: Environment, session: ProxySession) -> dict[int, Handler]:
-        """Returns a handler for each forward, and each allowed loopback port, as those skip the proxy."""
+        """Returns a handler for each forward and allowed loopback port, as these bypass the HTTP proxy."""
         patterns = self._all_patterns(environment)
         rules = rules_of(patterns) + (self._user_rules if PACKAGES in patterns else [])
         loopback = {target.port: target for target in map(_on_loopback, rules) if target}

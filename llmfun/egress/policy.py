@@ -1,4 +1,4 @@
-"""What one sandbox may reach at this moment, and the verdict on each connection that it asks for."""
+"""The network policy of one sandbox: decides whether each connection is allowed."""
 
 import asyncio
 import shlex
@@ -22,7 +22,7 @@ class Blocked(Exception):
 
 
 class Grant:
-    """Patterns from one source: the settings, an environment, or one block of work."""
+    """Allowed host patterns from one source: the settings, an environment, or an `allowing` block."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         self.patterns = list(dict.fromkeys(patterns))
@@ -52,7 +52,7 @@ class EgressPolicy:
         return any(PACKAGES in grant.patterns for grant in self.grants)
 
     async def check_name(self, target: Target) -> None:
-        """Raises `Blocked` for an unlisted name. Call it before a look-up, which can carry data out."""
+        """Raises `Blocked` for an unlisted name. Call it before the DNS look-up, which can leak data."""
         if not self.lists(target) and self.has_packages:
             self._asking = self._asking or asyncio.ensure_future(self._ask_image())
             await asyncio.shield(self._asking)

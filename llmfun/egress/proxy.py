@@ -1,4 +1,4 @@
-"""The HTTP proxy protocol, for untrusted clients. A connection has one request; TLS is never opened."""
+"""An HTTP proxy for untrusted clients. Each connection carries one request; TLS is never decrypted."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ MAX_NOTES = 8
 
 
 class BadRequest(Exception):
-    """The client did not speak as a proxy's client does."""
+    """The client did not send a valid HTTP proxy request."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class ProxyRequest:
             await _both_ways(self.client, server, lambda: self._send_once(server), wait_for_upload=False)
 
     async def _send_once(self, server: ServerConnection) -> None:
-        """Sends the request, written afresh, so that no second request or other Host can ride along."""
+        """Sends the request re-encoded, so the client cannot smuggle a second request or another Host."""
         sender = h11.Connection(h11.CLIENT)
         event: object = self._forwarded_head(server)
         while isinstance(event, h11.Request | h11.Data):
@@ -73,7 +73,7 @@ class ProxyRequest:
             event = await _next_event(self.client, self.parser)
         server.writer.write(sender.send(h11.EndOfMessage()) or b"")
         while await self.client.read():
-            pass  # All that matters now is whether it hangs up.
+            pass  # Discard further input, and wait for the client to disconnect.
         server.writer.write_eof() if server.writer.can_write_eof() else server.writer.close()
 
     def _forwarded_head(self, server: ServerConnection) -> h11.Request:
@@ -203,7 +203,7 @@ class ProxySession:
             await answer(client, HTTPStatus.BAD_GATEWAY, "The host could not connect", str(error))
 
     async def serve_port(self, target: Target, client: ClientConnection, *, checked: bool) -> None:
-        """Carries raw TCP. Without `checked`, the user named this very service, wherever it lives."""
+        """Relays raw TCP. `checked` is False for a forward that the user set, which skips the policy."""
 
         async def dial() -> ServerConnection:
             if checked:
@@ -213,7 +213,7 @@ class ProxySession:
         try:
             await self._carry(client, target, dial, lambda server: splice(client, server))
         except (Blocked, _Unreachable):
-            await client.finish()  # Raw TCP has no way to say why. The command's notes do.
+            await client.finish()  # Raw TCP cannot carry an error; the command's notes report it.
 
     async def _carry(
         self,
@@ -266,7 +266,7 @@ class ProxySession:
             found = []  # Behind a proxy, outside names often resolve only there.
         addresses = self.policy.check_addresses(target, found) if found else []
         self._watch(target, addresses)
-        # A proxy would pick among all the addresses, and its loopback is not the host's.
+        # Bypass the proxy if it could pick a blocked address, or would use its own loopback for ours.
         if proxy and addresses == found and not any(address.is_loopback for address in addresses):
             return await self._dialer().through(proxy, target, tunnel=tunnel)
         return await self._dialer().direct(addresses, target.port)

@@ -32,7 +32,7 @@ def user_registries() -> dict[str, str]:
 
 
 async def image_registries(environment: Environment, launcher: Launcher) -> list[Rule]:
-    """Asks the image's package managers, in a new container where no project can have planted an answer."""
+    """Returns rules for the image's registries, read in a new container that no project has touched."""
     workarea = WorkareaId("registries", os.urandom(4).hex(), throwaway=True)
     try:
         sandbox = await launcher.open(_pristine(environment), workarea)
@@ -46,7 +46,7 @@ def registry_rules(texts: Iterable[str]) -> list[Rule]:
     """Returns one rule for the host and port of each URL."""
     rules = []
     for scheme, authority in _URL.findall(" ".join(texts)):
-        with suppress(ValueError):  # What is not a host allows nothing.
+        with suppress(ValueError):  # Skip a URL whose host is invalid.
             rules.append(Rule.parse(Target.parse(authority, 443 if scheme == "https" else 80).authority))
     return list(dict.fromkeys(rules))[:_MAX_REGISTRIES]
 

@@ -15,7 +15,7 @@ from llmfun_worker.protocol import (
     ProxyWriteRequest,
 )
 
-MAX_CONNECTIONS = 64  # For one port. Each holds two of the worker's threads; more wait in its backlog.
+MAX_CONNECTIONS = 64  # Per port; the rest wait in the listen backlog. Each uses two worker threads.
 _RETRY_SECONDS = 1
 
 

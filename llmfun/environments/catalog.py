@@ -1,4 +1,4 @@
-"""The environments on offer: the shipped ones, then the system's file, then the user's, replaced by tag."""
+"""The available environments: shipped, system, then the user's. A later one replaces one of its tag."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +20,7 @@ FILE_NAME = "execution_environments.yaml"
 _FALLBACK = "base"
 _IMAGE_TAG = "image"  # The environment that `--image` makes.
 
-# An entry that cannot run is kept as the reason, so that it stops only those who select it.
+# An unusable entry is stored as its error, which is raised only if that environment is selected.
 _Offer = Environment | UsageError
 
 

@@ -32,12 +32,12 @@ class Setup:
 
     commands: tuple[str, ...] = ()
     allow_net: tuple[str, ...] = ()
-    timeout: float = 1800  # Seconds per command; below 1 is no limit.
+    timeout: float = 1800  # Seconds per command; less than 1 means no limit.
 
 
 @dataclass(frozen=True)
 class ContainerOptions:
-    """What an environment's options ask for, in no engine's terms. None leaves the choice to the backend."""
+    """An environment's parsed options, independent of the engine. None means the backend's default."""
 
     user: str = "1000:1000"
     read_only: bool = True
@@ -70,7 +70,7 @@ class ContainerOptions:
     dns: tuple[str, ...] = ()
     hosts: Mapping[str, str] = field(default_factory=dict)  # Addresses, by name.
     sysctls: Mapping[str, str] = field(default_factory=dict)
-    ports: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # By port: the host's address, port.
+    ports: Mapping[str, tuple[str, int]] = field(default_factory=dict)  # Port -> host address and port.
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Environment:
     backend: str = "container"  # Only for finding the backend. Other code asks the properties below.
     description: str = ""
     capabilities: tuple[str, ...] = ()
-    timeout: float = 300  # Seconds per command; below 1 is no limit.
+    timeout: float = 300  # Seconds per command; less than 1 means no limit.
     shell: tuple[str, ...] = ("sh", "-c")
     join_mode: JoinMode = "single"
     options: ContainerOptions = field(default_factory=ContainerOptions)
@@ -102,7 +102,7 @@ class Environment:
 
     @property
     def privileges(self) -> frozenset[str]:
-        """What it may do that a plain container may not. Nothing in a project may select any of these."""
+        """Its privileges beyond those of a plain container. A project cannot grant itself any of them."""
         hosts = (f"network to {host}" for host in (*self.allow_net, *self.setup.allow_net))
         return frozenset((*hosts, *self.options.unsafe, *([] if self.is_confined else ["no container"])))
 

@@ -11,7 +11,7 @@ PACKAGES = "packages"
 Address = IPv4Address | IPv6Address
 _WEB_PORTS = (80, 443)
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
-# Resolvers read these as addresses in disguise: 2130706433, 0x7f.1.
+# Resolvers treat numeric names as IP addresses: 2130706433, 0x7f.1.
 _NUMERIC = re.compile(r"(?:^|\.)(?:\d+|0x[0-9a-f]*)$")
 _NAT64 = IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
@@ -40,7 +40,7 @@ class Target:
 
     @property
     def pattern(self) -> str:
-        """The shortest pattern that allows it."""
+        """The shortest `--allow-net` pattern that allows this target."""
         short = self.port in _WEB_PORTS and self.host != PACKAGES
         return self._bracketed if short else self.authority
 
@@ -79,7 +79,7 @@ class Rule:
         return wild or target.host == self.hosts
 
     def vouches_for(self, address: Address, port: int) -> bool:
-        """Returns True if it lets a name that is already allowed on `port` lead to this address."""
+        """Returns True if this rule lets an allowed host name resolve to `address` on `port`."""
         return not isinstance(self.hosts, str) and address in self.hosts and self.port in (None, port)
 
 
@@ -92,7 +92,7 @@ def rules_of(patterns: Iterable[str]) -> list[Rule]:
 
 
 def forward_of(text: str) -> tuple[int, Target]:
-    """Returns a port of the container's loopback, and the service that it leads to."""
+    """Parses `[LOCAL_PORT:]HOST:PORT` into the container's loopback port and the target service."""
     local, service = re.fullmatch(r"(?:(\d+):(?=.*:))?(.*)", text.strip(), re.DOTALL).groups()  # type: ignore[union-attr]
     try:
         target = Target.parse(service)

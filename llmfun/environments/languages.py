@@ -49,8 +49,8 @@ TOOLCHAINS = (
 _BY_SUFFIX = {suffix: chain for chain in TOOLCHAINS for suffix in chain.suffixes.split()}
 _BY_PROGRAM = {program: chain for chain in TOOLCHAINS for program in chain.programs.split()}
 _NOT_SOURCE = {"node_modules", "vendor", "third_party", "venv", "build", "dist", "target", "docs"}
-_MAX_ENTRIES = 2000  # This runs at every launch.
-# As dash, bash, make, env and setuptools say it.
+_MAX_ENTRIES = 2000  # Kept small, as the scan runs at every launch.
+# Matches the "program not found" messages of dash, bash, make, env and setuptools.
 _MISSING = re.compile(
     r"(?<![\w+./-])([\w+-]{1,40})['’]?(?:: (?:command )?not found|(?: failed)?: No such file or directory)"  # noqa: RUF001
 )

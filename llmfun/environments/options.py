@@ -32,7 +32,7 @@ _SHELL = ("sh", "-c")
 class OptionRule:
     """How one option is read. A parsed tuple or dict adds to the field, and None changes nothing."""
 
-    field: str  # One of `ContainerOptions`.
+    field: str  # The name of a `ContainerOptions` field.
     parse: Callable[[str], Any]
     is_safe: Callable[[Any], bool] = lambda _: True
 
@@ -112,7 +112,7 @@ def _unsafe(field: str, parse: Callable[[str], object] = lambda text: (substitut
 
 
 def _restates(pattern: str, reason: str) -> OptionRule:
-    """Returns the rule for an option that can only ask for what every container has anyway."""
+    """Returns a rule for an option that changes nothing, and only accepts values that match `pattern`."""
 
     def check(text: str) -> None:
         if not re.fullmatch(pattern, substitute(text), re.IGNORECASE):
@@ -209,7 +209,7 @@ VALUED = {
     "--cpu-quota": OptionRule("cpu_quota", _count),
     "--cpuset-cpus": OptionRule("cpuset", substitute),
     "--pids-limit": OptionRule("max_processes", _count),
-    # These two limits let commands outrank the host's own processes.
+    # rtprio and nice are unsafe: they let commands take CPU priority over the host's processes.
     "--ulimit": OptionRule("ulimits", _ulimit, lambda limits: limits[0][0] not in ("rtprio", "nice")),
     "--tmpfs": OptionRule("tmpfs", _tmpfs, _is_safe_tmpfs),
     "--env": OptionRule("variables", _variable),
@@ -265,7 +265,7 @@ ALIASES = {
 
 
 def translate(groups: Groups, *, allow_unsafe: bool) -> ContainerOptions:
-    """Parses and judges every option. Raises `ConfigError` for the first that cannot be used."""
+    """Parses every option and checks its safety. Raises `ConfigError` for the first unusable one."""
     options = ContainerOptions()
     for key, words in argument_groups(groups):
         for name, value in _options(key, words):

@@ -65,7 +65,7 @@ class BackendEntry(Section):
 
 
 class Tagged(Section):
-    """An entry before its other keys are looked at."""
+    """An entry of which only the tag has been validated so far."""
 
     model_config = ConfigDict(extra="allow")
     tag: str = Field(min_length=1)

@@ -19,7 +19,7 @@ from llmfun.project.root import Project
 from llmfun.safefs import locked, read_regular, write_atomically
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*")
-_LONGEST_NAME = 200  # With an archive's suffix it must fit a file name.
+_LONGEST_NAME = 200  # Leaves room in the file name for an archived copy's timestamp.
 _BACKUPS_KEPT = 5
 
 
@@ -31,7 +31,7 @@ class Memory:
         self._limits = config.memory_config
         self._project = project
         self._warned: set[Path] = set()
-        self._seen: dict[tuple[str, str], str] = {}  # By agent and topic: the text that it last had.
+        self._seen: dict[tuple[str, str], str] = {}  # By (agent, topic): the text last read or written.
 
     @property
     def folder(self) -> Path:
@@ -39,13 +39,13 @@ class Memory:
         return self._areas[0]
 
     def topics(self) -> list[Topic]:
-        """Returns all topics, newest first. Of two with one name, the earlier folder's counts."""
+        """Returns all topics, newest first. If two share a name, the one in the earlier folder wins."""
         with self._explaining():
             found = {topic.name: topic for area in reversed(self._areas) for topic in self._topics_in(area)}
         return sorted(found.values(), key=lambda topic: (-topic.modified, topic.name))
 
     def read(self, name: str, reader: str | None = None) -> Topic | None:
-        """Returns a topic, or None. A read delays its pruning, and lets `reader` change what it saw."""
+        """Returns a topic, or None. Marks it as recently used, and records the text that `reader` saw."""
         with self._explaining():
             topic = self._find(name)
             if topic and topic.path.parent == self.folder:
@@ -85,7 +85,7 @@ class Memory:
         return rank(self.topics(), query)[:limit]
 
     def backup(self) -> Path:
-        """Copies the written folder's topics, for `restore`. The newest few copies are kept."""
+        """Copies the writable folder's topics, for `restore`. The newest few backups are kept."""
         with self._changing():
             backups = self.folder / ".backups"
             backups.mkdir(mode=0o700, exist_ok=True)
@@ -98,7 +98,7 @@ class Memory:
         return backup
 
     def restore(self, backup: Path, *, only: Collection[str] | None = None) -> None:
-        """Restores every topic, or `only` some, and archives what was written since. It can run twice."""
+        """Restores all topics, or `only` some, and archives newer text. Running it again is safe."""
         with self._changing():
             if not backup.is_dir():
                 raise StoreError(f"The memory backup {backup} is gone, so memory was left as it is.")

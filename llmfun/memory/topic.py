@@ -65,7 +65,7 @@ def topic_bytes(text: str, author: str, created: float) -> bytes:
 
 
 def _stamp_in(line: str, path: Path) -> _Stamp | None:
-    """Parses a first line as a stamp. Returns None for a mangled one, which then stays part of the text."""
+    """Parses a file's first line as its metadata. Returns None if it is missing or malformed."""
     if not line.startswith(_OPENING):
         return None
     fields = line.removeprefix(_OPENING).rstrip().removesuffix(_CLOSING)

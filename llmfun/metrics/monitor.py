@@ -24,7 +24,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
 def older_file(path: Path) -> Path:
-    """Returns the path that a full file is moved to, replacing the one before."""
+    """Returns the path that a full log is rotated to. Each rotation overwrites the previous one."""
     return path.with_name(f"{path.stem}.1{path.suffix}")
 
 
@@ -97,12 +97,12 @@ class Monitor:
 
     def _current_file(self) -> int:
         if self._descriptor is not None:
-            # A file that another process rotated away is full too, so this one check notices both.
+            # If another process rotated the file, our descriptor's file is full too, so this covers it.
             status = os.fstat(self._descriptor)
             if status.st_size < self._rotate_bytes and status.st_nlink:
                 return self._descriptor
             self.close()
-        # The event loop must not wait. Whoever holds the lock rotates the file, or else the next call does.
+        # Never block the event loop. If the lock is taken, its holder or a later call rotates the file.
         with suppress(BlockingIOError), locked(self.path.with_suffix(".lock"), wait=False):
             if self.path.is_file() and self.path.stat().st_size >= self._rotate_bytes:
                 self.path.replace(older_file(self.path))

@@ -20,7 +20,7 @@ _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 @dataclass(frozen=True, slots=True)
 class CallRecord:
-    time: datetime | None  # Local.
+    time: datetime | None  # In local time.
     agent: str
     tool: str
     arguments: str

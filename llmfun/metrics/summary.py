@@ -46,7 +46,7 @@ class BrokerFigures:
         }
 
     def to_text(self) -> str:
-        """Describes the mean for a request, since only one request of each turn is recorded."""
+        """Describes the mean tokens per request, since only one request of each turn is recorded."""
         text = f"Tool schemas take about {self.schema_tokens // self.requests:,} tokens a request."
         if self.saved_tokens > 0:
             share = self.saved_tokens / (self.saved_tokens + max(self.schema_tokens, 0))

@@ -13,7 +13,7 @@ from llmfun.sandbox.client.worker import Link
 from llmfun.sandbox.owner import ResourceOwner
 from llmfun_worker.protocol import WorkerSettings
 
-Report = Callable[[str, str, bool], None]  # Takes a finding's subject and detail, and False for a warning.
+Report = Callable[[str, str, bool], None]  # Called with (subject, detail, ok); ok=False is a warning.
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class WorkerFactory:
     start: Callable[[WorkerSettings], Awaitable[Link]]
     release: Callable[[], Awaitable[None]]  # Called once, at the end. It removes a throwaway workarea.
     image_id: str = ""
-    warning: str = ""  # What the user gives up with this sandbox.
+    warning: str = ""  # Tells the user which protections this sandbox lacks.
 
 
 class Backend(ABC):
@@ -37,11 +37,11 @@ class Backend(ABC):
 
     @abstractmethod
     def prepare(self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId) -> WorkerFactory:
-        """Gets ready to start workers. It may be abandoned, so it takes nothing that needs `release`."""
+        """Prepares to start workers. The call may be abandoned, so it acquires nothing to `release`."""
 
     @abstractmethod
     def sweep(self, owner: ResourceOwner, expiry_days: float) -> dict[str, int]:
-        """Removes expired workareas, and what dead runs left. Returns a count for each kind of thing."""
+        """Removes expired workareas and the leftovers of dead runs. Returns the counts, by kind."""
 
     def examine(self, environment: Environment, report: Report) -> bool:
         """Reports findings for `doctor`. Returns False if a sandbox would first need a build or a pull."""

@@ -29,15 +29,15 @@ class WorkareaId:
 @dataclass(frozen=True)
 class Command:
     line: str | Sequence[str]  # A string for the environment's shell, or a list for its join mode.
-    timeout: float | None = None  # Default: the environment's. Below 1 is no limit.
-    max_output: int | None = None  # Bytes kept of each stream, from its two ends. Default: the setting.
+    timeout: float | None = None  # Default: the environment's. Less than 1 means no limit.
+    max_output: int | None = None  # Bytes kept per stream, from head and tail. Default: the setting.
     variables: Mapping[str, str] = field(default_factory=dict)
-    sampled: bool = False  # Whether live output may skip what comes faster than anyone could read it.
+    sampled: bool = False  # Whether live output may be dropped when it comes too fast to read.
 
 
 @dataclass(frozen=True)
 class CommandResult:
-    """How a command ended. A stream that was cut has a notice where the cut is."""
+    """A command's outcome. Truncated output has a notice where the bytes were left out."""
 
     exit_code: int
     stdout: str
@@ -70,7 +70,7 @@ class Sandbox(Protocol):
 
     @property
     def generation(self) -> int:
-        """Counts the workers so far. A new one has lost all that the last one held in memory."""
+        """A number that grows when the worker is replaced, which loses all of its in-memory state."""
 
     async def call(self, request: WorkerRequest[ReplyT_co], *, timeout: float = 60) -> ReplyT_co:
         """Runs an operation that needs no streams."""

@@ -62,7 +62,7 @@ class PassedVariables:
             for spelling in _spellings(value)
             if len(spelling) >= MIN_MASKED_LENGTH
         }
-        # A label is matched too, and stays, so that masking twice changes nothing.
+        # Labels also match, and are left as they are, so that masking twice changes nothing.
         known = sorted({*self.labels, *self.labels.values()}, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, known)))
 

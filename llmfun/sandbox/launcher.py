@@ -42,7 +42,7 @@ class Backends(dict[str, Backend]):
 
 
 class Launcher:
-    """Opens sandboxes, and closes them all at its end. It reaches for no backend until one is wanted."""
+    """Opens sandboxes, and closes them all in `close`. A backend is loaded only when first needed."""
 
     def __init__(self, config: Config, emit: Emit, egress: Egress) -> None:
         self.backends = Backends(config, emit)
@@ -91,7 +91,7 @@ class Launcher:
             backend = self.backends[environment.backend]
             return backend, backend.prepare(self._register(), environment, workarea)
         finally:
-            if self._closed:  # This thread was abandoned, and may have opened things since.
+            if self._closed:  # Closed while this thread ran, so release what it has opened since.
                 self._release()
 
     def _register(self) -> ResourceOwner:

@@ -48,7 +48,7 @@ class LocalBackend(Backend):
 
 
 class HostWorkarea:
-    """A workarea and its HOME as folders in llmfun's data. A lock keeps them while they are in use."""
+    """A workarea and its HOME, as folders under dataDir. A lock prevents their removal while in use."""
 
     def __init__(self, owner: ResourceOwner, name: str) -> None:
         self._owner = owner
@@ -63,8 +63,8 @@ class HostWorkarea:
         return cls(owner, name + _THROWAWAY * workarea.throwaway)
 
     def claim(self) -> None:
-        """Makes the folders, and keeps them until `release`. It waits for a file lock."""
-        with locked(self._owner.folder / "lock"), self._claim.pop_all():  # An earlier worker's claim ends.
+        """Creates the folders, and locks them against removal until `release`. It blocks on a file lock."""
+        with locked(self._owner.folder / "lock"), self._claim.pop_all():  # Releases any earlier claim.
             self._claim.enter_context(locked(self._folder / "lock", shared=True))
         self._owner.note_use(self._name)
         self.root.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""What belongs to one data folder: the names and labels of its workareas, their last use, and their owners.
+"""Tracks one data folder's containers and volumes: their names, labels, last use and owning run.
 
 A sweep stays inside one data folder, so users and CI jobs that share an engine keep each other's work.
 """
@@ -44,7 +44,7 @@ class ResourceOwner:
         return f"llmfun-{digest[:16]}"
 
     def labels(self, kind: str, *, owned: bool) -> dict[str, str]:
-        """Returns the labels for a container or volume. One that is `owned` is swept after this run."""
+        """Returns a container's or volume's labels. With `owned`, it is removed once this run has ended."""
         run = {OWNER_LABEL: self.run_id} if owned else {}
         return {KIND_LABEL: kind, DATA_FOLDER_LABEL: self.folder_id, **run}
 
@@ -72,7 +72,7 @@ class ResourceOwner:
         (self._uses / name).unlink(missing_ok=True)
 
     def idle_days(self, name: str) -> float | None:
-        """Returns the time since its last use, or None if this data folder has no record of one."""
+        """Returns the days since `name` was last used, or None if this data folder has no record of it."""
         try:
             return (time.time() - (self._uses / name).stat().st_mtime) / DAY
         except FileNotFoundError:
@@ -83,7 +83,7 @@ class ResourceOwner:
         self._sign_of_life.close()
 
     def _stored_id(self) -> str:
-        # It is random, because containers that share an engine can all have their data at the same path.
+        # Random, not the path: llmfun may run in several containers that use one engine and the same path.
         path = self.folder / "scope"
         if not path.exists():
             write_atomically(path, secrets.token_hex(8).encode())

@@ -88,7 +88,7 @@ def choose_cases(skills: Sequence[Skill], names: Sequence[str] = ()) -> list[tup
 
 
 async def run_case(skill: Skill, file: Path, config: Config, open_bench: OpenBench) -> CaseResult:
-    """Runs one case. A broken case fails; only what would fail them all, such as no Docker, is raised."""
+    """Runs one case. Its own errors give a failed result; general ones, such as no Docker, are raised."""
     start = time.monotonic()
     try:
         case = parse_yaml(read_skill_text(file, skill.project), str(file)).validate(Case)

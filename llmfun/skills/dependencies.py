@@ -26,7 +26,7 @@ _SECONDS = 1800
 class Dependencies:
     pip_arguments: tuple[str, ...]
     folder: str = "."  # Where pip runs, within the skill.
-    digest: str = ""  # Of the files that a requirements file may name.
+    digest: str = ""  # Covers the files that a requirements file may refer to.
 
 
 def dependencies_of(script: str, files: Mapping[str, SkillFile]) -> Dependencies | None:
@@ -60,11 +60,11 @@ class Installation:
     ) -> None:
         self._sandbox = sandbox
         self._dependencies = dependencies
-        # A skill never gets what another one installed, whatever the two are called.
+        # The cache is per skill file, so two skills never share packages, even if they share a name.
         key = _digest((sandbox.image_id, dependencies))
         self._cache = SetupCache(sandbox, cache_dir / _digest(skill_file), key)
         self._name = f".skill-packages-{_digest((skill_file, key))}"
-        self.folder = f'"$HOME"/{self._name}'  # For a shell.
+        self.folder = f'"$HOME"/{self._name}'  # Quoted for use in a shell command.
 
     async def ensure(self, skill_dir: str) -> None:
         if not (await self._sandbox.run(Command(f"test -e {self.folder}/done"))).exit_code:

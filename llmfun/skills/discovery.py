@@ -17,7 +17,7 @@ from llmfun.skills.skill import Skill, Source, has_front_matter, is_skill_file, 
 
 MAX_DEPTH = 5
 MAX_ENTRIES = 2000
-MAX_PROJECT_TEXT = 4 << 20  # Of all SKILL.md files in one project folder, as each start reads them.
+MAX_PROJECT_TEXT = 4 << 20  # Total size of a project folder's SKILL.md files, which every start reads.
 NOISE = frozenset({".git", ".venv", "node_modules", "__pycache__", "__MACOSX", ".DS_Store"})
 
 

@@ -25,7 +25,7 @@ class SkillFile(NamedTuple):
 
 
 def files_of(skill: Skill, config: Config) -> dict[str, SkillFile]:
-    """Reads a skill's files, except its test cases, which would give their checks away to a model."""
+    """Reads a skill's files, except its test cases, which would show a model how it is checked."""
     if skill.folder is None:
         return {SKILL_FILE: SkillFile(read_skill_text(skill.file, skill.project).encode())}
     files = read_part(skill, skill.folder, config)
@@ -39,7 +39,7 @@ def case_files(skill: Skill) -> list[Path]:
 
 
 def read_part(skill: Skill, folder: Path, config: Config) -> dict[str, SkillFile]:
-    """Reads a folder of the skill. A project's skill gets no file that is kept from workareas."""
+    """Reads a folder of the skill. For a project's skill, hidden and secret files are left out."""
     withheld = Withheld(skill.project, config) if skill.project else None
     return read_folder(folder, skill.project or skill.folder, withheld)
 

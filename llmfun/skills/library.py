@@ -1,4 +1,4 @@
-"""The skills that a run can use, with clashes of name settled, and their share of the system prompt."""
+"""The skills that a run can use: resolves name clashes, and renders their part of the system prompt."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -35,7 +35,7 @@ class Skills:
     def discover(
         cls, config: Config, project_root: Path, *, trusted: bool, use_project_files: bool
     ) -> "Skills":
-        """Loads every skill. A broken one costs a warning, and an untrusted project's skills rank last."""
+        """Loads every skill. A broken one is skipped with a warning; an untrusted project's rank last."""
         if config.disable_skills:
             return cls((), config)
         own = [_owned(path, project_root) for path in own_paths(config)]
@@ -65,7 +65,7 @@ class Skills:
 
     def prompt(self, budget_tokens: int) -> str:
         """Renders always-apply bodies, then a list of the rest. The text is stable, for the prompt cache."""
-        skills = list(self._skills.values())  # The last are the first to go when the budget runs out.
+        skills = list(self._skills.values())  # The last are dropped first when the budget runs out.
         cap = min(self._config.max_always_apply_tokens or budget_tokens, budget_tokens)
         applied = _always_applied(skills, cap)
         rest = [skill for skill in skills if skill.listed and skill.name not in applied]

@@ -23,7 +23,7 @@ def create_skill(name: str, parent: Path) -> Path:
     except OSError as error:
         raise UsageError(f"{folder} cannot be made: {error.strerror}. Give --dir another folder.") from None
     for relative, file in read_folder(_TEMPLATE).items():
-        # Under its own name, the template's SKILL.md would be taken for a skill by other clients.
+        # The template names it instructions.md, or other clients would load the template as a skill.
         path = folder / (SKILL_FILE if relative == "instructions.md" else relative)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(Template(file.data.decode()).safe_substitute(name=name), encoding="utf-8")

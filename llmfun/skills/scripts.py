@@ -42,7 +42,7 @@ def scripts_in(files: Mapping[str, SkillFile]) -> list[str]:
 
 
 def environment_for(skill: Skill, workarea: Workarea) -> Environment:
-    """Returns the skill's environment, else the current one. Naming one gives a project no privilege."""
+    """Returns the skill's environment, or the current one. A project's skill cannot gain privileges."""
     catalog = workarea.catalog
     choose = catalog.get_for_project if skill.source == "project" else catalog.get
     try:
@@ -98,7 +98,7 @@ def _find_script(skill: Skill, asked: str, files: Mapping[str, SkillFile]) -> st
 
 
 def _interpreter(name: str, file: SkillFile) -> list[str]:
-    """Returns the command that runs a script. Python's #! line is skipped, as it would miss dependencies."""
+    """Returns a script's interpreter. Python's #! line is ignored, as it would bypass the skill's venv."""
     suffix = PurePosixPath(name).suffix.lower()
     first = file.data[:256].partition(b"\n")[0].decode(errors="replace")
     words = first[2:].split() if first.startswith("#!") else []

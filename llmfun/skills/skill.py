@@ -1,4 +1,4 @@
-"""Reads one Agent Skill from its SKILL.md, forgiving the slips that are common in published skills."""
+"""Reads one Agent Skill from its SKILL.md, tolerating the mistakes that published skills often have."""
 
 import os
 import re
@@ -52,7 +52,7 @@ class Skill:
 class FrontMatter:
     fields: dict[str, Any]
     body: str
-    slip: YamlError | None = None  # Why the fields had to be read one by one.
+    slip: YamlError | None = None  # The YAML error, if the fields had to be parsed one by one.
 
 
 def is_skill_file(name: str) -> bool:
@@ -78,7 +78,7 @@ def read_skill_bytes(file: Path, project: Path | None) -> bytes:
 
 
 def parse_skill(text: str, file: Path, source: Source, project: Path | None = None) -> Skill:
-    """Parses a SKILL.md. Bad front matter or no description is an error; any other slip gives one warning."""
+    """Parses a SKILL.md. Unreadable front matter or no description is an error; lesser mistakes warn."""
     front = split_front_matter(text, str(file))
     fields = _folded(front.fields)
     metadata = _folded(fields.get("metadata"))

@@ -35,7 +35,7 @@ def _found(words: Sequence[str], project: Path, discover: Callable[[], Skills]) 
 
 
 def _meant(word: str, project: Path, discover: Callable[[], Skills]) -> Sequence[Skill | Path]:
-    """Takes a word as a folder of skills, else as the project's skill (even if shadowed), else as any."""
+    """Resolves an argument: as a path, else as a project skill (even a shadowed one), else as any skill."""
     path = Path(os.path.abspath(word))
     is_loose = path.is_file() and path.suffix == ".md"
     if is_loose or path.is_dir():
@@ -61,12 +61,12 @@ def _in_folder(folder: Path, project: Path | None = None) -> list[Path]:
         return files[:1]
     for problem in found if files else ():
         if isinstance(problem, ConfigError):
-            raise problem  # To pass over some of them would make a check of all of them a lie.
+            raise problem  # Skipping some would let a check of the whole folder pass wrongly.
     return files
 
 
 def _read(file: Path, project: Path) -> Skill:
-    """Loads a skill given by path. It may be a stranger's, so it has only the rights of a project's skill."""
+    """Loads a skill given by path. It may be untrusted, so it gets only a project skill's rights."""
     listed = any(file.is_relative_to(path.folder) for path in project_paths(project))
     boundary = project if listed else file.parent
     return parse_skill(read_skill_text(file, boundary), file, "project", boundary)

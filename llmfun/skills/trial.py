@@ -20,7 +20,7 @@ from llmfun.workarea.base import Workarea
 
 @dataclass(frozen=True)
 class Bench:
-    """A throwaway workarea, as the layers above provide it."""
+    """A throwaway workarea in which to try or test a skill. The caller supplies it."""
 
     workarea: Workarea
     store_dir: Path  # Outlives the workarea.
@@ -63,7 +63,7 @@ def check_folders(source: Path, out: Path | None, project: Path) -> None:
 
 
 def _copy_out(changes: ChangeSet, files: Sequence[FileDiff], out: Path) -> None:
-    """Writes the changed files through the journal, which writes under no link and nothing into .git."""
+    """Copies changed files to `out` by the journal, which never writes through a link or into .git."""
     out.mkdir(parents=True, exist_ok=True)
     root = out.resolve()
     with changes.journal.project_lock():

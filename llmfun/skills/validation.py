@@ -1,7 +1,4 @@
-"""Holds a skill to the Agent Skills standard, with the verdicts of its reference validator, skills-ref.
-
-Loading is far more forgiving. This is the check that a skill will also work in every other client.
-"""
+"""Checks that a skill works in any client, as the reference validator skills-ref does. Loading is laxer."""
 
 import os
 import re

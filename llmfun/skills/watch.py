@@ -12,7 +12,7 @@ _POLL_SECONDS = 0.25
 
 
 async def edits(paths: Sequence[Path], ignored: Sequence[Path] = ()) -> AsyncIterator[None]:
-    """Yields at once, and then after each burst of edits. An edit made between two yields is not missed."""
+    """Yields once immediately, then after each burst of edits, even those made while the caller ran."""
     skipped = {os.path.realpath(path) for path in ignored}
     seen = await asyncio.to_thread(_stamps, paths, skipped)
     yield

@@ -31,10 +31,10 @@ HEADER = struct.Struct(">BII")  # A frame's kind, channel and length. Its payloa
 CREDIT = struct.Struct(">I")
 WINDOW_SIZE = struct.Struct(">HH")  # A terminal's rows and columns.
 
-MAX_DATA = 256 << 10  # A write up to this size arrives as one piece.
+MAX_DATA = 256 << 10  # A write up to this size is sent as one frame.
 MAX_MESSAGE = 32 << 20
 WINDOW = 2 << 20  # What one side may send on a channel before the other has consumed any of it.
-CONTROL = 0  # The channel of the heartbeat, and of the reply with which the worker greets the host.
+CONTROL = 0  # The channel for the heartbeat and the worker's greeting.
 
 # The first byte of each piece on a command's or a terminal's channel.
 STDOUT, STDERR, KEYS, RESIZE = b"o", b"e", b"k", b"r"
@@ -105,7 +105,7 @@ def encode(kind: Kind, channel: int, payload: bytes = b"") -> bytes:
 
 
 def cost(payload: bytes) -> int:
-    """Returns the credit that a data frame uses. The surcharge limits how many tiny frames can pile up."""
+    """Returns a data frame's flow-control cost. The fixed overhead limits how many tiny frames queue up."""
     return len(payload) + 64
 
 
@@ -147,7 +147,7 @@ class FileRecord(NamedTuple):
 
 
 def record_header(kind: str, path: str, size: int, more: bool = False, digest: bytes = b"") -> bytes:
-    """Returns all of a file record but its `size` bytes of data, which follow."""
+    """Returns a file record's header and path. The caller appends `size` bytes of data."""
     name = os.fsencode(path)
     return _RECORD_HEADER.pack(kind.encode(), more, len(name), size, digest) + name
 
@@ -180,11 +180,11 @@ class FileRecordReader:
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class _Payload(_Namespace):
-    """A dataclass to mypy only: real ones would add about 1 ms each to the start of host and worker."""
+    """Base of requests and replies. Only mypy sees a dataclass: real ones add about 1 ms each at startup."""
 
 
 class WorkerReply(_Payload):
-    """The host validates a reply by its annotations. A dict in one adds constraints, such as `gt`."""
+    """Base of replies, which the host validates by their annotations. `Annotated` dicts add constraints."""
 
 
 ReplyT = TypeVar("ReplyT", bound=WorkerReply)
@@ -231,7 +231,7 @@ class Greeting(WorkerReply):
 class TextReply(WorkerReply):
     text: str
     diff: str = ""
-    written: str = ""  # The file that was really written, behind any links.
+    written: str = ""  # The path that was written, with links resolved.
 
 
 class _FileRequest(WorkerRequest[TextReply]):
@@ -290,7 +290,7 @@ class ApplyDiffRequest(EditRequest):
 
 
 class EditLinesRequest(EditRequest):
-    """Numbers count from 1. Upstream's callers send -1 or 0 for a number that they mean to leave out."""
+    """Edits whole lines, counted from 1. As in upstream llmfun, -1 or 0 means "not given"."""
 
     content: str
     mode: Literal["replace", "remove", "insert_before", "insert_after", "append"]
@@ -379,7 +379,7 @@ class JobList(WorkerReply):
 
 class StartJobRequest(WorkerRequest[JobStatus]):
     argv: Sequence[str]
-    command: str  # As lists of jobs show it.
+    command: str  # The text shown in job lists.
 
 
 class ReadJobRequest(WorkerRequest[JobOutput]):
@@ -441,7 +441,7 @@ class TrustCertificatesRequest(WorkerRequest[CertificatesReply]):
 
 
 class TreeStatus(WorkerReply):
-    token: str  # That of the last finished write, or empty.
+    token: str  # The token of the last finished write, or empty.
     empty: StrictBool
 
 
@@ -454,7 +454,7 @@ class ExportReply(WorkerReply):
 
 
 class GitStatus(WorkerReply):
-    wanted: StrictBool  # The image has git, and the workarea has no finished `.git`.
+    wanted: StrictBool  # True if the image has git and the workarea has no finished `.git`.
 
 
 class TreeStatusRequest(WorkerRequest[TreeStatus]): ...
@@ -473,7 +473,7 @@ class TreePlaceRequest(WorkerRequest[Done]):
 
 
 class TreeScanRequest(WorkerRequest[AdoptionReply]):
-    rejudge: bool  # Ask again about the paths that the host said to ignore.
+    rejudge: bool  # Whether to ask the host again about the paths that it ignored.
     max_file_bytes: int
     max_bytes: int
 
@@ -494,7 +494,7 @@ class GitBaselineRequest(WorkerRequest[Done]):
 
 
 class GitHistoryRequest(GitBaselineRequest):
-    """Builds a `.git` with history. The input is the files of the objects that `head` reaches."""
+    """Builds a `.git` with history. The input is the object files of everything reachable from `head`."""
 
     head: str
     shallow: Sequence[str]
@@ -504,7 +504,7 @@ class GitHistoryRequest(GitBaselineRequest):
 
 
 class SetupState(WorkerReply):
-    done: str  # What was last marked, or empty.
+    done: str  # The value from the last `SetupMarkRequest`, or empty.
     fresh: bool  # Nothing was installed yet, so all that setup installs can be cached.
 
 

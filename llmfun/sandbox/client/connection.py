@@ -1,4 +1,4 @@
-"""Multiplexes channels over the byte stream to one worker, and trusts nothing that comes back."""
+"""Multiplexes channels over the byte stream to one worker, and validates all that the worker sends."""
 
 import asyncio
 import json
@@ -153,7 +153,7 @@ def _schema(hint: Any) -> Any:
 
 class Connection(asyncio.Protocol):
     def __init__(self) -> None:
-        self.lost: str | None = None  # Why the worker is of no more use.
+        self.lost: str | None = None  # Why the connection was lost, or None while it works.
         self.diagnostics = b""  # The end of the worker's standard error.
         self._transport: asyncio.Transport
         self._frames = FrameReader()
@@ -220,7 +220,7 @@ class Connection(asyncio.Protocol):
         if frame.channel > self._last_number:
             raise ProtocolError("a frame on a channel that was never opened")
         channel = self._channels.get(frame.channel)
-        if channel and not channel.is_over:  # Otherwise the frame crossed a cancellation.
+        if channel and not channel.is_over:  # Otherwise it arrived after a cancellation.
             channel.receive(frame.kind, frame.payload)
 
     def _loss(self) -> WorkerLost:

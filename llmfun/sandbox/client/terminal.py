@@ -45,7 +45,7 @@ def _raw(keyboard: int) -> Iterator[None]:
     try:
         yield
     finally:
-        # Flushing drops unread input: the answer to an escape code must not reach the user's own shell.
+        # Discard unread input, so the terminal's reply to an escape code cannot reach the user's shell.
         with suppress(termios.error):  # The terminal has hung up.
             termios.tcsetattr(keyboard, termios.TCSAFLUSH, before)
 

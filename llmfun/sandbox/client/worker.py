@@ -1,4 +1,4 @@
-"""The sandbox that the rest of llmfun holds: it greets a worker, calls it, and replaces it if it is lost."""
+"""The `Sandbox` implementation: it starts a worker, calls it, and replaces it if it is lost."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -16,10 +16,10 @@ from llmfun.text import printable
 from llmfun_worker.protocol import STDERR, ReplyT, RunCommandRequest, WorkerRequest, WorkerSettings
 
 GREETING_SECONDS = 120
-GRACE_SECONDS = 30  # How long after a command's own deadline the host gives the worker up.
+GRACE_SECONDS = 30  # How long past a command's deadline the host waits before dropping the worker.
 MAX_KEPT_OUTPUT = 2 << 20  # Both streams of this size fit in one reply, however they are escaped.
 
-# Set while a new worker is configured, and in the tasks started then. They must never start another worker.
+# Set while a worker is configured. Tasks started then stay on that worker, and never start another.
 _pinned: ContextVar[tuple["WorkerSandbox", Connection] | None] = ContextVar("pinned", default=None)
 
 
@@ -29,7 +29,7 @@ class FoldersNotWritable(SandboxError):
 
 @dataclass(frozen=True)
 class Link:
-    """A worker that has been greeted. `stop` returns once its process or container is gone."""
+    """A connection to a ready worker. `stop` returns once its process or container is gone."""
 
     connection: Connection
     stop: Callable[[], Awaitable[None]]
@@ -88,11 +88,11 @@ class WorkerSandbox:
 
     @property
     def generation(self) -> int:
-        """Counts the workers. A lost one counts as replaced already, so nobody relies on what it held."""
+        """Counts the workers. It grows as soon as one is lost, so that callers stop relying on its state."""
         return self._started + (self._link is None or bool(self._link.connection.lost))
 
     async def connect(self) -> Connection:
-        """Returns a live worker's connection. A start outlives a cancelled caller, to strand no container."""
+        """Returns a live worker's connection. Cancelling does not stop a start, so no container leaks."""
         if (pinned := _pinned.get()) and pinned[0] is self:
             return pinned[1]
         if self._closing:
@@ -161,7 +161,7 @@ class WorkerSandbox:
 
     async def _close(self) -> None:
         if self._starting:
-            # A failure to start belongs to the call that asked for the start.
+            # Ignore a failed start here: `connect` raises it to its own caller.
             await asyncio.gather(self._starting, return_exceptions=True)
         if self._link:
             await self._link.close()

@@ -102,9 +102,9 @@ async def _upgrade(api: APIClient, connection: AttachedConnection, container_id:
 
 
 def _tls_context(api: APIClient) -> ssl.SSLContext:
-    """Returns a context with the trust and the client certificate that the SDK uses for its own calls."""
+    """Returns a TLS context with the same CA and client certificate as the SDK's own calls."""
     context = ssl.create_default_context(cafile=api.verify if isinstance(api.verify, str) else None)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Certificates made by Docker's own recipe fail it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Certificates made as Docker's docs say fail it.
     if not api.verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     if isinstance(api.cert, tuple):

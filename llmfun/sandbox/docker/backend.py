@@ -16,7 +16,7 @@ from llmfun.sandbox.docker.toolbox import TOOLBOX_KIND, Toolbox
 from llmfun.sandbox.docker.volumes import WorkareaVolumes, remove_container, remove_volume
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
 
-TOOLBOX_EXPIRY_DAYS = 30  # Others may share a toolbox, so it never goes early.
+TOOLBOX_EXPIRY_DAYS = 30  # Fixed, not the setting, as other users of the engine may share a toolbox.
 
 
 class DockerBackend(Backend):

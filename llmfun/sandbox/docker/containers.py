@@ -50,7 +50,7 @@ class Containers:
         }
 
     async def start(self, settings: WorkerSettings) -> Link:
-        """Starts a worker, and completes any volume or toolbox that another run left half made."""
+        """Starts a worker, and repairs any volume or toolbox that another run left unfinished."""
         if self._started_before:
             await asyncio.to_thread(self._engine.await_answer, RESTART_SECONDS)
         self._started_before = True
@@ -66,14 +66,14 @@ class Containers:
 
     async def _start(self, settings: WorkerSettings, seed: bool) -> Link:
         is_new = await asyncio.to_thread(self._volumes.create)
-        # The worker does not look at its volumes before it is greeted, so the two can overlap.
+        # The worker ignores its volumes until it is greeted, so they can be filled while it starts.
         seeding = asyncio.create_task(self._seed(seed or is_new))
         container_id = connection = None
 
         async def stop() -> None:
             if connection:
                 connection.drop("it was stopped")
-            await asyncio.gather(seeding, return_exceptions=True)  # The start reports its failure.
+            await asyncio.gather(seeding, return_exceptions=True)  # `await seeding` raises any failure.
             if container_id:
                 with warning_instead():
                     await asyncio.to_thread(remove_container, self._engine, container_id)

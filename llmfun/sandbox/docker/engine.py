@@ -119,7 +119,7 @@ class Engine:
         try:
             with closing(_client("1.41", FIRST_ANSWER_SECONDS)) as probe:
                 return _client(probe.api.version(api_version=False)["ApiVersion"], CALL_SECONDS)
-        except (DockerException, OSError, KeyError, TypeError) as error:  # Or not Docker.
+        except (DockerException, OSError, KeyError, TypeError) as error:  # Last two: not Docker's reply.
             raise self.unreachable(error) from error
 
 
@@ -127,7 +127,7 @@ class Engine:
 def engine_errors(
     failure: str, advice: str = "", explain: Callable[[Exception], SandboxError] | None = None
 ) -> Iterator[None]:
-    """Raises the SDK's errors as `failure`, the reason and `advice`. `explain` words those of I/O instead."""
+    """Turns SDK errors into a `SandboxError` with `failure` and `advice`. `explain` handles I/O errors."""
     try:
         yield
     except (DockerException, HTTPError, OSError) as error:

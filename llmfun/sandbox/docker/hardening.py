@@ -1,4 +1,4 @@
-"""The SDK's parameters for a container: the hardening, and an environment's options laid over it."""
+"""Builds the SDK's parameters for a container: the hardened defaults, plus an environment's options."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from llmfun.environments.environment import NO_NEW_PRIVILEGES, WORKAREA, Contain
 from llmfun.sandbox.client.bundle import PYTHON_ARGUMENTS
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
 
-# Even the containers that only fill a volume get these.
+# Applied to every container, even the helpers that only fill a volume.
 CONFINEMENT: Mapping[str, Any] = {
     "cap_drop": ["ALL"],
     "security_opt": [NO_NEW_PRIVILEGES],
@@ -17,7 +17,7 @@ CONFINEMENT: Mapping[str, Any] = {
     "healthcheck": {"test": ["NONE"]},
 }
 
-# No option can change these: the worker, and the container's end with its owner, depend on them.
+# No option overrides these. The worker needs them, and they make the container exit with llmfun.
 _WORKER: Mapping[str, Any] = {
     "entrypoint": [*TOOLBOX_LOADER, f"{TOOLBOX}/bin/python3", *PYTHON_ARGUMENTS],
     "working_dir": WORKAREA,
@@ -36,7 +36,7 @@ def container_parameters(options: ContainerOptions, limits: ContainerLimits, pod
     memory = options.memory or limits.memory_limit_mb << 20
     tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,size={limits.tmp_limit_mb}m", **options.tmpfs}
     security = [NO_NEW_PRIVILEGES]
-    for option in options.security:  # `no-new-privileges=false` takes the place of ours.
+    for option in options.security:  # `no-new-privileges=false` replaces our default.
         security = [*(kept for kept in security if not option.startswith(kept)), option]
     optional = {
         "runtime": options.runtime,

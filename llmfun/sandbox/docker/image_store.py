@@ -1,4 +1,4 @@
-"""Gets images onto the engine, with progress: by pulling, by building, or from mmdebstrap. It all blocks."""
+"""Pulls or builds images, or makes them with mmdebstrap, and reports progress. Every call blocks."""
 
 import hashlib
 import os
@@ -58,7 +58,7 @@ class ImageStore:
                 return None
 
     def obtain(self, reference: str, make: Callable[[], None]) -> str:
-        """Returns the image's id. If it is missing, only one of the processes that want it calls `make`."""
+        """Returns the image's id, calling `make` if it is missing. A lock lets only one process make it."""
         if found := self.find(reference):
             return found
         with self._build_lock(reference):
@@ -176,7 +176,7 @@ def _run(command: list[str], output: IO[bytes], store: ImageStore, task: str) ->
 
 
 def _date_checks() -> list[str]:
-    """Returns the host's apt settings on index dates as options, as an offline mirror's indexes are old."""
+    """Returns the host's apt date checks as mmdebstrap options, as an offline mirror's indexes expire."""
     command = ["apt-config", "dump", "Acquire::Check-Valid-Until", "Acquire::Check-Date"]
     settings = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     return [f"--aptopt={line}" for line in settings.splitlines()]

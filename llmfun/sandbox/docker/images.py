@@ -28,7 +28,6 @@ class Images:
         self._settings = config.sandbox_config
 
     def ensure(self, environment: Environment) -> str:
-        """Returns the id of the environment's image, which is built or pulled if the engine lacks it."""
         if dockerfile := environment.dockerfile:
             tag = self._custom_tag(dockerfile)
             image = self._store.obtain(tag, lambda: self._build_custom(dockerfile, tag))
@@ -64,7 +63,7 @@ class Images:
         return f"{reference}:{_digest([*parent, _dockerfile(reference).read_bytes()])}"
 
     def _pull(self, reference: str) -> None:
-        # Anyone could publish under this prefix, and be trusted as a shipped image.
+        # Never pull under our prefix: anyone could publish there, and pass for a shipped image.
         if reference.startswith(_SHIPPED_PREFIX):
             shipped = ", ".join(f"llmfun/{path.parent.name}" for path in sorted(_FOLDER.glob("*/Dockerfile")))
             raise SandboxError(f"There is no image {reference}. The shipped ones are {shipped}.")
@@ -115,7 +114,7 @@ def _packages_tag(parent: str, packages: tuple[str, ...]) -> str:
 
 
 def _context(dockerfile: Path) -> Iterable[bytes]:
-    """Yields the name and a digest of each file that a build would be sent."""
+    """Yields the name and digest of each file in the build context."""
     folder = dockerfile.parent
     ignore = folder / ".dockerignore"
     lines = [line.strip() for line in ignore.read_text().splitlines()] if ignore.is_file() else []

@@ -1,4 +1,4 @@
-"""`--in-place`: mounts the project itself as the workarea, less the parts that can run code on the host."""
+"""`--in-place`: mounts the project as the workarea. Parts that can run code on the host are read-only."""
 
 import os
 import posixpath
@@ -23,7 +23,7 @@ WARNING = (
 
 
 def mount_project(environment: Environment, project: Path, facts: EngineFacts, data_dir: Path) -> Environment:
-    """Returns the environment with the project's folder wherever it had the workarea's volume."""
+    """Returns the environment with the project's folder mounted in place of the workarea's volume."""
     options = as_owner(environment.options, project, facts)
     moved = [
         replace(mount, source=str(project)) for mount in options.mounts.values() if mount.source == "workarea"
@@ -37,7 +37,7 @@ def mount_project(environment: Environment, project: Path, facts: EngineFacts, d
 async def start_marked(
     project: Path, start: Callable[[WorkerSettings], Awaitable[Link]], settings: WorkerSettings
 ) -> Link:
-    """Starts a worker that must find a new file in the project, as the engine may be on another machine."""
+    """Starts a worker, with a marker file to check the mount, as the engine may be on another machine."""
     marker = project / f".llmfun-{secrets.token_hex(4)}"
     try:
         marker.touch()
@@ -66,7 +66,7 @@ def as_owner(options: ContainerOptions, project: Path, facts: EngineFacts) -> Co
 
 
 def protective_mounts(project: Path, target: str) -> list[Mount]:
-    """Returns read-only mounts for the project's settings. A link is left out: it could lead to any file."""
+    """Returns read-only mounts for `READ_ONLY_NAMES`. Symlinks are skipped, as they could point anywhere."""
     paths = [path for name in READ_ONLY_NAMES if (path := project / name).exists() and not path.is_symlink()]
     return [Mount(str(path), f"{target}/{path.name}", read_only=True) for path in paths]
 
@@ -76,7 +76,7 @@ def worktree_mounts(project: Path) -> list[Mount]:
     checkout = checkout_at(project := project.resolve())
     if not checkout or checkout.common_dir == checkout.git_dir or checkout.git_dir.is_relative_to(project):
         return []
-    try:  # A mount shows the repository to commands, so both pointers must be as plain as git writes them.
+    try:  # The mount exposes the repository, so both pointer files must be one line, as git writes them.
         pointer, _ = map(_only_line, (project / ".git", checkout.git_dir / "gitdir"))
     except (OSError, ValueError, UnsafeFile):
         return []

@@ -29,7 +29,7 @@ class Toolbox:
         self.volume = Volume(f"llmfun-toolbox-{key[:16]}", {KIND_LABEL: TOOLBOX_KIND})
 
     def ensure(self) -> None:
-        """Makes the toolbox if it is missing. An unfinished one shows only when a worker fails to start."""
+        """Creates the toolbox if it is missing. An unfinished one is noticed only when a worker fails."""
         self._owner.note_use(self.volume.name)
         if create_volume(self._engine, self.volume):
             self.fill()

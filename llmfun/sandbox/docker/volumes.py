@@ -39,7 +39,7 @@ class Volume:
 
 
 def create_volume(engine: Engine, volume: Volume) -> bool:
-    """Creates the volume if it is missing. Returns True if it was."""
+    """Creates the volume if it is missing. Returns True if it was created."""
     with engine.doing("create a volume"):
         try:
             engine.client.api.inspect_volume(volume.name)
@@ -93,7 +93,7 @@ def remove_container(engine: Engine, container_id: str) -> None:
 
 @contextmanager
 def warning_instead() -> Iterator[None]:
-    """Logs a failure to clean up, which must not hide the work's outcome. A later run sweeps what is left."""
+    """Logs a cleanup failure as a warning, so it cannot hide the real outcome. A later run cleans up."""
     try:
         yield
     except SandboxError as error:
@@ -142,13 +142,13 @@ class WorkareaVolumes:
         return {**self._owner.labels(kind, owned=owned), PROJECT_LABEL: self._id.project_key}
 
     def create(self) -> bool:
-        """Creates those that are missing. Returns True if any was."""
+        """Creates the missing volumes. Returns True if any was created."""
         with self._engine.doing("record the use of a volume"):
             self._note_use()
         return sum(create_volume(self._engine, volume) for volume in self.all) > 0
 
     def seed(self, image: str, user: str) -> None:
-        """Fills them and hands them from root to `user`, through a container that is never started."""
+        """Fills the volumes and makes `user` their owner, through a container that is never started."""
         mounts = [volume.mount(f"/{_SEEDS}/{volume.name}") for volume in self.all]
         with (
             self._engine.doing("prepare the workarea's volumes"),

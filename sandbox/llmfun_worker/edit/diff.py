@@ -1,7 +1,4 @@
-"""Edits given as a unified diff, as models write it: the body is trusted, and the line numbers are hints.
-
-Every hunk is located in the old file before any is applied.
-"""
+"""Applies a unified diff. A model's line numbers are only hints. All hunks are located before any edit."""
 
 import re
 from collections.abc import Iterator
@@ -57,12 +54,12 @@ def _check_preamble(lines: list[str]) -> None:
 def _hunk(lines: list[str], head: int, end: int) -> ParsedHunk:
     header = _HEADER.match(lines[head])
     counts = (int(header[2] or 1), int(header[3] or 1)) if header else None
-    # An empty range is named by the line before it.
+    # For an empty range, the header gives the line before it.
     start = max(int(header[1]) - (header[2] != "0"), 0) if header else None
     hunk = ParsedHunk(start, *_body(lines, head + 1, end))
     if counts == (len(hunk.side("-")), len(hunk.side("+"))):
         return hunk
-    # The counts settle only what the body leaves open: a file header, or empty lines between hunks.
+    # The counts do not match the body, so look for a second file's header, or empty lines between hunks.
     if end < len(lines) and lines[end - 2].startswith("--- ") and lines[end - 1].startswith("+++ "):
         raise Refusal(_ONE_FILE)
     while not lines[end - 1]:
@@ -101,7 +98,7 @@ def patch_text(file: TextFile, diff: str, fuzzy: bool) -> str:
 
 
 def _locate(name: str, hunk: ParsedHunk, lines: list[str], drift: int, fuzzy: bool) -> int:
-    """Returns the line where a hunk starts. `drift` is how far the last one lay from its header's line."""
+    """Returns the line where a hunk starts. `drift` is how far off the previous hunk's header was."""
     old = hunk.side("-")
     hint = None if hunk.start is None else hunk.start + drift
     if not old:

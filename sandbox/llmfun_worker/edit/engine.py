@@ -1,7 +1,4 @@
-"""Operations that change a file's text, and report the diff and any new syntax error.
-
-Each reads the file, computes the whole new text, and then writes once.
-"""
+"""Edits files, each with one read and one write, and reports the diff and any new syntax error."""
 
 import json
 import os
@@ -186,7 +183,7 @@ def _error(parse: Callable[[str], object], text: str) -> str:
     except SyntaxError as error:
         return f"{error.msg} (line {error.lineno})"
     except UnicodeError:
-        return ""  # Stray bytes say nothing about the syntax.
+        return ""  # Undecodable bytes are not a syntax error.
     except ValueError as error:
         return str(error)
     except (RecursionError, MemoryError):

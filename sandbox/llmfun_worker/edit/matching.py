@@ -1,4 +1,4 @@
-"""Finds the lines that an edit means. Only whitespace may differ; a near miss is shown, never used."""
+"""Finds the lines that an edit targets. Only whitespace may differ; a near miss is only reported."""
 
 import heapq
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _COLUMNS = 200
 
 
 class Span(NamedTuple):
-    """Lines `start` up to `end`, counted from 0."""
+    """A range of lines, counted from 0. `end` is exclusive."""
 
     start: int
     end: int
@@ -41,7 +41,7 @@ def find_loosely(lines: Sequence[str], wanted: Sequence[str]) -> list[Span]:
 
 
 def reindent(new: Sequence[str], wanted: Sequence[str], found: Sequence[str]) -> list[str] | None:
-    """Indents `new` as the file would, judging by how `wanted` differs from the lines `found` for it.
+    """Re-indents `new` to match the file, by comparing the indents of `wanted` and its match `found`.
 
     Returns None if the two are nested differently, since any choice could then change the meaning.
     """
@@ -76,7 +76,7 @@ def excerpt(lines: Sequence[str], span: Span) -> str:
 
 
 def _nearest(lines: Sequence[str], wanted: Sequence[str]) -> Span | None:
-    """Returns the block most like `wanted`, or None. Comparing three-letter pieces takes linear time."""
+    """Returns the block most like `wanted`, or None. It compares trigrams, which takes linear time."""
     pieces = _pieces(wanted)
     size = min(len(wanted), len(lines))
     if not pieces or not size:
@@ -106,7 +106,7 @@ def _indents(lines: Sequence[str]) -> list[str]:
 
 
 def _indent_for(indent: str, pairs: Sequence[tuple[str, str]]) -> str:
-    """Translates an indent into the file's: from the nearest known depth, in the file's own steps."""
+    """Converts an indent to the file's style. `pairs` holds known (model's, file's) indents."""
     given, real = min(pairs, key=lambda pair: abs(len(pair[0]) - len(indent)))
     (low_given, low_real), (high_given, high_real) = pairs[0], pairs[-1]
     unit = (high_real or indent or " ")[0]

@@ -110,8 +110,6 @@ class _OutputStream:
 
 
 class _Streams:
-    """A command's two pipes."""
-
     def __init__(self, request: RunCommandRequest, call: Call, process: Process) -> None:
         self.stdout, self.stderr = _OutputStream(request, call, STDOUT), _OutputStream(request, call, STDERR)
         self._supervisor = call.supervisor
@@ -140,7 +138,7 @@ class _Streams:
             add(b"")
 
     def release(self) -> None:
-        """Closes the pipes. One that a surviving child writes to is emptied first, so the child lives on."""
+        """Closes the pipes, or drains them in the background so that a surviving child gets no SIGPIPE."""
         if self._open:
             self._supervisor.in_background(self._discard_the_rest)
         else:

@@ -32,7 +32,7 @@ DRAIN_SECONDS = 0.1
 
 class Job:
     def __init__(self, command: str, process: Process, masker: Masker) -> None:
-        self.id = os.urandom(3).hex()  # Random, so that an id from a lost container names nothing.
+        self.id = os.urandom(3).hex()  # Random, so a lost container's id matches no new job.
         self.process = process
         self._command = command
         self._masker = masker

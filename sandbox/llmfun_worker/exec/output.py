@@ -1,4 +1,4 @@
-"""Handles a process's output in bounded memory: masks secrets in it, and keeps its two ends."""
+"""Handles a process's output in bounded memory: masks secrets, and keeps only its head and tail."""
 
 import re
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class Masker:
         return self._pattern.sub(lambda match: self._labels[match[0]], text[:end])
 
     def _undecided_from(self, text: bytes) -> int:
-        """Returns the start of the longest ending of `text` that more bytes could turn into a secret."""
+        """Returns the start of the longest suffix of `text` that could be the beginning of a secret."""
         for start in range(max(0, len(text) - max(map(len, self._labels)) + 1), len(text)):
             ending = text[start:]
             if any(secret.startswith(ending) and secret != ending for secret in self._labels):

@@ -31,7 +31,7 @@ def run_terminal(request: RunTerminalRequest, call: Call) -> TerminalReply:
 
 
 def _forward_output(call: Call, process: Process) -> None:
-    """Sends output to the host until the program exits, even if a process that it left goes on writing."""
+    """Sends output to the host until the program exits, even if one of its children keeps writing."""
     reads_left = DRAIN_READS
     while reads_left and process.stdout in select.select([process.stdout, process.exited], [], [])[0]:
         try:

@@ -10,7 +10,7 @@ from itertools import islice
 
 from llmfun_worker.protocol import Refusal
 
-# Folders that a walk names but does not enter, unless it is asked to start there.
+# A directory walk lists these folders but does not enter them, unless it starts there.
 BULKY_FOLDERS = (
     ".git",
     ".venv",
@@ -61,7 +61,7 @@ class WorkareaPath:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
-        """Turns the system's errors into refusals."""
+        """Turns an `OSError` into a `Refusal` with advice for the model."""
         try:
             yield
         except FileNotFoundError:
@@ -82,7 +82,7 @@ class WorkareaPath:
         raise Refusal(f"{self.name} is not a regular file. Use another path.")
 
     def write(self, data: bytes) -> None:
-        """Replaces the file whole or not at all. It keeps its mode; a new one follows the umask."""
+        """Writes the file atomically. An existing file keeps its mode; a new one follows the umask."""
         mode = os.stat(self.real).st_mode if os.path.lexists(self.real) else None
         if mode is not None and not mode & 0o222:
             raise OSError(errno.EACCES, "The file is read-only")
@@ -117,7 +117,7 @@ class WorkareaPath:
         return [shown(os.path.relpath(path, self.root)) for path in found]
 
     def _contents(self, folder: str) -> str:
-        """Lists a folder's paths, the most alike first. A small model can copy a path, but not find one."""
+        """Lists a folder's paths, most similar first, since a small model can copy a path but not search."""
         from difflib import get_close_matches
 
         try:

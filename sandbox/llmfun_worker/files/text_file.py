@@ -25,7 +25,7 @@ class Encoding(NamedTuple):
 
 
 class Splice(NamedTuple):
-    """Lines `start` up to `end`, counted from 0, become `lines`."""
+    """An edit that replaces lines `start` to `end` (counted from 0, `end` exclusive) with `lines`."""
 
     start: int
     end: int
@@ -45,7 +45,7 @@ def detect_encoding(data: bytes) -> Encoding | None:
 
 
 def split_lines(text: str) -> list[str]:
-    """Splits text into lines as compilers and grep do: unlike in `str.splitlines`, a form feed ends none."""
+    """Splits text into lines as compilers and grep do. Unlike `str.splitlines`, it ignores form feeds."""
     lines = text.replace("\r\n", "\n").split("\n")
     return lines if lines[-1] else lines[:-1]
 
@@ -95,7 +95,7 @@ class TextFile:
         return re.sub(LINE_END, lambda _: next(endings, self.ending), new)
 
     def spliced(self, splices: Sequence[Splice], final_newline: bool | None = None) -> str:
-        """Returns the text after splices that do not overlap. By default it ends as it did before."""
+        """Returns the text with `splices` applied. By default, a final newline is kept if there was one."""
         old = re.findall(r"[^\n]*\n|[^\n]+", self.text)
         new: list[str] = []
         position = 0

@@ -1,4 +1,4 @@
-"""The container's end of the network tunnel: it listens on loopback and moves bytes. The host decides.
+"""The container's end of the network tunnel. It listens on loopback; the host applies the policy.
 
 The host asks for each connection, so the number of threads and sockets here is the host's to limit.
 """

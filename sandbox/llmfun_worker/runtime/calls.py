@@ -14,13 +14,13 @@ class Cancelled(Exception):
 
 
 class Call:
-    """What a handler gets beside its request. `read` and `write` block, and can raise `Cancelled`."""
+    """The context passed to an operation's handler. `read` and `write` block, and can raise `Cancelled`."""
 
     def __init__(self, supervisor: Supervisor, send: Callable[[Kind, bytes], None]) -> None:
         self.supervisor = supervisor
         self.root = supervisor.root  # The workarea's absolute path, which is also the current folder.
         self.home = supervisor.home
-        self.ripgrep = supervisor.ripgrep  # The first word for `spawn` that runs ripgrep, if there is one.
+        self.ripgrep = supervisor.ripgrep  # The ripgrep program to pass to `spawn`, or None.
         self._send = send
         self._changed = threading.Condition()
         self._received: deque[bytes] = deque()
@@ -50,7 +50,7 @@ class Call:
             self._send(Kind.DATA, piece)
 
     def spawn(self, argv: Sequence[str]) -> Process:
-        """Starts a helper. The call's end kills it and closes its pipes, so close none but by `end_input`."""
+        """Starts a helper, killed and closed when the call ends. The caller may only close its input."""
         child = self.supervisor.spawn_helper(argv)
         self._children.append(child)
         self.on_cancel(child.kill)

@@ -1,4 +1,4 @@
-"""Measures what the container has used: its cgroup's counts of refusals, and the size of its folders."""
+"""Measures the container's resource use: the cgroup's OOM kills and refused forks, and folder sizes."""
 
 import os
 import stat
@@ -24,7 +24,7 @@ class Counter:
 
 
 class DiskWatch:
-    """Watches the size of some folders. A walk is slow, so it walks only rarely, or as the disk fills."""
+    """Watches the size of some folders. Measuring is slow, so it is done rarely, or when free space drops."""
 
     def __init__(self, folders: Sequence[str], limit: int) -> None:
         self.limit = limit
@@ -47,7 +47,7 @@ class DiskWatch:
         return self.size > self._tolerated
 
     def tolerate(self) -> None:
-        """Accepts the present size, and a little more, so that commands can run to clean up."""
+        """Lifts the limit to just above the current size, so that commands can run to clean up."""
         self._measure()
         self._tolerated = max(self.limit, self.size + self.limit // 20)
 

@@ -38,7 +38,7 @@ def _greeting(settings: WorkerSettings) -> Greeting:
 
 
 def _take_streams() -> tuple[int, int]:
-    """Moves the host's streams where no child inherits them and no stray `print` can corrupt them."""
+    """Moves the host's streams to new descriptors, out of reach of children and of a stray `print`."""
     reader, writer = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -46,7 +46,7 @@ def _take_streams() -> tuple[int, int]:
 
 
 def _shield() -> None:
-    """Shields the worker. PID 1 gets only signals that it handles, and undumpable means untraceable."""
+    """Protects the worker: PID 1 ignores unhandled signals, and an undumpable process cannot be traced."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if sys.platform == "linux":
         import ctypes
@@ -73,7 +73,7 @@ def _enforce_limits(supervisor: Supervisor) -> None:
 
 
 def _crash(supervisor: Supervisor, error: BaseException | None) -> None:
-    """Prints the error and exits, unless it came from an operation's thread. Only those are daemons."""
+    """Prints the error, and exits unless it came from a daemon thread, which only operations use."""
     try:
         traceback.print_exception(error)
     finally:

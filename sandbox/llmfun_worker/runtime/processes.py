@@ -15,7 +15,7 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class Process:
-    """A child that leads a session of its own. A stream that it was not given is -1."""
+    """A child process that leads its own session. The descriptor of a stream that it lacks is -1."""
 
     def __init__(self, pid: int, stdin: int, stdout: int, stderr: int) -> None:
         self.pid = pid
@@ -45,12 +45,12 @@ class Process:
         return self.exit_code is not None
 
     def group_is_alive(self) -> bool:
-        """Returns True if the group has a process. Once gone, it is not asked again: numbers get reused."""
+        """Returns True if the process group exists. False is cached, since process ids get reused."""
         self._group_is_gone = self._group_is_gone or not signal_group(self.pid, 0)
         return not self._group_is_gone
 
     def terminate(self) -> None:
-        """Sends SIGTERM to the child and its descendants. A later `kill` also reaches those it orphans."""
+        """Sends SIGTERM to the child and its descendants, and remembers their groups for a later `kill`."""
         self._warned_groups = self._groups()
         for group in self._warned_groups:
             signal_group(group, signal.SIGTERM)
@@ -114,7 +114,7 @@ class Processes:
             for process in self._table.values():
                 process.killed_for = limit
             if os.getpid() == 1:
-                # Only here does -1 mean "the rest of this container". No fork can outrun it.
+                # As PID 1, kill(-1) reaches only this container, and no process escapes by forking.
                 with suppress(ProcessLookupError):
                     os.kill(-1, signal.SIGKILL)
                 return
@@ -167,7 +167,7 @@ class _OomScore:
 
 @contextmanager
 def _wired(wiring: Wiring) -> Iterator[tuple[list[int], list[tuple[Any, ...]]]]:
-    """Yields our ends of a child's three streams, and the spawn actions that give the child its ends."""
+    """Yields the worker's ends of a child's three streams, and the spawn actions that connect the child."""
     ours, theirs = [-1, -1, -1], []
     actions: list[tuple[Any, ...]] = []
     try:
@@ -206,7 +206,7 @@ def signal_group(group: int, number: int) -> bool:
 
 
 def groups_under(leader: int) -> set[int]:
-    """Returns the groups in and below a session. `timeout`, `setsid` and shells make groups of their own."""
+    """Returns the process groups in or below a session. `timeout`, `setsid` and shells start their own."""
     children: dict[int, list[tuple[int, int]]] = {}
     for pid, parent, group, session in _process_table():
         children.setdefault(leader if session == leader else parent, []).append((pid, group))

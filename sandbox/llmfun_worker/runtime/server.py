@@ -46,7 +46,7 @@ class Server:
         if frame.kind == Kind.OPEN:
             self._open(frame.channel, json.loads(frame.payload))
         elif (call := self._calls.get(frame.channel)) is None:
-            return  # A heartbeat, or a frame that crossed its operation's reply.
+            return  # A heartbeat, or a frame that arrived after its operation ended.
         elif frame.kind in (Kind.DATA, Kind.END):
             call.receive(frame.payload)
         elif frame.kind == Kind.CREDIT:

@@ -16,7 +16,7 @@ from llmfun_worker.runtime.processes import Process, Processes, Wiring
 
 TOOLBOX_RIPGREP = f"{TOOLBOX}/bin/rg"
 TOOLBOX_SHELL = f"{TOOLBOX}/bin/sh"
-# Naming the one library spares the loader a search through some twenty folders.
+# Preloading libc by path saves the loader a search through some twenty folders.
 SHELL_LOADER = (*TOOLBOX_LOADER, "--preload", f"{TOOLBOX}/lib/libc.so.6")
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 RECOVERY_ATTEMPTS = 20
@@ -88,11 +88,11 @@ class Supervisor:
             self._disk.tolerate()
 
     def _program(self, name: str, path: str) -> list[str]:
-        """Returns the words that start a program. They are cached: a search can cost as much as a spawn."""
+        """Returns the argv prefix for a program. It is cached, as a PATH search can cost a spawn's time."""
         if (name, path) not in self._programs:
             if (file := _find(name, path)) is None:
                 raise Refusal(f"There is no program `{name}` in this environment. Choose one that has it.")
-            # The same shell starts twice as soon from a volume than through a FUSE storage driver.
+            # If the toolbox has the same shell, use that: it starts twice as fast as from FUSE storage.
             is_ours = self._contained and name == "sh" and filecmp.cmp(file, TOOLBOX_SHELL, shallow=False)
             self._programs[name, path] = (
                 [*SHELL_LOADER, "--argv0", file, TOOLBOX_SHELL] if is_ours else [file]
@@ -114,14 +114,14 @@ class Supervisor:
         self._refused_forks_seen = self._refused_forks.read()
 
     def _with_room(self, start: Callable[[], ResultT]) -> ResultT:
-        """Starts a process or a thread, first clearing the container if it is full."""
+        """Starts a process or a thread. At the process limit, it kills every process and tries again."""
         for _ in range(RECOVERY_ATTEMPTS if self._contained else 0):
             try:
                 return start()
             except (BlockingIOError, RuntimeError):
                 with self._making_room:
                     self._make_room()
-                time.sleep(0.05)  # Our own threads may be what fills it, and they end with their commands.
+                time.sleep(0.05)  # Our own threads count too, and end soon after their commands.
         return start()
 
 
@@ -136,7 +136,7 @@ def _find(program: str, path: str) -> str | None:
 
 
 class Threads:
-    """Keeps threads for the next operation: starting one is slow, and fails at the process limit."""
+    """A pool of reusable threads, since starting one is slow, and fails at the process limit."""
 
     def __init__(self) -> None:
         self._idle: list[SimpleQueue[Task]] = []

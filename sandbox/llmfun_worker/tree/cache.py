@@ -128,14 +128,14 @@ def _extract(archive: "TarFile", member: "TarInfo", path: str) -> None:
             with open(path, "xb") as file:
                 file.writelines(iter(lambda: source.read(MAX_DATA), b""))
         except Exception:
-            os.unlink(path)  # A part of a file would pass for the whole.
+            os.unlink(path)  # A partial file would be mistaken for a complete one.
             raise
         os.chmod(path, member.mode)
         os.utime(path, (member.mtime, member.mtime))
 
 
 class _CallFile(io.RawIOBase):
-    """A call's two streams, as the file that `tarfile` wants."""
+    """Adapts a call's input and output streams to the file interface that `tarfile` needs."""
 
     def __init__(self, call: Call) -> None:
         self._call = call

@@ -81,7 +81,7 @@ class _Git:
             target=lambda: errors.extend(iter(lambda: os.read(child.stderr, 4096), b""))
         )
         reader.start()
-        # A git that stops reading has failed, and says why on its way out.
+        # If git stops reading, it has failed, and its standard error says why.
         with suppress(BrokenPipeError):
             for data in feed:
                 write_all(child.stdin, data)

@@ -5,7 +5,7 @@ import threading
 import time
 
 Status = tuple[int, int, int, int]
-Identity = bytes  # The kind, then the SHA-256 of the contents.
+Identity = bytes  # The record kind, then the SHA-256 of the contents.
 
 _SECOND = 1_000_000_000
 _TICK = _SECOND // 50
@@ -23,8 +23,8 @@ class TreeIndex:
         self.identities: dict[str, Identity] = {}
         self.folders: set[str] = set()  # Those that a scan enters, each with a trailing slash.
         self.skipped: set[str] = set()  # Paths that the host said to ignore.
-        self.refused: set[str] = set()  # Skipped paths that the host lists until they are gone.
-        self.unreadable: set[str] = set()  # Folders.
+        self.refused: set[str] = set()  # Skipped paths that the host reports as left out.
+        self.unreadable: set[str] = set()  # Folders that the last scan could not read.
 
     def remember(self, path: str, identity: Identity, status: Status | None) -> None:
         self.statuses[path], self.identities[path] = status, identity
@@ -42,13 +42,13 @@ INDEX = TreeIndex()
 
 
 def status_of(found: os.stat_result) -> Status:
-    """Returns what shows that a file changed. Every write, chmod and rename moves the change time."""
-    # Unlike the modification time, no program can set it back.
+    """Returns the stat fields that reveal a change. Every write, chmod and rename updates the ctime."""
+    # Unlike the mtime, the ctime cannot be set back by a program.
     return found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino
 
 
 def settled(status: Status | None) -> Status | None:
-    """Returns None if the file changed in this clock tick, as it could change again and keep its status."""
+    """Returns `status`, or None if it is so recent that another write could leave it unchanged."""
     if status is None:
         return None
     tick = _TICK if status[0] % (_SECOND // 100) else 2 * _SECOND

@@ -1,4 +1,4 @@
-"""Finds what changed in the workarea, and sends it. The host decides which new paths count."""
+"""Finds what changed in the workarea, and sends it. The host decides which new paths are tracked."""
 
 import hashlib
 import os
@@ -26,7 +26,7 @@ from llmfun_worker.protocol import (
 from llmfun_worker.runtime.calls import Call
 from llmfun_worker.tree.index import INDEX, settled, status_of
 
-_QUESTIONS_AT_ONCE = 128  # Of at most 4 KiB each, so that they fit in one record.
+_QUESTIONS_AT_ONCE = 128  # A path is at most 4 KiB, so this many fit in one record.
 _BATCH_BYTES = 256 << 10
 
 
@@ -37,7 +37,7 @@ def tree_scan(request: TreeScanRequest, call: Call) -> AdoptionReply:
             return AdoptionReply(adopted=False)
         if request.rejudge:
             INDEX.skipped.clear()
-        # What is remembered runs ahead of what the host has, until the whole scan has reached it.
+        # The index is ahead of the host until the scan ends, so an interrupted scan must invalidate it.
         INDEX.adopted = False
         _Scan(_Sender(call), request.max_file_bytes, request.max_bytes).run()
         INDEX.adopted = True
@@ -45,8 +45,6 @@ def tree_scan(request: TreeScanRequest, call: Call) -> AdoptionReply:
 
 
 class _Sender:
-    """Sends file records to the host in batches."""
-
     def __init__(self, call: Call) -> None:
         self._call = call
         self._batch = bytearray()
@@ -62,7 +60,7 @@ class _Sender:
         self._batch.clear()
 
     def ask(self, paths: list[str]) -> bytes:
-        """Asks the host which of the new paths count. Returns one answer for each."""
+        """Asks the host whether to track each new path. Returns one answer byte per path."""
         self.send(QUESTION, "", os.fsencode("\0".join(paths)))
         self.flush()
         answers = b""
@@ -112,7 +110,7 @@ class _Scan:
         except (FileNotFoundError, NotADirectoryError):
             return
         except PermissionError:
-            # A folder that cannot be read has not lost its files.
+            # Do not report the files of an unreadable folder as removed.
             inside = {path for path in INDEX.statuses if path.startswith(prefix)}
             self._seen += inside.difference(self._seen)
             self._pending = [path for path in self._pending if not path.startswith(prefix)]
@@ -120,7 +118,7 @@ class _Scan:
             self._records.send(LEFT_OUT, prefix[:-1] or ".", b"unreadable")
 
     def _compare(self, prefix: str, folder: int) -> None:
-        """Compares a folder's entries with the index. Keep it lean: it meets every file after every step."""
+        """Compares a folder's entries with the index. Keep it fast: it runs on every file at every step."""
         statuses, seen, lstat = INDEX.statuses, self._seen.append, os.lstat
         for name, path in _listing(prefix, folder):
             known = statuses.get(path, False)
@@ -171,7 +169,7 @@ class _Scan:
         self._seen.append(path)
 
     def _report(self, path: str, found: os.stat_result) -> bytes:
-        """Sends the file if it is not what the host has. Returns its identity."""
+        """Sends the file if it differs from the host's copy. Returns its identity."""
         if not (kind := _kind(found)):
             return self._leave_out(path, b"special")
         if found.st_size > self._max_file_bytes:

@@ -1,4 +1,4 @@
-"""Brings the workarea to the state that the host asks for, and marks it so that the host knows it again."""
+"""Writes the host's files into the workarea, and stores a token by which the host recognises that state."""
 
 import math
 import os
@@ -27,7 +27,7 @@ from llmfun_worker.tree.index import INDEX, Status, settled, status_of
 
 @TreeStatusRequest.handler
 def tree_status(request: TreeStatusRequest, call: Call) -> TreeStatus:
-    """Reports the token only for the folder that it was written for: the two volumes can be deleted apart."""
+    """Reports the token only if it is for this folder. It is kept in HOME, which can outlive the workarea."""
     try:
         with open(_token_file(call), "rb") as file:
             token, _, inode = file.read(100).decode("ascii", "replace").partition(" ")
@@ -72,7 +72,7 @@ def tree_place(request: TreePlaceRequest, call: Call) -> Done:
 
 
 def write_files(call: Call) -> list[tuple[FileRecord, Status | None]]:
-    """Carries out the records that the host sends. Returns each without its data, and its file's status."""
+    """Writes or removes the files that the host sends. Returns each record, without data, and its status."""
     writer, stream, written = _Writer(), _records(call), []
     for record in stream:
         try:
