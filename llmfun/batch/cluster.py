@@ -38,7 +38,7 @@ class RayExecutor:
         self.jobs = jobs or 0
         self._plan, self._emit, self._address = plan, emit, address
         self._version = version("llmfun")
-        # Tasks that are under way share their project's archive, and Ray frees it after the last.
+        # Running tasks share their project's archive. Ray frees it when the last of them ends.
         self._archives: WeakValueDictionary[Path, asyncio.Future[Any]] = WeakValueDictionary()
 
     def check(self, invocation: Invocation) -> None:
@@ -111,7 +111,7 @@ class RayExecutor:
     def _connecting(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # Ray reports a version, a token and an address each in its own type.
+        except Exception as error:  # Ray raises different types for a bad version, token or address.
             raise SandboxError(
                 f"Cannot join the Ray cluster at {self._address}: {str(error).rstrip('.')}. "
                 "Check the address with `ray status`, on a machine that is part of the cluster."
@@ -119,7 +119,7 @@ class RayExecutor:
 
 
 async def _cancel(reference: Any, outcome: asyncio.Future[TaskRecord]) -> None:
-    """Cancels a task and waits for its clean-up, which Ray would cut short when this process leaves."""
+    """Cancels a task and waits for its clean-up, which Ray would cut short if this process exited."""
     import ray
 
     ray.cancel(reference)

@@ -59,7 +59,7 @@ async def attempt(
     stop: Stop,
     outputs: Sequence[Path] = (),
 ) -> TaskRecord:
-    """Runs one task, in a chat session and a workarea that are gone afterwards."""
+    """Runs one task in a temporary chat session and workarea."""
     began = time.monotonic()
     async with App(invocation, outputs, models) as app:
         app.bus.subscribe(lambda event: emit(_labelled(event, task)))

@@ -21,7 +21,7 @@ from llmfun.models.select import ModelCache
 def run_on_node(
     remote_task: RemoteTask, archive: ProjectArchive, senders_version: str
 ) -> tuple[TaskRecord, list[Event]]:
-    """Runs a task, and returns its record and warnings. It has no other effect, so Ray may run it twice."""
+    """Runs a task, and returns its record and warnings. It has no side effects, so Ray can retry it."""
     import ray
 
     warnings: list[Event] = []

@@ -1,4 +1,4 @@
-"""The `--out` folder. A task's result is written last, so where there is one, its other files are whole."""
+"""The `--out` folder. A task's result is written last, so if it exists, the other files are complete."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -59,7 +59,7 @@ class Output:
         _write(folder / RESULT, f"{json.dumps(record.result.to_json(), indent=2)}\n".encode())
 
     def report(self, results: Mapping[str, TaskResult]) -> str:
-        """Writes the reports on the whole list, in its order, and returns the summary."""
+        """Writes the reports for all tasks, in the task list's order, and returns the summary."""
         rows = [(task.id, results.get(task.id)) for task in self._tasks]
         summary = reports.summary(rows)
         _write(self.folder / SUMMARY, summary.encode())
@@ -73,7 +73,7 @@ class Output:
         return (self.folder / result.id / PATCH).read_bytes() if result.changed_files else b""
 
     def _check_names(self) -> None:
-        """Refuses a link or file where a result must go: in a stranger's checkout it could lead anywhere."""
+        """Refuses a link or file where results must go. An untrusted checkout's link could lead anywhere."""
         for name in (_LOCK, *(task.id for task in self._tasks)):
             path = self.folder / name
             if path.is_symlink() or (name != _LOCK and path.exists() and not path.is_dir()):

@@ -1,4 +1,4 @@
-"""Gives each task its settings, under the trust rules of a single run, and finds what cannot work."""
+"""Loads and validates each task's settings, under the same trust rules as a single run."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -26,7 +26,7 @@ class Plan:
     flags: Mapping[str, object] = field(default_factory=dict)
 
     def load(self, task: BatchTask) -> Invocation:
-        """Loads a task's settings, in which its own line wins over the flags. `check` gives the warnings."""
+        """Loads a task's settings. Its own values override the flags. Warnings are left to `check`."""
         root = self.listed.project_of(task)
         loaded = load_config(
             config_file=self.config_file,
@@ -39,7 +39,7 @@ class Plan:
 
     def check(self, check_settings: Callable[[Invocation], None]) -> None:
         """Raises one `UsageError` that names each problem once, with the first line that has it."""
-        user_config(self.config_file)  # A mistake in there is no line's fault.
+        user_config(self.config_file)  # Raises first, so that its errors are not blamed on a task.
         problems: dict[str, BatchTask] = {}
         warnings: dict[str, None] = {}
         in_place: list[BatchTask] = []
@@ -58,7 +58,7 @@ class Plan:
         refuse([f"{self.listed.where(task)}: {problem}" for problem, task in problems.items()])
 
     def _samples(self) -> Iterable[BatchTask]:
-        """Returns one task for each project and image. No other value of a line can make settings wrong."""
+        """Returns one task per project and image. No other field of a task can make the settings invalid."""
         found: dict[tuple[Path, str | None], BatchTask] = {}
         for task in self.listed.tasks:
             found.setdefault((self.listed.project_of(task), task.image), task)
@@ -75,7 +75,7 @@ class Plan:
                 yield f"results would be written into the project {root}. Choose another --out.", task
 
     def _shared(self, in_place: Sequence[BatchTask]) -> Iterator[tuple[str, BatchTask]]:
-        """Yields a problem for each in-place task whose folder is shared, and would get another's changes."""
+        """Yields a problem for each in-place task that shares its folder, as their changes would mix."""
         uses = Counter(map(self.listed.project_of, self.listed.tasks))
         for task in in_place:
             root = self.listed.project_of(task)

@@ -60,13 +60,13 @@ class RemoteTask:
         """Collects the settings that the user set, and the project's trust, which only this machine knows."""
         config, loaded = invocation.config, invocation.loaded
         settings = {key: _without_keys(value) for key, value in _given(config, _SENT_WHOLE).items()}
-        if config.code_models:  # A name in the node's own settings would win over this list.
+        if config.code_models:  # Otherwise a model named in the node's settings would override this list.
             settings |= {"model": config.model, "active_code_model_index": config.active_code_model_index}
         sections = {name: _given(getattr(config, name), keys) for name, keys in _SENT_BY_KEY.items()}
         return cls(task, settings, sections, loaded.project_trusted, loaded.use_project_files)
 
     def load(self, root: Path) -> Invocation:
-        """Loads the node's own settings with these laid over them. It reads no file of the project."""
+        """Loads the node's own settings, overridden by the ones sent. It reads no file of the project."""
         loaded = load_config(project=root, no_cwd_config=True, flags={"sandboxConfig.inPlace": False})
         own = loaded.config
         sections = {name: getattr(own, name).model_copy(update=keys) for name, keys in self.sections.items()}
@@ -121,7 +121,7 @@ def _without_keys(value: Any) -> Any:
 
 class ArchivedFile(NamedTuple):
     kind: str
-    content: bytes  # A link's is its target.
+    content: bytes  # For a symlink, its target.
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ def pack(root: Path, config: Config, outputs: Sequence[Path] = ()) -> ProjectArc
 
 
 def unpack(archive: ProjectArchive, root: Path) -> None:
-    """Fills a new folder. Links come last, so that nothing is written through one."""
+    """Unpacks the archive into a new folder. Links are made last, so nothing is written through one."""
     for path in archive.files:
         if problem := flaw(path):
             raise UnsafeFile(f"{shown(path)} cannot be unpacked, because {problem}.")

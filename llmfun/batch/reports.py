@@ -12,7 +12,7 @@ from llmfun.batch.results import TaskResult
 from llmfun.chat import Usage
 from llmfun.text import printable, shorten
 
-Rows = Sequence[tuple[str, TaskResult | None]]  # By id. A task that has not run has no result.
+Rows = Sequence[tuple[str, TaskResult | None]]  # Each task's id and result, or None if it has not run.
 
 _HEADINGS = ("Task", "Status", "Verify", "Files", "Steps", "Tokens", "Seconds")
 _NOT_RUN = "not run"
@@ -21,7 +21,7 @@ _JUNIT_TAGS = {"failed": "failure", "budget": "failure", "error": "error", "inte
 
 
 def summary(rows: Rows) -> str:
-    """Renders a Markdown table that also fits a terminal, and below it why tasks did not finish."""
+    """Renders an aligned Markdown table, then the reasons why tasks did not finish, then the totals."""
     table = [_HEADINGS, *(_cells(name, result) for name, result in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, tuple("-" * width for width in widths))
@@ -49,7 +49,7 @@ def junit(rows: Rows) -> bytes:
 
 
 def prediction(result: TaskResult, patch: bytes, usual_model: str) -> str:
-    """Renders a task's line for SWE-bench. `usual_model` is named if the task ended before it had one."""
+    """Renders a task's line for SWE-bench. `usual_model` is the fallback if the result names no model."""
     text = patch.decode(errors="replace")
     if text.encode() != patch:
         structlog.get_logger().warning(

@@ -1,4 +1,4 @@
-"""What a task leaves behind, wherever it ran."""
+"""A task's result, patch and transcript, in the same form for local and cluster runs."""
 
 import json
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class TaskResult(Result):
 
     @property
     def is_verdict(self) -> bool:
-        """Returns True if the agent ran to its own end, not cut off by a signal, the model or Docker."""
+        """Returns True if the task finished, failed or spent its budget, not if it was cut short."""
         return self.status in ("finished", "failed", "budget")
 
 
@@ -61,7 +61,7 @@ class TaskRecord:
 
 
 def exit_code_of(results: Sequence[TaskResult]) -> int:
-    """Returns the exit code that all the tasks share, such as 4 with no Docker, or else 1."""
+    """Returns the tasks' exit code if they all have the same one (4 if Docker is down), or else 1."""
     codes = {result.exit_code for result in results}
     return codes.pop() if len(codes) == 1 else ExitCode.FAILED
 

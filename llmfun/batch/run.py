@@ -1,4 +1,4 @@
-"""A batch from start to end: which tasks are due, running them side by side, and recording each once."""
+"""Runs a batch: decides which tasks still need to run, runs them concurrently, and saves each result."""
 
 import asyncio
 from collections.abc import Iterator
@@ -20,8 +20,6 @@ _THREADS_PER_TASK = 8
 
 
 class Executor(Protocol):
-    """Where tasks run: this machine, or a cluster."""
-
     jobs: int
 
     def check(self, invocation: Invocation) -> None:
@@ -49,7 +47,7 @@ class Batch:
                 self.due.append(task)
 
     async def run(self, executor: Executor, stop: Stop) -> None:
-        """Runs the due tasks. After `stop` none starts, and the running ones are recorded as they stand."""
+        """Runs the due tasks. Once `stop` is set, no more start, and running ones save what they have."""
         waiting = iter(self.due)
         # The default pool is sized for the cores, but these threads mostly wait for Docker.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS_PER_TASK * executor.jobs))

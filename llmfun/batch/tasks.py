@@ -1,4 +1,4 @@
-"""Reads a task list as people save it. Every line is checked before any task runs."""
+"""Reads a JSON Lines task list leniently. Every line is checked before any task runs."""
 
 import hashlib
 import json
@@ -48,7 +48,6 @@ class BatchTask(Section):
         return text
 
     def settings(self) -> dict[str, object]:
-        """Returns the settings that the task gives, by dotted key."""
         given = {
             "sandboxConfig.image": self.image,
             "agent.verify": self.verify,
@@ -59,13 +58,13 @@ class BatchTask(Section):
         return {key: value for key, value in given.items() if value is not None}
 
     def digest(self) -> str:
-        """Hashes the task, so that a rerun can tell if a stored result is for the task as it reads now."""
+        """Hashes the task, so that a rerun can tell whether it has changed since its result was stored."""
         text = json.dumps([self.project, self.prompt, self.settings()], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 class TaskList:
-    """The tasks in a JSON Lines file. `default_project` serves the lines that name no project."""
+    """The tasks in a JSON Lines file. Lines that name no project use `default_project`."""
 
     def __init__(self, path: Path, default_project: Path | None = None) -> None:
         self.path = path
@@ -109,7 +108,7 @@ class TaskList:
             raise explain(error, values, lambda _: where) from None
 
     def _known_values(self, pairs: Iterable[tuple[str, Any]], where: str) -> dict[str, Any]:
-        """Returns the values of known keys. A blank one, such as a spreadsheet's empty cell, is absent."""
+        """Returns the values of known keys, skipping blank ones such as a spreadsheet's empty cells."""
         values: dict[str, Any] = {}
         for written, value in pairs:
             key = spellings_of(BatchTask).get(fold_key(written.replace(" ", "")))
@@ -126,7 +125,7 @@ class TaskList:
         return values
 
     def _ignore(self, key: str, where: str) -> None:
-        """Notes an unknown key, as data sets have many. Refuses a typo, which could turn off `verify`."""
+        """Ignores an unknown key, as data sets have many. Refuses a typo, which could disable `verify`."""
         if meant := nearest(key, fields_of(BatchTask), cutoff=0.75):
             raise UsageError(f"{where}: {key} is not a known key. Did you mean {meant}?")
         self._ignored_keys.add(key)

@@ -31,7 +31,7 @@ _DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
 def command(body: Callable[..., Any]) -> Callable[..., None]:
     """Makes `body` a command. Each field of a dataclass parameter becomes a flag.
 
-    What it returns is the exit code. If it is async it goes through `run`, so that a signal cancels it.
+    `body` returns the exit code. An async `body` is run by `run`, so that a signal cancels it.
     """
     own = inspect.signature(body).parameters
     groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
@@ -93,7 +93,7 @@ def open_changes(project: ProjectOptions, session: str | None) -> "ChangeSet":
 
 
 def project_paths(root: Path, paths: list[str] | None) -> list[str]:
-    """Makes typed paths relative to `root`. They start from the current folder if that is in the project."""
+    """Makes the user's paths relative to `root`, resolving from the current folder if it is inside `root`."""
     start = Path.cwd() if Path.cwd().is_relative_to(root) else root
     names = []
     for path in paths or ():
@@ -113,7 +113,7 @@ def print_json(value: object) -> None:
 
 
 def write_output(path: Path, data: bytes) -> None:
-    """Writes a file that the user named."""
+    """Writes to an output path from the command line. A device is appended to, and a file is replaced."""
     try:
         if path == Path("/dev/stdout"):
             sys.stdout.buffer.write(data)
@@ -128,7 +128,7 @@ def write_output(path: Path, data: bytes) -> None:
 
 
 def _replace_file(path: Path, data: bytes) -> None:
-    """Replaces the file without writing through it, since in a stranger's checkout it may be a link."""
+    """Replaces the file instead of opening it, since in an untrusted checkout it may be a symlink."""
     from llmfun.safefs import locate, write_atomically
 
     if not Path.home().is_relative_to(Path.cwd()):

@@ -43,13 +43,13 @@ async def _show_lines(controller: Controller) -> None:
 
 
 async def _show_screen(controller: Controller) -> None:
-    os.environ.setdefault("TEXTUAL_FPS", "240")  # A key waits for the next frame. It is read on import.
+    os.environ.setdefault("TEXTUAL_FPS", "240")  # Read on import. A high rate cuts key-to-screen delay.
     from llmfun.tui.fullscreen.app import ChatApp
 
-    for warning in controller.app.invocation.loaded.warnings:  # The screen is about to cover them.
+    for warning in controller.app.invocation.loaded.warnings:  # The full-screen app would hide them.
         controller.transcript.note(f"warning: {warning}", "yellow")
     screen = ChatApp(controller)
-    # Painting makes many short-lived objects. A collection that also walked every module would be felt.
+    # Painting triggers frequent garbage collection. Freezing keeps it from scanning every loaded module.
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
     sys.setswitchinterval(0.001)  # Threads read the keys and write the frames, and must not wait on painting.

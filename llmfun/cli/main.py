@@ -11,7 +11,7 @@ import typer
 from llmfun.cli.signals import Signalled, raise_on_signal
 from llmfun.errors import ExitCode, LlmfunError
 
-# Each has a module of its name in commands/, and a run imports only the one that it needs. The module holds
+# Each command has a module of the same name in commands/, and a run imports only that one. The module holds
 # a function of the same name, or for a group of subcommands, a Typer `app`.
 COMMANDS = (
     *("agent", "diff", "apply", "discard", "undo", "shell", "cp", "exec", "sessions", "pipeline", "batch"),
@@ -67,7 +67,7 @@ def main() -> None:
 
 
 def _prepare_streams() -> None:
-    """Sets up the standard streams. A closed one becomes /dev/null, so no file of ours takes its number."""
+    """Sets up the standard streams. A closed one becomes /dev/null, so no other file gets its descriptor."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - it lasts as long as the process

@@ -27,8 +27,6 @@ _MARKDOWN_IMAGE = re.compile(r"!\[[^\]\n]*\]\(")
 
 @dataclass(frozen=True)
 class OutputOptions:
-    """What the user wants done with the outcome."""
-
     as_json: bool = False
     quiet: bool = False
     apply: bool = False
@@ -64,7 +62,7 @@ def run_once(
     """Runs what `plan` returns and reports it. Returns the exit code, also if `plan` itself fails."""
     try:
         if output.patch:
-            write_output(output.patch, b"")  # A stale patch must not pass for this run's.
+            write_output(output.patch, b"")  # Empty it, so an old patch is not taken for this run's.
         result = asyncio.run(_run(project, flags, output, plan()))
     except Exception as error:
         result = _failed(_NOT_BEGUN, error)

@@ -77,7 +77,7 @@ class SandboxOptions(SettingOptions):
     def settings(self) -> dict[str, object]:
         if self.env and self.image:
             raise UsageError("--env and --image cannot be used together. Leave one out.")
-        # An image wins over an environment, but one from a settings file must not win over the flag.
+        # `image` takes priority over an environment, so --env must clear one set in a settings file.
         return super().settings() | ({"sandboxConfig.image": ""} if self.env else {})
 
 

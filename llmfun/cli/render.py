@@ -25,7 +25,7 @@ def print_event_as_json(event: Event) -> None:
 
 
 def say(text: str) -> None:
-    """Prints a line to standard error. If that is broken the work goes on, as there is nowhere to say so."""
+    """Prints a line to standard error. A write error is ignored, as there is nowhere to report it."""
     try:
         print(printable(text), file=sys.stderr, flush=True)
     except OSError:
@@ -33,14 +33,13 @@ def say(text: str) -> None:
 
 
 def show_diagnostics(*, verbose: bool) -> None:
-    """Sends what the product logs to standard error."""
     from llmfun.logs import send_logs_to
 
     send_logs_to(lambda text, _level: say(text), lambda: verbose)
 
 
 def silence(stream: TextIO) -> None:
-    """Makes later writes to a broken stream succeed, the interpreter's last flush among them."""
+    """Points a broken stream at /dev/null, so that later writes and the flush at exit succeed."""
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 

@@ -8,7 +8,7 @@ _SAME_REQUEST_SECONDS = 0.5
 
 
 class Signalled(SystemExit):
-    """A signal came before there was any work to keep."""
+    """Raised when a stop signal arrives during start-up, before there is any work to save."""
 
     def __init__(self, number: int) -> None:
         super().__init__(128 + number)
@@ -30,7 +30,7 @@ def raise_on_signal() -> None:
 
 
 def die_on_next_signal() -> None:
-    """Lets the next signal end the process, but not a prompt repeat: `timeout` sends its signal twice."""
+    """Lets the next signal kill the process. An immediate repeat is ignored, as `timeout` signals twice."""
     first = time.monotonic()
 
     def handle(number: int, _: FrameType | None) -> None:

@@ -28,7 +28,7 @@ from llmfun.workarea.base import Workarea
 async def open_bench(
     invocation: Invocation, listener: Emit, out: Path | None, folder: Path | None, wanted: Sequence[str] = ()
 ) -> AsyncIterator[Bench]:
-    """Opens a throwaway workarea for a skill. A given `folder` is the project, with temporary stores."""
+    """Opens a throwaway workarea for a skill. `folder`, if given, is used as a temporary project."""
     own = invocation.project
     async with AsyncExitStack() as stack:
         if folder:

@@ -1,4 +1,4 @@
-"""The pieces that a transcript is made of. Their text is raw: whoever shows it makes it printable."""
+"""The blocks that make up a transcript. Their text is raw, so a front end must escape it for display."""
 
 import json
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from llmfun.tools.commands import EVENT_BYTES, TOTAL_BYTES, without_heading
 
 CardState = Literal["running", "ok", "failed", "stopped", "ended"]  # "ended": no exit code is on record.
 DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}  # By a line's first character.
-# The argument that says most about a call, best first.
+# The arguments that can summarise a call in its heading, in order of preference.
 _SUBJECTS = ("command", "pattern", "path", "query", "name", "topic", "tag")
 
 
@@ -62,7 +62,7 @@ class Card(Block):
 
     @cached_property
     def values(self) -> dict[str, Any]:
-        """The parsed arguments. They are empty if the model's are malformed."""
+        """The parsed arguments, or {} if the model sent malformed ones."""
         try:
             values = json.loads(self.arguments)
         except (ValueError, RecursionError):
@@ -82,13 +82,13 @@ class Card(Block):
 
     @property
     def shown_output(self) -> str:
-        """A command's output so far, and once it has ended, its result with the notes on it."""
+        """A command's output so far or, once it has ended, the result that the model got."""
         text = self.result or self.output
         return text if self.exit_code is None else without_heading(text, self.exit_code)
 
     def add_output(self, text: str) -> None:
         self.output += text
-        # Only a piece that had to be cut, and marked as such, goes over the limit.
+        # A piece exceeds the limit only if it was truncated and had a marker added.
         self.has_gaps |= size_of(text) > EVENT_BYTES or size_of(self.output) >= TOTAL_BYTES
 
     def finish(self, result: str, *, ok: bool, exit_code: int | None = None, diff: str = "") -> None:

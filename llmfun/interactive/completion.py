@@ -83,7 +83,7 @@ class Completer:
 
 
 def _best_paths(typed: str, paths: Iterable[str]) -> list[str]:
-    """Ranks the paths that hold what was typed: first those that begin with it, then whose name does."""
+    """Ranks the paths that contain `typed`: first those that start with it, then those whose name does."""
     wanted = typed.casefold()
 
     def rank(path: str) -> tuple[bool, bool, int, str]:

@@ -22,7 +22,7 @@ from llmfun.interactive.view import Status, View
 
 
 class Controller:
-    """What a front end drives, and what a slash command is given. To a plugin it is a `Chat`."""
+    """The object that front ends drive and slash commands receive. Plugins see it as a `Chat`."""
 
     def __init__(self, app: App) -> None:
         self.app = app
@@ -39,7 +39,7 @@ class Controller:
         self.history = InputHistory(app.project.store_dir, app.launcher.mask)
         self.commands = CommandRegistry[Controller]()
         self.completer = Completer(app, self.view, self.commands.by_name)
-        self.exit_code: int | None = None  # Set once it is time to leave.
+        self.exit_code: int | None = None  # Set when llmfun should exit.
         self._stopped = False
 
     def say(self, text: str) -> None:
@@ -89,11 +89,11 @@ class Controller:
             self.app.egress.allow(pattern)
             self.status.allowed_hosts.append(pattern)
         if runner := self.chats.current.runner:
-            runner.agent.preamble.rebuild()  # It tells the model what commands can reach.
+            runner.agent.preamble.rebuild()  # The system prompt lists the allowed hosts.
         self.transcript.note(f"Commands may now reach {' and '.join(patterns)}.", "green")
 
     def stop(self) -> bool:
-        """Stops the turn, or else the commands that run at once. Returns True if anything was running."""
+        """Stops the turn or, if there is none, any "at once" commands. Returns True if any was running."""
         if not self.status.working:
             return self.queue.cancel_immediate()
         self._stopped = True

@@ -1,4 +1,4 @@
-"""Runs what the user asks for: one line at a time, or at once beside the rest. Failures show in the chat."""
+"""Runs the user's input lines in order, or concurrently if marked "at once". Errors show in the chat."""
 
 import asyncio
 from collections import deque
@@ -12,7 +12,7 @@ from llmfun.errors import LlmfunError
 from llmfun.interactive.view import View
 
 Work = Callable[[], Awaitable[object]]
-# During a turn a line runs at once, or waits. Stopping the turn drops it, unless it is to run regardless.
+# When a line typed during a turn runs. "regardless" is like "after the turn", but survives a stop.
 Timing = Literal["at once", "after the turn", "regardless"]
 
 
@@ -27,7 +27,7 @@ class QueuedLine:
 class LineQueue:
     def __init__(self, view: View) -> None:
         self.waiting: deque[QueuedLine] = deque()
-        self.returned: list[str] = []  # Queued tasks that a stop gave back, for the input to take.
+        self.returned: list[str] = []  # Tasks dequeued by a stop, to be put back in the input box.
         self._view = view
         self._tasks: set[asyncio.Task[None]] = set()
         self._immediate: set[asyncio.Task[None]] = set()  # Lines that run at once. They may wait on a server.
@@ -50,7 +50,7 @@ class LineQueue:
         self._view.changed.set()
 
     def spawn(self, work: Work) -> asyncio.Task[None]:
-        """Runs `work` beside whatever else is running."""
+        """Runs `work` in the background, bypassing the queue."""
         task = asyncio.create_task(self._guarded(work))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -58,7 +58,7 @@ class LineQueue:
         return task
 
     def drop_waiting(self) -> None:
-        """Gives the waiting tasks back, and drops the commands that are not to run regardless."""
+        """Empties the queue except for "regardless" lines. Removed tasks go to `returned`."""
         dropped = [line for line in self.waiting if line.timing != "regardless"]
         self.waiting = deque(line for line in self.waiting if line.timing == "regardless")
         self.returned += [line.text for line in dropped if line.is_task]

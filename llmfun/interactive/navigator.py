@@ -1,4 +1,4 @@
-"""The chat session that is open, and the ways to move to another."""
+"""Holds the open chat session, and switches, renames and deletes chat sessions."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -29,14 +29,14 @@ _PAGE = 50
 
 @dataclass
 class Overrides:
-    """What /model and /set chose. It follows the user to each chat session."""
+    """The choices made with /model and /set. They stay in force when the user switches chat session."""
 
     model: Model
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
 class Gauge(Fields):
-    """How full the window was when the chat session was left, since measuring it takes the whole history."""
+    """How full the window was when the chat session was left. Saved, as measuring reads the whole history."""
 
     model: str = ""
     updated_at: float = 0
@@ -48,7 +48,7 @@ class OpenChat:
     """A chat session on screen. Showing it reads only its end; the first turn loads the whole history."""
 
     def __init__(self, app: App, session: ChatSession) -> None:
-        """Holds the chat session. Raises `UsageError` if another process does."""
+        """Locks the chat session. Raises `UsageError` if another process has it locked."""
         self.session = session
         self.runner: SessionRunner | None = None
         self.memory_agents: MemoryAgents | None = None
@@ -67,7 +67,7 @@ class OpenChat:
         return self.earlier_page()
 
     def earlier_page(self) -> list[Entry]:
-        """Returns the entries before those already given. No page parts a result from its call."""
+        """Returns the next page of older entries. A call and its result stay on one page."""
         while True:
             self._asked += _PAGE
             found = recent_entries(self.session.history_path, self._asked + 1)
@@ -80,7 +80,7 @@ class OpenChat:
                 return page
 
     async def with_changes(self, work: Callable[[ChangeSet], T]) -> T:
-        """Runs `work` in a thread. It needs no runner, and is safe beside one."""
+        """Calls `work` with the change set, in a thread. It is safe whether or not a runner is open."""
         return await _with_changes(self._app, self.session, work)
 
     async def open_runner(self) -> SessionRunner:
@@ -93,7 +93,7 @@ class OpenChat:
             return self.runner
 
     async def close(self) -> None:
-        """Lets the chat session go, and deletes it if nothing in it was ever said, named or changed."""
+        """Unlocks the chat session, and deletes it if it has no history, title or unapplied changes."""
         self._hold.close()
         await self._closing.aclose()
         is_blank = not self.session.history_path.exists() and not self.session.meta.read().title
@@ -121,7 +121,7 @@ class Navigator:
         self.pending_delete: SessionId | None = None  # The one that a second /delete would delete.
         self._app, self._view, self._overrides = app, view, overrides
         self._left_behind: dict[SessionId, int] = {}  # How many unapplied files each has.
-        # A line that runs at once waits for an earlier switch, and a switch for an earlier rename.
+        # Makes "at once" commands wait for a switch in progress, and a switch wait for a rename.
         self._switching = asyncio.Lock()
 
     async def start(self, reference: str | None, *, new: bool) -> None:
@@ -150,7 +150,7 @@ class Navigator:
         return await asyncio.to_thread(lambda: [Listed.of(*each) for each in store.listing()])
 
     async def switch(self, session: ChatSession | None = None) -> None:
-        """Opens another chat session, by default a new one."""
+        """Opens `session`, or a new chat session if it is None."""
         if session and session.id == self.current.session.id:
             return
         async with self._switching:
@@ -172,7 +172,7 @@ class Navigator:
     async def delete(self, session: ChatSession) -> None:
         if session.id == self.current.session.id:
             await self.switch()
-        if session.folder.exists():  # A blank one went when it was left.
+        if session.folder.exists():  # `switch` has already deleted a blank one.
             await self._app.delete_session(session)
         self._left_behind.pop(session.id, None)
         self.listing_changed.set()
@@ -204,7 +204,7 @@ class Navigator:
         await self._leave(self.current)
 
     def parting_words(self) -> list[str]:
-        """Says how to get the work that is not applied, in each chat session that was on screen."""
+        """Returns exit messages on how to review and apply the changes left in each visited chat session."""
         if self._app.config.sandbox_config.in_place:
             return []
         active, words = self._app.sessions.active(), []

@@ -14,12 +14,12 @@ from llmfun.interactive.view import View
 class Question:
     text: str
     on_answer: Callable[[bool, str], object]  # Called with yes or no, and the user's reason.
-    blocking: bool = False  # True if the turn waits for the answer. Only then is a reason of use.
+    blocking: bool = False  # True if the turn waits for the answer. Only then is the reason used.
 
 
 class Questions:
     def __init__(self, view: View) -> None:
-        self.open: list[Question] = []  # Oldest first, so that none moves under the user's finger.
+        self.open: list[Question] = []  # Oldest first, so a new one never replaces the one being answered.
         self._view = view
 
     def answer(self, question: Question, yes: bool, reason: str = "") -> None:

@@ -20,10 +20,10 @@ from llmfun.interactive.line_queue import Timing
 from llmfun.interactive.view import Status
 from llmfun.plugins import load_plugins
 
-ChatT = TypeVar("ChatT", contravariant=True)  # What a command is given.
+ChatT = TypeVar("ChatT", contravariant=True)  # The type of a command's first argument.
 Run = Callable[[ChatT, str], Awaitable[None]]
 Choices = Callable[[App, Status], Iterable[str]]  # What an argument completes to.
-# A word with a second slash or a dot is a path, and so begins a task.
+# A first word with a second slash or a dot is a path, so that line is a task, not a command.
 _COMMAND_LINE = re.compile(r" */([\w-]*)(?:\s+(.*))?", re.DOTALL)
 _NAME = re.compile(r"[a-z][a-z0-9-]*")
 
@@ -112,7 +112,7 @@ class Chat(Protocol):
 
 
 def slash_command(description: str, *, argument: str = "") -> Callable[[Run[Chat]], SlashCommand[Chat]]:
-    """Makes the function `fix_lint` into /fix-lint. `argument` is "NAME" if required, or else "[NAME]"."""
+    """Declares a command: `fix_lint` becomes /fix-lint. `argument` is "NAME", or "[NAME]" if optional."""
     return command(description, argument=argument)
 
 

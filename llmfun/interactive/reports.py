@@ -51,7 +51,7 @@ def diff_notes(diff: Diff) -> list[Line]:
 
 
 async def context_lines(chats: Navigator, view: View) -> list[Line]:
-    """Measures the window and describes it. The status line and the memory agents catch up too."""
+    """Returns the context report's lines. Also refreshes the status line and memory agents' transcripts."""
     runner = await chats.runner()
     report = await runner.agent.window.report()
     view.status.context_tokens, view.status.window = report.total, report.window

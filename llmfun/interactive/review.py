@@ -10,7 +10,7 @@ from llmfun.project.paths import listed
 
 
 class ReviewActions:
-    """Each acts on the open chat session, says in the chat what it did, and returns that sentence."""
+    """Actions on the open chat session. Each posts a one-line summary to the chat, and returns it."""
 
     def __init__(self, chats: Navigator, transcript: Transcript) -> None:
         self._chats, self._transcript = chats, transcript

@@ -20,13 +20,13 @@ class _FuzzyMatch(NamedTuple):
 
 
 def _fold(text: str) -> str:
-    """Returns lower case of the same length, so that a position means the same in both."""
+    """Lower-cases `text` without changing its length, so that match positions apply to the original."""
     lower = text.lower()
     return lower if len(lower) == len(text) else "".join(letter.lower()[0] for letter in text)
 
 
 def _match(query: str, text: str) -> _FuzzyMatch | None:
-    """Finds the letters of a folded query in order. Those in a run, or that begin a word, score higher."""
+    """Fuzzy-matches a lower-case query. Consecutive letters and those that start a word score higher."""
     # One pass. textual.fuzzy scores every combination of positions, which can take seconds for one title.
     positions, score, previous = [], 0, -2
     at = max(text.find(query), 0)
@@ -56,8 +56,6 @@ class Listed:
 
 
 class SessionMatch(NamedTuple):
-    """A chat session that passed the filter, with the positions of the letters that matched."""
-
     listed: Listed
     score: int = 0
     in_title: tuple[int, ...] = ()

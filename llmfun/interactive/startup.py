@@ -25,7 +25,7 @@ async def open_controller(
     app: App, session: str | None = None, *, new: bool = False, verbose: bool = False
 ) -> AsyncIterator[Controller]:
     """Yields a running controller. Bad settings raise before any chat session is made."""
-    early: list[Event] = []  # Opening the model can warn before there is a chat to warn in.
+    early: list[Event] = []  # Buffers warnings from opening the model until the chat can show them.
     unsubscribe = app.bus.subscribe(early.append)
     controller = Controller(app)
     unsubscribe()
@@ -46,7 +46,7 @@ async def open_controller(
 
 @contextmanager
 def _logging_to(view: View) -> Iterator[None]:
-    """Brings what any thread or library logs into the chat, since standard error would garble the screen."""
+    """Redirects all logging to the chat, since standard error would garble the screen."""
     loop, before, relay = asyncio.get_running_loop(), structlog.get_config(), _Relay(logging.WARNING)
 
     def show(text: str, level: str) -> None:

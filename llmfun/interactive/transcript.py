@@ -60,7 +60,6 @@ class Transcript:
                 self.note(*line)
 
     def replay(self, entries: Iterable[Entry]) -> list[Block]:
-        """Adds stored entries. Returns all the blocks."""
         for entry in entries:
             message, notes = entry.message, entry.notes
             if entry.kind == "task":
@@ -92,7 +91,7 @@ class Transcript:
         if not task or task.startswith("!"):
             return
         if self.blocks and isinstance(last := self.blocks[-1], Said) and last.is_command:
-            self.blocks.pop()  # The task that a slash command made says the same, and is what is stored.
+            self.blocks.pop()  # Replace the slash command with its task, which is what the history stores.
         self.add(Said(task))
 
     def _replay_task(self, task: str) -> None:
@@ -111,7 +110,7 @@ class Transcript:
         self._touch(block)
 
     def _reply(self, text: str, reasoning: str) -> None:
-        """Shows whatever did not arrive as a stream."""
+        """Adds the parts of a finished reply that were not streamed."""
         streamed = {type(block) for block in self._streamed}
         if reasoning.strip() and Reasoning not in streamed:
             self.add(Reasoning(reasoning, finished=True))

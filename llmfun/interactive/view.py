@@ -91,7 +91,7 @@ class Watched:
 
 
 class View:
-    """A front end waits on `changed`, and paints the rest."""
+    """The state that a front end paints. `changed` is set whenever it needs repainting."""
 
     def __init__(self, status: Status) -> None:
         self.changed = asyncio.Event()
@@ -117,7 +117,7 @@ class View:
         self.changed.set()
 
     def recall_agent(self, name: str, entries: Sequence[Entry]) -> None:
-        """Adds a memory agent's stored transcript, unless it has been watched since."""
+        """Adds a memory agent's stored transcript, unless that agent is already listed."""
         if name not in self.agents:
             self.agents[name] = Watched(name, "finished", "its latest run", background=True)
             self.agents[name].transcript.replay(entries)

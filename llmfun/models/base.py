@@ -1,4 +1,4 @@
-"""What the rest of llmfun knows of a chat model and of an embedder."""
+"""The interfaces of chat models and embedders, and their request and reply types."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class Request:
     tools: Sequence[ToolSchema] = ()
     max_tokens: int | None = None
     one_call: bool = False  # The reply should be exactly one tool call.
-    parameters: Json = field(default_factory=dict)  # Laid over the request body, last.
+    parameters: Json = field(default_factory=dict)  # Merged into the request body last, so they override.
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Model(Protocol):
     async def complete(self, request: Request, emit: Emit) -> Reply:
         """Gets a reply, emitting `TextDelta`, `ReasoningDelta`, and `AttemptDiscarded` before a retry.
 
-        Raises `ContextOverflow`, or `ModelError` when retrying is over. Cancelling it stops the request.
+        Raises `ContextOverflow`, or `ModelError` after the last retry. Cancelling it stops the request.
         """
 
     async def close(self) -> None: ...

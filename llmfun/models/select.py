@@ -19,7 +19,7 @@ _DECIDING_SETTINGS = (*ModelSettings.model_fields, "embedded", "prompt_dir")  # 
 
 
 class ModelCache:
-    """Opens each distinct model once, so that weights are loaded, and a server asked for its window, once."""
+    """Shares one instance of each distinct model, so its weights are loaded or its server probed once."""
 
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
@@ -27,7 +27,7 @@ class ModelCache:
         self._closing = AsyncExitStack()
 
     def open(self, settings: ModelConfig, config: Config) -> Model:
-        """Returns the model for these settings. Callers share one only if all are equal, keys included."""
+        """Returns the model for these settings. It is shared only if all settings match, API keys too."""
         wanted = (settings, *(getattr(config, name) for name in _DECIDING_SETTINGS))
         model = next((model for key, model in self._models if key == wanted), None)
         if model is None:
@@ -51,7 +51,7 @@ def choose_model(config: Config, name: str | None = None) -> ModelConfig:
 
 
 def open_model(model_config: ModelConfig, config: Config, emit: Emit) -> Model:
-    """Makes a model, with no I/O. Settings that name no model or server are laid over the main model's."""
+    """Makes a model, with no I/O. Settings that name no model or server inherit from the main model."""
     if not model_config.model_name and not (model_config.server and model_config.server.url):
         own = model_config.model_fields_set & ModelConfig.model_fields.keys() - {"model_name", "server"}
         model_config = choose_model(config).model_copy(
@@ -102,7 +102,7 @@ def _locate(model: ModelConfig, config: Config, *, is_first: bool) -> ModelConfi
     is_file = name.lower().endswith(".gguf") and not server.url
     is_local = name == EMBEDDED or (is_file and not is_first)
     if config.base_url and (is_first if server.url else not is_local):
-        # llama.cpp names a model after its file, and the server has no business knowing our folders.
+        # llama.cpp names a model after its file. Send only the base name, to keep local paths private.
         name, server = os.path.basename(name) if is_file else name, _move(server, config.base_url)
     return model.model_copy(update={"model_name": name, "server": server if server.url else None})
 
@@ -130,7 +130,7 @@ def _expand_preset(model: ModelConfig, config: Config) -> ModelConfig:
 
 
 def _move(server: ServerConfig, base_url: str) -> ServerConfig:
-    """Points `server` at `base_url`. Its key goes to no other site, and a provider's URL sets the type."""
+    """Points `server` at `base_url`. Drops its key if the site changes. A known provider sets the type."""
     has_key = bool(server.api_key or server.api_key_env)
     keeps_key = has_key and (not server.url or same_site(server.url, base_url))
     changes: dict[str, object] = {}
@@ -143,7 +143,7 @@ def _move(server: ServerConfig, base_url: str) -> ServerConfig:
 
 
 def _hosted_at(url: str) -> Preset | None:
-    # Every hosted provider is on HTTPS, which spares a local run the reading of the presets.
+    # Every hosted provider uses HTTPS, so a local run can skip loading the presets.
     if urlsplit(url).scheme != "https":
         return None
     return next((preset for preset in presets().values() if same_site(preset.server.url, url)), None)

@@ -13,7 +13,7 @@ from llmfun.rag.records import Chunk, passage
 
 _PROSE_SUFFIXES = {"", ".md", ".markdown", ".mdx", ".rst", ".txt", ".text", ".adoc"}
 _NAME_LENGTH = 60
-_LINE_LENGTH = 300  # What is looked at of a line, which keeps minified code from slowing the patterns.
+_LINE_LENGTH = 300  # Only this much of a line is matched, so minified code cannot slow the patterns.
 
 _HEADING = re.compile(r" {0,3}(#{1,6}|={1,6})[ \t]+(\S.*)")
 _UNDERLINE = re.compile(r"([=\-~^])\1{2,}\s*")
@@ -44,7 +44,7 @@ _PREAMBLE = ("@", "#", "//", "/*", "*", "--", "template", "[")
 
 # A tokenizer may count a long blob as one unknown token, so length is limited too.
 _MAX_CHARACTERS_PER_TOKEN = 8
-_SHORT_CODE = 60  # Characters. Less than this says too little to be a chunk of its own.
+_SHORT_CODE = 60  # Characters. A shorter line of code joins the next section.
 _MAX_DEPTH = 8
 _BREAKS = ("\n\n", ".\n", "\n", ". ", "。", " ")
 
@@ -83,7 +83,7 @@ def _headings(lines: Sequence[str]) -> Iterator[tuple[int, int, str]]:
 
 
 def _is_underlined(lines: Sequence[str], number: int) -> bool:
-    """Returns True if this line draws a rule under the line above, and that one stands alone."""
+    """Returns True if this line underlines a heading: a single line above it, after a blank line."""
     if number == 0 or not _UNDERLINE.fullmatch(lines[number]):
         return False
     title = lines[number - 1].strip()
@@ -124,7 +124,7 @@ def estimate_tokens(text: str) -> int:
 
 
 def split(text: str, title: str, limit: ChunkSize) -> list[Chunk]:
-    """Cuts `text` into chunks that hold all but its white space. A label counts toward the limit."""
+    """Cuts `text` into chunks, dropping only white space. Each chunk's label counts toward the limit."""
     newlines = [match.start() for match in re.finditer("\n", text)]
     chunks = []
     for start, end, label in _Splitter(text, title, limit).spans():
@@ -159,7 +159,7 @@ class _Splitter:
             start = last
 
     def _is_slight(self, start: int, end: int, *, has_mark: bool) -> bool:
-        """Returns True for a bare heading or a short line of code, which then opens the next section."""
+        """Returns True for a bare heading or a short line of code, which is merged into the next section."""
         text = self._text[start:end].strip()
         if self._prose:
             return not text or (not has_mark and text.startswith("#") and "\n" not in text)
@@ -226,7 +226,7 @@ class _Splitter:
 
 
 def _outermost(marks: Sequence[Mark], end: int) -> Iterator[tuple[int, Mark | None, list[Mark]]]:
-    """Yields each top section's end, mark and inner marks. The text before the first mark has None."""
+    """Yields each top-level section's end, mark and inner marks. Text before any mark has the mark None."""
     current: Mark | None = None
     inner: list[Mark] = []
     for mark in marks:

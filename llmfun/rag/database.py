@@ -66,7 +66,7 @@ MIGRATIONS = (
     """,
 )
 
-# An `own` file lies in llmfun's data. A `named` one might be anything that the user pointed at by mistake.
+# An `own` file is in llmfun's data folder. A `named` one is the user's choice, and may be an unrelated file.
 Access = Literal["own", "named", "read-only"]
 _BUSY_MILLISECONDS = 20_000
 _SIDE_FILES = ("-wal", "-shm")
@@ -151,7 +151,7 @@ class Database:
         if self._access == "read-only":
             return self._open_read_only()
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with suppress(FileExistsError):  # Exclusive, as closing an open database's file would drop its locks.
+        with suppress(FileExistsError):  # O_EXCL: closing a second descriptor would drop SQLite's locks.
             os.close(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         self._inode = _inode(self.path)
         connection = _connect(self.path, "mode=rw")
@@ -208,7 +208,7 @@ class Database:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        """Locks out other processes for one-off work. The lock file then goes: latecomers find it done."""
+        """Locks out other processes for one-off work. The lock file is then removed, as the work is done."""
         lock = Path(f"{self.path}.lock")
         with locked(lock):
             yield

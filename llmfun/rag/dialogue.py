@@ -1,6 +1,6 @@
 """Searchable history: what compaction evicts is indexed in the background, one database per chat session.
 
-Importing this module and making a `Dialogue` are cheap. SQLite and numpy come in at first use.
+Importing this module and making a `Dialogue` are cheap. SQLite and numpy are imported on first use.
 """
 
 import re
@@ -25,13 +25,13 @@ if TYPE_CHECKING:
     from llmfun.rag.database import Access
     from llmfun.rag.episodes import DialogueCounts, Episodes
 
-_CLOSE_SECONDS = 2  # What is still queued after this is caught up at the next start.
+_CLOSE_SECONDS = 2  # Work still queued after this is redone at the next start.
 _FLUSH_SECONDS = 30
 _Pending = tuple[SessionId, Callable[["Episodes"], None]]
 
 
 class Dialogue:
-    """A project's searchable histories. `index_later` and `add_reasoning` never block, and only warn."""
+    """A project's searchable histories. `index_later` and `add_reasoning` never block; failures only warn."""
 
     def __init__(
         self, config: Config, project: Project, emit: Emit, embeddings: Embeddings | None = None

@@ -1,4 +1,4 @@
-"""The embedder that `embedConfig` names, loaded at the last moment, and what to say when it does not work."""
+"""Wraps the embedder that `embedConfig` names: loads it on first use, and backs off after a failure."""
 
 import math
 import struct
@@ -14,7 +14,7 @@ from llmfun.models.base import Embedder
 
 _RETRY_SECONDS = 120
 _FEWEST_TOKENS = 64
-# What models of these families were trained to see before a query, and before a document.
+# The query and document prefixes that these model families were trained with.
 _KNOWN_PREFIXES = {"nomic-embed": ("search_query: ", "search_document: "), "e5-": ("query: ", "passage: ")}
 
 
@@ -23,7 +23,7 @@ class NoEmbedder(ModelError):
 
 
 class TooLong(Exception):
-    """The server takes fewer tokens than was thought. `chunk_tokens` is lower now: cut the text again."""
+    """A passage exceeded the server's token limit. `chunk_tokens` has been lowered, so split it again."""
 
 
 class Embeddings:

@@ -28,7 +28,7 @@ class DialogueCounts:
 
 
 class Episodes:
-    """Indexes and searches one chat session. Vectors are made only by the first search by meaning."""
+    """Indexes and searches one chat session. Embedding is deferred until a vector search needs it."""
 
     def __init__(self, path: Path, config: Config, access: Access = "own") -> None:
         self._config = config

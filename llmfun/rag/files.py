@@ -97,7 +97,7 @@ class Selector:
                 yield path
 
     def _candidates(self, path: Path) -> Iterable[tuple[str, str]]:
-        """Returns each file under `path`, with the reason why it cannot be read, or an empty one."""
+        """Returns each file under `path`, with the reason to skip it, or "" if there is none."""
         if Path(os.path.realpath(path)) != path:
             return [(str(path), "link")]
         if not path.is_dir():

@@ -81,7 +81,7 @@ class Index:
             return column(connection, sql, expression, *(astuple(scope) if scope else ()), limit)
 
     def sections(self, chunks: Sequence[int]) -> dict[int, Hashable]:
-        """Returns for each chunk a value that it shares with the other parts of its section."""
+        """Returns a section key for each chunk. Chunks of the same section have equal keys."""
         sql = """SELECT c.id, source, label FROM chunks c JOIN sources s ON s.id = source
                  WHERE c.id IN (SELECT value FROM json_each(?))"""
         with self.database.reading() as connection:

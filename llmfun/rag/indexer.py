@@ -1,4 +1,4 @@
-"""Chunks, embeds and stores documents a batch at a time, so memory stays flat and a kill costs little."""
+"""Chunks, embeds and stores documents in batches, which bounds memory use and the work lost to a kill."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -24,7 +24,7 @@ class Indexer:
         self.embedded_chunks = 0
 
     def put(self, documents: Iterable[SourceText]) -> None:
-        """Stores each document in place of what its source held."""
+        """Stores each document, replacing any earlier version of its source."""
         room = self._config.rag_config.max_chunks - self._index.chunk_count()
         for batch in self._batches(documents):
             room -= sum(map(self._growth, batch))
@@ -102,7 +102,7 @@ class Indexer:
         missing = [passage for passage in passages if passage not in known]
         fresh = embeddings.of_passages(missing)
         if fresh and any(len(vector) != len(fresh[0]) for vector in known.values()):
-            missing = list(passages)  # The server has another model under the same name.
+            missing = list(passages)  # The vector size changed, so this is a new model with the old name.
             fresh = embeddings.of_passages(missing)
         known.update(zip(missing, fresh, strict=True))
         self.embedded_chunks += len(missing)

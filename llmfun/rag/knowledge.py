@@ -1,6 +1,6 @@
 """A project's RAG: one writable database, the read-only ones beside it, and the embedder.
 
-Importing this module and making a `Knowledge` are cheap. SQLite and numpy come in at first use.
+Importing this module and making a `Knowledge` are cheap. SQLite and numpy are imported on first use.
 """
 
 import threading
@@ -27,7 +27,7 @@ EVERY_DATABASE = "*"
 
 @dataclass(frozen=True)
 class LoadResult:
-    """The outcome of indexing a text. `problem` says why it has no vectors; `pruned` is what made room."""
+    """The outcome of indexing a text. `problem` says why it has no vectors; `pruned` lists evictions."""
 
     chunks: int
     problem: str = ""
@@ -121,13 +121,13 @@ class Knowledge:
         indexer = Indexer(self.primary, self.embeddings, self.config)
         stored = self.primary.find(source.kind, source.key)
         if not stored or stored.digest != digest_of(text):
-            # What the user added stays the user's, and so is never pruned.
+            # A source that the user added keeps its owner, so it is never pruned.
             owner = stored.source.owner if stored else source.owner
             indexer.put([SourceText(replace(source, owner=owner), text, time.time())])
         return LoadResult(len(self.primary.chunks(source)), indexer.problem, self._prune())
 
     def _prune(self) -> tuple[str, ...]:
-        """Removes the oldest of what agents loaded, down to the cap. Returns the removed names."""
+        """Removes the oldest agent-added sources until they fit `max_agent_chunks`. Returns their names."""
         loaded = [stored for stored in self.primary.sources() if stored.source.owner == "agent"]
         loaded.sort(key=lambda stored: (stored.time, stored.id))
         excess = sum(stored.chunks for stored in loaded) - self.config.rag_config.max_agent_chunks
@@ -145,7 +145,7 @@ class Knowledge:
 
         primary = self.config.rag_primary
         if primary.path:
-            locate(primary.path, self.project.root)  # Or the project could choose where the host writes.
+            locate(primary.path, self.project.root)  # Refuses project links that would redirect writes.
         path = primary.path or self.project.store_dir / "rag.sqlite3"
         indexes = [Index(Database(path, "named" if primary.path else "own"), description=primary.description)]
         for entry in (entry for group in self.config.rag_secondary.values() for entry in group):

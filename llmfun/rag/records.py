@@ -85,7 +85,7 @@ class SearchScope:
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """A search by `words`, by `meaning`, or by both. A blank one is left out."""
+    """A text search for `words`, a vector search for `meaning`, or both. A blank one is skipped."""
 
     words: str = ""
     meaning: str = ""
@@ -99,7 +99,7 @@ class Query:
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """The hits of a search. `notes` say in what way it fell short of what was asked."""
+    """The hits of a search. `notes` are warnings, such as that only text search could be used."""
 
     hits: tuple[Hit, ...] = ()
     notes: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ from llmfun.rag.records import Found, Query, storable
 from llmfun.rag.terms import match_expression
 
 _CANDIDATES = 100
-_RANK_OFFSET = 10  # Low, so that hits which are middling on both sides do not bury the best of one.
+_RANK_OFFSET = 10  # Low, so that hits ranked midway in both lists do not outscore the top hit of one.
 
 
 class ChunkRef(NamedTuple):
@@ -94,7 +94,7 @@ class _Search:
         if not self._by_words:
             return scored
         near = [ref for ref, _ in scored]
-        # A word or two is most likely a name, and a sentence a description.
+        # One or two words are likely an identifier, so text search wins ties. Otherwise vectors do.
         is_name = len(self._query.words.split()) <= 2
         return fuse([*self._by_words, near] if is_name else [near, *self._by_words], self._sections)
 
@@ -124,7 +124,7 @@ class _Search:
 def fuse(rankings: Sequence[Ranking], sections: Mapping[ChunkRef, Hashable]) -> list[tuple[ChunkRef, float]]:
     """Joins rankings into one by rank alone, since their scores do not compare.
 
-    Neighbouring parts of a section lead to the same spot, so the best gets their votes and the rest go last.
+    Adjacent chunks of a section count as one hit: the best takes their ranks, and the others go last.
     """
     leaders: dict[ChunkRef, ChunkRef] = {}
     for ref, _ in _reciprocal(rankings):

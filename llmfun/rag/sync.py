@@ -119,7 +119,7 @@ class Sync:
         self._knowledge.emit(Progress("Indexing", finished=True))
 
     def _changed(self, paths: Sequence[str]) -> Iterator[SourceText]:
-        # What an agent loaded is stored again, as the user's, so that it is no longer pruned.
+        # A file that an agent added is stored again as the user's, so that it is no longer pruned.
         digests = {
             stored.source.key: stored.digest if stored.source.owner == "user" else ""
             for stored in self._index.sources("file")
@@ -158,7 +158,7 @@ class Sync:
             self._index.remove(doomed)
 
     def _finish(self, roots: Sequence[Root] | None) -> Report:
-        """Embeds what lacks vectors: under `roots`, or everywhere."""
+        """Embeds the sources under `roots` (all, if None) that lack vectors, and completes the report."""
         pending = [
             stored
             for stored in self._indexer.unembedded()

@@ -19,7 +19,7 @@ _SHORTLIST = 2000
 
 
 class VectorsUnavailable(StoreError):
-    """This installation cannot compare vectors."""
+    """sqlite-vec cannot be loaded, so vectors cannot be compared."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ def claim_space(connection: apsw.Connection, embedder: str, dimensions: int) -> 
 
 
 def retire_space(connection: apsw.Connection, embedder: str) -> None:
-    """Marks an embedder's vectors as outdated, for when its name has come to mean another model."""
+    """Marks an embedder's vectors as outdated. Used when the same name now refers to another model."""
     connection.execute("UPDATE spaces SET embedder = embedder || ' #' || id WHERE embedder = ?", (embedder,))
 
 
@@ -79,7 +79,7 @@ def nearest(
 
 
 def _shortlist(connection: apsw.Connection, space: Space, vector: bytes, size: int) -> list[int]:
-    """Returns the chunks whose bits differ least. vec0 could too, but in time that grows with `size`."""
+    """Returns the `size` chunks nearest by Hamming distance. sqlite-vec's vec0 slows as `size` grows."""
     blocks = rows(connection, "SELECT chunks, bits FROM signs WHERE space = ?", space.id)
     chunks = np.frombuffer(b"".join(block[0] for block in blocks), "<i8")
     if len(chunks) > size:
@@ -110,7 +110,7 @@ def _signs(space: Space, vectors: Sequence[bytes]) -> NDArray[np.uint64]:
 
 
 def _centred(connection: apsw.Connection, space: Space) -> Space:
-    """Stores the mean to take signs around, as many embedders put all texts on one side of zero."""
+    """Stores the mean vector as the threshold for sign bits, as many embedders are not centred on zero."""
     sample = column(
         connection, "SELECT vector FROM vectors WHERE space = ? AND chunk % 8 = 0 LIMIT 4096", space.id
     )

@@ -79,7 +79,7 @@ def _pieces(lines: Iterator[str]) -> Iterator[_Piece]:
 
 
 def _code_pieces(lines: Iterator[str], fence: str, language: str) -> Iterator[_Piece]:
-    """Cuts code after a blank line outside a long string, where a highlighter can start afresh."""
+    """Splits a long code block, preferably at a blank line outside a string, so highlighting can restart."""
     held: list[str] = []
     gap, in_string = True, False
     for line in lines:

@@ -1,4 +1,4 @@
-"""Paints a transcript's blocks as rows. A tool call is a card: a heading, and a glimpse of what it gave."""
+"""Paints a transcript's blocks as rows. A tool call is a card: a heading and a preview of its result."""
 
 import json
 import re

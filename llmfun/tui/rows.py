@@ -1,4 +1,4 @@
-"""Rows of styled text that fit a width. Every character that reaches one has been made printable."""
+"""Builds rows of styled text that fit a width. All text in a row has been made printable."""
 
 import io
 from collections.abc import Iterable
@@ -40,20 +40,19 @@ def one_line(text: str, width: int) -> str:
 
 
 def chopped(text: str, width: int, style: str = "") -> list[Row]:
-    """Breaks a line at the edge, and so keeps every space: for code, diffs and output."""
+    """Hard-wraps a line at `width`, keeping every space. Used for code, diffs and output."""
     line = printable(text).expandtabs(_TAB)
     fits = len(line) <= width and line.isascii()
     return [[span(part, style)] for part in ([line] if fits else chop_cells(line, max(width, 2)))]
 
 
 def wrapped(text: str, width: int, style: str = "") -> list[Row]:
-    """Breaks text into rows between words."""
     lines = Text(printable(text)).wrap(_console(), max(width, 2), overflow="fold", tab_size=_TAB)
     return [[span(line.plain, style)] for line in lines]
 
 
 def rendered(renderable: RenderableType, width: int) -> list[Row]:
-    """Renders with rich. The rows are made printable again, since Markdown can spell a control code."""
+    """Renders with rich. The rows are made printable again, since Markdown can encode a control character."""
     options = _console().options.update_width(max(width, 2))
     lines = _console().render_lines(renderable, options, pad=False)
     return [[Segment(printable(part.text), part.style) for part in line] for line in lines]

@@ -1,4 +1,4 @@
-"""`llmfun agent`: one task and out, or the interactive agent."""
+"""`llmfun agent`: runs one task and exits, or opens the interactive agent."""
 
 import sys
 from pathlib import Path

@@ -52,7 +52,7 @@ class BatchProgress:
             self._say(f"[{self._done}/{self._total}] {event.id}: {ending}")
             self._show(event)
         elif isinstance(event, Notice) and not self._verbose:
-            if event.text not in self._said:  # Tasks on one project would all say the same.
+            if event.text not in self._said:  # Tasks on the same project repeat the same notices.
                 self._said.add(event.text)
                 self._print(event)
         else:
@@ -109,7 +109,7 @@ def batch(
     trust = {"trusted_config": project.trusted_config, "no_cwd_config": project.no_cwd_config}
     plan = Plan(listed, out.absolute(), project.config, flags=run.settings(), **trust)
     progress = BatchProgress(len(listed.tasks), quiet=quiet, verbose=project.verbose, as_json=as_json)
-    with redirect_stdout(sys.stderr):  # Ray prints its own news, such as a node's death.
+    with redirect_stdout(sys.stderr):  # Ray prints its own messages, such as when a node dies.
         executor = (
             LocalExecutor(plan, progress, jobs) if ray is None else RayExecutor(plan, progress, ray, jobs)
         )

@@ -64,7 +64,7 @@ class _Report:
 
     @contextmanager
     def checking(self, subject: str) -> Iterator[None]:
-        """Turns an error into a finding. The last one sets the exit code, so the sandbox is checked last."""
+        """Records an error as a finding. The last error sets the exit code, so check the sandbox last."""
         try:
             yield
         except LlmfunError as error:

@@ -1,4 +1,4 @@
-"""`llmfun mcp`: lends the sandbox to any MCP client."""
+"""`llmfun mcp`: serves the sandbox's tools to any MCP client."""
 
 import asyncio
 from typing import TYPE_CHECKING, Annotated

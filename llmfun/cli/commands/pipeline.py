@@ -113,12 +113,12 @@ def _dry_run(project: ProjectOptions, flags: RunOptions, reference: str, *, as_j
 
 
 async def _ask(question: "ApprovalRequest") -> "Approval":
-    """Asks the user at a gate. Only a yes approves; other words go back to the agent as feedback."""
+    """Asks the user at a gate. Only a yes approves. Anything but yes or no goes to the agent as feedback."""
     import termios
 
     from llmfun.pipeline.nodes import Approval
 
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question is no answer to it.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Discard anything typed before the question appeared.
     say(f"{question.details}\n\n[{question.node}] {question.text}\nAnswer yes, no, or what must change:")
     line = (await _read_line()).strip()
     if line.lower() in ("y", "yes"):

@@ -33,7 +33,7 @@ _VALUE_FLAGS |= {"--top-k", "--workarea", "--config"}
 
 class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Moves the command to the front, however it is spelled and wherever it stands."""
+        """Moves the subcommand to the front, from any position, and accepts `--add` for `add`."""
         for index, word in enumerate(args):
             is_value = index > 0 and args[index - 1] in _VALUE_FLAGS
             if word.removeprefix("--") in self.commands and not is_value:

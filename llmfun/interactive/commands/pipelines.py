@@ -29,7 +29,7 @@ async def pipeline(chat: Controller, argument: str) -> None:
 
 
 async def resume(chat: Controller, runner: SessionRunner) -> Result:
-    """Goes on with the last task. A pipeline keeps its own, since the main agent would skip its gates."""
+    """Resumes the last task. An unfinished pipeline resumes as a pipeline, so that no gate is skipped."""
     if source := unfinished_pipeline(runner):
         return await _run(chat, source, "", runner)
     return await runner.run_turn(None)

@@ -21,7 +21,7 @@ from llmfun.models.embedded.json_grammar import (
 
 MARKER = "CALL "
 _START = re.compile(rf"^{MARKER}", re.MULTILINE)
-# The text of a whole file. It is always fenced, and ends with a newline; other fenced text does not.
+# The parameter with a whole file's text. It is always fenced. No other keeps its final newline.
 _FILE_TEXT = "content"
 # Within three backticks, an inner block that names its language is kept whole, as Markdown writers expect.
 _LINE = r"(?!```).*\n"
@@ -63,14 +63,13 @@ def grammar(tools: Sequence[ToolSchema], *, only_call: bool) -> str:
     call = f'{literal(MARKER)} {either(_call_rule(tool, rules) for tool in tools)} "\\n"?'
     if only_call:
         return rules.text(call)
-    # A line of just the marker is not allowed, or a model that wants an unknown tool could end there.
+    # Forbid a line of only the marker, or a model that wants an unknown tool could end its reply there.
     word = MARKER.strip()
     prose = rules.add(rf"{_line_without(word)} | {literal(word)} [^ \n] [^\n]*")
     return rules.text(f'({prose} "\\n")* ({prose} | {call})')
 
 
 def split(reply: str) -> tuple[str, str]:
-    """Splits a reply into its prose and the call that follows it."""
     start = match.start() if (match := _START.search(reply)) else len(reply)
     return reply[:start], reply[start:]
 

@@ -23,14 +23,14 @@ from llmfun.chat import Json
 from llmfun.errors import UsageError
 from llmfun.events import Emit, Progress
 
-# llama.cpp knows each way of splitting text by a name. A wrong one would make the model subtly worse.
+# llama.cpp's names for pre-tokenizers. A wrong name would make the model subtly worse.
 _SPLITTERS = {("ByteLevel",): "gpt-2", ("Digits", "ByteLevel"): "smollm"}
 _WORD_START = "\u2581"
 
 _ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "bert": gguf.MODEL_ARCH.BERT}
 _FORMATS = {"Q8_0": Format.Q8_0, "Q4_0": Format.Q4_0, "F16": Format.F16, "F32": Format.F32}
 _UNUSED_TENSOR = re.compile(r"position_ids|^pooler\.|^cls\.|inv_freq")
-_EXACT_TENSORS = ("position_embd.weight", "token_types.weight")  # llama.cpp adds these as they are.
+_EXACT_TENSORS = ("position_embd.weight", "token_types.weight")  # Kept as F32: llama.cpp adds them as is.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Vocabulary:
     tokens: Sequence[str]
     types: Sequence[TokenType]
     merges: Sequence[str]
-    roles: Mapping[str, int]  # Such as `eos`, with its token.
+    roles: Mapping[str, int]  # Token ids by special role, such as `eos`.
     adds_start: bool
 
     def write(self, writer: GGUFWriter) -> None:
@@ -106,7 +106,7 @@ def _roles(tokens: Sequence[str], settings: Json, **keys: str) -> dict[str, int]
 
 
 class Converter:
-    """Converts one model. Making it reads only the small files, and refuses what cannot be converted."""
+    """Converts one model. The constructor reads only the small files, and rejects unsupported models."""
 
     def __init__(self, name: str, files: Mapping[str, Path], quantization: str | None) -> None:
         self._name, self._files = name, files
@@ -208,7 +208,7 @@ class Converter:
         writer.add_causal_attention(False)
 
     def _window(self) -> int:
-        """Returns the trained window. A sentence embedder's is often smaller than its positions allow."""
+        """Returns the trained window. For a sentence embedder it is often below the position limit."""
         positions: int = self._config["max_position_embeddings"]
         return min(positions, int(self._json("sentence_bert_config.json").get("max_seq_length") or positions))
 

@@ -39,7 +39,7 @@ class LlamaEmbedder:
             return self._loaded().max_tokens
 
     def count_tokens(self, text: str) -> int:
-        """Counts the text's tokens with the start and end marks, as `max_tokens` does."""
+        """Counts the text's tokens, including the start and end tokens, as `max_tokens` does."""
         with self._lock:
             return self._loaded().count_tokens(text)
 

@@ -12,7 +12,7 @@ from llmfun.models.embedded.native import Context, Floats, Tokens, Weights
 
 _MAX_TOKENS = 2048  # Attention's memory grows with the square of this.
 _MAX_SEQUENCES = 32
-# Attention spans the whole batch, masked, so that packing pays only for short texts.
+# Attention is computed over the whole batch and then masked, so only short texts are worth packing.
 _PACKED_TOKENS = 128
 _POOLINGS = (lib.LLAMA_POOLING_TYPE_MEAN, lib.LLAMA_POOLING_TYPE_CLS, lib.LLAMA_POOLING_TYPE_LAST)
 

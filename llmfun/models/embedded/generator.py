@@ -29,7 +29,7 @@ _TOKENS_WORTH_PROGRESS = 200
 @dataclass(frozen=True)
 class Generation:
     turns: Sequence[TemplateMessage]
-    opening: Sequence[TemplateMessage]  # The same turns before any message: the prefix to keep between runs.
+    opening: Sequence[TemplateMessage]  # The turns before any message. This prefix is cached between runs.
     grammar: str | None
     max_tokens: int
 
@@ -70,7 +70,7 @@ class Generator:
         return [start, *tokens] if lacks_start else tokens
 
     def generate(self, generation: Generation, emit: Emit, on_text: Callable[[str], None]) -> Generated:
-        """Writes a reply. Either callback may raise to end it early, and what was evaluated is kept."""
+        """Generates a reply. Either callback may raise to stop it, and evaluated tokens stay cached."""
         prompt = self.tokenize(generation.turns)
         room = self.window - len(prompt)
         if room < min(generation.max_tokens, _MIN_REPLY_TOKENS):
@@ -112,7 +112,7 @@ class Generator:
         return text, len(reply), True
 
     def _tokens(self, token: int, sampler: Sampler) -> Iterator[int]:
-        """Yields the reply's tokens. Edits mostly copy text, so each pass also checks guessed tokens."""
+        """Yields the reply's tokens, with speculative decoding, since edits mostly copy earlier text."""
         cache = self._cache
         while True:
             start = len(cache.tokens)
@@ -127,7 +127,7 @@ class Generator:
 
 
 def _read_vocabulary(weights: Weights, path: Path) -> tuple[ChatTemplate, list[int]]:
-    """Returns the chat template, and the control tokens that a reply may not hold."""
+    """Returns the chat template, and the control tokens that are banned from replies."""
     source = lib.llama_model_chat_template(weights.handle, None)
     if not source:
         raise ModelError(f"{path} has no chat template, so it is not a chat model. Name an instruct model.")

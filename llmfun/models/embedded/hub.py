@@ -33,7 +33,7 @@ class _Listing:
 
 
 def fetch_first(names: Sequence[str], emit: Emit) -> tuple[str, Path]:
-    """Fetches the first of `names` that can be had, and returns its name and file."""
+    """Tries `names` in order, and returns the name and file of the first that can be fetched."""
     for name, following in pairwise(names):
         try:
             return name, fetch_gguf(name, emit)
@@ -62,7 +62,7 @@ def fetch_gguf(name: str, emit: Emit) -> Path:
 
 
 def choose_gguf(files: Sequence[str], quantization: str | None, repository: str) -> list[str]:
-    """Returns every part of the model among `files` that has the wanted quantization, or a usual one."""
+    """Returns all parts of the model in `files` with the given quantization, or else a preferred one."""
     models = sorted({_PART.sub("", file) for file in files}, key=lambda model: (len(model), model))
     for wanted in [quantization] if quantization else _PREFERRED_QUANTIZATIONS:
         pattern = re.compile(rf"(^|[-._/]){re.escape(wanted)}\.gguf$", re.IGNORECASE)
@@ -141,7 +141,7 @@ def _list(repository: str) -> _Listing:
 
 
 def _fill(entry: Path, listing: _Listing, quantization: str | None, emit: Emit) -> None:
-    """Makes `entry` a link to a downloaded GGUF file, or a converted one. It appears whole or not at all."""
+    """Atomically creates `entry`: a link to a downloaded GGUF file, or a file converted from safetensors."""
     partial = entry.with_suffix(".partial")
     partial.unlink(missing_ok=True)
     ggufs = [file for file in listing.sizes if file.endswith(".gguf") and "mmproj" not in file]

@@ -37,8 +37,6 @@ def either(choices: Iterable[str]) -> str:
 
 
 class Rules:
-    """Collects named rules. Methods return expressions that refer to them."""
-
     def __init__(self) -> None:
         self._bodies = dict(_BASIC_RULES)
 
@@ -55,7 +53,7 @@ class Rules:
 
 
 class JsonValues:
-    """Makes the expressions for the parts of one schema, `root`, in which `$ref`s are looked up."""
+    """Builds GBNF expressions for the parts of one JSON schema. Each `$ref` is resolved against `root`."""
 
     def __init__(self, rules: Rules, root: Json) -> None:
         self._rules, self._root = rules, root

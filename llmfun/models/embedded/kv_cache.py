@@ -44,12 +44,12 @@ class KvCache:
         self.tokens += tokens
 
     def logits(self, index: int) -> Floats:
-        """Returns the scores for what follows token `index` of the last `extend`. The next one voids them."""
+        """Returns the logits after token `index` of the last `extend`. They are valid until the next one."""
         pointer = lib.llama_get_logits_ith(self._context.handle, index)
         return np.ctypeslib.as_array(pointer, (self._vocabulary_size,))
 
     def rewind(self, length: int) -> None:
-        """Goes back to the first `length` tokens; a recurrent model may have to go back to none."""
+        """Truncates the cache to `length` tokens. A recurrent model's may have to be emptied instead."""
         if not lib.llama_memory_seq_rm(self._context.memory, 0, length, -1):
             self._context.clear()
             length = 0
@@ -63,7 +63,7 @@ class KvCache:
                 self._store.best(prompt, held + _WORTH_KEEPING) if held + _WORTH_KEEPING <= fixed else None
             )
         if min(self._last_prompt, len(self.tokens)) - held >= _WORTH_KEEPING:
-            # A summary or another agent is cutting in, and this conversation may well go on afterwards.
+            # A summary or another agent is replacing this conversation. Save it, as it will likely resume.
             self._parked = self._snapshot()
         if better:
             self._restore(better)

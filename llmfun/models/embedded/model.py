@@ -83,7 +83,7 @@ class EmbeddedModel:
 
 
 class _Caller:
-    """The model thread's view of a coroutine that waits for it. Once that is gone, the work stops."""
+    """The model thread's handle on the coroutine that awaits it. If that is cancelled, the work stops."""
 
     def __init__(self) -> None:
         self.gone = threading.Event()

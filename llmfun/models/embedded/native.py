@@ -53,14 +53,12 @@ def can_offload() -> bool:
 
 
 def default_threads() -> int:
-    """Returns a small machine's CPU count, or half a larger one's: the rest are twins or slow cores."""
+    """Returns half the CPUs, to skip hyperthreads and efficiency cores. A small machine uses up to four."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(count, max(4, count // 2), _MAX_THREADS)
 
 
 class Weights:
-    """A loaded GGUF file, with its vocabulary."""
-
     def __init__(self, path: Path, gpu_layers: int) -> None:
         _start()
         options = lib.llama_model_default_params()
@@ -73,7 +71,7 @@ class Weights:
         self.trained_window: int = lib.llama_model_n_ctx_train(self.handle)
 
     def tokenize(self, text: str, *, framed: bool = False, special: bool = False) -> list[int]:
-        """Tokenizes `text`. `framed` adds start and end marks; `special` reads control tokens from it."""
+        """Tokenizes `text`. `framed` adds the start and end tokens; `special` parses control tokens."""
         data = text.encode(errors="replace")
         found = (lib.llama_token * (len(data) + 8))()
         count = lib.llama_tokenize(self.vocabulary, data, len(data), found, len(found), framed, special)
@@ -95,7 +93,7 @@ class Weights:
 
 
 class Context:
-    """The memory in which `weights` evaluate tokens. `options` are fields of `llama_context_params`."""
+    """A llama.cpp context, which holds the state of evaluation. `options` set `llama_context_params`."""
 
     def __init__(self, weights: Weights, threads: int, **options: Any) -> None:
         settings = lib.llama_context_default_params()
@@ -109,7 +107,7 @@ class Context:
         self._batch = lib.llama_batch_init(settings.n_batch, 0, 1)
 
     def evaluate(self, sequences: Sequence[Tokens], start: int = 0, outputs: int | None = None) -> None:
-        """Evaluates each sequence from position `start`, with output for its last `outputs` tokens or all."""
+        """Evaluates sequences from position `start`. The last `outputs` tokens (default all) get logits."""
         batch, row = self._batch, 0
         for number, tokens in enumerate(sequences):
             for index, token in enumerate(tokens):
@@ -160,8 +158,8 @@ class Sampler:
             lib.llama_sampler_free(self._grammar)
 
     def _within_grammar(self, wanted: int, scores: Floats) -> int:
-        # Checking the whole vocabulary is slow, and seldom needed. A model that would chatter on after a
-        # complete call is stopped, not pushed into an optional parameter.
+        # Checking the whole vocabulary is slow, and seldom needed. The end token is tried second, so that a
+        # model that keeps writing after a complete call stops, instead of starting an optional parameter.
         for token in (wanted, self._end):
             if self._allowed([token])[0]:
                 return token

@@ -19,7 +19,7 @@ _MAX_TOKENS = 1 << 20
 
 @dataclass(frozen=True)
 class Evaluated:
-    """Tokens, with llama.cpp's memory of them."""
+    """Tokens, with llama.cpp's saved state (the KV cache) after evaluating them."""
 
     tokens: Sequence[int]
     state: bytes
@@ -33,7 +33,7 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 class PrefixStore:
     """One model's prefixes, in a folder that all models share. The least recently used are removed first.
 
-    `identity` names all that a state depends on besides its tokens. A failure here costs only time.
+    `identity` must cover all that a state depends on besides its tokens. I/O errors are only logged.
     """
 
     def __init__(self, folder: Path, identity: str, limit_bytes: int) -> None:
@@ -41,7 +41,7 @@ class PrefixStore:
         self._model = hashlib.sha256(os.fsencode(identity)).hexdigest()[:16]
 
     def best(self, prompt: Sequence[int], at_least: int) -> Evaluated | None:
-        """Returns the prefix that shares most with `prompt`, or None if it shares under `at_least` tokens."""
+        """Returns the stored prefix that best matches `prompt`, or None if under `at_least` tokens match."""
         files = self._folder.glob(f"{self._model}-*.kv") if self._limit else ()
         try:
             length, file = max(

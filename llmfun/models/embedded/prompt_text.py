@@ -38,7 +38,7 @@ class TemplateMessage:
 def transcript(request: Request, prompts: Prompts) -> list[TemplateMessage]:
     turns = _opening(request, prompts)
     for at, message in enumerate(request.messages):
-        # Where the rules and the task share a turn, the model needs to see which is which.
+        # If the system prompt and the task share a user turn, label the task so the model can find it.
         label = "Task: " if at == 0 and turns and turns[-1].role == "user" else ""
         role: _Role = "assistant" if message.role == "assistant" else "user"
         turns.append(TemplateMessage(role, label + _text(message, request)))
@@ -60,7 +60,7 @@ def _opening(request: Request, prompts: Prompts) -> list[TemplateMessage]:
 
 
 def _example(request: Request, prompts: Prompts) -> list[TemplateMessage]:
-    """Returns the worked example from which a small model learns to call, if its tools are on offer."""
+    """Returns the example that teaches a small model to call tools, or [] if it uses a tool not offered."""
     text = prompts.render("EMBEDDED_EXAMPLE.md")
     if not text or not set(_CALLED.findall(text)) <= {tool.name for tool in request.tools}:
         return []
@@ -79,7 +79,7 @@ def _text(message: Message, request: Request) -> str:
 
 
 def _without_line_numbers(result: str) -> str:
-    """Fences a file's lines without numbers: a small model copies best from text in the form it writes."""
+    """Strips line numbers and fences the lines, as a small model copies best from the format it writes."""
     lines = _NUMBERED_LINES.match(result + "\n")
     if not lines:
         return result
@@ -103,7 +103,7 @@ class ChatTemplate:
         self._takes_system = self._shows_system()
 
     def pieces(self, turns: Sequence[TemplateMessage]) -> list[str]:
-        """Renders the prompt in pieces to tokenize apart, so that no turn's text forms a special token."""
+        """Renders the prompt in pieces to tokenize separately, so no message can form a special token."""
         if not self._takes_system and len(turns) > 1 and turns[0].role == "system":
             turns = [TemplateMessage("user", f"{turns[0].text}\n\n{turns[1].text}"), *turns[2:]]
         return self._render(turns).split(_CUT)

@@ -9,7 +9,7 @@ _LONGEST_PERIOD = 48
 
 
 def guess_next(tokens: Sequence[int]) -> Sequence[int]:
-    """Guesses that the longest earlier match of the last tokens repeats. A longer match guesses further."""
+    """Predicts the next tokens from what followed the longest earlier match. A longer match predicts more."""
     last = len(tokens) - 1
     matches = ((_match_length(tokens, at), at) for at in range(last) if tokens[at] == tokens[last])
     length, at = max(matches, default=(0, 0))

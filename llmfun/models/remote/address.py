@@ -13,11 +13,11 @@ _VERSION = re.compile(r"/v\d\w*(/|$)")
 
 
 def server_at(server: ServerConfig, base_url: str) -> ServerConfig:
-    """Returns `server` moved to `base_url`. As in OpenAI's clients, any path there is the API's root."""
+    """Returns `server` with `base_url` as its address. As in OpenAI's clients, its path is the API root."""
     parts = urlsplit(base_url)
     path = _PASTED_ENDING.sub("", parts.path.rstrip("/"))
     if not path or (server.type == "anthropic" and not _VERSION.search(path)):
-        path += "/v1"  # Anthropic's clients take the address without it.
+        path += "/v1"  # Anthropic's base URLs usually omit it.
     return server.model_copy(
         update={"url": parts._replace(path=path).geturl(), "chat_url": _chat_path(server)}
     )
@@ -49,7 +49,7 @@ def api_url(server: ServerConfig, path: str) -> str:
 
 
 def root_url(server: ServerConfig, path: str) -> str:
-    """Returns the URL of a path beside the versioned API, such as llama.cpp's `props`."""
+    """Returns the URL of a path outside the versioned API, such as llama.cpp's `props`."""
     parts = urlsplit(server.url)
     return parts._replace(path=f"{parts.path.rstrip('/').removesuffix('/v1')}/{path.lstrip('/')}").geturl()
 

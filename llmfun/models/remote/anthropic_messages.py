@@ -111,7 +111,7 @@ class AnthropicMessage(Attempt):
 
 
 def _began_without_thinking(history: Sequence[Message]) -> bool:
-    """Returns True amid tool calls that began without thinking, which cannot then be switched on."""
+    """Returns True if the current run of tool calls began without thinking, so it must stay off."""
     opening = None
     for previous, message in pairwise(history):
         if message.role == "assistant" and opening is None:
@@ -126,8 +126,8 @@ def _messages(history: Sequence[Message]) -> list[Body]:
         {"role": role, "content": [block for message in group for block in _blocks(message)]}
         for role, group in groupby(history, lambda one: "assistant" if one.role == "assistant" else "user")
     ]
-    # The last mark writes the cache. The one before it is where the previous request wrote, which the
-    # server would not find by itself more than twenty blocks back.
+    # The last cache mark writes the cache. The earlier one points at the previous request's entry, since the
+    # server looks back only twenty blocks by itself.
     for turn in turns[-1:-4:-2]:
         turn["content"][-1] |= CACHE_MARK
     return turns
@@ -149,7 +149,7 @@ def _blocks(message: Message) -> list[Body]:
             {"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)}
         )
     for thought in own_fields(message).get("thinking", ()):
-        blocks.insert(min(thought["at"], len(blocks) - 1), thought["block"])  # It may never come last.
+        blocks.insert(min(thought["at"], len(blocks) - 1), thought["block"])  # It must not be last.
     return blocks
 
 

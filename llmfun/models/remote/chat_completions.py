@@ -25,7 +25,7 @@ from llmfun.models.remote.wire import (
 
 _THINK_OPEN, _THINK_CLOSE = "<think>", "</think>"
 
-# What Gemini documents for a call that another model made.
+# The placeholder signature that Gemini documents for a call made by another model.
 FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 TOOL_IMAGES = "The images from the tool results above:"
@@ -192,7 +192,7 @@ class ChatCompletion(Attempt):
             self._read_call(piece)
 
     def _read_detail(self, detail: Json) -> None:
-        """Joins the pieces in which OpenRouter streams a block of reasoning, as it wants it back whole."""
+        """Merges the streamed pieces of an OpenRouter reasoning block, which must be sent back whole."""
         last = self._reasoning_details[-1] if self._reasoning_details else {}
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
         if key and all(last.get(name) == detail.get(name) for name in ("type", "index")):

@@ -1,4 +1,4 @@
-"""Where servers differ in the requests that they accept, and what a refusal teaches about that."""
+"""Records how servers differ in the requests they accept, and adapts to a server's error messages."""
 
 import re
 from dataclasses import dataclass, replace
@@ -14,12 +14,12 @@ class Dialect:
     stream_options: bool = True
     parallel_switch: bool = True  # It takes `parallel_tool_calls`.
     temperature: bool = True
-    reasoning: bool = True  # It takes its own reasoning, and the signatures on it, back.
+    reasoning: bool = True  # The server accepts its earlier reasoning and signatures in the history.
     demands_reasoning: bool = False  # Every assistant message must have `reasoning_content`.
     demands_signatures: bool = False  # Every step's first call must have a thought signature.
     strict_turns: bool = False  # Mistral's rules: a reply between a result and the user; nine-letter ids.
     cache_marks: bool = False  # It caches only up to Anthropic's `cache_control` marks.
-    thinking_budget: bool = True  # Newer Anthropic models choose their own.
+    thinking_budget: bool = True  # It takes a thinking budget. Newer Anthropic models do not.
     llama_cpp: bool = False
     template_has_tools: bool = True
 
@@ -65,7 +65,7 @@ def dialect_of(server_type: ServerType, model_name: str, host: str | None) -> Di
 
 
 def learn(dialect: Dialect, failure: Failure) -> Dialect | None:
-    """Returns a dialect that avoids what the server just refused, or None. No change is ever undone."""
+    """Returns a dialect that avoids what the server just refused, or None. Earlier changes are kept."""
     if failure.transient or failure.overflow or failure.status not in (400, 422, 500):
         return None
     taught = (replace(dialect, **change) for pattern, change in _LESSONS if pattern.search(failure.what))

@@ -14,7 +14,7 @@ from llmfun.models.remote.failures import Failure
 from llmfun.models.remote.transport import Transport
 
 PROBE_SECONDS = 10
-# As vLLM, OpenRouter, Groq, Mistral and Anthropic name it.
+# The window size's field name in vLLM, OpenRouter, Groq, Mistral and Anthropic.
 _WINDOW_KEYS = ("max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens")
 
 
@@ -36,7 +36,7 @@ class Discovery:
         self._name = model_name
 
     async def run(self) -> ServerFacts:
-        """Asks the server. No answer is not an error: the first chat request shows whether it works."""
+        """Probes the server. A failure is not an error here, as the first chat request will report it."""
         probes = {
             "llamaCpp": self._llama_cpp,
             "ollama": self._ollama,
@@ -83,7 +83,7 @@ class Discovery:
         )
 
     async def _ollama(self) -> ServerFacts:
-        """Asks Ollama, loading the model if need be: it picks the window then, and silently cuts to it."""
+        """Gets the window that Ollama silently truncates to. Loads the model if needed, as that sets it."""
         if window := await self._ollama_window():
             return ServerFacts(window)
         # With no prompt, this only loads the model.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import httpx
 
 BATCH_SIZE = 64
-# The endpoint has no tokenizer to ask, so this errs on the high side: short pieces of words, single signs.
+# The endpoint has no tokenizer, so overestimate: each short piece of a word, and each symbol, is a token.
 _TOKEN = re.compile(r"[A-Z]?[a-z]{1,4}|[A-Z]{1,2}|[0-9]{1,2}|\S")
 
 
@@ -29,7 +29,7 @@ class RemoteEmbedder:
 
     @property
     def identity(self) -> str:
-        """Names the model and its address, since a local server takes any name for the model it has."""
+        """Includes the address, since a local server serves its one model under any name."""
         return f"remote:{self._model_name}@{shown(embed_url(self._server))}"
 
     def count_tokens(self, text: str) -> int:

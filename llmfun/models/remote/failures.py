@@ -77,7 +77,7 @@ class Failure(Exception):
         return min(backoff, LONGEST_BACKOFF) * random.uniform(0.75, 1)
 
     def describe(self, server: ServerConfig) -> str:
-        """Describes the failure in a sentence. The key, which servers quote, is blanked before any cut."""
+        """Describes the failure in a sentence. Servers may echo the key, so it is masked, then truncated."""
         key = api_key(server)
         what = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", self.what) if key else self.what
         what = " ".join(what.split())
@@ -145,7 +145,7 @@ def _codes(error: Mapping[str, Any]) -> list[str]:
 def _message(error: Mapping[str, Any]) -> str:
     message = error.get("message") or error.get("error") or error.get("detail")
     metadata = error.get("metadata")
-    cause = metadata.get("raw", "") if isinstance(metadata, dict) else ""  # OpenRouter's provider's words.
+    cause = metadata.get("raw", "") if isinstance(metadata, dict) else ""  # OpenRouter's upstream error.
     return f"{message or ' '.join(_codes(error)) or 'no reason given'} {cause}"[:20_000].strip()
 
 

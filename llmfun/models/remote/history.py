@@ -1,6 +1,6 @@
 """Reshapes a conversation into one that every server accepts, whichever models wrote it.
 
-Each message depends only on those before it, so a longer conversation extends a shorter one's request.
+Each message depends only on those before it, so an earlier request stays a prefix of later ones.
 """
 
 import hashlib

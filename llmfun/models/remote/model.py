@@ -144,7 +144,7 @@ class RemoteModel:
 
     def _after_reply(self, request: Request, usage: Usage, emit: Emit) -> None:
         if not self._has_replied and self._facts and self._facts.provisional:
-            self._facts = None  # The model is up now, so asking once more will tell.
+            self._facts = None  # The model is up now, so run discovery again.
         self._has_replied = True
         if not self._warned_of_cut and _was_cut(request, usage):
             self._warned_of_cut = True
@@ -175,9 +175,9 @@ def _read(attempt: Attempt, data: str) -> bool:
 
 
 def _was_cut(request: Request, usage: Usage) -> bool:
-    """Returns True if the server counted clearly fewer tokens than the prompt has words, so dropped some."""
+    """Returns True if the server truncated the prompt: it counted clearly fewer tokens than it has words."""
     texts = [request.system, *(message.content for message in request.messages)]
-    # The cheap test on characters spares nearly every step the counting of words.
+    # This cheap test on characters avoids counting words on nearly every step.
     if usage.input_tokens < SMALLEST_CUT_PROMPT or sum(map(len, texts)) < usage.input_tokens * 5:
         return False
     return sum(len(text.split()) for text in texts) > usage.input_tokens * 1.1

@@ -74,7 +74,7 @@ class OpenAiResponse(Attempt):
         self.complete = True
 
     def _read_items(self, items: Sequence[Json]) -> None:
-        """Calls are taken whole from the finished items, as is any text that was not streamed."""
+        """Reads the tool calls from the finished items, and any text or reasoning that was not streamed."""
         calls = (item for item in items if item["type"] == "function_call")
         self.calls = [DraftCall(item["call_id"], item["name"], [item["arguments"]]) for item in calls]
         if not self.reasoning:

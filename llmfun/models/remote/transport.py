@@ -27,7 +27,7 @@ DRAIN_SECONDS = 0.25
 
 
 class EventParser:
-    """Parses server-sent events, however they are split. It gives only their data, which repeats the name."""
+    """Parses server-sent events from arbitrary chunks. It returns only the data, which includes the type."""
 
     def __init__(self) -> None:
         self._line = bytearray()

@@ -61,7 +61,7 @@ class Attempt(ABC):
 
     @abstractmethod
     def provider_fields(self) -> Body:
-        """Returns what the server must get back with this reply later. Empty values will be left out."""
+        """Returns the provider's fields to send back with this reply in later requests, except empty ones."""
 
     def add_text(self, text: str | None) -> None:
         if text:

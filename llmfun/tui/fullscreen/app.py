@@ -41,7 +41,7 @@ def _rgb(colour: str) -> tuple[int, int, int]:
     return Color.parse(colour).get_truecolor()
 
 
-# Painters name terminal colours, so that the REPL follows the user's. Here those get values.
+# Painting uses ANSI colour names, so that the REPL follows the terminal's theme. This maps them for Textual.
 _PALETTE = TerminalTheme(
     _rgb(_BACKGROUND),
     _rgb(_TEXT),
@@ -83,7 +83,7 @@ class ChatApp(App[None]):
         self.run_worker(self._keep_painted())
 
     async def show_diff(self, paths: Sequence[str]) -> None:
-        # Reading a diff records it as shown, so none is read that would not reach the screen.
+        # Reading a diff records it as shown, so read it only if it will be displayed.
         async with self._opening:
             if self._shows_chat:
                 screen = ReviewScreen(self.controller.chats, self.controller.review, paths)

@@ -56,7 +56,7 @@ class ChatScreen(Screen[None]):
     def __init__(self, controller: Controller) -> None:
         super().__init__()
         self._chat = controller
-        self._question: Question | None = None  # The one on screen, which alone can be answered.
+        self._question: Question | None = None  # The question on screen. Only it can be answered.
         is_on_copy = not controller.app.config.sandbox_config.in_place
         welcome = Note([line for line in _WELCOME if is_on_copy or "apply" not in line.text])
         self._welcome = [] if os.environ.get("LLMFUN_NO_SPLASH") else [welcome]
@@ -133,7 +133,7 @@ class ChatScreen(Screen[None]):
         elif self.composer.text:
             self.composer.put("")
         else:
-            self.on_sidebar_left()  # There, Ctrl+D deletes.
+            self.on_sidebar_left()  # Leave the sidebar, where Ctrl+D would delete a chat session.
             self._chat.transcript.note("To leave, press Ctrl+D or type /quit.", "dim")
 
     def action_end_of_input(self) -> None:

@@ -53,7 +53,7 @@ class Composer(TextArea):
         self.menu = Menu(id="menu")
         self._typed = history
         self._completer = completer
-        self._recalled: int | None = None  # Where in the history the text comes from.
+        self._recalled: int | None = None  # The index of the history line being shown, if any.
         self._draft = ""
         self._offered_for = ""  # The text that the menu belongs to.
 
@@ -108,7 +108,7 @@ class Composer(TextArea):
     def _use_menu(self, key: str) -> bool:
         """Passes a key to the menu. Returns True if the menu used it."""
         chosen = self.menu.suggestions[self.menu.cursor]
-        # Enter takes a completion only if the user has begun or chosen one, and it adds something.
+        # Enter accepts a completion only if the user began typing it or selected it, and it adds text.
         is_wanted = bool(chosen.typed or self.menu.cursor) and chosen.typed != chosen.text.rstrip()
         if key in ("up", "down"):
             self.menu.move(-1 if key == "up" else 1)

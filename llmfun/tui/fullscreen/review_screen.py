@@ -59,7 +59,7 @@ class FileRows(Picker):
 
 
 class ReviewScreen(Screen[None]):
-    # Not bindings: those run after `on_key` has seen later keys, and a confirmation depends on the order.
+    # Handled in `on_key`, as Textual's bindings can run after later keys, and confirming depends on order.
     _KEYS: ClassVar = {
         "escape": "app.pop_screen",
         "q": "app.pop_screen",
@@ -83,7 +83,7 @@ class ReviewScreen(Screen[None]):
         self._paths = paths
         self._changed: list[Changed] = []
         self._notes: list[Line] = []
-        self._asked = ""  # The question that pressing its key again answers.
+        self._asked = ""  # The pending confirmation. Pressing the same key again confirms it.
         self._title, self._message, self._hints = Strips(classes="bar"), Strips(), Strips(classes="bar")
         self._files, self._diff = FileRows(id="files", classes="picker"), Pager()
 

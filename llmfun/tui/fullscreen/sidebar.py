@@ -44,7 +44,7 @@ class AgentPanel(Pager):
 
 
 class Filter(Input):
-    virtual_size = Reactive(Size(0, 0))  # As inherited, it would lay the screen out again for each key.
+    virtual_size = Reactive(Size(0, 0))  # The inherited one redoes the layout on every key.
 
     async def _on_key(self, event: events.Key) -> None:
         if await edit_at_once(self, Input.BINDINGS, event.key):
@@ -185,7 +185,7 @@ class Sidebar(Vertical):
             self._fill(keep_cursor=self.screen.focused is self.filter)
 
     def _fill(self, *, keep_cursor: bool) -> None:
-        """Filters the list. A cursor that is not kept goes to the best match, or to the open chat session."""
+        """Filters the list. Unless `keep_cursor`, the cursor moves to the best match or the open session."""
         rows, query = self.list, "" if self._renaming else self.filter.value
         rows.active = self._chats.current.session.id
         wanted = rows.chosen.session.id if keep_cursor and rows.chosen else None if query else rows.active

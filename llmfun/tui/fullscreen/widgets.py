@@ -62,9 +62,9 @@ class Strips(Widget):
 
 
 class _Scroller(ScrollView, can_focus=False):
-    """Scrolls, and caches lines by content. Textual's cache goes by position, so moving text misses it."""
+    """A scroll view that caches lines by content. Textual caches by position, so scrolling would miss."""
 
-    virtual_size = Reactive(Size(0, 0))  # As inherited, it would lay the screen out again for each new row.
+    virtual_size = Reactive(Size(0, 0))  # The inherited one redoes the layout for every new row.
 
     def __init__(self, id: str | None = None, classes: str | None = None) -> None:
         super().__init__(id=id, classes=classes)
@@ -94,13 +94,11 @@ class _Scroller(ScrollView, can_focus=False):
 
 
 class Pager(_Scroller):
-    """Rows that scroll, and that the mouse can select."""
-
     rows: Sequence[Row] = ()
 
     @property
     def room(self) -> int:
-        """The cells between the margin and the scroll bar."""
+        """The width available for text, between the margin and the scroll bar."""
         return max(self.size.width - 2, 0)
 
     def show(self, rows: Sequence[Row]) -> None:

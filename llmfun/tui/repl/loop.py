@@ -102,7 +102,7 @@ class Repl:
             await self._next_change()
 
     async def _wait(self) -> None:
-        """Waits until nothing runs, or what runs needs an answer."""
+        """Waits until all work has ended, or a blocking question needs an answer."""
         with self._watching_keys():
             while not self._chat.queue.idle and not any(each.blocking for each in self._chat.questions.open):
                 await self._next_change()

@@ -19,7 +19,7 @@ class Printer:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._growing: Block | None = None
-        self._printed = 0  # How much of the growing block's text is out.
+        self._printed = 0  # How many characters of the growing block have been printed.
         self._in_line = False
         self._held: list[Block] | None = None
         self._progress_at = 0.0

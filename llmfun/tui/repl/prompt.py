@@ -25,7 +25,7 @@ class LineEditor:
         self.interrupted = False  # True if Ctrl-C ended the latest read.
         self._echo = _Echo() if is_dumb_terminal() else None
         output = DummyOutput() if self._echo else create_output()
-        output.enable_cpr = False  # type: ignore[attr-defined]  # Its answer would mix with typing ahead.
+        output.enable_cpr = False  # type: ignore[attr-defined]  # Cursor reports would mix with type-ahead.
         self._session: PromptSession[str] = PromptSession(
             multiline=True,
             prompt_continuation=lambda _width, _line, wraps: "" if wraps else _CONTINUATION,
@@ -79,7 +79,7 @@ class LineEditor:
 
 
 class _Echo:
-    """Echoes typing on a dumb terminal. That cannot move its cursor, so text is only added or rubbed out."""
+    """Echoes typing on a dumb terminal, which has no cursor control: text is only appended or backspaced."""
 
     def __init__(self) -> None:
         self._shown = ""
