@@ -2,7 +2,7 @@
 
 import sys
 
-# Python put the current folder first, where a project's files could stand in for any module.
+# Python puts the current folder first on the path, where a project's files could shadow any module.
 if not sys.flags.safe_path:
     del sys.path[0]
 

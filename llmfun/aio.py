@@ -30,7 +30,7 @@ async def in_abandonable_thread(work: Callable[[], T]) -> T:
 
 
 async def to_the_end(work: Awaitable[T]) -> T:
-    """Waits for `work` however often the caller is cancelled, and only then passes the cancellation on."""
+    """Waits for `work` to finish even if the caller is cancelled, and then re-raises the cancellation."""
     task = asyncio.ensure_future(work)
     cancellation: asyncio.CancelledError | None = None
     while not task.done():
@@ -45,12 +45,12 @@ async def to_the_end(work: Awaitable[T]) -> T:
 
 
 async def in_thread_to_the_end(work: Callable[..., T], *arguments: object) -> T:
-    """Runs blocking work on a thread. A cancellation waits for it, so no caller goes on while it runs."""
+    """Runs blocking work on a thread. If cancelled, it waits for the work to finish before raising."""
     return await to_the_end(asyncio.to_thread(work, *arguments))
 
 
 async def stop_all(tasks: Collection[asyncio.Task[Any]]) -> None:
-    """Cancels the tasks and waits for them. Their errors are dropped, so the caller needs its own."""
+    """Cancels the tasks and waits for them. Their errors are ignored, so check for those separately."""
     for task in tasks:
         task.cancel()
     await to_the_end(asyncio.gather(*tasks, return_exceptions=True))
@@ -80,6 +80,6 @@ class Background:
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            # If the model is failing, the turn's own requests say so.
+            # A model error is only logged at debug level, since the turn's own requests will report it.
             log = structlog.get_logger()
             (log.debug if isinstance(error, ModelError) else log.warning)(f"Background work failed: {error}")

@@ -56,12 +56,12 @@ from llmfun.workarea.in_place import InPlaceWorkarea
 
 
 class App:
-    """One project, for as long as an `async with` block lasts."""
+    """The services for one project, which stay open for the length of an `async with` block."""
 
     def __init__(
         self, invocation: Invocation, outputs: Sequence[Path] = (), models: ModelCache | None = None
     ) -> None:
-        """`outputs` are the files that this run will write, which no workarea may take in.
+        """`outputs` are the files that this run will write, which are never copied into a workarea.
 
         A caller that passes `models` can share them between apps, and closes them itself.
         """
@@ -145,13 +145,13 @@ class App:
         return self._models.open(choose_model(self.config, name), self.config)
 
     def check_settings(self, *, model: bool = True) -> None:
-        """Raises what a run would, but before it leaves an empty chat session behind."""
+        """Raises any settings error that a run would hit, before an empty chat session is created."""
         _ = self.catalog, self.launcher
         if model:
             self._summarizer(self.model())
 
     def choose_session(self, reference: str | None = None, *, new: bool = False) -> ChatSession:
-        """Returns the named chat session, else the active one if it is this branch's, else a new one."""
+        """Returns the named chat session, else the active one if it began on this branch, else a new one."""
         if reference is not None:
             return self.sessions.find(reference)
         branch = self.project.branch()
@@ -169,7 +169,7 @@ class App:
     async def open_session(
         self, session: ChatSession, *, activate: bool = True, throwaway: bool = False
     ) -> AsyncIterator[SessionRunner]:
-        """Holds a chat session against other processes. `activate` makes commands default to it."""
+        """Locks and opens a chat session. With `activate`, it becomes the default for later commands."""
         async with AsyncExitStack() as stack:
             stack.enter_context(session.held())
             history = History(session.history_path, last_turn=session.meta.read().last_turn)
@@ -216,7 +216,7 @@ class App:
             await agents.close()
 
     async def delete_session(self, session: ChatSession) -> None:
-        """Deletes a chat session and its search index. Its volumes expire, or go with `llmfun prune`."""
+        """Deletes a chat session and its search index. Its volumes stay until they expire or are pruned."""
         await asyncio.to_thread(self.sessions.delete, session)
         await asyncio.to_thread(self.dialogue.delete, session.id)
 

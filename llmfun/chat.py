@@ -23,7 +23,7 @@ class ToolSchema:
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A call that the model made. `arguments` is its own text, so it may be empty or malformed."""
+    """A tool call from the model. `arguments` is the raw text, so it may be empty or malformed."""
 
     id: str
     name: str
@@ -100,8 +100,6 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Utterance:
-    """One piece of text from a view of the history."""
-
     entry: EntryId
     turn: TurnId
     role: Role
@@ -120,7 +118,6 @@ def dialogue_view(entries: Iterable[Entry]) -> list[Utterance]:
 
 
 def reasoning_view(entries: Iterable[Entry]) -> list[Utterance]:
-    """Returns what the model thought before each reply."""
     return [
         Utterance(entry.id, entry.turn, "assistant", entry.message.reasoning)
         for entry in entries

@@ -38,7 +38,7 @@ class ModelError(LlmfunError):
 
 
 class ContextOverflow(ModelError):
-    """The request is larger than the model's window, which is `window` tokens if the server said."""
+    """The request exceeds the model's window. `window` is its size in tokens, if the server gave it."""
 
     def __init__(self, message: str, window: int | None = None) -> None:
         super().__init__(message)

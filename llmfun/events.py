@@ -35,7 +35,7 @@ class Notice(Event):
 
 @dataclass(frozen=True)
 class Progress(Event):
-    """Slow work, such as a download or an image build. Events with one `task` replace each other."""
+    """Progress of slow work, such as a download. Each event replaces the last one with the same `task`."""
 
     type = "progress"
     task: str
@@ -66,7 +66,7 @@ class ReasoningDelta(Event):
 
 @dataclass(frozen=True)
 class AttemptDiscarded(Event):
-    """The deltas since the last `Replied` are void, and the request is being made again."""
+    """The request is being retried, so the deltas since the last `Replied` should be discarded."""
 
     type = "attempt_discarded"
     reason: str
@@ -119,7 +119,7 @@ class Nudged(Event):
 
 @dataclass(frozen=True)
 class FilesChanged(Event):
-    """Every path with unapplied changes, after a checkpoint, `apply`, `discard` or `undo` altered the set."""
+    """Lists all paths with unapplied changes, when a checkpoint, `apply`, `discard` or `undo` alters them."""
 
     type = "files_changed"
     paths: tuple[str, ...]

@@ -27,7 +27,7 @@ class Invocation:
         no_cwd_config: bool = False,
         flags: Mapping[str, object] | None = None,
     ) -> "Invocation":
-        """Finds the project and loads its settings. `flags` is their highest layer, by dotted key."""
+        """Finds the project and loads its settings. `flags` has dotted keys, and overrides other layers."""
         user = user_config(config_file)
         root = find_project(folder or user.work_area, user.data_dir)
         loaded = load_config(

@@ -8,7 +8,7 @@ import structlog
 
 
 def send_logs_to(show: Callable[[str, str], object], is_verbose: Callable[[], bool]) -> None:
-    """Calls `show` with each sentence and its level. Debug lines and tracebacks need `is_verbose`."""
+    """Sends each log message and its level to `show`. Debug, info and tracebacks need `is_verbose`."""
 
     def take(_logger: object, level: str, record: MutableMapping[str, Any]) -> NoReturn:
         message, trace = record.pop("event"), record.pop("exception", "")

@@ -15,7 +15,7 @@ def declared_in(kind: type[T], *modules: ModuleType) -> list[T]:
 
 
 def load_plugins(group: str, kind: type[T], noun: str) -> Iterator[tuple[str, list[T]]]:
-    """Yields each entry point's name, and the `kind` or module of them that it names. A broken one warns."""
+    """Yields each entry point's name and the `kind` objects it provides. Logs and skips a broken one."""
     for point in sorted(entry_points(group=group), key=lambda point: point.name):
         try:
             loaded = point.load()

@@ -37,7 +37,7 @@ def lies_in(project: Path, path: Path) -> bool:
 
 
 def locate(path: Path, project: Path) -> Path:
-    """Resolves a path that the user typed. Raises `UsageError` if a project's link leads it outside."""
+    """Resolves a path that the user typed. Raises `UsageError` if a symlink leads it out of the project."""
     typed = Path(os.path.abspath(path.expanduser()))
     real = Path(os.path.realpath(typed))
     if lies_in(project, typed) and not real.is_relative_to(project):
@@ -61,7 +61,7 @@ def read_regular(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Replaces a private file whole, or not at all. `durable` also waits for the disk."""
+    """Atomically replaces a file, readable only by its owner. `durable` also syncs it to disk."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
@@ -90,7 +90,7 @@ def set_aside(path: Path, reason: object, *, copy: bool = False) -> Path:
 
 @contextmanager
 def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[None]:
-    """Holds a lock that ends with the process. Without `wait`, a taken lock raises `BlockingIOError`."""
+    """Holds a file lock, which is freed if the process dies. Unless `wait`, may raise `BlockingIOError`."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:

@@ -5,7 +5,7 @@ import re
 
 _ENCODINGS = ["utf_8", "utf_16", "latin_1"]
 _MIDDLE_MARK = "\n[... middle cut ...]\n"
-# Control codes but for tab and newline, bidirectional overrides, and the bytes of undecodable file names.
+# Control codes except tab and newline, bidirectional overrides, and the bytes of undecodable file names.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -23,7 +23,7 @@ def cut_end(text: str, limit: int, advice: str) -> str:
 
 
 def cut_middle(text: str, limit: int) -> str:
-    """Cuts out the middle to fit `limit` bytes. A command's first error and its summary lie at the ends."""
+    """Cuts out the middle to fit `limit` bytes, keeping a command's first error and its final summary."""
     data = _encode(text)
     if len(data) <= limit:
         return text
@@ -42,7 +42,7 @@ def _encode(text: str) -> bytes:
 
 
 def printable(text: str) -> str:
-    """Spells out every character that a terminal would obey instead of showing."""
+    """Escapes every character that a terminal would interpret instead of displaying."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 

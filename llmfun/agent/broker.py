@@ -22,7 +22,7 @@ _SMALL_MODEL_TOOLS = ("readFile", "writeFile", "searchAndReplace", "executeComma
 
 
 class Broker:
-    """Decides which tools the model sees. New ones join the list's end, so the rest stays cached."""
+    """Decides which tools the model sees. Activated tools go last, which preserves the prompt cache."""
 
     def __init__(self, tools: Sequence[Tool], config: Config, history: History) -> None:
         self._settings = config.tool_broker
@@ -69,7 +69,7 @@ class Broker:
         return new
 
     def prune(self, keep: Iterable[Tool] = ()) -> int:
-        """Hides again the activated tools that were never called. Only a compaction may do this."""
+        """Hides the activated tools that were never called, and returns how many. Only for compaction."""
         called = self._history.called_tools | {each.name for each in keep}
         unused = [name for name in self._active if name not in called]
         if unused:

@@ -1,4 +1,4 @@
-"""All the limits on one turn. Subagents draw on their parent's."""
+"""The step, token and time limits of one turn. Subagents share their parent's budget."""
 
 import asyncio
 import time

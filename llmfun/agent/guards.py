@@ -1,4 +1,4 @@
-"""Notices a turn that is going nowhere. Each guard gives a nudge first, and ends the turn after that."""
+"""Detects a turn that makes no progress. Each guard nudges the model first, and then ends the turn."""
 
 import json
 import posixpath
@@ -54,7 +54,7 @@ class Guards:
         self._seen.clear()
 
     def no_answer(self, message: Message, tools: Collection[str], *, cut_off: bool) -> str | None:
-        """Judges a reply that made no call. Returns None if it is a real answer."""
+        """Checks a reply that made no call. Returns a nudge, or None if it is a real answer."""
         if cut_off or not message.content.strip():
             self.ran_nothing()
             return self._nudge("cut_off" if cut_off else "empty")
@@ -76,7 +76,7 @@ class Guards:
         return self._nudge("task_done" if self._missing_done <= _SOFT_NUDGES else "task_done_last")
 
     def nothing_changed(self, answer: str) -> str | None:
-        """Returns a nudge if an answer claims an edit, given that no file changed."""
+        """Returns a nudge if the answer claims an edit. Call it only when no file has changed."""
         if not _CLAIM.search(answer):
             return None
         self._claims += 1
@@ -91,7 +91,7 @@ class Guards:
 def blindly_written(
     call: ToolCall, entries: Sequence[Entry], read: Callable[[str], bytes | None]
 ) -> str | None:
-    """Returns the path if a call would replace a file that was never read, as the smallest models do."""
+    """Returns the path if the call would overwrite a file that was never read, a small model's mistake."""
     if call.name != "writeFile" or not read(path := _path_in(call)):
         return None
     worked = {entry.message.call_id for entry in entries if entry.kind == "result" and entry.message.ok}

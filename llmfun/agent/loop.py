@@ -59,7 +59,7 @@ class Agent:
         return await AgentLoop(self, budget).run(opening)
 
     async def run_command(self, line: str, budget: Budget) -> Outcome:
-        """Runs a turn in which the user gives a command, and the model only gets to see it."""
+        """Runs a user's `!command` as a turn. The model is not called, but sees the output later."""
         opening = Opening(self.dispatcher.mask(f"!{line}"), notes={"command": True})
         call = ToolCall("user", execute_command.name, json.dumps({"command": line}))
         try:
@@ -78,7 +78,7 @@ class Agent:
 
 
 class AgentLoop:
-    """The steps of one turn. Tools reach the loop that called them as a service."""
+    """Runs the steps of one turn. A tool can get its calling loop with `context.service(AgentLoop)`."""
 
     def __init__(self, agent: Agent, budget: Budget) -> None:
         self.agent = agent
@@ -176,7 +176,7 @@ class AgentLoop:
             self._nudge(nudge)
 
     async def _conclude(self, answer: str) -> Outcome | None:
-        """Checks the model's answer against the files and `--verify`. Returns None if it must go on."""
+        """Checks the model's answer against the files and `--verify`. Returns None if the turn must go on."""
         await self._turn.settled()
         since = task.turn if (task := self._history.task) else self._history.turn
         is_doubted = self._broker.small and self._broker.reaches_sandbox

@@ -1,4 +1,4 @@
-"""A chat session that this process holds open: what every front end drives."""
+"""An open chat session, through which every front end runs its turns."""
 
 import asyncio
 import time
@@ -64,7 +64,7 @@ class SessionRunner:
         return await self.run(work)
 
     async def run(self, work: Callable[[Budget], Awaitable[Outcome]]) -> Result:
-        """Runs anything that acts as a turn: under a new budget, until it ends or `stop` is called."""
+        """Runs `work` as a turn, with a new budget, until it ends or `stop` is called."""
         self._require_idle()
         self.budget = Budget(self._limits)
         self._running = running = asyncio.ensure_future(work(self.budget))
@@ -101,7 +101,7 @@ class SessionRunner:
             self._running.cancel()
 
     async def undo(self) -> TurnId:
-        """Takes back the latest turn: its edits, and its place in the conversation."""
+        """Undoes the latest turn: reverts its edits, and removes it from the conversation."""
         self._require_idle()
         turn = self.history.last_undoable_turn
         if turn is None:

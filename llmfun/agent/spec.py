@@ -1,4 +1,4 @@
-"""What sets one agent apart from another, and how its turn can end."""
+"""An agent's configuration, and the outcome of its turn."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Work that the summary model does beside a turn: a title, AGENTS.md in short, notes on evicted reasoning."""
+"""Background work for the summary model: the title, and summaries of AGENTS.md and evicted reasoning."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _GRACE_SECONDS = 1.0
 
 
 class BackgroundSummaries:
-    """Listens to the main agent's events. No turn waits for a summary."""
+    """Starts summaries in response to the main agent's events. No turn waits for one."""
 
     def __init__(
         self,

@@ -32,11 +32,11 @@ class Opening:
     images: tuple[Image, ...] = ()
     notes: Json = field(default_factory=dict)
     is_task: bool = True  # Otherwise it is a nudge to go on with the last task.
-    same_turn: bool = False  # Keeps the last turn's id, so that one undo takes both back.
+    same_turn: bool = False  # Keeps the last turn's id, so that one undo reverts both.
 
 
 class Turn:
-    """Work on the workarea runs in the background, so that it can overlap a request to the model.
+    """One turn. Its workarea operations run in the background, so they can overlap a model request.
 
     With no workarea, as for an agent whose tools reach no sandbox, there are no checkpoints.
     """
@@ -48,7 +48,7 @@ class Turn:
         emit: Emit,
         on_start: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
-        """`on_start` gets the task, before any listener hears of the turn."""
+        """`on_start` is called with the task, before `TurnStarted` is emitted."""
         self.id = history.turn
         self._history, self._workarea, self._emit, self._on_start = history, workarea, emit, on_start
         self._pending: asyncio.Task[None] | None = None
@@ -78,7 +78,7 @@ class Turn:
             self._pending = asyncio.create_task(self._workarea.checkpoint())
 
     async def settled(self) -> None:
-        """Waits for the work in the background, and raises its failure once. Cancelling leaves it running."""
+        """Waits for the background work, and raises its error once. If cancelled, the work keeps running."""
         if pending := self._pending:
             await asyncio.wait([pending])
             if self._pending is pending:
@@ -86,7 +86,7 @@ class Turn:
                 pending.result()
 
     async def beside(self, request: Coroutine[Any, Any, T]) -> T:
-        """Runs a request beside the work in the background. If that fails, the request is stopped."""
+        """Runs a request alongside the background work, and cancels the request if that work fails."""
         if not self._pending:
             return await request
         asking = asyncio.create_task(request)

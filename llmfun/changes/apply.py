@@ -32,7 +32,7 @@ _FORMAT = FileFormat("apply", 1)
 
 
 class Disk:
-    """The project as it is now, by exact names and never through a link. It remembers folder listings."""
+    """Reads the project on disk, matching names exactly and never following links. It caches listings."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -102,13 +102,13 @@ class _Check:
                 yield f"{shown(level)} differs only in case or accents from {shown(twin)}"
 
     def _vanishes(self, path: str) -> bool:
-        """Returns True if nothing but empty folders is left there after the removals."""
+        """Returns True if the removals leave nothing at `path` except empty folders."""
         if not self._disk.is_folder(path):
             return path in self._removed
         return all(self._vanishes(f"{path}/{name}") for name in self._disk.names(path))
 
     def _twin(self, path: str) -> str | None:
-        """Returns another spelling of a new name, on the disk or among the new names seen so far."""
+        """Returns a name, on disk or also new, that differs from `path` only in case or accents."""
         folder, slash, name = path.rpartition("/")
         if folder not in self._spellings:
             self._spellings[folder] = {}
@@ -131,8 +131,8 @@ class _Check:
 class _Plan:
     edits: Edits
     root: Path
-    staged: dict[str, str]  # Where each new version waits.
-    state_dir: str | None  # Whose base follows the project.
+    staged: dict[str, str]  # The temporary file of each new version.
+    state_dir: str | None  # The folder of the change log that must record this apply.
     committed: bool = False
 
     def encode(self) -> bytes:
@@ -153,7 +153,7 @@ class ApplyJournal:
     def __init__(
         self, project: Project, blobs: BlobStore, on_finished: Callable[[Path, Edits], None]
     ) -> None:
-        """`on_finished` gets the state folder and the edits of an interrupted apply that was finished."""
+        """`on_finished` is called with the state folder and edits after recovering an interrupted apply."""
         self._on_finished = on_finished
         self._path = project.store_dir / JOURNAL_NAME
         self._blobs = blobs
@@ -178,7 +178,7 @@ class ApplyJournal:
         try:
             self._stage(plan)
         except BaseException:
-            # The journal goes first, as it may say "committed" already.
+            # Delete the journal first, as it may already say "committed".
             self.done()
             self._unstage(plan)
             raise
@@ -253,7 +253,7 @@ class ApplyJournal:
                 os.unlink(plan.root / staged)
 
     def _commit(self, plan: _Plan) -> list[str]:
-        """Moves the staged files into place, repeatably. Returns the paths that someone else has changed."""
+        """Moves the staged files into place. Safe to repeat. Returns the paths skipped as changed on disk."""
         try:
             disk = Disk(plan.root)
             skipped = [
@@ -280,7 +280,7 @@ def _remove(disk: Disk, path: str, old: TreeEntry) -> bool:
     if found:
         os.unlink(disk.root / path)
     for folder in filter(disk.is_folder, parents(path)):
-        # As in git, a folder goes with its last file. One that cannot go does no harm.
+        # As in git, a folder is removed with its last file. Failing to remove it is harmless.
         with suppress(OSError):
             os.rmdir(disk.root / folder)
     return True

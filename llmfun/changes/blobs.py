@@ -35,7 +35,7 @@ _INDEX_ROW = struct.Struct(">32sQQ")
 
 
 class PackWriter:
-    """Appends the contents that `stored` lacks. Each method returns the digest."""
+    """Appends blobs that are not yet in `stored` to the pack. Each `add` method returns the digest."""
 
     def __init__(self, pack: BinaryIO, stored: Spans) -> None:
         self._pack = pack
@@ -102,16 +102,13 @@ def naming(path: str) -> Iterator[None]:
 
 
 class BlobStore:
-    """Stores bytes under their SHA-256, safely across threads and processes.
-
-    With `alone`, opening it raises `BlockingIOError` if it is in use.
-    """
+    """Stores bytes by SHA-256, thread- and process-safe. With `alone`, raises `BlockingIOError` if in use."""
 
     def __init__(self, store_dir: Path, *, alone: bool = False) -> None:
         self._folder = store_dir / "contents"
         self._pack, self._index = self._folder / "pack", self._folder / "index"
         self._spans: Spans = {}
-        self._index_read = (0, 0)  # The inode, and how far.
+        self._index_read = (0, 0)  # The index's inode, and how many bytes of it were read.
         self._threads = threading.RLock()
         self._exclusive = False
         self._descriptor = -1
@@ -146,7 +143,7 @@ class BlobStore:
             return False
 
     def chunks(self, digest: bytes) -> Iterator[bytes]:
-        """Yields a blob in pieces. It raises in place of the last one if they do not match the digest."""
+        """Yields a blob in chunks. If the hash does not match, raises `LostBlob` instead of the last one."""
         offset, size = self._span(digest)
         found = hashlib.sha256()
         for start in range(0, size or 1, CHUNK_BYTES):
@@ -228,7 +225,7 @@ class BlobStore:
         except FileNotFoundError:
             write_atomically(self._pack, _PACK.header, durable=False)
         except Damaged:
-            # Records carry their own marks and hashes, so all of them outlive a damaged first line.
+            # Each record has its own marker and hash, so a damaged first line loses none of them.
             structlog.get_logger().warning(f"The first line of {self._pack} was damaged, and is repaired.")
             with open(self._pack, "r+b") as pack:
                 pack.write(_PACK.header)

@@ -1,4 +1,4 @@
-"""Files that tend to be run on the host or in CI without anyone asking, once they are in the project."""
+"""Flags changes to files that tend to run automatically, on the host or in CI, once they are applied."""
 
 import json
 import tomllib
@@ -60,7 +60,7 @@ def call_out(path: str, edit: Edit, read: Callable[[bytes], bytes]) -> str | Non
 def _hooks(
     reader: Callable[[str], object], entry: TreeEntry | None, read: Callable[[bytes], bytes]
 ) -> object:
-    """Returns the install hooks in a manifest. One that cannot be parsed equals no other manifest."""
+    """Returns a manifest's install hooks, or the entry itself if unparsable, so any change is flagged."""
     try:
         return (reader(read(entry.digest).decode("utf-8-sig")) or None) if entry else None
     except (ValueError, AttributeError, TypeError, RecursionError):

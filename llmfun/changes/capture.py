@@ -47,7 +47,7 @@ def capture(
                     settled += key + digest
     if settled != rows:
         _CACHE.save(cache_path, bytes(settled))
-    # A file with a secret's name tells the agent nothing new if it wrote or has seen these very bytes.
+    # A file with a secret-like name is included if the agent has already seen or written the same bytes.
     for path in [path for path, reason in listing.withheld.items() if reason == SECRET]:
         known = filter(None, (base.get(path), written.get(path)))
         if same := next((each for each in known if _is_unchanged(project.root / path, each)), None):
@@ -61,7 +61,7 @@ def kind_of(mode: int) -> str:
 
 
 def disk_chunks(file: str | Path, mode: int) -> Iterator[bytes]:
-    """Returns a file's bytes, or a link's target. It opens the file at once, so a failure shows here."""
+    """Returns a file's chunks, or a link's target. The file is opened eagerly, so errors are raised here."""
     if stat.S_ISLNK(mode):
         return iter([os.fsencode(os.readlink(file))])
     return _drain(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
@@ -95,6 +95,6 @@ def _is_unchanged(file: Path, entry: TreeEntry) -> bool:
 
 
 def _is_settled(status: FileStatus, listed_ns: int) -> bool:
-    """Returns False for a file so new that it could change again within its clock tick, unnoticed."""
+    """Returns False if the file is so new that another write could leave its timestamp the same."""
     tick = _TICK if status.changed_ns % (_SECOND // 100) else 2 * _SECOND
     return status.changed_ns + tick < listed_ns

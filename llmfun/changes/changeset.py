@@ -1,7 +1,7 @@
 """One agent's changes to the project, and the only writer of their log.
 
 It needs no Docker, and is safe across threads and processes. Its methods wait for locks, so the event loop
-calls them on a thread. Paths count from the project.
+calls them on a thread. Paths are relative to the project.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -43,7 +43,7 @@ _REVERT = "with git, or with `llmfun diff | git apply -R`."
 
 
 class ChangeSet:
-    """Base is the project as it was last seen, and head is the agent's version of it."""
+    """Tracks two snapshots: base, the project as it was last seen, and head, the agent's version of it."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class ChangeSet:
             self.blobs = blobs or BlobStore(project.store_dir)
         self.journal = ApplyJournal(project, self.blobs, _record_finished_apply)
         self.turn: int | None = None  # The turn whose undo will reverse the edits that arrive now.
-        self.listing: Listing | None = None  # From the last look at the project.
+        self.listing: Listing | None = None  # From the latest snapshot of the project.
         self._log = ChangeLog(self.state_dir)
         self.state, self.look, self.peek = self._log.reading, self._log.look, self._log.peek
         self._reviewed = ReviewedDiff(project.store_dir, self.state_dir)
@@ -69,7 +69,7 @@ class ChangeSet:
         self._rules: tuple[object, IgnoreRules] | None = None
 
     def close(self) -> None:
-        """Lets `prune` compact the blob store. Forks share it, so close only the first of them."""
+        """Closes the blob store, so `prune` can compact it. Forks share the store, so do not close a fork."""
         self.blobs.close()
 
     # Reading.
@@ -111,9 +111,9 @@ class ChangeSet:
             return self._flow_in()
 
     def begin_work(self, turn: int | None = None, *, in_place: bool = False) -> tuple[str, ...]:
-        """Flows in, before a turn or a shell. Earlier edits that were made in place stop being changes.
+        """Takes in the user's edits before a turn or a shell. Earlier in-place edits become part of base.
 
-        The edits that arrive from now on are `turn`'s. With `in_place`, head follows the project.
+        Later edits belong to `turn`. With `in_place`, head follows the project.
         """
         with self.journal.project_lock():
             with self._log.writing() as state:
@@ -150,7 +150,7 @@ class ChangeSet:
     def record_checkpoint(
         self, key: str, held: SyncState, found: Delta, left_out: Mapping[str, str | None], *, leftover: bool
     ) -> tuple[LogRecord, SyncState]:
-        """Merges what a scan found into head, which may have moved. Returns the record and what is now held.
+        """Merges a scan's edits into head, which may have moved. Returns the record and the new sync state.
 
         `leftover` edits are those of an earlier run that was killed before its checkpoint.
         """
@@ -166,7 +166,7 @@ class ChangeSet:
             return record, held
 
     def record_first_push(self, key: str) -> None:
-        """Records that the log holds all of this workarea's checkpoints, which shows if any is lost later."""
+        """Marks the workarea as having all its checkpoints in the log, so a later loss can be detected."""
         with self._log.writing() as state:
             if key not in state.on_record:
                 self._log.append(LogRecord(on_record={key: True}))
@@ -188,7 +188,7 @@ class ChangeSet:
     # Forks.
 
     def fork(self, state_dir: Path) -> "ChangeSet":
-        """Returns a subagent's changes: base and head start as this head, and the project never flows in."""
+        """Returns a subagent's changes. Its base and head start as this head, and get no user edits."""
         child = ChangeSet(self.project, state_dir, self.config, blobs=self.blobs)
         with self.state() as state:
             head, private, withheld = dict(state.head), tuple(state.private), state.withheld
@@ -214,7 +214,7 @@ class ChangeSet:
     # The user's commands.
 
     def diff(self, paths: Sequence[str] = ()) -> Diff:
-        """Returns the changes to show to the user, and holds the next `apply` to them."""
+        """Returns the changes to show to the user, and records them for the next `apply` to check against."""
         with self._up_to_date(paths) as (state, select, edits):
             self._reviewed.note(edits, select)
             return Diff.of(state, edits, select, self.blobs.read)
@@ -257,7 +257,7 @@ class ChangeSet:
             select = selector(state, paths)
             conflicts = select(state.conflicts)
             delta = {path: state.base.get(path) for path in select(state.changed)}
-            # A file cannot come back where the agent has made a folder, nor the other way round.
+            # A restored file cannot share its path with a folder that the agent made, or vice versa.
             blocking = selected(state.changed, clashes(state.head, delta))
             delta |= {path: None for path in blocking if path not in state.base}
             matches = {} if paths else state.disowned_workareas()

@@ -45,7 +45,7 @@ def _referenced(store_dir: Path) -> Iterator[bytes]:
 
 
 def _needed(state: ChangeState) -> Iterator[Delta]:
-    """Yields base and head, what undo would merge, and the ancestors of edits still in a workarea."""
+    """Yields the entries to keep: base, head, what undo needs, and the version that each workarea holds."""
     yield from (state.base, state.head)
     for move in state.moves:
         if move.turn is not None and move.turn not in state.undone:

@@ -69,7 +69,7 @@ class FileDiff:
         text = b"".join(f"{hunk.header}\n".encode() + b"".join(hunk.lines) for hunk in self.hunks or ())
         if self.hunks is not None and not _CONTROL.search(text):
             return (header + self._labels(*names) if text else header).encode() + text
-        # Control codes travel encoded, so that a patch is safe to print. A comment keeps the text readable.
+        # Text with control codes becomes a binary patch, which is safe to print, with a readable comment.
         comment = "".join(f"# {printable(line.decode(errors='backslashreplace'))}" for line in split(text))
         return (
             f"{comment}{header}GIT binary patch\n".encode()

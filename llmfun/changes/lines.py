@@ -69,7 +69,7 @@ def _trim(old: Lines, new: Lines, span: LineChange) -> LineChange:
 
 
 def _anchors(old: Lines, new: Lines, span: LineChange) -> list[tuple[int, int]]:
-    """Returns the longest run, in order on both sides, of lines that occur once on each."""
+    """Returns the longest common subsequence of the lines that are unique on each side, as index pairs."""
     places = _unique(new, span.new_start, span.new_end)
     pairs = [(n, places[line]) for line, n in _unique(old, span.start, span.end).items() if line in places]
     tails: list[int] = []
@@ -91,7 +91,7 @@ def _unique(lines: Lines, start: int, end: int) -> dict[bytes, int]:
 
 
 def merge_text(ancestor: bytes, ours: bytes, theirs: bytes, labels: tuple[str, str]) -> tuple[bytes, bool]:
-    """Returns the merged text, and True if it has no conflict. As in git, changes that touch conflict."""
+    """Returns the merged text, and True if it has no conflict. As in git, adjacent changes conflict."""
     old, sides = split(ancestor), (split(ours), split(theirs))
     merged: list[bytes] = []
     done, clean = 0, True
@@ -106,7 +106,7 @@ def merge_text(ancestor: bytes, ours: bytes, theirs: bytes, labels: tuple[str, s
 def _overlaps(
     *sides: list[LineChange],
 ) -> Iterator[tuple[int, int, tuple[list[LineChange], list[LineChange]]]]:
-    """Groups changes that touch, with the old lines that each group spans."""
+    """Groups overlapping or adjacent changes, and yields each group with its range of old lines."""
     group: tuple[list[LineChange], list[LineChange]] = ([], [])
     start = end = -1
     for change, side in sorted((each, number) for number in (0, 1) for each in sides[number]):

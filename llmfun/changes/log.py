@@ -22,7 +22,7 @@ _FORMAT = FileFormat("snapshots", 1)
 
 
 class Match(NamedTuple):
-    """The workarea that holds `token` was equal to this version of head."""
+    """Records that the workarea marked with `token` was equal to this version of head."""
 
     token: str
     version: int
@@ -40,7 +40,7 @@ class Move(NamedTuple):
 class LogRecord:
     """One atomic change to the `ChangeState` fields of the same names. A field's default changes nothing.
 
-    A mapping is laid over the state's, and None in it removes the key. Only `withheld` is replaced whole.
+    A mapping is merged into the state's, and a None value removes the key. Only `withheld` is replaced whole.
     """
 
     base: Delta = field(default_factory=dict)
@@ -55,11 +55,11 @@ class LogRecord:
     forked: bool = False
     in_place: bool | None = None
     began: int | None = None  # The turn that starts here.
-    undone: int | None = None  # The turn that this record takes back.
+    undone: int | None = None  # The turn that this record undoes.
 
     @classmethod
     def of_delivered(cls, edits: Edits, settled: Iterable[str]) -> "LogRecord":
-        """Moves base to edits that were applied or merged, and ends the conflicts at the `settled` paths."""
+        """Returns a record that adds applied or merged edits to base, and clears the `settled` conflicts."""
         return cls(base={path: edit.new for path, edit in edits.items()}, conflicts=dict.fromkeys(settled))
 
     @property
@@ -95,7 +95,7 @@ class ChangeState:
     moves: list[Move] = field(default_factory=list)  # Every change of head, oldest first.
     base_version: int = 0  # How often base has changed.
 
-    # Paths that are set apart.
+    # Paths that need special handling.
     conflicts: dict[str, str] = field(default_factory=dict)  # With the path of the other version, if any.
     left_out: dict[str, str] = field(default_factory=dict)  # In a workarea but not in head, and why.
     withheld: Mapping[str, str] = field(default_factory=dict)  # In the project but not in base, and why.
@@ -103,7 +103,7 @@ class ChangeState:
 
     # Workareas, by `Environment.workarea_key`.
     matches: dict[str, Match] = field(default_factory=dict)
-    on_record: dict[str, bool] = field(default_factory=dict)  # Those of which no checkpoint has been lost.
+    on_record: dict[str, bool] = field(default_factory=dict)  # Those with every checkpoint in the log.
 
     forked: bool = False  # A subagent's: base is its parent's head, and the project never flows in.
     in_place: bool = False  # The project holds head already.
@@ -118,15 +118,14 @@ class ChangeState:
 
     @property
     def rules_version(self) -> tuple[int, int]:
-        """A value that changes whenever the ignore rules may have."""
+        """A value that changes whenever the ignore rules may have changed."""
         return self.base_version, len(self.private)
 
     def edits(self) -> dict[str, Edit]:
-        """Returns the edits that lead from base to head."""
         return {path: Edit(self.base.get(path), self.head.get(path)) for path in sorted(self.changed)}
 
     def disowned_workareas(self) -> dict[str, Match | None]:
-        """Returns `matches` that keep a killed run's unrecorded edits from coming back."""
+        """Returns an update that clears all `matches`, so a killed run's unrecorded edits cannot return."""
         return dict.fromkeys(self.matches)
 
     def back_to(self, version: int) -> Delta:
@@ -137,7 +136,7 @@ class ChangeState:
         return delta
 
     def reversals(self, turn: int) -> Iterator[Edits]:
-        """Yields the turn's own moves, reversed, newest first, without the edits that flowed in meanwhile."""
+        """Yields the edits that undo the turn, newest first. The user's edits in between are left out."""
         run: dict[str, Edit] = {}
         for move in reversed(self.moves):
             if move.turn == turn:
@@ -211,7 +210,7 @@ class ChangeLog:
             yield self._state
 
     async def look(self, read: Callable[[ChangeState], ValueT], *, may_block: bool = False) -> ValueT:
-        """Returns what `read` finds in the state, on a thread if that means waiting for a lock."""
+        """Calls `read` on the state. It runs on a thread if it must wait for a lock, or with `may_block`."""
         if not may_block and self._threads.acquire(blocking=False):
             try:
                 if state := self.peek():
@@ -253,7 +252,7 @@ class ChangeLog:
             self._replay()
         except Damaged as damage:
             self._keep_intact_part(damage)
-        # What is left is a record that was cut short, and so never acknowledged.
+        # Anything after `_end` is a partly written record, which was never acknowledged.
         os.truncate(self._path, self._end)
 
     def _replay(self) -> None:

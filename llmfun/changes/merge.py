@@ -1,4 +1,4 @@
-"""The one three-way merge, behind flow-in, checkpoints, undo and subagents."""
+"""The three-way merge that is used for the user's edits, checkpoints, undo and subagents."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +13,7 @@ Read = Callable[[bytes], bytes]
 
 
 class Sides(NamedTuple):
-    """Names for conflict markers. Where a path can hold only one version, the other is put beside it."""
+    """Labels for conflict markers. If files cannot be merged, `theirs_stays` picks which keeps the path."""
 
     ours: str
     theirs: str
@@ -28,7 +28,7 @@ class MergeResult:
 
 
 def merge(ours: Snapshot, edits: Edits, read: Read, sides: Sides) -> MergeResult:
-    """Lays `edits`, which lead from the ancestor to theirs, over `ours`. It stores nothing.
+    """Merges `edits`, which lead from the ancestor to theirs, into `ours`. It stores nothing.
 
     Taking edits instead of two more snapshots keeps the cost in line with what changed.
     """
@@ -47,7 +47,7 @@ def merge(ours: Snapshot, edits: Edits, read: Read, sides: Sides) -> MergeResult
 
 
 def resolved(conflicts: Mapping[str, str], ours: Snapshot, delta: Delta, read: Read) -> Iterator[str]:
-    """Yields the conflicts that a delta ends, by taking the markers out or removing the other version."""
+    """Yields the conflicts that a delta resolves, by removing the markers or the `.conflict` file."""
     for path, beside in conflicts.items():
         old, new = ours.get(path), delta.get(path)
         if beside:

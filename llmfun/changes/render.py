@@ -1,4 +1,4 @@
-"""Turns a diff into styled lines that are safe for a terminal. Each front end paints them its own way."""
+"""Turns a diff into styled lines that are safe for a terminal. Each front end displays them its own way."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -40,7 +40,7 @@ def stat_lines(files: Sequence[FileDiff]) -> Iterator[Line]:
 
 
 def call_out_lines(files: Sequence[FileDiff]) -> Iterator[Line]:
-    """Lists every called-out file, so that many harmless ones cannot push one out of sight."""
+    """Lists every flagged file, with no limit, so that many harmless ones cannot hide a dangerous one."""
     if called_out := [file for file in files if file.call_out]:
         yield Line("These files tend to run outside the sandbox. Look at them closely:", "yellow")
         yield from (Line(f"  {shown(file.path)}: {file.call_out}", "yellow") for file in called_out)
@@ -82,7 +82,7 @@ def _section(title: str, reasons: Mapping[str, str], style: Style) -> Iterator[L
 
 
 def _hunk_lines(hunk: Hunk) -> Iterator[Line]:
-    """Yields a hunk's lines. A CR is spelled out unless every line has one, so changed endings show."""
+    """Yields a hunk's lines. A CR is shown escaped unless every line has one, so changed endings show."""
     all_crlf = all(line.endswith(b"\r\n") or line.startswith(b"\\") for line in hunk.lines)
     yield Line(hunk.header, "cyan")
     for line in hunk.lines:

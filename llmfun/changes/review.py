@@ -1,4 +1,4 @@
-"""What `diff` shows, and the record of it that holds `apply` to exactly that."""
+"""What `diff` shows, and a record of it, so that `apply` writes only what the user reviewed."""
 
 import json
 import os
@@ -44,7 +44,7 @@ def file_diffs(edits: Edits, read: Callable[[bytes], bytes]) -> tuple[FileDiff, 
 
 
 def selector(state: ChangeState, paths: Sequence[str]) -> Select:
-    """Returns a filter for the paths that the user named. Both versions of a conflict go together."""
+    """Returns a filter for the paths that the user named. Either file of a conflict selects both."""
     names = {"" if path == "." else path.rstrip("/") for path in paths}
     if not names or "" in names:
         return sorted
@@ -73,7 +73,7 @@ class ReviewedDiff:
         self._owner = os.path.relpath(state_dir, store_dir)
 
     def note(self, edits: Edits, select: Select) -> None:
-        """Records what a diff showed of the `select`ed paths. What earlier diffs showed of others stands."""
+        """Records what a diff showed of the selected paths. The record of other paths is kept."""
         owner, seen = self._load()
         seen = seen if owner == self._owner else {}
         for path in select(seen):

@@ -1,4 +1,4 @@
-"""What the stored files of workareas share: a versioned first line, checksummed records, and clear errors."""
+"""Helpers for the change stores' files: a versioned first line, checksummed records, and clear errors."""
 
 import os
 import struct
@@ -29,7 +29,7 @@ class FileFormat:
         return f"llmfun {self.name} {self.version}\n".encode()
 
     def check(self, path: Path, start: bytes) -> None:
-        """Checks a file's first line. A later version is a `StoreError`, so that its file is left alone."""
+        """Checks a file's first line. A newer version raises `StoreError`, so the file is left untouched."""
         if start.startswith(self.header):
             return
         version = start[:64].partition(b"\n")[0].removeprefix(f"llmfun {self.name} ".encode())
@@ -60,7 +60,7 @@ def framed(payload: bytes) -> bytes:
 
 
 def records(data: bytes, start: int) -> Iterator[tuple[bytes, int]]:
-    """Yields each payload and its end. It stops at a record that is cut short, and raises at damage."""
+    """Yields each payload and its end offset. Stops at a truncated record, and raises at a damaged one."""
     while len(data) - start >= _RECORD.size:
         length, length_check, check = _RECORD.unpack_from(data, start)
         if length_check != _length_check(length):

@@ -9,11 +9,11 @@ from llmfun.changes.snapshot import Delta, Edit, Edits, Snapshot, update
 
 @dataclass(frozen=True)
 class SyncState:
-    """Head as it was at `version`, with `overlay` on top.
+    """Records which files a workarea holds: those of head at `version`, with `overlay` applied on top.
 
-    The version falls behind when head moves without the workarea: by a flow-in, an undo or another image.
+    The version falls behind when head moves without the workarea: by user edits, undo or another image.
     There is an overlay when the workarea never equalled any version: it is empty, or a checkpoint had to
-    merge. A push ends both.
+    merge. A push updates the version and clears the overlay.
     """
 
     version: int = 0
@@ -34,7 +34,7 @@ class SyncState:
 
     @property
     def match(self) -> Match | None:
-        """The form that the log stores. None with an overlay, which would pass for the agent's edits."""
+        """The form that the log stores. None with an overlay, which would be mistaken for agent edits."""
         return Match(self.token, self.version) if self.token and not self.overlay else None
 
     def is_head(self, state: ChangeState) -> bool:
@@ -49,13 +49,13 @@ class SyncState:
         return SyncState(self.version, {**self.overlay, **found}, self.token)
 
     def edits(self, state: ChangeState, found: Delta) -> Edits:
-        """Returns what a scan found as edits to what was held, which is the ancestor for their merge."""
+        """Converts a scan's result to edits against the workarea's previous files, the merge's ancestor."""
         held = self._from_head(state)
         edits = {path: Edit(held.get(path, state.head.get(path)), new) for path, new in found.items()}
         return {path: edit for path, edit in edits.items() if edit.old != edit.new}
 
     def after_move(self, state: ChangeState, move: Delta) -> "SyncState":
-        """Returns the same files, stated against the head that `move` is about to make."""
+        """Returns a state with the same files, relative to head as it will be after `move`."""
         held = {**{path: state.head.get(path) for path in move}, **self._from_head(state)}
         overlay = {
             path: entry for path, entry in held.items() if entry != move.get(path, state.head.get(path))
@@ -72,6 +72,6 @@ class SyncState:
         }
 
     def _from_head(self, state: ChangeState) -> Delta:
-        """Returns what is held at every path where head may now have something else."""
+        """Returns the workarea's entry for every path at which it may differ from head."""
         earlier = state.back_to(self.version)
         return {**earlier, **self.overlay} if earlier else self.overlay

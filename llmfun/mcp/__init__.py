@@ -1,1 +1,1 @@
-"""The MCP server, which lends the sandbox to other agents."""
+"""The MCP server, which offers the sandbox's tools to other agents."""

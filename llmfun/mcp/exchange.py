@@ -15,7 +15,7 @@ _Lines = AsyncIterator[tuple[str, _Message]]
 
 
 class Exchange:
-    """One SDK connection's input and output. Its input ends only once the requests have their replies."""
+    """One SDK connection's input and output. End of input is delayed while requests await replies."""
 
     def __init__(self, lines: _Lines, wire: Wire) -> None:
         self._lines = lines
@@ -62,7 +62,7 @@ class Exchange:
 
 
 async def converse(wire: Wire, connect: Callable[[Exchange], Awaitable[None]]) -> None:
-    """Serves the input. Each probe gets its own connection, as the SDK refuses a handshake after one."""
+    """Serves the input. Each `server/discover` gets its own connection: the SDK refuses a later handshake."""
 
     async def all_but_probes() -> _Lines:
         async for line, message in _messages(wire):

@@ -1,4 +1,4 @@
-"""Serves a toolset over MCP. It offers no way to apply: that stays with the user."""
+"""Serves a toolset over MCP. A client cannot apply changes to the project: only the user can."""
 
 from collections.abc import Sequence
 from functools import partial

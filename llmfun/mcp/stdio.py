@@ -17,7 +17,7 @@ _MAX_MESSAGE_BYTES = 64 << 20
 
 
 class Wire:
-    """Takes over the standard streams. Other readers get nothing, and prints go to standard error."""
+    """Takes over stdin and stdout. Other code then reads an empty stdin, and its prints go to stderr."""
 
     def __init__(self) -> None:
         sys.stdout.flush()

@@ -29,7 +29,7 @@ async def described_tools(app: App, names: NameFilter) -> list[tuple[Tool, ToolS
 
 
 class Toolset:
-    """Runs a client's calls as one turn. It begins at the first call, as many servers are never used."""
+    """Runs a client's calls as one turn, which starts at the first call, as many servers are never used."""
 
     def __init__(self, app: App, session: str | None, *, new: bool) -> None:
         self._app = app
@@ -74,7 +74,7 @@ class Toolset:
 
 
 async def _settle(turn: Turn) -> None:
-    """Waits for the checkpoint that the last call left running. Its failure is not the next call's."""
+    """Waits for the previous call's checkpoint. A failure is logged, so it does not fail the next call."""
     try:
         await turn.settled()
     except Exception as error:

@@ -1,1 +1,1 @@
-"""Agents that tend memory in the background. No turn waits for them."""
+"""Agents that maintain memory in the background. No turn waits for them."""

@@ -39,11 +39,10 @@ class MemoryAgents:
             self._recall.bring_in()
 
     def scores(self) -> dict[str, float]:
-        """Returns the relevance of each memory that was brought into the conversation, highest first."""
         return self._recall.scores()
 
     def transcripts(self) -> dict[str, list[Entry]]:
-        """Returns the latest run of each agent that has had one."""
+        """Returns the latest transcript of each memory agent that has run."""
         paths = {kind: self._transcript(kind) for kind in _EVERY}
         paths |= {kind: self._maintenance.transcript(kind) for kind in KINDS}
         return {

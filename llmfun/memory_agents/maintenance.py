@@ -1,4 +1,4 @@
-"""Agents that tidy the memory store every few launches. What a failed one wrote is put back."""
+"""Agents that tidy the memory store every few launches. If one fails, its writes are rolled back."""
 
 import asyncio
 import time
@@ -24,7 +24,7 @@ KINDS = ("merge", "link", "distil")
 _PER_LAUNCH = 2
 _SECONDS_BETWEEN_RUNS = 60
 _LONG_TOPIC_BYTES = 4000
-_ALIKE = 0.5  # Of the score that a topic gets against its own text.
+_ALIKE = 0.5  # Topics are alike at this fraction of the score that one gets against its own text.
 _COMPARED = 50
 
 
@@ -56,7 +56,7 @@ class Maintenance:
             for kind in self._schedule.read().unfinished:  # Its process was killed.
                 await in_thread_to_the_end(self._settle, kind, False)
             if self._interval and schedule.launches % self._interval == 0:
-                # In turn: putting a failed one's topics back must not undo what the other moved into them.
+                # One at a time, so that rolling back a failed agent cannot undo another's writes.
                 for kind in await asyncio.to_thread(self._due, schedule):
                     await self._run(agents, kind)
 
@@ -93,7 +93,7 @@ class Maintenance:
 
 
 def needs(topics: Sequence[Topic]) -> dict[str, float]:
-    """Returns the share of the topics that each kind of maintenance could help."""
+    """Scores each kind of maintenance by the fraction of the topics that it could improve."""
     if not topics:
         return dict.fromkeys(KINDS, 0)
     newest = topics[:_COMPARED]

@@ -45,13 +45,13 @@ class Recall:
         return dict(sorted(present.items(), key=lambda pair: -pair[1]))
 
     def present(self) -> set[str]:
-        """Returns the topics in the conversation, with those that the main agent read or wrote itself."""
+        """Returns the topics in the conversation, including those that the main agent read or wrote."""
         calls = (call for entry in self._runner.history.context for call in entry.message.calls)
         own = {argument_of(call, "topic") for call in calls if call.name in ("readMemory", "writeMemory")}
         return own | self._brought_in().keys()
 
     def bring_in(self) -> None:
-        """Adds what is waiting to the turn that is starting."""
+        """Adds the queued memories to the turn that is starting."""
         waiting, present = self._file.read().waiting, self.present()
         if not waiting:
             return

@@ -18,7 +18,7 @@ _MAX_STEPS = 20
 
 
 class _Share(Budget):
-    """A few steps, all of them also taken from the chat session's latest turn."""
+    """A memory agent's small budget. Its steps and tokens also count against the latest turn's."""
 
     def __init__(self, runner: SessionRunner) -> None:
         super().__init__(AgentConfig(max_steps=_MAX_STEPS))

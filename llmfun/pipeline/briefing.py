@@ -1,4 +1,4 @@
-"""Writes what a node is shown: the task, the outputs before it, its files, feedback, and the real diff."""
+"""Builds a node's prompt: the task, earlier nodes' outputs, its files, feedback, and the actual diff."""
 
 import sys
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ class Briefing:
     prompts: Prompts
 
     def for_agent(self, node: Node, room: int, *, interrupted: bool) -> str:
-        """Returns a node's task. The quoted texts share `room` bytes, and the diff has as many again."""
+        """Returns a node's task. The quoted texts share `room` bytes, and the diff gets another `room`."""
         role = self.pipeline.roles[node.id]
         quotes = [*self._files(node), *self._inputs(node), *self._feedback(node)]
         parts = [
@@ -49,7 +49,7 @@ class Briefing:
                 yield self._render("INPUT", node=key, ending=result.ending), result.full_text
 
     def _sources(self, node: Node) -> list[str]:
-        """Returns the nodes whose output it is shown: those it needs, and what a bypassed one needs."""
+        """Returns the nodes whose output `node` sees: those it needs, plus the needs of any bypassed one."""
         wanted = set(node.needs)
         for key, other in reversed(list(self.pipeline.nodes.items())):
             if key in wanted and self.record.results[key].ending == "bypassed":

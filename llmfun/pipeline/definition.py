@@ -41,7 +41,7 @@ class Condition:
         return cls(match["node"], match["field"], bool(match["not"]) != (match["sign"] == "!="), value)
 
     def holds(self, facts: Json) -> bool:
-        """Returns True if the facts meet the condition. A missing field meets none, negated or not."""
+        """Returns True if the facts meet the condition. A missing field gives False, even when negated."""
         if self.field not in facts:
             return False
         found = facts[self.field]

@@ -8,7 +8,7 @@ from llmfun.changes.diff import FileDiff
 from llmfun.changes.snapshot import Edit
 
 _PYTHON_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
-# A file at the top of the project, what it must hold, and the command. `npm init` writes a test that fails.
+# A top-level file, a pattern it must contain, and its test command. `npm init`'s failing stub is excluded.
 _BUILD_FILES = (
     ("Cargo.toml", rb"", "cargo test"),
     ("go.mod", rb"", "go test ./..."),
@@ -22,7 +22,7 @@ async def head_version(changes: ChangeSet) -> int:
 
 
 def edits_in(changes: ChangeSet, turns: Collection[int]) -> list[FileDiff]:
-    """Returns a diff of each file that those turns touched, from how they found it to how it is now."""
+    """Returns a diff of each file that the turns touched, from its state before them to its state now."""
     with changes.state() as state:
         edits = state.edits() if state.in_place else {}
         for move in (move for move in reversed(state.moves) if move.turn in turns):

@@ -26,7 +26,6 @@ class Pipeline:
 
     @classmethod
     def load(cls, library: Library, reference: str) -> "Pipeline":
-        """Reads and checks the pipeline with this name, or in this file."""
         name, document = library.pipeline_file(reference)
         written = document.validate(PipelineFile)
         _refuse(document, _wrong_names(written.nodes))
@@ -42,7 +41,7 @@ class Pipeline:
         return hashlib.sha256(repr([node.model_dump() for node in self.nodes.values()]).encode()).hexdigest()
 
     def from_node_on(self, first: str) -> set[str]:
-        """Returns the node, and all that come after it."""
+        """Returns the node and all the nodes downstream of it."""
         return {first, *(key for key, ancestors in self.ancestors.items() if first in ancestors)}
 
     def is_gate(self, key: str) -> bool:

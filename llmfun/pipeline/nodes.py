@@ -36,7 +36,7 @@ Approve = Callable[[ApprovalRequest], Awaitable[Approval]]
 
 
 class Halted(LlmfunError):
-    """A node could not be judged at all, so the run stops where it can resume."""
+    """A node stopped without passing or failing, so the run stops and can be resumed."""
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome.error)
@@ -99,7 +99,7 @@ class Nodes:
         return NodeResult(ending="passed" if check.passed else "failed", text=text, verification=check)
 
     async def _test_command(self) -> str | None:
-        """Returns the test command. Once found it stays, so removing the tests cannot turn them green."""
+        """Returns the test command. It is saved once found, so deleting the tests cannot make a gate pass."""
         if not self._progress.record.test_command:
             self._progress.update(test_command=await asyncio.to_thread(find_test_command, self._changes))
         return self._context.config.agent.verify or self._progress.record.test_command

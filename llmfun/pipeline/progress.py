@@ -13,8 +13,8 @@ from llmfun.config.section import Section
 from llmfun.events import Verification
 from llmfun.sessions.jsonfile import Fields, JsonFile
 
-# A skipped node's condition did not hold, a bypassed one hands its inputs on, and a blocked one
-# comes after a failure.
+# skipped: its condition did not hold. bypassed: it is disabled or found no tests, and passes its inputs on.
+# blocked: a node that it needs did not pass.
 Ending = Literal["passed", "failed", "skipped", "bypassed", "blocked"]
 
 
@@ -24,11 +24,11 @@ class NodeResult(Section):
     fields: dict[str, Any] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
     verification: Verification | None = None
-    head_version: int = 0  # Of the files that it started from.
+    head_version: int = 0  # The version of head when the node started.
 
     @property
     def facts(self) -> Json:
-        """The fields that conditions see. An output cannot overrule how its node ended."""
+        """The fields that conditions can test. A node's output cannot override `passed`."""
         ran = self.ending in ("passed", "failed")
         return {"output": self.text, **self.fields, "passed": self.ending == "passed"} if ran else {}
 

@@ -1,4 +1,4 @@
-"""A pipeline in words: what a run did, and what one would do."""
+"""Describes a pipeline in text: a report of a run, or an outline of its nodes."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ _OUTPUT_BYTES = 1500
 
 
 def report(pipeline: Pipeline, record: RunRecord, ending: str) -> str:
-    """Describes a run in Markdown. Outputs are quoted, so none can pass for a node's heading."""
+    """Describes a run in Markdown. Outputs are quoted, so none can be mistaken for a node's heading."""
     parts = [" ".join((f"The pipeline {pipeline.name} {ending}.", *_caveats(pipeline, record)))]
     for key in pipeline.nodes:
         result, retries = record.results.get(key), record.retries.get(key)
@@ -30,7 +30,7 @@ def outline(pipeline: Pipeline) -> str:
 
 
 def _caveats(pipeline: Pipeline, record: RunRecord) -> Iterator[str]:
-    """Yields what `finished` alone would hide from someone who reads only the first line."""
+    """Yields warnings for the report's first line, where `finished` alone would mislead."""
     ended = [
         (node, record.results[key].ending) for key, node in pipeline.nodes.items() if key in record.results
     ]

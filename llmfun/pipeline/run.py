@@ -33,7 +33,7 @@ async def run_pipeline(
     approve: Approve | None = None,
     restart: bool = False,
 ) -> Result:
-    """Runs a pipeline, also given by name or file. The same task again, or none, resumes a stopped run.
+    """Runs a pipeline, given as an object, name or file. The same task, or None, resumes a stopped run.
 
     Without `approve`, a human gate fails.
     """
@@ -41,7 +41,7 @@ async def run_pipeline(
         pipeline = Pipeline.load(pool.library, pipeline)
     task = runner.agent.dispatcher.mask(task or "").strip()
     run = _PipelineRun(runner, pool, pipeline, approve)
-    # Choosing the task can wait for a lock, so it is done inside `run`, where a stop reaches it.
+    # Choosing the task can wait for a lock, so it is done inside `run`, where `stop` can cancel it.
     result = await runner.run(partial(run.as_turn, task, restart))
     if run.refusal:
         raise run.refusal
@@ -66,7 +66,7 @@ class _PipelineRun:
         self.refusal: UsageError | None = None  # Why no turn began.
 
     async def as_turn(self, task: str, restart: bool, budget: Budget) -> Outcome:
-        """Runs the rest of the last run if it can resume, and else a new run of `task`."""
+        """Resumes the last run if possible, and otherwise starts a new run of `task`."""
         resumes = not restart and await self._can_resume(task)
         fresh = RunRecord(task=task, fingerprint=self._pipeline.fingerprint, ended=False)
         record, ending = self._progress.record if resumes else fresh, _STOPPED
@@ -104,7 +104,7 @@ class _PipelineRun:
     def _opening(self, record: RunRecord, resumes: bool) -> Opening:
         prompt = "pipeline/RESUME.md" if resumes else "pipeline/RUN.md"
         text = self._agent.prompts.render(prompt, name=self._pipeline.name, task=record.task)
-        # A run that resumes at once stays one turn, so that one undo takes all of it back.
+        # A run resumed with no other turn in between keeps its turn id, so that one undo reverts it all.
         same_turn = self._history.turn == self._history.last_undoable_turn in record.turns
         return Opening(text, notes={"pipeline": self._pipeline.source}, same_turn=same_turn)
 
@@ -119,7 +119,7 @@ class _PipelineRun:
         return await self._conclude(nodes)
 
     def _reopen_stale_gates(self, version: int) -> None:
-        """Has each gate that passed other files judge again, unless a writer has gone on from it."""
+        """Reopens each passed gate if the files changed since, unless a later writing node has started."""
         pipeline, record = self._pipeline, self._progress.record
         for key, result in record.results.items():
             after = pipeline.from_node_on(key)
@@ -147,7 +147,7 @@ class _PipelineRun:
         return await self._changes.look(lambda state: tuple(state.conflicts))
 
     async def _verify(self, nodes: Nodes) -> Verification | None:
-        """Runs `--verify`, which has the last word, unless a gate ran it on these very files."""
+        """Runs `--verify` as the final check. Reuses a gate's result if it ran on the same files."""
         if not (line := self._context.config.agent.verify):
             return None
         version = await head_version(self._changes)

@@ -80,7 +80,7 @@ class Scheduler:
         return held
 
     def _rejections_of(self, target: str) -> list[str]:
-        """Returns the gates that send work back to a node. None do if the node did not run."""
+        """Returns the failed gates that ask for a retry of `target`. It is empty if `target` did not run."""
         if target in self._results and self._results[target].ending in ("skipped", "bypassed"):
             return []
         rounds = self._progress.record.retries.get(target, 0) + 1

@@ -98,7 +98,6 @@ def checkout_at(root: Path) -> Checkout | None:
 
 
 def user_excludes() -> bytes:
-    """Reads the user's global ignore file."""
     settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "git"
     text = "\n".join(os.fsdecode(_own(file)) for file in (settings / "config", Path.home() / ".gitconfig"))
     named = re.findall(r'(?im)^\s*excludesfile\s*=\s*"?([^"\r\n]+)', text)
@@ -152,7 +151,7 @@ def _text(folder: Path, name: str) -> str:
 
 
 def _read(folder: Path, name: str) -> bytes:
-    """Reads one of git's optional files. One that is missing, odd or outside `folder` reads as empty."""
+    """Reads one of git's optional files. Returns b"" if it is missing, unreadable or outside `folder`."""
     try:
         target = _resolve(folder, name)
         return read_regular(target, _MAX_BYTES) if target.is_relative_to(folder) else b""

@@ -29,7 +29,7 @@ _SECRETS = Patterns(
     ignore_case=True,
 )
 
-# The patterns for a folder, strongest first. Each sees the path after `cut` characters, behind `lead`.
+# A folder's patterns, highest priority first. Each is matched against `lead + path[cut:]`.
 _Layers = tuple[tuple[Patterns, int, str], ...]
 
 
@@ -58,7 +58,7 @@ class IgnoreRules:
         return self._include.covers(path) or (path.endswith("/") and path[:-1] in self._toward_included)
 
     def matches(self, path: str) -> bool:
-        """Returns True if the ignore files name this exact path, whatever they say of its parents."""
+        """Returns True if the ignore files match this exact path. Its parent folders are not checked."""
         for patterns, cut, lead in self._layers_in(path[: path.rfind("/", 0, -1) + 1]):
             if (verdict := patterns.verdict(lead + path[cut:])) is not None:
                 return verdict
@@ -88,7 +88,7 @@ def _outer_layers(root: Path) -> _Layers:
         for folder in root.parents[: len(root.parts) - len(checkout.root.parts)]:
             layers.append((Patterns.parse(read_ignore_file(folder / IGNORE_FILE)), _lead(folder, root)))
         layers.append((Patterns.parse(checkout.excludes()), _lead(checkout.root, root)))
-    # An enclosing repository that ignores the whole project, as one of dotfiles does, has no say in it.
+    # Drop the rules of an enclosing repository that ignores the whole project, as a dotfiles one does.
     if any(lead and patterns.covers(lead) for patterns, lead in layers):
         layers = []
     layers += [(Patterns.parse(user_excludes()), ""), (_BUILT_IN, "")]

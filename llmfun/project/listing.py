@@ -46,7 +46,7 @@ class _Folder(NamedTuple):
 def list_files(
     root: Path, config: Config, known: Collection[str] = (), private: Iterable[str] = ()
 ) -> Listing:
-    """Lists a project, or refuses it as too large. `known` paths count even if ignored; `private` never."""
+    """Lists a project, or raises if too large. Keeps `known` paths even if ignored, never `private` ones."""
     root = Path(os.path.realpath(root))
     return _Walk(root, config, known, [*private, *inside(root, [config.data_dir])]).run()
 

@@ -14,7 +14,7 @@ _GIT = re.compile(r"(?:^|[/\\])(?:\.git|git~\d)[. ]*(?:[/\\:]|\Z)")
 
 
 def fold(path: str) -> str:
-    """Reduces a path to a form that is equal for any spellings that a file system takes for one file."""
+    """Normalises a path, so that spellings which a file system treats as one file compare equal."""
     if path.isascii():
         return path.lower()
     return unicodedata.normalize("NFD", _INVISIBLE.sub("", path)).casefold()
@@ -61,7 +61,7 @@ def is_under(path: str, folder: str) -> bool:
 
 
 def shown(path: str) -> str:
-    """Escapes a path so that it fits one line, with nothing that a terminal would obey or hide."""
+    """Escapes a path so that it fits one line, with no control or invisible characters."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in path)
 
 

@@ -39,7 +39,7 @@ class Patterns:
         return bool(self._lines)
 
     def verdict(self, path: str) -> bool | None:
-        """Returns True if the last pattern to match this exact path selects it, or None if none matches."""
+        """Returns whether the last pattern matching this exact path is not negated, or None if none match."""
         name = path[path.rfind("/", 0, -1) + 1 :]
         first = len(self._lines)
         for regex, numbers, anchored in self._compiled:

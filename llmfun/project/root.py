@@ -53,7 +53,6 @@ def find_project(given: Path | None, data_dir: Path) -> Path:
 
 
 def store_dirs(data_dir: Path) -> list[Path]:
-    """Returns the data folder of every known project."""
     return sorted(folder for folder in (data_dir / _PROJECTS).glob("*") if folder.is_dir())
 
 

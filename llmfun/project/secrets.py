@@ -1,4 +1,4 @@
-"""Stops the host from reading files that are kept from workareas, as a project's link can name any file."""
+"""Stops the host from reading files that are withheld from workareas, as a symlink can point to any file."""
 
 import os
 from functools import cached_property
@@ -28,9 +28,9 @@ class Withheld:
                 )
 
     def _is_doubtful(self, name: str, *, linked: bool) -> bool:
-        """Returns True if only a walk of the project can tell if `name` may be read. Most reads need none.
+        """Returns True if deciding whether `name` may be read takes a walk of the project, which is rare.
 
-        A link into a skill folder raises no doubt, as people often keep their skills out of git.
+        A link into a skill folder is allowed without one, as people often keep their skills out of git.
         """
         if any(self._rules.hides(step) or looks_secret(step) for step in levels(name)):
             return True

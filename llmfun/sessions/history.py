@@ -126,7 +126,7 @@ def without_output(entry: Entry) -> Entry:
 
 
 def recent_entries(path: Path, count: int) -> list[Entry]:
-    """Returns the last `count` of a history's `entries`, without the cost of parsing the rest."""
+    """Returns the last `count` items of a history's `entries`, without parsing the earlier lines."""
     found: list[Entry] = []
     undone: set[TurnId] = set()
     for record in HistoryFile(path).read_backwards():

@@ -36,7 +36,7 @@ class Discarded:
 
 @dataclass(frozen=True)
 class Compaction:
-    """A compaction: `evicted` entries leave the prompt, `trimmed` ones lose their text, `summary` leads."""
+    """`evicted` entries leave the prompt, `trimmed` ones lose their text, and `summary` goes first."""
 
     turn: TurnId
     evicted: tuple[EntryId, ...] = ()
@@ -132,13 +132,12 @@ def _adapter() -> TypeAdapter[HistoryRecord]:
 
 
 def _encode(record: HistoryRecord) -> bytes:
-    # The standard library writes and reads the lone surrogates of undecodable names, which pydantic refuses.
+    # Uses `json`, as pydantic rejects the lone surrogates that come from undecodable file names.
     body = _adapter().dump_python(record, exclude_defaults=True)
     return json.dumps({"type": record.type, **body}, separators=(",", ":")).encode() + b"\n"
 
 
 def _decode(line: bytes) -> HistoryRecord | None:
-    """Parses a line. Returns None if it is damaged."""
     try:
         record = _adapter().validate_python(json.loads(line))
     except (ValueError, RecursionError):

@@ -18,7 +18,7 @@ SESSION_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{4}")
 
 class Meta(Fields):
     title: str = ""
-    titled: bool = False  # Whether the user or the summary model has had its say on the title.
+    titled: bool = False  # Whether the user set the title, or the summary model was asked for one.
     preview: str = ""
     created_at: float = 0
     updated_at: float = 0

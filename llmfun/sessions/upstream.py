@@ -1,4 +1,4 @@
-"""Reads and writes chat sessions in the one-file format of the D program that llmfun succeeds."""
+"""Reads and writes chat sessions in the single-file format of upstream, llmfun's predecessor in D."""
 
 import json
 import re
@@ -135,7 +135,7 @@ def _kind(message: _Message, marks_tasks: bool) -> EntryKind:
 
 
 def _turns(messages: Sequence[_Message], kinds: Sequence[EntryKind]) -> Iterator[int]:
-    """Yields each message's turn. One with no id takes the last; if none has one, each task opens a turn."""
+    """Yields each message's turn id. A missing id repeats the last; with no ids, each task starts a turn."""
     stamps = [max(message.save_data.turn_id, 0) for message in messages]
     first = next(filter(None, stamps), 0)
     turn = first

@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.2
 
 
 class SetupCache:
-    """The cached result for one key, in `<key>.<digest>.blob`. The digest shows damage before any use."""
+    """The cached result for one key, in `<key>.<digest>.blob`. The digest is checked before each use."""
 
     def __init__(self, sandbox: Sandbox, folder: Path, key: str) -> None:
         self._sandbox = sandbox

@@ -26,7 +26,7 @@ def is_lock_file(path: str) -> bool:
 
 
 async def prepare(sandbox: Sandbox, egress: Egress, cache_dir: Path, inputs_hash: str, emit: Emit) -> None:
-    """Sets the workarea up, unless that is done. A failure is only a warning: the agent may repair it."""
+    """Runs the workarea's setup, unless already done. A failure only warns, as the agent may repair it."""
     if not sandbox.environment.setup.commands:
         return
     preparation = _Preparation(sandbox, egress, cache_dir, inputs_hash, emit)
@@ -55,7 +55,7 @@ class _Preparation:
         self._emit(Progress(self._task))
         try:
             await self._sandbox.call(SetupMarkRequest(done="unfinished"))
-            # Installers write their own path into what they install, and on the host each workarea's differs.
+            # Installers embed absolute paths, which differ for each workarea that is not in a container.
             cacheable = state.fresh and self._environment.is_confined
             if await (self._through_cache() if cacheable else self._run_commands()):
                 await self._sandbox.call(SetupMarkRequest(done=self._key))

@@ -50,7 +50,7 @@ class _TaskReport:
         return " ".join(text.split())[:_DETAIL_CHARACTERS]
 
     def text(self, limit: int) -> str:
-        """Returns the report in `limit` bytes. Only the answer is cut, never the news of a conflict."""
+        """Returns the report, cut to `limit` bytes. Only the answer is cut, never a note about a conflict."""
         head = "\n".join((f"## {self.name}: {'finished' if self.ok else 'needs attention'}", *self.notes))
         return f"{head}\n{cut_middle(self.answer, limit - size_of(head) - 3)}"
 
@@ -94,7 +94,7 @@ def _spec_for(task: Task, role: Role, pool: AgentPool) -> SubagentSpec:
 
 
 def _new_transcript(folder: Path) -> Path:
-    """Creates the next transcript's file, which keeps its name unique within the chat session."""
+    """Creates the next numbered transcript file, which reserves its name within the chat session."""
     folder.mkdir(mode=0o700, exist_ok=True)
     path = next(path for n in count(1) if not (path := folder / f"subagent-{n}.jsonl").exists())
     path.touch(mode=0o600)

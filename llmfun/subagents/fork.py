@@ -26,7 +26,7 @@ _FOLDER = "forks"
 
 
 class _Terms(Fields):
-    turn: int | None = None  # The parent's turn, whose undo takes the edits back.
+    turn: int | None = None  # The parent's turn, whose undo reverts the edits.
     writes: tuple[str, ...] = (EVERYWHERE,)
 
     def allow(self, path: str) -> bool:
@@ -41,7 +41,7 @@ class ForkResult:
 
 
 class Fork:
-    """A cancellation takes effect only after the step that is under way."""
+    """A subagent's copy of a workarea. Cancellation takes effect only after the current operation."""
 
     def __init__(self, parent: Workarea, changes: ChangeSet, emit: Emit) -> None:
         self.workarea = parent.fork(changes, emit)
@@ -74,7 +74,7 @@ class Fork:
         return await to_the_end(self._remove(keep=True))
 
     async def discard(self) -> ForkResult:
-        """Removes a finished fork, edits and all. Those made in place stay, and count as changed."""
+        """Removes a finished fork and its edits. Edits made in place remain, and are reported as changed."""
         return await to_the_end(self._remove(keep=False))
 
     async def _remove(self, *, keep: bool) -> ForkResult:
@@ -107,7 +107,7 @@ def recover_forks(parent: ChangeSet, emit: Emit) -> None:
 
 
 def _settle(parent: ChangeSet, child: ChangeSet) -> ForkResult:
-    """Merges the edits that a fork's terms allow, and deletes the fork."""
+    """Merges the fork's edits to the paths that it may write, and deletes the fork."""
     terms = _terms(child.state_dir).read()
     with child.state() as state:
         changed, in_project = tuple(sorted(state.changed)), state.in_place

@@ -1,4 +1,4 @@
-"""Finds pipelines and roles by name: in a trusted project, then among the user's, then among ours."""
+"""Finds pipelines and roles by name: in a trusted project, then the user's config, then the built-ins."""
 
 import os
 from collections.abc import Callable, Collection
@@ -89,7 +89,7 @@ class Library:
         return self._root / PROJECT_AGENT_FOLDERS[shelf]
 
     def _read_shelf(self, shelf: Shelf) -> dict[str, Document | ConfigError]:
-        """Reads the project's files. A broken one is kept as its error, to stop only a run that uses it."""
+        """Reads the project's files. A broken file's error is stored, and raised only if a run uses it."""
         found: dict[str, Document | ConfigError] = {}
         for name, path in _files(self._folder(shelf)).items():
             try:

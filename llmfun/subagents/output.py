@@ -1,7 +1,4 @@
-"""`pipelineOutput`: a tool made for each agent, whose parameters are the schema of its role's output.
-
-So a grammar that constrains tool calls constrains the output too.
-"""
+"""The `pipelineOutput` tool. Its parameters are a role's output schema, so call grammars enforce that too."""
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -41,7 +38,7 @@ def output_tool(schema: Json | None) -> Tool:
 
 
 def output_of(history: History, since: TurnId) -> Json | None:
-    """Returns the output of the last call after that turn, or None if that call failed."""
+    """Returns the output of the last call after turn `since`, or None if it failed or there was none."""
     calls = [entry for entry in history.entries if entry.turn > since and entry.message.tool == NAME]
     return calls[-1].notes.get("output") if calls else None
 

@@ -1,4 +1,4 @@
-"""The bounded pool of agents below a chat session's main one, for pipelines and `delegate` alike."""
+"""Spawns a chat session's subagents, a limited number at a time, for both pipelines and `delegate`."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -38,7 +38,7 @@ class SubagentSpec:
 
 @dataclass(frozen=True)
 class AgentPool:
-    """The pool as the agents at one depth see it. Tools reach it as a service."""
+    """Spawns subagents for the agents at one nesting depth. Tools get it with `context.service`."""
 
     session: ChatSession
     limits: SubagentsConfig
@@ -59,7 +59,7 @@ class AgentPool:
         return replace(spec, extra_tools=(*spec.extra_tools, *tools), services=services)
 
     def reserve(self, count: int, budget: Budget) -> None:
-        """Counts delegated tasks against their turn, which all its agents know by their shared budget."""
+        """Counts tasks against the turn's delegation limit. The shared `budget` identifies the turn."""
         limit, used = self.limits.max_per_turn, self._delegated.get(budget, 0)
         if used + count > limit:
             raise ToolError(
@@ -70,7 +70,7 @@ class AgentPool:
 
     @asynccontextmanager
     async def spawn(self, spec: SubagentSpec, parent: Agent) -> AsyncIterator[Subagent]:
-        """Waits for a free slot. However the block ends, the edits that the role may make are merged."""
+        """Spawns a subagent once a slot is free. However the block ends, its permitted edits are merged."""
         emit, origin = self.emitter(spec.name), parent.spec.workarea
         size = origin.parallel_forks(self.limits.max_parallel)
         async with self._slots.setdefault(self.depth, asyncio.Semaphore(size)):
@@ -89,7 +89,7 @@ class AgentPool:
 
     def emitter(self, name: str) -> Emit:
         def emit(event: Event) -> None:
-            if not isinstance(event, FilesChanged):  # A fork's edits are no changes until they are merged.
+            if not isinstance(event, FilesChanged):  # A fork's edits count only once they are merged.
                 self.emit(replace(event, agent=name) if event.agent == MAIN_AGENT else event)
 
         return emit

@@ -1,4 +1,4 @@
-"""One agent at work for a parent, held to what its role must deliver."""
+"""Runs one subagent, and checks that it delivers the output and the files that are required of it."""
 
 import asyncio
 import json
@@ -29,7 +29,7 @@ class Delivery:
 class Subagent:
     agent: Agent
     role: Role
-    edits: ForkResult = field(default_factory=ForkResult)  # What became of them, once it has ended.
+    edits: ForkResult = field(default_factory=ForkResult)  # The merge's result, set when it ends.
 
     async def room(self) -> int:
         """Returns the bytes that one part of a task may take in this agent's window."""
@@ -37,7 +37,7 @@ class Subagent:
         return self.agent.window.max_result_bytes
 
     async def work(self, task: str, budget: Budget, creates: Sequence[str] = ()) -> Delivery:
-        """Runs the task. An agent that ends without its output or its files is reminded, and then fails."""
+        """Runs the task. If the output or a file in `creates` is missing, reminds the agent, then fails."""
         history = self.agent.spec.history
         start = history.turn
         for _ in range(_TRIES):
@@ -52,7 +52,7 @@ class Subagent:
         return Delivery(replace(outcome, status="failed", exit_code=ExitCode.FAILED, error=error), error)
 
     def merge_notes(self) -> list[str]:
-        """Returns what the parent must know of the merge. Call it after the `spawn` block has ended."""
+        """Returns notes on the merge for the parent agent. Call it after the `spawn` block has ended."""
         notes = (
             (self.edits.changed, "Changed: {}."),
             (self.edits.dropped, "Not kept, as this role may not write there: {}."),

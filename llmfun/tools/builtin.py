@@ -9,7 +9,7 @@ from llmfun.plugins import load_plugins
 from llmfun.tools import commands, edits, encoding, files, history, jobs, memory, metrics, rag, skills, vision
 from llmfun.tools.registry import Tool, tools_in
 
-# The names that every provider takes.
+# The tool names that every provider accepts.
 _NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_]{0,63}")
 
 

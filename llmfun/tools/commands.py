@@ -117,12 +117,12 @@ def format_result(result: CommandResult, limit: int | None = None) -> str:
 
 
 def without_heading(text: str, exit_code: int) -> str:
-    """Drops what `format_result` says of the exit code, for a front end that shows the code itself."""
+    """Removes `format_result`'s exit code line, for a front end that shows the code itself."""
     return text.removeprefix(f"{_EXITED.format(exit_code)}\n").removeprefix(_NO_OUTPUT)
 
 
 def _share(stdout: str, stderr: str, room: int) -> tuple[str, str]:
-    """Cuts two streams to fit `room`. Each gets half of it, and whatever the other leaves."""
+    """Cuts two streams to fit `room`. Each gets half, plus whatever the other does not use."""
     stderr = cut_middle(stderr, max(room // 2, room - size_of(stdout))) if stderr else ""
     return cut_middle(stdout, room - size_of(stderr)) if stdout else "", stderr
 
@@ -158,7 +158,7 @@ def _time_limit(seconds: float) -> str:
 
 
 class LiveOutput:
-    """Turns a command's output into `ToolOutput` events: at most one an interval, with the newest bytes."""
+    """Turns a command's output into `ToolOutput` events: at most one per interval, with the newest bytes."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context

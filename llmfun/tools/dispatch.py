@@ -15,7 +15,7 @@ from llmfun.metrics.monitor import Monitor
 from llmfun.text import cut_end
 from llmfun.tools.registry import Parameters, Tool, ToolContext, ToolResult
 
-# Tools cap their own results and add notes to them. This is for the ones that do not.
+# Most tools cap their own results and then add notes. This margin keeps the fallback cap from cutting those.
 _SPARE_BYTES = 500
 _ASK_FOR_LESS = "Ask for less at a time."
 

@@ -48,7 +48,7 @@ class EditFileByMarker(_LineEdit):
 class EditFile(_LineEdit):
     start_line: int | None = None
     verify_content: str = Field("", description="If given, the target lines must equal it.")
-    # Upstream's editFile also finds its target by text. Here the other tools advertise that.
+    # Upstream's editFile can also find its target by text. We accept that, but only other tools offer it.
     marker: SkipJsonSchema[str] = ""
     search_content: SkipJsonSchema[str] = ""
     match_index: SkipJsonSchema[int | None] = None

@@ -56,7 +56,7 @@ async def _search(kind: Kind, params: QueryHistory, context: ToolContext, *cavea
 
 
 async def _earliest_turn(max_age: int, session: SessionId, context: ToolContext) -> int:
-    """Returns the first turn to search. Age counts from this turn, or another chat session's last indexed."""
+    """Returns the first turn to search, counted back from this turn or another session's last indexed one."""
     if not max_age:
         return 0
     if session == context.session_id:

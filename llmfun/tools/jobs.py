@@ -51,7 +51,7 @@ async def start_job(params: CommandLine, context: ToolContext) -> str:
     return f"Started job {_job_id(sandbox.environment.tag, status)}. Call readJob for its output."
 
 
-# Reading counts as writing, so that a checkpoint picks up what the job did meanwhile.
+# Marked as writing, so that a checkpoint picks up what the job has written meanwhile.
 @tool("Read a job's new output, and see whether it still runs.", side="sandbox", tags=("jobs",), writes=True)
 async def read_job(params: ReadJob, context: ToolContext) -> str:
     sandbox, own_id = await _locate(params.job_id, context)

@@ -206,7 +206,7 @@ async def _blocks(hits: Sequence[Hit], context: ToolContext, *, numbered: bool =
 
 
 async def _is_stale(stored: Stored, database: str, context: ToolContext) -> bool:
-    """Returns True if a source changed after indexing. For a project file, the workarea's copy counts."""
+    """Returns True if a source changed after indexing. A project file is compared in the workarea."""
     name = _name(stored, context)
     if stored.source.kind == "file" and not name.startswith("/"):
         try:

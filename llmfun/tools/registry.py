@@ -31,8 +31,6 @@ class Parameters(BaseModel):
 
 @dataclass(frozen=True)
 class EndTurn:
-    """Asks the agent loop to end the turn."""
-
     answer: str
     success: bool
 
@@ -48,7 +46,7 @@ class CompactNow:
 class ToolResult:
     text: str
     ok: bool = True
-    diff: str = ""  # For the user's eyes only.
+    diff: str = ""  # Shown to the user, not to the model.
     images: tuple[Image, ...] = ()
     usage: Usage = field(default_factory=Usage)  # What the tool itself spent on a model.
     exit_code: int | None = None  # The command's, if the tool ran one.
@@ -57,7 +55,7 @@ class ToolResult:
 
     @property
     def stored_notes(self) -> Json:
-        """All that the history keeps beside the text."""
+        """The metadata that the history stores with the result's text."""
         known: dict[str, object] = {"exitCode": self.exit_code, "diff": self.diff or None}
         match self.action:
             case EndTurn(answer, success):
@@ -69,7 +67,7 @@ class ToolResult:
 
 @dataclass(frozen=True)
 class ToolContext:
-    """All that a tool can reach."""
+    """What a tool gets besides its parameters: the settings, the workarea and the host's services."""
 
     config: Config
     workarea: Workarea

@@ -19,8 +19,8 @@ from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 
 class LoadSkill(Parameters):
     skill_name: str
-    dest_dir: SkipJsonSchema[str] = ""  # Upstream's. Our default stays out of the project's way.
-    overwrite: SkipJsonSchema[bool] = False  # Upstream's. A copy is always made afresh.
+    dest_dir: SkipJsonSchema[str] = ""  # From upstream. The default avoids the project's files.
+    overwrite: SkipJsonSchema[bool] = False  # From upstream. Ignored, as files are always copied.
 
 
 class RunSkillScript(Parameters):

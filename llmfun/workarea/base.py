@@ -76,12 +76,12 @@ class Workarea(ABC):
         return sandbox
 
     async def begin_turn(self, turn: int) -> None:
-        """Takes in the user's edits. It needs no Docker, and does not wait for a sandbox that is filling."""
+        """Takes in the user's edits. It needs no Docker, and does not wait for files to reach a sandbox."""
         async with self._flowing_in:
             await self._take_in(partial(self._begin_work, turn))
 
     async def checkpoint(self) -> None:
-        """Records what commands and tools have written. It starts no container but to replace a lost one."""
+        """Records what commands and tools have written. It starts a container only to replace a lost one."""
         async with self._lock:
             await self._checkpoint()
             await self._announce()
@@ -130,7 +130,7 @@ class Workarea(ABC):
         self._last_tag, self._ready = None, {}
         for task in opening:
             task.cancel()
-        # A failure to open belongs to the call that asked for the sandbox.
+        # Errors from opening are ignored here, since the call that asked for the sandbox reports them.
         opened = await asyncio.gather(*opening, return_exceptions=True)
         await asyncio.gather(*(each.close() for each in opened if not isinstance(each, BaseException)))
 
@@ -151,7 +151,7 @@ class Workarea(ABC):
 
     @abstractmethod
     def _is_at_head(self) -> bool:
-        """Returns True if the sandbox that was used last needs no files moved. Every tool call asks."""
+        """Returns True if the last used sandbox is up to date. It runs for every tool call."""
 
     @abstractmethod
     async def _bring_to_head(self, sandbox: Sandbox) -> None: ...
@@ -164,7 +164,7 @@ class Workarea(ABC):
         """Returns the sandboxes to write a file through, so that all environments see it."""
 
     async def _open(self, environment: Environment) -> Sandbox:
-        """Starts the container while the project is being read. Cancelling one caller stops neither."""
+        """Starts the container while the project is being read. A cancelled caller leaves it starting."""
         task = self._opening.get(environment.tag)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
             task = asyncio.create_task(self._launcher.open(environment, self._id))
@@ -198,7 +198,7 @@ class Workarea(ABC):
             await self._checkpoint()
 
     def _setup_inputs(self) -> str:
-        # Setup can store a passed variable in a file, which must not seed a run that does not pass it.
+        # Setup may write a passed variable to a file, so a run that passes others must not share its cache.
         passed = " ".join(sorted(set(self.changes.config.sandbox_config.pass_env)))
         with self.changes.state() as state:
             locks = {path: state.head[path] for path in sorted(filter(is_lock_file, state.head))}
@@ -227,7 +227,7 @@ class Workarea(ABC):
 
 
 def _withheld(state: ChangeState) -> list[str]:
-    """Returns the paths that were kept out of the copy. A fork repeats none of its parent's."""
+    """Returns the paths that were kept out of the copy. A fork has none, as its parent reported them."""
     return [] if state.forked or state.in_place else sorted(state.withheld)
 
 

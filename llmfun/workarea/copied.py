@@ -26,7 +26,7 @@ class CopiedWorkarea(Workarea):
 
     @cached_property
     def _syncs(self) -> dict[str, WorkareaSync]:
-        """By workarea key, which several environments can share."""
+        """Each copy's sync, by workarea key. Several environments can share a key."""
         return {}
 
     def _mounted_folder(self) -> None:
@@ -42,7 +42,7 @@ class CopiedWorkarea(Workarea):
         try:
             await _with_one_retry(partial(self._synchronize, sandbox))
         except LostBlob:
-            # Now that the store knows of the damage, a flow-in restores what the project still holds.
+            # The store has now dropped the damaged blob, so reading the project again can restore it.
             await self._take_in(self.changes.flow_in)
             await _with_one_retry(partial(self._synchronize, sandbox))
 
@@ -60,7 +60,7 @@ class CopiedWorkarea(Workarea):
 
     async def _checkpoint(self) -> None:
         for sync in list(self._syncs.values()):
-            # A copy that is not in use, and has lost its worker, has had nothing running since.
+            # Skip a copy that is not in use and has lost its worker, since nothing has run in it.
             if sync.is_attached or sync is self._last_sync:
                 await _with_one_retry(sync.checkpoint)
 

@@ -31,7 +31,7 @@ async def copy_out(workarea: Workarea, path: str, dest: Path, *, overwrite: bool
     changes, source = workarea.changes, in_workarea(path)
     if problem := flaw(source):
         raise UsageError(f"Cannot copy {shown(path)}: {problem}. Name a file or folder in the workarea.")
-    # Opening a workarea would count as new work, after which `diff` no longer shows the last turn's.
+    # Opening a workarea would start new work, and `diff` would no longer show the last turn's changes.
     if await changes.look(lambda state: state.in_place):
         raise UsageError(
             "Nothing was copied: the last turn ran with --in-place, so its files are in the project. "
@@ -86,7 +86,7 @@ def _write(
         edits = _edits(Disk(target.root), entries, overwrite)
         changes.journal.write(target.root, edits)
         changes.journal.done()
-    # What was overwritten is in no store, so each copy is described as a new file.
+    # The overwritten contents were never stored, so each copy is reported as a new file.
     added = {path: Edit(None, edit.new) for path, edit in edits.items()}
     return Diff(
         file_diffs(added, changes.blobs.read), conflicts={}, left_out=left_out, withheld={}, in_place=False

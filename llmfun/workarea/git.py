@@ -41,7 +41,7 @@ class GitScratch:
 
     async def _build(self, checkout: Checkout, listing: Listing) -> None:
         root = self._changes.project.root
-        # History would bring back a hidden file, or the files that lie outside a subfolder.
+        # Send no history if it would expose a hidden file, or files outside a project that is a subfolder.
         if checkout.root != root or listing.hides_tracked:
             await self._baseline(checkout, "", [])
             return

@@ -1,6 +1,6 @@
 """Copies the git objects that HEAD reaches, and no others: stashes and other branches stay on the host.
 
-Objects travel as they are stored, with a ready index, since compressing and indexing are what is slow.
+Objects are sent as stored, with a prebuilt index, since compressing and indexing are the slow parts.
 """
 
 import hashlib
@@ -35,7 +35,7 @@ ObjectFile = tuple[str, Iterable[bytes]]  # A path below `.git/objects`, and its
 
 
 class NoHistory(Exception):
-    """The history is too large, incomplete or odd, so a baseline commit must do."""
+    """The history is too large, incomplete or unusual, so a single baseline commit is used instead."""
 
 
 class _OwnObjects(DiskObjectStore):
@@ -113,7 +113,7 @@ def _walk(store: DiskObjectStore, head: bytes, shallow: set[bytes]) -> set[bytes
 
 
 def _packed(packs: Iterable[Pack], missing: set[bytes], spool: io.BufferedRandom) -> Iterator[ObjectFile]:
-    """Yields one pack of the `missing` objects that can be copied from `packs`, and takes them out of it.
+    """Yields a pack and index of the `missing` objects found in `packs`, and removes them from the set.
 
     dulwich's own pack writer is several times slower.
     """
@@ -137,7 +137,7 @@ def _packed(packs: Iterable[Pack], missing: set[bytes], spool: io.BufferedRandom
 
 
 def _copied(pack: Pack, missing: set[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """Yields the pack's entries for missing objects. A delta is copied only if its base was, before it."""
+    """Yields the pack's entries for missing objects. A delta is copied only if its base already was."""
     names: dict[int, bytes] = {offset: sha for sha, offset, _ in pack.index.iterentries()}
     sent: set[bytes] = set()
     with open(pack.data.path, "rb") as file:

@@ -48,9 +48,9 @@ class _Spooled(NamedTuple):
 
 
 class FileReceiver:
-    """Checks and bounds the files that an untrusted worker sends.
+    """Receives files from an untrusted worker, validating them and limiting their size and number.
 
-    They wait in a spool, so that a slow worker never holds the blob store's lock.
+    They are buffered in a temporary file, so that a slow worker never holds the blob store's lock.
     """
 
     def __init__(self, changes: ChangeSet) -> None:
@@ -83,7 +83,7 @@ class FileReceiver:
             raise ProtocolViolation("part of a file")
         if problem := flaw(path) if (kind, path) != (LEFT_OUT, ".") else None:
             raise ProtocolViolation(f"the path {shown(path[:200])} ({problem})")
-        # As many may be removed as added.
+        # The limit is doubled, since a scan may remove as many files as it adds.
         if len(self) > 2 * self._max_files:
             raise ProtocolViolation("more paths than workareaConfig.maxFiles allows")
         if kind in (FILE, EXECUTABLE, LINK):
@@ -151,7 +151,7 @@ class Scan:
         self._changed_folders: set[str] | None = None
 
     async def run(self, sandbox: Sandbox, *, rejudge: bool) -> ScanResult | None:
-        """Returns what changed, or None if the worker is a new one. `rejudge` revisits ignored paths."""
+        """Returns what changed, or None if the worker was replaced. `rejudge` rechecks ignored paths."""
         with FileReceiver(self._changes) as receiver:
             request = TreeScanRequest(
                 rejudge=rejudge, max_file_bytes=receiver.max_file_bytes, max_bytes=receiver.max_bytes
@@ -200,7 +200,7 @@ class Scan:
         return REFUSED
 
     def _keep(self, receiver: FileReceiver) -> ScanResult:
-        """Stores what arrived. It judges every path again, as a worker can send what it never asked about."""
+        """Stores what arrived. It rechecks each path, as a worker can send files that were never approved."""
         with self._changes.state() as state:
             for path in receiver.paths:
                 if self._is_ignored(path, state):

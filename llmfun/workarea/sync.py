@@ -22,7 +22,7 @@ _NOT_STORED = TreeEntry("f", bytes(32))
 
 
 class WorkareaSync:
-    """Moves files between head and one copy. It takes one call at a time.
+    """Moves files between head and one copy. Calls must not overlap.
 
     It is *attached* while it and the running worker agree on what the workarea holds, so that a scan
     need report only what differs. A call that fails, is cancelled or loses its worker leaves it detached,
@@ -41,8 +41,8 @@ class WorkareaSync:
         self._state = ChangeState()  # A log that starts over has a new one, and its versions differ.
         self._held = SyncState()
         self._token_prefix = hashlib.sha256(bytes(changes.state_dir)).hexdigest()[:8]
-        self._has_pushed = False  # Until it has, any edits are an earlier run's.
-        self._rules_version = (0, 0)  # That of the ignore rules at the last scan.
+        self._has_pushed = False  # Edits found before the first push come from an earlier run.
+        self._rules_version = (0, 0)  # The ignore rules' version at the last scan.
 
     @property
     def is_attached(self) -> bool:
@@ -76,7 +76,7 @@ class WorkareaSync:
         return generation
 
     async def _attach(self) -> None:
-        """Tells the worker what the workarea should hold, and deals with whatever it holds besides."""
+        """Tells the worker which files to expect, and then handles any differences that it finds."""
         self._detach()
         status = await self.sandbox.call(TreeStatusRequest())
         generation = self.sandbox.generation
@@ -119,7 +119,7 @@ class WorkareaSync:
             self._held = self._held.plus(found.delta)
 
     def _salvage(self, found: ScanResult) -> None:
-        """Takes the edits of a copy whose checkpoints the log has lost. With no ancestor, all conflict."""
+        """Recovers edits from a copy whose checkpoints the log lost. With no ancestor, all are conflicts."""
         if changed := sorted(self._merge(found).head):
             self._changes.record_conflicts(changed)
             self._emit(_salvage_notice(changed))
@@ -161,7 +161,7 @@ class WorkareaSync:
 
 
 def _news(left_out: dict[str, str | None], known: dict[str, str]) -> dict[str, str | None]:
-    """Returns the changes to the list of left-out paths. A full list only gets shorter."""
+    """Returns the updates to the list of left-out paths. Once the list is full, only removals count."""
     has_room = len(known) < MAX_LEFT_OUT
     return {
         path: reason

@@ -23,7 +23,7 @@ _DEADLINE_SECONDS = 900
 
 
 class ProtocolViolation(WorkerLost):
-    """The worker sent what no honest worker would."""
+    """The worker sent something that the protocol does not allow."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"The worker sent {what}, so nothing that it sent was kept.")
@@ -40,7 +40,7 @@ async def opened(sandbox: Sandbox, request: WorkerRequest[ReplyT]) -> AsyncItera
 
 
 async def upload(sandbox: Sandbox, request: WorkerRequest[ReplyT], pieces: Iterator[bytes]) -> ReplyT:
-    """Runs an operation on a stream. The pieces are made on a thread, as making them may read the disk."""
+    """Streams `pieces` to a worker operation. They are produced on a thread, as that may read the disk."""
     async with opened(sandbox, request) as channel:
         while batch := await asyncio.to_thread(_batch, pieces):
             await channel.send(batch)

@@ -26,14 +26,14 @@ class ModelClient:
         history: History,
         emit: Emit,
     ) -> None:
-        self.parameters: dict[str, Any] = {}  # Laid over each request.
+        self.parameters: dict[str, Any] = {}  # Merged into each request.
         self._open_model, self._summarizer_for = open_model, summarizer_for
         self._history, self._emit = history, emit
-        self._refused: set[EntryId] = set()  # The history keeps their images, which another model may take.
+        self._refused: set[EntryId] = set()  # Their images stay in the history, for other models.
 
     @cached_property
     def model(self) -> Model:
-        """It is opened on first use, since `undo` and `!command` need none."""
+        """The agent's model. It is opened on first use, since `undo` and `!command` need none."""
         return self._open_model()
 
     @property
@@ -72,7 +72,7 @@ class ModelClient:
         return await self.model.complete(request, watch)
 
     def _drop_images(self, error: ModelError) -> bool:
-        """Returns True if there is less to send now. A task is never tried without its own attachments."""
+        """Drops images that the model refused, except the current task's. Returns True if it dropped any."""
         sent = [
             each for each in self._history.context if each.message.images and each.id not in self._refused
         ]

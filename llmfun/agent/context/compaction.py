@@ -13,7 +13,7 @@ from llmfun.events import Compacted, Emit, Notice
 from llmfun.sessions.history import TRIMMED, History, without_output
 from llmfun.text import cut_middle
 
-# Shares of the room that the window leaves for the conversation, beside the task.
+# Fractions of the tokens available for the conversation, not counting the task.
 _TRIGGER = 0.9
 _TARGET = 0.55
 _RECENT = 0.25
@@ -36,7 +36,7 @@ class Compactor:
         return self._used() > _TRIGGER * self._room(fixed)
 
     def room_for_results(self, fixed: int) -> float:
-        """Returns the tokens that this step's results may still add, and yet survive a compaction whole."""
+        """Returns how many more tokens this step's results can use and still survive a compaction intact."""
         made = takewhile(lambda entry: entry.kind == "result", reversed(self.history.context))
         return _RESULTS * self._room(fixed) - self.counter.count(made)
 
@@ -63,7 +63,7 @@ class Compactor:
         return [task] if (task := self.history.task) else []
 
     def _room(self, fixed: int) -> int:
-        """Returns the tokens left for the conversation. It is never zero, as estimates run high."""
+        """Returns the tokens left for the conversation. It has a minimum, as estimates tend to be high."""
         room = self.counter.limit - fixed - self.counter.count(self._task)
         return max(room, self.counter.limit // 10)
 
@@ -71,7 +71,7 @@ class Compactor:
         return self.counter.count(self.history.context) - self.counter.count(self._task)
 
     def _old_entries(self, size: int, room: int) -> list[Entry]:
-        """Returns all entries but the latest task, the latest steps and loaded skills."""
+        """Returns the entries to evict: all except the latest task, the latest steps and loaded skills."""
         task = self.history.task
         rest = groups(entry for entry in self.history.context if entry is not task)
         recent = self._newest(rest, size * _RECENT) or self._newest(rest[-1:], room * _LAST_STEP)

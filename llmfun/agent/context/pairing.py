@@ -1,4 +1,4 @@
-"""Keeps each tool call with its result, since every provider rejects a history that parts them."""
+"""Keeps each tool call with its result, since every provider rejects a history that separates them."""
 
 from collections.abc import Iterable
 
@@ -29,7 +29,7 @@ def cancelled(call: ToolCall) -> Message:
 
 
 def sendable(entries: Iterable[Entry]) -> list[Message]:
-    """Returns a request's messages. A lost result is made up, and a result with no call is dropped."""
+    """Returns a request's messages. A missing result gets a placeholder, and an orphaned one is dropped."""
     messages: list[Message] = []
     for first, *rest in groups(entries):
         head = first.message

@@ -37,8 +37,6 @@ class SystemPrompt:
 
 @dataclass(frozen=True)
 class Audience:
-    """Who a prompt is for."""
-
     role: str  # Further instructions, for a subagent or a pipeline's node.
     small: bool
     window: int
@@ -156,7 +154,6 @@ class Preamble:
         vars(self).pop("system", None)
 
     def fit(self, window: int, *, small: bool) -> None:
-        """Adapts the prompt and the tools to a model's window."""
         self._window, self._broker.small = window, small
         self.rebuild()
 

@@ -15,7 +15,7 @@ Charge = Callable[[Usage], None]
 _DENSEST_BYTES_PER_TOKEN = 2
 _SMALLEST_CHUNK = 500
 _RESULT_BYTES = 1500
-_MESSAGE_BYTES = 40_000  # A task that was too long to send must not cost a request for each chunk of it.
+_MESSAGE_BYTES = 40_000  # Caps an oversized task, whose summary would take many requests.
 _TITLE_WORDS = 6
 
 
@@ -27,7 +27,7 @@ class Summarizer:
     chunk_tokens: int | None = None
 
     async def summarize(self, prompt: str, text: str, max_tokens: int, charge: Charge) -> str:
-        """Reads a text of any length in chunks, each with the summary so far. Raises `ModelError`."""
+        """Summarises a text of any length chunk by chunk, with a running summary. Raises `ModelError`."""
         info = await self.model.info()
         system = self.prompts.render(prompt, words=max_tokens // 2)
         max_tokens = min(max_tokens, info.window // 4)
@@ -47,7 +47,7 @@ class Summarizer:
         return summary
 
     async def title(self, task: str, charge: Charge) -> str | None:
-        """Asks for a title for the task. Returns None if the reply is not one."""
+        """Asks the model for a title for the task. Returns None if the reply is empty or too long."""
         reply = await self._ask(self.prompts.render("TITLE.md"), task[:2000], charge)
         words = reply.splitlines()[0].strip("\"'`*#. ").split()
         return " ".join(words[:_TITLE_WORDS])[:80] if 0 < len(words) <= 2 * _TITLE_WORDS else None

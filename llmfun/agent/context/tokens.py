@@ -72,12 +72,12 @@ class TokenCounter:
         return self.scaled(sum(map(self._estimate, entries)))
 
     def correct(self, counted: int, reported: int) -> None:
-        """Learns that a request which was counted as `counted` tokens really had `reported`."""
+        """Calibrates the estimates, given that a request estimated at `counted` tokens had `reported`."""
         if counted and reported:
             self._scale = min(max(self._scale * reported / counted, _LEAST_SCALE), _MOST_SCALE)
 
     def overflowed(self, counted: int) -> None:
-        """Learns that a request of `counted` tokens did not fit."""
+        """Raises the estimates, given that a request estimated at `counted` tokens did not fit."""
         if counted < self.limit:
             self.correct(counted, min(self.limit, counted * 3 // 2))
 

@@ -32,7 +32,7 @@ class ContextWindow:
         self._warned_of_truncation = False
 
     async def measure(self) -> None:
-        """Learns the window's size, and fits the limits to it."""
+        """Gets the window's size from the model, and adjusts the prompt and the limits to it."""
         info = await self._client.model.info()
         self.constrained = info.can_constrain
         if not self.counter.resize(info.window, info.reply_tokens):
@@ -44,7 +44,7 @@ class ContextWindow:
         self.max_result_bytes = min(max(size, _LEAST_RESULT_BYTES), _MOST_RESULT_BYTES)
 
     def result_bytes(self, later_calls: int) -> int:
-        """Returns the cap on the next result. A step's results share one allowance, so that all fit."""
+        """Returns the next result's byte limit. A step's results share one allowance, so that all fit."""
         tokens = self._compactor.room_for_results(self._fixed_tokens)
         size = self.counter.bytes_in(tokens) - later_calls * _LEAST_RESULT_BYTES
         return min(max(size, _LEAST_RESULT_BYTES), self.max_result_bytes)
