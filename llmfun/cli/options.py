@@ -146,6 +146,10 @@ class RunOptions(CheckOptions):
     base_url: Annotated[
         str | None, _flag(_RUN, "--base-url", "An OpenAI-compatible endpoint, ending in /v1.", "URL")
     ] = _sets("baseUrl")
+    effort: Annotated[
+        str | None,
+        _flag(_RUN, "--effort", "Thinking: none, minimal, low, medium, high, xhigh or max.", "LEVEL"),
+    ] = _sets("effort")
     verify: Annotated[
         str | None, _flag(_RUN, "--verify", "A command that must pass in the agent's own workarea.", "CMD")
     ] = _sets("agent.verify")

@@ -51,6 +51,14 @@ def _unset_if_zero(value: object) -> object:
     return None if value in (0, -1, "0", "-1") else value
 
 
+def _level(value: object) -> object:
+    """Takes any case and spacing. YAML reads `off` as false."""
+    word = re.sub("[-_ ]", "", value.lower()) if isinstance(value, str) else value
+    return "none" if word is False or word == "off" else word
+
+
+Level = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Effort = Annotated[Level, BeforeValidator(_level)]
 Url = Annotated[str, AfterValidator(_web_address)]
 TokenLimit = Annotated[Annotated[int, Field(gt=0)] | None, BeforeValidator(_unset_if_zero)]
 
@@ -101,6 +109,7 @@ class ModelConfig(Section):
     context_size: TokenLimit = Field(None, description="The window, in tokens. Default: ask the server.")
     max_tokens: TokenLimit = Field(None, description="The longest reply. 0 and -1 leave it to the server.")
     temp: float | None = Field(None, ge=0, le=2, description="The temperature. Default: the server's.")
+    effort: Effort | None = Field(None, description="How hard the model thinks. Default: its preset's.")
     reasoning_budget: TokenLimit = Field(None, description="Tokens for thinking, on llama.cpp and Anthropic.")
     preserve_thinking: bool = Field(False, description="Ask llama.cpp's template to keep earlier thinking.")
     price: Price | None = Field(
@@ -125,6 +134,7 @@ class VisionModelConfig(ModelConfig):
 class ModelSettings(Section):
     model: str | None = Field(None, description="The model to use, as `--model` takes it.")
     base_url: Url | None = Field(None, description="An OpenAI-compatible endpoint, as `--base-url` takes it.")
+    effort: Effort | None = Field(None, description="How hard models think, as `--effort` takes it.")
     model_defaults: ModelConfig | None = Field(
         None, description="Settings for a model that is named by `--model` and is not in `codeModels`."
     )
