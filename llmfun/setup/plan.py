@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from llmfun.environments.services import ServiceSpec
 from llmfun.environments.toolchains import ToolchainSpec
@@ -15,6 +15,18 @@ class Sourced(Generic[ValueT]):
     value: ValueT
     source: str  # A path in the project, or the flag or setting that asked for it.
     optional: bool = False  # For a step: its failure is only a warning.
+
+
+@dataclass(frozen=True, order=True)
+class Installed:
+    """A package that llmfun installed. The version is empty if it is not known."""
+
+    kind: Literal["python", "node", "system"]
+    name: str
+    version: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".strip()
 
 
 def all_of(steps: Sequence[Sourced[str]]) -> str:
