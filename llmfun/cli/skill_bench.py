@@ -47,7 +47,7 @@ async def open_bench(
         app = await stack.enter_async_context(App(invocation, outputs, allowance=allowance))
         app.bus.subscribe(listener)
         workarea = await stack.enter_async_context(app.throwaway())
-        yield Bench(workarea, own.store_dir, partial(_ask, app, workarea))
+        yield Bench(workarea, own.store_dir, app.egress, partial(_ask, app, workarea))
 
 
 def case_opener(invocation: Invocation, listener: Emit) -> OpenBench:

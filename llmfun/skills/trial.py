@@ -10,9 +10,11 @@ from llmfun.changes.apply import OTHER, Disk
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.diff import FileDiff
 from llmfun.changes.snapshot import Edit
+from llmfun.egress.gateway import EgressGateway
 from llmfun.errors import UsageError
 from llmfun.safefs import locate
 from llmfun.sandbox.base import CommandResult, OnOutput
+from llmfun.skills.activity import Activity, Observer
 from llmfun.skills.scripts import ScriptCall, environment_for, run_script
 from llmfun.skills.skill import Skill
 from llmfun.workarea.base import Workarea
@@ -24,6 +26,7 @@ class Bench:
 
     workarea: Workarea
     store_dir: Path  # Outlives the workarea.
+    egress: EgressGateway
     ask: Callable[[Skill, str], Awaitable[CommandResult]]  # An agent's turn; its answer is the output.
 
 
@@ -34,7 +37,11 @@ OpenBench = Callable[[Path, Sequence[str]], AbstractAsyncContextManager[Bench]]
 @dataclass(frozen=True)
 class Trial:
     result: CommandResult
-    changed: dict[str, str]  # Path to "added", "modified" or "deleted".
+    activity: Activity
+
+    @property
+    def changed(self) -> dict[str, str]:
+        return dict(self.activity.files)
 
 
 async def try_script(
@@ -43,12 +50,13 @@ async def try_script(
     """Runs a script, and copies the files that it added or modified to `out`, even if it failed."""
     workarea = bench.workarea
     workarea.select(environment_for(skill, workarea).tag)
+    observer = await Observer.start(workarea, bench.egress)
     result = await run_script(skill, call, workarea, bench.store_dir, on_output)
-    await workarea.checkpoint()
-    files = (await asyncio.to_thread(workarea.changes.diff)).files
+    activity = await observer.activity()
     if out:
+        files = (await asyncio.to_thread(workarea.changes.diff)).files
         await asyncio.to_thread(_copy_out, workarea.changes, files, out)
-    return Trial(result, {file.path: file.status for file in files})
+    return Trial(result, activity)
 
 
 def check_folders(source: Path, out: Path | None, project: Path) -> None:
