@@ -59,6 +59,17 @@ def _level(value: object) -> object:
 
 Level = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Effort = Annotated[Level, BeforeValidator(_level)]
+
+
+def _headers(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    for name in headers:
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ValueError("write each header as `Name: value`, with a space after the colon")
+        if name.lower() in ("content-length", "transfer-encoding"):
+            raise ValueError(f"{name} is set for each request, so leave it out")
+    return headers
+
+
 Url = Annotated[str, AfterValidator(_web_address)]
 TokenLimit = Annotated[Annotated[int, Field(gt=0)] | None, BeforeValidator(_unset_if_zero)]
 
@@ -73,7 +84,14 @@ class ServerConfig(Section):
     slot_url: str = Field("", description="The path of llama.cpp's slot list. Default: `slots`.")
     api_key: SecretStr | None = Field(None, description="The key itself. Prefer `apiKeyEnv`.")
     api_key_env: str = Field("", description="The variable that holds the key.")
+    api_key_command: str = Field("", description="A shell command that prints the key. Not in a project.")
+    api_key_refresh_seconds: float = Field(
+        300, ge=0, description="The age at which `apiKeyCommand` runs again; 0 is only after a refusal."
+    )
     warn_if_no_api_key: bool = Field(True, description="Warn when the variable in `apiKeyEnv` is not set.")
+    headers: Annotated[dict[str, SecretStr], AfterValidator(_headers)] = Field(
+        {}, description="More HTTP headers. `${NAME}` is a variable's value, and an empty value removes one."
+    )
     json_fields: Annotated[dict[str, Any], BeforeValidator(_json_object)] = Field(
         {}, description="A mapping or a JSON string, laid over each request body. A null removes a field."
     )
@@ -81,7 +99,12 @@ class ServerConfig(Section):
         900, ge=0, description="The longest wait for the next piece of a reply; 0 is no limit."
     )
     connect_timeout_seconds: float = Field(10, gt=0, description="The longest wait for a connection.")
-    max_retries: int = Field(4, ge=0, description="How often a request is repeated after a passing failure.")
+    max_retries: int = Field(
+        4, ge=0, description="How often a request is repeated. If set, it also holds for rate limits."
+    )
+    rate_limit_wait_seconds: float = Field(
+        600, ge=0, description="How long one request waits for a rate limit or an overload to pass."
+    )
     backoff_ms: float = Field(500, ge=0, description="The wait before the first retry; it then doubles.")
     verify_ssl_cert: bool = Field(True, description="Check the server's certificate.")
     http_verbosity: int = Field(
@@ -148,8 +171,10 @@ class ModelSettings(Section):
     @classmethod
     def _name_no_endpoint(cls, defaults: ModelConfig | None) -> ModelConfig | None:
         server = defaults.server if defaults else None
-        if server and (server.url or server.api_key or server.api_key_env):
+        if server and (server.url or server.api_key or server.api_key_env or server.api_key_command):
             raise ValueError("these settings apply to every endpoint, so put a url or a key under codeModels")
+        if server and server.headers:
+            raise ValueError("these settings apply to every endpoint, so put headers under codeModels")
         return defaults
 
 
