@@ -240,6 +240,7 @@ class TextReply(WorkerReply):
     text: str
     diff: str = ""
     written: str = ""  # The path that was written, with links resolved.
+    also_written: tuple[str, ...] = ()  # The further paths of an edit to several files.
 
 
 class _FileRequest(WorkerRequest[TextReply]):
@@ -251,6 +252,7 @@ class ReadFileRequest(_FileRequest):
     count: int
     numbered: bool
     budget: int
+    outline: bool = False  # If the file does not fit, give its start and the definitions in the rest.
 
 
 class WriteFileRequest(_FileRequest):
@@ -268,12 +270,16 @@ class ListDirectoryRequest(_FileRequest):
 
 
 class GrepFilesRequest(_FileRequest):
+    """The reply's text is empty if the worker needs `tracked`, since it has no index of the workarea."""
+
     pattern: str
     glob: str | None
     ignore_case: bool
     recursive: bool
     most: int
     budget: int
+    context: int = 0  # Lines to show around each match.
+    tracked: Sequence[str] | None = None  # The paths in the diff's scope.
 
 
 class CountLinesInFileRequest(_FileRequest): ...
@@ -290,11 +296,17 @@ class SearchAndReplaceRequest(EditRequest):
     search: str
     replace: str
     replace_all: bool
+    more: Sequence[tuple[str, str, str, bool]] = ()  # Further edits: path, search, replace, replace_all.
 
 
 class ApplyDiffRequest(EditRequest):
     diff: str
     fuzzy: bool
+
+
+class ApplyPatchRequest(WorkerRequest[TextReply]):
+    patch: str  # In Codex's format.
+    folder: str  # Where its relative paths start.
 
 
 class EditLinesRequest(EditRequest):
@@ -365,6 +377,7 @@ class RunCommandRequest(WorkerRequest[CommandReply]):
     max_output: int
     live: bool  # Output also comes on the channel, as it is written.
     sampled: bool
+    prefers_bash: bool = False  # Use bash, if it is there, for the `sh -c` that `argv` starts with.
 
 
 class TerminalReply(WorkerReply):
@@ -396,12 +409,14 @@ class JobList(WorkerReply):
 class StartJobRequest(WorkerRequest[JobStatus]):
     argv: Sequence[str]
     command: str  # The text shown in job lists.
+    prefers_bash: bool = False
 
 
 class ReadJobRequest(WorkerRequest[JobOutput]):
     id: str
     max_output: int
-    wait: float  # Seconds to wait for new output, or for the job's end.
+    wait: float  # Seconds to wait for the job's end, or for `until`.
+    until: str | None = ""  # Text in its unread output. With None, only an answer to input ends the wait.
 
 
 class WriteJobRequest(WorkerRequest[JobStatus]):
