@@ -23,6 +23,7 @@ test: images
 test-slow: images .venv/.cluster .tools/ci
 	scripts/need podman
 	scripts/need runsc
+	scripts/need chromium
 	scripts/need /usr/share/maven-repo/org/apache/maven/plugins/maven-dependency-plugin $(MAVEN_REPOSITORY)
 	$(BIN)/llmfun images build --all
 	$(BIN)/pytest -q -n 2 --durations=10 -m "slow and not models"
