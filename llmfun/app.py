@@ -394,7 +394,7 @@ class App:
                 hints.append(asyncio.create_task(self._hint_at_setup(changes)))
                 await expose(sandbox)
 
-            workarea.on_open = on_open
+            workarea.on_open, workarea.detects_setup = on_open, self._detects_setup
             try:
                 yield workarea
             finally:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from llmfun.config.section import Items, Paths, Section
+from llmfun.config.section import Items, Paths, Section, Words
 from llmfun.config.sections.models import ServerConfig
 
 
@@ -111,6 +111,13 @@ class KnowledgeSettings(Section):
     rag_config: RagConfig = Field(default_factory=RagConfig)
 
 
+class SkillDependencies(Section):
+    with_: Items = Field(
+        (), alias="with", description="Python packages, as `--with`. Node's start with `npm:`."
+    )
+    packages: Words = Field((), description="System packages, as `--package`.")
+
+
 class SkillSettings(Section):
     disable_skills: bool = Field(False, description="Offer no skills to the model.")
     skill_paths_user: Paths | None = Field(
@@ -120,6 +127,10 @@ class SkillSettings(Section):
     )
     skill_paths_system: Paths | None = Field(
         None, description="Folders searched after yours. Default: `llmfun/skills` in the XDG data folders."
+    )
+    skill_dependencies: dict[str, SkillDependencies] = Field(
+        {},
+        description="What to install for a skill's scripts besides what they declare, by the skill's name.",
     )
     max_manifest_skills: int = Field(200, ge=0, description="The most skills that the prompt lists.")
     max_always_apply_tokens: int = Field(
