@@ -6,6 +6,7 @@
 import asyncio
 import hashlib
 import os
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
@@ -27,7 +28,7 @@ from llmfun.project.paths import flaw, is_under, listed, shown
 from llmfun.sandbox.base import Sandbox, WorkareaId
 from llmfun.sandbox.launcher import Launcher
 from llmfun.setup.cache import CACHE_ERRORS
-from llmfun.setup.plan import SetupPlan
+from llmfun.setup.plan import Installed, SetupPlan
 from llmfun.setup.prepare import is_lock_file, prepare
 from llmfun.setup.steps import SetupFailed
 from llmfun.workarea.sync import conflict_notice
@@ -72,6 +73,8 @@ class Workarea(ABC):
         self.changes, self.catalog, self.current = changes, catalog, catalog.default
         self.origin = changes  # The changes whose base is the user's own files. A fork has its parent's.
         self.provisioner = provisioner
+        self.detects_setup = bool(changes.config.sandbox_config.setup)  # The user's yes to `--setup`.
+        self.installed: set[Installed] = set()  # What skills' scripts were given. Forks share it.
         self.setup_failure: Exception | None = None  # The plan's.
         self.own_setup_failure: Exception | None = None  # That of an environment's own `setup`.
         self.seeds_own_setup = True  # Whether a cached result of that will do, which other source made.
@@ -94,6 +97,10 @@ class Workarea(ABC):
     @property
     def is_mounted(self) -> bool:
         return self._id.mounted is not None
+
+    @property
+    def emit(self) -> Emit:
+        return self._emit
 
     def select(self, tag: str | None) -> Environment:
         self.current = self.catalog.get(tag)
@@ -169,6 +176,19 @@ class Workarea(ABC):
             for each in self._one_for_each_copy(sandbox):
                 await _place(each, files, folder)
 
+    @asynccontextmanager
+    async def empty_sandbox(
+        self, environment: Environment, files: Files, dest: str
+    ) -> AsyncIterator[Sandbox]:
+        """Opens a throwaway sandbox that holds only `files`, and nothing of the project or the agent."""
+        empty = WorkareaId("dependencies", secrets.token_hex(6), throwaway=True)
+        sandbox = await self._launcher.open(environment, empty)
+        try:
+            await _place(sandbox, files, dest)
+            yield sandbox
+        finally:
+            await sandbox.close()
+
     def unrecorded(self, sandbox: Sandbox, folders: Sequence[str] = ()) -> AbstractAsyncContextManager[None]:
         """Keeps what setup writes during the block, and `folders` for good, out of the changes if it can."""
         return nullcontext()
@@ -178,6 +198,7 @@ class Workarea(ABC):
         name = f"fork-{changes.state_dir.name}"
         child = type(self)(changes, self._launcher, self.catalog, name, emit, True, self.provisioner)
         child.current, child.origin = self.current, self.origin
+        child.detects_setup, child.installed = self.detects_setup, self.installed
         return child
 
     async def close(self) -> None:
