@@ -3,21 +3,28 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
+from functools import cache
+from typing import Any
 
 from pydantic import Field
 
+from llmfun.chat import ToolCall
 from llmfun.config.schema import Config
 from llmfun.config.sections.tools import NameFilter
 from llmfun.errors import ConfigError, ToolError
 from llmfun.metrics.monitor import Monitor
 from llmfun.sessions.history import History
 from llmfun.tools.dispatch import BadCall
-from llmfun.tools.registry import Parameters, Tool, ToolContext, tool
+from llmfun.tools.registry import Parameters, Tool, ToolContext, ToolResult, tool
+from llmfun.tools.variants.names import PLANNERS, RELATED, folded
+from llmfun.tools.variants.resolve import CALL_TOOL, resolve
 
 HISTORY_TAGS = ("dialogue", "reasoning")  # Their tools search what compaction has evicted.
 _STATE_KEY = "activeTools"
 _DISCOVERY = ("listToolTags", "toolSearch")
+_FAMILIES = ("jobs",)  # Tags whose tools are of no use alone.
 _SMALL_MODEL_TOOLS = ("readFile", "writeFile", "searchAndReplace", "executeCommand", "taskDone")
 
 
@@ -30,6 +37,8 @@ class Broker:
         self._always = {"taskDone", "pipelineOutput", *self._settings.never_hide_tools}
         self.tools = {each.name: each for each in filtered(tools, config.tool_filter, keep=self._always)}
         self.small = False
+        # True if the model's thinking is bound to the list of tools. `callTool` then reaches the hidden ones.
+        self.fixed = False
 
     @property
     def reaches_sandbox(self) -> bool:
@@ -38,11 +47,15 @@ class Broker:
     @property
     def visible(self) -> list[Tool]:
         if self.small:
-            return [each for each in self.tools.values() if each.name in _SMALL_MODEL_TOOLS or each.essential]
+            return [each.simple for each in self.tools.values() if _suits_a_small_model(each)]
         if not self._hides:
             return [each for name, each in self.tools.items() if name not in _DISCOVERY]
-        fixed = [each for each in self.tools.values() if not self._starts_hidden(each)]
-        return fixed + [self.tools[name] for name in self._active if name in self.tools]
+        first = [each for each in self.tools.values() if not self._starts_hidden(each)]
+        if "toolSearch" in self.tools and "listToolTags" not in self._always:  # It takes a tag too.
+            first = [each for each in first if each.name != "listToolTags"]
+        if self.fixed:
+            return [*first, _call_tool()] if self.tags else first
+        return first + [self.tools[name] for name in self._active if name in self.tools]
 
     @property
     def tags(self) -> dict[str, list[Tool]]:
@@ -50,27 +63,77 @@ class Broker:
         names = sorted({tag for each in hidden for tag in each.tags})
         return {tag: [each for each in hidden if tag in each.tags] for tag in names}
 
+    def resolve(self, call: ToolCall) -> ToolCall:
+        """Returns the call in our own names. Whether it may run is for `find` to say."""
+        return resolve(call, self.tools)
+
     def find(self, name: str) -> Tool:
-        visible = {each.name: each for each in self.visible}
-        if name in visible:
-            return visible[name]
-        if name in self.tools and self._hides and not self.small:
-            tag = self.tools[name].tags[0]
-            raise BadCall(f'{name} is hidden. Call listToolTags with {{"tag": "{tag}"}} to get it.')
-        nearest = get_close_matches(name, visible, n=1)
-        advice = f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(visible)}."
-        raise BadCall(f"There is no tool named {name[:80]!r}. {advice}")
+        """Returns a tool that may run, and activates it if it was hidden. Raises `BadCall`."""
+        found = self.tools.get(name)
+        # A small model's other ways to write would get round the guards that watch its few tools.
+        if found is None or (self.small and found.writes and not _suits_a_small_model(found)):
+            raise BadCall(f"There is no tool named {name[:80]!r}. {self._advice(name)}")
+        if self._hides and not self.small:
+            self.activate([found])
+            if name == "loadSkill":
+                return self._offering_named_tools(found)
+        return found
 
     def activate(self, tools: Iterable[Tool]) -> list[str]:
-        """Makes tools visible. Returns the names that were not visible before."""
-        new = [each.name for each in tools if self._starts_hidden(each) and each.name not in self._active]
-        if new := list(dict.fromkeys(new)):
-            self._history.note(_STATE_KEY, [*self._active, *new])
+        """Makes tools visible, with their families. Returns the names that were not visible before."""
+        active = self._active
+        new = [each.name for each in self.with_families(tools) if self._starts_hidden(each)]
+        if new := [name for name in new if name not in active]:
+            self._history.note(_STATE_KEY, [*active, *new])
         return new
+
+    def with_families(self, tools: Iterable[Tool]) -> list[Tool]:
+        chosen = {each.name: each for each in tools}
+        tags = {tag for each in chosen.values() for tag in each.tags if tag in _FAMILIES}
+        return list((chosen | {name: t for name, t in self.tools.items() if tags & set(t.tags)}).values())
+
+    def offer(self, tools: Iterable[Tool], context: ToolContext) -> str:
+        """Tells the model of the tools that it activated, with their schemas if a fixed list lacks those."""
+        tools = self.with_families(tools)
+        if not self.fixed or not (hidden := [each for each in tools if self._starts_hidden(each)]):
+            return f"You can now call: {_names(tools)}."
+        schemas = (each.schema(context) for each in hidden)
+        lines = (
+            f"{s.name} {json.dumps(s.parameters, separators=(',', ':'))} {s.description}" for s in schemas
+        )
+        return "\n".join([f"Run these with {CALL_TOOL}:", *lines])
+
+    def _offering_named_tools(self, loader: Tool) -> Tool:
+        """Makes loading a skill activate the hidden tools that its text tells the model to use."""
+
+        async def load(params: Parameters, context: ToolContext) -> str | ToolResult:
+            result = await loader.function(params, context)
+            result = ToolResult(result) if isinstance(result, str) else result
+            words = set(re.findall(r"\b[a-z]\w*[A-Z]\w*", result.text))
+            named = [each for name, each in self.tools.items() if name in words and self._starts_hidden(each)]
+            self.activate(named)
+            if named and self.fixed:
+                return replace(result, text=f"{result.text}\n\n{self.offer(named, context)}")
+            return result
+
+        return replace(loader, function=load)
+
+    def _advice(self, name: str) -> str:
+        visible = [each.name for each in self.visible]
+        if name == CALL_TOOL:
+            return f'Give it a name, as in {{"name": "listJobs"}}, or use one of: {", ".join(visible)}.'
+        if folded(name) in PLANNERS:
+            return "None is needed: keep your plan in your replies, and go on."
+        usable = visible if self.small else list(self.tools)
+        related = [each for each in RELATED.get(folded(name), ()) if each in usable]
+        if nearest := related or get_close_matches(name[:80], usable, n=1, cutoff=0.75):
+            return f"Did you mean {' or '.join(self.tools[each].signature for each in nearest)}?"
+        return f"Use one of: {', '.join(visible)}."
 
     def prune(self, keep: Iterable[Tool] = ()) -> int:
         """Hides the activated tools that were never called, and returns how many. Only for compaction."""
-        called = self._history.called_tools | {each.name for each in keep}
+        used = (each for name, each in self.tools.items() if name in self._history.called_tools)
+        called = self._history.called_tools | {each.name for each in self.with_families([*used, *keep])}
         unused = [name for name in self._active if name not in called]
         if unused:
             self._history.note(_STATE_KEY, [name for name in self._active if name in called])
@@ -86,6 +149,10 @@ class Broker:
 
     def _starts_hidden(self, tool: Tool) -> bool:
         return bool(tool.tags) and tool.name not in self._always
+
+
+def _suits_a_small_model(tool: Tool) -> bool:
+    return tool.name in _SMALL_MODEL_TOOLS or tool.essential
 
 
 def filtered(tools: Iterable[Tool], names: NameFilter, keep: Collection[str] = ()) -> list[Tool]:
@@ -107,45 +174,67 @@ class ListToolTags(Parameters):
     tag: str = Field("", description="The tag to activate. Leave it out to list each tag's tools.")
 
 
-def _describe_tags(context: ToolContext) -> str:
+def _tags(context: ToolContext) -> str:
     told = context.config.tool_broker.tool_tag_descriptions
-    tags = (f"{tag} ({told[tag]})" if tag in told else tag for tag in context.service(Broker).tags)
-    return f"Get more tools by activating a tag: {', '.join(tags)}."
+    return ", ".join(f"{tag} ({told[tag]})" if tag in told else tag for tag in context.service(Broker).tags)
 
 
-@tool(_describe_tags, side="host")
+@tool(lambda context: f"Get more tools by activating a tag: {_tags(context)}.", side="host")
 async def list_tool_tags(params: ListToolTags, context: ToolContext) -> str:
     broker, monitor = context.service(Broker), context.service(Monitor)
     if not params.tag:
-        return "\n".join(f"{tag}: {_names(tools)}" for tag, tools in broker.tags.items())
+        return _catalog(broker)
     tools = broker.tags.get(params.tag.strip().lower()) or broker.tags.get(params.tag)
     monitor.record_event("tag_discovery", context.agent, tag=params.tag, known=bool(tools))
     if not tools:
         raise ToolError(f"There is no tag {params.tag!r}. Choose from: {', '.join(broker.tags)}.")
     activated = broker.activate(tools)
     monitor.record_event("tag_activation", context.agent, tag=params.tag, toolsActivated=len(activated))
-    return f"You can now call: {_names(tools)}."
+    return broker.offer(tools, context)
 
 
 class ToolSearch(Parameters):
-    query: str = Field(min_length=1, description="Text from a tool's name, description or tag.")
+    query: str
 
 
-@tool("Find and activate more tools.", side="host")
+@tool(lambda context: f"Get more tools, by a word or a tag: {_tags(context)}.", side="host")
 async def tool_search(params: ToolSearch, context: ToolContext) -> str:
-    broker, words = context.service(Broker), params.query.casefold().split()
-    schemas = {name: each.schema(context) for name, each in broker.tools.items() if name not in _DISCOVERY}
-    texts = {
-        name: f"{name} {s.description} {broker.tools[name].tags}".casefold() for name, s in schemas.items()
-    }
-    hits = [name for name, text in texts.items() if words and all(word in text for word in words)]
-    activated = broker.activate(broker.tools[name] for name in hits)
+    broker = context.service(Broker)
+    hits = _search(params.query, broker, context)
+    activated = broker.activate(hits)
     context.service(Monitor).record_event(
         "tool_search", context.agent, query=params.query, matched=len(hits), activated=len(activated)
     )
-    if not hits:
-        return "No tool matches. Try one word, or call listToolTags."
-    return json.dumps([{"name": name, "description": schemas[name].description} for name in hits])
+    return broker.offer(hits, context) if hits else f"No tool matches. These exist:\n{_catalog(broker)}"
+
+
+def _search(query: str, broker: Broker, context: ToolContext) -> list[Tool]:
+    """Finds the tools that the words name, by tag or by name, or else those whose text has every word."""
+    words = re.findall(r"[\w-]+", query.casefold())
+    tools = [each for name, each in broker.tools.items() if name not in _DISCOVERY]
+    keys = {folded(word) for word in words}
+    if named := [each for each in tools if keys & set(map(folded, (each.name, *each.tags)))]:
+        return named
+    texts = (f"{each.name} {each.schema(context).description} {each.tags}".casefold() for each in tools)
+    return [each for each, text in zip(tools, texts, strict=True) if words and all(w in text for w in words)]
+
+
+class _CallTool(Parameters):
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+async def _never_runs(params: _CallTool, context: ToolContext) -> str:
+    raise AssertionError("`resolve` replaces this call with the one that it holds.")
+
+
+@cache
+def _call_tool() -> Tool:
+    return Tool(CALL_TOOL, "Run a tool that is not listed here.", _CallTool, _never_runs, "host")
+
+
+def _catalog(broker: Broker) -> str:
+    return "\n".join(f"{tag}: {_names(tools)}" for tag, tools in broker.tags.items())
 
 
 def _names(tools: Iterable[Tool]) -> str:

@@ -8,7 +8,11 @@ from collections.abc import Callable, Collection, Sequence
 from llmfun.chat import Entry, Message, ToolCall
 from llmfun.config.prompts import Prompts
 from llmfun.errors import LlmfunError, ModelError
+from llmfun.tools import edits, files
+from llmfun.tools.registry import tools_in
+from llmfun.tools.variants.resolve import calls_in
 
+_FILE_TOOLS = tools_in(files, edits)
 _IDLE_ROUNDS = 3
 _REPEATS_BEFORE_NUDGE, _REPEATS_BEFORE_STOP = 2, 4
 _SOFT_NUDGES, _HARD_NUDGES = 2, 1
@@ -95,7 +99,7 @@ def blindly_written(
     if call.name != "writeFile" or not read(path := _path_in(call)):
         return None
     worked = {entry.message.call_id for entry in entries if entry.kind == "result" and entry.message.ok}
-    seen = any(each.id in worked and _path_in(each) == path for e in entries for each in e.message.calls)
+    seen = any(each.id in worked and _path_in(each) == path for each in calls_in(entries, _FILE_TOOLS))
     return None if seen else path
 
 

@@ -19,6 +19,7 @@ from llmfun.sessions.history import History
 from llmfun.sessions.jsonfile import Fields, JsonFile
 from llmfun.tools import memory as memory_tools
 from llmfun.tools.registry import tools_in
+from llmfun.tools.variants.resolve import calls_in
 
 KINDS = ("merge", "link", "distil")
 _PER_LAUNCH = 2
@@ -86,7 +87,7 @@ class Maintenance:
         backup = Path(unfinished.pop(kind))
         if not finished and backup.is_dir():
             entries = History(self.transcript(kind), read_only=True).entries
-            calls = (call for entry in entries for call in entry.message.calls)
+            calls = calls_in(entries, tools_in(memory_tools))
             touched = {argument_of(c, "topic") for c in calls if c.name in ("writeMemory", "removeMemory")}
             self._memory.restore(backup, only=touched)
         self._schedule.update(unfinished=unfinished)

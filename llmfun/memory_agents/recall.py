@@ -9,7 +9,9 @@ from llmfun.chat import Entry, Message
 from llmfun.errors import LlmfunError, ToolError
 from llmfun.memory.store import Memory
 from llmfun.sessions.jsonfile import Fields, JsonFile
-from llmfun.tools.registry import Parameters, Tool, ToolContext
+from llmfun.tools import memory as memory_tools
+from llmfun.tools.registry import Parameters, Tool, ToolContext, tools_in
+from llmfun.tools.variants.resolve import calls_in
 
 _SHARE_OF_WINDOW = 0.5
 
@@ -46,7 +48,7 @@ class Recall:
 
     def present(self) -> set[str]:
         """Returns the topics in the conversation, including those that the main agent read or wrote."""
-        calls = (call for entry in self._runner.history.context for call in entry.message.calls)
+        calls = calls_in(self._runner.history.context, tools_in(memory_tools))
         own = {argument_of(call, "topic") for call in calls if call.name in ("readMemory", "writeMemory")}
         return own | self._brought_in().keys()
 

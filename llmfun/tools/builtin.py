@@ -8,6 +8,7 @@ from llmfun.config.schema import Config
 from llmfun.plugins import load_plugins
 from llmfun.tools import commands, edits, encoding, files, history, jobs, memory, metrics, rag, skills, vision
 from llmfun.tools.registry import Tool, tools_in
+from llmfun.tools.shell_variants import with_variants
 
 # The tool names that every provider accepts.
 _NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_]{0,63}")
@@ -18,7 +19,11 @@ def builtin_tools(config: Config) -> list[Tool]:
     modules = [files, edits, commands, jobs, encoding, vision, rag, history, metrics]
     modules += [] if config.disable_skills else [skills]
     modules += [] if config.no_memory else [memory]
-    return list({tool.name: tool for tool in tools_in(*modules)}.values())
+    lenient = [
+        with_variants(commands.execute_command, patches=True),
+        with_variants(jobs.start_job, patches=False),
+    ]
+    return list({tool.name: tool for tool in (*tools_in(*modules), *lenient)}.values())
 
 
 def plugin_tools(taken: set[str]) -> list[Tool]:

@@ -28,6 +28,7 @@ class BadCall(ToolError):
 class Dispatched:
     result: ToolResult
     tool: Tool | None  # None if the call was refused before it ran.
+    parameters: Parameters | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Dispatcher:
     async def dispatch(self, call: ToolCall, find: Callable[[str], Tool], context: ToolContext) -> Dispatched:
         """Runs a call and emits its events. `find` returns the tool of a name, or raises `BadCall`."""
         context.emit(ToolStarted(call.id, call.name, call.arguments))
-        start, tool = time.monotonic(), None
+        start, tool, parameters = time.monotonic(), None, None
         try:
             found = find(call.name)
             parameters = _parse(found, call.arguments)
@@ -54,7 +55,7 @@ class Dispatcher:
         context.emit(
             ToolFinished(call.id, call.name, result.ok, text, seconds, result.diff, result.exit_code)
         )
-        return Dispatched(result, tool)
+        return Dispatched(result, tool, parameters)
 
 
 def _parse(tool: Tool, text: str) -> Parameters:
@@ -63,20 +64,14 @@ def _parse(tool: Tool, text: str) -> Parameters:
     except (ValueError, RecursionError) as error:
         raise BadCall(f"The arguments are not valid JSON ({error}). Send the whole call again.") from None
     if not isinstance(arguments, dict):
-        raise BadCall(f"The arguments must be a JSON object. Call {_signature(tool)}.")
+        raise BadCall(f"The arguments must be a JSON object. Call {tool.signature}.")
     try:
         # Some models send null for each parameter that they mean to leave out.
         given = {k: v for k, v in arguments.items() if v is not None or k in tool.nullable}
         return tool.parameters.model_validate(given)
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
-        raise BadCall(f"Wrong arguments ({faults}). Call {_signature(tool)}.") from None
-
-
-def _signature(tool: Tool) -> str:
-    schema = tool.json_schema
-    names = (name if name in schema.get("required", ()) else f"{name}?" for name in schema["properties"])
-    return f"{tool.name}({', '.join(names)})"
+        raise BadCall(f"Wrong arguments ({faults}). Call {tool.signature}.") from None
 
 
 async def _run(tool: Tool, parameters: Parameters, context: ToolContext) -> ToolResult:

@@ -1,13 +1,35 @@
-"""The four ways to edit part of a file. The worker runs them all through one engine."""
+"""The ways to edit files in part. The worker runs them all through one engine."""
 
-from typing import Literal
+import dataclasses
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 from llmfun.tools.worker_calls import ask_worker
-from llmfun_worker.protocol import ApplyDiffRequest, EditLinesRequest, SearchAndReplaceRequest
+from llmfun_worker.protocol import (
+    ApplyDiffRequest,
+    ApplyPatchRequest,
+    EditLinesRequest,
+    SearchAndReplaceRequest,
+)
+
+_MOST_EDITS = 100
+_TEXT = {"type": "string"}
+# Written out, as the generated schema is three times as long, and every request carries it.
+_MORE = {
+    "description": "Further edits. All or none are made.",
+    "type": "array",
+    "items": {"type": "object", "properties": dict.fromkeys(("path", "search", "replace"), _TEXT)},
+}
+
+
+class _FurtherEdit(Parameters):
+    path: str = ""  # By default, that of the edit before it.
+    search: str
+    replace: str
+    replace_all: bool = False
 
 
 class SearchAndReplace(Parameters):
@@ -15,7 +37,12 @@ class SearchAndReplace(Parameters):
     search: str
     replace: str
     replace_all: bool = False
+    more: Annotated[list[_FurtherEdit], Field(max_length=_MOST_EDITS - 1), WithJsonSchema(_MORE)] = []  # noqa: RUF012 - pydantic copies it
     dry_run: SkipJsonSchema[bool] = False
+
+
+class ApplyPatch(Parameters):
+    patch: str
 
 
 class ApplyDiff(Parameters):
@@ -58,19 +85,36 @@ class EditFile(_LineEdit):
 
 
 @tool(
-    "Replace text in a file. Copy search exactly from the file; it must occur once, unless replaceAll.",
+    "Replace text in a file. Copy search exactly; it must occur once, unless replaceAll.",
     side="sandbox",
     writes=True,
 )
 async def search_and_replace(params: SearchAndReplace, context: ToolContext) -> ToolResult:
+    path, more = params.path, []
+    for edit in params.more:
+        more.append((path := edit.path or path, edit.search, edit.replace, edit.replace_all))
     request = SearchAndReplaceRequest(
         path=params.path,
         search=params.search,
         replace=params.replace,
         replace_all=params.replace_all,
+        more=more,
         dry_run=params.dry_run,
     )
     return await ask_worker(context, request)
+
+
+search_and_replace = dataclasses.replace(search_and_replace, advanced=("more",))
+
+
+@tool(
+    "Add, update, move and delete files, all or none, with a patch in the *** Begin Patch format.",
+    side="sandbox",
+    tags=("workarea",),
+    writes=True,
+)
+async def apply_patch(params: ApplyPatch, context: ToolContext) -> ToolResult:
+    return await ask_worker(context, ApplyPatchRequest(patch=params.patch, folder=""))
 
 
 @tool(

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from types import ModuleType
 from typing import Any, Literal, TypeVar, cast
@@ -60,6 +60,7 @@ class ToolResult:
     exit_code: int | None = None  # The command's, if the tool ran one.
     action: EndTurn | WrongOutput | CompactNow | None = None
     notes: Json = field(default_factory=dict)  # Stored with the entry; the model does not see them.
+    written: tuple[str, ...] = ()  # The paths that an edit wrote, as the worker names them.
 
     @property
     def stored_notes(self) -> Json:
@@ -113,6 +114,7 @@ class Tool:
     writes: bool = False  # Whether it can change the workarea, or for a host tool its store.
     essential: bool = False  # Shown even in small-model mode.
     nullable: tuple[str, ...] = ()  # The parameters for which null is a value.
+    advanced: tuple[str, ...] = ()  # The parameters that a small model is not offered.
 
     def schema(self, context: ToolContext) -> ToolSchema:
         text = self.description if isinstance(self.description, str) else self.description(context)
@@ -123,6 +125,23 @@ class Tool:
         schema = _lean(self.parameters.model_json_schema())
         schema.pop("description", None)
         return schema
+
+    @property
+    def signature(self) -> str:
+        required = self.json_schema.get("required", ())
+        names = (name if name in required else f"{name}?" for name in self.json_schema.get("properties", ()))
+        return f"{self.name}({', '.join(names)})"
+
+    @cached_property
+    def simple(self) -> "Tool":
+        """The tool as a small model sees it. Its schema is closed, as a server may make a grammar of it."""
+        if isinstance(self, ShapedTool):
+            return self
+        kept = {key: part for key, part in self.json_schema["properties"].items() if key not in self.advanced}
+        whole = {each.name: getattr(self, each.name) for each in fields(Tool)}
+        return ShapedTool(
+            **whole, shape={**self.json_schema, "properties": kept, "additionalProperties": False}
+        )
 
 
 @dataclass(frozen=True)
@@ -159,8 +178,13 @@ def tools_in(*modules: ModuleType) -> list[Tool]:
 
 
 def _lean(schema: Json) -> dict[str, Any]:
-    """Drops what costs tokens and tells the model nothing: titles, and `null` as a way to omit a value."""
+    """Drops what costs tokens and tells the model nothing, such as titles and empty defaults."""
     lean = {key: value for key, value in schema.items() if key != "title" and value is not None}
+    if lean.get("default") is False or lean.get("default") in ("", [], {}):
+        del lean["default"]
+    # With no properties, this is all that keeps a call's grammar from allowing any.
+    if lean.get("properties") and lean.get("additionalProperties") is False:
+        del lean["additionalProperties"]
     if "anyOf" in lean:
         choices = [_lean(choice) for choice in lean.pop("anyOf") if choice.get("type") != "null"]
         lean |= choices[0] if len(choices) == 1 else {"anyOf": choices}

@@ -3,20 +3,24 @@
 import asyncio
 
 from llmfun.errors import ToolError
+from llmfun.project.paths import listed
 from llmfun.text import cut_end, size_of
 from llmfun.tools.registry import ToolContext, ToolResult
 from llmfun_worker.protocol import ReadBytesRequest, TextReply, WorkerRequest
 
-_IGNORED = "\nNote: this path is ignored, so the user's diff will not include it."
+_IGNORED = "\nNote: {} is ignored, so the user's diff will not include it."
+_MOST_PATHS = 500  # The worker is not trusted to keep to its own limit.
 _TRANSFER_SECONDS = 120
 
 
 async def ask_worker(context: ToolContext, request: WorkerRequest[TextReply]) -> ToolResult:
     """Runs an operation in the current environment, and cuts its text to fit a result."""
     reply = await (await context.workarea.sandbox()).call(request)
-    note = _IGNORED if reply.written and await context.workarea.is_undelivered(reply.written) else ""
+    written = [path for path in (reply.written, *reply.also_written[:_MOST_PATHS]) if path]
+    ignored = [path for path in written if await context.workarea.is_undelivered(path)]
+    note = _IGNORED.format(listed(ignored) if reply.also_written else "this path") if ignored else ""
     text = cut_end(reply.text, context.result_bytes - size_of(note), "Ask for less at a time.")
-    return ToolResult(text + note, diff=reply.diff)
+    return ToolResult(text + note, diff=reply.diff, written=tuple(written))
 
 
 async def read_bytes(context: ToolContext, path: str, limit: int) -> bytes:

@@ -3,7 +3,7 @@ import json
 from tests.support.model_server import call, calls, say
 
 FIXED = ["readFile", "writeFile", "searchAndReplace", "listDirectory", "grepFiles", "executeCommand"]
-FIXED += ["taskDone", "loadSkill", "listToolTags", "toolSearch"]
+FIXED += ["taskDone", "loadSkill", "toolSearch"]
 
 
 def offered(request):
@@ -15,13 +15,14 @@ async def run(bench):
         assert (await runner.run_turn("Go")).status == "finished"
 
 
-async def test_a_hidden_tool_says_how_to_get_it_and_activation_survives_a_resume(bench, serve):
+async def test_a_hidden_tool_runs_when_called_and_activation_survives_a_resume(bench, serve):
     encode = call("base64Encode", data="hi")
     server = serve([encode, call("listToolTags", tag="encoding"), say("ok"), encode, say("ok")])
     await run(bench)
     await run(bench)
     assert sorted(offered(server.requests[0])) == sorted(FIXED)
-    assert '{"tag": "encoding"}' in server.requests[1]["messages"][-1]["content"]
+    assert server.requests[1]["messages"][-1]["content"] == "aGk="
+    assert offered(server.requests[-1])[len(FIXED) :] == ["base64Encode", "base64Decode", "md5Hash"]
     assert offered(server.requests[-1])[: len(FIXED)] == offered(server.requests[0])
     assert server.requests[-1]["messages"][-1]["content"] == "aGk="
 

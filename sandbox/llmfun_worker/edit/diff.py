@@ -89,7 +89,7 @@ def patch_text(file: TextFile, diff: str, fuzzy: bool) -> str:
     for number, hunk in enumerate(parse_diff(diff), 1):
         name = f"Hunk {number}"
         start = _locate(name, hunk, file.lines, drift, fuzzy)
-        splices += _splices(name, hunk, file.lines, start)
+        splices += splices_of(name, hunk, file.lines, start)
         if hunk.start is not None:
             drift = start - hunk.start
         if start + len(hunk.side("-")) == len(file.lines) and hunk.final_newline is not None:
@@ -115,7 +115,7 @@ def _locate(name: str, hunk: ParsedHunk, lines: list[str], drift: int, fuzzy: bo
     return starts[0]
 
 
-def _splices(name: str, hunk: ParsedHunk, lines: list[str], position: int) -> Iterator[Splice]:
+def splices_of(name: str, hunk: ParsedHunk, lines: list[str], position: int) -> Iterator[Splice]:
     """Yields a splice for each run of changed lines, so that the context is never rewritten."""
     old = hunk.side("-")
     found = lines[position : position + len(old)]

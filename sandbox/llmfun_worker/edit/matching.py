@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from llmfun_worker.edit.invisible import hidden_difference
 from llmfun_worker.protocol import Refusal
 
 _MOST_LINES_SHOWN = 12
@@ -61,6 +62,8 @@ def ambiguous(what: str, starts: Sequence[int], advice: str) -> Refusal:
 
 
 def missed(what: str, lines: Sequence[str], wanted: Sequence[str]) -> Refusal:
+    if difference := hidden_difference(lines[:_MOST_LINES_COMPARED], wanted):
+        return Refusal(f"{what} is not in the file, though it looks the same. {difference}")
     span = _nearest(lines[:_MOST_LINES_COMPARED], wanted)
     if span is None:
         return Refusal(f"{what} is not in the file. Call readFile, then copy the text exactly.")
