@@ -87,6 +87,7 @@ class Environment:
     capabilities: tuple[str, ...] = ()
     timeout: float = 300  # Seconds per command; less than 1 means no limit.
     shell: tuple[str, ...] = ("sh", "-c")
+    names_shell: bool = False  # If so, the model's commands use `shell` too, and not bash.
     join_mode: JoinMode = "single"
     options: ContainerOptions = field(default_factory=ContainerOptions)
     variables: Mapping[str, str] = field(default_factory=dict)

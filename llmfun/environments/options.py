@@ -290,11 +290,18 @@ def argument_groups(groups: Groups) -> Iterator[tuple[str, list[str]]]:
 
 def shell_of(groups: Groups) -> tuple[str, ...]:
     """Returns the words that go before each command: those of the last `entrypoint_` group that has any."""
-    keys = sorted(key for key in groups if key.startswith(_ENTRYPOINT) and groups[key])
-    if not keys:
+    if not (keys := _entrypoints(groups)):
         return _SHELL
     words = groups[keys[-1]]
     return tuple(_split(keys[-1], words[0]) if len(words) == 1 else words) or _SHELL
+
+
+def names_shell(groups: Groups) -> bool:
+    return bool(_entrypoints(groups))
+
+
+def _entrypoints(groups: Groups) -> list[str]:
+    return sorted(key for key in groups if key.startswith(_ENTRYPOINT) and groups[key])
 
 
 def _split_if_several(key: str, item: str) -> list[str]:

@@ -11,7 +11,7 @@ from llmfun.config.section import Items, Section, Strings, Variables, Words
 from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.environments.environment import BACKEND_NAMES, Environment, JoinMode, Setup
 from llmfun.environments.hosts import Rule
-from llmfun.environments.options import ON_HOST, argument_groups, shell_of, substitute, translate
+from llmfun.environments.options import ON_HOST, argument_groups, names_shell, shell_of, substitute, translate
 from llmfun.environments.toolchains import ToolchainSpec
 from llmfun.errors import ConfigError, UsageError
 
@@ -119,6 +119,7 @@ def _on_host(common: Environment, backend: BackendEntry) -> Environment:
     return replace(
         common,
         shell=tuple(substitute(word, ON_HOST) for word in (*prefix, *shell_of(backend.options))),
+        names_shell=bool(prefix) or names_shell(backend.options),  # A prefix may lead to another machine.
         variables={name: substitute(value, ON_HOST) for name, value in backend.env_vars.items()},
     )
 
@@ -140,6 +141,7 @@ def _in_container(
         packages=backend.packages,
         toolchains=tuple(_toolchain(each) for text in backend.toolchains for each in _NEXT_NAME.split(text)),
         shell=tuple(map(substitute, shell_of(groups))),
+        names_shell=names_shell(groups),
         options=options,
         variables={**options.variables, **{k: substitute(v) for k, v in backend.env_vars.items()}},
     )

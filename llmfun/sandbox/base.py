@@ -33,6 +33,7 @@ class Command:
     max_output: int | None = None  # Bytes kept per stream, from head and tail. Default: the setting.
     variables: Mapping[str, str] = field(default_factory=dict)
     sampled: bool = False  # Whether live output may be dropped when it comes too fast to read.
+    prefers_bash: bool = False  # For the model: bash, unless the image lacks it or a shell is named.
 
 
 @dataclass(frozen=True)

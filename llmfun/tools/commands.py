@@ -3,17 +3,20 @@
 import asyncio
 import codecs
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from llmfun.chat import ToolSchema
 from llmfun.environments.environment import Environment
 from llmfun.errors import ToolError, UsageError
-from llmfun.events import ToolOutput
+from llmfun.events import Notice, ToolOutput
 from llmfun.sandbox.base import Command, CommandResult, Sandbox, Stream
 from llmfun.text import cut_end, cut_middle, size_of
-from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
+from llmfun.tools.output import without_terminal_effects
+from llmfun.tools.registry import Parameters, Tool, ToolContext, ToolResult, tool
 from llmfun.tools.worker_calls import ask_worker
 from llmfun_worker.protocol import CurrentDateTimeRequest
 
@@ -27,6 +30,8 @@ _REST = "Output was cut. To see the rest, pipe the command through grep, head or
 _FRAMING_BYTES = 100  # The exit code, the streams' labels, and the marks where they were cut.
 _NOTE_BYTES = 400
 _SETUP_BYTES = 1000
+_SHIPPED_IMAGES = "llmfun/"
+_SMALL_RESULT_BYTES = 8000  # A window this small has no room for a choice of environments.
 
 # Limits on live output, which no command can raise.
 INTERVAL_SECONDS = 0.1
@@ -38,7 +43,7 @@ _ENDED = "\n[... live output ends here; the command goes on ...]\n"
 
 class CommandLine(Parameters):
     command: str | SkipJsonSchema[list[str]]
-    environment_tag: str | None = None
+    environment_tag: SkipJsonSchema[str | None] = None  # `CommandTool` offers it.
 
 
 class ExecuteCommand(CommandLine):
@@ -46,15 +51,59 @@ class ExecuteCommand(CommandLine):
     session_id: SkipJsonSchema[str] = ""  # Upstream takes it, and ignores it too.
 
 
+@dataclass(frozen=True)
+class CommandTool(Tool):
+    """A tool that takes `environmentTag`. It is in the schema only if another environment adds something."""
+
+    @classmethod
+    def of(cls, plain: Tool) -> Tool:
+        return cls(**vars(plain))
+
+    def schema(self, context: ToolContext) -> ToolSchema:
+        schema = super().schema(context)
+        tags = ", ".join(each.tag for each in _alternatives(context))
+        if not tags or context.result_bytes < _SMALL_RESULT_BYTES:
+            return schema
+        text = f"Only if a program is missing: {tags}. Own HOME; first use may take minutes."
+        offered = {"environmentTag": {"type": "string", "description": text}}
+        properties = {**schema.parameters["properties"], **offered}
+        return replace(schema, parameters={**schema.parameters, "properties": properties})
+
+
+def _alternatives(context: ToolContext) -> list[Environment]:
+    """Returns the other environments, without the shipped ones that have nothing more than the current."""
+    current = context.workarea.current
+    has = {*current.capabilities, *(each.name for each in current.toolchains)}
+    return [
+        each
+        for each in context.workarea.catalog.all()
+        if each.tag != current.tag
+        and (each.image != _SHIPPED_IMAGES + each.tag or each.privileges or set(each.capabilities) - has)
+    ]
+
+
 def _describe_execute_command(context: ToolContext) -> str:
-    limit = _time_limit(context.workarea.current.timeout)
-    return f"Run a shell command in the project's root. Time limit: {limit}, or timeout seconds (0: none)."
+    current = context.workarea.current
+    has_bash = current.image.startswith(_SHIPPED_IMAGES) and not (current.dockerfile or current.names_shell)
+    shell, limit = "bash" if has_bash else "shell", _time_limit(current.timeout)
+    return f"Run a {shell} command in the project's root. Time limit: {limit}, or timeout seconds (0: none)."
 
 
+@CommandTool.of
 @tool(_describe_execute_command, side="sandbox", writes=True)
 async def execute_command(params: ExecuteCommand, context: ToolContext) -> ToolResult:
+    return await _execute(params, context, for_model=True)
+
+
+def user_command() -> Tool:
+    """Returns `executeCommand` for a line that the user typed, which runs in the environment's own shell."""
+    return replace(execute_command, function=partial(_execute, for_model=False))
+
+
+async def _execute(params: ExecuteCommand, context: ToolContext, for_model: bool) -> ToolResult:
     sandbox = await sandbox_for(params, context)
-    command = Command(params.command, params.timeout, output_bytes(context), sampled=True)
+    kept = output_bytes(context)
+    command = Command(params.command, params.timeout, kept, sampled=True, prefers_bash=for_model)
     live = LiveOutput(context)
     try:
         result = await sandbox.run(command, live)
@@ -87,6 +136,7 @@ async def sandbox_for(params: CommandLine, context: ToolContext) -> Sandbox:
         raise ToolError("command has a NUL character, which no shell takes. Remove it.")
     if params.environment_tag:
         _check_tag(params.environment_tag, context)
+        await _announce_image(params.environment_tag, context)
     return await context.workarea.sandbox(params.environment_tag or None)
 
 
@@ -107,7 +157,8 @@ def format_result(result: CommandResult, limit: int | None = None) -> str:
     It leaves the duration out, so that the loop can tell when a repeated command gave the same result.
     """
     heading = _ENDINGS.get(result.ending, _EXITED.format(result.exit_code))
-    stdout, stderr, notes = result.stdout.rstrip("\n"), result.stderr.rstrip("\n"), result.notes
+    stdout, stderr = (without_terminal_effects(each).rstrip("\n") for each in (result.stdout, result.stderr))
+    notes = result.notes
     if limit is not None:
         room = limit - _FRAMING_BYTES - size_of("\n".join((heading, *notes)))
         if size_of(stdout) + size_of(stderr) > room:
@@ -143,6 +194,15 @@ def _check_tag(tag: str, context: ToolContext) -> None:
     except UsageError as error:
         tags = ", ".join(each.tag for each in context.workarea.catalog.all())
         raise ToolError(f"Nothing ran. Leave environmentTag out, or use one of: {tags}.") from error
+
+
+async def _announce_image(tag: str, context: ToolContext) -> None:
+    if tag != context.workarea.current.tag and await context.workarea.lacks_image(tag):
+        text = (
+            f"The agent asked for the environment {tag}, whose image must first be built or pulled. "
+            "That can take minutes and hundreds of MB. Interrupt the turn to stop it."
+        )
+        context.emit(Notice(text, "warning"))
 
 
 def _describe(environment: Environment, mark: str = "") -> str:

@@ -7,7 +7,8 @@ from llmfun.sandbox.base import Sandbox
 from llmfun.sandbox.client.worker import GRACE_SECONDS
 from llmfun.sandbox.commands import command_argv
 from llmfun.text import cut_end, cut_middle, size_of
-from llmfun.tools.commands import CommandLine, output_bytes, sandbox_for
+from llmfun.tools.commands import CommandLine, CommandTool, output_bytes, sandbox_for
+from llmfun.tools.output import without_terminal_effects
 from llmfun.tools.registry import Parameters, ToolContext, tool
 from llmfun_worker.protocol import (
     JobOutput,
@@ -19,7 +20,8 @@ from llmfun_worker.protocol import (
     WriteJobRequest,
 )
 
-_MOST_WAIT_SECONDS = 600
+_MOST_WAIT_SECONDS = 3600
+_GLANCE_SECONDS, _UNTIL_SECONDS = 5, 60
 _FRAMING_BYTES = 200
 _SHOWN_COMMAND = 100
 
@@ -29,7 +31,8 @@ class OneJob(Parameters):
 
 
 class ReadJob(OneJob):
-    wait: float = Field(5, allow_inf_nan=False, description="Seconds to wait if there is no new output yet.")
+    wait: float | None = Field(None, allow_inf_nan=False, description="Most seconds to wait for it to exit.")
+    until: str = Field("", description="Stop waiting once its output has this text. Give it for a server.")
 
 
 class WriteJob(OneJob):
@@ -37,6 +40,7 @@ class WriteJob(OneJob):
     close: bool = Field(False, description="Then end the job's input.")
 
 
+@CommandTool.of
 @tool(
     "Start a shell command in the background, with no time limit. It ends with the run.",
     side="sandbox",
@@ -47,7 +51,8 @@ async def start_job(params: CommandLine, context: ToolContext) -> str:
     sandbox = await sandbox_for(params, context)
     shown = params.command if isinstance(params.command, str) else " ".join(params.command)
     argv = command_argv(sandbox.environment, params.command)
-    status = await sandbox.call(StartJobRequest(argv=argv, command=shown))
+    request = StartJobRequest(argv=argv, command=shown, prefers_bash=not sandbox.environment.names_shell)
+    status = await sandbox.call(request)
     return f"Started job {_job_id(sandbox.environment.tag, status)}. Call readJob for its output."
 
 
@@ -55,8 +60,12 @@ async def start_job(params: CommandLine, context: ToolContext) -> str:
 @tool("Read a job's new output, and see whether it still runs.", side="sandbox", tags=("jobs",), writes=True)
 async def read_job(params: ReadJob, context: ToolContext) -> str:
     sandbox, own_id = await _locate(params.job_id, context)
-    wait = min(max(params.wait, 0), _MOST_WAIT_SECONDS)
-    request = ReadJobRequest(id=own_id, max_output=output_bytes(context), wait=wait)
+    if params.wait is None:  # Without `until`, any output ends this wait.
+        wait: float = _UNTIL_SECONDS if params.until else _GLANCE_SECONDS
+        until: str | None = params.until
+    else:
+        wait, until = min(max(params.wait, 0), _MOST_WAIT_SECONDS), params.until or None
+    request = ReadJobRequest(id=own_id, max_output=output_bytes(context), wait=wait, until=until)
     return _format(await sandbox.call(request, timeout=wait + GRACE_SECONDS), context.result_bytes)
 
 
@@ -100,7 +109,7 @@ async def _locate(job_id: str, context: ToolContext) -> tuple[Sandbox, str]:
 def _format(job: JobOutput, limit: int) -> str:
     cut = f"[{job.dropped_bytes:,} earlier bytes were cut. To keep all, start it with > FILE.]"
     room = limit - _FRAMING_BYTES - size_of("\n".join(job.notes))
-    output = cut_middle(job.output.rstrip("\n"), room) if job.output else "(no new output)"
+    output = cut_middle(without_terminal_effects(job.output).rstrip("\n"), room) or "(no new output)"
     return "\n".join(filter(None, (_state(job), cut if job.dropped_bytes else "", output, *job.notes)))
 
 

@@ -124,6 +124,14 @@ class Workarea(ABC):
             self._ready[environment.tag], self._last_tag = sandbox, environment.tag
         return sandbox
 
+    async def lacks_image(self, tag: str) -> bool:
+        """Returns True if the environment's image would first have to be built or pulled."""
+        environment = self.catalog.get(tag)
+        if tag in self._opening or not environment.is_confined:
+            return False
+        backends = self._launcher.backends
+        return not await asyncio.to_thread(lambda: backends[environment.backend].find_image(environment))
+
     async def begin_turn(self, turn: int) -> None:
         """Takes in the user's edits. It needs no Docker, and does not wait for files to reach a sandbox."""
         async with self._flowing_in:

@@ -1,4 +1,4 @@
-"""Copies the base image's Python, ripgrep and shell, with their libraries, into the toolbox volume.
+"""Copies the base image's Python, ripgrep and shells, with their libraries, into the toolbox volume.
 
 It runs as a script of its own, as root, in a container that holds nothing of any project.
 """
@@ -31,6 +31,7 @@ def fill(toolbox: Path) -> None:
             _copy(sys.executable, toolbox / "bin" / "python3"),
             _copy(_ripgrep(), toolbox / "bin" / "rg"),
             _copy("/bin/sh", toolbox / "bin" / "sh"),
+            *(_copy(bash, toolbox / "bin" / "bash") for bash in ["/bin/bash"] if os.path.exists(bash)),
         ]
         modules = _copy_standard_library(toolbox / "lib" / "python{}.{}".format(*sys.version_info))
         libraries = subprocess.run(["ldd", *programs, *modules], capture_output=True, text=True).stdout

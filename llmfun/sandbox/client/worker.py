@@ -128,6 +128,7 @@ class WorkerSandbox:
             max_output=min(command.max_output or self._max_output, MAX_KEPT_OUTPUT),
             live=on_output is not None,
             sampled=command.sampled,
+            prefers_bash=command.prefers_bash and not self.environment.names_shell,
         )
         with connection.open(request) as channel:
             try:

@@ -5,8 +5,10 @@ import os
 import select
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 from llmfun_worker.exec.output import Clip, Masker
+from llmfun_worker.exec.shell import ShellCommand
 from llmfun_worker.protocol import (
     MAX_DATA,
     STDERR,
@@ -37,9 +39,14 @@ def set_variables(request: SetVariablesRequest, call: Call) -> Done:
 
 @RunCommandRequest.handler
 def run_command(request: RunCommandRequest, call: Call) -> CommandReply:
+    with closing(ShellCommand(request.argv, request.prefers_bash, call.supervisor)) as command:
+        return _run(command, request, call)
+
+
+def _run(command: ShellCommand, request: RunCommandRequest, call: Call) -> CommandReply:
     supervisor, timeout = call.supervisor, request.timeout
     started, oom_kills = time.monotonic(), supervisor.oom_kills.read()
-    process = supervisor.spawn(request.argv, request.variables, "command")
+    process = supervisor.spawn(command.argv, request.variables | command.variables, "command")
     call.on_cancel(process.kill)
     streams = _Streams(request, call, process)
     try:
@@ -55,13 +62,15 @@ def run_command(request: RunCommandRequest, call: Call) -> CommandReply:
         notes.append("The container ran out of memory, and the kernel killed a process. Use less at a time.")
     if not timed_out and not process.killed_for and process.group_is_alive():
         notes.append(SURVIVORS)
+    stdout, stderr = streams.stdout.clip.text(), command.as_typed(streams.stderr.clip.text())
+    report = command.finish(process.wait(), stdout, stderr)
     return CommandReply(
-        exit_code=process.wait(),
-        stdout=streams.stdout.clip.text(),
-        stderr=streams.stderr.clip.text(),
+        exit_code=report.exit_code,
+        stdout=stdout,
+        stderr=stderr,
         seconds=time.monotonic() - started,
         ending=_ending(process, timed_out, out_of_memory),
-        notes=tuple(notes),
+        notes=(*report.notes, *notes),
     )
 
 

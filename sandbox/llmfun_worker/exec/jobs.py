@@ -5,9 +5,10 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable
 
 from llmfun_worker.exec.output import Masker
+from llmfun_worker.exec.pipes import PipeReport
+from llmfun_worker.exec.shell import ShellCommand
 from llmfun_worker.protocol import (
     JobList,
     JobOutput,
@@ -19,7 +20,7 @@ from llmfun_worker.protocol import (
     StopJobRequest,
     WriteJobRequest,
 )
-from llmfun_worker.runtime.calls import Call
+from llmfun_worker.runtime.calls import Call, Cancelled
 from llmfun_worker.runtime.processes import Process
 
 MAX_RUNNING = 16
@@ -28,24 +29,34 @@ MAX_UNREAD_BYTES = 1 << 20
 INPUT_SECONDS = 5
 TERMINATION_SECONDS = 2
 DRAIN_SECONDS = 0.1
+RECENT_BYTES = 64 << 10
 
 
 class Job:
-    def __init__(self, command: str, process: Process, masker: Masker) -> None:
+    def __init__(self, command: str, shell: ShellCommand, process: Process, masker: Masker) -> None:
         self.id = os.urandom(3).hex()  # Random, so a lost container's id matches no new job.
         self.process = process
         self._command = command
+        self._shell = shell
+        self._report: PipeReport | None = None
         self._masker = masker
         self._changed = threading.Condition()
         self._writing = threading.Lock()
         self._unread = bytearray()
         self._dropped = 0
-        self._drained = False
+        self._drained = self._awaits_answer = False
+        self._recent = b""  # The end of its output, read or not.
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         os.set_blocking(process.stdin, False)
 
     def status(self) -> JobStatus:
-        return JobStatus(id=self.id, command=self._command, exit_code=self.process.exit_code)
+        with self._changed:
+            if self._report is None and (exit_code := self.process.exit_code) is not None:
+                self._changed.wait_for(lambda: self._drained, DRAIN_SECONDS)
+                recent = self._recent.decode(errors="replace")
+                self._report = self._report or self._shell.finish(exit_code, recent, "")
+            reported = self._report.exit_code if self._report else None
+        return JobStatus(id=self.id, command=self._command, exit_code=reported)
 
     def collect(self) -> None:
         while data := os.read(self.process.stdout, 64 << 10):
@@ -56,21 +67,36 @@ class Job:
             self.process.close()
             self._drained = True
             self._changed.notify_all()
+        self.status()  # Removes the shell's log, even if nobody asks again.
 
-    def read(self, limit: int, wait: float, take_notes: Callable[[], list[str]]) -> JobOutput:
-        """Returns the newest `limit` unread bytes, after waiting up to `wait` seconds for some."""
+    def wait(self, seconds: float, until: str | None, cancelled: threading.Event) -> None:
+        """Waits for the job's end, or for `until` in its unread output. None is any answer to input."""
+        deadline = time.monotonic() + seconds
+        wanted = b"" if until is None else until.encode(errors="replace")
         with self._changed:
-            self._changed.wait_for(lambda: self._unread or self._drained, wait)
-            if (status := self.status()).exit_code is not None:
-                self._changed.wait_for(lambda: self._drained, DRAIN_SECONDS)
+            wants_output = until is not None or self._awaits_answer
+            # A child may hold the pipe open after the job's end, so that end is polled.
+            while self.process.exit_code is None and not cancelled.is_set():
+                has_come = wants_output and self._unread and wanted in self._unread
+                if has_come or (left := deadline - time.monotonic()) <= 0:
+                    return
+                self._changed.wait(min(left, DRAIN_SECONDS))
+
+    def read(self, limit: int, call: Call) -> JobOutput:
+        """Returns the newest `limit` unread bytes."""
+        with self._changed:
+            status = self.status()
             self._drop_all_but(limit)
-            output = self._decoder.decode(bytes(self._unread), self._drained)
-            dropped, self._dropped = self._dropped, 0
+            output = self._shell.as_typed(self._decoder.decode(bytes(self._unread), self._drained))
+            dropped, self._dropped, self._awaits_answer = self._dropped, 0, False
             self._unread.clear()
-        return JobOutput(**vars(status), output=output, dropped_bytes=dropped, notes=tuple(take_notes()))
+            notes = self._report.notes if self._report else ()
+        notes = (*notes, *call.supervisor.take_notes())
+        return JobOutput(**vars(status), output=output, dropped_bytes=dropped, notes=notes)
 
     def write(self, data: bytes, end: bool) -> None:
         with self._writing:
+            self._awaits_answer = not end
             try:
                 self._write(data)
             except BrokenPipeError as error:
@@ -96,7 +122,9 @@ class Job:
 
     def _keep(self, data: bytes) -> None:
         with self._changed:
-            self._unread += self._masker.feed(data)
+            data = self._masker.feed(data)
+            self._unread += data
+            self._recent = (self._recent + data)[-RECENT_BYTES:]
             self._drop_all_but(MAX_UNREAD_BYTES)
             self._changed.notify_all()
 
@@ -116,8 +144,13 @@ def start_job(request: StartJobRequest, call: Call) -> JobStatus:
         raise Refusal(f"{MAX_RUNNING} jobs are running already. Stop one first.")
     for job in ended[:-MAX_REMEMBERED]:
         _jobs.pop(job.id, None)
-    process = call.supervisor.spawn(request.argv, {"PYTHONUNBUFFERED": "1"}, "job")
-    job = Job(request.command, process, Masker(call.supervisor.secrets))
+    shell = ShellCommand(request.argv, request.prefers_bash, call.supervisor)
+    try:
+        process = call.supervisor.spawn(shell.argv, {"PYTHONUNBUFFERED": "1", **shell.variables}, "job")
+    except BaseException:
+        shell.close()
+        raise
+    job = Job(request.command, shell, process, Masker(call.supervisor.secrets))
     _jobs[job.id] = job
     call.supervisor.in_background(job.collect)
     return job.status()
@@ -125,7 +158,12 @@ def start_job(request: StartJobRequest, call: Call) -> JobStatus:
 
 @ReadJobRequest.handler
 def read_job(request: ReadJobRequest, call: Call) -> JobOutput:
-    return _named_job(request.id).read(request.max_output, request.wait, call.supervisor.take_notes)
+    job, cancelled = _named_job(request.id), threading.Event()
+    call.on_cancel(cancelled.set)
+    job.wait(request.wait, request.until, cancelled)
+    if cancelled.is_set():
+        raise Cancelled("The output stays for the next read.")
+    return job.read(request.max_output, call)
 
 
 @WriteJobRequest.handler
@@ -139,7 +177,7 @@ def write_job(request: WriteJobRequest, call: Call) -> JobStatus:
 def stop_job(request: StopJobRequest, call: Call) -> JobOutput:
     job = _named_job(request.id)
     job.stop()
-    return job.read(request.max_output, 0, call.supervisor.take_notes)
+    return job.read(request.max_output, call)
 
 
 @ListJobsRequest.handler

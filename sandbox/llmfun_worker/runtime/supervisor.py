@@ -15,7 +15,7 @@ from llmfun_worker.runtime.limits import OOM_KILLS, REFUSED_FORKS, Counter, Disk
 from llmfun_worker.runtime.processes import Process, Processes, Wiring
 
 TOOLBOX_RIPGREP = f"{TOOLBOX}/bin/rg"
-TOOLBOX_SHELL = f"{TOOLBOX}/bin/sh"
+TOOLBOX_SHELLS = {name: f"{TOOLBOX}/bin/{name}" for name in ("sh", "bash")}
 # Preloading libc by path saves the loader a search through some twenty folders.
 SHELL_LOADER = (*TOOLBOX_LOADER, "--preload", f"{TOOLBOX}/lib/libc.so.6")
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -62,6 +62,10 @@ class Supervisor:
                 raise
             raise Refusal("The command is too long. Write it to a file, and run that file.") from error
 
+    def has_program(self, name: str) -> bool:
+        path = self.variables["PATH"]
+        return (name, path) in self._programs or _find(name, path) is not None
+
     def spawn_helper(self, argv: Sequence[str]) -> Process:
         return self.spawn([*TOOLBOX_LOADER, *argv] if argv[0] == TOOLBOX_RIPGREP else argv, {}, "helper")
 
@@ -93,10 +97,9 @@ class Supervisor:
             if (file := _find(name, path)) is None:
                 raise Refusal(f"There is no program `{name}` in this environment. Choose one that has it.")
             # If the toolbox has the same shell, use that: it starts twice as fast as from FUSE storage.
-            is_ours = self._contained and name == "sh" and filecmp.cmp(file, TOOLBOX_SHELL, shallow=False)
-            self._programs[name, path] = (
-                [*SHELL_LOADER, "--argv0", file, TOOLBOX_SHELL] if is_ours else [file]
-            )
+            ours = TOOLBOX_SHELLS.get(name, "") if self._contained else ""
+            is_ours = os.path.exists(ours) and filecmp.cmp(file, ours, shallow=False)
+            self._programs[name, path] = [*SHELL_LOADER, "--argv0", file, ours] if is_ours else [file]
         return self._programs[name, path]
 
     def _enforce_process_limit(self) -> None:
