@@ -1,43 +1,32 @@
 # The presets behind `--model PROVIDER:NAME`.
 #
-# `server` has the keys of a server in the configuration. `contextSize` is assumed where the server reports
-# no window. Under `models`, a name also matches its dated snapshots. Prices are list prices in US dollars
-# for a million tokens; a model's own `price` setting replaces them.
+# server        The keys of a server in the configuration.
+# catalog       The provider's name at models.dev, under which models.json has its models' limits and prices.
+# contextSize   Assumed for a model that is not in the catalog, if the server reports no window.
+# effort        Asked of a model that would not reason otherwise.
+# parts         The variables that fill a `{place}` in the address.
+# hosts         Where any account's address lies, so that the catalog also holds for a `server.url`.
+# routes        The first whose pattern starts the model's name changes the server for that model.
 openai:
   server: {url: "https://api.openai.com/v1", type: openAiResponses, apiKeyEnv: OPENAI_API_KEY}
+  catalog: openai
   contextSize: 128000
-  models:
-    gpt-4.1: {contextSize: 1000000, price: {input: 2, cachedInput: 0.5, output: 8}}
-    gpt-5: {contextSize: 272000, price: {input: 1.25, cachedInput: 0.125, output: 10}}
-    gpt-5-mini: {contextSize: 272000, price: {input: 0.25, cachedInput: 0.025, output: 2}}
-    gpt-5.1: {contextSize: 272000, price: {input: 1.25, cachedInput: 0.125, output: 10}}
-    gpt-5.2: {contextSize: 272000, price: {input: 1.75, cachedInput: 0.175, output: 14}}
-    gpt-5.4: {contextSize: 272000, price: {input: 2.5, cachedInput: 0.25, output: 15}}
-    gpt-5.4-mini: {contextSize: 272000, price: {input: 0.75, cachedInput: 0.075, output: 4.5}}
+  effort: medium
 anthropic:
   server: {url: "https://api.anthropic.com/v1", type: anthropic, apiKeyEnv: ANTHROPIC_API_KEY}
+  catalog: anthropic
   contextSize: 200000
-  models:
-    claude-fable-5-1: {price: {input: 10, cachedInput: 0.25, cacheWrite: 12.5, output: 50}}
-    claude-haiku-4-5: {price: {input: 1, cachedInput: 0.1, cacheWrite: 1.25, output: 5}}
-    claude-opus-4-5: &opus {price: {input: 5, cachedInput: 0.5, cacheWrite: 6.25, output: 25}}
-    claude-opus-4-6: *opus
-    claude-opus-4-7: *opus
-    claude-opus-4-8: *opus
-    claude-opus-5: *opus
-    claude-opus-5-5: {price: {input: 4, cachedInput: 0.2, cacheWrite: 5, output: 20}}
-    claude-sonnet-4-5: &sonnet {price: {input: 3, cachedInput: 0.3, cacheWrite: 3.75, output: 15}}
-    claude-sonnet-4-6: *sonnet
-    claude-sonnet-5: {price: {input: 2, cachedInput: 0.2, cacheWrite: 2.5, output: 10}}
 gemini:
   server:
     url: "https://generativelanguage.googleapis.com/v1beta/openai"
     type: gemini
     apiKeyEnv: GEMINI_API_KEY
   otherKeyVariables: [GOOGLE_API_KEY]
+  catalog: google
   contextSize: 1048576
 deepseek:
   server: {url: "https://api.deepseek.com/v1", type: deepseek, apiKeyEnv: DEEPSEEK_API_KEY}
+  catalog: deepseek
   contextSize: 128000
 openrouter:
   server: {url: "https://openrouter.ai/api/v1", type: openRouter, apiKeyEnv: OPENROUTER_API_KEY}
@@ -47,3 +36,64 @@ ollama:
 lmstudio:
   server: {url: "http://localhost:1234/v1", type: lmStudio, apiKeyEnv: LM_API_TOKEN, warnIfNoApiKey: false}
   contextSize: 4096
+azure:
+  server: {url: "https://{endpoint}/openai/v1", type: openAiResponses, apiKeyEnv: AZURE_OPENAI_API_KEY}
+  otherKeyVariables: [AZURE_OPENAI_AD_TOKEN]
+  catalog: azure
+  hosts: ["*.openai.azure.com", "*.services.ai.azure.com", "*.cognitiveservices.azure.com"]
+  parts:
+    endpoint:
+      variables: [AZURE_OPENAI_ENDPOINT]
+      example: https://RESOURCE.openai.azure.com
+      # The portal also shows it with a deployment's path and version.
+      pattern: 'https://([\w.-]+(?::\d{1,4})?(?:/[\w.-]+)*?)(?:/openai(?:[/?]\S*)?|/)?'
+    resource: {variables: [ANTHROPIC_FOUNDRY_RESOURCE], example: RESOURCE, pattern: '[\w-]+'}
+  routes:
+    - match: claude
+      server: {url: "https://{resource}.services.ai.azure.com/anthropic/v1", type: anthropic}
+      keyVariables: [ANTHROPIC_FOUNDRY_API_KEY]
+      maker: anthropic
+    - {maker: openai}
+bedrock:
+  server: {url: "https://bedrock-mantle.{region}.api.aws/v1", type: openAiv1, apiKeyEnv: AWS_BEARER_TOKEN_BEDROCK}
+  catalog: amazon-bedrock
+  hosts: ["bedrock-mantle.*.api.aws", "bedrock-runtime.*.amazonaws.com"]
+  parts:
+    region: {variables: [AWS_REGION, AWS_DEFAULT_REGION], example: us-east-1, pattern: "[a-z0-9-]+"}
+  routes:
+    - match: '(anthropic\.)?claude'
+      server: {url: "https://bedrock-mantle.{region}.api.aws/anthropic/v1", type: anthropic}
+      prefix: anthropic.
+      maker: anthropic
+    - match: '(openai\.)?gpt-\d'
+      server: {url: "https://bedrock-mantle.{region}.api.aws/openai/v1", type: openAiResponses}
+      prefix: openai.
+      maker: openai
+vertex:
+  server:
+    url: "https://{location}-aiplatform.googleapis.com/v1/projects/{project}/locations/{location}/endpoints/openapi"
+    type: openAiv1
+    apiKeyEnv: CLOUDSDK_AUTH_ACCESS_TOKEN
+    apiKeyCommand: gcloud auth print-access-token
+  catalog: google-vertex
+  hosts: ["*aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"]
+  renamedHosts:
+    global-aiplatform.googleapis.com: aiplatform.googleapis.com
+    us-aiplatform.googleapis.com: aiplatform.us.rep.googleapis.com
+    eu-aiplatform.googleapis.com: aiplatform.eu.rep.googleapis.com
+  parts:
+    project: {variables: [GOOGLE_CLOUD_PROJECT, ANTHROPIC_VERTEX_PROJECT_ID], example: PROJECT-ID}
+    location:
+      variables: [GOOGLE_CLOUD_LOCATION, CLOUD_ML_REGION]
+      example: europe-west4
+      default: global
+      pattern: "[a-z0-9-]+"
+  routes:
+    - match: claude
+      server:
+        url: "https://{location}-aiplatform.googleapis.com/v1/projects/{project}/locations/{location}"
+        type: anthropic
+        chatUrl: "publishers/anthropic/models/{model}:streamRawPredict"
+        jsonFields: {model: null, anthropic_version: vertex-2023-10-16}
+      maker: anthropic
+    - {match: "(google/)?gemini", server: {type: gemini}, prefix: google/, maker: gemini}

@@ -11,7 +11,7 @@ from llmfun.errors import UsageError
 from llmfun.events import Emit
 from llmfun.models.allowance import Allowance, CostLimit
 from llmfun.models.base import Model, ModelInfo, Reply, Request
-from llmfun.models.prices import cost_of
+from llmfun.models.prices import cost_of, price_at
 from llmfun.models.select import ModelCache, choose_model, listed_index, price_of
 
 
@@ -141,5 +141,9 @@ class _Bill:
         usage = Usage(self.input_tokens)
         return max(cost_of(usage, self.price, writes) for writes in (0, self.input_tokens))
 
+    @property
+    def _rates(self) -> Price:
+        return price_at(self.price, self.input_tokens)
+
     def _output_cost(self, tokens: int) -> float:
-        return cost_of(Usage(output_tokens=tokens), self.price)
+        return cost_of(Usage(output_tokens=tokens), self._rates)

@@ -82,7 +82,8 @@ def _gains(wanted: Environment, usual: Environment) -> list[str]:
 
 
 def _endpoint(model: ModelConfig) -> tuple[object, ...] | None:
-    return (model.server.url, model.server.api_key, model.server.api_key_env) if model.server else None
+    server = model.server
+    return server and (server.url, server.api_key, server.api_key_env, server.api_key_command, server.headers)
 
 
 def _with_config(invocation: Invocation, config: Config) -> Invocation:

@@ -94,7 +94,8 @@ def check_travel(config: Config) -> None:
             urlsplit(value) if str(path[-1]).lower().endswith("url") and isinstance(value, str) else None
         )
         in_address = address and ("@" in address.netloc or address.query)
-        if in_address or ("jsonFields" in path and is_secret(path[-1])):
+        gives_key = value and ("headers" in path[:-1] or path[-1] == "apiKeyCommand")
+        if in_address or gives_key or ("jsonFields" in path and is_secret(path[-1])):
             raise UsageError(
                 f"{dotted(path)} may hold a key, and no key is sent to a Ray cluster. "
                 "Move this model's settings to the nodes' own configuration."

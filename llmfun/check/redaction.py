@@ -14,6 +14,7 @@ from llmfun.config.schema import Config
 from llmfun.config.sections.models import ServerConfig
 from llmfun.environments.environment import HOME
 from llmfun.models.presets import presets
+from llmfun.models.remote.credentials import issued_keys, secrets_of
 from llmfun.models.select import BASE_URL_KEY
 from llmfun.sandbox.commands import PassedVariables
 
@@ -23,10 +24,9 @@ _URL = re.compile(r"://(?!git@)\S+")
 
 class Redactor:
     def __init__(self, config: Config, root: Path) -> None:
-        keys = {key: "[masked:key]" for key in map(str.strip, _keys(config)) if len(key) >= _MIN_KEY_LENGTH}
-        self._labels = keys | PassedVariables(config.sandbox_config.pass_env).labels
-        longest_first = sorted(self._labels, key=len, reverse=True)
-        self._masks = [(re.compile(re.escape(each), re.I), self._labels[each]) for each in longest_first]
+        self._keys = list(_keys(config))
+        self._passed = PassedVariables(config.sandbox_config.pass_env).labels
+        self._learn_keys()
         # A path of one part, such as /app or /root, says nothing of a machine, and images have them too.
         folders = {str(Path.home()): "~", str(config.data_dir): "[dataDir]", str(root): "."}
         self._folders = {
@@ -35,8 +35,22 @@ class Redactor:
             if folder.count("/") > 1 and folder != HOME
         }
 
+    def _learn_keys(self) -> None:
+        issued = list(issued_keys)
+        keys = map(str.strip, (*self._keys, *issued))
+        self._labels = {key: "[masked:key]" for key in keys if len(key) >= _MIN_KEY_LENGTH} | self._passed
+        longest_first = sorted(self._labels, key=len, reverse=True)
+        self._masks = [(re.compile(re.escape(each), re.I), self._labels[each]) for each in longest_first]
+        self._issued = len(issued)
+
+    def _catch_up(self) -> None:
+        """A key's command may have run since this was made."""
+        if self._issued != len(issued_keys):
+            self._learn_keys()
+
     def secret_in(self, data: bytes) -> str | None:
         """Names a secret that the bytes hold, or returns None."""
+        self._catch_up()
         for value, label in self._labels.items():
             if os.fsencode(value) in data or value.encode("utf-16-le", "replace")[:-1] in data:
                 name = label.removeprefix("[masked:").removesuffix("]")
@@ -53,6 +67,7 @@ class Redactor:
 
     def without_secrets(self, text: str) -> str:
         """Masks keys and passed variables, and leaves the rest of the text as it is."""
+        self._catch_up()
         for secret, label in self._masks:
             text = secret.sub(label, text)
         return text
@@ -74,10 +89,9 @@ class Redactor:
 def _keys(config: Config) -> Iterator[str]:
     """Yields the key of every server that the run could have used."""
     servers = list(_servers(config))
-    variables = [BASE_URL_KEY, *(each.api_key_env for each in servers)]
-    variables += [preset.key_variable() for preset in presets().values()]
+    variables = [BASE_URL_KEY, *(name for preset in presets().values() for name in preset.key_variables())]
     yield from (os.environ.get(name, "") for name in variables)
-    yield from (each.api_key.get_secret_value() for each in servers if each.api_key)
+    yield from (secret for each in servers for secret in secrets_of(each))
     urls = [config.base_url or "", *(each.url for each in servers)]
     yield from (unquote(urlsplit(url).password or "") for url in urls)
 

@@ -18,6 +18,7 @@ from llmfun.errors import ConfigError, UsageError
 from llmfun.safefs import lies_in
 
 _USER_ONLY = ("allowUnsafeOptions", "allowHostEnvironment")  # In sandboxConfig.
+_KEY_COMMAND = "apiKeyCommand"
 _REF = "instructionsFrom"
 _HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."
 
@@ -214,6 +215,7 @@ def _trusted_layer(project: Path, text: str) -> Layer:
 
 def _without_user_only_keys(layer: Layer) -> Layer:
     """Drops the keys that a project's file may switch off but never on, with a warning for each."""
+    layer = _without_key_commands(layer)
     sandbox = layer.settings.get("sandboxConfig")
     if not isinstance(sandbox, dict):
         return layer
@@ -227,6 +229,27 @@ def _without_user_only_keys(layer: Layer) -> Layer:
     return replace(
         layer, settings=layer.settings | {"sandboxConfig": kept}, warnings=(*layer.warnings, *warnings)
     )
+
+
+def _without_key_commands(layer: Layer) -> Layer:
+    """Drops each `apiKeyCommand`. It would run on the host, and trust does not cover what it runs."""
+    warnings = list(layer.warnings)
+
+    def kept(value: Any, path: KeyPath) -> Any:
+        if isinstance(value, list):
+            return [kept(item, (*path, index)) for index, item in enumerate(value)]
+        if not isinstance(value, dict):
+            return value
+        if path[-1:] == ("server",) and value.get(_KEY_COMMAND):
+            warnings.append(
+                f"{layer.source((*path, _KEY_COMMAND))}: {_KEY_COMMAND} has no effect in a file inside "
+                f"the project. Move this model to {user_config_file()}."
+            )
+            return {key: item for key, item in value.items() if key != _KEY_COMMAND}
+        return {key: kept(item, (*path, key)) for key, item in value.items()}
+
+    settings = kept(layer.settings, ())
+    return replace(layer, settings=settings, warnings=tuple(warnings))
 
 
 def write_starter(path: Path) -> None:

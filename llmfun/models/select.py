@@ -10,8 +10,10 @@ from llmfun.config.sections.models import ModelConfig, ModelSettings, Price, Ser
 from llmfun.errors import ConfigError, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.models.base import Model
-from llmfun.models.presets import KnownModel, Preset, presets
+from llmfun.models.known import KnownModel
+from llmfun.models.presets import Preset, presets
 from llmfun.models.remote.address import same_site, server_at
+from llmfun.models.remote.credentials import KEY_HEADERS, custom_headers
 
 EMBEDDED = "embedded"
 BASE_URL_KEY = "LLMFUN_API_KEY"
@@ -47,6 +49,8 @@ def choose_model(config: Config, name: str | None = None) -> ModelConfig:
     model = _listed(config, wanted) or (config.model_defaults or ModelConfig()).model_copy(
         update={"model_name": wanted, "display": ""}
     )
+    if config.effort:
+        model = model.model_copy(update={"effort": config.effort})
     return _locate(model, config, is_first=not name or name == config.model)
 
 
@@ -59,9 +63,7 @@ def open_model(model_config: ModelConfig, config: Config, emit: Emit) -> Model:
     from llmfun.models.remote.model import RemoteModel
 
     _check_key(model.server, config, emit)
-    return RemoteModel(
-        model, model.server, _known(model.model_name, model.server), Prompts(config.prompt_dir)
-    )
+    return RemoteModel(model, model.server, known_model(model), Prompts(config.prompt_dir))
 
 
 def price_of(model_config: ModelConfig, config: Config) -> Price | None:
@@ -69,7 +71,16 @@ def price_of(model_config: ModelConfig, config: Config) -> Price | None:
     model = _completed(model_config, config)
     if model.server is None:
         return Price(input=0, output=0)
-    return model.price or _known(model.model_name, model.server).price
+    return model.price or known_model(model).price
+
+
+def known_model(model: ModelConfig) -> KnownModel:
+    """Returns what the presets know of a model that `choose_model` gave."""
+    server = model.server or ServerConfig()
+    preset = _hosted_at(server.url) or _cloud_at(server.url)
+    if preset is None and server.type not in ("openAiv1", "llamaCpp"):
+        preset = next((one for one in presets().values() if one.server.type == server.type), None)
+    return preset.known(model.model_name) if preset else KnownModel()
 
 
 def listed_index(config: Config, name: str | None) -> int | None:
@@ -114,7 +125,7 @@ def _listed(config: Config, name: str) -> ModelConfig | None:
 
 def _locate(model: ModelConfig, config: Config, *, is_first: bool) -> ModelConfig:
     """Fills in the model's server. `--base-url` applies to the run's first model, and to bare names."""
-    model = _expand_preset(model, config)
+    model = _expand_preset(model, config, will_move=bool(config.base_url) and is_first)
     name, server = model.model_name, model.server or ServerConfig()
     is_file = name.lower().endswith(".gguf") and not server.url
     is_local = name == EMBEDDED or (is_file and not is_first)
@@ -124,7 +135,7 @@ def _locate(model: ModelConfig, config: Config, *, is_first: bool) -> ModelConfi
     return model.model_copy(update={"model_name": name, "server": server if server.url else None})
 
 
-def _expand_preset(model: ModelConfig, config: Config) -> ModelConfig:
+def _expand_preset(model: ModelConfig, config: Config, *, will_move: bool) -> ModelConfig:
     provider, colon, name = model.model_name.partition(":")
     is_hub_name_or_file = "/" in provider or name.lower().endswith(".gguf")
     if not colon or (model.server and model.server.url):
@@ -139,23 +150,36 @@ def _expand_preset(model: ModelConfig, config: Config) -> ModelConfig:
         )
     if not name:
         raise UsageError(f"{model.model_name} names no model. Write --model {provider}:NAME.")
-    own = {key: getattr(model.server, key) for key in model.server.model_fields_set} if model.server else {}
-    server = preset.server.model_copy(
-        update={"api_key_env": preset.key_variable(), **own, "url": preset.server.url}
+    server = _overlaid(preset.server_for(name), model.server or ServerConfig())
+    try:
+        server = server.model_copy(update={"url": preset.address(server.url)})
+    except UsageError:
+        if not will_move:
+            raise
+    named = {"model_name": preset.served_name(name), "display": model.label}
+    return model.model_copy(update=named | {"server": server})
+
+
+def _overlaid(preset: ServerConfig, own: ServerConfig) -> ServerConfig:
+    """Lays the user's settings over a preset's. A key of theirs replaces its command."""
+    given = {key: getattr(own, key) for key in own.model_fields_set - {"url"}}
+    no_command = {"api_key_command": ""} if own.api_key or own.api_key_env else {}
+    return preset.model_copy(
+        update=no_command | given | {"json_fields": preset.json_fields | own.json_fields}
     )
-    return model.model_copy(update={"model_name": name, "display": model.label, "server": server})
 
 
 def _move(server: ServerConfig, base_url: str) -> ServerConfig:
-    """Points `server` at `base_url`. Drops its key if the site changes. A known provider sets the type."""
-    has_key = bool(server.api_key or server.api_key_env)
-    keeps_key = has_key and (not server.url or same_site(server.url, base_url))
-    changes: dict[str, object] = {}
+    """Points `server` at `base_url`. Another site gets no key or header. A provider sets the type."""
+    stays = not server.url or same_site(server.url, base_url)
+    keeps_key = stays and bool(server.api_key or server.api_key_env or server.api_key_command)
+    changes: dict[str, object] = {} if stays else {"headers": {}}
     if (preset := _hosted_at(base_url)) and "type" not in server.model_fields_set:
         changes["type"] = preset.server.type
     if os.environ.get(BASE_URL_KEY) or not keeps_key:
         variable = preset.key_variable() if preset and not os.environ.get(BASE_URL_KEY) else BASE_URL_KEY
-        changes |= {"api_key": None, "api_key_env": variable, "warn_if_no_api_key": False}
+        changes |= {"api_key": None, "api_key_command": "", "api_key_env": variable}
+        changes["warn_if_no_api_key"] = False
     return server_at(server.model_copy(update=changes), base_url)
 
 
@@ -166,19 +190,22 @@ def _hosted_at(url: str) -> Preset | None:
     return next((preset for preset in presets().values() if same_site(preset.server.url, url)), None)
 
 
-def _known(model_name: str, server: ServerConfig) -> KnownModel:
-    preset = _hosted_at(server.url)
-    if preset is None and server.type not in ("openAiv1", "llamaCpp"):
-        preset = next((one for one in presets().values() if one.server.type == server.type), None)
-    return preset.known(model_name) if preset else KnownModel()
+def _cloud_at(url: str) -> Preset | None:
+    """Returns the provider that has the URL among its accounts' addresses, which may be anyone's."""
+    if urlsplit(url).scheme != "https":
+        return None
+    return next((preset for preset in presets().values() if preset.owns(url)), None)
 
 
 def _check_key(server: ServerConfig, config: Config, emit: Emit) -> None:
     variable = server.api_key_env
-    if server.api_key or not variable or os.environ.get(variable, "").strip():
+    has_header = any(name.lower() in KEY_HEADERS for name in custom_headers(server))
+    if server.api_key or server.api_key_command or has_header:
+        return
+    if not variable or os.environ.get(variable, "").strip():
         return
     host = urlsplit(server.url).hostname
-    if _hosted_at(server.url):
+    if _hosted_at(server.url) or _cloud_at(server.url):
         raise UsageError(f"{host} needs a key, and {variable} is not set. Export it, and try again.")
     if server.warn_if_no_api_key and config.warn_if_no_api_key:
         emit(Notice(f"{variable} is not set, so requests to {host} carry no key.", "warning"))

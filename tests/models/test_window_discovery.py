@@ -24,11 +24,11 @@ def listing(**entry):
         ("generic", listing(max_model_len=4096), 1),
         ("openRouter", listing(context_length=4096), 1),
         ("generic", listing(owned_by="llamacpp", meta={"n_ctx_train": 99999}) | PROPS, 2),
-        ("generic", listing(owned_by="library") | {"/api/ps": LOADED}, 2),
+        ("generic", listing(owned_by="library") | {"/api/ps": LOADED}, 3),
         ("generic", listing(owned_by="organization_owner") | STUDIO, 2),
         ("llamaCpp", PROPS, 1),
         ("llamaCpp", {"/slots": [{"n_ctx": 4096}]}, 2),
-        ("ollama", {"/api/ps": LOADED}, 1),
+        ("ollama", {"/api/ps": LOADED}, 2),
         ("lmStudio", STUDIO, 1),
         ("anthropic", {"/v1/models/m": {"max_input_tokens": 4096, "max_tokens": 2048}}, 1),
     ],
@@ -50,7 +50,7 @@ async def test_ollama_is_made_to_load_the_model_to_tell_its_window():
     pages = {"/api/ps": lambda: next(running), "/api/generate": {"done": True}}
     async with connect([], pages=pages, server={"type": "ollama"}, contextSize=64000) as link:
         assert (await link.model.info()).window == 4096
-    assert link.server.visits[1].content == b'{"model":"m"}'
+    assert (link.server.visits[2].path, link.server.visits[2].content) == ("/api/generate", b'{"model":"m"}')
 
 
 async def test_a_configured_window_needs_no_request():

@@ -1,4 +1,4 @@
-"""`llmfun doctor`: checks the settings, the data folder, the model's choice and the sandbox."""
+"""`llmfun doctor`: checks the settings, the data folder, the model and the sandbox."""
 
 import shutil
 import tempfile
@@ -7,22 +7,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
 
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, RunOptions
 from llmfun.cli.render import ProgressPrinter
 from llmfun.environments.hosts import PACKAGES
 from llmfun.errors import ExitCode, LlmfunError, SandboxError, StoreError, ToolError
-from llmfun.events import Event, HostBlocked, Notice
+from llmfun.events import AttemptDiscarded, Event, HostBlocked, Notice
 from llmfun.text import printable
 
 if TYPE_CHECKING:
     from llmfun.config.schema import Config
+    from llmfun.config.sections.models import ModelConfig
     from llmfun.invocation import Invocation
     from llmfun.sandbox.base import CommandResult
 
 LOW_DISK_BYTES = 2 << 30
+TRIAL_SECONDS = 120
+EMBEDDED_TRIAL_SECONDS = 1800  # It may have to be downloaded first.
+TRIAL_PATIENCE_SECONDS = 5
 _NO_PIP = 99
 # A wheel runs no code when it is downloaded, and `-I` keeps a mounted project's modules out.
 _DOWNLOAD = (
@@ -30,9 +36,15 @@ _DOWNLOAD = (
     "--no-cache-dir --no-input --only-binary :all: --retries 0 --timeout 15 --dest /tmp/doctor packaging"
 )
 
+TryModel = Annotated[
+    bool, Option("--try-model", help="Send the model four short requests, and say which of them fail.")
+]
+
 
 @common.command
-async def doctor(project: ProjectOptions, flags: RunOptions, as_json: Json = False) -> int:
+async def doctor(
+    project: ProjectOptions, flags: RunOptions, as_json: Json = False, try_model: TryModel = False
+) -> int:
     """Check that a run with these flags could start, and say how to fix what would stop it."""
     report = _Report(show=not as_json)
     with report.checking("settings"):
@@ -43,7 +55,8 @@ async def doctor(project: ProjectOptions, flags: RunOptions, as_json: Json = Fal
             free = _free_bytes(config.data_dir)
             text = f"{config.data_dir}, with {free / (1 << 30):.1f} GB free"
             report.note("data", text, free > LOW_DISK_BYTES)
-        await _check_model(config, report)
+        with report.checking("model"):
+            await _check_model(config, report, try_model)
         with report.checking("check"):
             await _find_check(invocation, report)
         with report.checking("schema"):
@@ -158,16 +171,57 @@ def _free_bytes(data_dir: Path) -> int:
         raise StoreError(f"{data_dir} cannot be written: {error.strerror}. Set dataDir.") from error
 
 
-async def _check_model(config: "Config", report: _Report) -> None:
+async def _check_model(config: "Config", report: _Report, will_try: bool) -> None:
     """Reports the model. Having none is only a warning: some commands need none, and a run can name one."""
-    from llmfun.models.select import choose_model, open_model
+    from llmfun.models.remote.address import shown
+    from llmfun.models.select import choose_model, known_model, open_model
 
     try:
         chosen = choose_model(config)
         model = open_model(chosen, config, ProgressPrinter())
     except LlmfunError as error:
+        if will_try:
+            raise
         report.note("model", str(error), fine=False)
         return
     await model.close()
-    where = f"at {chosen.server.url}, which was not contacted" if chosen.server else "embedded"
-    report.note("model", f"{model.name}, {where}")
+    where = f"at {shown(chosen.server.url)}" if chosen.server else "embedded"
+    untried = ", which was not contacted. --try-model tries it" if chosen.server and not will_try else ""
+    report.note("model", f"{model.name}, {where}{untried}")
+    if chosen.server and not chosen.price and (known := known_model(chosen)).price:
+        rates = f"${known.price.input:g} in and ${known.price.output:g} out for a million tokens"
+        report.note("price", f"{rates}, as models.dev listed it on {known.date}")
+    if will_try:
+        await _try_model(config, chosen, report)
+
+
+async def _try_model(config: "Config", chosen: "ModelConfig", report: _Report) -> None:
+    from llmfun.agent.cost import Spending
+    from llmfun.config.prompts import Prompts
+    from llmfun.models.select import ModelCache
+    from llmfun.models.trial import ModelTrial
+
+    def watch(event: Event) -> None:
+        if isinstance(event, Notice) and event.level == "warning":
+            report.note("model", event.text, fine=False)
+        elif isinstance(event, AttemptDiscarded):
+            report.note("retry", event.reason, fine=False)
+
+    seconds = config.agent.max_time or (TRIAL_SECONDS if chosen.server else EMBEDDED_TRIAL_SECONDS)
+    if server := chosen.server:  # A run would wait out a fault, but here the user waits to hear of it.
+        hasty = {"max_retries": min(server.max_retries, 1), "rate_limit_wait_seconds": TRIAL_PATIENCE_SECONDS}
+        chosen = chosen.model_copy(update={"server": server.model_copy(update=hasty)})
+    models = ModelCache((lambda _: None) if server else ProgressPrinter())  # That of a download is shown.
+    try:
+        model = Spending(config, models).open(chosen)
+        trial = ModelTrial(model, Prompts(config.prompt_dir), watch, seconds)
+        async for outcome in trial.run():
+            report.add(Finding(outcome.step, outcome.verdict, outcome.detail))
+            if outcome.verdict == "failed":
+                report.exit_code = ExitCode.MODEL
+        if trial.has_replied:
+            cost = "" if trial.usage.cost is None else f", for ${trial.usage.cost:.4f}"
+            used = f"The trial used {trial.usage.total_tokens:,}{cost}"
+            report.note("window", f"{(await model.info()).window:,} tokens. {used}")
+    finally:
+        await models.close()

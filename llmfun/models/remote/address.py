@@ -1,11 +1,9 @@
-"""The URLs of a server, and the key that goes with them."""
+"""The URLs of a server."""
 
-import os
 import re
 from urllib.parse import urlsplit
 
 from llmfun.config.sections.models import ServerConfig
-from llmfun.errors import ConfigError
 
 _CHAT_PATHS = {"anthropic": "messages", "openAiResponses": "responses"}
 _PASTED_ENDING = re.compile("/(chat/completions|messages|responses)$")
@@ -18,9 +16,13 @@ def server_at(server: ServerConfig, base_url: str) -> ServerConfig:
     path = _PASTED_ENDING.sub("", parts.path.rstrip("/"))
     if not path or (server.type == "anthropic" and not _VERSION.search(path)):
         path += "/v1"  # Anthropic's base URLs usually omit it.
-    return server.model_copy(
-        update={"url": parts._replace(path=path).geturl(), "chat_url": _chat_path(server)}
-    )
+    chat = server.chat_url if names_model_in_path(server) else _chat_path(server)
+    return server.model_copy(update={"url": parts._replace(path=path).geturl(), "chat_url": chat})
+
+
+def names_model_in_path(server: ServerConfig) -> bool:
+    """Returns True for Vertex's way of serving Claude, which has none of Anthropic's other paths."""
+    return server.chat_url.endswith(":streamRawPredict")
 
 
 def same_site(one: str, other: str) -> bool:
@@ -52,16 +54,6 @@ def root_url(server: ServerConfig, path: str) -> str:
     """Returns the URL of a path outside the versioned API, such as llama.cpp's `props`."""
     parts = urlsplit(server.url)
     return parts._replace(path=f"{parts.path.rstrip('/').removesuffix('/v1')}/{path.lstrip('/')}").geturl()
-
-
-def api_key(server: ServerConfig) -> str:
-    written = server.api_key.get_secret_value() if server.api_key else ""
-    key = (os.environ.get(server.api_key_env) or written).strip()
-    if not (key.isascii() and key.isprintable()):
-        raise ConfigError(
-            f"The key in {server.api_key_env or 'apiKey'} has characters that no key has. Copy it again."
-        )
-    return key
 
 
 def _chat_path(server: ServerConfig) -> str:

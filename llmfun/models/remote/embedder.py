@@ -7,14 +7,21 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import structlog
+
+from llmfun.aio import stop_if_cancelled
 from llmfun.config.sections.models import ServerConfig
 from llmfun.models.remote.address import embed_url, shown
+from llmfun.models.remote.credentials import Credentials
 from llmfun.models.remote.failures import Failure, from_response
+from llmfun.models.remote.retries import Retries
 
 if TYPE_CHECKING:
     import httpx
 
 BATCH_SIZE = 64
+_PATIENCE_SECONDS = 120  # Less than for a chat model, as a search can go on without vectors.
+_NOTABLE_WAIT = 5
 # The endpoint has no tokenizer, so overestimate: each short piece of a word, and each symbol, is a token.
 _TOKEN = re.compile(r"[A-Z]?[a-z]{1,4}|[A-Z]{1,2}|[0-9]{1,2}|\S")
 
@@ -24,6 +31,7 @@ class RemoteEmbedder:
         self._server = server
         self._model_name = model_name
         self.max_tokens = max_tokens
+        self._credentials = Credentials(server)
         self._client: httpx.Client | None = None
         self._opening = threading.Lock()
 
@@ -46,7 +54,7 @@ class RemoteEmbedder:
             client.close()
 
     def _embed_batch(self, texts: Sequence[str]) -> list[list[float]]:
-        retries = 0
+        retries = Retries(self._server, _PATIENCE_SECONDS)
         while True:
             try:
                 return _vectors(self._post(texts), len(texts))
@@ -54,11 +62,11 @@ class RemoteEmbedder:
                 if len(texts) > 1 and (failure.overflow or re.search("batch size|per request", failure.what)):
                     half = len(texts) // 2
                     return self._embed_batch(texts[:half]) + self._embed_batch(texts[half:])
-                wait = failure.wait(self._server, retries)
-                if wait is None:
-                    raise failure.to_error(self._server, retries) from None
-            retries += 1
-            time.sleep(wait)
+                wait = retries.wait_after(failure)
+                if wait >= _NOTABLE_WAIT:
+                    text = f"{failure.describe(self._server)} Trying again in {wait:.1f} s."
+                    structlog.get_logger().warning(text)
+            _pause(wait)
 
     def _post(self, texts: Sequence[str]) -> Any:
         import httpx
@@ -72,13 +80,26 @@ class RemoteEmbedder:
             "input": texts,
             "encoding_format": "float",
         } | self._server.json_fields
-        with network_failures(self._server):
-            content = encode({key: value for key, value in body.items() if value is not None})
-            response = client.post(embed_url(self._server), content=content)
-        log_exchange(self._server, response)
-        if not response.is_success:
-            raise from_response(response.status_code, response.headers, response.content)
-        return parse(response.content)
+        content = encode({key: value for key, value in body.items() if value is not None})
+        refusals = []
+        for headers in self._credentials.attempts():
+            with network_failures(self._server):
+                response = client.post(embed_url(self._server), content=content, headers=headers)
+            log_exchange(self._server, response)
+            if response.is_success:
+                return parse(response.content)
+            refusals.append(from_response(response.status_code, response.headers, response.content))
+            if not refusals[-1].refuses_key:
+                raise refusals[-1]
+        raise refusals[0]
+
+
+def _pause(seconds: float) -> None:
+    """Sleeps in short pieces, so that an interrupted turn does not wait for a rate limit."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        stop_if_cancelled()
+        time.sleep(min(left, 0.1))
 
 
 def _vectors(reply: Any, expected: int) -> list[list[float]]:

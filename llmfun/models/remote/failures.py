@@ -2,7 +2,6 @@
 
 import json
 import math
-import random
 import re
 import time
 from collections.abc import Mapping
@@ -12,10 +11,9 @@ from typing import Any
 
 from llmfun.config.sections.models import ServerConfig
 from llmfun.errors import ContextOverflow, ModelError
-from llmfun.models.remote.address import api_key, shown
+from llmfun.models.remote.address import shown
+from llmfun.models.remote.credentials import key_advice, secrets_of, without_secrets
 
-LONGEST_WAIT = 120
-LONGEST_BACKOFF = 30
 LONGEST_QUOTE = 600
 
 _OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "request_too_large"}
@@ -31,7 +29,19 @@ _WINDOW = re.compile(
     r"|tokens >|\d >)\s*(\d[\d,]*)"
 )
 _RATE_LIMIT = re.compile(r"rate.?limit|tokens per min|too many requests", re.IGNORECASE)
-_NO_CREDIT_CODES = {"insufficient_quota", "billing_error"}
+_BUSY = (429, 503, 529)
+_NO_CREDIT_CODES = {"insufficient_quota", "billing_error", "billing_hard_limit_reached", "billing_not_active"}
+_NO_CREDIT = re.compile(r"insufficient (account )?(balance|credits)|credit balance is too low", re.IGNORECASE)
+# These come as 429, but last for hours or for good.
+_SPENT_CODES = {"usage_limit_reached", "usage_not_included", "enforced_spend_limit_reached"}
+_SPENT = re.compile(
+    r"\blimit: 0\b|(daily|weekly|monthly|session) (\w+ )?(quota|limit)|spend(ing)? (cap|limit)", re.IGNORECASE
+)
+_PER_DAY = re.compile("per.?day", re.IGNORECASE)
+_OVER_THE_MINUTE = re.compile(r"request too large.{0,200}?limit (\d{1,12}), requested", re.IGNORECASE)
+_UNITS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hou": 3600}
+_AMOUNT = r"(\d{1,9}(?:\.\d{1,12})?) ?(milliseconds?|seconds?|secs?|minutes?|mins?|hours?|ms|s|m|h)(?![a-z])"
+_WAIT = re.compile(rf"(?:try again|retry|wait|resets?)(?: in| after| for)? ((?:{_AMOUNT} ?){{1,4}})")
 # llama.cpp answers these with 500, though the same request fails every time.
 _DETERMINISTIC = re.compile(
     r"jinja|raise_exception|must alternate|must be at the beginning"
@@ -47,6 +57,12 @@ _STATUS_OF_CODE = {
     "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "too_many_requests": 429,
+    "no_capacity": 429,
+    "usage_limit_reached": 429,
+    "server_is_overloaded": 503,
+    "slow_down": 503,
+    "overloaded_error": 529,
 }
 _ADVICE = {
     402: "Add credit to the account.",
@@ -68,35 +84,36 @@ class Failure(Exception):
     window: int | None = None
     was_sent: bool = True
 
+    @property
+    def busy(self) -> bool:
+        """True if the server is well, but has no room for the request now."""
+        return self.transient and self.status in _BUSY
+
+    @property
+    def refuses_key(self) -> bool:
+        """True for 401, and for 403, with which AWS answers an expired token."""
+        return self.status in (401, 403)
+
     def wait(self, server: ServerConfig, retries: int) -> float | None:
-        """Returns the seconds to wait before the next attempt, or None if there should be none."""
-        if not self.transient or retries >= server.max_retries:
+        if not self.transient or retries >= server.max_retries or (self.retry_after or 0) > 120:
             return None
-        if self.retry_after is not None:
-            return self.retry_after if self.retry_after <= LONGEST_WAIT else None
-        backoff = server.backoff_ms / 1000 * 2.0 ** min(retries, 20)
-        return min(backoff, LONGEST_BACKOFF) * random.uniform(0.75, 1)
+        return server.backoff_ms / 1000 * 2.0**retries if self.retry_after is None else self.retry_after
 
     def describe(self, server: ServerConfig) -> str:
         """Describes the failure in a sentence. Servers may echo the key, so it is masked, then truncated."""
-        key = api_key(server)
-        what = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", self.what) if key else self.what
-        what = " ".join(what.split())
+        what = " ".join(without_secrets(self.what, secrets_of(server)).split())
         what = what.rstrip(".") if len(what) <= LONGEST_QUOTE else f"{what[:LONGEST_QUOTE]}.."
         return f"The model server at {shown(server.url)} {what}."
 
-    def to_error(self, server: ServerConfig, retries: int) -> ModelError:
+    def to_error(self, server: ServerConfig, retries: int, advice: str = "") -> ModelError:
         if self.overflow:
             return ContextOverflow(self.describe(server), self.window)
         tried = f" It was tried {retries + 1} times." if retries else ""
-        return ModelError(f"{self.describe(server)}{tried} {self._advice(server)}")
+        return ModelError(f"{self.describe(server)}{tried} {advice or self._advice(server)}")
 
     def _advice(self, server: ServerConfig) -> str:
-        if self.status in (401, 403):
-            source = server.api_key_env or "server.apiKey"
-            return f"Check the key in {source}." if api_key(server) else f"No key was sent: set {source}."
-        if self.retry_after and self.retry_after > LONGEST_WAIT:
-            return f"It asks for a wait of {self.retry_after:.0f} seconds; try again then."
+        if self.refuses_key:
+            return key_advice(server)
         if self.status == 400 and "/v1/responses" in self.what:
             return "Name the model as openai:NAME, or set server.type to openAiResponses."
         if "enable-auto-tool-choice" in self.what or "--jinja" in self.what:
@@ -117,7 +134,7 @@ def from_response(status: int, headers: Mapping[str, str], content: bytes) -> Fa
     failure = _classify(f"answered {status}", status, error)
     if (asked := retry_after(headers)) is not None:
         failure.retry_after = asked
-    if not failure.overflow:
+    if not failure.overflow and (failure.transient or status != 429):  # A spent quota stays spent.
         failure.transient = {"true": True, "false": False}.get(
             headers.get("x-should-retry", ""), failure.transient
         )
@@ -128,7 +145,8 @@ def from_event(event: object) -> Failure:
     error = _error_in(event)
     known = [_STATUS_OF_CODE[code] for code in _codes(error) if code in _STATUS_OF_CODE]
     known += [int(code) for code in _codes(error) if re.fullmatch("[45][0-9][0-9]", code)]
-    return _classify("reported an error", next(iter(known), 500), error)
+    usual = 429 if _RATE_LIMIT.search(_message(error)) else 500
+    return _classify("reported an error", next(iter(known), usual), error)
 
 
 def _error_in(body: object) -> Mapping[str, Any]:
@@ -156,11 +174,25 @@ def _classify(verb: str, status: int, error: Mapping[str, Any]) -> Failure:
     limited = status == 429 or _RATE_LIMIT.search(" ".join((message, *codes)))
     if codes & _OVERFLOW_CODES or (not limited and (status == 413 or _OVERFLOW.search(message))):
         return Failure(what, status=status, transient=False, overflow=True, window=_window(error, message))
-    if codes & _NO_CREDIT_CODES:
+    if codes & _NO_CREDIT_CODES or _NO_CREDIT.search(message):
         return Failure(what, _ADVICE[402], status, transient=False)
+    if status == 429 and (advice := _why_waiting_fails(error, message)):
+        return Failure(what, advice, status, transient=False)
     transient = status in (408, 409, 429) or (status >= 500 and not _DETERMINISTIC.search(message))
     advice = "Try again later." if transient else "Check the model's name and settings, and the server's."
-    return Failure(what, _ADVICE.get(status, advice), status, transient, _retry_delay(error))
+    return Failure(what, _ADVICE.get(status, advice), status, transient, _named_wait(error, message))
+
+
+def _why_waiting_fails(error: Mapping[str, Any], message: str) -> str:
+    """Returns advice for a 429 that minutes of waiting cannot cure, or "" for any other."""
+    if limit := _OVER_THE_MINUTE.search(message):
+        return f"One request is over the account's limit. Raise that, or set contextSize below {limit[1]}."
+    # Gemini names a wait of seconds even when the day's quota is used up. Other servers' waits are true.
+    is_for_the_day = _PER_DAY.search(str(error.get("details")))
+    is_spent = _named_wait(error, message) is None and _PER_DAY.search(message)
+    if is_for_the_day or is_spent or _SPENT.search(message) or _SPENT_CODES & set(_codes(error)):
+        return "The account's quota is used up. Wait until it renews, raise it, or use another model."
+    return ""
 
 
 def _window(error: Mapping[str, Any], message: str) -> int | None:
@@ -171,8 +203,9 @@ def _window(error: Mapping[str, Any], message: str) -> int | None:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    if (milliseconds := _number(headers.get("retry-after-ms", ""))) is not None:
-        return milliseconds / 1000
+    for name in ("retry-after-ms", "x-ms-retry-after-ms"):
+        if (milliseconds := _number(headers.get(name, ""))) is not None:
+            return milliseconds / 1000
     value = headers.get("retry-after", "")
     if (seconds := _number(value)) is not None:
         return seconds
@@ -182,8 +215,10 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         return None
 
 
-def _retry_delay(error: Mapping[str, Any]) -> float | None:
-    """Returns the wait that Gemini names in an error's body, or None."""
+def _named_wait(error: Mapping[str, Any], message: str) -> float | None:
+    """Returns the wait that an error names in words, such as `try again in 1m30s`, or in Gemini's field."""
+    if words := _WAIT.search(message.lower()):
+        return sum(float(number) * _UNITS[unit[:3]] for number, unit in re.findall(_AMOUNT, words[1]))
     details = error.get("details")
     for detail in details if isinstance(details, list) else ():
         if isinstance(detail, dict) and "retryDelay" in detail:

@@ -4,23 +4,23 @@ import asyncio
 import ipaddress
 import json
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
 import structlog
 
+from llmfun.aio import in_abandonable_thread
 from llmfun.chat import Json
 from llmfun.config.sections.models import ServerConfig
 from llmfun.errors import ConfigError
-from llmfun.models.remote.address import api_key, shown
+from llmfun.models.remote.address import shown
+from llmfun.models.remote.credentials import Credentials
 from llmfun.models.remote.failures import Failure, from_response
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
-# Not the newest version, but the one that gateways and every Bedrock model accept.
-ANTHROPIC_VERSION = "2023-06-01"
 LARGEST_REPLY = 128 * 2**20
 KEEP_ALIVE_SECONDS = 60
 DRAIN_SECONDS = 0.25
@@ -67,7 +67,6 @@ def open_client(kind: Callable[..., Any], server: ServerConfig) -> Any:
     url = urlsplit(server.url)
     try:
         return kind(
-            headers=_headers(server),
             # Loading the root certificates is most of a client's cost, and plain HTTP has no use for them.
             verify=url.scheme == "https" and server.verify_ssl_cert and httpx.create_ssl_context(),
             # A proxy would take local traffic off the machine.
@@ -123,24 +122,18 @@ class Transport:
 
     def __init__(self, server: ServerConfig) -> None:
         self._server = server
+        self._credentials = Credentials(server)
         self._open: httpx.AsyncClient | None = None
 
     async def fetch(self, url: str, seconds: float | None, body: Json | None = None) -> Any:
         with network_failures(self._server):
-            async with asyncio.timeout(seconds):
-                method, content = ("GET", None) if body is None else ("POST", encode(body))
-                async with self._client().stream(method, url, content=content) as response:
-                    await self._check(response)
-                    return parse(await _read_all(_capped(response)))
+            async with self._request(url, body, seconds) as (response, _):
+                return parse(await _read_all(_capped(response)))
 
     async def stream(self, url: str, body: Json, on_data: Callable[[str], bool]) -> None:
         """Calls `on_data` with each event's data, or with a whole JSON reply, until it returns true."""
         with network_failures(self._server):
-            async with (
-                asyncio.timeout(self._server.timeout_seconds or None) as idle,
-                self._client().stream("POST", url, content=encode(body)) as response,
-            ):
-                await self._check(response)
+            async with self._request(url, body, self._server.timeout_seconds or None) as (response, idle):
                 chunks = _capped(response)
                 if await self._read_events(chunks, on_data, idle):
                     idle.reschedule(None)
@@ -156,10 +149,33 @@ class Transport:
         self._open = client
         return client
 
-    async def _check(self, response: httpx.Response) -> None:
-        log_exchange(self._server, response)
-        if not response.is_success:
-            raise from_response(response.status_code, response.headers, await _read_all(_capped(response)))
+    @asynccontextmanager
+    async def _request(
+        self, url: str, body: Json | None, seconds: float | None
+    ) -> AsyncIterator[tuple[httpx.Response, asyncio.Timeout]]:
+        """Opens a successful response. If the key is refused, it is renewed and the request sent again."""
+        method, content = ("GET", None) if body is None else ("POST", encode(body))
+        attempts, refusals = self._credentials.attempts(), []
+        while headers := await self._next(attempts):
+            async with (
+                asyncio.timeout(seconds) as timer,
+                self._client().stream(method, url, content=content, headers=headers) as response,
+            ):
+                log_exchange(self._server, response)
+                if response.is_success:
+                    self._credentials.accepted(headers)
+                    yield response, timer
+                    return
+                text = await _read_all(_capped(response))
+            refusals.append(from_response(response.status_code, response.headers, text))
+            if not refusals[-1].refuses_key:
+                raise refusals[-1]
+        raise refusals[0]
+
+    async def _next(self, attempts: Iterator[dict[str, str]]) -> dict[str, str] | None:
+        if self._credentials.runs_a_command:
+            return await in_abandonable_thread(lambda: next(attempts, None))
+        return next(attempts, None)
 
     async def _read_events(
         self, chunks: AsyncIterator[bytes], on_data: Callable[[str], bool], idle: asyncio.Timeout
@@ -214,16 +230,6 @@ async def _drain(chunks: AsyncIterator[bytes]) -> None:
     with suppress(TimeoutError, httpx.RequestError):
         async with asyncio.timeout(DRAIN_SECONDS):
             await _read_all(chunks)
-
-
-def _headers(server: ServerConfig) -> dict[str, str]:
-    headers = {"content-type": "application/json", "user-agent": "llmfun"}
-    if key := api_key(server):
-        headers["authorization"] = f"Bearer {key}"
-    if server.type == "anthropic":
-        # Anthropic's clients have moved to the bearer header, but many gateways read only the older one.
-        headers |= {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
-    return headers
 
 
 def _is_loopback(host: str) -> bool:
