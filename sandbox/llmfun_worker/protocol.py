@@ -267,6 +267,7 @@ class ListDirectoryRequest(_FileRequest):
     recursive: bool
     most: int
     budget: int
+    glob: str = ""  # Lists only the files that fit it, at any depth.
 
 
 class GrepFilesRequest(_FileRequest):
