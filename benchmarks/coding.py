@@ -50,14 +50,14 @@ class Score:
     calls: int = 0
     valid_calls: int = 0
     seconds: float = 0
+    cpu_seconds: float = 0  # Of this process, so with an embedded model's work, but not a server's.
 
     def __add__(self, other: "Score") -> "Score":
         return Score(*(ours + vars(other)[name] for name, ours in vars(self).items()))
 
     def __str__(self) -> str:
-        return (
-            f"{self.solved} solved, {self.valid_calls} of {self.calls} calls valid, {duration(self.seconds)}"
-        )
+        times = f"{duration(self.seconds)}, {duration(self.cpu_seconds)} of CPU time"
+        return f"{self.solved} solved, {self.valid_calls} of {self.calls} calls valid, {times}"
 
 
 async def attempt(
@@ -74,15 +74,15 @@ async def attempt(
         app.bus.subscribe(ProgressPrinter(quiet=not verbose))
         await app.model().info()  # Neither a download nor an image build is timed.
         await workarea.sandbox()
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), time.process_time()
         agent = app.build_agent(AgentSpec(_SESSION, History(folder / "history.jsonl"), workarea))
         await agent.run(task.task, Budget(app.config.agent))
-        seconds = time.perf_counter() - start
+        seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
         sandbox = await workarea.sandbox()
         check = await sandbox.run(Command(f"python3 -B -c {shlex.quote(task.check)}", _CHECK_SECONDS))
     calls = [event for event in events if isinstance(event, ToolFinished)]
     valid = sum(call.ok or not call.text.endswith(_REFUSED) for call in calls)
-    return Score(check.exit_code == 0, len(calls), valid, seconds)
+    return Score(check.exit_code == 0, len(calls), valid, seconds, cpu_seconds)
 
 
 def run_mode(mode: str, files: Sequence[Path], options: argparse.Namespace) -> Score:

@@ -30,6 +30,11 @@ def install_extra(name: str) -> str:
     """Returns the command that installs an extra into this Python, from the checkout if there is one."""
     in_checkout = (RESOURCES / "pyproject.toml").is_file()
     target = ["-e", f"{RESOURCES}[{name}]"] if in_checkout else [f"llmfun[{name}]"]
+    return pip_install(*target)
+
+
+def pip_install(*arguments: str) -> str:
+    """Returns a `pip install` command for this Python."""
     if find_spec("pip") is None and shutil.which("uv"):  # Environments made by uv have no pip of their own.
-        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *target])
-    return shlex.join([sys.executable, "-m", "pip", "install", *target])
+        return shlex.join(["uv", "pip", "install", "--python", sys.executable, *arguments])
+    return shlex.join([sys.executable, "-m", "pip", "install", *arguments])

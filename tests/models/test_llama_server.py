@@ -21,6 +21,7 @@ from llmfun.models.base import ModelInfo, Request
 from llmfun.models.embedded.hub import fetch_gguf
 from llmfun.models.remote.embedder import RemoteEmbedder
 from llmfun.models.select import choose_model, open_model
+from tests.support.chat_templates import FORGETS_CALLS
 from tests.support.remote_models import TASK, asked, result
 
 pytestmark = pytest.mark.models
@@ -119,6 +120,25 @@ async def test_one_call_is_enforced_even_after_a_broken_call(model):
     (made,) = reply.message.calls
     assert made.name == "readFile"
     jsonschema.validate(json.loads(made.arguments), READ_FILE.parameters)
+
+
+async def test_a_template_that_the_converter_completed_gives_native_tool_calls(tmp_path, monkeypatch):
+    from llmfun.models.embedded.convert import with_past_calls
+
+    monkeypatch.setenv("LLMFUN_API_KEY", KEY)
+    (template := tmp_path / "template.jinja").write_text(with_past_calls(FORGETS_CALLS))
+    history = [TASK, asked("a", arguments='{"path": "a.py"}'), result("a", "x = 1")]
+    with llama_server(CHAT_MODEL, tmp_path, "-c", "1024", "--chat-template-file", template) as address:
+        props = httpx.get(
+            address.replace("/v1", "/props"), headers={"Authorization": f"Bearer {KEY}"}, trust_env=False
+        )
+        config = Config.model_validate({"baseUrl": address, "modelDefaults": {"temp": 0}})
+        model = open_model(choose_model(config), config, print)
+        reply = await model.complete(Request("", history, [READ_FILE], max_tokens=60, one_call=True), print)
+        await model.close()
+    assert props.json()["chat_template_caps"]["supports_tool_calls"]
+    (made,) = reply.message.calls
+    assert (made.name, json.loads(made.arguments)["path"]) in {("readFile", "a.py"), ("readFile", "b.py")}
 
 
 async def test_an_overflow_names_the_window(model):

@@ -1,4 +1,4 @@
-"""Converts Llama and BERT models, with their tokenizers, from safetensors to GGUF.
+"""Converts Llama, SmolLM3 and BERT models, with their tokenizers, from safetensors to GGUF.
 
 It needs only numpy, and holds one tensor in memory at a time.
 """
@@ -20,14 +20,30 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 
 from llmfun.chat import Json
+from llmfun.config.resources import RESOURCES
 from llmfun.errors import UsageError
 from llmfun.events import Emit, Progress
 
-# llama.cpp's names for pre-tokenizers. A wrong name would make the model subtly worse.
-_SPLITTERS = {("ByteLevel",): "gpt-2", ("Digits", "ByteLevel"): "smollm"}
+_LLAMA_3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# llama.cpp's names for pre-tokenizers, by their steps and `ignore_merges`, which keeps known words whole.
+# A wrong name would make the model subtly worse.
+_SPLITTERS = {
+    (("ByteLevel",), False): "gpt-2",
+    (("Digits", "ByteLevel"), False): "smollm",
+    ((_LLAMA_3_WORDS, "ByteLevel"), True): "llama-bpe",
+    ((_LLAMA_3_WORDS, "ByteLevel"), False): "smaug-bpe",
+}
 _WORD_START = "\u2581"
 
-_ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "bert": gguf.MODEL_ARCH.BERT}
+_ARCHITECTURES = {
+    "llama": gguf.MODEL_ARCH.LLAMA,
+    "smollm3": gguf.MODEL_ARCH.SMOLLM3,
+    "bert": gguf.MODEL_ARCH.BERT,
+}
+_ROPELESS_STEP = 4  # llama.cpp leaves RoPE out of every fourth layer of SmolLM3, whatever the file says.
 _FORMATS = {"Q8_0": Format.Q8_0, "Q4_0": Format.Q4_0, "F16": Format.F16, "F32": Format.F32}
 _UNUSED_TENSOR = re.compile(r"position_ids|^pooler\.|^cls\.|inv_freq")
 _EXACT_TENSORS = ("position_embd.weight", "token_types.weight")  # Kept as F32: llama.cpp adds them as is.
@@ -57,14 +73,24 @@ class Vocabulary:
 
 def byte_pair_vocabulary(tokenizer: Json, settings: Json, size: int) -> Vocabulary:
     splitter = tokenizer.get("pre_tokenizer") or {}
-    steps = tuple(step.get("type") for step in splitter.get("pretokenizers", [splitter]))
-    if tokenizer["model"].get("type") != "BPE" or steps not in _SPLITTERS:
+    steps = tuple(
+        step.get("pattern", {}).get("Regex") or step.get("type")
+        for step in splitter.get("pretokenizers", [splitter])
+    )
+    name = _SPLITTERS.get((steps, bool(tokenizer["model"].get("ignore_merges"))))
+    if tokenizer["model"].get("type") != "BPE" or name is None:
         raise ValueError("its tokenizer is of a kind that llmfun does not convert")
     tokens, types = _tokens(tokenizer, size)
     merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
     roles = _roles(tokens, settings, bos="bos_token", eos="eos_token", unknown="unk_token")
-    return Vocabulary(
-        "gpt2", _SPLITTERS[steps], tokens, types, merges, roles, bool(settings.get("add_bos_token"))
+    adds_start = settings.get("add_bos_token") or _adds_start(tokenizer.get("post_processor") or {})
+    return Vocabulary("gpt2", name, tokens, types, merges, roles, bool(adds_start))
+
+
+def _adds_start(processor: Json) -> bool:
+    """Returns True if a tokenizer's post-processor puts a token before the text, as Llama 3's does."""
+    return any(
+        "SpecialToken" in step.get("single", [{}])[0] for step in processor.get("processors", [processor])
     )
 
 
@@ -147,10 +173,14 @@ class Converter:
 
     def _check_architecture(self) -> None:
         if self._kind not in _ARCHITECTURES:
-            raise ValueError(f"llmfun converts llama and bert models, and this one is {self._kind}")
+            raise ValueError(
+                f"llmfun converts {', '.join(_ARCHITECTURES)} models, and this one is {self._kind}"
+            )
         rope = self._config.get("rope_scaling") or self._config.get("rope_parameters") or {}
         if rope.get("rope_type", rope.get("type", "default")) != "default":
             raise ValueError("it uses RoPE scaling")
+        if self._kind == "smollm3":
+            _check_smollm3(self._config)
 
     def _tensors(self, weights: Sequence[Path]) -> dict[str, LocalTensor]:
         names = gguf.get_tensor_name_map(_ARCHITECTURES[self._kind], self._config["num_hidden_layers"])
@@ -195,10 +225,12 @@ class Converter:
         writer.add_rope_dimension_count(head_size)
         writer.add_rope_freq_base((config.get("rope_parameters") or config).get("rope_theta", 10_000))
         writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-        if file := self._files.get("chat_template.jinja"):
-            writer.add_chat_template(file.read_text("utf-8"))
-        elif template := self._json("tokenizer_config.json").get("chat_template"):
-            writer.add_chat_template(template)
+        file = self._files.get("chat_template.jinja")
+        template = (
+            file.read_text("utf-8") if file else self._json("tokenizer_config.json").get("chat_template")
+        )
+        if template:
+            writer.add_chat_template(with_past_calls(template) if isinstance(template, str) else template)
 
     def _describe_bert(self, writer: gguf.GGUFWriter) -> None:
         first_token = self._json("1_Pooling/config.json").get("pooling_mode_cls_token")
@@ -228,11 +260,29 @@ class Converter:
     def _values(self, name: str, tensor: LocalTensor) -> NDArray[Any]:
         values = _floats(tensor)[: self._shape(name, tensor)[0]]
         projection = name.split(".")[-2]
-        if self._kind == "llama" and projection in ("attn_q", "attn_k"):
+        if self._kind != "bert" and projection in ("attn_q", "attn_k"):
             # Hugging Face rotates each head's two halves; llama.cpp rotates neighbouring pairs.
             halves = values.reshape(self._heads(projection), 2, -1, *values.shape[1:])
             return halves.swapaxes(1, 2).reshape(values.shape)
         return values
+
+
+def with_past_calls(template: str) -> str:
+    """Completes a chat template that, like SmolLM3's, asks for tool calls but never shows past ones.
+
+    The embedded model does not need this, but without it `llama-server` parses none of the model's calls.
+    """
+    if "<tool_call>" not in template or "tool_calls" in template:
+        return template
+    return (RESOURCES / "config" / "past-tool-calls.jinja").read_text("utf-8") + template
+
+
+def _check_smollm3(config: Json) -> None:
+    layers = range(1, config["num_hidden_layers"] + 1)
+    step = config.get("no_rope_layer_interval") or _ROPELESS_STEP
+    with_rope = config.get("no_rope_layers") or [layer % step != 0 for layer in layers]
+    if with_rope != [layer % _ROPELESS_STEP != 0 for layer in layers] or config.get("use_sliding_window"):
+        raise ValueError("its attention layers are not those that llama.cpp assumes for SmolLM3")
 
 
 def _format(quantization: str) -> Format:

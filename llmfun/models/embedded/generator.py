@@ -13,11 +13,13 @@ from llmfun.config.resources import user_cache_dir
 from llmfun.config.sections.models import EmbeddedConfig
 from llmfun.errors import ContextOverflow, ModelError
 from llmfun.events import Emit, Notice, Progress
+from llmfun.models.embedded import devices
 from llmfun.models.embedded.kv_cache import KvCache
-from llmfun.models.embedded.native import Context, Sampler, Tokens, Weights, can_offload
+from llmfun.models.embedded.native import Context, LlamaError, Tokens, Weights
 from llmfun.models.embedded.prefixes import PrefixStore, shared_length
-from llmfun.models.embedded.prompt_text import ChatTemplate, TemplateMessage
 from llmfun.models.embedded.repetition import guess_next, is_looping
+from llmfun.models.embedded.sampler import Sampler
+from llmfun.models.embedded.template import ChatTemplate, TemplateMessage
 
 # A request can be cancelled only between batches, so on a CPU they are short.
 _CPU_BATCH, _GPU_BATCH = 64, 512
@@ -43,23 +45,30 @@ class Generated:
 
 class Generator:
     def __init__(self, path: Path, config: EmbeddedConfig, emit: Emit) -> None:
-        offloads = bool(config.gpu_layers) and can_offload()
-        if config.gpu_layers and not offloads:
-            emit(
-                Notice(
-                    "embedded.gpuLayers is set, but this llama.cpp finds no GPU. The CPU is used.", "warning"
-                )
-            )
-        batch = _GPU_BATCH if offloads else _CPU_BATCH
         self._temperature = config.temperature
+        layers = devices.gpu_layers(config)
+        if config.gpu_layers and not layers:
+            emit(Notice(devices.report(config)[0], "warning"))
+        try:
+            self._load(path, config, layers)
+        except LlamaError as error:
+            if not layers or config.gpu_layers is not None:
+                raise
+            # Nobody asked for the GPU, so one that is too small or too busy must not end the run.
+            advice = "Trying the CPU. Set embedded.gpuLayers to the number of layers that fit, or to 0."
+            emit(Notice(f"The model did not load on the GPU ({error.reason}). {advice}", "warning"))
+            self._load(path, config, 0)
+
+    def _load(self, path: Path, config: EmbeddedConfig, gpu_layers: int) -> None:
+        batch = _GPU_BATCH if gpu_layers else _CPU_BATCH
         with ExitStack() as stack:
-            self.weights = stack.enter_context(closing(Weights(path, config.gpu_layers)))
+            self.weights = stack.enter_context(closing(Weights(path, gpu_layers)))
             self._template, self._banned = _read_vocabulary(self.weights, path)
             self.window = min(config.context_size, self.weights.trained_window)
             self.max_tokens = config.max_tokens or self.window // 2
             context = Context(self.weights, config.threads, n_ctx=self.window, n_batch=batch, n_ubatch=batch)
             stack.callback(context.close)
-            self._cache = KvCache(self.weights, context, _prefix_store(path, config), batch)
+            self._cache = KvCache(self.weights, context, _prefix_store(path, config, gpu_layers), batch)
             self.close = stack.pop_all().close
 
     def tokenize(self, turns: Sequence[TemplateMessage]) -> list[int]:
@@ -143,7 +152,7 @@ def _read_vocabulary(weights: Weights, path: Path) -> tuple[ChatTemplate, list[i
     return ChatTemplate(source.decode(errors="replace"), map(text, special), *ends), banned
 
 
-def _prefix_store(path: Path, config: EmbeddedConfig) -> PrefixStore:
+def _prefix_store(path: Path, config: EmbeddedConfig, gpu_layers: int) -> PrefixStore:
     status = path.stat()
-    identity = f"{path} {status.st_size} {status.st_mtime_ns} {lib.__version__} {config.gpu_layers}"
+    identity = f"{path} {status.st_size} {status.st_mtime_ns} {lib.__version__} {gpu_layers}"
     return PrefixStore(user_cache_dir() / "prefixes", identity, config.prefix_cache_mb << 20)

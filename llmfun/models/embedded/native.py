@@ -1,4 +1,4 @@
-"""llama.cpp's weights, contexts and grammars, through its C interface. Blocking, and not thread-safe.
+"""llama.cpp's weights and contexts, through its C interface. Blocking, and not thread-safe.
 
 The `Llama` class is not used: while loading, it points the whole process's output at /dev/null.
 """
@@ -24,11 +24,9 @@ _LOG_LEVEL_ERROR = 4
 _MAX_THREADS = 16  # Memory bandwidth is the limit well before this.
 _errors: deque[str] = deque(maxlen=2)
 
-_CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
-
 
 @cache
-def _start() -> object:
+def start() -> object:
     """Starts llama.cpp, once. Returns the log callback, so that the cache keeps it alive."""
 
     def keep_errors(level: int, text: bytes, _data: object) -> None:
@@ -41,15 +39,13 @@ def _start() -> object:
     return callback
 
 
-def failure(what: str, advice: str) -> ModelError:
-    reason = "; ".join(_errors) or "it gave no reason"
-    _errors.clear()
-    return ModelError(f"llama.cpp could not {what} ({reason}). {advice}")
+class LlamaError(ModelError):
+    """A failure inside llama.cpp, with the reason that it logged."""
 
-
-def can_offload() -> bool:
-    _start()
-    return bool(lib.llama_supports_gpu_offload())
+    def __init__(self, what: str, advice: str) -> None:
+        self.reason = "; ".join(_errors) or "it gave no reason"
+        _errors.clear()
+        super().__init__(f"llama.cpp could not {what} ({self.reason}). {advice}")
 
 
 def default_threads() -> int:
@@ -60,12 +56,13 @@ def default_threads() -> int:
 
 class Weights:
     def __init__(self, path: Path, gpu_layers: int) -> None:
-        _start()
+        start()
         options = lib.llama_model_default_params()
         options.n_gpu_layers = gpu_layers
         self.handle = lib.llama_model_load_from_file(os.fsencode(path), options)
         if not self.handle:
-            raise failure(f"load {path}", "If the file is damaged, delete it and fetch it again.")
+            advice = "If the GPU's memory is full, lower embedded.gpuLayers. " if gpu_layers else ""
+            raise LlamaError(f"load {path}", f"{advice}If the file is damaged, delete it and fetch it again.")
         self.vocabulary = lib.llama_model_get_vocab(self.handle)
         self.vocabulary_size: int = lib.llama_vocab_n_tokens(self.vocabulary)
         self.trained_window: int = lib.llama_model_n_ctx_train(self.handle)
@@ -102,7 +99,7 @@ class Context:
             setattr(settings, name, value)
         self.handle = lib.llama_init_from_model(weights.handle, settings)
         if not self.handle:
-            raise failure("make room for the model's window", "Free some memory, or use a smaller window.")
+            raise LlamaError("make room for the model's window", "Free some memory, or use a smaller window.")
         self.memory = lib.llama_get_memory(self.handle)
         self._batch = lib.llama_batch_init(settings.n_batch, 0, 1)
 
@@ -117,7 +114,7 @@ class Context:
                 row += 1
         batch.n_tokens = row
         if lib.llama_decode(self.handle, batch) != 0:
-            raise failure("evaluate the text", "Free some memory, or try another model.")
+            raise LlamaError("evaluate the text", "Free some memory, or try another model.")
 
     def clear(self) -> None:
         if self.memory:
@@ -126,52 +123,3 @@ class Context:
     def close(self) -> None:
         lib.llama_batch_free(self._batch)
         lib.llama_free(self.handle)
-
-
-class Sampler:
-    """Picks each token of one reply: the likeliest that the grammar allows and that is not `banned`."""
-
-    def __init__(self, weights: Weights, grammar: str | None, banned: Tokens, temperature: float) -> None:
-        self._banned, self._temperature = list(banned), temperature
-        self._end: int = lib.llama_vocab_eos(weights.vocabulary)
-        self._random = np.random.default_rng()
-        self._grammar = grammar and lib.llama_sampler_init_grammar(
-            weights.vocabulary, grammar.encode(), b"root"
-        )
-        if grammar and not self._grammar:
-            raise failure("read the grammar made from the tools' schemas", "Simplify the schemas.")
-
-    def pick(self, logits: Floats) -> int:
-        scores = logits.copy()
-        if self._temperature > 0:
-            # The highest score after Gumbel noise is a sample from the softmax.
-            scores += self._temperature * self._random.gumbel(size=len(scores))
-        scores[self._banned] = -np.inf
-        token = int(scores.argmax())
-        if self._grammar:
-            token = self._within_grammar(token, scores)
-            lib.llama_sampler_accept(self._grammar, token)
-        return token
-
-    def close(self) -> None:
-        if self._grammar:
-            lib.llama_sampler_free(self._grammar)
-
-    def _within_grammar(self, wanted: int, scores: Floats) -> int:
-        # Checking the whole vocabulary is slow, and seldom needed. The end token is tried second, so that a
-        # model that keeps writing after a complete call stops, instead of starting an optional parameter.
-        for token in (wanted, self._end):
-            if self._allowed([token])[0]:
-                return token
-        scores[~self._allowed(range(len(scores)))] = -np.inf
-        if scores.max() == -np.inf:
-            raise ModelError("The model has no token that continues a valid call. Try another model.")
-        return int(scores.argmax())
-
-    def _allowed(self, tokens: Sequence[int]) -> NDArray[np.bool_]:
-        candidates = np.zeros(len(tokens), _CANDIDATE)
-        candidates["id"] = tokens
-        array = lib.llama_token_data_array(candidates.ctypes.data_as(lib.llama_token_data_p), len(tokens), -1)
-        lib.llama_sampler_apply(self._grammar, ctypes.byref(array))
-        allowed: NDArray[np.bool_] = np.isfinite(candidates["logit"])
-        return allowed

@@ -53,7 +53,7 @@ def weights():
 
 
 def sampler(weights, tools=TOOLS, only_call=True):
-    from llmfun.models.embedded.native import Sampler
+    from llmfun.models.embedded.sampler import Sampler
 
     return closing(Sampler(weights, calls.grammar(tools, only_call=only_call), (), 0))
 
@@ -124,6 +124,57 @@ def test_even_a_random_model_makes_valid_calls(weights, seed):
     assert weights.ends_reply(token)
     _, arguments = calls.parse(text.decode(errors="replace"), TOOLS)
     jsonschema.validate(json.loads(arguments), PLAN.parameters)
+
+
+def first_picks(weights, logits, temperature, count=1, banned=()):
+    """Picks the first token of `count` replies, each of which must be one digit from 0 to 2."""
+    from llmfun.models.embedded.sampler import Sampler
+
+    for seed in range(count):
+        with closing(Sampler(weights, "root ::= [0-2]", banned, temperature, seed)) as picker:
+            yield weights.piece(picker.pick(logits))
+
+
+def digits_below(weights, forbidden):
+    """Returns logits in which that many other tokens are likelier than 0, 1 and 2, whose odds are 1:2:5."""
+    logits = np.full(weights.vocabulary_size, -50, np.float32)
+    logits[1000 : 1000 + forbidden] = 3
+    logits[weights.tokenize("012")] = np.log([1, 2, 5])
+    return logits
+
+
+@pytest.mark.parametrize(("forbidden", "most_checked"), [(0, 1), (20, 100), (500, 2500), (5000, 60_000)])
+def test_the_likeliest_allowed_token_is_found_without_checking_many_more(
+    weights, monkeypatch, forbidden, most_checked
+):
+    import llama_cpp
+
+    checked, apply = [], llama_cpp.llama_sampler_apply
+
+    def counting(grammar, candidates):
+        checked.append(candidates._obj.size)
+        apply(grammar, candidates)
+
+    monkeypatch.setattr(llama_cpp, "llama_sampler_apply", counting)
+    assert list(first_picks(weights, digits_below(weights, forbidden), 0)) == [b"2"]
+    assert 0 < sum(checked) <= most_checked
+
+
+@pytest.mark.parametrize(
+    ("forbidden", "temperature", "odds"), [(0, 1, [1, 2, 5]), (62, 1, [1, 2, 5]), (500, 0.5, [1, 4, 25])]
+)
+def test_samples_keep_the_odds_among_the_allowed_tokens(weights, forbidden, temperature, odds):
+    picks = list(first_picks(weights, digits_below(weights, forbidden), temperature, 400))
+    shares = [picks.count(digit) / len(picks) for digit in (b"0", b"1", b"2")]
+    assert shares == pytest.approx(np.divide(odds, sum(odds)), abs=0.06)
+
+
+@pytest.mark.parametrize("temperature", [0, 1e-300, 1])
+def test_banned_tokens_are_never_picked_and_a_dead_end_is_an_error(weights, temperature):
+    logits = digits_below(weights, 20)
+    assert set(first_picks(weights, logits, temperature, 10, weights.tokenize("12"))) == {b"0"}
+    with pytest.raises(ModelError, match="no token that continues"):
+        list(first_picks(weights, logits, temperature, 1, weights.tokenize("012")))
 
 
 def test_every_shipped_tool_has_a_grammar(weights):

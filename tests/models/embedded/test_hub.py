@@ -3,6 +3,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import gguf
+import jinja2
 import numpy as np
 import pytest
 from huggingface_hub import constants, hf_hub_url
@@ -15,6 +16,10 @@ from tests.support.hub_server import HubServer
 
 EMBEDDINGS = np.linspace(-1, 1, 4 * 32, dtype=np.float32).reshape(4, 32)
 QUERIES = np.arange(32, dtype=np.float32).repeat(32).reshape(32, 32)
+LLAMA_3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
+    r"|\s+(?!\S)|\s+"
+)
 
 
 def ignore(event):
@@ -47,7 +52,7 @@ def safetensors(tensors):
     return struct.pack("<Q", len(text)) + text + data
 
 
-def tiny_llama(**changes):
+def tiny_llama(tokenizer_changes=None, **changes):
     sizes = {"hidden_size": 32, "intermediate_size": 32, "max_position_embeddings": 64, "vocab_size": 4}
     config = {"model_type": "llama", "num_hidden_layers": 1, "num_attention_heads": 8, "rms_norm_eps": 1e-5}
     tokenizer = {
@@ -58,11 +63,17 @@ def tiny_llama(**changes):
     tensors = {"model.embed_tokens.weight": EMBEDDINGS, "model.layers.0.self_attn.q_proj.weight": QUERIES}
     return {
         "config.json": json.dumps(config | sizes | changes).encode(),
-        "tokenizer.json": json.dumps(tokenizer).encode(),
+        "tokenizer.json": json.dumps(tokenizer | (tokenizer_changes or {})).encode(),
         "tokenizer_config.json": b'{"eos_token": "<end>", "chat_template": "hello"}',
         "model.safetensors": safetensors(tensors),
         "pytorch_model.bin": b"a pickle",
     }
+
+
+def split_by(pattern, **model):
+    steps = [{"type": "Split", "pattern": {"Regex": pattern}}, {"type": "ByteLevel"}]
+    model |= {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]}
+    return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}, "model": model}
 
 
 def cached_models():
@@ -115,6 +126,41 @@ def test_safetensors_are_converted_once_even_by_two_callers(hub):
     assert reader.fields["tokenizer.ggml.eos_token_id"].contents() == 3
 
 
+def test_smollm3_is_converted_with_its_own_architecture_and_a_template_that_shows_past_calls(hub):
+    tokenizer = split_by(LLAMA_3_WORDS, ignore_merges=True)
+    files = tiny_llama(tokenizer, model_type="smollm3", no_rope_layers=[1], rope_theta=5e6)
+    hub.repositories["acme/m"] = files | {
+        "chat_template.jinja": b"Use <tool_call>. {{ messages[0].content }}"
+    }
+    reader = gguf.GGUFReader(fetch_gguf("acme/m:F32", ignore))
+
+    fields = {name: field.contents() for name, field in reader.fields.items()}
+    assert (fields["general.architecture"], fields["smollm3.rope.freq_base"]) == ("smollm3", 5e6)
+    assert (fields["tokenizer.ggml.pre"], fields["tokenizer.ggml.add_bos_token"]) == ("llama-bpe", False)
+    assert reader.tensors[1].data[:8, 0].tolist() == [0, 2, 1, 3, 4, 6, 5, 7]
+    past = {"role": "assistant", "tool_calls": [{"function": {"name": "ls", "arguments": {"path": "."}}}]}
+    assert jinja2.Template(fields["tokenizer.chat_template"]).render(messages=[past]) == (
+        'Use <tool_call>. <tool_call>\n{"name": "ls", "arguments": {"path": "."}}\n</tool_call>'
+    )
+
+
+@pytest.mark.parametrize("template", ["Hello", "<tool_call>{{ messages[0].tool_calls }}"])
+def test_any_other_template_is_stored_as_it_is(hub, template):
+    hub.repositories["acme/m"] = tiny_llama() | {"chat_template.jinja": template.encode()}
+    assert (
+        gguf.GGUFReader(fetch_gguf("acme/m", ignore)).fields["tokenizer.chat_template"].contents() == template
+    )
+
+
+def test_a_start_token_that_only_the_post_processor_adds_is_recorded(hub):
+    start = {"single": [{"SpecialToken": {"id": "<end>"}}, {"Sequence": {"id": "A"}}]}
+    processors = {"post_processor": {"processors": [{"type": "ByteLevel"}, start]}}
+    hub.repositories["acme/m"] = tiny_llama(split_by(LLAMA_3_WORDS) | processors)
+    fields = gguf.GGUFReader(fetch_gguf("acme/m", ignore)).fields
+    assert fields["tokenizer.ggml.add_bos_token"].contents() is True
+    assert fields["tokenizer.ggml.pre"].contents() == "smaug-bpe"
+
+
 def test_an_interrupted_conversion_leaves_nothing_and_can_be_repeated(hub):
     hub.repositories["acme/m"] = tiny_llama()
 
@@ -133,6 +179,10 @@ def test_an_interrupted_conversion_leaves_nothing_and_can_be_repeated(hub):
     [
         ("acme/m", {"model_type": "mamba"}, "this one is mamba"),
         ("acme/m", {"rope_scaling": {"rope_type": "yarn"}}, "RoPE scaling"),
+        ("acme/m", {"model_type": "smollm3", "no_rope_layers": [0]}, "attention layers"),
+        ("acme/m", {"model_type": "smollm3", "no_rope_layer_interval": 1}, "attention layers"),
+        ("acme/m", {"model_type": "smollm3", "use_sliding_window": True}, "attention layers"),
+        ("acme/m", {"tokenizer_changes": split_by(r"\w+")}, "its tokenizer"),
         ("acme/m:Q5_K_M", {}, "but not Q5_K_M"),
     ],
 )

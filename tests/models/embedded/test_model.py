@@ -17,6 +17,7 @@ from llmfun.models.embedded.hub import fetch_gguf
 from llmfun.models.embedded.model import EmbeddedModel
 from llmfun.models.embedded.prompt_text import transcript
 from llmfun.tools import commands, edits, files, turn
+from tests.support.chat_templates import FORGETS_THINKING
 from tests.support.tools import tool_context
 
 pytestmark = pytest.mark.models
@@ -100,7 +101,10 @@ def followed_by(request, reply):
     return replace(request, messages=[*request.messages, reply, result])
 
 
-async def test_a_step_reuses_the_last_prompt_and_its_reply(model):
+@pytest.mark.parametrize("template", [None, FORGETS_THINKING])
+async def test_a_step_reuses_the_last_prompt_and_its_reply(model, template, monkeypatch):
+    if template:
+        monkeypatch.setattr("llama_cpp.llama_model_chat_template", lambda *_: template.encode())
     request = ask("Switch it on.", tools=[LIGHT], one_call=True, max_tokens=30)
     first = await model.complete(request, ignore)
     second = await model.complete(followed_by(request, first.message), ignore)
