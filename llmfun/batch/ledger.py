@@ -38,19 +38,19 @@ class Ledger:
         self._watching = self._watching or asyncio.create_task(self._watch())
         self._accounts.setdefault(run, _Account()).missed_beats = 0
 
-    async def reserve(self, run: str, least: float, most: float) -> str | None:
-        """Returns "" once the money is held, or why it is refused, or None if the run ended meanwhile."""
+    async def reserve(self, run: str, least: float, most: float) -> float | str | None:
+        """Returns what was spare once the money is held, or why it is refused, or None if the run ended."""
         await self.hear(run)
         account = self._accounts[run]
         try:
-            await self._limit.reserve(least, most)
+            spare = await self._limit.reserve(least, most)
         except BudgetSpent as refusal:
             return str(refusal)
         if self._accounts.get(run) is not account:
             await self._limit.settle(most, 0)
             return None
         account.holds.append(most)
-        return ""
+        return spare
 
     async def close(self, run: str) -> None:
         """Ends a run that has paid for all its requests. What it still holds was never used."""
@@ -94,28 +94,29 @@ class RemoteAllowance:
             with suppress(SandboxError):  # A ledger that is gone holds nothing.
                 await to_the_end(self._ask("close"))
 
-    async def reserve(self, least: float, most: float) -> None:
+    async def reserve(self, least: float, most: float) -> float:
         asking = asyncio.ensure_future(self._reserve(least, most))
         try:
-            refusal = await asyncio.shield(asking)
+            answer = await asyncio.shield(asking)
         except asyncio.CancelledError:  # The ledger may grant it all the same.
             self._abandoned.append(asyncio.create_task(self._give_back(asking, most)))
             raise
-        if refusal:
-            raise BudgetSpent(refusal)
+        if isinstance(answer, str):
+            raise BudgetSpent(answer)
+        return answer
 
     async def settle(self, held: float, cost: float) -> None:
         await self._ask("settle", held, cost)
 
-    async def _reserve(self, least: float, most: float) -> str:
-        refusal: str | None = None
-        while refusal is None:  # It is None if this run was taken for dead.
-            refusal = await self._ask("reserve", least, most)
-        return refusal
+    async def _reserve(self, least: float, most: float) -> float | str:
+        answer: float | str | None = None
+        while answer is None:  # It is None if this run was taken for dead.
+            answer = await self._ask("reserve", least, most)
+        return answer
 
-    async def _give_back(self, asking: Awaitable[str], held: float) -> None:
+    async def _give_back(self, asking: Awaitable[float | str], held: float) -> None:
         with suppress(SandboxError):  # The next request reports it.
-            if not await asking:
+            if not isinstance(await asking, str):
                 await self.settle(held, 0)
 
     async def _beat(self, seconds: float) -> None:

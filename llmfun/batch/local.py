@@ -84,9 +84,9 @@ class _Share:
     allowance: Allowance
     refusal: str = ""
 
-    async def reserve(self, least: float, most: float) -> None:
+    async def reserve(self, least: float, most: float) -> float:
         try:
-            await self.allowance.reserve(least, most)
+            return await self.allowance.reserve(least, most)
         except BudgetSpent as error:
             self.refusal = str(error)
             raise

@@ -9,8 +9,11 @@ from llmfun.errors import BudgetSpent
 class Allowance(Protocol):
     """All amounts are in US dollars."""
 
-    async def reserve(self, least: float, most: float) -> None:
-        """Holds `most` for a request, as soon as `least` is free. Raises `BudgetSpent` if it never can be."""
+    async def reserve(self, least: float, most: float) -> float:
+        """Holds `most` for a request, as soon as `least` is free. Raises `BudgetSpent` if it never can be.
+
+        Returns what was free beyond `least`.
+        """
 
     async def settle(self, held: float, cost: float) -> None:
         """Gives back what `reserve` held, and takes what the request did cost."""
@@ -32,11 +35,11 @@ class CostLimit:
     def has_refused(self) -> bool:
         return bool(self._refusal)
 
-    async def reserve(self, least: float, most: float) -> None:
+    async def reserve(self, least: float, most: float) -> float:
         while not self._refusal and self.spent + least <= self.limit:
-            if self.spent + sum(self._holds) + least <= self.limit:
+            if (spare := self.limit - (self.spent + sum(self._holds) + least)) >= 0:
                 self._holds.append(most)
-                return
+                return spare
             await self._settled.wait()  # Most requests cost far less than is held for them.
         self._refusal = self._refusal or (
             f"The budget of {_dollars(self.limit)} is spent: {_dollars(self.spent)} is used, and the next "
