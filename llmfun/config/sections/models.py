@@ -188,7 +188,9 @@ class EmbeddedConfig(Section):
     max_tokens: int | None = Field(None, gt=0, description="The longest reply. Default: half the window.")
     temperature: float = Field(0, ge=0, le=2, description="0 always picks the likeliest token.")
     threads: int = Field(0, ge=0, description="CPU threads; 0 chooses by the machine.")
-    gpu_layers: int = Field(0, ge=-1, description="Layers to offload to a GPU; -1 is all of them.")
+    gpu_layers: int | None = Field(
+        None, ge=-1, description="Layers to offload to a GPU; -1 is all. Default: all, if there is a GPU."
+    )
     prefix_cache_mb: int = Field(
         1024, ge=0, description="Disk space for evaluated prompt prefixes; 0 keeps none between runs."
     )
