@@ -14,7 +14,8 @@ from llmfun.config.schema import Config
 from llmfun.config.sections.models import ServerConfig
 from llmfun.environments.environment import HOME
 from llmfun.models.presets import presets
-from llmfun.models.remote.credentials import issued_keys, secrets_of
+from llmfun.models.remote.credentials import secrets_of
+from llmfun.models.remote.keys import issued_keys
 from llmfun.models.select import BASE_URL_KEY
 from llmfun.sandbox.commands import PassedVariables
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from llmfun.config.problems import is_secret
 from llmfun.config.sections.models import ServerConfig
 from llmfun.errors import ConfigError
+from llmfun.models.remote.keys import is_sendable, issued_keys
 
 if TYPE_CHECKING:
     from llmfun.models.remote.key_command import KeyCommand
@@ -19,9 +20,6 @@ ANTHROPIC_VERSION = "2023-06-01"
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _SECRET_HEADER = re.compile("auth|key|secret|token|signature", re.IGNORECASE)
 _SHORTEST_SECRET = 8
-
-# Every key that a command has printed in this process. An expired one is masked too.
-issued_keys: list[str] = []
 
 
 class Credentials:
@@ -90,12 +88,6 @@ def secrets_of(server: ServerConfig) -> Iterator[str]:
         yield from (value for value in values if len(value) >= _SHORTEST_SECRET)
 
 
-def without_secrets(text: str, secrets: Iterator[str] | list[str]) -> str:
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", text)
-    return text
-
-
 def key_advice(server: ServerConfig) -> str:
     """Says what to check after the server refused the key."""
     source = server.api_key_env or "server.apiKey"
@@ -104,10 +96,6 @@ def key_advice(server: ServerConfig) -> str:
     if _fixed_key(server):
         return f"Check the key in {source}{', and server.headers' if server.headers else ''}."
     return "Check server.headers." if server.headers else f"No key was sent: set {source}."
-
-
-def is_sendable(value: str) -> bool:
-    return value.isascii() and value.isprintable()
 
 
 def _fixed_key(server: ServerConfig) -> str:

@@ -12,7 +12,8 @@ from typing import Any
 from llmfun.config.sections.models import ServerConfig
 from llmfun.errors import ContextOverflow, ModelError
 from llmfun.models.remote.address import shown
-from llmfun.models.remote.credentials import key_advice, secrets_of, without_secrets
+from llmfun.models.remote.credentials import key_advice, secrets_of
+from llmfun.models.remote.keys import without_secrets
 
 LONGEST_QUOTE = 600
 

@@ -13,7 +13,7 @@ from functools import partial
 import structlog
 
 from llmfun.errors import ModelError
-from llmfun.models.remote.credentials import is_sendable, issued_keys, without_secrets
+from llmfun.models.remote.keys import is_sendable, issued_keys, without_secrets
 
 LONGEST_RUN_SECONDS = 60
 LARGEST_OUTPUT = 64 * 1024
