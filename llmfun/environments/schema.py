@@ -71,6 +71,9 @@ class EnvironmentEntry(Section):
     description: str = ""
     capabilities: Items = ()
     is_isolated: bool = False  # Accepted for upstream's files. Isolation follows from the options.
+    # Accepted for upstream's files. A command here may be one line or a list of any length.
+    min_args: int = 0
+    max_args: int = 1
     timeout: _Seconds = Environment.timeout
     command_join_mode: JoinMode = "single"
     allow_net: _Hosts = ()

@@ -18,6 +18,8 @@ from llmfun_worker.protocol import (
     WriteFileRequest,
 )
 
+_MOST_CONTEXT = 100
+
 
 class OneFile(Parameters):
     path: str
@@ -40,12 +42,14 @@ class RemoveFile(OneFile):
 class ListDirectory(Parameters):
     path: str = "."
     recursive: bool = False
+    glob: SkipJsonSchema[str] = ""
 
 
 class GrepFiles(Parameters):
     pattern: str
     path: str = "."
     glob: str | None = Field(None, description="Such as *.py")
+    context: int | None = Field(None, description="Lines around")
     max_results: SkipJsonSchema[int | None] = None
     ignore_case: SkipJsonSchema[bool] = False
     recursive: SkipJsonSchema[bool] = True
@@ -56,7 +60,12 @@ async def read_file(params: ReadFile, context: ToolContext) -> ToolResult:
     count = _at_most(params.count, context.config.tool_limits.read_file_max_lines)
     start, budget = params.start_line or 1, context.result_bytes
     request = ReadFileRequest(
-        path=params.path, start=start, count=count, numbered=params.append_loc, budget=budget
+        path=params.path,
+        start=start,
+        count=count,
+        numbered=params.append_loc,
+        budget=budget,
+        outline=params.start_line is None and params.count is None,
     )
     return await ask_worker(context, request)
 
@@ -74,7 +83,9 @@ async def remove_file(params: RemoveFile, context: ToolContext) -> ToolResult:
 @tool("List a folder's files, with their sizes in bytes.", side="sandbox")
 async def list_directory(params: ListDirectory, context: ToolContext) -> ToolResult:
     most, budget = context.config.tool_limits.max_dir_entries, context.result_bytes
-    request = ListDirectoryRequest(path=params.path, recursive=params.recursive, most=most, budget=budget)
+    request = ListDirectoryRequest(
+        path=params.path, recursive=params.recursive, glob=params.glob, most=most, budget=budget
+    )
     return await ask_worker(context, request)
 
 
@@ -88,8 +99,12 @@ async def grep_files(params: GrepFiles, context: ToolContext) -> ToolResult:
         recursive=params.recursive,
         most=_at_most(params.max_results, context.config.tool_limits.grep_max_results),
         budget=context.result_bytes,
+        context=min(max(params.context or 0, 0), _MOST_CONTEXT),
     )
-    return await ask_worker(context, request)
+    if (result := await ask_worker(context, request)).text:
+        return result
+    tracked = await context.workarea.tracked_paths()
+    return await ask_worker(context, GrepFilesRequest(**{**vars(request), "tracked": tracked}))
 
 
 @tool("Count a file's lines.", side="sandbox", tags=("workarea",))

@@ -159,6 +159,10 @@ class Workarea(ABC):
         self._told |= news
         return dict(news)
 
+    async def tracked_paths(self) -> list[str]:
+        """Returns the paths in the diff's scope, as of the last checkpoint."""
+        return await self.changes.look(lambda state: list(state.head))
+
     async def is_ignored(self, path: str) -> bool:
         """Returns True if a file written there stays out of the diff."""
         path = in_workarea(path)

@@ -32,6 +32,9 @@ class OneSandbox:
 
     is_undelivered = is_ignored
 
+    async def tracked_paths(self):
+        return []
+
 
 def tool_context(sandbox=None, **fields) -> ToolContext:
     """Returns a context for tools. `fields` replace its defaults, such as `config`, `services` or `emit`."""

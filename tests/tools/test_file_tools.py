@@ -42,6 +42,17 @@ async def test_following_the_advice_reads_a_whole_file_in_capped_pages(workarea,
     assert seen == lines
 
 
+async def test_a_file_that_does_not_fit_gives_its_start_and_an_outline(workarea, in_worker):
+    source = "".join(f"class C{n}:\n    def m(self):\n" + "        x = 1\n" * 98 for n in range(40))
+    (workarea / "a.py").write_text(source)
+    text = (await call_tool(files.read_file, in_worker, path="a.py")).text
+    assert text.startswith("1→class C0:") and text.endswith("\n3901 class C39\n3902  def m")
+    assert "of 4000. For more, use startLine" in text and len(text) < 5000
+    for name, arguments in (("a.py", {"startLine": 1}), ("a.txt", {})):
+        (workarea / name).write_text(source)
+        assert len((await call_tool(files.read_file, in_worker, path=name, **arguments)).text) > 25_000
+
+
 async def test_a_line_longer_than_the_cap_is_cut_and_says_so(workarea, in_worker):
     (workarea / "a").write_text("é" * 1_000_000 + "\nb\n")
     text = (await call_tool(files.read_file, replace(in_worker, result_bytes=600), path="a")).text
@@ -158,6 +169,14 @@ async def test_listing_shows_kinds_and_keeps_the_top_when_cut(workarea, in_worke
     *entries, note = (await call_tool(files.list_directory, limited, recursive=True)).text.splitlines()
     assert entries == top
     assert "Cut after 4 entries" in note
+
+
+async def test_a_listing_takes_a_glob(workarea, in_worker):
+    (workarea / "a.py").mkdir()
+    for path in ("a.py/b.py", "a.py/c.txt"):
+        (workarea / path).touch()
+    assert (await call_tool(files.list_directory, in_worker, glob="**/*.py")).text == "a.py/b.py (0)"
+    assert "No file fits" in (await call_tool(files.list_directory, in_worker, glob="*.rs")).text
 
 
 async def test_count_and_hash(workarea, in_worker):

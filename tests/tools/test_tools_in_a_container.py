@@ -9,6 +9,7 @@ import pytest_asyncio
 from llmfun.changes.changeset import ChangeSet
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
+from llmfun.errors import SandboxError
 from llmfun.project.root import Project
 from llmfun.tools import files
 from llmfun.tools.commands import current_date_time, execute_command
@@ -116,6 +117,25 @@ async def test_the_toolbox_has_every_module_that_the_tools_import_late(context):
     assert len((await call_tool(files.md5_hash_file, context, path="d/a.toml")).text) == 32
     assert (await call_tool(current_date_time, context)).ok
     assert (await call_tool(files.remove_file, context, path="d", recursive=True)).text == "Removed d."
+
+
+async def test_commands_run_in_the_toolboxs_bash(context):
+    command = "[[ -x $BASH ]] && grep -cxz /.llmfun/bin/bash /proc/$$/cmdline; false | tail"
+    text = (await call_tool(execute_command, context, command=command)).text
+    assert text == "Exit code 1.\n1\nIn a pipe, `false` exited with 1."
+
+
+async def test_a_missing_image_is_announced_before_it_is_made(context, monkeypatch):
+    """The image is named on loopback, where no registry listens."""
+    absent = replace(context.workarea.current, tag="absent", image="127.0.0.1:9/absent")
+    monkeypatch.setattr(context.workarea, "catalog", context.workarea.catalog.with_default(absent))
+    events = []
+    with pytest.raises(SandboxError):
+        await call_tool(
+            execute_command, replace(context, emit=events.append), command="true", environmentTag="absent"
+        )
+    assert "absent, whose image must first be built or pulled" in events[-1].text
+    assert not await context.workarea.lacks_image("base")
 
 
 async def test_running_out_of_memory_is_told_from_a_timeout(context):

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
 from llmfun_worker.files.access import BULKY_FOLDERS, WorkareaPath, shown
+from llmfun_worker.files.globs import Globs, alternatives
+from llmfun_worker.files.notebook import Notebook
+from llmfun_worker.files.outline import outline
 from llmfun_worker.files.text_file import NUMBER_MARK, detect_encoding
 from llmfun_worker.protocol import (
     CountLinesInFileRequest,
@@ -24,13 +27,25 @@ _CHUNK = 1 << 16
 _SAMPLE_BYTES = 1 << 20
 _LISTING_NOTE_BYTES = 150
 _PAGE_NOTE_BYTES = 200
+_OUTLINE_BUDGET = 8000  # Below it, a page is too short to share with an outline.
+_OUTLINED_FILE_BYTES = 4 << 20
+_NOTEBOOK = "[A notebook, shown as its cells; edit it as this text. Lines with #>> are stored outputs.]\n"
 
 
 @ReadFileRequest.handler
 def read_file(request: ReadFileRequest, call: Call) -> TextReply:
     path = WorkareaPath(call.root, request.path)
-    with path.explained(), path.open() as file, _as_text(file, path.name) as text:
-        return TextReply(text=_page(text, request))
+    with path.explained():
+        notebook = Notebook.load(path)
+        with io.BytesIO(notebook.view.encode(errors="replace")) if notebook else path.open() as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            heading = _NOTEBOOK if notebook else ""
+            budget = request.budget - len(heading)
+            with _as_text(file, path.name) as text:
+                is_outlined = request.outline and _OUTLINE_BUDGET <= budget < size <= _OUTLINED_FILE_BYTES
+                page = _outlined(text, path.name, request, budget) if is_outlined else ""
+                return TextReply(text=heading + (page or _page(text, request, budget)))
 
 
 @ReadBytesRequest.handler
@@ -48,7 +63,8 @@ def read_bytes(request: ReadBytesRequest, call: Call) -> Done:
 def count_lines_in_file(request: CountLinesInFileRequest, call: Call) -> TextReply:
     path = WorkareaPath(call.root, request.path)
     with path.explained(), path.open() as file, _as_text(file, path.name) as text:
-        return TextReply(text=str(_count_lines(text)))
+        notebook = Notebook.load(path)
+        return TextReply(text=str(notebook.view.count("\n") if notebook else _count_lines(text)))
 
 
 @RemoveFileRequest.handler
@@ -75,17 +91,19 @@ def list_directory(request: ListDirectoryRequest, call: Call) -> TextReply:
         raise Refusal(f"{path.name} is a file. Call readFile for it.")
     lines: list[str] = []
     room = request.budget - _LISTING_NOTE_BYTES
+    globs = Globs(alternatives(request.glob), path.root) if request.glob else None
     with path.explained():
-        for line in _entries(path, request.recursive):
+        for line in _entries(path, request.recursive or bool(globs), globs):
             room -= len(line.encode()) + 1
             if room < 0 or len(lines) == request.most:
                 note = f"[Cut after {len(lines)} entries. List a subfolder, or use executeCommand with find.]"
                 return TextReply(text="\n".join([*sorted(lines), note]))
             lines.append(line)
-    return TextReply(text="\n".join(sorted(lines)) or "(The folder is empty.)")
+    nothing = "(No file fits that glob.)" if globs else "(The folder is empty.)"
+    return TextReply(text="\n".join(sorted(lines)) or nothing)
 
 
-def _entries(path: WorkareaPath, recursive: bool) -> Iterator[str]:
+def _entries(path: WorkareaPath, recursive: bool, globs: Globs | None) -> Iterator[str]:
     """Yields a listing's lines level by level, so that a cut listing still shows the top of the tree."""
     folders = deque([path.real])
     while folders:
@@ -98,7 +116,9 @@ def _entries(path: WorkareaPath, recursive: bool) -> Iterator[str]:
                     detail = "/ (not entered)"
                 else:
                     folders.append(entry.path)
-            yield shown(entry.path[len(path.root) + 1 :] + detail).replace("\n", "\\n")
+            name = entry.path[len(path.root) + 1 :]
+            if not globs or (detail != "/" and globs.match(name)):
+                yield shown(name + detail).replace("\n", "\\n")
 
 
 def _detail(entry: os.DirEntry[str]) -> str:
@@ -130,13 +150,23 @@ def _count_lines(text: TextIO) -> int:
     return count + (last != "\n")
 
 
-def _page(text: TextIO, request: ReadFileRequest) -> str:
+def _outlined(text: TextIO, name: str, request: ReadFileRequest, budget: int) -> str:
+    """Returns the file's start and an outline of the rest, or an empty string if it has no outline."""
+    origin = text.tell()
+    page = _page(text, request, budget // 10)
+    text.seek(origin)
+    entries = outline(name, _lines(text, _CHUNK), page.count("\n"), budget // 3)
+    text.seek(origin)
+    return "\n".join([page, "[The rest, by line number:]", *entries]) if entries else ""
+
+
+def _page(text: TextIO, request: ReadFileRequest, budget: int) -> str:
     """Returns up to `count` lines from `start`, with a note on how to read on if more follow."""
     if (start := request.start) < 0:
         origin = text.tell()
         start = max(_count_lines(text) + start + 1, 1)
         text.seek(origin)
-    room = max(request.budget - _PAGE_NOTE_BYTES, 80)
+    room = max(budget - _PAGE_NOTE_BYTES, 80)
     page: list[str] = []
     number = 0
     for number, line in enumerate(_lines(text, room), 1):

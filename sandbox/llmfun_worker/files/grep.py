@@ -2,107 +2,231 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from llmfun_worker.files.access import BULKY_FOLDERS, WorkareaPath
+from llmfun_worker.files.access import WorkareaPath, shown
+from llmfun_worker.files.notebook import SUFFIX, Notebook
+from llmfun_worker.files.scope import Scope, files_in, indexed_paths, walk_options
+from llmfun_worker.files.text_file import detect_encoding
 from llmfun_worker.protocol import GrepFilesRequest, Refusal, TextReply
 from llmfun_worker.runtime.calls import Call
 
-_COLUMNS = 300
-_MOST_BYTES_READ = 1 << 19
+_COLUMNS, _COLUMNS_BEFORE = 300, 80
+_FEW_LINES = 5  # A longer result gives each path only once.
+_MOST_LINES_READ = 10_000
+_LINE_BYTES = 1 << 14
+_ARGUMENT_BYTES = 100_000
 _NOTE_BYTES = 250
-_MATCH = re.compile(rb"^(?:\./)?([^\0\n]*)\0(\d+):(.*)\n", re.MULTILINE)
+_MOST_TRANSCODED = 32 << 20
+# The path, the line's number, `-` for a line of context, the match's column, the line's offset, its text.
+_RIPGREP_LINE = re.compile(rb"([^\0]+)\0(\d+)(?::(\d+):|-)(\d+)[:-](.*)", re.DOTALL)
+_GREP_LINE = re.compile(rb"([^\0]+)\0(\d+)(?::()|-)(\d+)[:-](.*)", re.DOTALL)
+_RIPGREP_CUT = re.compile(rb" \[\.\.\. (?:\d+ more match(?:es)?|omitted end of long line)\]$")
+_NO_MATCHES = "No matches. Ignored and binary files were not searched."
+
+
+class _Reading(NamedTuple):
+    """One way to understand the pattern."""
+
+    pattern: str
+    syntax: str
+    note: str = ""
+
+
+class _Line(NamedTuple):
+    name: str
+    number: int
+    file: str  # The file that was searched. For a notebook, it holds the view.
+    is_match: bool
+    column: int  # The first match's, in bytes from 1. It is 0 if unknown.
+    offset: int
+    text: bytes
 
 
 class _Output(NamedTuple):
-    data: bytes
-    complete: bool
+    lines: list[_Line]
+    complete: bool = True
     error: str = ""
 
 
 @GrepFilesRequest.handler
 def grep_files(request: GrepFilesRequest, call: Call) -> TextReply:
-    path = WorkareaPath(call.root, request.path)
     if not request.pattern or "\0" in request.pattern + (request.glob or ""):
         raise Refusal("pattern is empty, or has a NUL character. Give the text to find.")
-    if not os.path.isdir(path.real):
-        with path.explained():
-            path.open().close()
-    output, heading = _search(request, call, path, literal=False), []
-    if error := output.error:
-        output = _search(request, call, path, literal=True)
-        if output.error:
-            raise Refusal(f"The search failed. Correct pattern or glob; a match cannot span lines.\n{error}")
-        heading = ["[pattern is not a valid regular expression, so it was taken as plain text.]"]
-    return TextReply(text="\n".join(heading + _listing(output, request.most, request.budget)))
+    if (tracked := indexed_paths() if request.tracked is None else request.tracked) is None:
+        return TextReply(text="")
+    scope = files_in(call, request.path, request.glob, request.recursive, tracked)
+    with ExitStack() as stack:
+        return TextReply(text=shown(_Search(request, call, scope, stack).result()))
 
 
-def _search(request: GrepFilesRequest, call: Call, path: WorkareaPath, literal: bool) -> _Output:
-    pattern = request.pattern
-    argv = _ripgrep(request, path, call.ripgrep) if call.ripgrep else _grep(request, path, literal)
-    if literal:
-        argv.append("--fixed-strings")
-    if request.ignore_case or pattern.startswith("(?i)"):
-        argv.append("--ignore-case")
-    argv += ["--line-number", "--with-filename", "--null", "--no-messages"]
-    return _run(call, [*argv, "-e", pattern.removeprefix("(?i)"), "--", os.path.join(".", path.relative)])
+class _Search:
+    def __init__(self, request: GrepFilesRequest, call: Call, scope: Scope, stack: ExitStack) -> None:
+        self._request, self._call = request, call
+        self._folder = scope.folder
+        notebooks = [name for name in (*scope.files, *scope.in_folder) if name.endswith(SUFFIX)]
+        self._names = dict(_views(notebooks, call, stack))  # By the file that stands for each.
+        self._files = [f"./{name}" for name in scope.files if not name.endswith(SUFFIX)] + list(self._names)
+
+    def result(self) -> str:
+        """Tries the likely readings of the pattern in turn, and lists the first one's that has matches."""
+        error, is_valid = "", False
+        for reading in self._readings():
+            if reading.syntax == "fallback" and is_valid:
+                continue
+            output = self._search(reading)
+            if output.lines:
+                return "\n".join(filter(None, (reading.note, *self._listing(output, reading))))
+            error = error or output.error
+            is_valid = is_valid or (not output.error and reading.syntax != "plain")
+        if is_valid:
+            return _NO_MATCHES
+        raise Refusal(f"pattern is not valid, nor found as plain text. A match cannot span lines.\n{error}")
+
+    def _readings(self) -> Iterator[_Reading]:
+        pattern = self._request.pattern.removeprefix("(?i)")
+        yield _Reading(pattern, "usual")
+        yield _Reading(pattern, "fallback")
+        if re.search(r"[\\.+*?()|\[\]{}^$]", pattern) and "\n" not in pattern:
+            yield _Reading(pattern, "plain", "[Found only as plain text, not as a regular expression.]")
+        if "\\|" in pattern.strip("\\|") and "\\|\\|" not in pattern:
+            yield _Reading(pattern.replace("\\|", "|"), "usual", "[Found only with \\| taken as |.]")
+
+    def _argv(self, reading: _Reading) -> list[str]:
+        if ripgrep := self._call.ripgrep:
+            argv = [ripgrep, *walk_options(self._call.root), f"--glob=!*{SUFFIX}", "--crlf", "--column"]
+            argv += [f"--max-columns={_COLUMNS * 4}", "--max-columns-preview"]
+            argv += {"usual": [], "fallback": ["--pcre2"], "plain": ["-F"]}[reading.syntax]
+        else:  # With -I, grep would also skip text that is not valid in the locale.
+            argv = ["grep", "-a", {"usual": "-P", "fallback": "-E", "plain": "-F"}[reading.syntax]]
+        if self._request.ignore_case or self._request.pattern.startswith("(?i)"):
+            argv.append("--ignore-case")
+        argv += ["--line-number", "--byte-offset", "--with-filename", "--null", "--no-messages"]
+        return [*argv, "-e", reading.pattern]
+
+    def _search(self, reading: _Reading) -> _Output:
+        argv, lines = self._argv(reading), []
+        argv += [f"--context={self._request.context}"] if self._request.context else []
+        for batch in _batches([f"./{self._folder}"] * bool(self._folder) + self._files):
+            output = self._run([*argv, "--", *batch])
+            lines += output.lines
+            if output.error or not output.complete or len(lines) > _MOST_LINES_READ:
+                return _Output(lines, complete=False, error=output.error)
+        return _Output(lines)
+
+    def _run(self, argv: list[str]) -> _Output:
+        child = self._call.spawn(argv)
+        lines: list[_Line] = []
+        form = _RIPGREP_LINE if self._call.ripgrep else _GREP_LINE
+        is_text: dict[str, bool] = {}
+        with open(child.stdout, "rb", closefd=False) as output:
+            while rest := (row := output.readline(_LINE_BYTES)):
+                while rest and not rest.endswith(b"\n"):
+                    rest = output.readline(_LINE_BYTES)
+                if not (found := form.match(row.removesuffix(b"\n").removesuffix(b"\r"))):
+                    continue
+                file, column = os.fsdecode(found[1]), found[3]
+                if file not in is_text:
+                    is_text[file] = bool(self._call.ripgrep) or _is_text(file)
+                if is_text[file]:
+                    name = self._names.get(file) or os.path.normpath(file)
+                    place = column is not None, int(column or 0), int(found[4])
+                    lines.append(_Line(name, int(found[2]), file, *place, found[5]))
+                if len(lines) > _MOST_LINES_READ:
+                    child.kill()
+                    return _Output(lines, complete=False)
+        error = os.read(child.stderr, 1000).decode(errors="replace").strip()
+        if (status := child.wait()) not in (0, 1, 2):
+            raise Refusal(f"The search was killed (status {status}). Search a smaller path. {error}".strip())
+        child.close()
+        return _Output(lines, error=error if status == 2 and not lines else "")
+
+    def _listing(self, output: _Output, reading: _Reading) -> list[str]:
+        """Returns the lines that fit, sorted. Asking ripgrep to sort would limit it to one thread."""
+        rows: list[str] = []
+        room, count, name = self._request.budget - _NOTE_BYTES, 0, ""
+        for line in sorted(output.lines):
+            mark = ":" if line.is_match else "-"
+            start = " " if line.name == name and len(output.lines) > _FEW_LINES else line.name + mark
+            row = shown(f"{start}{line.number}{mark}{self._excerpt(line, reading)}")
+            room -= len(row.encode()) + 1
+            if count and (room < 0 or count + line.is_match > self._request.most):
+                break
+            if room >= 0 or line.is_match:
+                rows.append(row)
+                count, name = count + line.is_match, line.name
+        matches = [line.name for line in output.lines if line.is_match]
+        if count < len(matches) or not output.complete:
+            total = f"{'' if output.complete else 'over '}{len(matches):,} matches"
+            files = f" in {files_count:,} files" if (files_count := len(set(matches))) > 1 else ""
+            rows.append(f"[{count} of {total}{files}. For the rest, narrow pattern, path or glob.]")
+        return rows
+
+    def _excerpt(self, line: _Line, reading: _Reading) -> str:
+        """Returns a line's text. Of a long one, it returns the part around the first match."""
+        text = _RIPGREP_CUT.sub(b"", line.text).decode(errors="replace")
+        if len(text) <= _COLUMNS and len(line.text) <= _COLUMNS * 4:
+            return text
+        column = line.column or (self._column(line, reading) if line.is_match else 0)
+        if column <= _COLUMNS // 2:
+            return f"{text[:_COLUMNS]} [line cut]"
+        start = line.offset + column - 1 - _COLUMNS_BEFORE
+        text = _bytes_at(line.file, start, _COLUMNS * 4).decode(errors="ignore").partition("\n")[0]
+        cut = " [line cut]" if len(text) > _COLUMNS else ""
+        return f"[line cut; match at byte {column}] " + text[:_COLUMNS].removesuffix("\r") + cut
+
+    def _column(self, line: _Line, reading: _Reading) -> int:
+        """Asks the system's grep where the match is, which it tells only with --only-matching."""
+        parts = self._run([*self._argv(reading), "--only-matching", "--", line.file]).lines
+        return next((part.offset - line.offset + 1 for part in parts if part.number == line.number), 0)
 
 
-def _ripgrep(request: GrepFilesRequest, path: WorkareaPath, program: str) -> list[str]:
-    argv = [program, "--no-config", "--hidden", "--no-ignore-global", "--no-ignore-messages", "--crlf"]
-    argv += [f"--max-columns={_COLUMNS}", "--max-columns-preview"]
-    if not os.path.exists(os.path.join(path.root, ".git")):
-        argv.append("--no-require-git")
-    if not request.recursive:
-        argv.append("--max-depth=1")
-    if (glob := request.glob) and glob != "*":
-        argv.append(f"--glob={glob.removeprefix('./')}")
-    return argv + [f"--glob=!{name}" for name in BULKY_FOLDERS]
+def _views(notebooks: list[str], call: Call, stack: ExitStack) -> Iterator[tuple[str, str]]:
+    """Writes each notebook's cells to a temporary file, so that matches have readFile's text and numbers."""
+    if not notebooks:
+        return
+    import tempfile
+
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="llmfun-grep-"))
+    for number, name in enumerate(notebooks):
+        file = f"./{name}"
+        with suppress(OSError, Refusal):  # Then its JSON is searched.
+            if notebook := Notebook.load(WorkareaPath(call.root, name)):
+                with open(f"{folder}/{number}", "wb") as view:
+                    view.write(notebook.view.encode(errors="replace"))
+                file = view.name
+        yield file, name
 
 
-def _grep(request: GrepFilesRequest, path: WorkareaPath, literal: bool) -> list[str]:
-    argv = ["grep", "-rI" if literal else "-rIE"]
-    if glob := request.glob:
-        argv.append(f"--include={os.path.basename(glob)}")
-    if not request.recursive:
-        raise Refusal("This environment has no ripgrep, so it can only search recursively. Leave that out.")
-    return argv + [f"--exclude-dir={name}" for name in BULKY_FOLDERS if name not in path.relative.split("/")]
+def _batches(arguments: list[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for argument in arguments:
+        batch.append(argument)
+        if (size := size + len(argument) + 9) > _ARGUMENT_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+    elif not arguments:
+        yield [os.devnull]  # The pattern is still checked, and grep does not wait for input.
 
 
-def _run(call: Call, argv: list[str]) -> _Output:
-    child = call.spawn(argv)
-    data = bytearray()
-    while chunk := os.read(child.stdout, 1 << 16):
-        data += chunk
-        if len(data) > _MOST_BYTES_READ:
-            child.kill()
-            return _Output(bytes(data), complete=False)
-    error = os.read(child.stderr, 1000).decode(errors="replace").strip()
-    status = child.wait()
-    if status not in (0, 1, 2):
-        raise Refusal(f"The search was killed (status {status}). Search a smaller path. {error}".strip())
-    return _Output(bytes(data), complete=True, error=error if status == 2 and not data else "")
+def _is_text(file: str) -> bool:
+    with suppress(OSError), open(file, "rb") as opened:
+        return b"\0" not in opened.read(1 << 16)
+    return False
 
 
-def _listing(output: _Output, most: int, budget: int) -> list[str]:
-    """Returns the matches that fit, sorted. Asking ripgrep to sort would limit it to one thread."""
-    matches = sorted((name, int(number), text) for name, number, text in _MATCH.findall(output.data))
-    if not matches:
-        return ["No matches. Ignored and binary files were not searched."]
-    lines: list[str] = []
-    room = budget - _NOTE_BYTES
-    for name, number, text in matches[:most]:
-        line = f"{name.decode(errors='replace').removeprefix('./')}:{number}:{_clipped(text)}"
-        room -= len(line.encode()) + 1
-        if room < 0 and lines:
-            break
-        lines.append(line)
-    if len(lines) < len(matches) or not output.complete:
-        total = f"{'' if output.complete else 'over '}{len(matches):,}"
-        lines.append(f"[{len(lines)} of {total} matches. For the rest, narrow pattern, path or glob.]")
-    return lines
-
-
-def _clipped(data: bytes) -> str:
-    text = data.decode(errors="replace").removesuffix("\r")
-    return text if len(text) <= _COLUMNS else f"{text[:_COLUMNS]} [line cut]"
+def _bytes_at(file: str, offset: int, size: int) -> bytes:
+    """Reads at an offset of ripgrep's, which counts a UTF-16 file's text as UTF-8."""
+    with suppress(OSError), open(file, "rb") as opened:
+        encoding = detect_encoding(opened.read(4))
+        if encoding and encoding.name.startswith("utf-16"):
+            opened.seek(len(encoding.mark))
+            return opened.read(_MOST_TRANSCODED).decode(encoding.name, "replace").encode()[offset:][:size]
+        opened.seek(offset)
+        return opened.read(size)
+    return b""

@@ -117,7 +117,7 @@ class Notebook:
         return dict(sorted(new.items()))
 
     def _dumped(self, cell: Json, before: str) -> str:
-        """Writes a cell in the file's style. `before` is the white space in front of a cell, two levels in."""
+        """Writes a cell in the file's style. `before` is the white space that precedes each cell."""
         indent = before.rpartition("\n")[2]
         step = indent[: len(indent) // 2] if "\n" in before else None
         text = json.dumps(cell, indent=step, ensure_ascii=self._text.isascii() and "\\u00" in self._text)

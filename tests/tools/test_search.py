@@ -1,0 +1,157 @@
+"""grepFiles on a real workarea: with the toolbox's ripgrep, in place, and on a host with only grep."""
+
+import json
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pytest
+import pytest_asyncio
+
+from llmfun.changes.changeset import ChangeSet
+from llmfun.config.schema import Config
+from llmfun.environments.catalog import Catalog
+from llmfun.project.root import Project
+from llmfun.tools import files
+from llmfun.tools.commands import execute_command
+from llmfun.workarea.copied import CopiedWorkarea
+from llmfun.workarea.in_place import InPlaceWorkarea
+from tests.support.sandboxes import open_launcher
+from tests.support.tools import call_tool, tool_context
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+FOUND = [
+    ".github/ci.yml",
+    "app/[id].tsx",
+    "my docs/a.md",
+    "pkg/venv/make.py",
+    "src/a.py",
+    "src/deep/b.py",
+    "src/skipped.js",
+    "tools/release.sh",
+    "web/node_modules/kept.js",
+]
+CELL = {
+    "cell_type": "code",
+    "source": ["x = 1\n", 'import "cell"'],
+    "outputs": [{"data": {"image/png": "cell"}}],
+}
+TRACKED = {
+    **dict.fromkeys(FOUND, b"needle\n"),
+    ".gitignore": b"tools/*\nbuild/\n",
+    ".ignore": b"*.js\n",
+    "blob": b"\0needle\n",
+    "wide": "é=1;".encode() * 9000 + b"late(7);" + b"b=2;" * 200 + b"\n",
+    "latin": b"caf\xe9 bean\n",
+    "code": b"".join(b"item[%d] = f(a|b)\n" % number for number in range(1, 9)),
+    "n.ipynb": json.dumps({"cells": [CELL]}, indent=1).encode(),
+}
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module", params=["copied", "in place", "no ripgrep"])
+async def context(request, tmp_path_factory):
+    root, data, programs = (tmp_path_factory.mktemp(name) for name in ("project", "data", "programs"))
+    for path, content in TRACKED.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_bytes(content)
+    (root / "link").symlink_to("src/a.py")
+    who = "-c user.name=a -c user.email=a@example.org"
+    subprocess.run(
+        f"git init -q && git add -Af && git {who} commit -qm one", shell=True, cwd=root, check=True
+    )
+    for name in ("grep", "sh", "git", "mkdir", "rm"):
+        (programs / name).symlink_to(shutil.which(name))
+    on_host = request.param == "no ripgrep"
+    settings = {"defaultEnvironment": "host" if on_host else "base", "allowHostEnvironment": on_host}
+    config = Config.model_validate({"dataDir": data, "sandboxConfig": settings})
+    kind = InPlaceWorkarea if request.param == "in place" else CopiedWorkarea
+    async with open_launcher(data, config=config) as launcher:
+        changes = ChangeSet(Project(root, data), data / "state", config)
+        workarea = kind(changes, launcher, Catalog.load(config, root), "main", lambda _: None, True)
+        context = tool_context(workarea=workarea, config=config)
+        with pytest.MonkeyPatch.context() as patch:
+            if on_host:
+                patch.setenv("PATH", str(programs))
+            await call_tool(execute_command, context, command="mkdir build; echo needle > build/out")
+        await workarea.checkpoint()
+        yield context
+        await workarea.close()
+
+
+async def grep(context, pattern, /, **arguments):
+    return (await call_tool(files.grep_files, context, pattern=pattern, **arguments)).text.splitlines()
+
+
+async def test_paths_and_globs_are_taken_as_people_write_them(context):
+    python = ["src/a.py", "src/deep/b.py"]
+    for arguments, names in [
+        ({}, FOUND),
+        ({"path": ""}, FOUND),
+        ({"path": "/workarea/"}, FOUND),
+        ({"path": "./tools/"}, ["tools/release.sh"]),
+        ({"path": "build"}, ["build/out"]),
+        ({"path": "src/*.py"}, python),
+        ({"path": "/workarea/src/**/*.py"}, python),
+        ({"path": "*/deep/*.py"}, ["src/deep/b.py"]),
+        ({"path": "*.sh"}, ["tools/release.sh"]),
+        ({"path": "src\\deep"}, ["src/deep/b.py"]),
+        ({"path": "my docs"}, ["my docs/a.md"]),
+        ({"path": "src/a.py, tools"}, ["src/a.py", "tools/release.sh"]),
+        ({"path": "{pkg,tools}"}, ["pkg/venv/make.py", "tools/release.sh"]),
+        ({"path": "app/[id].tsx"}, ["app/[id].tsx"]),
+        ({"glob": "app/[id].tsx"}, ["app/[id].tsx"]),
+        ({"glob": "*.{md, sh}"}, ["my docs/a.md", "tools/release.sh"]),
+        ({"glob": "*.md *.sh"}, ["my docs/a.md", "tools/release.sh"]),
+        ({"glob": ".yml"}, [".github/ci.yml"]),
+        ({"glob": "*.py,!pkg/**"}, python),
+        ({"glob": "/workarea/src/**/*.py"}, python),
+        ({"path": "src", "glob": "deep/*.py"}, ["src/deep/b.py"]),
+        ({"path": "src", "recursive": False}, ["src/a.py", "src/skipped.js"]),
+    ]:
+        assert await grep(context, "needle", **arguments) == [f"{name}:1:needle" for name in names], arguments
+
+
+async def test_a_search_of_nothing_is_not_called_a_miss(context):
+    assert "No file fits" in (await grep(context, "needle", glob="*.rs"))[0]
+    assert "scr does not exist" in (await grep(context, "needle", path="scr/*.py"))[0]
+    assert "outside the project" in (await grep(context, "needle", path="../*"))[0]
+    assert "over 200 globs" in (await grep(context, "needle", glob="{a,b}" * 30))[0]
+    assert "not valid" in (await grep(context, "nonesuch("))[0]
+
+
+async def test_files_made_and_removed_since_the_checkpoint_count(context):
+    await call_tool(files.write_file, context, path="new/a", content="fresh\n")
+    assert await grep(context, "fresh") == ["new/a:1:fresh"]
+    await context.workarea.checkpoint()
+    await call_tool(files.remove_file, context, path="new", recursive=True)
+    assert await grep(context, "fresh") == ["No matches. Ignored and binary files were not searched."]
+
+
+async def test_a_match_far_along_a_line_is_shown(context):
+    (line,) = await grep(context, r"late\(\d")
+    assert line.startswith("wide:1:[line cut; match at byte 45001] é=1;")
+    assert "é=1;late(7);b=2;" in line and len(line) < 360
+
+
+async def test_patterns_are_read_as_they_were_meant(context):
+    assert await grep(context, "bean") == ["latin:1:caf\ufffd bean"]
+    assert await grep(context, r"(?<=\[)8") == ["code:8:item[8] = f(a|b)"]
+    note, line = await grep(context, "item[3]")
+    assert "plain text" in note and line == "code:3:item[3] = f(a|b)"
+    note, line = await grep(context, r"nonesuch\|bean")
+    assert "taken as |" in note and line.startswith("latin:1:")
+
+
+async def test_a_long_result_names_each_path_once_and_can_have_context(context):
+    lines = await grep(context, r"\[[25]\]", path="code", context=1)
+    assert [line.partition("item")[0] for line in lines] == ["code-1-", " 2:", " 3-", " 4-", " 5:", " 6-"]
+    *lines, note = await grep(context, "item|needle", maxResults=4)
+    assert len(lines) == 4 and note.startswith("[4 of 17 matches in 10 files.")
+    assert len("\n".join(await grep(replace(context, result_bytes=400), "item", context=3))) <= 400
+
+
+async def test_a_notebook_is_searched_as_read_file_shows_it(context):
+    assert await grep(context, '^import "cell') == ['n.ipynb:3:import "cell"']
+    read = await call_tool(files.read_file, context, path="n.ipynb", startLine=3, count=1)
+    assert '3→import "cell"' in read.text
