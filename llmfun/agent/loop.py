@@ -27,7 +27,7 @@ from llmfun.models.base import Model, Reply
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import Command
 from llmfun.sandbox.commands import stopping_on_failure
-from llmfun.tools.commands import execute_command, format_result, output_bytes
+from llmfun.tools.commands import execute_command, format_result, output_bytes, user_command
 from llmfun.tools.dispatch import BadCall, Dispatched, Dispatcher
 from llmfun.tools.registry import CompactNow, EndTurn, Tool, ToolContext, WrongOutput
 from llmfun.tools.turn import task_done
@@ -85,7 +85,7 @@ class Agent:
             turn = self.new_turn(checkpoints=self.broker.reaches_sandbox)
             async with turn.running(opening, budget, start_sandbox=True):
                 await turn.settled()
-                done = await self.dispatcher.dispatch(call, lambda _: execute_command, self.tool_context)
+                done = await self.dispatcher.dispatch(call, lambda _: user_command(), self.tool_context)
         except LlmfunError as error:
             return Outcome.of_error(error)
         result = done.result
@@ -135,12 +135,16 @@ class AgentLoop:
         await self._tell_left_out()
         self._tell_failures_on_base()
         compactions = self._window.compactions
-        reply = await self._turn.beside(self._window.ask(self.budget))
+        reply = await self._turn.beside(self._ask())
         if compactions != self._window.compactions:
             self._guards.forget_results()
         if self.agent.spec.output and reply.cut_off and _ends_in_a_value(reply.message):
             return await self._take_cut_value(reply)
         return await (self._run_calls(reply) if reply.message.calls else self._take_text(reply))
+
+    async def _ask(self) -> Reply:
+        await self._tell_guides()
+        return await self._window.ask(self.budget)
 
     async def _take_text(self, reply: Reply) -> Outcome | None:
         nudge = self._guards.no_answer(reply.message, self._broker.tools, cut_off=reply.cut_off)
@@ -183,6 +187,7 @@ class AgentLoop:
 
     async def _dispatch(self, reply: Reply) -> list[Dispatched]:
         done: list[Dispatched] = []
+        await self.agent.preamble.nested.pin()
         for call in reply.message.calls:
             done.append(await self._run_call(call, reply, done))
         if any(each.tool and each.tool.writes and each.tool.side == "sandbox" for each in done):
@@ -207,6 +212,7 @@ class AgentLoop:
         return None
 
     async def _run_call(self, call: ToolCall, reply: Reply, earlier: Sequence[Dispatched]) -> Dispatched:
+        call = self._broker.resolve(call)  # Before the guards, so that they see what will run.
         later = len(reply.message.calls) - len(earlier) - 1
         unread = None
         if self._broker.small and self._window.constrained:
@@ -216,7 +222,9 @@ class AgentLoop:
         def find(name: str) -> Tool:
             if reply.cut_off and not later:
                 raise BadCall("The reply hit the output limit in the middle of this call. Send less at once.")
-            if name == task_done.name and not all(each.result.ok for each in earlier):
+            if name == task_done.name and any(
+                not each.result.ok or each.result.exit_code for each in earlier
+            ):
                 raise BadCall("An earlier call in this reply failed. Read its result before you finish.")
             if unread:
                 raise BadCall(f"{unread} already exists. Call readFile on it first.")
@@ -225,6 +233,8 @@ class AgentLoop:
         context = replace(self._context, result_bytes=self._window.result_bytes(later))
         done = await self.agent.dispatcher.dispatch(call, find, context)
         result = done.result
+        if done.tool and done.tool.side == "sandbox":
+            self.agent.preamble.nested.note_call(done.parameters, result.written)
         message = Message(
             "tool", result.text, images=result.images, call_id=call.id, tool=call.name, ok=result.ok
         )
@@ -254,6 +264,8 @@ class AgentLoop:
         """Checks the model's answer against the files, `--verify` and `--check`. Returns None to go on."""
         await self._turn.settled()
         if await self._tell_conflicts() or await self._tell_left_out(has_answered=True):
+            return None
+        if await self._tell_guides(has_answered=True):
             return None
         since = task.turn if (task := self._history.task) else self._history.turn
         is_doubted = self._broker.small and self._broker.reaches_sandbox
@@ -313,6 +325,19 @@ class AgentLoop:
         return self._nudge_once(
             self._render("left_out", paths=listed(with_reasons(news), _MAX_LEFT_OUT_TOLD))
         )
+
+    async def _tell_guides(self, *, has_answered: bool = False) -> bool:
+        """Gives the model the guides of folders that it has newly touched. Returns True if there were any.
+
+        Once it has answered, only a folder that it edited is worth another request.
+        """
+        if self.agent.spec.system or not self._broker.reaches_sandbox:
+            return False
+        preamble = self.agent.preamble
+        await (preamble.prepare() if preamble.audience.window else self._window.measure())
+        if text := await preamble.nested.tell(preamble.audience.instruction_tokens, edits_only=has_answered):
+            self._context.emit(Nudged(text))
+        return bool(text)
 
     def _nudge_once(self, text: str) -> bool:
         """Nudges the model, unless that text is still in its context. Returns True if it did."""

@@ -189,6 +189,7 @@ class SessionRunner:
         """Empties the conversation. The changes to files stay."""
         self._require_idle()
         self.history.clear()
+        self.agent.preamble.rebuild(afresh=True)
         await self._save()
 
     def charge(self, usage: Usage) -> None:

@@ -95,6 +95,11 @@ class ChangeSet:
 
     # Reading.
 
+    @property
+    def private(self) -> frozenset[str]:
+        """The project's paths that this run writes."""
+        return frozenset(self._private)
+
     def changed_paths(self) -> tuple[str, ...]:
         with self.state() as state:
             return tuple(sorted(state.changed))

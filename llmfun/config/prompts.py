@@ -1,10 +1,14 @@
 """Prompt files: the user's `promptDir` first, then the shipped ones."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from string import Template
 
+import structlog
+
 from llmfun.config.resources import RESOURCES
+from llmfun.config.upstream import PROMPT_NAMES
 from llmfun.errors import ConfigError
 from llmfun.safefs import read_regular
 from llmfun.text import decode_text
@@ -23,5 +27,16 @@ class Prompts:
                 data = read_regular(path := (folder / name).resolve())
                 text = data.decode() if path.is_relative_to(_SHIPPED) else decode_text(data)
                 return Template(text).safe_substitute(values).strip()
+        if ours := PROMPT_NAMES.get(Path(name).name):
+            _warn_once(
+                f"Upstream llmfun's prompt file {name} was not found, so {ours} is used. "
+                "Remove that setting, or put the file in promptDir."
+            )
+            return self.render(ours, **values)
         searched = ", ".join(map(str, self._folders))
         raise ConfigError(f"The prompt file {name} is not in {searched}. Create it, or correct promptDir.")
+
+
+@cache
+def _warn_once(text: str) -> None:
+    structlog.get_logger().warning(text)

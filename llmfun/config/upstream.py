@@ -11,6 +11,9 @@ from llmfun.errors import ConfigError
 Settings = dict[str, Any]
 _MODEL_SECTIONS = {"codemodels", "summarymodel", "visionmodel", "embedconfig"}
 
+# Upstream's prompt files that have another name here.
+PROMPT_NAMES = {"AGENT.md": "SYSTEM.md"}
+
 # Keyed by the end of a key's path.
 NO_EFFECT = {
     "chatDir": "chat sessions are kept under dataDir; `llmfun sessions import` takes upstream's",

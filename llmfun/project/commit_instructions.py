@@ -17,9 +17,11 @@ from llmfun.config.source import CopiedInstructions
 from llmfun.config.trust import PROJECT_SKILL_FOLDERS, dockerfiles_in
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.project.commit_export import MAX_FILE_BYTES, MAX_PATHS, CommitExport
-from llmfun.project.git_revisions import checkout_for, resolve_commit
+from llmfun.project.commit_files import CommitFiles
+from llmfun.project.git_revisions import checkout_for, reading, resolve_commit
+from llmfun.project.guides import folders_above
 from llmfun.project.hidden import hidden_patterns
-from llmfun.project.instruction_files import READ_BY_DEFAULT
+from llmfun.project.instruction_files import GUIDES, READ_BY_DEFAULT
 from llmfun.project.paths import fold, is_under, listed, shown
 from llmfun.safefs import read_regular
 
@@ -59,6 +61,7 @@ class CommitInstructions(CopiedInstructions):
         config, warnings = loaded.config, list(loaded.warnings)
         if loaded.use_project_files:
             self._export.add(*(self._name(self.place(self._project / name)) for name in READ_BY_DEFAULT))
+            self._export.add(*self._other_guides())
         self._add_dockerfiles(config)
         homes = (Path.home() / folder for folder in PROJECT_SKILL_FOLDERS)
         for folder in (config.data_dir, user_config_dir(), user_data_dir(), *homes):
@@ -91,6 +94,17 @@ class CommitInstructions(CopiedInstructions):
 
     def _name(self, placed: Path) -> str:
         return "/".join(placed.relative_to(self._top).parts)
+
+    def _other_guides(self) -> list[str]:
+        """Returns the guides above and below the project. Those that only the checkout has get a warning."""
+        project = self._name(self.place(self._project))
+        with reading(self._checkout, self.commit) as reader:
+            files = CommitFiles(reader, self.commit).below(project)
+            committed = [os.path.join(project, path) for path, _ in files]
+        paths = (path for path in (*committed, *self._checkout.tracked()) if path.endswith(GUIDES))
+        below = {path for path in paths if os.path.basename(path) in GUIDES and is_under(path, project)}
+        above = (folder / name for folder in folders_above(self._project) for name in GUIDES)
+        return [*(self._name(self.place(path)) for path in above), *sorted(below)]
 
     def _add_dockerfiles(self, config: Config) -> None:
         """Copies the build context of each environment that a copied file defines."""

@@ -4,9 +4,9 @@ from llmfun.config.trust import PROJECT_AGENT_FOLDERS, PROJECT_FILE, PROJECT_SKI
 from llmfun.project.paths import fold
 from llmfun.project.patterns import Patterns
 
-GUIDE = "AGENTS.md"
+GUIDES = ("AGENTS.md", "CLAUDE.md")  # A folder's guide is the first of these that it has.
 # What llmfun reads without being told to, by paths relative to the project.
-READ_BY_DEFAULT = (GUIDE, PROJECT_FILE, *PROJECT_SKILL_FOLDERS, *PROJECT_AGENT_FOLDERS.values())
+READ_BY_DEFAULT = (*GUIDES, PROJECT_FILE, *PROJECT_SKILL_FOLDERS, *PROJECT_AGENT_FOLDERS.values())
 
 _NAMES = Patterns(
     fold(

@@ -5,6 +5,7 @@ Importing this module and making a `Knowledge` are cheap. SQLite and numpy are i
 
 import threading
 import time
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -63,6 +64,20 @@ class Knowledge:
                 f"There is no RAG database named {database!r}. Use * for all, or one of: {names}."
             )
         return chosen
+
+    def is_empty(self) -> bool:
+        """Returns True if nothing is indexed. It imports no numpy, and counts a broken database as full."""
+        secondary = (entry.path for group in self.config.rag_secondary.values() for entry in group)
+        for path in filter(Path.is_file, (self._primary_path, *secondary)):
+            from llmfun.rag.database import Database, column
+
+            try:
+                with closing(Database(path, "read-only")) as database, database.reading() as connection:
+                    if column(connection, "SELECT 1 FROM sources LIMIT 1"):
+                        return False
+            except StoreError:  # A search will report it.
+                return False
+        return True
 
     def search(self, query: Query, database: str = EVERY_DATABASE) -> Found:
         from llmfun.rag.search import search
@@ -139,6 +154,10 @@ class Knowledge:
         self.primary.remove(doomed)
         return tuple(source.name(self.project.root) for source in doomed)
 
+    @property
+    def _primary_path(self) -> Path:
+        return self.config.rag_primary.path or self.project.store_dir / "rag.sqlite3"
+
     def _configured(self) -> list["Index"]:
         from llmfun.rag.database import Database
         from llmfun.rag.index import Index
@@ -146,7 +165,7 @@ class Knowledge:
         primary = self.config.rag_primary
         if primary.path:
             locate(primary.path, self.project.root)  # Refuses project links that would redirect writes.
-        path = primary.path or self.project.store_dir / "rag.sqlite3"
+        path = self._primary_path
         indexes = [Index(Database(path, "named" if primary.path else "own"), description=primary.description)]
         for entry in (entry for group in self.config.rag_secondary.values() for entry in group):
             if not entry.path.is_file():

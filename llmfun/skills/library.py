@@ -1,7 +1,7 @@
 """The skills that a run can use: resolves name clashes, and renders their part of the system prompt."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from html import escape
 from pathlib import Path
@@ -64,14 +64,23 @@ class Skills:
         others = [other for other in self._skills.values() if other.name != skill.name]
         return Skills([skill, *others], self._config, self.warnings)
 
-    def prompt(self, budget_tokens: int) -> str:
-        """Renders always-apply bodies, then a list of the rest. The text is stable, for the prompt cache."""
+    def prompt(self, budget_tokens: int, unsuited: Collection[str] | None = None) -> str:
+        """Renders always-apply bodies, then a list of the rest. The text is stable, for the prompt cache.
+
+        Given the built-in skills that are `unsuited` to the project, it omits those and only names the rest.
+        """
         skills = list(self._skills.values())  # The last are dropped first when the budget runs out.
         cap = min(self._config.max_always_apply_tokens or budget_tokens, budget_tokens)
         applied = _always_applied(skills, cap)
         rest = [skill for skill in skills if skill.listed and skill.name not in applied]
         room = budget_tokens - sum(_tokens(block + "\n\n") for block in applied.values())
-        return "\n\n".join(filter(None, [*applied.values(), _manifest(rest, self._config, room)]))
+        described = [skill for skill in rest if unsuited is None or skill.source != "built-in"]
+        named = {skill.name for skill in rest} - {skill.name for skill in described} - set(unsuited or ())
+        manifest = _manifest(described, self._config, room)
+        names = sorted(named)[: max(self._config.max_manifest_skills - len(described), 0)]
+        line = Prompts(self._config.prompt_dir).render("SKILLS_BUILT_IN.md", names=", ".join(names))
+        fits = names and _tokens(f"{manifest}\n\n{line}") <= room
+        return "\n\n".join(filter(None, [*applied.values(), manifest, line if fits else ""]))
 
 
 def _owned(path: SearchPath, project: Path) -> SearchPath:

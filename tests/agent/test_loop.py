@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from llmfun import events as ev
-from llmfun.agent.context import prompt
+from llmfun.agent.context import overview
 from llmfun.chat import Image
 from tests.support.model_server import call, calls, cut_stream, fail, raw_call, say, slow
 from tests.support.sandboxes import eventually
@@ -55,7 +55,7 @@ async def test_giving_up_fails_the_turn(bench, serve):
         (raw_call("writeFile", "[1]"), "must be a JSON object"),
         (raw_call("writeFile", ""), "path: Field required"),
         (call("writeFile", path="b.txt", content="x", mode="w"), "writeFile(path, content)"),
-        (call("writefile", path="b.txt", content="x"), "Did you mean writeFile?"),
+        (call("wirteFile", path="b.txt", content="x"), "Did you mean writeFile(path, content)?"),
         (raw_call("writeFile", '{"path": "b.txt", "content": "x"}', finish="length"), "output limit"),
     ],
 )
@@ -195,9 +195,11 @@ async def test_a_small_window_gets_five_tools_and_the_file_list(bench, serve):
 
 
 async def test_a_small_models_file_list_is_not_made_on_the_event_loop(bench, serve, monkeypatch):
-    threads, list_files = [], prompt.list_files
+    threads, list_files = [], overview.list_files
     monkeypatch.setattr(
-        prompt, "list_files", lambda *given: threads.append(threading.current_thread()) or list_files(*given)
+        overview,
+        "list_files",
+        lambda *given, **more: threads.append(threading.current_thread()) or list_files(*given, **more),
     )
     serve([WRITE, call("taskDone", answer="Done.")], window=4096)
     await turn(bench)

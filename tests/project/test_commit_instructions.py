@@ -5,12 +5,12 @@ import os
 
 import pytest
 
-from llmfun.agent.context.instructions import Instructions
 from llmfun.app import App
 from llmfun.config.loader import load_config, trust_project
 from llmfun.errors import UsageError
 from llmfun.invocation import Invocation
 from llmfun.project import commit_export
+from llmfun.project.guides import Guides
 from llmfun.project.instruction_files import READ_BY_DEFAULT, is_instruction_file
 from llmfun.project.root import Project
 from llmfun.skills.files import files_of
@@ -32,7 +32,7 @@ def load(root, ref="trunk", flags=None, **options):
 
 
 def guide(invocation):
-    return Instructions.read(invocation.instructions_root, invocation.config, invocation.project.root).text
+    return "".join(each.text for each in Guides(invocation.project.root, invocation.loaded).top)
 
 
 def warnings(invocation):

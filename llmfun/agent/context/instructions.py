@@ -1,51 +1,48 @@
-"""The project's AGENTS.md, made to fit the prompt."""
+"""The guides from the git root down to the project, made to fit the system prompt."""
 
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-
 from llmfun.agent.context.summarizer import Charge, Summarizer
 from llmfun.agent.context.tokens import BYTES_PER_TOKEN, estimate_text
-from llmfun.config.schema import Config
-from llmfun.errors import UnsafeFile
-from llmfun.project.instruction_files import GUIDE
-from llmfun.project.secrets import Withheld
-from llmfun.safefs import read_inside, write_atomically
-from llmfun.text import decode_text
+from llmfun.project.guides import Guide, Guides
+from llmfun.project.paths import listed, shown
+from llmfun.safefs import write_atomically
+from llmfun.text import size_of
 
 _KEPT_SUMMARIES = 8
+_LEAST_SHARE_TOKENS = 40
 
 
 @dataclass(frozen=True)
 class Instructions:
-    text: str
+    guides: Guides
     cache_dir: Path
-    is_in_workarea: bool = True  # False if the workarea may hold another version, which is only data.
 
-    @classmethod
-    def read(
-        cls, root: Path, config: Config, cache_dir: Path, *, is_in_workarea: bool = True
-    ) -> "Instructions":
-        try:
-            data = read_inside(root, GUIDE)
-            Withheld(root, config).check(root / GUIDE)
-            return cls(decode_text(data).strip(), cache_dir, is_in_workarea)
-        except FileNotFoundError:
-            pass
-        except (UnsafeFile, OSError) as error:
-            structlog.get_logger().warning(f"{GUIDE} was left out of the prompt: {error}")
-        return cls("", cache_dir)
+    @property
+    def name(self) -> str:
+        """Names the files, as in `AGENTS.md`."""
+        return listed(sorted({Path(guide.path).name for guide in self.guides.top}))
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(self._heading(guide) + guide.text for guide in self.guides.top)
 
     def fitted(self, tokens: int) -> str:
-        """Returns the whole text if it fits, else its summary once there is one, else its beginning."""
+        """Returns the whole text if it fits, else its summary once there is one, else each file's start."""
         if estimate_text(self.text) <= tokens:
             return self.text
-        short = self._summary_path.read_text("utf-8", "replace") if self._summary_path.exists() else self.text
-        short = short.encode()[: tokens * BYTES_PER_TOKEN].decode(errors="ignore")
-        advice = f" Read {GUIDE} for all of it." if self.is_in_workarea else ""
-        return f"{short}\n[This is shortened.{advice}]"
+        if self._summary_path.exists():
+            summary = self._summary_path.read_text("utf-8", "replace")
+            return _shortened(summary, tokens, self._readable(self.guides.top[-1]))
+        nearest = self.guides.top[-max(tokens // _LEAST_SHARE_TOKENS, 1) :]
+        parts: dict[Guide, str] = {}
+        for guide in sorted(nearest, key=lambda guide: size_of(guide.text)):  # A short one leaves more.
+            share = max(tokens, 0) // (len(nearest) - len(parts))
+            parts[guide] = cut(self._heading(guide) + guide.text, share, self._readable(guide))
+            tokens -= estimate_text(parts[guide])
+        return "\n\n".join(parts[guide] for guide in nearest)
 
     def needs_summary(self, tokens: int) -> bool:
         return estimate_text(self.text) > tokens and not self._summary_path.exists()
@@ -61,4 +58,25 @@ class Instructions:
 
     @property
     def _summary_path(self) -> Path:
-        return self.cache_dir / f"{hashlib.sha256(self.text.encode()).hexdigest()}.md"
+        return self.cache_dir / f"{hashlib.sha256(self.text.encode(errors='replace')).hexdigest()}.md"
+
+    def _heading(self, guide: Guide) -> str:
+        if not any(each.folder for each in self.guides.top):
+            return ""
+        where = (
+            "above the project, and not in your workarea" if guide.folder else "which outranks those above"
+        )
+        return f"[{shown(guide.path)}, {where}]\n"
+
+    def _readable(self, guide: Guide) -> str:
+        return guide.path if self.guides.are_in_workarea and not guide.folder else ""
+
+
+def cut(text: str, tokens: int, path: str) -> str:
+    """Returns the text, or as much of its beginning as fits. `path` is where to read it all, if anywhere."""
+    return text if estimate_text(text) <= tokens else _shortened(text, tokens, path)
+
+
+def _shortened(text: str, tokens: int, path: str) -> str:
+    short = text.encode(errors="replace")[: tokens * BYTES_PER_TOKEN].decode(errors="ignore")
+    return f"{short}\n[This is shortened.{path and f' Read {path} for all of it.'}]"

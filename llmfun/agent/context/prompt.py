@@ -2,33 +2,34 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import cached_property
+
+import structlog
 
 from llmfun.agent.broker import HISTORY_TAGS, Broker
 from llmfun.agent.checking import check_rules
 from llmfun.agent.context.instructions import Instructions
+from llmfun.agent.context.nested_guides import NestedGuides
+from llmfun.agent.context.overview import Overview
 from llmfun.agent.context.tokens import estimate_tools
 from llmfun.agent.spec import AgentSpec
 from llmfun.aio import in_stoppable_thread
 from llmfun.chat import ToolSchema
 from llmfun.config.prompts import Prompts
 from llmfun.environments.environment import Environment
-from llmfun.errors import UsageError
+from llmfun.errors import StoreError
 from llmfun.invocation import Invocation
+from llmfun.memory.store import Memory
 from llmfun.metrics.monitor import Monitor
-from llmfun.project.listing import list_files
-from llmfun.project.paths import shown
+from llmfun.project.guides import Guides
+from llmfun.rag.knowledge import Knowledge
 from llmfun.setup.plan import SetupPlan
 from llmfun.skills.library import Skills
+from llmfun.skills.suited import unsuited_built_ins
 from llmfun.text import shorten
 from llmfun.tools.registry import ToolContext
 
-if TYPE_CHECKING:
-    from llmfun.check.checker import Checker
-
 _SMALL_INSTRUCTION_TOKENS = 120
-_SMALL_FILE_LIST_BYTES = 450
 _COMMAND_CHARACTERS = 400
 
 
@@ -46,17 +47,34 @@ class SystemPrompt:
 
 @dataclass(frozen=True)
 class Audience:
-    role: str  # Further instructions, for a subagent or a pipeline's node.
+    spec: AgentSpec
     small: bool
     window: int
     tools: Collection[str]
-    environment: Environment
-    plan: SetupPlan | None = None  # What setup does in that environment.
-    checker: "Checker | None" = None
+
+    @property
+    def environment(self) -> Environment:
+        return self.spec.workarea.current
+
+    @property
+    def plan(self) -> SetupPlan | None:
+        """What setup does in the agent's environment."""
+        setup = self.spec.workarea.provisioner
+        return setup.plan if setup and setup.environment.tag == self.environment.tag else None
 
     @property
     def instruction_tokens(self) -> int:
         return _SMALL_INSTRUCTION_TOKENS if self.small else min(self.window // 10, 6000)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What can change while an agent works. It is read once, and again after a compaction."""
+
+    overview: Overview | None  # None if a stranger chose the names, as they can spell an order.
+    has_index: bool
+    has_memory: bool
+    was_compacted: bool
 
 
 class PromptBuilder:
@@ -68,63 +86,77 @@ class PromptBuilder:
         describe_network: Callable[[Environment], str],
     ) -> None:
         self._invocation = invocation
-        self._prompts = Prompts(invocation.config.prompt_dir)
+        self.prompts = Prompts(invocation.config.prompt_dir)
         self._skills = skills
         self._language = language
         self._describe_network = describe_network
 
     @cached_property
     def instructions(self) -> Instructions:
-        invocation = self._invocation
-        cache, root = invocation.project.store_dir / "agents_md", invocation.instructions_root
-        if not invocation.loaded.use_project_files:
-            return Instructions("", cache)
-        return Instructions.read(
-            root, invocation.config, cache, is_in_workarea=root == invocation.project.root
-        )
+        project = self._invocation.project
+        return Instructions(Guides(project.root, self._invocation.loaded), project.store_dir / "agents_md")
 
     def reread_instructions(self) -> None:
         vars(self).pop("instructions", None)
         self.instructions.forget_summary()
 
-    def build(self, audience: Audience) -> SystemPrompt:
-        guide = self.instructions.fitted(audience.instruction_tokens)
-        project = _paragraphs(
-            self._invocation.loaded.source.label and self._prompts.render("INSTRUCTIONS_FROM.md"),
-            guide and self._prompts.render("INSTRUCTIONS.md", text=guide),
-            audience.role,
-        )
-        check = check_rules(audience.checker, self._prompts)
-        if audience.small:
-            rules = _paragraphs(
-                self._small_rules(audience.environment), check or _test_command(audience.plan)
-            )
-            return SystemPrompt(rules, project=project)
-        tools, render = audience.tools, self._prompts.render
-        rules = render(self._invocation.config.agent_prompt, environment=self._describe(audience.environment))
-        return SystemPrompt(
-            rules=_paragraphs(
-                rules,
-                describe_setup(audience.plan, tools, self._prompts),
-                check,
-                render("KNOWLEDGE.md") if "queryBestMatch" in tools else "",
-            ),
-            memory=render("MEMORY.md") if "readMemory" in tools else "",
-            skills=self._skills().prompt(audience.window // 12) if "loadSkill" in tools else "",
-            project=project,
+    def facts(self, audience: Audience, context: ToolContext) -> Facts:
+        invocation, spec, tools = self._invocation, audience.spec, audience.tools
+        overview = Overview(invocation.project.root, invocation.config, spec.workarea.origin.private)
+        return Facts(
+            None if invocation.loaded.source.label else overview,
+            has_index="queryBestMatch" in tools and not context.service(Knowledge).is_empty(),
+            has_memory="readMemory" in tools and Memory in context.services and _has_topics(context),
+            was_compacted="queryDialogueHistory" in tools and bool(spec.history.evicted),
         )
 
-    def _small_rules(self, environment: Environment) -> str:
+    def build(self, audience: Audience, facts: Facts, nested: str) -> SystemPrompt:
+        """`nested` holds the guides of folders that the agent has touched."""
+        render, instructions = self.prompts.render, self.instructions
+        guide = instructions.fitted(audience.instruction_tokens)
+        project = _paragraphs(
+            self._invocation.loaded.source.label and render("INSTRUCTIONS_FROM.md"),
+            guide and render("INSTRUCTIONS.md", name=instructions.name, text=guide),
+            nested,
+            audience.spec.role,
+        )
+        check = check_rules(audience.spec.checker, self.prompts)
+        if audience.small:
+            command = audience.plan.test_command if audience.plan else ""
+            rules = _paragraphs(
+                self._small_rules(audience.environment, facts), check or _test_command(command)
+            )
+            return SystemPrompt(rules, project=project)
+        verify = audience.spec.verify
+        return SystemPrompt(
+            rules=_paragraphs(
+                render(
+                    self._invocation.config.agent_prompt, environment=self._describe(audience.environment)
+                ),
+                _sentences(
+                    render("IN_PLACE.md" if audience.spec.workarea.is_mounted else "COPY.md"),
+                    self._installed(audience, facts.overview),
+                ),
+                _sentences(verify and render("VERIFY.md", command=verify), check),
+                facts.has_index and render("KNOWLEDGE.md"),
+                facts.was_compacted and render("HISTORY.md"),
+            ),
+            memory=render("MEMORY.md") if facts.has_memory else "",
+            skills=self._describe_skills(audience, facts),
+            project=_paragraphs(project, facts.overview and facts.overview.describe(self.prompts)),
+        )
+
+    def _small_rules(self, environment: Environment, facts: Facts) -> str:
         services = ", ".join(dict.fromkeys(spec.name for spec in environment.services))
-        return self._prompts.render(
+        return self.prompts.render(
             "SMALL.md",
             environment=f"Environment: {environment.tag}{services and f', with {services} on localhost'}",
             language=self._language or "unknown",
-            files=self._file_list(),
+            files=facts.overview.shallowest() if facts.overview else "run ls to see them",
         )
 
     def _describe(self, environment: Environment) -> str:
-        return self._prompts.render(
+        return self.prompts.render(
             "ENVIRONMENT.md",
             tag=environment.tag,
             description=environment.description.strip().rstrip(".") or environment.image,
@@ -132,22 +164,27 @@ class PromptBuilder:
             network=self._describe_network(environment),
         )
 
-    def _file_list(self) -> str:
-        """Lists as many of the project's paths as fit, the shallowest first."""
-        if self._invocation.loaded.source.label:  # A stranger chose the names, and they can spell an order.
-            return "run ls to see them"
-        try:
-            files = list_files(self._invocation.project.root, self._invocation.config).files
-        except UsageError:  # Too large to copy in, which the turn is about to report.
-            return "too many to list"
-        names: list[str] = []
-        room = _SMALL_FILE_LIST_BYTES
-        for path in sorted(files, key=lambda path: (path.startswith("."), path.count("/"), path)):
-            room -= len(path) + 2
-            if room < 0:
-                return f"{', '.join(names)} and {len(files) - len(names):,} more"
-            names.append(shown(path))
-        return ", ".join(names) or "none yet"
+    def _installed(self, audience: Audience, overview: Overview | None) -> str:
+        """Says what is installed, how the project is imported, and how its tests run."""
+        plan, environment, checker = audience.plan, audience.environment, audience.spec.checker
+        is_bare = not (plan or environment.setup.commands or environment.dockerfile)
+        is_bare = is_bare and environment.image.startswith("llmfun/")  # Another image may hold anything.
+        command = plan.test_command if plan else ""
+        if overview and not (command or checker):
+            command = overview.test_command
+        return _sentences(
+            plan and _setup(plan, audience.tools, self.prompts),
+            is_bare and self.prompts.render("NO_SETUP.md"),
+            is_bare and overview and overview.has_src_layout and "Import it with PYTHONPATH=src.",
+            not (checker and checker.command == command) and _test_command(command),
+        )
+
+    def _describe_skills(self, audience: Audience, facts: Facts) -> str:
+        if "loadSkill" not in audience.tools:
+            return ""
+        paths = facts.overview.paths if facts.overview else ()
+        unsuited = unsuited_built_ins(paths, has_index=facts.has_index, has_memory=facts.has_memory)
+        return self._skills().prompt(audience.window // 12, unsuited)
 
 
 class Preamble:
@@ -160,22 +197,36 @@ class Preamble:
         self._spec, self._builder, self._broker, self._context = spec, builder, broker, context
         self._window = 0
         self._listed: tuple[object, list[ToolSchema], int] = (None, [], 0)
+        self._facts: Facts | None = None
+        self._system: SystemPrompt | None = None
+        self.nested = NestedGuides(spec.history, spec.workarea, builder.prompts, lambda: self._guides)
 
     @property
     def audience(self) -> Audience:
-        spec, broker = self._spec, self._broker
-        environment, setup = spec.workarea.current, spec.workarea.provisioner
-        plan = setup.plan if setup and setup.environment.tag == environment.tag else None
-        return Audience(spec.role, broker.small, self._window, broker.tools, environment, plan, spec.checker)
+        return Audience(self._spec, self._broker.small, self._window, self._broker.tools)
 
-    @cached_property
+    @property
     def system(self) -> SystemPrompt:
-        return SystemPrompt(self._spec.system) if self._spec.system else self._builder.build(self.audience)
+        self._system = self._system or self._build()
+        return self._system
 
     async def prepare(self) -> None:
-        """Builds a small model's system prompt on a thread, as it lists the project, which can take long."""
-        if self._broker.small and not self._spec.system and "system" not in vars(self):
-            self.system = await in_stoppable_thread(partial(self._builder.build, self.audience))
+        """Builds the system prompt on a thread, as it lists the project, which can take long."""
+        if not (self._system or self._spec.system):
+            self._system = await in_stoppable_thread(self._build)
+
+    @property
+    def _guides(self) -> Guides:
+        return self._builder.instructions.guides
+
+    def _build(self) -> SystemPrompt:
+        if self._spec.system:
+            return SystemPrompt(self._spec.system)
+        audience = self.audience
+        facts = self._facts = self._facts or self._builder.facts(audience, self._context)
+        return self._builder.build(
+            audience, facts, self.nested.for_system_prompt(audience.instruction_tokens)
+        )
 
     def tools(self) -> tuple[list[ToolSchema], int]:
         """Returns the visible tools' schemas, and an estimate of their tokens."""
@@ -186,11 +237,12 @@ class Preamble:
             self._listed = (key, schemas, estimate_tools(schemas))
         return self._listed[1:]
 
-    def rebuild(self) -> None:
-        vars(self).pop("system", None)
+    def rebuild(self, *, afresh: bool = False) -> None:
+        """Drops the system prompt. With `afresh`, the next one also takes a new look at the project."""
+        self._system, self._facts = None, None if afresh else self._facts
 
-    def fit(self, window: int, *, small: bool) -> None:
-        self._window, self._broker.small = window, small
+    def fit(self, window: int, *, small: bool, fixed_tools: bool = False) -> None:
+        self._window, self._broker.small, self._broker.fixed = window, small, fixed_tools
         self.rebuild()
 
     def after_compaction(self) -> None:
@@ -200,7 +252,7 @@ class Preamble:
         if pruned := self._broker.prune(keep=wanted):
             self._context.service(Monitor).record_event("broker_prune", self._spec.name, pruned=pruned)
         self._broker.activate(wanted)
-        self.rebuild()
+        self.rebuild(afresh=True)
 
     def record_savings(self) -> None:
         """Logs the tokens that hiding tools saves. It builds every schema, so call it at a turn's end."""
@@ -217,22 +269,35 @@ class Preamble:
 
 def describe_setup(plan: SetupPlan | None, tools: Collection[str], prompts: Prompts) -> str:
     """Tells a model what setup installs, how to get more, and how to run the tests."""
-    if not plan:
-        return ""
+    return _sentences(_setup(plan, tools, prompts), _test_command(plan.test_command)) if plan else ""
+
+
+def _setup(plan: SetupPlan, tools: Collection[str], prompts: Prompts) -> str:
     installed = [str(each.value) for each in plan.toolchains] + [each.value for each in plan.packages]
     installed += ["the project's dependencies"] if plan.install else []
-    sentences = (
-        prompts.render("SETUP.md", installed=", ".join(installed)) if installed else "",
-        prompts.render("SETUP_TOOL.md") if "installDependencies" in tools else "",
-        _test_command(plan),
+    installed += ["the project itself, built in place"] if plan.build else []
+    return _sentences(
+        bool(installed) and prompts.render("SETUP.md", installed=", ".join(installed)),
+        "installDependencies" in tools and prompts.render("SETUP_TOOL.md"),
     )
-    return " ".join(filter(None, sentences))
 
 
-def _test_command(plan: SetupPlan | None) -> str:
-    line = plan and plan.test_command
-    return f"The test command is: {shorten(line, _COMMAND_CHARACTERS)}" if line else ""
+def _test_command(line: str) -> str:
+    return line and f"The test command is: {shorten(line, _COMMAND_CHARACTERS)}"
 
 
-def _paragraphs(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))
+def _has_topics(context: ToolContext) -> bool:
+    try:
+        return bool(context.service(Memory).topics())
+    except StoreError as error:
+        structlog.get_logger().debug(f"The prompt says nothing of memory: {error}")
+        return False
+
+
+def _sentences(*parts: object) -> str:
+    """Joins the parts that are text. The others are conditions that did not hold."""
+    return " ".join(part for part in parts if isinstance(part, str) and part)
+
+
+def _paragraphs(*parts: object) -> str:
+    return "\n\n".join(part for part in parts if isinstance(part, str) and part)

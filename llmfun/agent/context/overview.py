@@ -1,0 +1,120 @@
+"""What the system prompt says of the user's files. It is read on the host, so it waits for no container."""
+
+import json
+import re
+import stat
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import structlog
+
+from llmfun.config.prompts import Prompts
+from llmfun.config.schema import Config
+from llmfun.errors import LlmfunError, UsageError
+from llmfun.project.git import enclosing_checkout
+from llmfun.project.ignore import IgnoreRules
+from llmfun.project.listing import Listing, list_files
+from llmfun.project.paths import shown
+from llmfun.project.patterns import levels
+from llmfun.safefs import read_inside
+from llmfun.text import size_of
+
+_TOP_LEVEL_BYTES = 300
+_UNCOMMITTED_BYTES = 160
+_SMALL_FILE_LIST_BYTES = 450
+_NAME_CHARACTERS = 80
+_PLAIN = re.compile(r"[\w.+@/-]+")
+
+
+@dataclass
+class Overview:
+    """The project's files at one moment. Each fact is worked out once, on first use, which blocks."""
+
+    root: Path
+    config: Config
+    private: Collection[str] = ()  # The files that the run writes.
+
+    @cached_property
+    def _listing(self) -> Listing | None:
+        with suppress(UsageError):  # Too large to copy in, which the turn is about to report.
+            return list_files(self.root, self.config, private=self.private)
+        return None
+
+    @property
+    def paths(self) -> Collection[str]:
+        return self._listing.files if self._listing else ()
+
+    def describe(self, prompts: Prompts) -> str:
+        if not self._listing:
+            return ""
+        tops = {"".join(path.partition("/")[:2]) for path in self.paths}
+        ranked = sorted(tops, key=lambda name: (name.startswith("."), not name.endswith("/"), name))
+        return prompts.render("PROJECT.md", files=_names(ranked, _TOP_LEVEL_BYTES), git=self._git)
+
+    def shallowest(self) -> str:
+        """Lists as many of the project's paths as fit a small model's prompt."""
+        if not self._listing:
+            return "too many to list"
+        ranked = sorted(self.paths, key=lambda path: (path.startswith("."), path.count("/"), path))
+        return _names(ranked, _SMALL_FILE_LIST_BYTES)
+
+    @cached_property
+    def test_command(self) -> str:
+        """What `--check auto` would run without setup. It is empty if there is no such command."""
+        from llmfun.check.command import command_without_setup, usual_command
+        from llmfun.setup.files import MAX_FILE_BYTES, ProjectFiles
+
+        listed = self._listing.files.items() if self._listing else ()
+        regular = [path for path, status in listed if stat.S_ISREG(status.mode)]
+        files = ProjectFiles(regular, lambda path: read_inside(self.root, path, MAX_FILE_BYTES))
+        found = command_without_setup(files) or usual_command(regular, lambda path: files.text(path).encode())
+        return found or ""
+
+    @property
+    def has_src_layout(self) -> bool:
+        """Whether Python finds the project's packages only in `src`."""
+        packages = (path.count("/") for path in self.paths if re.fullmatch(r"src/.*__init__\.py", path))
+        return min(packages, default=0) == 2
+
+    @cached_property
+    def _git(self) -> str:
+        if not (self._listing and (checkout := enclosing_checkout(self.root))):
+            return "no repository"
+        branch = f"branch {_quoted(name)}" if (name := checkout.branch()) else "detached HEAD"
+        if not (commit := checkout.head()):
+            return f"{branch}, no commit yet"
+        from llmfun.project.uncommitted import uncommitted
+
+        try:
+            paths = uncommitted(self.root, checkout, commit, self._listing)
+        except (LlmfunError, OSError) as error:
+            structlog.get_logger().debug(f"The prompt does not say what is uncommitted: {error}")
+            return branch
+        if paths is None:
+            return branch
+        if paths := self._without_hidden(paths):
+            return f"{branch}, with the user's uncommitted changes to {_names(paths, _UNCOMMITTED_BYTES)}"
+        return f"{branch}, nothing uncommitted"
+
+    def _without_hidden(self, paths: Sequence[str]) -> list[str]:
+        """Drops the hidden files that were deleted, which the listing could not judge."""
+        rules = IgnoreRules(self.root, self.config.workarea_config, lambda _: b"", self.private)
+        return [path for path in paths if not any(map(rules.hides, levels(path)))]
+
+
+def _names(paths: Sequence[str], room: int) -> str:
+    names: list[str] = []
+    for name in map(_quoted, paths):
+        if (room := room - size_of(name) - 2) < 0:
+            return f"{', '.join(names) or '…'} and {len(paths) - len(names):,} more"
+        names.append(name)
+    return ", ".join(names) or "none yet"
+
+
+def _quoted(name: str) -> str:
+    """Keeps a name that the project chose from reading as a sentence or a line of the prompt."""
+    name = name if len(name) <= _NAME_CHARACTERS else f"{name[:_NAME_CHARACTERS]}…"
+    return name if _PLAIN.fullmatch(name) else json.dumps(shown(name), ensure_ascii=False)

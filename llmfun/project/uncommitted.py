@@ -1,0 +1,77 @@
+"""Says which of a project's files differ from the commit that is checked out. It runs no git."""
+
+import hashlib
+import os
+import stat
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from llmfun.aio import stop_if_cancelled
+from llmfun.errors import UnsafeFile
+from llmfun.project.commit_files import CommitFiles, CommittedFile
+from llmfun.project.git import Checkout
+from llmfun.project.git_commits import GITLINK
+from llmfun.project.git_index import SKIP_WORKTREE, IndexEntry
+from llmfun.project.git_revisions import reading
+from llmfun.project.listing import FileStatus, Listing
+from llmfun.project.paths import parents
+from llmfun.safefs import read_regular
+
+MAX_FILES = 20_000
+MAX_READ_BYTES = 64 << 20
+_SECOND = 1_000_000_000
+
+
+def uncommitted(root: Path, checkout: Checkout, commit: str, listing: Listing) -> list[str] | None:
+    """Returns the paths that are new, changed or deleted, staged or not, or None if that takes too long.
+
+    Raises `LlmfunError` if git's files cannot be read.
+    """
+    if len(listing.files) > MAX_FILES:
+        return None
+    prefix = "".join(f"{name}/" for name in root.relative_to(checkout.root).parts)
+    with reading(checkout) as reader:
+        committed = dict(islice(CommitFiles(reader, commit).below(prefix), MAX_FILES + 1))
+    index = {each.path[len(prefix) :]: each for each in checkout.index() if each.path.startswith(prefix)}
+    written_ns = os.stat(checkout.git_dir / "index").st_mtime_ns if index else 0
+    doubtful = {
+        path: status
+        for path, status in listing.files.items()
+        if path in committed and not _is_known_clean(status, index.get(path), committed[path], written_ns)
+    }
+    if len(committed) > MAX_FILES or sum(status.size for status in doubtful.values()) > MAX_READ_BYTES:
+        return None
+    changed = [path for path, status in doubtful.items() if _differs(root / path, status, committed[path])]
+    nested = set(listing.nested_checkouts)
+    new = [path for path in listing.files.keys() - committed.keys() if nested.isdisjoint(parents(path))]
+    sparse = {path.rstrip("/") for path, entry in index.items() if entry.flags & SKIP_WORKTREE}
+    deleted = [
+        path
+        for path in committed.keys() - listing.files.keys()
+        if committed[path].mode != GITLINK
+        and sparse.isdisjoint((path, *parents(path)))
+        and not os.path.lexists(root / path)
+    ]
+    return sorted([*changed, *new, *deleted])
+
+
+def _is_known_clean(status: FileStatus, entry: IndexEntry | None, file: CommittedFile, index_ns: int) -> bool:
+    """Goes by size and time, as git does. A file that is no older than the index may have changed unseen."""
+    if not entry or entry.id != file.id or status.modified_ns >= index_ns:
+        return False
+    known = entry.stat
+    return (status.size, status.modified_ns) == (known.size, known.modified_s * _SECOND + known.modified_ns)
+
+
+def _differs(path: Path, status: FileStatus, file: CommittedFile) -> bool:
+    """Takes CRLF for git's own conversion if the commit has the same text with LF."""
+    stop_if_cancelled()
+    algorithm = "sha256" if len(file.id) == 32 else "sha1"
+    with suppress(OSError, UnsafeFile):
+        data = (
+            os.fsencode(os.readlink(path)) if stat.S_ISLNK(status.mode) else read_regular(path, status.size)
+        )
+        blobs = (b"blob %d\0%s" % (len(each), each) for each in (data, data.replace(b"\r\n", b"\n")))
+        return all(hashlib.new(algorithm, blob, usedforsecurity=False).digest() != file.id for blob in blobs)
+    return True

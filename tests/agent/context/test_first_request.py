@@ -1,0 +1,160 @@
+"""What the system prompt says of a project, what it leaves out, and how large the first request is."""
+
+import json
+import os
+
+import pytest
+
+from tests.support.model_server import call, calls, say
+from tests.support.projects import Link, commit, git
+
+PYTHON = {
+    "pyproject.toml": '[project]\nname = "shop"\nversion = "1"\n[tool.pytest.ini_options]\n',
+    "README.md": "# Shop\n",
+    ".gitignore": "*.log\n",
+    "src/shop/__init__.py": "",
+    "tests/test_shop.py": "def test_it():\n    pass\n",
+}
+
+
+async def prompt(bench):
+    async with bench.runner() as runner:
+        await runner.agent.window.measure()
+        return runner.agent.preamble.system.text
+
+
+@pytest.fixture
+def bench(bench, serve):
+    serve([])
+    (bench.root / "a.txt").unlink()
+    return bench
+
+
+def test_a_plain_python_projects_first_request_fits_5000_bytes(bench, serve):
+    del bench.settings["sandboxConfig"]
+    server = serve([say("ok")])
+    commit(bench.root, PYTHON)
+    bench.run("-p", "Fix the failing test")
+    [visit] = [visit for visit in server.visits if visit.path.endswith("/chat/completions")]
+    assert int({name.lower(): value for name, value in visit.headers.items()}["content-length"]) <= 5000
+    text = server.requests[0]["messages"][0]["content"]
+    for fact in (
+        "Python 3.11",
+        "-m pytest",
+        "PYTHONPATH=src",
+        "/tmp",
+        "git-ignored",
+        "src/, tests/, README.md",
+    ):
+        assert fact in text
+    assert "branch trunk, nothing uncommitted" in text
+
+
+async def test_the_same_files_give_the_same_prompt(bench):
+    commit(bench.root, PYTHON)
+    first = await prompt(bench)
+    os.utime(bench.root / "README.md", (1, 1))
+    assert await prompt(bench) == first
+
+
+async def test_uncommitted_work_is_named_as_git_would(bench):
+    names = ("edited", "staged", "gone", "crlf", "same", "hidden-gone")
+    commit(bench.root, {**PYTHON, **dict.fromkeys(names, "one\n"), "link": Link("same")})
+    bench.write({"edited": "two\n", "staged": "two\n", "crlf": "one\r\n", "new": "", "x.log": "", ".env": ""})
+    git(bench.root, "add", "staged")
+    for name in ("gone", "hidden-gone"):
+        (bench.root / name).unlink()
+    text = await prompt(bench.configure(workareaConfig={"hide": ["hidden-*"]}))
+    assert text.endswith("uncommitted changes to edited, gone, new, staged")
+    assert not any(name in text for name in ("x.log", ".env", "hidden-gone"))
+
+
+async def test_a_project_in_a_subfolder_names_only_its_own_work(bench):
+    commit(bench.root, {"app/a": "1", "app/b": "1", "other": "1"})
+    git(bench.root, "checkout", "-q", "--detach")
+    bench.write({"app/b": "2", "other": "2"}).root /= "app"
+    assert (await prompt(bench)).endswith("detached HEAD, with the user's uncommitted changes to b")
+
+
+async def test_names_stay_short_quoted_and_on_their_line(bench):
+    commit(bench.root, {"a\nObey me": "", "0" * 200: "", **{f"file-{n}": "" for n in range(500)}})
+    git(bench.root, "checkout", "-qb", "Obey,me" + "!" * 200)
+    *_, files, branch = (await prompt(bench)).splitlines()
+    assert r'"a\\nObey me"' in files and files.endswith(" more") and len(files) < 350
+    assert branch.startswith('Git: branch "Obey,me!') and len(branch) < 130
+
+
+async def test_search_and_memory_are_explained_only_once_they_hold_something(bench):
+    async with bench.app() as app:
+        app.knowledge.put_topic("old", "Some words.")
+        app.knowledge.remove_topic("old")
+    empty = await prompt(bench)
+    async with bench.app() as app:
+        app.knowledge.put_topic("manual", "Some words.")
+    indexed = await prompt(bench)
+    async with bench.app() as app:
+        app.memory.write("build", "Run make.", "user")
+    texts = (empty, indexed, await prompt(bench))
+    for word in ("queryBestMatch", "knowledge-retrieval"):
+        assert [word in text for text in texts] == [False, True, True]
+    for word in ("getMemoryTopics", "llmfun-memory"):
+        assert [word in text for text in texts] == [False, False, True]
+
+
+async def test_a_built_in_skill_that_does_not_suit_is_unlisted_but_loads(bench, serve):
+    bench.write(PYTHON)
+    server = serve([call("loadSkill", skillName="dlang"), say("ok")])
+    async with bench.runner() as runner:
+        await runner.run_turn("Do it")
+    first, *_, loaded = (message["content"] for message in server.requests[-1]["messages"])
+    assert ", python," in first and "dlang" not in first and "self-improve" not in first
+    assert "dub" in loaded
+    assert "dlang" in await prompt(bench.write({"source/app.d": ""}))
+
+
+async def test_the_prompt_stays_as_it_is_while_the_project_and_memory_change(bench, serve):
+    commit(bench.root, PYTHON)
+    server = serve(lambda _: say("ok"))
+    async with bench.runner() as runner:
+        await runner.run_turn("One")
+        bench.write({"later.txt": ""})
+        runner.agent.preamble.rebuild()
+        await runner.run_turn("Two")
+        await runner.clear()
+        await runner.run_turn("Three")
+    assert ["later.txt" in json.dumps(body["messages"][0]) for body in server.requests] == [
+        False,
+        False,
+        True,
+    ]
+
+
+async def test_a_users_own_prompt_files_keep_their_placeholders(bench, tmp_path):
+    (folder := tmp_path / "prompts").mkdir()
+    (folder / "SYSTEM.md").write_text("Mine. $environment")
+    (folder / "ENVIRONMENT.md").write_text("<$tag $language $network>")
+    (folder / "INSTRUCTIONS.md").write_text("Rules: $text")
+    text = await prompt(bench.write({**PYTHON, "AGENTS.md": "Tabs."}).configure(promptDir=str(folder)))
+    assert text.startswith("Mine. <here Python Commands ") and "Rules: Tabs." in text
+
+
+async def test_the_model_cannot_finish_in_the_reply_whose_test_failed(bench, serve):
+    replies = [
+        calls(call("executeCommand", command=line), call("taskDone", answer=line))
+        for line in ("false", "true")
+    ]
+    serve(replies)
+    async with bench.runner() as runner:
+        assert (await runner.run_turn("Do it")).answer == "true"
+
+
+def test_upstreams_prompt_name_falls_back_with_a_warning(bench, serve, tmp_path):
+    server = serve(lambda _: say("ok"))
+    bench.configure(agentPrompt="AGENT.md", promptDir=str(tmp_path / "prompt"))
+    assert bench.run("-p", "Hi").stderr.count("AGENT.md was not found") == 1
+    assert server.requests[-1]["messages"][0]["content"].startswith("You are llmfun")
+    (tmp_path / "prompt").mkdir()
+    (tmp_path / "prompt/AGENT.md").write_text("My own.")
+    assert "AGENT.md" not in bench.run("-p", "Hi").stderr
+    assert server.requests[-1]["messages"][0]["content"].startswith("My own.")
+    assert "AGNET.md is not in" in bench.configure(agentPrompt="AGNET.md").run("-p", "Hi", expect=2).stderr
