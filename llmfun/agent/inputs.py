@@ -30,7 +30,7 @@ class Input:
 async def present(inputs: Sequence[Input], room: int, context: ToolContext, prompts: Prompts) -> str:
     """Returns a message of about `room` bytes at most. An input that is cut also becomes a workarea file."""
     parts = []
-    for each, share in zip(inputs, _shares(inputs, room), strict=True):
+    for each, share in zip(inputs, shares(inputs, room), strict=True):
         mark, text = await asyncio.to_thread(
             lambda one, size: (one.mark, cut_middle(one.text, size)), each, share
         )
@@ -51,11 +51,11 @@ async def present(inputs: Sequence[Input], room: int, context: ToolContext, prom
     return "\n\n".join(parts)
 
 
-def _shares(inputs: Sequence[Input], room: int) -> list[int]:
+def shares(inputs: Sequence[Input], room: int) -> list[int]:
     """Divides the room evenly. What a short input does not need goes to the longer ones."""
     sizes = [size_of(each.text) for each in inputs]
-    shares, left = [0] * len(sizes), room - _FRAME_BYTES * len(sizes)
+    parts, left = [0] * len(sizes), room - _FRAME_BYTES * len(sizes)
     for done, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
-        shares[index] = min(sizes[index], max(left // (len(sizes) - done), _LEAST_BYTES))
-        left -= shares[index]
-    return shares
+        parts[index] = min(sizes[index], max(left // (len(sizes) - done), _LEAST_BYTES))
+        left -= parts[index]
+    return parts
