@@ -70,8 +70,6 @@ def _entry(model: Json) -> Json:
         "maxOutput": limit["output"] or None,
         "reasoning": model["reasoning"],
         "efforts": [level for level in options.get("effort", {}).get("values", ()) if level],
-        "thinkingBudget": "budget_tokens" in options,
-        "temperature": model.get("temperature", True),
         "price": cost and _rates(cost) | {"tiers": _tiers(cost)},
     }
     return KnownModel.model_validate(entry).model_dump(mode="json", by_alias=True, exclude_defaults=True)

@@ -115,9 +115,11 @@ class _Bill:
     total: float = 0
     _held: float = 0
 
-    async def admit(self, reply_tokens: int) -> None:
-        self._held = self._input_cost + self._output_cost(reply_tokens)
-        await self.allowance.reserve(self._input_cost, self._held)
+    async def admit(self, reply_tokens: int) -> int:
+        longest = self._output_cost(reply_tokens)
+        self._held = self._input_cost + longest
+        spare = await self.allowance.reserve(self._input_cost, self._held)
+        return reply_tokens if longest <= spare else int(reply_tokens * spare / longest)
 
     async def charge(self, reply: Reply | None, *, is_whole: bool) -> None:
         cost = self._cost(reply, is_whole) if reply else 0

@@ -184,7 +184,8 @@ def _activity(event: Event) -> str:
         case events.ToolFinished(ok=False, text=text):
             return _one_line(f"  failed: {text.removeprefix('error: ')}")
         case events.AttemptDiscarded(reason):
-            return _one_line(f"Retrying: {reason}")
+            what, stop, next_step = reason.rpartition(". ")  # A long reason must not hide the wait.
+            return _one_line(f"Retrying: {what}{stop}") + " " + _one_line(next_step)
         case events.Nudged(text):
             return _one_line(f"Told the model: {text}")
         case events.Verified(check):

@@ -18,9 +18,7 @@ class KnownModel(Section):
     max_output: int | None = None
     reasoning: bool = False
     efforts: tuple[str, ...] = ()  # The levels that it takes, lowest first.
-    thinking_budget: bool = False  # It takes a number of tokens to think for.
     default_effort: str | None = None  # The level to ask for if the user names none.
-    temperature: bool = True
     price: ListPrice | None = None
     date: str = ""  # The day of these figures. It is empty for a model that is not listed.
 

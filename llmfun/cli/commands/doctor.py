@@ -191,6 +191,10 @@ async def _check_model(config: "Config", report: _Report, will_try: bool) -> Non
     if chosen.server and not chosen.price and (known := known_model(chosen)).price:
         rates = f"${known.price.input:g} in and ${known.price.output:g} out for a million tokens"
         report.note("price", f"{rates}, as models.dev listed it on {known.date}")
+    if not chosen.server:
+        from llmfun.models.embedded import devices
+
+        report.note("gpu", *devices.report(config.embedded))
     if will_try:
         await _try_model(config, chosen, report)
 
