@@ -65,6 +65,11 @@ class Catalog:
         changed._offers, changed.default = {**self._offers, environment.tag: environment}, environment
         return changed
 
+    def including(self, environment: Environment) -> "Catalog":
+        changed = copy.copy(self)
+        changed._offers = {**self._offers, environment.tag: environment}
+        return changed
+
     def only_default(self) -> "Catalog":
         changed = copy.copy(self)
         changed._offers = {self.default.tag: self.default}

@@ -33,10 +33,11 @@ class CacheLost(StoreError):
 class SetupCache:
     """The cached result for one key, in `<key>.<digest>.blob`. The digest is checked before each use."""
 
-    def __init__(self, folder: Path, key: str, max_bytes: int | None = None) -> None:
+    def __init__(self, folder: Path, key: str, max_bytes: int | None = None, kept: int = KEPT_BLOBS) -> None:
         self.folder = folder
         self.key = key
         self._max_bytes = max_bytes or MAX_BYTES
+        self._kept = kept
 
     @asynccontextmanager
     async def lock(self) -> AsyncIterator[None]:
@@ -99,7 +100,7 @@ class SetupCache:
 
     def _drop_least_used(self) -> None:
         blobs = sorted(self.folder.glob("*.blob"), key=os.path.getmtime, reverse=True)
-        for path in (*blobs[KEPT_BLOBS - 1 :], *self._blobs()):
+        for path in (*blobs[self._kept - 1 :], *self._blobs()):
             path.unlink(missing_ok=True)
         for path in self.folder.glob("*.partial"):  # An old one is from a run that was killed.
             with suppress(FileNotFoundError):

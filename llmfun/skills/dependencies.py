@@ -1,112 +1,158 @@
-"""Installs a script's Python dependencies in the container, once: the result is cached for the project."""
+"""Works out which packages a skill's script needs: those that it declares, or else those that it imports."""
 
 import hashlib
-import posixpath
+import json
 import re
-import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
-import structlog
-
-from llmfun.errors import ToolError
-from llmfun.project.data import load_toml
-from llmfun.sandbox.base import Command, Sandbox
-from llmfun.setup.cache import CACHE_ERRORS, SetupCache
+from llmfun.config.schema import Config
+from llmfun.config.sections.knowledge import SkillDependencies
+from llmfun.errors import ToolError, UsageError
+from llmfun.project.data import Data, load_toml
+from llmfun.setup.cache import digest_of
+from llmfun.setup.ecosystems.python.requirements import parse
+from llmfun.setup.plan import Sourced
 from llmfun.skills.files import SkillFile
-from llmfun.text import decode_text
-from llmfun_worker.protocol import CachePackRequest, CacheUnpackRequest
+from llmfun.skills.known_packages import python_package
+from llmfun.skills.skill import Skill, slug
+from llmfun.text import decode_document, paste_advice, shorten
 
-_INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
+NPM = "npm:"
+FROM_IMPORTS = "its imports"
+_INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?:[ \t].*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 _SEARCHED_BYTES = 32 << 10
-_SECONDS = 1800
+_NODE_SPEC = re.compile(r"(?:@\w[\w.-]*/)?\w[\w.-]*(?:@[\w .*^~<>=|+-]+)?", re.ASCII)
+_PIP_INSTALL = re.compile(r"\b(?:pip3? install|uv add)((?: +[\"']?[\w.\[\]<>=,-]+[\"']?){1,30})")
+_NODE_FILES = ("package.json", "package-lock.json", "npm-shrinkwrap.json", ".npmrc", ".tgz")
 
 
 @dataclass(frozen=True)
 class Dependencies:
-    pip_arguments: tuple[str, ...]
-    folder: str = "."  # Where pip runs, within the skill.
-    digest: str = ""  # Covers the files that a requirements file may refer to.
+    """What one package manager is to install."""
+
+    packages: tuple[Sourced[str], ...] = ()  # Each with the reason for it.
+    manifest: str = ""  # The path of a requirements.txt or a package.json in the skill.
+    digest: str = ""  # Covers the files that the manifest may refer to.
+
+    def __bool__(self) -> bool:
+        return bool(self.packages or self.manifest)
+
+    def __str__(self) -> str:
+        by_source: dict[str, list[str]] = {}
+        for package in self.packages:
+            by_source.setdefault(package.source, []).append(package.value)
+        parts = [f"{', '.join(names)} (from {source})" for source, names in by_source.items()]
+        return "; ".join([*([f"what {self.manifest} lists"] if self.manifest else []), *parts])
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({package.value for package in self.packages})
+
+    def plus(self, packages: Iterable[Sourced[str]]) -> "Dependencies":
+        return Dependencies(tuple(dict.fromkeys((*self.packages, *packages))), self.manifest, self.digest)
 
 
-def dependencies_of(script: str, files: Mapping[str, SkillFile]) -> Dependencies | None:
-    """Reads the script's inline block (PEP 723), else finds the nearest requirements.txt at or above it."""
-    if block := _INLINE_BLOCK.search(decode_text(files[script].data[:_SEARCHED_BYTES])):
-        names = _inline_requirements(script, block[1])
-        return Dependencies(("--", *names)) if names else None
-    for folder in PurePosixPath(script).parents:
-        if str(folder / "requirements.txt") in files:
-            named = sorted(name for name in files if name.endswith((".txt", ".whl", ".tar.gz")))
-            digest = _digest([(name, hashlib.sha256(files[name].data).digest()) for name in named])
-            return Dependencies(("-r", "requirements.txt"), str(folder), digest)
+def declared_for_python(script: str, files: Mapping[str, SkillFile]) -> Dependencies | None:
+    """Reads the script's inline block (PEP 723), else finds the nearest requirements.txt at or above it.
+
+    Returns None if there is neither. A block with an empty list says that the script needs nothing.
+    """
+    if (block := _inline_block(script, files)) is not None and "dependencies" in block:
+        names = block["dependencies"].value
+        if not isinstance(names, list) or not all(
+            isinstance(name, str) and name.isprintable() for name in names
+        ):
+            raise ToolError(f'In {script}, write dependencies as a list of strings, such as ["rich>=13"].')
+        return Dependencies(tuple(Sourced(name, "its `# /// script` block") for name in names))
+    if manifest := _nearest("requirements.txt", script, files):
+        return Dependencies((), manifest, _digest(files, (".txt", ".whl", ".tar.gz")))
     return None
 
 
-def _inline_requirements(script: str, block: str) -> list[str]:
+def required_python(script: str, files: Mapping[str, SkillFile]) -> str:
+    """Returns the `requires-python` of the script's inline block, or an empty string."""
+    return (_inline_block(script, files) or Data())["requires-python"].text[:200]
+
+
+def declared_for_node(script: str, files: Mapping[str, SkillFile]) -> Dependencies | None:
+    """Finds the nearest package.json at or above the script. Returns None if it lists no dependencies."""
+    if not (manifest := _nearest("package.json", script, files)):
+        return None
+    text = decode_document(files[manifest].data)
     try:
-        names = load_toml(re.sub(r"(?m)^# ?", "", block)).get("dependencies", [])
+        tables = Data(json.loads(text))
     except (ValueError, RecursionError) as error:
-        raise ToolError(f"The `# /// script` block of {script} is not TOML: {error}. Correct it.") from None
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise ToolError(f'In {script}, write dependencies as a list of strings, such as ["rich>=13"].')
-    return names
+        raise ToolError(f"The skill's {manifest} is not JSON: {error}.{paste_advice(text)}") from None
+    if not any(tables[name] for name in ("dependencies", "devDependencies", "optionalDependencies")):
+        return None
+    return Dependencies((), manifest, _digest(files, _NODE_FILES))
 
 
-class Installation:
-    """A virtual environment under HOME, so that it touches neither the project's packages nor the diff."""
+def packages_for(modules: Iterable[str], files: Mapping[str, SkillFile]) -> list[Sourced[str]]:
+    """Returns the Python packages that provide these imports, as far as that is certain.
 
-    def __init__(
-        self, sandbox: Sandbox, dependencies: Dependencies, skill_file: Path, cache_dir: Path
-    ) -> None:
-        self._sandbox = sandbox
-        self._dependencies = dependencies
-        # The cache is per skill file, so two skills never share packages, even if they share a name.
-        key = _digest((sandbox.image_id, dependencies))
-        self._cache = SetupCache(cache_dir / _digest(skill_file), key)
-        self._name = f".skill-packages-{_digest((skill_file, key))}"
-        self.folder = f'"$HOME"/{self._name}'  # Quoted for use in a shell command.
+    Anyone can publish a package under an import's name. So an import counts only if it is a well-known
+    one, or if the skill's own text says to install a package of that name.
+    """
+    texts = (
+        decode_document(file.data[: 1 << 20]) for name, file in files.items() if name.endswith((".md", ".py"))
+    )
+    words = (word for text in texts for line in _PIP_INSTALL.findall(text) for word in line.split())
+    named = {found.name for word in {*words} if (found := parse(word.strip("\"'.,")))}
+    packages = []
+    for module in modules:
+        own_name = module.partition(".")[0].lower().replace("_", "-")
+        if package := python_package(module) or (own_name if own_name in named else None):
+            packages.append(Sourced(package, FROM_IMPORTS))
+    return packages
 
-    async def ensure(self, skill_dir: str) -> None:
-        if not (await self._sandbox.run(Command(f"test -e {self.folder}/done"))).exit_code:
-            return
-        async with self._cache.lock():
-            await self._run(f"rm -rf {self.folder}")
-            if not (self._cache.is_filled and await self._restore()):
-                await self._install(skill_dir)
-        await self._run(f"touch {self.folder}/done")
 
-    async def _install(self, skill_dir: str) -> None:
-        folder = posixpath.join(skill_dir, self._dependencies.folder)
-        # It sees the image's packages, so what is already there needs no network. Without -I, a
-        # file of the project could stand in for a module that venv imports.
-        await self._run(
-            f"python3 -I -m venv --clear --without-pip --system-site-packages {self.folder} && "
-            f"cd ./{shlex.quote(folder)} && {self.folder}/bin/python3 -m pip install --quiet --no-input "
-            f"--no-cache-dir --retries 1 {shlex.join(self._dependencies.pip_arguments)}"
-        )
-        try:
-            await self._cache.save(self._sandbox, CachePackRequest(whole=[f"home/{self._name}"], added=False))
-        except CACHE_ERRORS as error:
-            structlog.get_logger().warning(f"A skill's dependencies were installed, but not cached: {error}")
+def settings_for(skill: Skill, config: Config) -> SkillDependencies:
+    entries = (entry for name, entry in config.skill_dependencies.items() if slug(name) == skill.name)
+    return next(entries, SkillDependencies())
 
-    async def _restore(self) -> bool:
-        try:
-            await self._cache.restore(self._sandbox, CacheUnpackRequest())
-        except CACHE_ERRORS as error:
-            structlog.get_logger().warning(f"A skill's cached dependencies cannot be used: {error}")
-            return False
-        return True
 
-    async def _run(self, line: str) -> None:
-        result = await self._sandbox.run(Command(line, _SECONDS, max_output=2000))
-        if result.exit_code or result.ending != "exited":
-            advice = "To download packages, llmfun must be started with --allow-net packages."
-            said = filter(None, (result.stdout.strip(), result.stderr.strip(), *result.notes, advice))
-            raise ToolError(
-                "\n".join(["The script did not run, as its dependencies did not install.", *said])
+def requested(
+    skill: Skill, config: Config, flags: Sequence[str], is_node: bool
+) -> tuple[list[Sourced[str]], list[Sourced[str]]]:
+    """Returns the Python and the Node packages that the user asked for, by `--with` and in the settings."""
+    asked = [
+        Sourced(name, f"skillDependencies.{skill.name}.with") for name in settings_for(skill, config).with_
+    ]
+    asked += [Sourced(NPM + name.removeprefix(NPM) if is_node else name, "--with") for name in flags]
+    python, node = [], []
+    for each in asked:
+        name = each.value.removeprefix(NPM).strip()
+        if each.value.startswith(NPM) and _NODE_SPEC.fullmatch(name):
+            node.append(Sourced(name, each.source))
+        elif not each.value.startswith(NPM) and (requirement := parse(name)):
+            python.append(Sourced(str(requirement), each.source))
+        else:
+            raise UsageError(
+                f"{each.source}: {shorten(name, 80)!r} is not a package. Name one at a time, "
+                "as in pypdf, 'pypdf>=5' or npm:docx@9."
             )
+    return python, node
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
+def _inline_block(script: str, files: Mapping[str, SkillFile]) -> Data | None:
+    if not (block := _INLINE_BLOCK.search(decode_document(files[script].data[:_SEARCHED_BYTES]))):
+        return None
+    text = re.sub(r"(?m)^# ?", "", block[1])
+    try:
+        return Data(load_toml(text))
+    except (ValueError, RecursionError) as error:
+        advice = paste_advice(text) or " Correct it."
+        raise ToolError(f"The `# /// script` block of {script} is not TOML: {error}.{advice}") from None
+
+
+def _nearest(name: str, script: str, files: Mapping[str, SkillFile]) -> str:
+    paths = (str(folder / name) for folder in PurePosixPath(script).parents)
+    return next((path for path in paths if path in files), "")
+
+
+def _digest(files: Mapping[str, SkillFile], endings: tuple[str, ...]) -> str:
+    names = sorted(name for name in files if name.endswith(endings))
+    return digest_of([(name, hashlib.sha256(files[name].data).digest()) for name in names])

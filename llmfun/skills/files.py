@@ -24,12 +24,18 @@ class SkillFile(NamedTuple):
     executable: bool = False
 
 
+def skill_dir(skill: Skill) -> str:
+    """Returns where the skill's copy lies in a workarea."""
+    return f".llmfun/skills/{skill.name}"
+
+
 def files_of(skill: Skill, config: Config) -> dict[str, SkillFile]:
-    """Reads a skill's files, except its test cases, which would show a model how it is checked."""
+    """Reads a skill's files, except its cases and evals, which would show a model how it is checked."""
     if skill.folder is None:
         return {SKILL_FILE: SkillFile(read_skill_text(skill.file, skill.project).encode())}
     files = read_part(skill, skill.folder, config)
     cases = tuple(f"tests/{path.parent.name}/" for path in case_files(skill))
+    cases += ("evals/",) * ("evals/evals.json" in files)
     return {name: _runnable(name, file) for name, file in files.items() if not name.startswith(cases)}
 
 

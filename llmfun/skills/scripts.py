@@ -1,23 +1,37 @@
 """Copies a skill into a workarea, and runs its scripts there: only ever in a container."""
 
 import asyncio
+import posixpath
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from llmfun.environments.environment import Environment
+from llmfun.environments.schema import package_names
 from llmfun.errors import UsageError
-from llmfun.project.paths import listed
+from llmfun.project.paths import folders_of, listed
 from llmfun.sandbox.base import Command, CommandResult, OnOutput
-from llmfun.skills.dependencies import Installation, dependencies_of
+from llmfun.setup.plan import Installed
+from llmfun.skills.dependencies import requested, settings_for
 from llmfun.skills.files import SkillFile, files_of
+from llmfun.skills.files import skill_dir as skill_dir
+from llmfun.skills.hints import hint_for
+from llmfun.skills.imports import NODE_SUFFIXES, PythonImports
+from llmfun.skills.paths import for_the_workarea
+from llmfun.skills.runtime import Needs, other_python, provide_packages, with_interpreters
+from llmfun.skills.script_packages import Site
 from llmfun.skills.skill import Skill
 from llmfun.workarea.base import Workarea
 
-PACKAGE_CACHE = "skill-packages"  # In the project's store.
 _INTERPRETERS = {".py": "python3", ".sh": "sh", ".bash": "bash", ".rb": "ruby", ".pl": "perl"}
-_INTERPRETERS |= dict.fromkeys((".js", ".mjs", ".cjs"), "node")
+_INTERPRETERS |= dict.fromkeys(NODE_SUFFIXES, "node")
+# `python3 -m` would search the project first, where `scripts` may be another package.
+_RUN_MODULE = (
+    "import os, runpy, sys; root, folder, name = sys.argv[1:4]; del sys.argv[1:4]; "
+    "sys.path[:1] = map(os.path.abspath, (root, folder)); "
+    "runpy.run_module(name, run_name='__main__', alter_sys=True)"
+)
 
 
 @dataclass(frozen=True)
@@ -26,10 +40,15 @@ class ScriptCall:
     args: Sequence[str] = ()
     timeout: float | None = None  # Default: the environment's.
     max_output: int | None = None
+    packages: Sequence[str] = ()  # From `--with`.
 
 
-def skill_dir(skill: Skill) -> str:
-    return f".llmfun/skills/{skill.name}"
+async def place_skill(workarea: Workarea, files: Mapping[str, SkillFile], dest: str) -> None:
+    """Copies a skill into the workarea, in the form in which its instructions and scripts work from there."""
+    copy = await asyncio.to_thread(for_the_workarea, files, dest)
+    if any(name.endswith(NODE_SUFFIXES) for name in files):  # Else Node would go by the project's `type`.
+        copy.setdefault("package.json", SkillFile(b"{}\n"))
+    await place(workarea, copy, dest)
 
 
 async def place(workarea: Workarea, files: Mapping[str, SkillFile], dest: str) -> None:
@@ -42,7 +61,10 @@ def scripts_in(files: Mapping[str, SkillFile]) -> list[str]:
 
 
 def environment_for(skill: Skill, workarea: Workarea) -> Environment:
-    """Returns the skill's environment, or the current one. A project's skill cannot gain privileges."""
+    """Returns the skill's environment, or the current one, with the system packages that the user added.
+
+    A project's skill cannot gain privileges.
+    """
     catalog = workarea.catalog
     choose = catalog.get_for_project if skill.source == "project" else catalog.get
     try:
@@ -56,40 +78,94 @@ def environment_for(skill: Skill, workarea: Workarea) -> Environment:
             f"A skill's scripts run only in a container, and {environment.tag} is a host environment. "
             "Choose another with --env."
         )
-    return environment
+    added = [name for name in _system_packages(skill, workarea) if name not in environment.packages]
+    if not added:
+        return environment
+    tag = f"{environment.tag}+{skill.name}"
+    return _offer(workarea, replace(environment, tag=tag, packages=(*environment.packages, *added)))
 
 
 async def run_script(
     skill: Skill, call: ScriptCall, workarea: Workarea, store_dir: Path, on_output: OnOutput | None = None
 ) -> CommandResult:
     """Runs a skill's script from the workarea's root, with `SKILL_DIR` naming a fresh copy of the skill."""
-    environment = environment_for(skill, workarea)
-    files = await asyncio.to_thread(files_of, skill, workarea.changes.config)
-    script, folder = _find_script(skill, call.script, files), skill_dir(skill)
+    environment, config = environment_for(skill, workarea), workarea.changes.config
+    files = await asyncio.to_thread(files_of, skill, config)
+    script, folder, setup = _find_script(skill, call.script, files), skill_dir(skill), workarea.detects_setup
     if any("\0" in word for word in call.args):
         raise UsageError("An argument has a NUL character, which no program takes. Remove it.")
-    dependencies = dependencies_of(script, files)
-    await place(workarea, files, folder)
+    interpreter = _interpreter(script, files[script])
+    program = next((name for name in ("python3", "node") if name in map(posixpath.basename, interpreter)), "")
+    python, node = requested(skill, config, call.packages, is_node=program == "node")
+    needs = await asyncio.to_thread(Needs.read, script, program, files, setup=setup)
+
+    await place_skill(workarea, files, folder)
     sandbox = await workarea.sandbox(environment.tag)
-    line = f'export SKILL_DIR="$PWD"/{shlex.quote(folder)}; '
-    if dependencies:
-        installation = Installation(sandbox, dependencies, skill.file, store_dir / PACKAGE_CACHE)
-        await installation.ensure(folder)
-        line += f'export PATH={installation.folder}/bin:"$PATH"; '
-    line += "exec " + shlex.join([*_interpreter(script, files[script]), f"{folder}/{script}", *call.args])
-    result = await sandbox.run(Command(line, call.timeout, call.max_output), on_output)
-    hint = result.exit_code and workarea.catalog.toolchain_hint(result.stderr)
-    return replace(result, notes=(*result.notes, hint)) if hint else result
+    if setup or (node and needs.runs_node):
+        environment = _offer(workarea, await with_interpreters(sandbox, needs))
+        sandbox = await workarea.sandbox(environment.tag)
+    workarea.installed.update(Installed("system", name) for name in _system_packages(skill, workarea))
+    site = Site(skill, files, workarea, sandbox, store_dir)
+    lines = await provide_packages(site, needs, python, node if needs.runs_node else (), setup=setup)
+
+    lines.append(f'export SKILL_DIR="$PWD"/{shlex.quote(folder)}')
+    if roots := ":".join(f'"$SKILL_DIR"/{shlex.quote(root)}' for root in needs.imports.roots):
+        lines.append(f'export PYTHONPATH={roots}${{PYTHONPATH:+:"$PYTHONPATH"}}')
+    arguments = await _with_own_paths(call.args, files, folder, workarea)
+    lines.append("exec " + shlex.join([*interpreter, *_target(folder, script, needs.imports), *arguments]))
+    result = await sandbox.run(Command("; ".join(lines), call.timeout, call.max_output), on_output)
+
+    hints = [hint_for(result, skill, files, workarea.catalog, setup=setup)]
+    if result.exit_code and not setup and await other_python(sandbox, needs):
+        hints.append(f"The script asks for Python {needs.python_versions}. With --setup, it gets that.")
+    return replace(result, notes=(*result.notes, *filter(None, hints)))
+
+
+def _system_packages(skill: Skill, workarea: Workarea) -> tuple[str, ...]:
+    config = workarea.changes.config
+    try:
+        own = package_names(settings_for(skill, config).packages)
+    except ValueError as error:
+        raise UsageError(f"skillDependencies.{skill.name}.packages: {error}.") from None
+    return tuple(dict.fromkeys((*config.sandbox_config.packages, *own)))
+
+
+def _offer(workarea: Workarea, environment: Environment) -> Environment:
+    workarea.catalog = workarea.catalog.including(environment)
+    return environment
+
+
+def _target(folder: str, script: str, imports: PythonImports) -> list[str]:
+    """Returns the interpreter's arguments. A script with relative imports is run as a module."""
+    path = PurePosixPath(folder, script)
+    if not imports.package_root or path.suffix != ".py":
+        return [str(path)]
+    root = posixpath.normpath(f"{folder}/{imports.package_root}")
+    return ["-c", _RUN_MODULE, root, str(path.parent), ".".join(path.with_suffix("").relative_to(root).parts)]
+
+
+async def _with_own_paths(
+    arguments: Sequence[str], files: Mapping[str, SkillFile], folder: str, workarea: Workarea
+) -> list[str]:
+    """Points an argument such as `assets/form.pdf` at the skill's file, unless the project has that path."""
+    own = {word for word in {*arguments} & ({*files} | folders_of(files)) if "/" in word}
+    if own:
+        own -= await workarea.changes.look(
+            lambda state: {*state.head} | folders_of(state.head), may_block=True
+        )
+    return [f"{folder}/{word}" if word in own else word for word in arguments]
 
 
 def _find_script(skill: Skill, asked: str, files: Mapping[str, SkillFile]) -> str:
-    """Returns the script's full name. `scripts/count.py` may also be asked for as `count.py` or `count`."""
+    """Returns the script's full name. `scripts/count.py` is also `count.py`, `count` or `scripts.count`."""
     scripts = scripts_in(files)
-    wanted = str(PurePosixPath(asked)).removeprefix(f"{skill_dir(skill)}/")
-    exact = [name for name in (wanted, f"scripts/{wanted}") if name in scripts]
-    by_stem = [name for name in scripts if PurePosixPath(name).stem == wanted]
-    if exact or len(by_stem) == 1:
-        return (exact or by_stem)[0]
+    wanted = str(PurePosixPath(asked)).rpartition(f"{skill_dir(skill)}/")[2]
+    module = wanted.replace(".", "/")
+    spellings = (wanted, f"scripts/{wanted}", f"{module}.py", f"scripts/{module}.py", f"{module}/__main__.py")
+    exact = [name for name in spellings if name in scripts]
+    by_name = [name for name in scripts if wanted in (PurePosixPath(name).stem, PurePosixPath(name).name)]
+    if exact or len(by_name) == 1:
+        return (exact or by_name)[0]
     if wanted in files:
         raise UsageError(f"It is not clear how to run {asked}. Start it with a #! line.")
     raise UsageError(

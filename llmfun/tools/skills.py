@@ -8,9 +8,8 @@ from pydantic.json_schema import SkipJsonSchema
 from llmfun.config.section import Arguments
 from llmfun.errors import ToolError, UsageError
 from llmfun.project.paths import listed
-from llmfun.skills.files import files_of
+from llmfun.skills.files import files_of, skill_dir
 from llmfun.skills.library import Skills
-from llmfun.skills.scripts import ScriptCall, place, run_script, scripts_in, skill_dir
 from llmfun.skills.skill import Skill
 from llmfun.text import cut_end
 from llmfun.tools.commands import LiveOutput, tool_result
@@ -35,10 +34,10 @@ async def load_skill(params: LoadSkill, context: ToolContext) -> ToolResult:
     skill = context.service(Skills).get(params.skill_name)
     dest = params.dest_dir or skill_dir(skill)
     try:
-        heading = await _copy(skill, dest, context)
+        text = await _copy(skill, dest, context)
     except (ToolError, UsageError, OSError) as error:
-        heading = f"Skill {skill.name}. Its files were not copied: {error}"
-    text = cut_end(f"{heading}\n\n{skill.body}", context.result_bytes, f"Read the rest in {dest}/SKILL.md.")
+        text = f"Skill {skill.name}. Its files were not copied: {error}\n\n{skill.body}"
+    text = cut_end(text, context.result_bytes, f"Read the rest in {dest}/SKILL.md.")
     return ToolResult(text, notes={"keep": True, "skill": skill.name})
 
 
@@ -49,6 +48,8 @@ async def load_skill(params: LoadSkill, context: ToolContext) -> ToolResult:
     writes=True,
 )
 async def run_skill_script(params: RunSkillScript, context: ToolContext) -> ToolResult:
+    from llmfun.skills.scripts import ScriptCall, run_script
+
     skill, workarea = context.service(Skills).get(params.skill_name), context.workarea
     max_output = min(context.config.sandbox_config.max_output_bytes, context.result_bytes)
     call, live = ScriptCall(params.script, params.args, params.timeout, max_output), LiveOutput(context)
@@ -60,11 +61,15 @@ async def run_skill_script(params: RunSkillScript, context: ToolContext) -> Tool
 
 
 async def _copy(skill: Skill, dest: str, context: ToolContext) -> str:
+    """Returns the skill's instructions, with the paths that its files now have."""
+    from llmfun.skills.paths import with_full_paths
+    from llmfun.skills.scripts import place_skill, scripts_in
+
     files = await asyncio.to_thread(files_of, skill, context.config)
-    await place(context.workarea, files, dest)
+    await place_skill(context.workarea, files, dest)
     others = [name for name in files if "/" in name or name.lower() != "skill.md"]
     lines = [f"Skill {skill.name}, copied to {dest}/. The paths of its own files start there."]
     lines += [f"Files: {listed(others, 20)}."] if others else []
     if scripts_in(files):
         lines.append("Run its scripts with runSkillScript (tag: skills), which provides what they need.")
-    return "\n".join(lines)
+    return "\n".join([*lines, "", await asyncio.to_thread(with_full_paths, skill.body, files, dest)])

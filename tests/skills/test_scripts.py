@@ -11,8 +11,6 @@ import pytest
 from llmfun.app import App
 from llmfun.chat import SessionId
 from llmfun.invocation import Invocation
-from llmfun.skills.dependencies import dependencies_of
-from llmfun.skills.files import SkillFile
 from llmfun.tools.skills import load_skill, run_skill_script
 from tests.support.sandboxes import output_of
 from tests.support.skills import write_skill
@@ -88,22 +86,64 @@ async def test_a_script_is_refused_what_the_user_did_not_allow(skills, environme
     assert not result.ok and refusal in result.text
 
 
-def test_an_inline_block_beats_the_nearest_requirements_file():
-    block = b'# /// script\r\n# dependencies = [\r\n#   "rich>=13",\r\n# ]\r\n#\r\n# ///\r\n'
+async def test_scripts_find_their_siblings_and_the_skills_own_files(skills):
+    project = skills.parent.parent
+    (project / "scripts").mkdir()
+    (project / "scripts/__init__.py").write_text("raise SystemExit('the project has a package of this name')")
     files = {
-        "scripts/a.py": SkillFile(block),
-        "scripts/b.py": SkillFile(b""),
-        "requirements.txt": SkillFile(b"one"),
+        "scripts/utils.py": "WORD = 'sibling'",
+        "scripts/beside.py": "import utils; print(utils.WORD)",
+        "scripts/from_top.py": "from scripts.utils import WORD; print(WORD)",
+        "scripts/relative.py": "import sys; from .utils import WORD; print(WORD, __name__, sys.argv[1:])",
+        "scripts/upwards.py": "from ..core.far import WORD; print(WORD)",
+        "scripts/elsewhere.py": "import far; print(far.WORD)",
+        "scripts/show.py": "import sys; print(*(open(path).read() for path in sys.argv[1:]))",
+        "core/far.py": "WORD = 'far'",
+        "core/__main__.py": "from . import far; print(far.WORD)",
+        "assets/a.txt": "asset",
+        "assets/both.txt": "the skill's",
+        "references/more.md": "python3 scripts/show.py assets/a.txt",
     }
-    assert dependencies_of("scripts/a.py", files).pip_arguments == ("--", "rich>=13")
-    plain = dependencies_of("scripts/b.py", files)
-    assert plain.folder == "." and plain != dependencies_of(
-        "scripts/b.py", files | {"requirements.txt": SkillFile(b"two")}
-    )
-    assert (
-        dependencies_of("scripts/b.py", files | {"scripts/requirements.txt": SkillFile(b"")}).folder
-        == "scripts"
-    )
+    (project / "assets").mkdir()
+    (project / "assets/both.txt").write_text("the project's")
+    write_skill(skills / "my-demo", body="python3 -m scripts.from_top\nsh references/more.md", files=files)
+    expected = {
+        ("beside",): "sibling",
+        ("scripts.from_top",): "sibling",
+        ("relative.py", "-x"): "sibling __main__ ['-x']",
+        ("upwards",): "far",
+        ("elsewhere",): "far",
+        ("core",): "far",
+        ("show", "assets/a.txt", "assets/both.txt"): "asset the project's",
+    }
+    async with tools(skills) as context:
+        for (script, *args), text in expected.items():
+            ran = await call_tool(run_skill_script, context, skillName="my-demo", script=script, args=args)
+            assert ran.text == f"Exit code 0.\n{text}", script
+        commands = (await call_tool(load_skill, context, skillName="my-demo")).text.partition("\n\n")[2]
+        sandbox = await context.workarea.sandbox()
+        assert await output_of(sandbox, f"rm -r scripts\n{commands}") == "sibling\nasset\n"
+
+
+async def test_what_a_script_lacks_is_named_with_the_flag_that_supplies_it(skills):
+    cases = {
+        "known.py": ("import docx", "With --setup", "--with python-docx"),
+        "unknown.py": ("import acme_internal", "does not guess", "skillDependencies.demo.with"),
+        "program.py": ("import subprocess; subprocess.run(['soffice'])", "--package libreoffice"),
+        "other.py": ("import subprocess; subprocess.run(['acme-tool'])", "acme-tool is", "--package NAME"),
+        "shell.sh": ("pdftoppm -v", "--package poppler-utils", "skillDependencies.demo.packages"),
+        "node.js": ("1", "--setup or --env node"),
+        "newer.py": ("# /// script\n# requires-python = '>=3.13'\n# ///\n1/0", "Python >=3.13. With --setup"),
+        "cwd.py": ("open('scripts/cwd.py')", "$SKILL_DIR/scripts/cwd.py"),
+    }
+    files = {f"scripts/{name}": source for name, (source, *_) in cases.items()}
+    write_skill(skills / "demo", files=files | {"scripts/data.py": "open('absent')"})
+    async with tools(skills) as context:
+        for script, (_, *advice) in cases.items():
+            text = (await call_tool(run_skill_script, context, skillName="demo", script=script)).text
+            assert all(part in text for part in advice), text
+        text = (await call_tool(run_skill_script, context, skillName="demo", script="data")).text
+        assert text.endswith("No such file or directory: 'absent'")
 
 
 @pytest.fixture

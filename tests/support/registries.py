@@ -18,7 +18,7 @@ NEEDS = {"one": [], "two": ["deep"], "deep": []}
 
 
 @contextmanager
-def registry(content):
+def registry(content, content_type=None):
     """Serves `content(path, url)`, which is bytes or None. Yields the URL, and the paths asked for."""
     asked = []
 
@@ -28,6 +28,8 @@ def registry(content):
             body = content(self.path.lstrip("/"), f"http://{self.headers['Host']}")
             self.send_response(404 if body is None else 200)
             self.send_header("Content-Length", str(len(body or b"")))
+            if content_type:
+                self.send_header("Content-Type", content_type)
             self.end_headers()
             if self.command == "GET":
                 self.wfile.write(body or b"")

@@ -33,6 +33,12 @@ def run(
         Path | None,
         Option("--input", metavar="DIR", help="Fill the workarea from here, not from the project."),
     ] = None,
+    packages: Annotated[
+        list[str] | None,
+        Option(
+            "--with", metavar="PACKAGE", help="Also install this Python or Node.js package for the script."
+        ),
+    ] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Copy the new and changed files here.")] = None,
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", min=0, help="Stop the script after this long; 0 is no limit.")
@@ -53,7 +59,7 @@ def run(
     skill, *others = chosen_skills([target], invocation)
     if others:
         raise UsageError(f"{target} holds {len(others) + 1} skills. Name one of them.")
-    call = ScriptCall(script, args or (), timeout)
+    call = ScriptCall(script, args or (), timeout, packages=packages or ())
 
     async def once() -> int:
         async with open_bench(invocation, ProgressPrinter(), out, source) as bench:
@@ -77,11 +83,9 @@ def run(
 
 
 def _describe_trial(trial: "Trial", out: Path | None) -> str:
-    from llmfun.project.paths import shown
-
     result = trial.result
     ending = "" if result.ending == "exited" else f" ({result.ending.replace('_', ' ')})"
-    heading = f"Changed files{f', copied to {out}' if out else ''}:" if trial.changed else "No file changed."
-    files = [f"  {status:<8}  {shown(path)}" for path, status in trial.changed.items()]
     status = f"Exit status {result.exit_code}{ending} after {result.seconds:.1f} s."
-    return "\n".join([*result.notes, status, heading, *files])
+    is_copied = out and {"added", "modified"} & {*trial.activity.files.values()}
+    copied = [f"The added and modified files were copied to {out}."] if is_copied else []
+    return "\n".join([*result.notes, status, *copied, *trial.activity.lines()])
