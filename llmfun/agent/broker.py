@@ -70,6 +70,8 @@ class Broker:
     def find(self, name: str) -> Tool:
         """Returns a tool that may run, and activates it if it was hidden. Raises `BadCall`."""
         found = self.tools.get(name)
+        if name == CALL_TOOL and not found:
+            raise BadCall(f"{CALL_TOOL} needs the name of another tool, and its arguments as an object.")
         # A small model's other ways to write would get round the guards that watch its few tools.
         if found is None or (self.small and found.writes and not _suits_a_small_model(found)):
             raise BadCall(f"There is no tool named {name[:80]!r}. {self._advice(name)}")
@@ -120,8 +122,6 @@ class Broker:
 
     def _advice(self, name: str) -> str:
         visible = [each.name for each in self.visible]
-        if name == CALL_TOOL:
-            return f'Give it a name, as in {{"name": "listJobs"}}, or use one of: {", ".join(visible)}.'
         if folded(name) in PLANNERS:
             return "None is needed: keep your plan in your replies, and go on."
         usable = visible if self.small else list(self.tools)

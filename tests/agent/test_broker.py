@@ -1,5 +1,10 @@
 import json
 
+import pytest
+
+from llmfun.agent.broker import Broker
+from llmfun.agent.guards import blindly_written
+from llmfun.chat import Entry, Message, ToolCall
 from tests.support.model_server import call, calls, say
 
 FIXED = ["readFile", "writeFile", "searchAndReplace", "listDirectory", "grepFiles", "executeCommand"]
@@ -73,3 +78,89 @@ async def test_another_package_adds_a_tool_through_an_entry_point(bench, serve, 
     server = serve([call("shout", text="hi"), say("ok")])
     await run(bench)
     assert server.requests[-1]["messages"][-1]["content"] == "HI"
+
+
+def results(server):
+    return [each["content"] for each in server.requests[-1]["messages"] if each["role"] == "tool"]
+
+
+async def test_tools_that_belong_together_activate_together(bench, serve):
+    skill = "---\nname: tidy\ndescription: Tidies.\n---\nCheck the result with md5Hash."
+    bench.write({".agents/skills/tidy/SKILL.md": skill, ".agents/skills/tidy/scripts/a.sh": "true"})
+    server = serve([call("toolSearch", query="background"), call("loadSkill", skillName="tidy"), say("ok")])
+    await run(bench)
+    _, jobs, skills = map(offered, server.requests)
+    assert {"startJob", "readJob", "stopJob"} <= set(jobs)
+    assert set(skills) - set(jobs) == {"runSkillScript", "md5Hash"}
+
+
+async def test_a_fixed_list_never_changes_and_still_reaches_every_tool(bench, serve, monkeypatch):
+    monkeypatch.setattr(Broker, "fixed", property(lambda _: True, lambda *_: None), raising=False)
+    encode = call("callTool", name="base64Encode", arguments={"data": "hi"})
+    server = serve([call("toolSearch", query="encoding"), encode, call("callTool"), say("ok")])
+    await run(bench)
+    assert all(each["tools"] == server.requests[0]["tools"] for each in server.requests)
+    assert sorted(offered(server.requests[0])) == sorted([*FIXED, "callTool"])
+    found, encoded, nameless = results(server)
+    assert 'base64Encode {"properties":{"data"' in found and encoded == "aGk="
+    assert "needs the name" in nameless
+
+
+ADD = "*** Begin Patch\n*** Add File: a.txt\n+x\n*** End Patch"
+WAYS_TO_WRITE = [
+    call("Write", file_path="a.txt", content="x"),
+    call("str_replace_editor", command="create", path="a.txt", file_text="x"),
+    call("callTool", name="writeFile", arguments={"path": "a.txt", "content": "x"}),
+    call("apply_patch", input=ADD),
+    call("Bash", command="echo x > a.txt", run_in_background=True),
+]
+
+
+@pytest.mark.parametrize("write", WAYS_TO_WRITE[:4])
+async def test_a_variant_is_checkpointed_like_the_call_that_it_means(bench, serve, write):
+    serve([write, say("ok")])
+    async with bench.runner() as runner:
+        occasions, checkpoint = [], runner.workarea.checkpoint
+        runner.workarea.checkpoint = lambda occasion="step": (
+            occasions.append(occasion) or checkpoint(occasion)
+        )
+        assert (await runner.run_turn("Go")).changed_files == ("a.txt",)
+    assert "step" in occasions
+
+
+async def test_no_variant_gets_past_the_filter(bench, serve):
+    bench.configure(toolFilter={"include": ["^readFile$", "^toolSearch$"]})
+    shell = call("shell", command=["apply_patch", ADD])
+    server = serve([calls(*WAYS_TO_WRITE, shell, call("Read", file_path="a.txt")), say("ok")])
+    await run(bench)
+    *refused, read = results(server)
+    assert len(refused) == 6 and all("There is no tool named" in each for each in refused)
+    assert read == "1→one"
+
+
+async def test_a_small_model_gets_flat_schemas_and_no_hidden_way_to_write(bench, serve):
+    server = serve([*WAYS_TO_WRITE[3:], call("list_dir", dir_path="."), say("ok")], window=8192)
+    await run(bench)
+    patched, started, listed = results(server)
+    assert "There is no tool named" in patched and "There is no tool named" in started and "a.txt" in listed
+    assert '"array"' not in json.dumps(server.requests[0]["tools"])
+
+
+def test_the_guard_against_blind_writes_counts_a_read_under_any_name():
+    write, read = ToolCall("2", "writeFile", '{"path": "a"}'), ToolCall("1", "Read", '{"file_path": "./a"}')
+    entries = [
+        Entry(1, 1, "reply", Message("assistant", calls=(read,))),
+        Entry(2, 1, "result", Message("tool", call_id="1")),
+    ]
+    assert blindly_written(write, [], lambda _: b"x") == "a"
+    assert blindly_written(write, entries, lambda _: b"x") is None
+
+
+async def test_a_tool_with_no_counterpart_gets_advice(bench, serve):
+    editor = call("str_replace_editor", command="undo_edit", path="a.txt")
+    server = serve(
+        [calls(call("TodoWrite", todos=[]), call("search_files", pattern="*.py"), editor), say("ok")]
+    )
+    await run(bench)
+    plan, search, undo = results(server)
+    assert "keep your plan" in plan and "grepFiles(pattern" in search and "or writeFile(path" in undo

@@ -1,5 +1,6 @@
 import asyncio
 import codecs
+import json
 
 import pytest
 
@@ -288,3 +289,33 @@ async def test_users_diff_has_the_files_own_line_numbers(edit):
 async def test_half_a_character_never_becomes_a_stray_byte_in_a_utf_8_file():
     with pytest.raises(Refusal, match="half a character"):
         TextFile.decode("é\n".encode()).encode("é\udc80\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "search", "told"),
+    [
+        ("x =\u00a01", "x = 1", "has U+00A0 NO-BREAK SPACE where your text has U+0020 SPACE"),
+        ("f(to\u200btal, b)", "total,", "has U+200B ZERO WIDTH SPACE, which your text lacks"),
+        ("total", "to\u00adtal", "lacks your text's U+00AD SOFT HYPHEN"),
+        ("a\tb", "a b", "has U+0009 TAB where"),
+        ("y = f( \n  b)", "f(\n  b", "has U+0020 SPACE, which your text lacks"),
+        ("a\ufeff\nb", "a\nb", "has U+FEFF"),
+        ("cafe\u0301s", "caf\u00e9s", "where your text has U+00E9"),
+        ("it\u2019s", "it's", "has U+2019 RIGHT SINGLE QUOTATION MARK"),
+        ("p\u0430ss", "pass", "has U+0430 CYRILLIC SMALL LETTER A"),
+    ],
+)
+async def test_a_miss_names_the_character_that_cannot_be_seen(edit, line, search, told):
+    before = f"first\n{line}\n"
+    result, after = await edit(before, search=search, replace="new")
+    assert after == before and "Line 2 " in result.text and told in result.text
+    quoted = json.loads(result.text[result.text.index('"') :])
+    assert (await edit(before, search=quoted, replace="new"))[0].ok
+
+
+async def test_every_edit_tool_names_such_a_character(edit):
+    for tool, arguments in (
+        (apply_diff, {"diff": "@@\n-a b"}),
+        (edit_file_by_marker, {"marker": "a b", "content": ""}),
+    ):
+        assert "U+202F" in (await edit("a\u202fb\n", tool, **arguments))[0].text

@@ -21,7 +21,7 @@ TOOLS = _meanings(
     writeFile="write writetofile createfile create",
     searchAndReplace="edit multiedit replace strreplace searchreplace replaceinfile",
     listDirectory="ls list listdir listfiles glob",
-    grepFiles="grep grepsearch searchfilecontent searchfiles",
+    grepFiles="grep grepsearch searchfilecontent",
     executeCommand="bash shell shellcommand localshell exec execcommand executebash terminal "
     "runcommand runshellcommand runterminalcmd",
     applyPatch="patch",
@@ -67,7 +67,7 @@ REMARKS = frozenset(
 # Tools that have no counterpart here, or several. Each maps to those of ours that do the job.
 RELATED = {
     **dict.fromkeys(("task", "agent", "newtask", "spawnagent"), ("delegate",)),
-    **dict.fromkeys(("search", "codebasesearch", "find"), ("grepFiles", "listDirectory")),
+    **dict.fromkeys(("search", "searchfiles", "codebasesearch", "find"), ("grepFiles", "listDirectory")),
     **dict.fromkeys(("readmanyfiles", "notebookread"), ("readFile",)),
     **dict.fromkeys(("writestdin",), ("writeJob", "readJob")),
     **dict.fromkeys(("notebookedit", folded(EDITOR)), ("readFile", "writeFile", "searchAndReplace")),

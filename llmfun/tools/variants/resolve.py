@@ -29,7 +29,7 @@ def resolve(call: ToolCall, tools: Mapping[str, Tool]) -> ToolCall:
         inner = given.get("arguments") or {
             key: given[key] for key in given if key not in ("name", "arguments")
         }
-        text = inner if isinstance(inner, str) else json.dumps(inner, ensure_ascii=False)
+        text = inner if isinstance(inner, str) else _dumped(inner)
         call = replace(call, name=given["name"], arguments=text)
         spoken, arguments = call.name, _object_in(text)
     name = _name_of(spoken, tools)
@@ -43,7 +43,7 @@ def resolve(call: ToolCall, tools: Mapping[str, Tool]) -> ToolCall:
             reshape(draft, lambda each: _rename(each, tools.get(each.name)))
         if draft.name == call.name and draft.arguments == _strictly(call.arguments):
             return call
-        return replace(call, name=draft.name, arguments=json.dumps(draft.arguments, ensure_ascii=False))
+        return replace(call, name=draft.name, arguments=_dumped(draft.arguments))
     return call
 
 
@@ -71,6 +71,11 @@ def _bare(name: str) -> str:
 def _is_users(tool: Tool) -> bool:
     """Returns True for a tool that takes any parameter, since each name may then mean something to it."""
     return tool.parameters.model_config.get("extra") != "forbid"
+
+
+def _dumped(arguments: object) -> str:
+    """Returns JSON that people can read. Only half of a character is escaped, as no file can store it."""
+    return json.dumps(arguments, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def _strictly(text: str) -> object:

@@ -71,6 +71,7 @@ def script_in(words: Sequence[str]) -> str | None:
 
 
 def _choose_tool(draft: Draft) -> None:
+    arguments, keys = draft.arguments, set(map(folded, draft.arguments))
     if draft.name == EDITOR:
         _editor_command(draft)
     elif draft.name == "executeCommand":
@@ -78,11 +79,16 @@ def _choose_tool(draft: Draft) -> None:
         if draft.take(bool, "runinbackground", "isbackground"):
             draft.name = "startJob"
             draft.drop("timeout", "timeoutms", "delayms")
-    elif draft.name in ("searchAndReplace", "applyDiff"):
-        diff = draft.arguments.get("diff")
-        if isinstance(diff, str) and (blocks := _blocks(diff)):
-            draft.name, draft.arguments["edits"] = "searchAndReplace", blocks
-            del draft.arguments["diff"]
+    elif draft.name in ("searchAndReplace", "applyDiff") and isinstance(diff := arguments.get("diff"), str):
+        if diff.lstrip().startswith("*** Begin Patch"):
+            draft.name, draft.arguments = "applyPatch", {k: v for k, v in arguments.items() if k != "path"}
+        elif blocks := _blocks(diff):
+            draft.name, arguments["edits"] = "searchAndReplace", blocks
+            del arguments["diff"]
+    elif draft.name == "editFile" and keys & {"oldstring", "oldstr", "oldtext", "edits"}:
+        draft.name = "searchAndReplace"
+    elif draft.name == "search_files" and "regex" in keys:
+        draft.name = "grepFiles"  # With `pattern`, other agents' tool of this name looks for file names.
 
 
 def _editor_command(draft: Draft) -> None:

@@ -11,8 +11,9 @@ from llmfun_worker.edit.diff import patch_text
 from llmfun_worker.edit.lines import edit_by_lines
 from llmfun_worker.edit.report import compare, syntax_warning
 from llmfun_worker.edit.search import replace_text
-from llmfun_worker.edit.transaction import FileChange, Transaction, in_old_form, load
-from llmfun_worker.files.access import WorkareaPath, shown
+from llmfun_worker.edit.transaction import FileChange, Transaction
+from llmfun_worker.files.access import shown
+from llmfun_worker.files.notebook import SUFFIX as NOTEBOOK
 from llmfun_worker.files.text_file import TextFile, without_numbers
 from llmfun_worker.protocol import (
     ApplyDiffRequest,
@@ -47,7 +48,7 @@ def search_and_replace(request: SearchAndReplaceRequest, call: Call) -> TextRepl
 def apply_patch(request: ApplyPatchRequest, call: Call) -> TextReply:
     with _WRITING:
         transaction = Transaction(call.root)
-        with _failing_as("No part of the patch was applied. "):
+        with _failing_as("No file was changed. "):
             for part in parse_patch(request.patch):
                 _stage(part, request.folder, transaction)
         return _finish(transaction)
@@ -66,27 +67,22 @@ def apply_diff(request: ApplyDiffRequest, call: Call) -> TextReply:
 
 @WriteFileRequest.handler
 def write_file(request: WriteFileRequest, call: Call) -> TextReply:
-    given, content = request.path, request.content
-    if given.endswith("/"):
-        raise Refusal(f"{shown(given)} names a folder. Give a file's path; its folders are made for you.")
-    path = WorkareaPath(call.root, given)
-    notes = []
+    content, notes = request.content, []
     if "\n" in content.rstrip() and (bare := without_numbers(content)):
         content = bare
         notes.append("The line numbers were left out.")
-    with _WRITING, path.explained():
-        existed = os.path.lexists(path.real)
-        old = load(path) if existed else None
-        data = in_old_form(content, old)
-        path.write(data)
+    with _WRITING:
+        transaction = Transaction(call.root)
+        change = transaction.write(request.path, content)
+        transaction.commit()
+    name, data, old = change.path.name, change.data or b"", TextFile.decode(change.old or b"")
     if old and not old.is_unicode:
         notes.append("The old file was not valid UTF-8, and the new one is.")
-    elif data != content.encode(errors="replace"):
+    elif data != content.encode(errors="replace") and not name.lower().endswith(NOTEBOOK):
         notes.append("The file keeps its encoding and line endings.")
-    before = old.text if old else ""
-    heading = f"{'Replaced' if existed else 'Created'} {path.name} ({len(data):,} bytes)."
-    text = _sentences(heading, *notes, syntax_warning(path.name, before, content))
-    return TextReply(text=text, diff=shown(compare(path.name, before, content).diff), written=path.name)
+    heading = f"{'Replaced' if change.existed else 'Created'} {name} ({len(data):,} bytes)."
+    _, warning, diff = _describe(change)
+    return TextReply(text=_sentences(heading, *notes, warning), diff=shown(diff), written=name)
 
 
 def _edit(
@@ -119,9 +115,11 @@ def _failing_as(heading: str) -> Iterator[None]:
 
 
 def _finish(transaction: Transaction, dry_run: bool = False) -> TextReply:
-    changes = transaction.changes()
+    if not (changes := transaction.changes()):
+        raise Refusal("The file is unchanged: the new text equals the old. Give different text.")
     if not dry_run:
-        transaction.commit()
+        with _failing_as("No file was changed. " * (len(changes) > 1)):
+            transaction.commit()
     moved = {change.origin for change in changes}
     described = [
         _describe(change) for change in changes if change.data is not None or change.path.name not in moved
@@ -137,8 +135,8 @@ def _finish(transaction: Transaction, dry_run: bool = False) -> TextReply:
 
 def _describe(change: FileChange) -> tuple[str, str, str]:
     """Returns a summary for the model, a warning of a syntax error, and the diff."""
-    name = change.path.name
-    span, shift, diff = compare(name, change.before, change.after)
+    name, after = change.path.name, change.as_read(change.data)
+    span, shift, diff = compare(name, change.before, after)
     if change.data is None:
         return f"Removed {name}.", "", diff
     if change.origin:
@@ -147,7 +145,7 @@ def _describe(change: FileChange) -> tuple[str, str, str]:
         summary = f"{'Replaced' if change.existed else 'Created'} {name}."
     else:
         summary = _sentences(f"Edited {name} at {span}.", f"Later lines moved by {shift:+}." if shift else "")
-    return summary, "" if change.is_notebook else syntax_warning(name, change.before, change.after), diff
+    return summary, syntax_warning(name, change.before, after), diff
 
 
 def _sentences(*parts: str) -> str:

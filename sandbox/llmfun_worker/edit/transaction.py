@@ -1,11 +1,13 @@
 """Gathers changes to any number of files in memory, and then writes all of them or none."""
 
+import errno
 import os
 import stat
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from llmfun_worker.files.access import WorkareaPath, shown
+from llmfun_worker.files.notebook import Notebook
 from llmfun_worker.files.text_file import Encoding, TextFile
 from llmfun_worker.protocol import Refusal
 
@@ -13,23 +15,21 @@ _MOST_BYTES = 8 << 20
 _MOST_BYTES_IN_ALL = 64 << 20
 
 
-def load(path: WorkareaPath) -> TextFile | None:
-    """Reads a file. Returns None if it is binary, or too large to edit."""
-    data = _read(path)
-    return None if data is None else TextFile.decode(data)
-
-
 def _read(path: WorkareaPath) -> bytes | None:
     with path.open() as file:
         return None if os.fstat(file.fileno()).st_size > _MOST_BYTES else file.read()
 
 
-def in_old_form(content: str, old: TextFile | None) -> bytes:
+def _in_old_form(content: str, old: TextFile | None) -> bytes:
     """Encodes `content` with the old file's encoding and line endings, which readFile does not show."""
     if old is None:
         return TextFile("", Encoding()).encode(content)
     text = content if "\r" in content else content.replace("\n", old.ending)
     return old.rewrite(text.removeprefix("\ufeff") if old.encoding.mark else text)
+
+
+def _decoded(data: bytes | None) -> TextFile | None:
+    return None if data is None else TextFile.decode(data)
 
 
 class FileChange:
@@ -42,14 +42,25 @@ class FileChange:
         is_file = self.existed and not self.is_link
         self.old = self.data = _read(path) if is_file else None  # None also for a link, or a large file.
         self.mode = stat.S_IMODE(os.stat(path.real).st_mode) if is_file else None
-        self.before = self.after = file.text if (file := self.file) else ""
+        self.before = self.as_read(self.data)
         self.origin = ""  # The path that it was moved from.
         self.is_whole = False  # True if all of its content was given.
-        self.is_notebook = False
+
+    def check_writable(self) -> None:
+        if self.mode is not None and not self.mode & 0o222:
+            with self.path.explained():
+                raise OSError(errno.EACCES, "The file is read-only")
+
+    def as_read(self, data: bytes | None) -> str:
+        """Returns the text that readFile shows for `data`, which is what edits and their reports go by."""
+        if not (file := _decoded(data)):
+            return ""
+        notebook = Notebook.parse(self.path.name, file.text)
+        return notebook.view if notebook else file.text
 
     @property
     def file(self) -> TextFile | None:
-        return None if self.data is None else TextFile.decode(self.data)
+        return _decoded(self.data)
 
 
 class Transaction:
@@ -61,23 +72,27 @@ class Transaction:
 
     def edit(self, given: str, change: Callable[[TextFile], str], creates: bool = False) -> None:
         target = self._target(given) if creates else self._existing(given)
+        target.check_writable()
         file = self._text_of(target) if target.exists else TextFile("", Encoding())
         try:
-            after = change(file)
-            data = file.encode(after)
+            notebook = Notebook.parse(target.path.name, file.text)
+            text = notebook.saved(change(TextFile(notebook.view, Encoding()))) if notebook else change(file)
+            data = file.encode(text)
         except Refusal as refusal:
             raise Refusal(shown(f"{target.path.name} is unchanged. {refusal}")) from None
-        target.exists, target.data, target.after = True, data, after
+        target.exists, target.data = True, data
 
-    def write(self, given: str, content: str) -> None:
+    def write(self, given: str, content: str) -> FileChange:
         target = self._new(given)
-        old = None if target.old is None else TextFile.decode(target.old)
-        target.exists, target.data, target.after = True, in_old_form(content, old), content
-        target.is_whole = True
+        target.check_writable()
+        if (old := _decoded(target.old)) and (notebook := Notebook.parse(target.path.name, old.text)):
+            content = notebook.rewritten(content)
+        target.exists, target.data, target.is_whole = True, _in_old_form(content, old), True
+        return target
 
     def delete(self, given: str) -> None:
         target = self._existing(given, follow=False)
-        target.exists, target.data, target.after, target.origin = False, None, "", ""
+        target.exists, target.data, target.origin = False, None, ""
 
     def move(self, given: str, destination: str) -> None:
         source, target = self._existing(given, follow=False), self._new(destination)
@@ -88,20 +103,15 @@ class Transaction:
             raise Refusal(f"{name} is a link or over {_MOST_BYTES >> 20} MB. Move it with executeCommand.")
         if target.exists:
             raise Refusal(f"{name} cannot move to {target.path.name}, which exists. Delete that first.")
-        if source.data != source.old and source.mode is not None and not source.mode & 0o222:
-            raise Refusal(f"{name} is read-only. Change its permissions with executeCommand (chmod).")
         target.exists, target.data, target.mode = True, source.data, source.mode
-        target.before, target.after, target.is_notebook = source.before, source.after, source.is_notebook
+        target.before = source.before
         target.origin, target.is_whole = source.origin or (name if source.existed else ""), source.is_whole
         self.delete(given)
 
     def changes(self) -> list[FileChange]:
-        """Returns the paths that differ from the disk. Raises `Refusal` if there is none."""
+        """Returns the paths that differ from the disk."""
         everything = self._changes.values()
-        if changed := [each for each in everything if (each.exists, each.data) != (each.existed, each.old)]:
-            return changed
-        name = next(iter(everything)).path.name
-        raise Refusal(f"{name} is unchanged: the new text equals the old. Give different text.")
+        return [each for each in everything if (each.exists, each.data) != (each.existed, each.old)]
 
     def commit(self) -> None:
         """Writes the changes. If one fails, such as on a full disk, those before it are taken back."""
