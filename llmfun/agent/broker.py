@@ -215,6 +215,7 @@ def _search(query: str, broker: Broker, context: ToolContext) -> list[Tool]:
     keys = {folded(word) for word in words}
     if named := [each for each in tools if keys & set(map(folded, (each.name, *each.tags)))]:
         return named
+    words = [word.removesuffix("s") or word for word in words]
     texts = (f"{each.name} {each.schema(context).description} {each.tags}".casefold() for each in tools)
     return [each for each, text in zip(tools, texts, strict=True) if words and all(w in text for w in words)]
 
