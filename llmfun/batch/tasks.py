@@ -14,6 +14,7 @@ from pydantic import Field, ValidationError, field_validator
 from llmfun.config.guards import CHECK, HIDE, PROTECT, VERIFY, guard_meant, guard_named, why_no_command
 from llmfun.config.problems import explain
 from llmfun.config.section import CheckCommand, Items, Section, Strings, Words
+from llmfun.config.sections.models import Effort
 from llmfun.config.shapes import fields_of, nearest, spellings_of
 from llmfun.config.shapes import fold as fold_key
 from llmfun.errors import UsageError
@@ -40,6 +41,7 @@ _SHAPES = {
     "setup": ("true|false|yes|no|on|off|[tfyn01]", "true or false"),
     "ref": (r"\S+", "a branch, tag or commit"),
     "model": (_ANY_TEXT, "a model's name"),
+    "effort": ("none|off|minimal|low|medium|(x.?)?high|max", "a level of --effort"),
     "environment": (r"[^\s=]+", "an environment's name"),
     "inputs": (_NO_TEXT, "an object of texts"),
     "outputSchema": (_NO_TEXT, "the schema itself, as an object"),
@@ -67,6 +69,7 @@ class BatchTask(Section):
     prompt: str
     ref: str | None = None
     model: str | None = Field(None, max_length=_MAX_NAME)
+    effort: Effort | None = None
     environment: str | None = Field(None, max_length=_MAX_NAME)
     image: str | None = None
     setup: bool | None = None
@@ -99,6 +102,7 @@ class BatchTask(Section):
     def settings(self) -> dict[str, object]:
         """Returns the settings that the line lays over the flags. See `with_choices` for the rest."""
         given = {
+            "effort": self.effort,
             "sandboxConfig.setup": self.setup,
             "sandboxConfig.setupCommands": self.setup_commands and list(self.setup_commands),
             "sandboxConfig.packages": self.packages and list(self.packages),

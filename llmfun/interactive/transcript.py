@@ -113,11 +113,21 @@ class Transcript:
         """Adds the parts of a finished reply that were not streamed."""
         streamed = {type(block) for block in self._streamed}
         if reasoning.strip() and Reasoning not in streamed:
-            self.add(Reasoning(reasoning, finished=True))
+            self._add_late_reasoning(Reasoning(reasoning, finished=True), text)
         if Answer not in streamed:
             self._answer(text)
         self._close_reasoning()
         self._streamed, self._last_answer = [], text
+
+    def _add_late_reasoning(self, reasoning: Reasoning, text: str) -> None:
+        """Reasoning with no opening tag streams as part of the answer, so it is moved out of that."""
+        answer = self._streamed[-1] if self._streamed else None
+        if not answer or answer.text == text or answer not in self.blocks:
+            self.add(reasoning)
+            return
+        self.blocks.insert(self.blocks.index(answer), reasoning)
+        answer.text = text
+        self._touch(answer)
 
     def _close_reasoning(self) -> None:
         if self._streamed and isinstance(last := self._streamed[-1], Reasoning):

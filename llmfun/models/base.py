@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from llmfun.chat import Json, Message, ToolSchema, Usage
+from llmfun.chat import Image, Json, Message, ToolSchema, Usage
 from llmfun.events import Emit
 
 
@@ -14,6 +14,13 @@ class ModelInfo:
     reply_tokens: int  # The part of the window to keep free for the reply.
     embedded: bool = False
     can_constrain: bool = False  # Whether `Request.one_call` is enforced by a grammar.
+    fixed_tools: bool = False  # Whether a change to the list of tools costs the model its earlier thinking.
+    image_types: tuple[str, ...] | None = None  # None if only the server knows.
+
+    def unreadable(self, images: Sequence[Image]) -> str | None:
+        """Returns the type of the first image that the model is known to refuse, or None."""
+        kinds = (image.media_type for image in images)
+        return next((kind for kind in kinds if self.image_types and kind not in self.image_types), None)
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Request:
     one_call: bool = False  # The reply should be exactly one tool call.
     parameters: Json = field(default_factory=dict)  # Merged into the request body last, so they override.
     meter: "Meter | None" = None
+    room: int = 0  # The tokens of the window that the request leaves free, where the caller has counted.
 
 
 @dataclass(frozen=True)
@@ -41,8 +49,11 @@ class Reply:
 class Meter(Protocol):
     """Pays for one request. A remote model calls both methods for each attempt at it, retries included."""
 
-    async def admit(self, reply_tokens: int) -> None:
-        """Waits until the attempt may be sent, or raises `BudgetSpent`."""
+    async def admit(self, reply_tokens: int) -> int:
+        """Waits until the attempt may be sent, or raises `BudgetSpent`.
+
+        Returns how many of the reply's tokens the money that is left would pay for.
+        """
 
     async def charge(self, reply: Reply | None, *, is_whole: bool) -> None:
         """Takes as much of the reply as arrived, or None if the server did no work."""

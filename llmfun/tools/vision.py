@@ -17,8 +17,8 @@ _SIGNATURES = {
     b"\x89PNG": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
     b"GIF8": "image/gif",
-    b"BM": "image/bmp",
 }
+_BMP_HEADER_SIZES = (12, 40, 52, 56, 64, 108, 124)
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Vision:
     timeout: float
 
     async def describe(self, image: Image, query: str) -> tuple[str, Usage]:
+        if kind := (await self.model.info()).unreadable([image]):
+            raise UsageError(f"{self.model.name} reads no image of type {kind}. Convert it to PNG or JPEG.")
         request = Request(self.system, [Message("user", query or "Describe the image.", images=(image,))])
         try:
             async with asyncio.timeout(self.timeout):
@@ -45,6 +47,8 @@ def parse_image(name: str, data: bytes) -> Image:
     media_type = next((kind for mark, kind in _SIGNATURES.items() if data.startswith(mark)), None)
     if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
         media_type = "image/webp"
+    if data[:2] == b"BM" and int.from_bytes(data[14:18], "little") in _BMP_HEADER_SIZES:
+        media_type = "image/bmp"
     if not media_type:
         raise UsageError(f"{name} is not a PNG, JPEG, GIF, WebP or BMP image. Convert it to one of those.")
     return Image(media_type, base64.b64encode(data).decode())

@@ -77,7 +77,8 @@ async def test_a_reply_goes_back_exactly_as_the_official_client_assembles_it():
     official, ours = link.server.visits[0], link.server.visits[-1]
     assert ours.path == official.path
     assert ours.headers["authorization"] == official.headers["authorization"]
-    assert (ours.headers["x-api-key"], ours.headers["anthropic-version"]) == ("secret", "2023-06-01")
+    assert "x-api-key" not in ours.headers and "x-api-key" not in official.headers
+    assert ours.headers["anthropic-version"] == "2023-06-01"
 
 
 async def test_a_model_that_refuses_a_budget_and_a_temperature_gets_neither():
@@ -85,7 +86,7 @@ async def test_a_model_that_refuses_a_budget_and_a_temperature_gets_neither():
     script = [*(fail(400, {"error": {"message": text}}) for text in complaints), reply(TEXT)]
     async with connect(script, server=SERVER, reasoningBudget=2000) as link:
         await link.ask(parameters={"temperature": 0})
-    assert link.sent["thinking"] == {"type": "adaptive"}
+    assert link.sent["thinking"] == {"type": "adaptive", "display": "summarized"}
     assert mismatch(link.sent, MessageCreateParamsStreaming) is None
 
 
@@ -103,7 +104,7 @@ async def test_requests_fit_the_official_types():
     assert mismatch(
         {**link.sent, "messages": [{"role": "tool", "content": ""}]}, MessageCreateParamsStreaming
     )
-    assert link.sent["thinking"] == {"type": "enabled", "budget_tokens": 2000}
+    assert link.sent["thinking"] == {"type": "enabled", "budget_tokens": 2000, "display": "summarized"}
     assert link.sent["tool_choice"]["disable_parallel_tool_use"]
     outcome, nudge = link.sent["messages"][2]["content"]
     assert ([block["type"] for block in outcome["content"]], outcome["is_error"]) == (["text", "image"], True)

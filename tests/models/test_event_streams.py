@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from llmfun.models.remote.chat_completions import ThinkTags
+from llmfun.models.remote.think_tags import ThinkTags
 from llmfun.models.remote.transport import EventParser
 
 repeatable = settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
@@ -54,6 +54,7 @@ def test_a_last_event_needs_neither_its_blank_line_nor_a_space():
         ("\n<think>a < b</think>\n\nYes. ", "a < b", "Yes. "),
         ("<think>never ends </thi", "never ends </thi", ""),
         ("Use <think>x</think> tags.", "", "Use <think>x</think> tags."),
+        ("<thought>a </think></thought>Yes.", "a </think>", "Yes."),
         (" <thin", "", " <thin"),
         ("<table>", "", "<table>"),
     ],

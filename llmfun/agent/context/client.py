@@ -9,7 +9,7 @@ from typing import Any
 from llmfun.agent.context.pairing import sendable
 from llmfun.agent.context.summarizer import Summarizer
 from llmfun.chat import Entry, EntryId, ToolSchema
-from llmfun.errors import ContextOverflow, ModelError
+from llmfun.errors import ContextOverflow, ModelError, UsageError
 from llmfun.events import AttemptDiscarded, Emit, Event, Notice, TextDelta
 from llmfun.models.base import Model, Reply, Request
 from llmfun.sessions.history import History
@@ -43,20 +43,29 @@ class ModelClient:
     def switch(self, model: Model) -> None:
         self.model, self._refused = model, set()
 
-    async def complete(self, system: str, tools: Sequence[ToolSchema], *, small: bool) -> Reply:
+    async def complete(self, system: str, tools: Sequence[ToolSchema], *, small: bool, room: int) -> Reply:
+        """`room` is how many tokens of the window the request leaves free."""
+        await self._vet_attachments()
         while True:
             entries = self._history.context
             if self._refused:
                 entries = [_without_images(each) if each.id in self._refused else each for each in entries]
             try:
                 return await self._send(
-                    Request(system, sendable(entries), tools, None, small, self.parameters)
+                    Request(system, sendable(entries), tools, None, small, self.parameters, room=room)
                 )
             except ModelError as error:
                 if not self._drop_images(error):
                     raise
                 self._history.add_discarded(str(error))
                 self._emit(Notice(f"Going on without the images. {error}", "warning"))
+
+    async def _vet_attachments(self) -> None:
+        """Refuses the user's own image of a type that the model cannot read. Any other gets a note."""
+        task = self._history.task
+        images = task.message.images if task and task.turn == self._history.turn else ()
+        if images and (kind := (await self.model.info()).unreadable(images)):
+            raise UsageError(f"{self.model.name} reads no image of type {kind}. Attach it as PNG or JPEG.")
 
     async def _send(self, request: Request) -> Reply:
         streamed: list[str] = []

@@ -9,14 +9,21 @@ from llmfun.chat import Usage
 from llmfun.config.sections.agent import AgentConfig
 from llmfun.errors import ContextOverflow, ModelError
 from llmfun.events import Emit, Notice, Replied
-from llmfun.models.base import Reply
+from llmfun.models.base import ModelInfo, Reply
 from llmfun.sessions.history import History
 from llmfun.tools.registry import DEFAULT_RESULT_BYTES
 
 _SMALL_WINDOW = 8192
 _OVERFLOW_RETRIES = 4
 _RESULT_SHARE = 0.2
+_COUNT_MARGIN = 1.1  # Some servers refuse a request whose longest reply would not fit.
 _LEAST_RESULT_BYTES, _MOST_RESULT_BYTES = 1000, 60_000
+
+
+def is_small(settings: AgentConfig, info: ModelInfo) -> bool:
+    """Returns True if the model runs in small-model mode."""
+    mode = settings.small_model
+    return mode == "on" or (mode == "auto" and (info.embedded or info.window <= _SMALL_WINDOW))
 
 
 class ContextWindow:
@@ -36,9 +43,9 @@ class ContextWindow:
         info = await self._client.model.info()
         self.constrained = info.can_constrain
         if self.counter.resize(info.window, info.reply_tokens):
-            mode = self._settings.small_model
-            is_small = mode == "on" or (mode == "auto" and (info.embedded or info.window <= _SMALL_WINDOW))
-            self._preamble.fit(info.window, small=is_small)
+            self._preamble.fit(
+                info.window, small=is_small(self._settings, info), fixed_tools=info.fixed_tools
+            )
             size = int(self.counter.limit * _RESULT_SHARE * BYTES_PER_TOKEN)
             self.max_result_bytes = min(max(size, _LEAST_RESULT_BYTES), _MOST_RESULT_BYTES)
         await self._preamble.prepare()
@@ -59,12 +66,16 @@ class ContextWindow:
         await self.measure()
         if self._compactor.is_due(self._fixed_tokens):
             await self.compact(budget, thorough=False)
+        cause = ""
         for _ in range(_OVERFLOW_RETRIES):
             budget.check_tokens()  # A compaction may have spent the rest.
             counted = self._fixed_tokens + self.counter.count(self._history.context)
             system, tools = self._preamble.system.text, self._preamble.tools()[0]
+            room = 0 if cause else self.counter.window - round(counted * _COUNT_MARGIN)
             try:
-                reply = await self._client.complete(system, tools, small=self._preamble.audience.small)
+                reply = await self._client.complete(
+                    system, tools, small=self._preamble.audience.small, room=room
+                )
             except ContextOverflow as overflow:
                 cause = str(overflow)
                 self._history.add_discarded(cause)

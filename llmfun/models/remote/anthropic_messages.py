@@ -7,8 +7,9 @@ from itertools import groupby, pairwise
 from llmfun.chat import Image, Json, Message, ToolSchema, Usage
 from llmfun.events import Emit
 from llmfun.models.base import Request
-from llmfun.models.remote.failures import Failure
-from llmfun.models.remote.wire import CACHE_MARK, Attempt, Body, DraftCall, ModelTarget, count, own_fields
+from llmfun.models.remote.call_pieces import DraftCall
+from llmfun.models.remote.effort import BUDGETS
+from llmfun.models.remote.wire import CACHE_MARK, Attempt, Body, ModelTarget, count, own_fields
 
 SMALLEST_THINKING_BUDGET = 1024
 
@@ -25,12 +26,14 @@ class AnthropicMessage(Attempt):
         max_tokens = target.max_tokens or target.reply_tokens
         thinking = self._thinking(max_tokens, history)
         one_call = request.one_call and request.tools
+        effort = target.effort if target.dialect.effort_field and target.effort != "none" else None
         return {
             "model": target.name,
             "stream": True,
             "max_tokens": max_tokens,
-            "temperature": None if thinking else target.settings.temp,
+            "temperature": None if thinking and target.thinks else target.settings.temp,
             "thinking": thinking,
+            "output_config": {"effort": effort} if effort else None,
             "tools": [_tool(tool) for tool in request.tools] or None,
             "tool_choice": {"type": "auto", "disable_parallel_tool_use": True} if one_call else None,
             "system": [{**block, **CACHE_MARK} for block in _text(request.system)] or None,
@@ -38,13 +41,20 @@ class AnthropicMessage(Attempt):
         }
 
     def _thinking(self, max_tokens: int, history: Sequence[Message]) -> Body | None:
-        wanted = self.target.settings.reasoning_budget or 0
-        if wanted and not self.target.dialect.thinking_budget:
-            return {"type": "adaptive"}
+        target, dialect = self.target, self.target.dialect
+        if target.effort == "none":
+            return {"type": "disabled"}
+        if not target.thinks:
+            return None
+        display = {"display": "summarized"} if dialect.summaries else {}
+        own_budget = target.settings.reasoning_budget
+        if dialect.adaptive_thinking and not (own_budget and dialect.thinking_budget):
+            return {"type": "adaptive", **display}
+        wanted = own_budget or min(BUDGETS[target.effort or "none"], max_tokens * 3 // 4)
         budget = min(wanted, max_tokens - SMALLEST_THINKING_BUDGET)
         if budget < SMALLEST_THINKING_BUDGET or _began_without_thinking(history):
             return None
-        return {"type": "enabled", "budget_tokens": budget}
+        return {"type": "enabled", "budget_tokens": budget, **display}
 
     def read(self, event: Json) -> bool:
         match event.get("type"):
@@ -86,7 +96,7 @@ class AnthropicMessage(Attempt):
             case "text_delta":
                 self.add_text(delta["text"])
             case "input_json_delta" if index in self._open_calls:
-                self._open_calls[index].arguments.append(delta["partial_json"])
+                self._open_calls[index].add(delta["partial_json"])
             case "thinking_delta":
                 self._thoughts[index]["thinking"] += delta["thinking"]
                 self.add_reasoning(delta["thinking"])
@@ -94,12 +104,9 @@ class AnthropicMessage(Attempt):
                 self._thoughts[index]["signature"] = delta["signature"]
 
     def _read_end(self, end: Json, usage: Json | None) -> None:
-        reason = end.get("stop_reason")
-        if reason == "refusal":
-            raise Failure("refused to answer", "Reword the task, or use another model.", transient=False)
         self._read_usage(usage)
-        self.complete = self.complete or bool(reason)
-        self.cut_off = reason in ("max_tokens", "model_context_window_exceeded")
+        if reason := end.get("stop_reason"):
+            self.end(reason)
 
     def _read_usage(self, usage: Json | None) -> None:
         """Reads the cumulative counts. Their `input_tokens` leaves out the cache's reads and writes."""

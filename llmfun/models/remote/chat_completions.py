@@ -1,80 +1,25 @@
 """OpenAI's chat completions, in the dialects of the many servers that speak it."""
 
-import json
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 
 from llmfun.chat import Json, Message, ToolCall, ToolSchema, Usage
 from llmfun.events import Emit
 from llmfun.models.base import Request
+from llmfun.models.remote.call_pieces import DraftCall
+from llmfun.models.remote.effort import BUDGETS
 from llmfun.models.remote.failures import Failure
 from llmfun.models.remote.history import alternate
-from llmfun.models.remote.wire import (
-    CACHE_MARK,
-    Attempt,
-    Body,
-    DraftCall,
-    ModelTarget,
-    count,
-    data_url,
-    own_fields,
-)
-
-_THINK_OPEN, _THINK_CLOSE = "<think>", "</think>"
+from llmfun.models.remote.think_tags import ThinkTags, split_unopened
+from llmfun.models.remote.wire import CACHE_MARK, Attempt, Body, ModelTarget, count, data_url, own_fields
 
 # The placeholder signature that Gemini documents for a call made by another model.
 FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 TOOL_IMAGES = "The images from the tool results above:"
-
-_JSON_CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s*(.*)', re.DOTALL)
-
-
-class ThinkTags:
-    """Separates a leading `<think>` block from a reply, for servers that leave reasoning in the text."""
-
-    def __init__(self) -> None:
-        self._state: Literal["start", "thinking", "gap", "text"] = "start"
-        self._held = ""
-
-    def feed(self, piece: str) -> tuple[str, str]:
-        """Returns the new reasoning and text. What may be the start of a tag is held back."""
-        rest, self._held, reasoning = self._held + piece, "", ""
-        if self._state == "start":
-            rest = self._open(rest)
-        if self._state == "thinking":
-            reasoning, rest = self._think(rest)
-        if self._state == "gap" and (rest := rest.lstrip()):
-            self._state = "text"
-        return reasoning, rest
-
-    def close(self) -> tuple[str, str]:
-        held, self._held = self._held, ""
-        return (held, "") if self._state == "thinking" else ("", held)
-
-    def _open(self, text: str) -> str:
-        if text.lstrip().startswith(_THINK_OPEN):
-            self._state = "thinking"
-            return text.lstrip().removeprefix(_THINK_OPEN)
-        if _THINK_OPEN.startswith(text.lstrip()):
-            self._held = text
-            return ""
-        self._state = "text"
-        return text
-
-    def _think(self, text: str) -> tuple[str, str]:
-        reasoning, closed, rest = text.partition(_THINK_CLOSE)
-        if closed:
-            self._state = "gap"
-            return reasoning, rest
-        start = text.rfind("<")
-        if start >= 0 and _THINK_CLOSE.startswith(text[start:]):
-            reasoning, self._held = text[:start], text[start:]
-        return reasoning, ""
 
 
 class ChatCompletion(Attempt):
@@ -98,15 +43,8 @@ class ChatCompletion(Attempt):
             "tools": [_tool(tool) for tool in request.tools] or None,
             "tool_choice": "required" if one_call and dialect.llama_cpp else None,
             "parallel_tool_calls": False if one_call and dialect.parallel_switch else None,
-            **(self._llama_cpp_thinking() if dialect.llama_cpp else {}),
+            **_thinking(target),
             "messages": self._messages(history),
-        }
-
-    def _llama_cpp_thinking(self) -> Body:
-        settings = self.target.settings
-        return {
-            "thinking_budget_tokens": settings.reasoning_budget,
-            "chat_template_kwargs": {"preserve_thinking": True} if settings.preserve_thinking else None,
         }
 
     def _messages(self, history: Sequence[Message]) -> list[Body]:
@@ -150,7 +88,9 @@ class ChatCompletion(Attempt):
         self._read_usage(event)
         for choice in event.get("choices") or ():
             if not choice.get("index"):
-                self._read_delta(choice.get("delta") or choice.get("message") or {})
+                # Some servers end a stream by sending the whole message again.
+                whole = None if "delta" in choice and (self.text or self.calls) else choice.get("message")
+                self._read_delta(choice.get("delta") or whole or {})
                 self._read_finish(choice)
         return False
 
@@ -163,6 +103,10 @@ class ChatCompletion(Attempt):
 
     def message(self, origin: str) -> Message:
         self._add(*self._think_tags.close())
+        reasoning, text = split_unopened("".join(self.text))
+        if not (reasoning and self.reasoning):  # A server that sent reasoning has split the reply itself.
+            self.reasoning.append(reasoning)
+            self.text = [text]
         return super().message(origin)
 
     def _add(self, reasoning: str, text: str) -> None:
@@ -170,13 +114,12 @@ class ChatCompletion(Attempt):
         self.add_text(text)
 
     def _read_finish(self, choice: Json) -> None:
-        reason = choice.get("finish_reason")
-        if reason in ("error", "insufficient_system_resource") or choice.get("error"):
-            raise Failure(f"gave up on its reply: {choice.get('error') or reason}")
-        if reason == "content_filter":
-            raise Failure("withheld its reply (content filter)", "Reword the task.", transient=False)
-        self.complete = self.complete or bool(reason) or ("message" in choice and "delta" not in choice)
-        self.cut_off = self.cut_off or reason == "length"
+        native = str(choice.get("native_finish_reason"))  # OpenRouter reports some failures as `stop`.
+        if error := choice.get("error") or ("malformed" in native.lower() and native):
+            raise Failure(f"gave up on its reply: {error}")
+        if (reason := choice.get("finish_reason")) not in (None, "", "null"):
+            self.end(reason)
+        self.complete = self.complete or ("message" in choice and "delta" not in choice)
 
     def _read_delta(self, delta: Json) -> None:
         if name := next((name for name in REASONING_FIELDS if delta.get(name)), None):
@@ -188,9 +131,17 @@ class ChatCompletion(Attempt):
         if isinstance(content, list):  # Mistral's reasoning models send typed parts.
             self.add_reasoning("".join(one["text"] for part in content for one in part.get("thinking", ())))
             content = "".join(part.get("text", "") for part in content)
-        self._add(*self._think_tags.feed(content or delta.get("refusal") or ""))
+        self._read_text(content or delta.get("refusal") or "", delta.get("extra_content") or {})
         for piece in delta.get("tool_calls") or ():
             self._read_call(piece)
+
+    def _read_text(self, text: str, extra: Json) -> None:
+        is_thought = (extra.get("google") or {}).get("thought")
+        # Gemini's own endpoint puts tags around its thoughts too, but Vertex only flags them.
+        if is_thought and not self._think_tags.has_opened and not text.lstrip().startswith("<th"):
+            self.add_reasoning(text)
+        else:
+            self._add(*self._think_tags.feed(text))
 
     def _read_detail(self, detail: Json) -> None:
         """Merges the streamed pieces of an OpenRouter reasoning block, which must be sent back whole."""
@@ -210,17 +161,17 @@ class ChatCompletion(Attempt):
             self._positions[piece["index"]] = position
         call, function = self.calls[position], piece.get("function") or {}
         call.id = call.id or piece.get("id") or ""
-        name, arguments = function.get("name") or "", function.get("arguments")
-        call.name += "" if name == call.name else name
-        if arguments is not None:
-            call.arguments.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        name = function.get("name") or ""
+        call.name = name if name.startswith(call.name) else call.name + name
+        call.add(function.get("arguments"))
         if piece.get("extra_content"):
             self._extra_content[str(position)] = piece["extra_content"]
 
     def _position(self, piece: Json) -> int:
         """Returns which call a piece belongs to. Servers omit or reuse `index`, and omit or repeat `id`."""
         index, call_id = piece.get("index"), piece.get("id")
-        named = bool((piece.get("function") or {}).get("name"))
+        function = piece.get("function") or {}
+        named, arguments = function.get("name"), function.get("arguments")
         new = len(self.calls)
         position = self._positions.get(index, new) if index is not None else max(new - 1, 0)
         if position == new:
@@ -229,7 +180,10 @@ class ChatCompletion(Attempt):
         if call_id and call.id and call_id != call.id:
             known = [other.id for other in self.calls]
             return known.index(call_id) if call_id in known else new if named else position
-        return new if named and piece["function"].get("arguments") and _is_whole(call) else position
+        if not (named and arguments and call.is_whole):
+            return position
+        is_labelled = named == call.name and (index is not None or call_id)
+        return position if is_labelled and call.is_resent_by(arguments, call_id) else new
 
     def _read_usage(self, event: Json) -> None:
         timings = event.get("timings")  # llama.cpp's own counts.
@@ -246,19 +200,35 @@ class ChatCompletion(Attempt):
             self.usage = Usage(count(timings, "prompt_n") + kept, count(timings, "predicted_n"), kept)
 
 
+def _thinking(target: ModelTarget) -> Body:
+    """Returns the fields that say how hard to think."""
+    level, settings, style = target.effort, target.settings, target.dialect.effort_style
+    if target.dialect.llama_cpp:
+        template: Body = {"enable_thinking": level != "none"} if level else {}
+        template |= {"reasoning_effort": level} if level not in (None, "none") else {}
+        template |= {"preserve_thinking": True} if settings.preserve_thinking else {}
+        return {"thinking_budget_tokens": settings.reasoning_budget, "chat_template_kwargs": template or None}
+    if style == "openRouter":
+        return {"reasoning": level and {"effort": level}}
+    if style == "deepseek" and level == "none":
+        return {"thinking": {"type": "disabled"}}
+    if style == "gemini" and target.wants_summary:
+        # Gemini refuses `reasoning_effort` beside this, so the level goes inside.
+        config: Body = {"include_thoughts": True}
+        if level and target.dialect.thinking_budget:
+            config["thinking_budget"] = BUDGETS[level]
+        elif level:
+            config["thinking_level"] = level
+        return {"extra_body": {"google": {"thinking_config": config}}}
+    return {"reasoning_effort": level}
+
+
 def _reported_cost(usage: Json) -> float | None:
     """Returns OpenRouter's figure. With the user's own key, the provider's bill comes on top of it."""
     details = usage.get("cost_details") if usage.get("is_byok") else None
     parts = (usage.get("cost"), (details or {}).get("upstream_inference_cost"))
     amounts = [part for part in parts if isinstance(part, int | float) and 0 <= part < math.inf]
     return sum(amounts) if amounts else None
-
-
-def _is_whole(call: DraftCall) -> bool:
-    try:
-        return bool(call.name) and isinstance(json.loads("".join(call.arguments)), dict)
-    except ValueError:
-        return False
 
 
 def _tool(tool: ToolSchema) -> Body:
@@ -287,67 +257,3 @@ def _marked(message: Body) -> Body:
     content: Any = message["content"]
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
     return {**message, "content": [*parts[:-1], {**parts[-1], **CACHE_MARK}]}
-
-
-class JsonCall(ChatCompletion):
-    """Asks for a tool call as constrained JSON, for llama.cpp servers whose chat template knows no tools.
-
-    Such a server silently drops the tool list and earlier calls, and does not enforce `tool_choice`.
-    """
-
-    def __init__(self, target: ModelTarget, request: Request, emit: Emit) -> None:
-        listing = target.prompts.render("JSON_CALLS.md", tools="\n".join(map(_signature, request.tools)))
-        system = f"{request.system}\n\n{listing}".lstrip()
-        super().__init__(target, replace(request, system=system, tools=()), emit)
-        self._schema = _call_schema(request.tools)
-        self._written: list[str] = []
-
-    def body(self, history: Sequence[Message]) -> Body:
-        response_format = {"type": "json_schema", "json_schema": {"name": "call", "schema": self._schema}}
-        return {"response_format": response_format, **super().body(alternate(list(_as_text(history))))}
-
-    def add_text(self, text: str | None) -> None:
-        self._written.append(text or "")
-
-    def message(self, origin: str) -> Message:
-        written = "".join(self._written)
-        if match := _JSON_CALL.match(written):
-            arguments = match[2] if self.cut_off else match[2].rstrip().removesuffix("}").rstrip()
-            self.calls = [DraftCall(name=match[1], arguments=[arguments])]
-        else:
-            super().add_text(written)
-        return super().message(origin)
-
-
-def _signature(tool: ToolSchema) -> str:
-    required = tool.parameters.get("required", ())
-    names = (name if name in required else f"{name}?" for name in tool.parameters.get("properties", ()))
-    return f"- {tool.name}({', '.join(names)}): {tool.description}"
-
-
-def _call_schema(tools: Sequence[ToolSchema]) -> Json:
-    choices = [
-        {
-            "type": "object",
-            "properties": {"name": {"const": tool.name}, "arguments": tool.parameters},
-            "required": ["name", "arguments"],
-            "additionalProperties": False,
-        }
-        for tool in tools
-    ]
-    # References are resolved from the root, so the tools' definitions must be there.
-    definitions = {name: part for tool in tools for name, part in tool.parameters.get("$defs", {}).items()}
-    return {"anyOf": choices, "$defs": definitions}
-
-
-def _as_text(history: Sequence[Message]) -> Iterator[Message]:
-    for message in history:
-        if message.calls:
-            lines = (
-                f'{{"name": {json.dumps(one.name)}, "arguments": {one.arguments}}}' for one in message.calls
-            )
-            yield replace(message, content="\n".join(lines), calls=())
-        elif message.role == "tool":
-            yield Message("user", f"Result:\n{message.content}", images=message.images)
-        else:
-            yield message

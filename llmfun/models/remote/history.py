@@ -6,7 +6,7 @@ Each message depends only on those before it, so an earlier request stays a pref
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -16,6 +16,7 @@ from llmfun.chat import Message, ToolCall
 CONTINUE = Message("user", "Continue.")
 ACKNOWLEDGE = Message("assistant", "OK.")
 NO_OUTPUT = "(no output)"
+UNREADABLE_IMAGE = "[An image of type {} was left out, as you cannot read that type. Convert it to PNG.]"
 
 _PORTABLE_ID = re.compile("[a-zA-Z0-9_-]{1,40}")
 _STRICT_ID = re.compile("[a-zA-Z0-9]{9}")
@@ -29,6 +30,16 @@ def normalise(messages: Sequence[Message], origin: str | None, *, strict: bool =
     return alternate(
         [one for one in cleaned if one.content.strip() or one.calls or one.images], strict=strict
     )
+
+
+def readable(message: Message, image_types: Collection[str] | None) -> Message:
+    """Returns the message with a note in place of each image that is not of one of the types."""
+    if image_types is None or all(image.media_type in image_types for image in message.images):
+        return message
+    kinds = (image.media_type for image in message.images if image.media_type not in image_types)
+    images = tuple(image for image in message.images if image.media_type in image_types)
+    content = "\n".join([message.content, *map(UNREADABLE_IMAGE.format, kinds)]).lstrip("\n")
+    return replace(message, content=content, images=images)
 
 
 def alternate(messages: Sequence[Message], *, strict: bool = False) -> list[Message]:

@@ -15,17 +15,22 @@ from llmfun.models.presets import KnownModel
 from llmfun.models.prices import priced
 from llmfun.models.remote.address import chat_url, shown
 from llmfun.models.remote.anthropic_messages import AnthropicMessage
-from llmfun.models.remote.chat_completions import ChatCompletion, JsonCall
-from llmfun.models.remote.dialect import dialect_of, learn
+from llmfun.models.remote.chat_completions import ChatCompletion
+from llmfun.models.remote.dialect import Dialect, claude_version, dialect_of, learn
 from llmfun.models.remote.discovery import Discovery, ServerFacts
+from llmfun.models.remote.effort import nearest
 from llmfun.models.remote.failures import Failure, from_event
-from llmfun.models.remote.history import normalise
+from llmfun.models.remote.history import normalise, readable
+from llmfun.models.remote.json_calls import JsonCall
 from llmfun.models.remote.openai_responses import OpenAiResponse
+from llmfun.models.remote.retries import Retries
+from llmfun.models.remote.thinking import refuses_thinking, replay
 from llmfun.models.remote.transport import Transport, parse
 from llmfun.models.remote.wire import Attempt, Body, ModelTarget
 
 ASSUMED_WINDOW = 128_000
 USUAL_REPLY_TOKENS = 16_384
+MOST_REPLY_TOKENS = 64_000
 SMALLEST_CUT_PROMPT = 1024
 
 _PROTOCOLS: dict[str, type[Attempt]] = {"anthropic": AnthropicMessage, "openAiResponses": OpenAiResponse}
@@ -46,11 +51,12 @@ class RemoteModel:
         self._prompts = prompts
         self._url = chat_url(server)
         self._transport = Transport(server)
-        self._dialect = dialect_of(server.type, settings.model_name, urlsplit(server.url).hostname)
+        self._dialect = dialect_of(server.type, settings.model_name, urlsplit(server.url).hostname, known)
         self._facts: ServerFacts | None = None
         self._asking = asyncio.Lock()
         self._has_replied = False
         self._warned_of_cut = False
+        self._told: set[str] = set()
 
     @property
     def name(self) -> str:
@@ -61,25 +67,35 @@ class RemoteModel:
         limits = [size for size in (facts.window, self._settings.context_size) if size]
         window = min(limits, default=self._known.context_size or ASSUMED_WINDOW)
         wanted = self._settings.max_tokens or min(USUAL_REPLY_TOKENS, window // 4)
-        reserve = min(wanted, window // 2, facts.longest_reply or wanted)
-        return ModelInfo(window, reserve, can_constrain=self._dialect.llama_cpp)
+        dialect = self._dialect
+        longest = self._longest_reply if self._settings.max_tokens is None else self._stated_longest_reply
+        return ModelInfo(
+            window,
+            min(wanted, window // 2, longest or wanted),
+            can_constrain=dialect.llama_cpp,
+            fixed_tools=dialect.bound_thinking,
+            image_types=dialect.image_types,
+        )
 
     async def complete(self, request: Request, emit: Emit) -> Reply:
-        retries = 0
+        retries = Retries(self._server)
+        afresh = False  # Whether the server has refused this conversation's earlier thinking.
         while True:
+            info = await self.info()
+            sent = self._dialect
+            if self._facts and self._facts.warning:
+                self._warn_once(self._facts.warning, emit)
             try:
-                return await self._attempt(request, emit)
+                return await self._attempt(request, info, emit, afresh=afresh)
             except Failure as failure:
-                if dialect := learn(self._dialect, failure):
-                    self._dialect = dialect
+                is_stale = not afresh and refuses_thinking(failure)
+                if self._adapt(request, sent, failure) or is_stale:
+                    afresh |= is_stale
                     emit(AttemptDiscarded(f"{failure.describe(self._server)} Adapting the request."))
                     continue
                 self._note(failure)
-                wait = failure.wait(self._server, retries)
-                if wait is None:
-                    raise failure.to_error(self._server, retries) from None
+                wait = retries.wait_after(failure)
                 emit(AttemptDiscarded(f"{failure.describe(self._server)} Trying again in {wait:.1f} s."))
-            retries += 1
             await asyncio.sleep(wait)
 
     async def close(self) -> None:
@@ -88,6 +104,17 @@ class RemoteModel:
     @property
     def _model_name(self) -> str:
         return self._settings.model_name or (self._facts.model_name if self._facts else "")
+
+    @property
+    def _stated_longest_reply(self) -> int | None:
+        """The model's maximum, if its server has named one."""
+        return self._dialect.longest_reply or (self._facts.longest_reply if self._facts else None)
+
+    @property
+    def _longest_reply(self) -> int | None:
+        is_recent_claude = (claude_version(self._model_name) or (0, 0)) >= (4, 5)
+        listed = self._known.max_output or (MOST_REPLY_TOKENS if is_recent_claude else None)
+        return self._stated_longest_reply or listed
 
     async def _discover(self) -> ServerFacts:
         async with self._asking:
@@ -108,24 +135,39 @@ class RemoteModel:
             return ServerFacts()
         return await Discovery(self._transport, self._server, settings.model_name).run()
 
+    def _adapt(self, request: Request, sent: Dialect, failure: Failure) -> bool:
+        """Returns True if another dialect than the one that was sent may avoid the failure."""
+        taught = learn(sent, failure, nearest(self._wanted_effort(request), sent.efforts))
+        if taught and self._dialect == sent:  # Or else a parallel request has changed it: try that first.
+            self._dialect = taught
+        return taught is not None
+
     def _note(self, failure: Failure) -> None:
         if self._facts and failure.window:
             self._facts = replace(self._facts, window=failure.window, provisional=False)
         elif self._facts and self._facts.provisional and failure.status == 503:
             self._facts = None  # It is loading its model, and may have done so by the next attempt.
 
-    async def _attempt(self, request: Request, emit: Emit) -> Reply:
-        attempt = self._new_attempt(request, await self.info(), emit)
-        origin = f"{self._model_name} at {shown(self._url)}"
-        history = normalise(
-            request.messages, origin if self._dialect.reasoning else None, strict=self._dialect.strict_turns
-        )
-        body = self._overlay(attempt.body(history), request)
+    async def _attempt(self, request: Request, info: ModelInfo, emit: Emit, *, afresh: bool) -> Reply:
+        target, origin = self._target(request, info), f"{self._model_name} at {shown(self._url)}"
+        dialect = target.dialect
+        messages = [readable(message, dialect.image_types) for message in request.messages]
+        history = normalise(messages, origin if dialect.reasoning else None, strict=dialect.strict_turns)
+        replayed = replay(request, history, is_bound=dialect.bound_thinking, afresh=afresh)
+        attempt = self._new_attempt(target, request, emit)
+        body = self._overlay(attempt.body(replayed.messages), request)
+        if request.meter:
+            covered = await request.meter.admit(_reply_limit(body, target.reply_tokens))
+            # Only the usual limit may take a run past its cap.
+            if not request.max_tokens and (limit := max(covered, info.reply_tokens)) < target.reply_tokens:
+                attempt.target = replace(target, max_tokens=limit, reply_tokens=limit)
+                body = self._overlay(attempt.body(replayed.messages), request)
+        attempt.stamp = replayed.stamp
         if request.meter:
             await self._send_metered(attempt, body, request.meter)
         else:
             await self._send(attempt, body)
-        self._after_reply(request, attempt.usage, emit)
+        self._after_reply(request, attempt, emit)
         return self._reply(attempt, origin)
 
     async def _send(self, attempt: Attempt, body: Body) -> None:
@@ -134,7 +176,6 @@ class RemoteModel:
             raise Failure("ended its reply before it was complete")
 
     async def _send_metered(self, attempt: Attempt, body: Body, meter: Meter) -> None:
-        await meter.admit(_longest_reply(body, attempt.target.reply_tokens))
         is_free = False
         try:
             await self._send(attempt, body)
@@ -150,13 +191,31 @@ class RemoteModel:
         usage = priced(attempt.usage, self._settings.price or self._known.price, attempt.cache_writes)
         return Reply(attempt.message(origin), usage, attempt.cut_off)
 
-    def _new_attempt(self, request: Request, info: ModelInfo, emit: Emit) -> Attempt:
-        cap = request.max_tokens or (
-            info.reply_tokens if self._settings.max_tokens or request.meter else None
+    def _target(self, request: Request, info: ModelInfo) -> ModelTarget:
+        settings, limit = self._settings, info.reply_tokens
+        if not settings.max_tokens:  # A reply may also use the part of the window that is still empty.
+            limit = max(limit, min(request.room, self._longest_reply or 0, MOST_REPLY_TOKENS))
+        cap = request.max_tokens or (limit if settings.max_tokens or request.meter else None)
+        effort = nearest(self._wanted_effort(request), self._dialect.efforts)
+        thinks = effort != "none" and bool(effort or self._thinks_anyway(request))
+        return ModelTarget(
+            self._model_name, settings, self._dialect, cap, limit, self._prompts, effort, thinks
         )
-        target = ModelTarget(
-            self._model_name, self._settings, self._dialect, cap, info.reply_tokens, self._prompts
-        )
+
+    def _wanted_effort(self, request: Request) -> str | None:
+        """A preset's level is for the agent's steps, and yields to a temperature, which it would rule out."""
+        takes_default = request.tools and self._settings.temp is None
+        return self._settings.effort or (self._known.default_effort if takes_default else None)
+
+    def _thinks_anyway(self, request: Request) -> bool:
+        """Returns True if the model should think though no level is sent."""
+        if self._server.type != "anthropic":
+            return self._known.reasoning and bool(request.tools)
+        version = claude_version(self._model_name) or (0, 0)
+        by_default = version >= ((4, 6) if self._settings.temp is None else (5, 0))
+        return bool(self._settings.reasoning_budget or (by_default and request.tools))
+
+    def _new_attempt(self, target: ModelTarget, request: Request, emit: Emit) -> Attempt:
         if request.tools and not self._dialect.template_has_tools:
             return JsonCall(target, request, emit)
         return _PROTOCOLS.get(self._server.type, ChatCompletion)(target, request, emit)
@@ -169,16 +228,25 @@ class RemoteModel:
             body["temperature"] = None
         return {key: value for key, value in body.items() if value is not None}
 
-    def _after_reply(self, request: Request, usage: Usage, emit: Emit) -> None:
+    def _after_reply(self, request: Request, attempt: Attempt, emit: Emit) -> None:
         if not self._has_replied and self._facts and self._facts.provisional:
             self._facts = None  # The model is up now, so run discovery again.
         self._has_replied = True
+        wanted, effort, usage = self._wanted_effort(request), attempt.target.effort, attempt.usage
+        if effort != wanted:
+            instead = f"it gets {effort}" if effort else "no level is sent"
+            self._warn_once(f"{self.name} does not take the effort {wanted}, so {instead}.", emit)
         if not self._warned_of_cut and _was_cut(request, usage):
             self._warned_of_cut = True
             text = (
                 f"{self.name} read only {usage.input_tokens} tokens of a far longer prompt, so its server is "
                 "dropping text. Raise its window (for Ollama, OLLAMA_CONTEXT_LENGTH), or set contextSize."
             )
+            emit(Notice(text, "warning"))
+
+    def _warn_once(self, text: str, emit: Emit) -> None:
+        if text not in self._told:
+            self._told.add(text)
             emit(Notice(text, "warning"))
 
 
@@ -210,7 +278,7 @@ def _was_cut(request: Request, usage: Usage) -> bool:
     return sum(len(text.split()) for text in texts) > usage.input_tokens * 1.1
 
 
-def _longest_reply(body: Body, usual: int) -> int:
+def _reply_limit(body: Body, usual: int) -> int:
     """Returns the reply's limit as it is sent, since `jsonFields` and `/set` can replace ours."""
     limits = map(body.get, _REPLY_LIMITS)
     return max((limit for limit in limits if isinstance(limit, int) and limit > 0), default=usual)

@@ -1,13 +1,15 @@
 """OpenAI's Responses protocol, without storage: encrypted reasoning travels with the conversation."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 
 from llmfun.chat import Json, Message, ToolSchema, Usage
 from llmfun.events import Emit
 from llmfun.models.base import Request
-from llmfun.models.remote.failures import Failure, from_event
-from llmfun.models.remote.wire import Attempt, Body, DraftCall, ModelTarget, count, data_url, own_fields
+from llmfun.models.remote.call_pieces import DraftCall
+from llmfun.models.remote.failures import from_event
+from llmfun.models.remote.wire import Attempt, Body, ModelTarget, count, data_url, own_fields
 
 SMALLEST_CAP = 16
 
@@ -16,15 +18,18 @@ class OpenAiResponse(Attempt):
     def __init__(self, target: ModelTarget, request: Request, emit: Emit) -> None:
         super().__init__(target, request, emit)
         self._items: dict[int, Json] = {}
+        self._arguments: defaultdict[int, DraftCall] = defaultdict(DraftCall)  # As they were streamed.
 
     def body(self, history: Sequence[Message]) -> Body:
         target, request = self.target, self.request
         opening = ascii((request.system, history[0].content)).encode()
+        reasoning = {"effort": target.effort, "summary": "auto" if target.wants_summary else None}
         return {
             "model": target.name,
             "stream": True,
             "store": False,
             "include": ["reasoning.encrypted_content"] if target.dialect.reasoning else None,
+            "reasoning": {key: value for key, value in reasoning.items() if value} or None,
             "prompt_cache_key": hashlib.sha256(opening).hexdigest()[:32],
             "temperature": target.settings.temp,
             "max_output_tokens": target.max_tokens and max(target.max_tokens, SMALLEST_CAP),
@@ -42,12 +47,14 @@ class OpenAiResponse(Attempt):
                 self.add_reasoning(event["delta"])
             case "response.reasoning_summary_part.added" if self.reasoning:
                 self.add_reasoning("\n\n")
+            case "response.function_call_arguments.delta":
+                self._arguments[event["output_index"]].add(event["delta"])
             case "response.output_item.done":
                 self._items[event["output_index"]] = event["item"]
             case "response.completed" | "response.incomplete" | "response.failed":
-                self._read_end(event["response"])
+                self._read_end(event["response"], event["type"].removeprefix("response."))
             case None if event.get("object") == "response":
-                self._read_end(event)
+                self._read_end(event, "completed")
         return self.complete
 
     def provider_fields(self) -> Body:
@@ -62,21 +69,23 @@ class OpenAiResponse(Attempt):
             "phase": next((item.get("phase") for item in reversed(items) if item["type"] == "message"), None),
         }
 
-    def _read_end(self, response: Json) -> None:
-        if response.get("error") or response.get("status") == "failed":
+    def _read_end(self, response: Json, status: str) -> None:
+        status = response.get("status") or status
+        self._read_usage(response.get("usage") or {})
+        if response.get("error") or status == "failed":
             raise from_event(response)
-        if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
-            raise Failure("withheld its reply (content filter)", "Reword the task.", transient=False)
+        why = (response.get("incomplete_details") or {}).get("reason")
+        self.end(why or ("max_output_tokens" if status == "incomplete" else status))
         self._items = dict(enumerate(response.get("output") or ())) or self._items
         self._read_items(list(self._items.values()))
-        self._read_usage(response.get("usage") or {})
-        self.cut_off = response.get("status") == "incomplete"
-        self.complete = True
 
     def _read_items(self, items: Sequence[Json]) -> None:
         """Reads the tool calls from the finished items, and any text or reasoning that was not streamed."""
-        calls = (item for item in items if item["type"] == "function_call")
-        self.calls = [DraftCall(item["call_id"], item["name"], [item["arguments"]]) for item in calls]
+        for index, item in self._items.items():
+            if item["type"] == "function_call":
+                self.calls.append(call := DraftCall(item["call_id"], item["name"]))
+                is_given = item.get("arguments") not in (None, "", "{}")
+                call.add(item["arguments"] if is_given else self._arguments[index].text or "{}")
         if not self.reasoning:
             self.add_reasoning(
                 "\n\n".join(part["text"] for item in items for part in item.get("summary") or ())

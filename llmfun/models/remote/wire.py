@@ -3,7 +3,7 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from llmfun.chat import Image, Json, Message, ProviderState, ToolCall, Usage
@@ -11,7 +11,9 @@ from llmfun.config.prompts import Prompts
 from llmfun.config.sections.models import ModelConfig
 from llmfun.events import Emit, ReasoningDelta, TextDelta
 from llmfun.models.base import Request
+from llmfun.models.remote.call_pieces import DraftCall
 from llmfun.models.remote.dialect import Dialect
+from llmfun.models.remote.endings import is_cut_off
 
 Body = dict[str, Any]
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
@@ -27,13 +29,12 @@ class ModelTarget:
     max_tokens: int | None
     reply_tokens: int
     prompts: Prompts
+    effort: str | None  # One of the dialect's levels, or None to leave it to the server.
+    thinks: bool  # Whether the model is expected to think.
 
-
-@dataclass
-class DraftCall:
-    id: str = ""
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
+    @property
+    def wants_summary(self) -> bool:
+        return self.thinks and self.dialect.summaries
 
 
 class Attempt(ABC):
@@ -50,6 +51,7 @@ class Attempt(ABC):
         self.cache_writes = 0
         self.complete = False
         self.cut_off = False
+        self.stamp: Json = {}  # Stored among the reply's provider fields.
 
     @abstractmethod
     def body(self, history: Sequence[Message]) -> Body:
@@ -73,12 +75,17 @@ class Attempt(ABC):
             self.reasoning.append(_checked(text))
             self.emit(ReasoningDelta(text))
 
+    def end(self, reason: str) -> None:
+        """Takes the server's reason for ending the reply. Raises `Failure` unless the reply can be used."""
+        self.cut_off |= is_cut_off(reason)
+        self.complete = True
+
     def message(self, origin: str) -> Message:
         calls: dict[str, ToolCall] = {}
         for call in self.calls[:1] if self.request.one_call else self.calls:
             call_id = str(call.id) if call.id and str(call.id) not in calls else secrets.token_hex(5)[:9]
-            calls[call_id] = ToolCall(call_id, _joined([call.name]), _joined(call.arguments))
-        fields = {key: value for key, value in self.provider_fields().items() if value}
+            calls[call_id] = ToolCall(call_id, _joined([call.name]), _joined([call.text]))
+        fields = {key: value for key, value in {**self.provider_fields(), **self.stamp}.items() if value}
         return Message(
             "assistant",
             _joined(self.text),
