@@ -116,6 +116,20 @@ async def test_only_the_model_gets_bash(in_worker):
     assert typed.text == "Exit code 0.\nplain"
 
 
+async def test_lines_of_plain_words_still_get_bashs_own_commands(in_worker, workarea):
+    (workarea / "script").write_text("[[ a ]] && echo ran\n")
+    (workarea / "script").chmod(0o755)
+    for command, said in [
+        ("source script", "ran"),
+        ("./script", "ran"),
+        ("echo -e a", "0.\na"),
+        ("time true", "real"),
+        ("type shopt", "builtin"),
+        ("cat script", "[[ a ]]"),
+    ]:
+        assert said in (await run(in_worker, command)).text
+
+
 async def test_a_named_shell_is_kept(in_worker, shared_worker, workarea, tmp_path, monkeypatch):
     (file := tmp_path / "environments.yaml").write_text(
         "environments:\n- {tag: own, config: {image: llmfun/base, options: {entrypoint_shell: [sh, -c]}}}\n"

@@ -52,7 +52,7 @@ def _pipes(log: str, line: str) -> list[_Pipe]:
     While bash starts one pipe's commands, PIPESTATUS is still that of the pipe before. Reading the log
     backwards tells which records are such repeats.
     """
-    pipes = []
+    pipes: list[_Pipe] = []
     starts: dict[str, int] = {}  # For each shell, the number of the first command of its following pipe.
     for record in reversed(log.split("\0\0")[:-1]):
         first, *commands = record.split("\0")

@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -12,6 +13,9 @@ from llmfun_worker.runtime.supervisor import Supervisor
 
 # With -p, bash reads neither BASH_ENV nor SHELLOPTS, so a command has the variables that a check has.
 _BASH = ("bash", "--norc", "-pc")
+# A program with plain arguments means the same to every shell, and sh starts in a third of bash's time.
+_PLAIN = re.compile(r"(\w[\w.+-]*)(?: [\w./=:,@%+ -]*)?", re.ASCII)
+_ALSO_BUILT_IN = ("echo", "printf", "test", "kill", "time", "pwd", "cd", "type", "ulimit", "umask", "command")
 _MOST_LOG_BYTES = 1 << 20
 _PREFIX = 'eval "$LLMFUN_TRAPS"; '  # On the command's first line, so that errors name the right lines.
 
@@ -55,7 +59,7 @@ class ShellCommand:
         self.argv = argv
         self.variables: dict[str, str] = {}
         self._line = self._log = ""
-        if not prefers_bash or not supervisor.has_program(_BASH[0]):
+        if not prefers_bash or _is_plain(argv[2], supervisor) or not supervisor.has_program(_BASH[0]):
             return
         self._line = line = argv[2]
         if "|" in line.replace("||", "") and self._create_log(supervisor.home):
@@ -88,3 +92,9 @@ class ShellCommand:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
             self._log = path
         return bool(self._log)
+
+
+def _is_plain(line: str, supervisor: Supervisor) -> bool:
+    """Returns True if the line only starts a program from PATH. Bash's own words are not found there."""
+    words = _PLAIN.fullmatch(line)
+    return bool(words and words[1] not in _ALSO_BUILT_IN and supervisor.has_program(words[1]))

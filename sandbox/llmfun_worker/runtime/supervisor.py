@@ -63,8 +63,11 @@ class Supervisor:
             raise Refusal("The command is too long. Write it to a file, and run that file.") from error
 
     def has_program(self, name: str) -> bool:
-        path = self.variables["PATH"]
-        return (name, path) in self._programs or _find(name, path) is not None
+        """Returns True if the program is in PATH, or was when it was last looked for."""
+        try:
+            return bool(self._program(name, self.variables["PATH"]))
+        except Refusal:
+            return False
 
     def spawn_helper(self, argv: Sequence[str]) -> Process:
         return self.spawn([*TOOLBOX_LOADER, *argv] if argv[0] == TOOLBOX_RIPGREP else argv, {}, "helper")
