@@ -119,9 +119,12 @@ def _on_host(common: Environment, backend: BackendEntry) -> Environment:
     if backend.toolchains:
         raise ConfigError("A host environment uses this machine's programs. Remove toolchains.")
     prefix = [word for _, words in argument_groups(backend.options) for word in words]
+    # Upstream's own file names the shell this way. A second `sh -c` after it would run nothing.
+    ends_in_shell = re.search(r"sh( -\S+)* -[a-z]*c$", " ".join(prefix)) and not names_shell(backend.options)
+    shell = prefix if ends_in_shell else (*prefix, *shell_of(backend.options))
     return replace(
         common,
-        shell=tuple(substitute(word, ON_HOST) for word in (*prefix, *shell_of(backend.options))),
+        shell=tuple(substitute(word, ON_HOST) for word in shell),
         names_shell=bool(prefix) or names_shell(backend.options),  # A prefix may lead to another machine.
         variables={name: substitute(value, ON_HOST) for name, value in backend.env_vars.items()},
     )

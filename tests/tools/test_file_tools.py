@@ -67,7 +67,7 @@ async def test_a_line_longer_than_the_cap_is_cut_and_says_so(workarea, in_worker
     [
         ({"path": "main.py"}, "Did you mean src/main.py?"),
         ({"path": "src/mian.py"}, "Paths that exist: src/main.py"),
-        ({"path": "src"}, "is a folder"),
+        ({"path": "src"}, "is a folder. Read one of its files:\nsrc/main.py (2)"),
         ({"path": "src/main.py/x"}, "Part of the path is a file"),
         ({"path": "src/main.py", "startLine": 9}, "ends at line 1"),
         ({"path": "blob"}, "binary"),

@@ -120,7 +120,7 @@ async def test_lines_of_plain_words_still_get_bashs_own_commands(in_worker, work
     (workarea / "script").write_text("[[ a ]] && echo ran\n")
     (workarea / "script").chmod(0o755)
     for command, said in [
-        ("source script", "ran"),
+        ("source ./script", "ran"),
         ("./script", "ran"),
         ("echo -e a", "0.\na"),
         ("time true", "real"),
@@ -140,6 +140,18 @@ async def test_a_named_shell_is_kept(in_worker, shared_worker, workarea, tmp_pat
     in_worker.workarea.catalog = catalog
     assert (await run(in_worker, WHICH_SHELL)).text.endswith("plain")
     assert (await read(in_worker, await start(in_worker, WHICH_SHELL), wait=60)).endswith("plain")
+
+
+@pytest.mark.parametrize("words", ["[sh, -c]", "[nice, bash, -e, -c]", "[nice]"])
+async def test_a_host_environments_options_can_be_its_shell(
+    in_worker, shared_worker, tmp_path, monkeypatch, words
+):
+    (file := tmp_path / "environments.yaml").write_text(
+        f"environments:\n- {{tag: own, config: {{type: host, options: {{00_shell: {words}}}}}}}\n"
+    )
+    config = Config(sandboxConfig={"userExecutionEnvironmentsFile": file, "allowHostEnvironment": True})
+    monkeypatch.setattr(shared_worker[1], "environment", Catalog.load(config, tmp_path).get("own"))
+    assert (await run(in_worker, "echo $((6 * 7))")).text == "Exit code 0.\n42"
 
 
 async def test_without_bash_commands_run_in_sh(tmp_path, monkeypatch):

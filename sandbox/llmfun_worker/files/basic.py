@@ -27,6 +27,7 @@ _CHUNK = 1 << 16
 _SAMPLE_BYTES = 1 << 20
 _LISTING_NOTE_BYTES = 150
 _PAGE_NOTE_BYTES = 200
+_FOLDER_ENTRIES = 100
 _OUTLINE_BUDGET = 8000  # Below it, a page is too short to share with an outline.
 _OUTLINED_FILE_BYTES = 4 << 20
 _NOTEBOOK = "[A notebook, shown as its cells; edit it as this text. Lines with #>> are stored outputs.]\n"
@@ -35,6 +36,13 @@ _NOTEBOOK = "[A notebook, shown as its cells; edit it as this text. Lines with #
 @ReadFileRequest.handler
 def read_file(request: ReadFileRequest, call: Call) -> TextReply:
     path = WorkareaPath(call.root, request.path)
+    if os.path.isdir(path.real):
+        listing = ListDirectoryRequest(
+            path=request.path, recursive=False, most=_FOLDER_ENTRIES, budget=request.budget // 2
+        )
+        raise Refusal(
+            f"{path.name} is a folder. Read one of its files:\n{list_directory(listing, call).text}"
+        )
     with path.explained():
         notebook = Notebook.load(path)
         with io.BytesIO(notebook.view.encode(errors="replace")) if notebook else path.open() as file:

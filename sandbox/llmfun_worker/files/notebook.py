@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from llmfun_worker.files.access import WorkareaPath
+from llmfun_worker.files.text_file import TextFile
 from llmfun_worker.protocol import Refusal
 
 SUFFIX = ".ipynb"
@@ -44,7 +45,7 @@ class Notebook:
     @classmethod
     def parse(cls, name: str, text: str) -> "Notebook | None":
         """Returns None unless the file is a notebook with cells, which its view gives back exactly."""
-        if not name.lower().endswith(SUFFIX):
+        if not name.endswith(SUFFIX):
             return None
         try:
             notebook = cls(text)
@@ -54,12 +55,13 @@ class Notebook:
 
     @classmethod
     def load(cls, path: WorkareaPath) -> "Notebook | None":
-        if not path.name.lower().endswith(SUFFIX):
+        if not path.name.endswith(SUFFIX):
             return None
         with path.open() as file:
             if os.fstat(file.fileno()).st_size > _MOST_BYTES:
                 return None
-            return cls.parse(path.name, file.read().decode("utf-8-sig", "replace"))
+            decoded = TextFile.decode(file.read())  # As edits do, so that both see the same view.
+        return cls.parse(path.name, decoded.text) if decoded else None
 
     def saved(self, view: str) -> str:
         """Returns the notebook with the cells of an edited view. Cells that are the same keep their bytes."""
