@@ -43,7 +43,7 @@ _ENDED = "\n[... live output ends here; the command goes on ...]\n"
 
 class CommandLine(Parameters):
     command: str | SkipJsonSchema[list[str]]
-    environment_tag: SkipJsonSchema[str | None] = None  # `CommandTool` offers it.
+    environment_tag: str | None = None  # `CommandTool` describes it, or hides it.
 
 
 class ExecuteCommand(CommandLine):
@@ -62,11 +62,11 @@ class CommandTool(Tool):
     def schema(self, context: ToolContext) -> ToolSchema:
         schema = super().schema(context)
         tags = ", ".join(each.tag for each in _alternatives(context))
-        if not tags or context.result_bytes < _SMALL_RESULT_BYTES:
-            return schema
-        text = f"Only if a program is missing: {tags}. Own HOME; first use may take minutes."
-        offered = {"environmentTag": {"type": "string", "description": text}}
-        properties = {**schema.parameters["properties"], **offered}
+        properties = dict(schema.parameters["properties"])
+        parameter = properties.pop("environmentTag")
+        if tags and context.result_bytes >= _SMALL_RESULT_BYTES:
+            text = f"Only if a program is missing: {tags}. Own HOME; first use may take minutes."
+            properties["environmentTag"] = {**parameter, "description": text}
         return replace(schema, parameters={**schema.parameters, "properties": properties})
 
 
