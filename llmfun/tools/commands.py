@@ -57,7 +57,7 @@ class CommandTool(Tool):
 
     @classmethod
     def of(cls, plain: Tool) -> Tool:
-        return cls(**vars(plain))
+        return cls(**{**vars(plain), "advanced": ("environmentTag",)})
 
     def schema(self, context: ToolContext) -> ToolSchema:
         schema = super().schema(context)

@@ -170,6 +170,7 @@ async def test_other_environments_are_offered_only_if_they_add_something(in_work
     assert "missing: node, c." in offered(in_worker)["description"]
     assert "a bash command" in execute_command.schema(in_worker).description
     assert not offered(replace(in_worker, result_bytes=2000))
+    assert "environmentTag" not in execute_command.simple.schema(in_worker).parameters["properties"]
     in_worker.workarea.catalog, in_worker.workarea.current = catalog.only_default(), catalog.default
     assert not offered(in_worker)
 
