@@ -242,6 +242,12 @@ async def test_a_patch_that_is_only_text_or_comes_later_is_left_to_the_shell(fil
 
 
 @in_a_worker
+async def test_a_patch_after_a_cd_that_would_fail_is_not_applied(files, in_worker):
+    result = await call_tool(SHELL, in_worker, command=f"cd scr && apply_patch <<'EOF'\n{ADD}\nEOF")
+    assert "no folder scr" in result.text and not (files / "scr").exists()
+
+
+@in_a_worker
 async def test_a_list_of_words_keeps_its_quoting(files, in_worker):
     result = await call_tool(SHELL, in_worker, command=["printf", "%s|", "a b", "$c"])
     assert result.text.endswith("a b|$c|")

@@ -12,7 +12,7 @@ from llmfun_worker.edit.lines import edit_by_lines
 from llmfun_worker.edit.report import compare, syntax_warning
 from llmfun_worker.edit.search import replace_text
 from llmfun_worker.edit.transaction import FileChange, Transaction
-from llmfun_worker.files.access import shown
+from llmfun_worker.files.access import WorkareaPath, shown
 from llmfun_worker.files.notebook import SUFFIX as NOTEBOOK
 from llmfun_worker.files.text_file import TextFile, without_numbers
 from llmfun_worker.protocol import (
@@ -49,6 +49,8 @@ def apply_patch(request: ApplyPatchRequest, call: Call) -> TextReply:
     with _WRITING:
         transaction = Transaction(call.root)
         with _failing_as("No file was changed. "):
+            if not os.path.isdir(WorkareaPath(call.root, request.folder).real):
+                raise Refusal(f"There is no folder {request.folder} to change to.")
             for part in parse_patch(request.patch):
                 _stage(part, request.folder, transaction)
         return _finish(transaction)
