@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Iterable
@@ -184,8 +185,8 @@ def _activity(event: Event) -> str:
         case events.ToolFinished(ok=False, text=text):
             return _one_line(f"  failed: {text.removeprefix('error: ')}")
         case events.AttemptDiscarded(reason):
-            what, stop, next_step = reason.rpartition(". ")  # A long reason must not hide the wait.
-            return _one_line(f"Retrying: {what}{stop}") + " " + _one_line(next_step)
+            parts = re.split(r" (?=Trying again in \S+ s\.$)", f"Retrying: {reason}")
+            return " ".join(map(_one_line, parts))  # A long reason must not hide the wait.
         case events.Nudged(text):
             return _one_line(f"Told the model: {text}")
         case events.Verified(check):

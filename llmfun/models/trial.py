@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from llmfun.aio import stop_all
 from llmfun.chat import Message, ToolSchema, Usage
 from llmfun.config.prompts import Prompts
 from llmfun.errors import ModelError
-from llmfun.events import AttemptDiscarded, Emit, Event
+from llmfun.events import AttemptDiscarded, Emit, Event, TextDelta
 from llmfun.models.base import Model, Reply, Request
 
 LAST_NUMBER = 150
+_ENOUGH_TEXT = 1500
 _LONGEST_QUOTE = 120
 _CALL_AS_TEXT = re.compile(r'<tool_call|<function|\[TOOL_CALLS\]|"(arguments|parameters)"\s*:|readFile\(')
 _READ_FILE = ToolSchema(
@@ -44,36 +44,33 @@ class ModelTrial:
         self._model, self._prompts, self._emit, self._seconds = model, prompts, emit, seconds
         self._messages: list[Message] = []
         self.has_replied = False
+        self._deadline = 0.0
+        self._enough: asyncio.Timeout | None = None  # Stops the long reply.
+        self._written = 0
         self._waits_for = ""
 
     async def run(self) -> AsyncIterator[Outcome]:
         """Yields each step's outcome. A step that needs one which failed is left out."""
-        deadline = asyncio.get_running_loop().time() + self._seconds
-        first = await self._step("call", self._call, deadline)
-        yield first
-        if not self.has_replied:
-            return
-        # This takes longest, and needs none of the others.
-        length = asyncio.create_task(self._step("length", self._length, deadline))
-        try:
-            if first.verdict != "failed":
-                yield await self._step("result", self._result, deadline)
-                if self._messages[-1].role == "assistant":
-                    yield await self._step("turn", self._turn, deadline)
-            yield await length
-        finally:
-            await stop_all([length])
+        self._deadline = asyncio.get_running_loop().time() + self._seconds
+        yield (first := await self._step("call", self._call))
+        if first.verdict != "failed":
+            yield await self._step("result", self._result)
+            if self._messages[-1].role == "assistant":
+                yield await self._step("turn", self._turn)
+        if self.has_replied and asyncio.get_running_loop().time() < self._deadline:
+            yield await self._step("length", self._length)
 
-    async def _step(self, name: str, step: Callable[[], Awaitable[_Judged]], deadline: float) -> Outcome:
+    async def _step(self, name: str, step: Callable[[], Awaitable[_Judged]]) -> Outcome:
         started = time.monotonic()
         try:
-            async with asyncio.timeout_at(deadline):
+            async with asyncio.timeout_at(self._deadline):
                 verdict, detail = await step()
         except ModelError as error:
             return Outcome(name, "failed", str(error))
         except TimeoutError:
+            state = f"{self._written:,} characters of this reply had come"
             cause = self._waits_for or "If the model is that slow, raise --max-time."
-            return Outcome(name, "failed", f"No whole reply came in {self._seconds:g} seconds. {cause}")
+            return Outcome(name, "failed", f"The {self._seconds:g} seconds ran out when {state}. {cause}")
         return Outcome(name, verdict, f"{detail} ({time.monotonic() - started:.1f} s)")
 
     async def _call(self) -> _Judged:
@@ -98,7 +95,13 @@ class ModelTrial:
 
     async def _length(self) -> _Judged:
         task = Message("user", self._prompts.render("trial/length.md", last=LAST_NUMBER))
-        reply = await self._ask(Request(self._prompts.render("trial/system.md"), [task]))
+        try:
+            async with asyncio.timeout(None) as self._enough:
+                reply = await self._ask(Request(self._prompts.render("trial/system.md"), [task]))
+        except TimeoutError:
+            return "ok", f"streamed over {_ENOUGH_TEXT:,} characters, and was stopped there"
+        finally:
+            self._enough = None
         written = len(
             set(re.findall(r"\d+", reply.message.content)) & set(map(str, range(1, LAST_NUMBER + 1)))
         )
@@ -122,14 +125,20 @@ class ModelTrial:
         return reply
 
     async def _ask(self, request: Request) -> Reply:
+        self._written, self._waits_for = 0, ""
         reply = await self._model.complete(request, self._watch)
         self.usage += reply.usage
-        self.has_replied, self._waits_for = True, ""
+        self.has_replied = True
         return reply
 
     def _watch(self, event: Event) -> None:
         if isinstance(event, AttemptDiscarded):
-            self._waits_for = event.reason
+            self._written, self._waits_for = 0, event.reason
+        elif isinstance(event, TextDelta):
+            self._written += len(event.text)
+            if self._written > _ENOUGH_TEXT and self._enough:  # A small model may never stop.
+                self._enough.reschedule(0)
+                self._enough = None
         self._emit(event)
 
 

@@ -5,15 +5,12 @@ from email.utils import formatdate
 
 import pytest
 
-from llmfun.config.sections.models import ServerConfig
 from llmfun.errors import ContextOverflow, ExitCode, ModelError
 from llmfun.events import AttemptDiscarded
 from llmfun.models.remote import transport
-from llmfun.models.remote.failures import Failure, from_response
+from llmfun.models.remote.failures import from_response
 from tests.support.model_server import fail, say, slow, stream, whole
 from tests.support.remote_models import chunk, connect
-
-SERVER = ServerConfig(url="http://example.org")
 
 
 def error(message, **fields):
@@ -96,14 +93,8 @@ async def test_the_servers_wait_replaces_the_backoff():
     assert link.emitted(AttemptDiscarded)[0].reason.endswith("Trying again in 0.1 s.")
 
 
-def test_the_backoff_doubles_until_retries_run_out():
-    waits = [Failure("broke").wait(SERVER, retries) for retries in range(5)]
-    assert all(0.75 * most <= wait <= most for wait, most in zip(waits, (0.5, 1, 2, 4), strict=False))
-    assert waits[4] is None
-
-
 def test_the_server_can_ask_for_a_retry_of_any_status():
-    assert from_response(400, {"x-should-retry": "true"}, b"").wait(SERVER, 0) is not None
+    assert from_response(400, {"x-should-retry": "true"}, b"").transient
 
 
 OVERFLOWS = {

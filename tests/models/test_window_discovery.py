@@ -106,3 +106,48 @@ async def test_a_silently_cut_prompt_is_reported_once(prompt, counted, warnings)
         for _ in range(2):
             await link.ask(Message("user", prompt))
     assert ["OLLAMA_CONTEXT_LENGTH" in notice.text for notice in link.emitted(Notice)] == [True] * warnings
+
+
+def card(trained, **fields):
+    return {"model_info": {"general.architecture": "qwen3", "qwen3.context_length": trained}, **fields}
+
+
+@pytest.mark.parametrize("kind", ["ollama", "generic"])
+@pytest.mark.parametrize(
+    ("name", "shown", "window"),
+    [
+        ("m:cloud", card(262_144), 262_144),
+        ("m:120b-cloud", fail(404), 128_000),
+        ("m", card(200_000, remote_host="http://127.0.0.1:9"), 200_000),
+    ],
+)
+async def test_ollamas_cloud_models_have_their_whole_window_and_are_not_loaded(kind, name, shown, window):
+    pages = listing(owned_by="library") | {"/api/ps": {"models": []}, "/api/show": shown}
+    async with connect([say("Hi")], pages=pages, server={"type": kind}, modelName=name) as link:
+        assert (await link.model.info()).window == window
+        await link.ask()
+    assert len(link.server.requests) == 1 and link.emitted(Notice) == []
+
+
+@pytest.mark.parametrize(
+    ("shown", "fix"),
+    [
+        (card(262_144), "OLLAMA_CONTEXT_LENGTH=65536"),
+        (card(40_960), "OLLAMA_CONTEXT_LENGTH=40960"),
+        (card(262_144, parameters="num_ctx 4096"), "PARAMETER num_ctx 65536"),
+        (card(4096), None),
+    ],
+)
+async def test_ollamas_small_window_is_reported_once_with_the_fix_that_works(shown, fix):
+    pages = {"/api/ps": LOADED, "/api/show": shown}
+    async with connect(lambda _: say("Hi"), pages=pages, server={"type": "ollama"}) as link:
+        for _ in range(2):
+            await link.ask()
+    assert ["4,096" in each.text and fix in each.text for each in link.emitted(Notice)] == [True] * bool(fix)
+
+
+async def test_a_template_that_lists_tools_but_shows_no_call_is_held_to_json():
+    caps = {"chat_template_caps": {"supports_tools": True, "supports_tool_calls": False}}
+    async with connect([say("{}")], pages={"/props": PROPS["/props"] | caps}) as link:
+        await link.ask()
+    assert "tools" not in link.sent and "readFile" in link.sent["messages"][0]["content"]

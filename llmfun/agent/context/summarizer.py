@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+import structlog
+
 from llmfun.agent.context.tokens import estimate_text
 from llmfun.chat import Entry, Message, Usage
 from llmfun.config.prompts import Prompts
 from llmfun.errors import ContextOverflow, ModelError
+from llmfun.events import AttemptDiscarded, Emit, Event
 from llmfun.models.base import Model, Request
 from llmfun.text import cut_middle
 
@@ -37,7 +40,7 @@ class Summarizer:
         while text:
             earlier = f"The summary so far:\n{summary}\n\nWhat follows:\n" if summary else ""
             try:
-                written = await self._ask(system, earlier + text[:size], charge)
+                written = await self._ask(system, earlier + text[:size], charge, _log_retry)
             except ContextOverflow:
                 size = min(size, len(text)) // 2
                 if size < _SMALLEST_CHUNK:
@@ -48,18 +51,24 @@ class Summarizer:
 
     async def title(self, task: str, charge: Charge) -> str | None:
         """Asks the model for a title for the task. Returns None if the reply is empty or too long."""
-        reply = await self._ask(self.prompts.render("TITLE.md"), task[:2000], charge)
+        reply = await self._ask(self.prompts.render("TITLE.md"), task[:2000], charge, lambda _: None)
         words = reply.splitlines()[0].strip("\"'`*#. ").split()
         return " ".join(words[:_TITLE_WORDS])[:80] if 0 < len(words) <= 2 * _TITLE_WORDS else None
 
-    async def _ask(self, system: str, text: str, charge: Charge) -> str:
-        reply = await self.model.complete(Request(system, [Message("user", text)]), lambda _: None)
+    async def _ask(self, system: str, text: str, charge: Charge, emit: Emit) -> str:
+        reply = await self.model.complete(Request(system, [Message("user", text)]), emit)
         charge(reply.usage)
         if reply.cut_off or not reply.message.content.strip():
             raise ModelError(
                 f"The reply from {self.model.name} was {'cut off' if reply.cut_off else 'empty'}."
             )
         return reply.message.content.strip()
+
+
+def _log_retry(event: Event) -> None:
+    """A turn may be waiting for this summary, and a rate limit can hold it up for minutes."""
+    if isinstance(event, AttemptDiscarded):
+        structlog.get_logger().warning(f"A summary is delayed. {event.reason}")
 
 
 def first_words(task: str) -> str:

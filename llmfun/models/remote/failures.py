@@ -95,11 +95,6 @@ class Failure(Exception):
         """True for 401, and for 403, with which AWS answers an expired token."""
         return self.status in (401, 403)
 
-    def wait(self, server: ServerConfig, retries: int) -> float | None:
-        if not self.transient or retries >= server.max_retries or (self.retry_after or 0) > 120:
-            return None
-        return server.backoff_ms / 1000 * 2.0**retries if self.retry_after is None else self.retry_after
-
     def describe(self, server: ServerConfig) -> str:
         """Describes the failure in a sentence. Servers may echo the key, so it is masked, then truncated."""
         what = " ".join(without_secrets(self.what, secrets_of(server)).split())
