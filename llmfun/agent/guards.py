@@ -14,6 +14,7 @@ from llmfun.tools.variants.resolve import calls_in
 
 _FILE_TOOLS = tools_in(files, edits)
 _IDLE_ROUNDS = 3
+_RAISE_THE_LIMIT = "Its reply hit the output limit: lower --effort, or raise the model's maxTokens."
 _REPEATS_BEFORE_NUDGE, _REPEATS_BEFORE_STOP = 2, 4
 _SOFT_NUDGES, _HARD_NUDGES = 2, 1
 _FALSE_CLAIMS = 2
@@ -38,10 +39,11 @@ class Guards:
         self._seen: set[int] = set()
         self._idle = self._repeats = self._written_calls = self._missing_done = self._claims = 0
 
-    def ran_nothing(self) -> None:
+    def ran_nothing(self, *, cut_off: bool = False) -> None:
         self._idle += 1
         if self._idle >= _IDLE_ROUNDS:
-            raise Stuck(f"The model ran nothing in {_IDLE_ROUNDS} rounds in a row. Try another model.")
+            advice = _RAISE_THE_LIMIT if cut_off else "Try another model."
+            raise Stuck(f"The model ran nothing in {_IDLE_ROUNDS} rounds in a row. {advice}")
 
     def ran(self, calls: Sequence[tuple[str, str, str]]) -> str | None:
         """Watches for repeats and cycles, given each call's name, arguments and result."""
@@ -60,7 +62,7 @@ class Guards:
     def no_answer(self, message: Message, tools: Collection[str], *, cut_off: bool) -> str | None:
         """Checks a reply that made no call. Returns a nudge, or None if it is a real answer."""
         if cut_off or not message.content.strip():
-            self.ran_nothing()
+            self.ran_nothing(cut_off=cut_off)
             return self._nudge("cut_off" if cut_off else "empty")
         written = _CALL_AS_TEXT.search(message.content)
         if not written or (written[1] not in tools and "<" not in written[0]):
