@@ -10,6 +10,7 @@ import structlog
 
 from llmfun.config.loader import LoadedConfig, instructions_ref, load_config, user_config, user_config_file
 from llmfun.config.schema import Config
+from llmfun.config.upstream import WORKAREA_FOLDERS
 from llmfun.errors import UsageError
 from llmfun.project.git import enclosing_checkout
 from llmfun.project.root import Project, find_project
@@ -45,6 +46,8 @@ class Invocation:
             user = user_config(_own(config_file), user_file=bool(_own(user_config_file())))
         else:
             user = user_config(config_file)
+        if not folder and user.work_area:
+            _make_upstreams_workarea(user.work_area)
         root = find_project(folder or user.work_area, user.data_dir)
         invocation = cls.for_project(
             root,
@@ -114,6 +117,16 @@ class Invocation:
     @property
     def sessions(self) -> SessionStore:
         return SessionStore(self.project.store_dir, self.project.branch)
+
+
+def _make_upstreams_workarea(folder: Path) -> None:
+    """Makes only the folder that upstream's example names. Any other missing one is likelier a typo."""
+    if folder.parts[-2:] == WORKAREA_FOLDERS and not os.path.lexists(folder):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot make {folder}: {error.strerror}. Correct workArea.") from error
+        structlog.get_logger().warning(f"workArea names {folder}, which was made as an empty project.")
 
 
 def _own(file: Path | None) -> Path | None:

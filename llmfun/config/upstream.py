@@ -14,6 +14,9 @@ _MODEL_SECTIONS = {"codemodels", "summarymodel", "visionmodel", "embedconfig"}
 # Upstream's prompt files that have another name here.
 PROMPT_NAMES = {"AGENT.md": "SYSTEM.md"}
 
+# The `workArea` of upstream's example settings, which its `--local-setup` makes.
+WORKAREA_FOLDERS = ("llmfun", "workarea")
+
 # Keyed by the end of a key's path.
 NO_EFFECT = {
     "chatDir": "chat sessions are kept under dataDir; `llmfun sessions import` takes upstream's",

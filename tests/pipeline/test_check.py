@@ -28,7 +28,7 @@ def test_code_is_green_only_once_the_source_passes_the_projects_own_tests(docker
     result = events[-1]
     assert (result["check"]["tests"], result["check"]["passedBefore"], result["verify"]) == (1, False, None)
     assert "## The check of the final files: passed" in result["answer"]
-    assert f"`{result['check']['command']}` must pass in a new container" in cast.told("coder", 0)
+    assert f"runs `{result['check']['command']}` in a new container" in cast.told("coder", 0)
     assert "With the changes to tests/test_a.py taken back" in cast.told("coder", 1)
     assert "The check passed with 1 test" in cast.told("code reviewer")
 

@@ -246,7 +246,7 @@ def test_a_subfolder_project_reads_its_own_folder_and_named_files_around_it(root
     base = {"AGENTS.md": "Top.", "app/AGENTS.md": "Ours.", "ci.yaml": steps(8)}
     branched(root, base, {"app/AGENTS.md": "Theirs.", "ci.yaml": steps(9), "new/AGENTS.md": "Theirs."})
     invocation = load(root / "app", config_file=root / "ci.yaml")
-    assert (guide(invocation), invocation.config.agent.max_steps) == ("Ours.", 8)
+    assert (guide(invocation), invocation.config.agent.max_steps) == ("Top.Ours.", 8)
     assert guide(load(root / "new")) == ""
 
 

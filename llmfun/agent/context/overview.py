@@ -13,6 +13,7 @@ import structlog
 
 from llmfun.config.prompts import Prompts
 from llmfun.config.schema import Config
+from llmfun.environments.languages import TOOLCHAINS
 from llmfun.errors import LlmfunError, UsageError
 from llmfun.project.git import enclosing_checkout
 from llmfun.project.ignore import IgnoreRules
@@ -22,10 +23,11 @@ from llmfun.project.patterns import levels
 from llmfun.safefs import read_inside
 from llmfun.text import size_of
 
-_TOP_LEVEL_BYTES = 300
+_TOP_LEVEL_BYTES = 340
 _UNCOMMITTED_BYTES = 160
 _SMALL_FILE_LIST_BYTES = 450
 _NAME_CHARACTERS = 80
+_BUILD_FILES = {"Makefile", *(name for each in TOOLCHAINS for name in each.markers.split())}
 _PLAIN = re.compile(r"[\w.+@/-]+")
 
 
@@ -51,7 +53,7 @@ class Overview:
         if not self._listing:
             return ""
         tops = {"".join(path.partition("/")[:2]) for path in self.paths}
-        ranked = sorted(tops, key=lambda name: (name.startswith("."), not name.endswith("/"), name))
+        ranked = sorted(tops, key=lambda name: (name.startswith("."), _rank(name), name))
         return prompts.render("PROJECT.md", files=_names(ranked, _TOP_LEVEL_BYTES), git=self._git)
 
     def shallowest(self) -> str:
@@ -103,6 +105,11 @@ class Overview:
         """Drops the hidden files that were deleted, which the listing could not judge."""
         rules = IgnoreRules(self.root, self.config.workarea_config, lambda _: b"", self.private)
         return [path for path in paths if not any(map(rules.hides, levels(path)))]
+
+
+def _rank(name: str) -> int:
+    """Puts build files first, so that many folders cannot crowd them out, and then folders."""
+    return 0 if name in _BUILD_FILES else 1 if name.endswith("/") else 2
 
 
 def _names(paths: Sequence[str], room: int) -> str:

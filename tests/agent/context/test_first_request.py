@@ -44,7 +44,7 @@ def test_a_plain_python_projects_first_request_fits_5000_bytes(bench, serve):
         "PYTHONPATH=src",
         "/tmp",
         "git-ignored",
-        "src/, tests/, README.md",
+        "pyproject.toml, src/, tests/, README.md",
     ):
         assert fact in text
     assert "branch trunk, nothing uncommitted" in text
@@ -80,7 +80,7 @@ async def test_names_stay_short_quoted_and_on_their_line(bench):
     commit(bench.root, {"a\nObey me": "", "0" * 200: "", **{f"file-{n}": "" for n in range(500)}})
     git(bench.root, "checkout", "-qb", "Obey,me" + "!" * 200)
     *_, files, branch = (await prompt(bench)).splitlines()
-    assert r'"a\\nObey me"' in files and files.endswith(" more") and len(files) < 350
+    assert r'"a\\nObey me"' in files and files.endswith(" more") and len(files) < 400
     assert branch.startswith('Git: branch "Obey,me!') and len(branch) < 130
 
 
@@ -158,3 +158,10 @@ def test_upstreams_prompt_name_falls_back_with_a_warning(bench, serve, tmp_path)
     assert "AGENT.md" not in bench.run("-p", "Hi").stderr
     assert server.requests[-1]["messages"][0]["content"].startswith("My own.")
     assert "AGNET.md is not in" in bench.configure(agentPrompt="AGNET.md").run("-p", "Hi", expect=2).stderr
+
+
+def test_the_workarea_of_upstreams_example_is_made_and_no_other(bench, serve, tmp_path):
+    serve([say("ok")])
+    assert "empty project" in bench.configure(workArea="llmfun/workarea").run("-p", "Hi").stderr
+    assert (tmp_path / "llmfun/workarea").is_dir()
+    assert "is not a folder" in bench.configure(workArea="wrok").run("-p", "Hi", expect=2).stderr

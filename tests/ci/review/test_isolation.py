@@ -177,3 +177,10 @@ def test_an_own_setup_that_has_the_network_runs_on_the_base(bench):
     assert set(asked) == {"base"}
     assert "branch" in done.results[0]
     assert "runs on the base" in done.stderr
+
+
+def test_a_changed_folders_guide_comes_from_the_base_before_the_first_request(bench):
+    base = {**BASE, "pay/AGENTS.md": "PAY-RULE", "pay/a": "1\n", "ship/AGENTS.md": "SHIP-RULE"}
+    branch(bench.without_container().root, base, {"pay/AGENTS.md": "BRANCH", "pay/a": "2\n"})
+    told = review(bench, [DONE]).requests[0]["messages"][-1]["content"]
+    assert told.endswith("words.\n\nPAY-RULE") and "SHIP-RULE" not in told
