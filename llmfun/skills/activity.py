@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Self
 
+from packaging.utils import canonicalize_name
+
 from llmfun.changes.snapshot import Snapshot, delta_between
 from llmfun.egress.gateway import EgressGateway
 from llmfun.errors import ToolError
 from llmfun.project.paths import listed, shown
 from llmfun.sandbox.base import Command
+from llmfun.setup.plan import Installed
 from llmfun.workarea.base import Workarea
 
 CAVEAT = "This is what was seen. It does not show that a skill is safe."
@@ -81,15 +84,17 @@ class Observer:
         files = dict.fromkeys(sorted(left_out - self.left_out), "left out")
         for path, entry in sorted(delta_between(self.head, head).items()):
             files[path] = "deleted" if not entry else "modified" if path in self.head else "added"
-        packages, unseen = [], []
+        packages, unseen = set(self.workarea.installed), []
         if (inventory := await _inventory(self.workarea)) is None or self.inventory is None:
             unseen.append("The installed packages could not be listed.")
         else:
-            packages = sorted(set(filter(None, map(_package, inventory - self.inventory))))
+            named = {(each.kind, canonicalize_name(each.name)) for each in packages}
+            found = filter(None, map(_package, inventory - self.inventory))
+            packages |= {each for each in found if (each.kind, canonicalize_name(each.name)) not in named}
         if self.workarea.current.has_own_network:
             unseen.append("The environment has a network of its own, whose connections llmfun does not see.")
         hosts = self.egress.contacted, self.egress.blocked
-        return Activity(files, tuple(packages), *hosts, tuple(unseen))
+        return Activity(files, tuple(sorted(map(str, packages))), *hosts, tuple(unseen))
 
 
 async def _files(workarea: Workarea) -> tuple[Snapshot, frozenset[str]]:
@@ -108,9 +113,9 @@ async def _inventory(workarea: Workarea) -> frozenset[str] | None:
     return frozenset(result.stdout.splitlines()) if is_whole else None
 
 
-def _package(marker: str) -> str | None:
+def _package(marker: str) -> Installed | None:
     path = PurePosixPath(marker)
     if path.suffix == ".dist-info":
-        return "==".join(path.stem.rsplit("-", 1)) if path.parent.name != "_vendor" else None
+        return Installed("python", *path.stem.rsplit("-", 1)) if path.parent.name != "_vendor" else None
     name = str(path.parent).rpartition("/node_modules/")[2]
-    return f"{name} (npm)" if name.count("/") == name.startswith("@") else None
+    return Installed("node", name) if name.count("/") == name.startswith("@") else None

@@ -1,8 +1,7 @@
 """One trial run of a skill's script, for its author: what it printed, how it ended and what it changed."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,21 +26,12 @@ class Bench:
     workarea: Workarea
     store_dir: Path  # Outlives the workarea.
     egress: EgressGateway
-    ask: Callable[[Skill, str], Awaitable[CommandResult]]  # An agent's turn; its answer is the output.
-
-
-# Fills a workarea from a folder, with the named files even if they look secret or are ignored.
-OpenBench = Callable[[Path, Sequence[str]], AbstractAsyncContextManager[Bench]]
 
 
 @dataclass(frozen=True)
 class Trial:
     result: CommandResult
     activity: Activity
-
-    @property
-    def changed(self) -> dict[str, str]:
-        return dict(self.activity.files)
 
 
 async def try_script(

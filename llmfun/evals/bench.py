@@ -1,0 +1,102 @@
+"""Opens the throwaway workareas in which skills are tried, tested and evaluated."""
+
+import asyncio
+import re
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from llmfun.app import App
+from llmfun.config.schema import Config
+from llmfun.errors import UsageError
+from llmfun.events import Emit
+from llmfun.invocation import Invocation
+from llmfun.models.allowance import CostLimit
+from llmfun.models.select import ModelCache
+from llmfun.project.root import Project
+from llmfun.skills.files import SkillFile
+from llmfun.skills.trial import Bench
+
+
+@dataclass(frozen=True)
+class AppBench(Bench):
+    app: App
+
+
+@asynccontextmanager
+async def open_bench(
+    invocation: Invocation,
+    listener: Emit,
+    out: Path | None,
+    folder: Path | None,
+    wanted: Sequence[str] = (),
+    models: ModelCache | None = None,
+    allowance: CostLimit | None = None,
+) -> AsyncIterator[AppBench]:
+    """Opens a throwaway workarea for a skill. `folder`, if given, is used as a temporary project.
+
+    The `wanted` files go in even if they look secret or are ignored.
+    """
+    own = invocation.project
+    async with AsyncExitStack() as stack:
+        if folder:
+            data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="llmfun-skill-")))
+            loaded = replace(
+                invocation.loaded, config=_including(invocation.config, wanted), project_trusted=False
+            )
+            invocation = Invocation(Project(folder, data_dir), loaded)
+        outputs = [own.data_dir, *([out] if out else [])]
+        app = await stack.enter_async_context(App(invocation, outputs, models, allowance))
+        app.bus.subscribe(listener)
+        workarea = await stack.enter_async_context(app.throwaway())
+        yield AppBench(workarea, own.store_dir, app.egress, app)
+
+
+class Benches:
+    """Opens a bench for each run. The runs share their models and one `--max-cost`, and nothing else."""
+
+    def __init__(self, invocation: Invocation, listener: Emit) -> None:
+        self.invocation, self._listener = invocation, listener
+        self.models = ModelCache(listener)
+        limit = invocation.config.agent.max_cost
+        self.allowance = CostLimit(limit) if limit else None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.models.close()
+
+    @property
+    def is_spent(self) -> bool:
+        return bool(self.allowance and self.allowance.has_refused)
+
+    @asynccontextmanager
+    async def open(self, inputs: Mapping[str, SkillFile]) -> AsyncIterator[AppBench]:
+        """Opens a workarea that holds only `inputs`, with stores of its own."""
+        with tempfile.TemporaryDirectory(prefix="llmfun-case-") as name:
+            await asyncio.to_thread(write_files, inputs, folder := Path(name))
+            async with open_bench(
+                self.invocation, self._listener, None, folder, list(inputs), self.models, self.allowance
+            ) as bench:
+                yield bench
+
+
+def write_files(files: Mapping[str, SkillFile], folder: Path) -> None:
+    for name, file in files.items():
+        try:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(file.data)
+        except OSError as error:
+            raise UsageError(f"The input {name} cannot be written: {error.strerror}. Rename it.") from None
+        (folder / name).chmod(0o755 if file.executable else 0o644)
+
+
+def _including(config: Config, names: Sequence[str]) -> Config:
+    patterns = ("/" + re.sub(r"[*?[\\ ]", r"\\\g<0>", name) for name in names)
+    workarea = config.workarea_config
+    workarea = workarea.model_copy(update={"include": (*workarea.include, *patterns)})
+    return config.model_copy(update={"workarea_config": workarea})
