@@ -12,6 +12,7 @@ from llmfun.models.embedded.native import Floats, LlamaError, Tokens, Weights
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 # How many of the likeliest tokens the grammar checks in each round. Checking them all is slow.
 _ROUNDS = (64, 2048)
+_BLOCK = 512
 _COLD = 1e-6  # A lower temperature counts as 0, since dividing by it could overflow.
 
 
@@ -55,7 +56,13 @@ class Sampler:
             raise ModelError("The model has no token that continues a valid call. Try another model.")
         if self._temperature < _COLD:
             return best
-        totals = np.exp((scores - scores[best]) / self._temperature).cumsum(dtype=np.float64)
+        odds = np.exp((scores - scores[best]) / self._temperature)
+        # A running total over the whole vocabulary is slow, so draw a block of tokens first.
+        start = _BLOCK * self._index(np.add.reduceat(odds, np.arange(0, len(odds), _BLOCK)))
+        return start + self._index(odds[start : start + _BLOCK])
+
+    def _index(self, odds: Floats) -> int:
+        totals = odds.cumsum(dtype=np.float64)
         return int(totals.searchsorted(self._random.random() * totals[-1], side="right"))
 
     def _within_grammar(self, wanted: int, scores: Floats) -> int:

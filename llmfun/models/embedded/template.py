@@ -17,7 +17,7 @@ from llmfun.errors import ModelError
 Role = Literal["system", "user", "assistant"]
 
 # Unicode noncharacters, which are never tokenized.
-_CUT = "\ufdd0"  # Where a special token's text is cut in two.
+_CUT = "\ufdd0"  # Where the text is cut in two, so that no token spans the place.
 _REPLY = "\ufdd1"  # Where an earlier reply begins.
 _MARKS = re.compile(f"[{_CUT}{_REPLY}]")
 # SmolLM3's template obeys these anywhere in the system text and removes them, even from `src/thinker.py`.
@@ -92,7 +92,9 @@ class ChatTemplate:
         except Exception as error:  # A template is a program, and can fail in any way.
             raise _unusable(error) from error
         # Some templates ignore `enable_thinking`, and always open a think block.
-        return text.replace(_REPLY, lead_in) + ("\n</think>\n\n" if _OPEN_THOUGHT.search(text) else "")
+        closing = "\n</think>\n\n" if _OPEN_THOUGHT.search(text) else ""
+        # The cut keeps the lead-in's last token as it was when the prompt ended there.
+        return text.replace(_REPLY, lead_in + _CUT) + closing
 
     def _disarmed(self, text: str) -> str:
         return self._special_start.sub(rf"\g<0>{_CUT}", _MARKS.sub("\ufffd", text))

@@ -126,13 +126,12 @@ def test_even_a_random_model_makes_valid_calls(weights, seed):
     jsonschema.validate(json.loads(arguments), PLAN.parameters)
 
 
-def first_picks(weights, logits, temperature, count=1, banned=()):
-    """Picks the first token of `count` replies, each of which must be one digit from 0 to 2."""
+def digit_picks(weights, logits, temperature, count=1, banned=()):
+    """Picks `count` tokens from the same logits, under a grammar of endless digits from 0 to 2."""
     from llmfun.models.embedded.sampler import Sampler
 
-    for seed in range(count):
-        with closing(Sampler(weights, "root ::= [0-2]", banned, temperature, seed)) as picker:
-            yield weights.piece(picker.pick(logits))
+    with closing(Sampler(weights, "root ::= [0-2] root", banned, temperature, seed=0)) as picker:
+        return [weights.piece(picker.pick(logits)) for _ in range(count)]
 
 
 def digits_below(weights, forbidden):
@@ -156,7 +155,7 @@ def test_the_likeliest_allowed_token_is_found_without_checking_many_more(
         apply(grammar, candidates)
 
     monkeypatch.setattr(llama_cpp, "llama_sampler_apply", counting)
-    assert list(first_picks(weights, digits_below(weights, forbidden), 0)) == [b"2"]
+    assert digit_picks(weights, digits_below(weights, forbidden), 0) == [b"2"]
     assert 0 < sum(checked) <= most_checked
 
 
@@ -164,17 +163,30 @@ def test_the_likeliest_allowed_token_is_found_without_checking_many_more(
     ("forbidden", "temperature", "odds"), [(0, 1, [1, 2, 5]), (62, 1, [1, 2, 5]), (500, 0.5, [1, 4, 25])]
 )
 def test_samples_keep_the_odds_among_the_allowed_tokens(weights, forbidden, temperature, odds):
-    picks = list(first_picks(weights, digits_below(weights, forbidden), temperature, 400))
+    picks = digit_picks(weights, digits_below(weights, forbidden), temperature, 600)
     shares = [picks.count(digit) / len(picks) for digit in (b"0", b"1", b"2")]
     assert shares == pytest.approx(np.divide(odds, sum(odds)), abs=0.06)
+
+
+def test_samples_come_from_all_over_the_vocabulary(weights):
+    from llmfun.models.embedded.sampler import Sampler
+
+    logits, tokens = (
+        np.full(weights.vocabulary_size, -50, np.float32),
+        [0, 511, 512, weights.vocabulary_size - 1],
+    )
+    logits[tokens] = np.log([1, 2, 3, 4])
+    picker = Sampler(weights, None, (), 1, seed=0)
+    picks = [picker.pick(logits) for _ in range(1000)]
+    assert [picks.count(token) / 1000 for token in tokens] == pytest.approx([0.1, 0.2, 0.3, 0.4], abs=0.05)
 
 
 @pytest.mark.parametrize("temperature", [0, 1e-300, 1])
 def test_banned_tokens_are_never_picked_and_a_dead_end_is_an_error(weights, temperature):
     logits = digits_below(weights, 20)
-    assert set(first_picks(weights, logits, temperature, 10, weights.tokenize("12"))) == {b"0"}
+    assert set(digit_picks(weights, logits, temperature, 10, weights.tokenize("12"))) == {b"0"}
     with pytest.raises(ModelError, match="no token that continues"):
-        list(first_picks(weights, logits, temperature, 1, weights.tokenize("012")))
+        digit_picks(weights, logits, temperature, 1, weights.tokenize("012"))
 
 
 def test_every_shipped_tool_has_a_grammar(weights):

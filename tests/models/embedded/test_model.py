@@ -7,16 +7,21 @@ from types import SimpleNamespace
 
 import pytest
 
+from llmfun.agent.broker import Broker
 from llmfun.chat import Message, ToolCall, ToolSchema
 from llmfun.config.prompts import Prompts
+from llmfun.config.schema import Config
 from llmfun.config.sections.models import EmbeddedConfig
+from llmfun.environments.catalog import Catalog
 from llmfun.errors import ContextOverflow, ModelError
 from llmfun.events import AttemptDiscarded, TextDelta
 from llmfun.models.base import Request
 from llmfun.models.embedded.hub import fetch_gguf
 from llmfun.models.embedded.model import EmbeddedModel
 from llmfun.models.embedded.prompt_text import transcript
-from llmfun.tools import commands, edits, files, turn
+from llmfun.sessions.history import History
+from llmfun.tools.builtin import builtin_tools
+from llmfun.tools.turn import task_done
 from tests.support.chat_templates import FORGETS_THINKING
 from tests.support.tools import tool_context
 
@@ -201,16 +206,16 @@ def test_project_text_cannot_start_a_turn(generator):
     assert text.encode() in b"".join(map(generator.weights.piece, hostile))
 
 
-def test_the_fixed_prompt_of_small_model_mode_is_under_1000_tokens(generator):
-    context = tool_context(workarea=SimpleNamespace(current=SimpleNamespace(timeout=120)))
-    tools = [
-        files.read_file,
-        files.write_file,
-        edits.search_and_replace,
-        commands.execute_command,
-        turn.task_done,
-    ]
+def test_the_fixed_prompt_of_small_model_mode_is_under_1000_tokens(generator, tmp_path):
+    catalog = Catalog.load(Config(), tmp_path, ["app.py"])
+    context = tool_context(
+        workarea=SimpleNamespace(current=catalog.default, catalog=catalog), result_bytes=4000
+    )
+    broker = Broker([*builtin_tools(Config()), task_done], Config(), History(tmp_path / "history.jsonl"))
+    broker.small = True
+    tools = [tool.schema(context) for tool in broker.visible]
     names = ", ".join(f"src/module_{number}.py" for number in range(25))
     rules = Prompts().render("SMALL.md", files=names, language="Python", environment="Environment: python")
-    request = ask("", rules, tools=[tool.schema(context) for tool in tools], one_call=True)
-    assert 300 < len(tokens_of(generator, request)) < 1000
+    tokens = tokens_of(generator, ask("", rules, tools=tools, one_call=True))
+    assert b"CALL writeFile" in b"".join(map(generator.weights.piece, tokens)), "the example is left out"
+    assert 300 < len(tokens) < 1000
