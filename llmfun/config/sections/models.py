@@ -180,7 +180,7 @@ class ModelSettings(Section):
 
 class EmbeddedConfig(Section):
     models: Items = Field(
-        ("Qwen/Qwen3-4B-GGUF:Q4_K_M", "HuggingFaceTB/SmolLM2-1.7B-Instruct"),
+        ("Qwen/Qwen3-4B-GGUF:Q4_K_M", "HuggingFaceTB/SmolLM3-3B", "HuggingFaceTB/SmolLM2-1.7B-Instruct"),
         min_length=1,
         description="With no model named, the first of these that can be fetched runs.",
     )
