@@ -4,10 +4,12 @@ import asyncio
 import base64
 from dataclasses import dataclass
 
+import structlog
 from pydantic import Field
 
 from llmfun.chat import Image, Message, Usage
 from llmfun.errors import ModelError, UsageError
+from llmfun.events import AttemptDiscarded, Event
 from llmfun.models.base import Model, Request
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 from llmfun.tools.worker_calls import read_bytes
@@ -35,12 +37,17 @@ class Vision:
         request = Request(self.system, [Message("user", query or "Describe the image.", images=(image,))])
         try:
             async with asyncio.timeout(self.timeout):
-                reply = await self.model.complete(request, lambda _: None)
+                reply = await self.model.complete(request, _log_retry)
         except TimeoutError:
             raise ModelError(
                 f"{self.model.name} described no image in {self.timeout:g} s. Raise visionModel.timeoutSecs."
             ) from None
         return reply.message.content, reply.usage
+
+
+def _log_retry(event: Event) -> None:
+    if isinstance(event, AttemptDiscarded):
+        structlog.get_logger().warning(f"An image's description is delayed. {event.reason}")
 
 
 def parse_image(name: str, data: bytes) -> Image:

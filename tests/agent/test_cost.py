@@ -175,8 +175,11 @@ async def test_what_a_server_does_not_report_is_estimated(bench, serve, usage, c
 
 
 async def test_a_run_on_a_server_that_reports_no_usage_still_ends(bench, serve):
-    listing = {"index": 0, "function": {"name": "listDirectory", "arguments": '{"path": "."}'}}
-    server = serve(lambda _: stream(chunk("tool_calls", tool_calls=[listing]), "[DONE]"))
+    def list_another_folder(body):  # The same call each time would be stopped as a repeat.
+        function = {"name": "listDirectory", "arguments": json.dumps({"path": str(len(body["messages"]))})}
+        return stream(chunk("tool_calls", tool_calls=[{"index": 0, "function": function}]), "[DONE]")
+
+    server = serve(list_another_folder)
     async with priced(bench, {"input": 10, "output": 10}, limit=0.1).runner() as runner:
         result = await runner.run_turn("go")
     assert result.status == "budget" and server.requests and 0.05 < result.usage.cost < 0.101
