@@ -8,6 +8,7 @@ from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
+from llmfun.errors import ContextOverflow
 from llmfun.events import Notice
 from llmfun.models.remote.effort import nearest
 from tests.support.claude import refusal
@@ -270,6 +271,14 @@ async def test_a_reply_may_use_the_models_maximum_and_the_windows_room(settings,
     async with serving("anthropic", **settings) as link:
         await link.ask(room=room)
     assert link.sent["max_tokens"] == limit
+
+
+async def test_an_overflow_is_reported_only_once_the_usual_limit_overflows_too():
+    complaint = "input length and `max_tokens` exceed context limit: 190000 + 64000 > 200000"
+    async with serving("anthropic", complaint, complaint, modelName="claude-opus-9") as link:
+        with pytest.raises(ContextOverflow):
+            await link.ask(room=190_000)
+    assert [body["max_tokens"] for body in link.server.requests] == [64_000, 16_384]
 
 
 async def test_a_refused_limit_gives_way_to_the_one_that_the_server_names():

@@ -66,12 +66,11 @@ class ContextWindow:
         await self.measure()
         if self._compactor.is_due(self._fixed_tokens):
             await self.compact(budget, thorough=False)
-        cause = ""
         for _ in range(_OVERFLOW_RETRIES):
             budget.check_tokens()  # A compaction may have spent the rest.
             counted = self._fixed_tokens + self.counter.count(self._history.context)
             system, tools = self._preamble.system.text, self._preamble.tools()[0]
-            room = 0 if cause else self.counter.window - round(counted * _COUNT_MARGIN)
+            room = self.counter.window - round(counted * _COUNT_MARGIN)
             try:
                 reply = await self._client.complete(
                     system, tools, small=self._preamble.audience.small, room=room

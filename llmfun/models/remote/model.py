@@ -16,9 +16,8 @@ from llmfun.models.prices import priced
 from llmfun.models.remote.address import chat_url, shown
 from llmfun.models.remote.anthropic_messages import AnthropicMessage
 from llmfun.models.remote.chat_completions import ChatCompletion
-from llmfun.models.remote.dialect import Dialect, claude_version, dialect_of, learn
+from llmfun.models.remote.dialect import Dialect, dialect_of, learn
 from llmfun.models.remote.discovery import Discovery, ServerFacts
-from llmfun.models.remote.effort import nearest
 from llmfun.models.remote.failures import Failure, from_event
 from llmfun.models.remote.history import normalise, readable
 from llmfun.models.remote.json_calls import JsonCall
@@ -26,11 +25,10 @@ from llmfun.models.remote.openai_responses import OpenAiResponse
 from llmfun.models.remote.retries import Retries
 from llmfun.models.remote.thinking import refuses_thinking, replay
 from llmfun.models.remote.transport import Transport, parse
+from llmfun.models.remote.tuning import Tuning
 from llmfun.models.remote.wire import Attempt, Body, ModelTarget
 
 ASSUMED_WINDOW = 128_000
-USUAL_REPLY_TOKENS = 16_384
-MOST_REPLY_TOKENS = 64_000
 SMALLEST_CUT_PROMPT = 1024
 
 _PROTOCOLS: dict[str, type[Attempt]] = {"anthropic": AnthropicMessage, "openAiResponses": OpenAiResponse}
@@ -66,12 +64,10 @@ class RemoteModel:
         facts = await self._discover()
         limits = [size for size in (facts.window, self._settings.context_size) if size]
         window = min(limits, default=self._known.context_size or ASSUMED_WINDOW)
-        wanted = self._settings.max_tokens or min(USUAL_REPLY_TOKENS, window // 4)
         dialect = self._dialect
-        longest = self._longest_reply if self._settings.max_tokens is None else self._stated_longest_reply
         return ModelInfo(
             window,
-            min(wanted, window // 2, longest or wanted),
+            self._tuning(dialect).reserve(window),
             can_constrain=dialect.llama_cpp,
             fixed_tools=dialect.bound_thinking,
             image_types=dialect.image_types,
@@ -89,8 +85,11 @@ class RemoteModel:
                 return await self._attempt(request, info, emit, afresh=afresh)
             except Failure as failure:
                 is_stale = not afresh and refuses_thinking(failure)
-                if self._adapt(request, sent, failure) or is_stale:
+                # The reply's limit may be all that overflowed, which is no reason to compact.
+                may_fit = failure.overflow and self._sent_long_limit(request, info)
+                if self._adapt(request, sent, failure) or is_stale or may_fit:
                     afresh |= is_stale
+                    request = replace(request, room=0) if may_fit else request
                     emit(AttemptDiscarded(f"{failure.describe(self._server)} Adapting the request."))
                     continue
                 self._note(failure)
@@ -105,16 +104,9 @@ class RemoteModel:
     def _model_name(self) -> str:
         return self._settings.model_name or (self._facts.model_name if self._facts else "")
 
-    @property
-    def _stated_longest_reply(self) -> int | None:
-        """The model's maximum, if its server has named one."""
-        return self._dialect.longest_reply or (self._facts.longest_reply if self._facts else None)
-
-    @property
-    def _longest_reply(self) -> int | None:
-        is_recent_claude = (claude_version(self._model_name) or (0, 0)) >= (4, 5)
-        listed = self._known.max_output or (MOST_REPLY_TOKENS if is_recent_claude else None)
-        return self._stated_longest_reply or listed
+    def _tuning(self, dialect: Dialect) -> Tuning:
+        reported = self._facts.longest_reply if self._facts else None
+        return Tuning(self._settings, self._server.type, self._known, dialect, reported)
 
     async def _discover(self) -> ServerFacts:
         async with self._asking:
@@ -137,7 +129,7 @@ class RemoteModel:
 
     def _adapt(self, request: Request, sent: Dialect, failure: Failure) -> bool:
         """Returns True if another dialect than the one that was sent may avoid the failure."""
-        taught = learn(sent, failure, nearest(self._wanted_effort(request), sent.efforts))
+        taught = learn(sent, failure, self._tuning(sent).effort(request))
         if taught and self._dialect == sent:  # Or else a parallel request has changed it: try that first.
             self._dialect = taught
         return taught is not None
@@ -192,28 +184,17 @@ class RemoteModel:
         return Reply(attempt.message(origin), usage, attempt.cut_off)
 
     def _target(self, request: Request, info: ModelInfo) -> ModelTarget:
-        settings, limit = self._settings, info.reply_tokens
-        if not settings.max_tokens:  # A reply may also use the part of the window that is still empty.
-            limit = max(limit, min(request.room, self._longest_reply or 0, MOST_REPLY_TOKENS))
+        settings, dialect, tuning = self._settings, self._dialect, self._tuning(self._dialect)
+        limit, effort = tuning.reply_limit(request, info.window), tuning.effort(request)
         cap = request.max_tokens or (limit if settings.max_tokens or request.meter else None)
-        effort = nearest(self._wanted_effort(request), self._dialect.efforts)
-        thinks = effort != "none" and bool(effort or self._thinks_anyway(request))
         return ModelTarget(
-            self._model_name, settings, self._dialect, cap, limit, self._prompts, effort, thinks
+            self._model_name, settings, dialect, cap, limit, self._prompts, effort, tuning.thinks(request)
         )
 
-    def _wanted_effort(self, request: Request) -> str | None:
-        """A preset's level is for the agent's steps, and yields to a temperature, which it would rule out."""
-        takes_default = request.tools and self._settings.temp is None
-        return self._settings.effort or (self._known.default_effort if takes_default else None)
-
-    def _thinks_anyway(self, request: Request) -> bool:
-        """Returns True if the model should think though no level is sent."""
-        if self._server.type != "anthropic":
-            return self._known.reasoning and bool(request.tools)
-        version = claude_version(self._model_name) or (0, 0)
-        by_default = version >= ((4, 6) if self._settings.temp is None else (5, 0))
-        return bool(self._settings.reasoning_budget or (by_default and request.tools))
+    def _sent_long_limit(self, request: Request, info: ModelInfo) -> bool:
+        """Returns True if the request asks for a longer reply than the window keeps room for."""
+        is_sent = self._server.type == "anthropic" or request.meter is not None
+        return is_sent and self._target(request, info).reply_tokens > info.reply_tokens
 
     def _new_attempt(self, target: ModelTarget, request: Request, emit: Emit) -> Attempt:
         if request.tools and not self._dialect.template_has_tools:
@@ -232,8 +213,8 @@ class RemoteModel:
         if not self._has_replied and self._facts and self._facts.provisional:
             self._facts = None  # The model is up now, so run discovery again.
         self._has_replied = True
-        wanted, effort, usage = self._wanted_effort(request), attempt.target.effort, attempt.usage
-        if effort != wanted:
+        effort, usage = attempt.target.effort, attempt.usage
+        if effort != (wanted := self._tuning(self._dialect).wanted_effort(request)):
             instead = f"it gets {effort}" if effort else "no level is sent"
             self._warn_once(f"{self.name} does not take the effort {wanted}, so {instead}.", emit)
         if not self._warned_of_cut and _was_cut(request, usage):
