@@ -247,7 +247,7 @@ def test_a_subfolder_project_reads_its_own_folder_and_named_files_around_it(root
     branched(root, base, {"app/AGENTS.md": "Theirs.", "ci.yaml": steps(9), "new/AGENTS.md": "Theirs."})
     invocation = load(root / "app", config_file=root / "ci.yaml")
     assert (guide(invocation), invocation.config.agent.max_steps) == ("Top.Ours.", 8)
-    assert guide(load(root / "new")) == ""
+    assert guide(load(root / "new")) == "Top."
 
 
 def test_in_a_checkout_of_the_home_folder_the_users_files_are_read_from_disk(home):
