@@ -78,7 +78,17 @@ class RagConfig(Section):
     window_overlap_percent: int = Field(
         10, ge=0, le=99, description="How far the parts of a section that is too long overlap."
     )
-    max_file_bytes: int = Field(2 << 20, gt=0, description="Larger files are skipped.")
+    max_file_bytes: int = Field(2 << 20, gt=0, description="Larger text files are skipped.")
+    max_document_bytes: int = Field(
+        64 << 20, gt=0, description="Larger documents, such as PDFs, are skipped."
+    )
+    max_document_text_bytes: int = Field(8 << 20, gt=0, description="A document with more text is skipped.")
+    max_document_seconds: float = Field(
+        120, gt=0, le=86_400, description="The CPU time that converting one document may take."
+    )
+    max_document_memory_mb: int = Field(
+        2048, ge=256, le=1 << 20, description="The memory that converting one document may take."
+    )
     max_chunks: int = Field(1_000_000, gt=0, description="A database with this many takes no more.")
     max_agent_chunks: int = Field(
         20_000, gt=0, description="The most that agents may load. Past it, their oldest sources go."
