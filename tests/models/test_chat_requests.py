@@ -259,3 +259,14 @@ async def test_a_template_without_tools_gets_them_as_text_and_a_schema(written, 
     assert json.loads(past_call["content"]) == {"name": "readFile", "arguments": {"path": "a"}}
     assert past_result == {"role": "user", "content": "Result:\ncontents"}
     assert "response_format" in link.sent and "tools" not in link.sent
+
+
+async def test_ollama_gets_a_note_in_place_of_a_gif():
+    task = replace(TASK, images=(replace(PICTURE, media_type="image/gif"), PICTURE))
+    async with connect(
+        lambda _: say("Hi"), pages={"/api/generate": {}, "/api/show": {}}, server={"type": "ollama"}
+    ) as link:
+        await link.ask(task)
+    text, image = link.sent["messages"][1]["content"]
+    assert "image/gif was left out" in text["text"]
+    assert image["image_url"]["url"].startswith("data:image/png")

@@ -51,7 +51,7 @@ _DIALECTS = {
         efforts=LEVELS[: LEVELS.index("xhigh")],
         effort_style="gemini",
     ),
-    "ollama": Dialect(parallel_switch=False, image_types=WEB_IMAGES),
+    "ollama": Dialect(parallel_switch=False, image_types=("image/png", "image/jpeg", "image/webp")),
 }
 _MISTRAL = re.compile("(mi|mini|magi|dev|code)stral|mixtral", re.I)
 _CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d\d?)(?!\d)(?:[-.](\d\d?)(?!\d))?")
