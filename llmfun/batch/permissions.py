@@ -82,8 +82,9 @@ def _gains(wanted: Environment, usual: Environment) -> list[str]:
 
 
 def _endpoint(model: ModelConfig) -> tuple[object, ...] | None:
-    server = model.server
-    return server and (server.url, server.api_key, server.api_key_env, server.api_key_command, server.headers)
+    if not (server := model.server):
+        return None
+    return (server.url, server.api_key, server.api_key_env, server.api_key_command, server.headers)
 
 
 def _with_config(invocation: Invocation, config: Config) -> Invocation:

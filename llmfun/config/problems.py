@@ -36,6 +36,9 @@ def explain(error: ValidationError, data: Any, where: Callable[[KeyPath], str]) 
     problems: dict[KeyPath, str] = {}
     for details in error.errors(include_url=False):
         path = _path(details, data)
+        if path[-2:-1] == ("headers",) and ":" in str(path[-1]):  # In `{Name:value}`, all of it is the key.
+            problems[path] = f"{where(path)}: {dotted(path[:-1])} needs a space after each name's colon."
+            continue
         problems.setdefault(
             path, f"{where(path)}: {dotted(path) or 'the top level'} {_demand(details, path)}"
         )
@@ -74,6 +77,6 @@ def _found(value: object, path: KeyPath) -> str:
         return "empty"
     if isinstance(value, dict | list | tuple):
         return "a map" if isinstance(value, dict) else "a list"
-    if any(map(is_secret, path)):
+    if any(map(is_secret, path)) or "headers" in path:
         return "something else"
     return repr(value[:60]) if isinstance(value, str) else str(value).lower()

@@ -205,7 +205,8 @@ def _check_key(server: ServerConfig, config: Config, emit: Emit) -> None:
     if not variable or os.environ.get(variable, "").strip():
         return
     host = urlsplit(server.url).hostname
-    if _hosted_at(server.url) or _cloud_at(server.url):
+    cloud = _cloud_at(server.url)  # With another variable, the key may be in the address.
+    if _hosted_at(server.url) or (cloud and variable in cloud.key_variables()):
         raise UsageError(f"{host} needs a key, and {variable} is not set. Export it, and try again.")
     if server.warn_if_no_api_key and config.warn_if_no_api_key:
         emit(Notice(f"{variable} is not set, so requests to {host} carry no key.", "warning"))

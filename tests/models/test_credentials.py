@@ -86,6 +86,14 @@ async def test_a_header_that_cannot_be_sent_is_refused_before_any_request(value,
             pass
 
 
+@pytest.mark.parametrize("typed", [f'"X-Key: {SECRET}"', f"{{X-Key:{SECRET}}}", f"{{X Key: {SECRET}}}"])
+def test_a_slip_in_typing_a_header_is_named_without_its_value(typed, tmp_path):
+    (file := tmp_path / "own.yaml").write_text(f"codeModels:\n- server:\n    headers: {typed}\n")
+    with pytest.raises(ConfigError, match=r"line 3.*headers") as raised:
+        load_config(project=tmp_path, config_file=file)
+    assert SECRET not in str(raised.value)
+
+
 async def test_a_headers_secret_is_masked_in_errors_settings_and_receipts(tmp_path):
     headers = {"cf-aig-authorization": f"Bearer {SECRET}", "X-Title": "my-own-project"}
     async with connect([fail(401, {"error": f"No {SECRET}"})], server={"headers": headers}) as link:

@@ -120,6 +120,8 @@ def test_a_cloud_needs_its_key_and_no_address_inherits_it(monkeypatch):
     for name in ("azure:d", "vertex:d", "d"):
         server = choose_model(Config(model=name, base_url="https://other.openai.azure.com/openai/v1")).server
         assert (server.api_key_env, server.api_key_command) == ("LLMFUN_API_KEY", "")
+    config = Config(model="d", base_url="https://other.openai.azure.com/openai/v1?api-key=k")
+    assert open_model(choose_model(config), config, print).name == "d"
 
 
 def test_vertex_asks_gcloud_unless_it_is_given_a_key(monkeypatch):
