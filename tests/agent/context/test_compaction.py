@@ -109,7 +109,7 @@ async def test_counts_are_corrected_by_what_the_server_reports(bench, serve):
         result = await runner.run_turn("Hello " * 500)
         report = await runner.agent.window.report()
     assert abs(report.total - result.usage.total_tokens) < 15
-    assert all(report.sections.values())
+    assert [name for name, tokens in report.sections.items() if not tokens] == ["memory"]
 
 
 async def test_many_long_results_of_one_reply_all_reach_the_model(bench, serve):
