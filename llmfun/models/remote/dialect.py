@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from llmfun.config.sections.models import ServerType
-from llmfun.models.presets import KnownModel
+from llmfun.models.known import KnownModel
 from llmfun.models.remote.effort import LEVELS, levels_left
 from llmfun.models.remote.failures import Failure
 

@@ -11,7 +11,7 @@ from llmfun.config.prompts import Prompts
 from llmfun.config.sections.models import ModelConfig, ServerConfig
 from llmfun.events import AttemptDiscarded, Emit, Notice
 from llmfun.models.base import Meter, ModelInfo, Reply, Request
-from llmfun.models.presets import KnownModel
+from llmfun.models.known import KnownModel
 from llmfun.models.prices import priced
 from llmfun.models.remote.address import chat_url, shown
 from llmfun.models.remote.anthropic_messages import AnthropicMessage
