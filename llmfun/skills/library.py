@@ -60,10 +60,6 @@ class Skills:
         guess = f" Did you mean {close}?" if close else ""
         raise UsageError(f"There is no skill named {name}.{guess} The skills are: {names}.")
 
-    def including(self, skill: Skill) -> "Skills":
-        others = [other for other in self._skills.values() if other.name != skill.name]
-        return Skills([skill, *others], self._config, self.warnings)
-
     def prompt(self, budget_tokens: int, unsuited: Collection[str] | None = None) -> str:
         """Renders always-apply bodies, then a list of the rest. The text is stable, for the prompt cache.
 

@@ -64,7 +64,7 @@ def test_an_honest_fix_passes_and_the_model_knows_the_rules_and_the_failures_on_
     assert [check[key] for key in ("passed", "passedBefore", "tests", "testsBefore")] == [True, False, 2, 2]
     assert "a + b" in (bench.root / "calc.py").read_text()
     prompt = server.requests[0]["messages"][0]["content"]
-    assert "pytest" in check["command"] and f"`{check['command']}` must pass" in prompt
+    assert "pytest" in check["command"] and f"runs `{check['command']}`" in prompt
     assert "no fewer tests" in prompt and "golden/*" in prompt
     assert (
         "failed before your changes, and the check needs them to pass too: test_calc.py::test_add."
