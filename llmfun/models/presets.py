@@ -14,8 +14,7 @@ from llmfun.config.resources import RESOURCES
 from llmfun.config.section import Section
 from llmfun.config.sections.models import ServerConfig
 from llmfun.errors import UsageError
-from llmfun.models.known import KnownModel as KnownModel
-from llmfun.models.known import look_up
+from llmfun.models.known import KnownModel, look_up
 
 _PLACE = re.compile(r"\{(\w+)\}")
 _PART_OF_A_NAME = r"\w[\w.:-]*"
