@@ -23,6 +23,7 @@ from llmfun.evals.summary import CaseRuns, Evaluation, Gates, QueryRuns
 from llmfun.evals.versions import earlier_version, without_answers
 from llmfun.events import Emit
 from llmfun.invocation import Invocation
+from llmfun.models.base import Model
 from llmfun.safefs import locate
 from llmfun.skills.skill import Skill
 from llmfun.text import shorten
@@ -107,16 +108,19 @@ async def prepare(
     invocation: Invocation, skill: Skill, options: Options, listener: Emit
 ) -> AsyncIterator[Evaluator]:
     """Raises `UsageError` for all that is known to be wrong before the first request is paid for."""
+    if invocation.config.disable_skills:
+        raise UsageError("disableSkills is on, so no agent could load the skill. Turn it off.")
     invocation = _isolated(invocation)
     suite = _suite(skill, options, invocation)
     with tempfile.TemporaryDirectory(prefix="llmfun-eval-") as scratch:
         offers, baseline = _offers(skill, options, invocation, Path(scratch))
         async with Benches(invocation, listener) as benches, App(invocation, (), benches.models) as app:
-            app.check_settings()
+            app.check_settings(model=False)
+            app.check_prices()
             model, is_judged = app.model(), any(case.spec.expectations for case in suite.cases)
-            judge = app.model(options.judge_model).name if is_judged else None
+            judge = _name(app.model(options.judge_model)) if is_judged else None
             evaluation = Evaluation(
-                skill.name, baseline, model.name, judge, options.repeats, options.preload, options.gates
+                skill.name, baseline, _name(model), judge, options.repeats, options.preload, options.gates
             )
             evaluation.notes += suite.notes
             jobs = _jobs(Runner.of(benches, skill, options.judge_model), suite, offers, evaluation)
@@ -128,6 +132,11 @@ async def prepare(
                 )
             at_once = options.jobs or (1 if info.embedded else DEFAULT_JOBS)
             yield Evaluator(evaluation, benches, jobs, at_once)
+
+
+def _name(model: Model) -> str:
+    """Reports get passed around, so a model file goes by its base name."""
+    return Path(model.name).name if Path(model.name).is_absolute() else model.name
 
 
 def _isolated(invocation: Invocation) -> Invocation:
@@ -194,7 +203,7 @@ def _jobs(runner: Runner, suite: Suite, offers: dict[Arm, Offer], evaluation: Ev
         for arm, runs in asked.runs.items():
             work = partial(runner.run_query, query.text, offers[arm])
             jobs.append(
-                _Job(f"“{shorten(query.text, 50)}”, {evaluation.label(arm)}", work, runs, is_query=True)
+                _Job(f'"{shorten(query.text, 50)}", {evaluation.label(arm)}', work, runs, is_query=True)
             )
     evaluation.planned = len(jobs) * evaluation.repeats
     if evaluation.planned > MAX_RUNS:

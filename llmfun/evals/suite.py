@@ -26,9 +26,7 @@ EVALS_FILE = "evals/evals.json"
 MAX_ITEMS = 1000
 _TRIGGER_NAME = re.compile(r"trigger|queries|eval.set", re.IGNORECASE)
 _STATEMENT_KEYS = ("text", "description", "assertion", "expectation", "criterion", "check")
-_KNOWN_KEYS = (
-    "id name evalname description prompt expectedoutput files expectations assertions setup check timeout"
-)
+_KNOWN_KEYS = "id name evalname description prompt task expectedoutput files expectations assertions setup check timeout"
 
 
 @dataclass(frozen=True)
@@ -130,6 +128,8 @@ def _parse(file: Path, text: str) -> Any:
             )
         return dict(pairs)
 
+    if not text.strip("\ufeff \n"):
+        raise ConfigError(f"{file} is empty. Fill it in, or remove it.")
     try:
         return json.loads(text.lstrip("\ufeff"), object_pairs_hook=unique, strict=False)
     except json.JSONDecodeError as error:
@@ -154,7 +154,10 @@ def _case(
     item: dict[str, Any], where: str, files: dict[str, SkillFile], prompts: Prompts, number: int
 ) -> LoadedCase:
     fields = _folded(item, where)
-    prompt, expected = fields.get("prompt"), "\n".join(_statements(fields.get("expectedoutput"), where))
+    prompt, expected = (
+        fields.get("prompt", fields.get("task")),
+        "\n".join(_statements(fields.get("expectedoutput"), where)),
+    )
     if not isinstance(prompt, str) or not prompt.strip():
         raise ConfigError(f"{where} has no prompt. Give it the task, as one text.")
     statements = [

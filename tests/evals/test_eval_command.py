@@ -78,6 +78,7 @@ def test_a_known_difference_is_found_and_reported_in_every_form(bench, folder):
     assert ours["meanTokens"] > 1.9 * theirs["meanTokens"] > 0
     assert [gate["passed"] for gate in result["gates"]] == [False, True]
     assert "+58 points (-3 to +91)" in table and "83.3%, which is below the required 90.0%" in table
+    assert "so they show no difference: 4." in table
     tests = ElementTree.parse(bench.root / "out/evaluation.xml").iter("testcase")
     assert [test.get("name") for test in tests if test.find("failure") is not None] == ["5", "pass rate"]
     assert "I guess sesame." in (bench.root / "out/evaluation.html").read_text()
@@ -115,7 +116,7 @@ def test_no_run_can_find_the_answers_or_another_runs_work(bench, folder, evaluat
     look = calls(
         call("loadSkill", skillName="doors"),
         call("executeCommand", command=search),
-        call("queryBestMatch", query="Doors"),
+        call("queryBestMatch", textQuery="Doors"),
         call("readMemory", topic="topic"),
     )
     result, requests = evaluate(

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from llmfun.config.resources import RESOURCES
 from llmfun.evals.reports.data import to_json
 from llmfun.evals.reports.junit import to_junit
 from llmfun.evals.reports.page import to_html
@@ -58,6 +59,18 @@ def test_control_codes_are_spelled_out_for_a_terminal_and_for_xml():
     assert (
         json.loads(json.dumps(to_json(evaluation)))["cases"][0]["sides"]["skill"]["runs"][0]["answer"] == text
     )
+
+
+def test_the_json_keeps_every_key_of_its_version():
+    def keys(value, path=()):
+        items = (
+            value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        )
+        return {path}.union(*(keys(item, (*path, key)) for key, item in items))
+
+    sample = json.loads((RESOURCES / "tests/promises/samples/0.3/evaluation.json").read_text())
+    now = to_json(evaluation_with("text"))
+    assert now["version"] == sample["version"] and keys(sample) <= keys(now)
 
 
 def test_the_reports_mark_what_a_model_judged():

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from llmfun.evals.results import Arm, Run
 from llmfun.evals.statistics import Estimate, Tally
-from llmfun.evals.summary import Evaluation, Gate, Side, graded
+from llmfun.evals.summary import CaseRuns, Evaluation, Gate, Side, graded
+from llmfun.project.paths import listed
 from llmfun.text import shorten
 
 Table = list[list[str]]  # The first row has the headings.
@@ -15,7 +16,7 @@ _VERDICTS = {
     "worse": "The skill does worse than {baseline}.",
     "better-here": "The skill does better than {baseline} on these cases. They are too few to say more.",
     "worse-here": "The skill does worse than {baseline} on these cases. They are too few to say more.",
-    "unclear": "No difference from {baseline} is shown. More cases or repeats could show a small one.",
+    "unclear": "Chance could explain any difference from {baseline}. More cases or repeats would tell more.",
 }
 
 
@@ -81,7 +82,7 @@ def queries(evaluation: Evaluation) -> Table:
     arms = list(evaluation.queries[0].runs)
     rows = [["Query", "Should load", *(f"Loaded {evaluation.label(arm)}" for arm in arms)]]
     for query in evaluation.queries:
-        marks = {True: " right", False: " WRONG", None: ""}
+        marks = {True: " (right)", False: " (WRONG)", None: ""}
         cells = (tally(query.tally(arm), query.runs[arm], marks[query.is_right(arm)]) for arm in arms)
         rows.append([query.query, "yes" if query.should_trigger else "no", *cells])
     return [
@@ -119,6 +120,10 @@ def stop(evaluation: Evaluation) -> str:
     return f"The evaluation stopped after {done}, as {evaluation.stopped.message}."
 
 
+def _always_passes(case: CaseRuns) -> bool:
+    return all(0 < passes == runs for passes, runs in map(case.tally, case.runs))
+
+
 def notes(evaluation: Evaluation) -> Iterator[str]:
     """Yields what a reader needs in order to weigh the figures."""
     yield "Each range is a 95% interval, in which a case counts once however often it ran."
@@ -128,6 +133,8 @@ def notes(evaluation: Evaluation) -> Iterator[str]:
             f"The skill was not loaded in {side.runs - side.loaded} of its {count(side.runs, 'run')}. They "
             "count all the same. --preload measures its instructions apart from its description."
         )
+    if easy := [case.name for case in evaluation.cases if evaluation.baseline and _always_passes(case)]:
+        yield f"These cases pass in every run on both sides, so they show no difference: {listed(easy)}."
     judged = [case for case in evaluation.cases if case.is_model_judged]
     if judged:
         own = ", which also did the work" * (evaluation.judge == evaluation.model)
