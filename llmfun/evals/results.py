@@ -48,6 +48,7 @@ class Run:
     grades: tuple[Grade, ...] = ()
     error: RunError | None = None
     loaded: bool | None = None  # None if no model was asked.
+    could_load: bool = True  # False in small-model mode, which offers no skills.
     answer: str = ""
     transcript: str = ""
     outputs: tuple[Output, ...] = ()

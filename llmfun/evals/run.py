@@ -50,7 +50,7 @@ class Runner:
         return cls(benches, skill, files, answers, judge_model)
 
     async def run_case(self, case: LoadedCase, offer: Offer | None = None) -> Run:
-        """With no `offer` it is a test, in which the skill lies in the workarea, and has to be used.
+        """With no `offer` it is a test, in which the skill lies in the workarea from the start.
 
         The case's own errors are in the result. General ones, such as no Docker, are raised.
         """
@@ -117,9 +117,8 @@ class Runner:
             call = ScriptCall(spec.script, spec.args, spec.timeout, _KEPT_OUTPUT)
             result = await run_script(self.skill, call, bench.workarea, bench.store_dir)
             run = Run(activity=await observer.activity(), seconds=result.seconds)
-            return _failed(
-                run, "The script ends as expected", _failure("The script", result, spec.exit_code)
-            ), result
+            failure = _failure("The script", result, spec.exit_code)
+            return _failed(run, "The script ends as expected", failure), result
         attempt = await ask(bench, offer or Offer(self.skill), spec.prompt, self._config.agent)
         outcome, activity = attempt.outcome, await observer.activity()
         outputs = await asyncio.to_thread(_outputs, bench.workarea.changes, activity, mask)
@@ -128,8 +127,6 @@ class Runner:
         failure = _failure("The agent", result, spec.exit_code)
         if failure and (outcome.status == "error" or (outcome.status == "budget" and self.benches.is_spent)):
             return replace(run, error=RunError(failure, outcome.exit_code)), result
-        if not offer and not failure:
-            return _failed(run, "The skill is loaded as expected", _wrong_loading(case, attempt)), result
         return _failed(run, "The agent ends as expected", failure), result
 
     async def _grade(self, bench: AppBench, case: LoadedCase, run: Run, result: CommandResult) -> Run:
@@ -173,6 +170,7 @@ def _run_of(attempt: Attempt, activity: Activity, mask: Callable[[str], str]) ->
     entries = (entry for entry in attempt.entries if "skill" not in entry.notes)
     return Run(
         loaded=attempt.loaded,
+        could_load=attempt.could_load,
         answer=cut_middle(mask(attempt.outcome.answer), _KEPT_TEXT),
         transcript=cut_middle(mask(transcript(entries)), _KEPT_TEXT),
         activity=activity,
@@ -192,20 +190,6 @@ def _outputs(changes: ChangeSet, activity: Activity, mask: Callable[[str], str])
         room -= len(output.data or b"")
         outputs.append(output if (text := output.text) is None else Output(path, mask(text).encode()))
     return tuple(outputs)
-
-
-def _wrong_loading(case: LoadedCase, attempt: Attempt) -> str | None:
-    if case.spec.loads_skill in ("any", attempt.loaded):
-        return None
-    if attempt.loaded:
-        return "The agent loaded the skill, and the case says `loadsSkill: false`."
-    advice = "Make its description fit the task."
-    if not attempt.could_load:
-        advice = "Small-model mode offers no skills: set agent.smallModel to off."
-    return (
-        f"The agent never loaded the skill, so the case shows nothing about it. {advice} "
-        "If the case is meant to pass without the skill, give it `loadsSkill: false` or `loadsSkill: any`."
-    )
 
 
 def _failed(run: Run, text: str, failure: str | None) -> Run:

@@ -34,7 +34,7 @@ class Offer:
 class Attempt:
     outcome: Outcome
     loaded: bool
-    could_load: bool  # False in small-model mode, which offers no skills.
+    could_load: bool
     entries: Sequence[Entry]
     usage: Usage
     steps: int

@@ -26,7 +26,10 @@ EVALS_FILE = "evals/evals.json"
 MAX_ITEMS = 1000
 _TRIGGER_NAME = re.compile(r"trigger|queries|eval.set", re.IGNORECASE)
 _STATEMENT_KEYS = ("text", "description", "assertion", "expectation", "criterion", "check")
-_KNOWN_KEYS = "id name evalname description prompt task expectedoutput files expectations assertions setup check timeout"
+_KNOWN_KEYS = (
+    "id name evalname description prompt task expectedoutput files expectations assertions "
+    "setup check timeout"
+)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """`skills test`: runs each of a skill's own cases once, and says why one fails."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from llmfun.errors import UsageError
 from llmfun.evals.bench import Benches
 from llmfun.evals.results import Grade, Run, RunError
 from llmfun.evals.run import Runner
-from llmfun.skills.cases import load_case
+from llmfun.skills.cases import LoadedCase, load_case
 from llmfun.skills.skill import Skill
 
 
@@ -48,9 +48,27 @@ async def run_test(benches: Benches, skill: Skill, file: Path, judge_model: str 
     try:
         case = load_case(skill, file, benches.invocation.config)
         run = await Runner.of(benches, skill, judge_model).run_case(case)
+        if failure := _wrong_loading(case, run):
+            run = replace(
+                run, grades=(*run.grades, Grade("The skill is loaded as expected", False, "command", failure))
+            )
     except UsageError as error:
         run = Run(error=RunError(str(error)))
     return CaseResult(skill.name, file.parent.name, time.monotonic() - start, run)
+
+
+def _wrong_loading(case: LoadedCase, run: Run) -> str | None:
+    if case.spec.script or case.spec.loads_skill in ("any", run.loaded):
+        return None
+    if run.loaded:
+        return "The agent loaded the skill, and the case says `loadsSkill: false`."
+    advice = "Make its description fit the task."
+    if not run.could_load:
+        advice = "Small-model mode offers no skills: set agent.smallModel to off."
+    return (
+        f"The agent never loaded the skill, so the case shows nothing about it. {advice} "
+        "If the case is meant to pass without the skill, give it `loadsSkill: false` or `loadsSkill: any`."
+    )
 
 
 def _reason(grade: Grade) -> str:

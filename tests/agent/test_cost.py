@@ -272,7 +272,10 @@ async def test_the_python_api_is_held_to_the_limit(bench, serve, monkeypatch):
 
 def test_the_cases_of_a_skill_share_one_sum(bench, serve):
     server = serve(lambda _: costing(1, say("Hello.")))
-    cases = {f"greet/tests/{name}/case.yaml": "prompt: Greet me.\ncheck: exit 0\n" for name in "abc"}
+    cases = {
+        f"greet/tests/{name}/case.yaml": "prompt: Greet me.\nloadsSkill: any\ncheck: exit 0\n"
+        for name in "abc"
+    }
     priced(bench).write(
         {"greet/SKILL.md": "---\nname: greet\ndescription: Greets.\n---\nSay hello.\n", **cases}
     )
