@@ -5,7 +5,11 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 from pathlib import PurePosixPath
+
+from packaging.utils import canonicalize_name
 
 from llmfun.config.schema import Config
 from llmfun.config.sections.knowledge import SkillDependencies
@@ -96,17 +100,18 @@ def packages_for(modules: Iterable[str], files: Mapping[str, SkillFile]) -> list
     Anyone can publish a package under an import's name. So an import counts only if it is a well-known
     one, or if the skill's own text says to install a package of that name.
     """
-    texts = (
-        decode_document(file.data[: 1 << 20]) for name, file in files.items() if name.endswith((".md", ".py"))
-    )
-    words = (word for text in texts for line in _PIP_INSTALL.findall(text) for word in line.split())
-    named = {found.name for word in {*words} if (found := parse(word.strip("\"'.,")))}
-    packages = []
+    packages, named = [], cache(lambda: _told_to_install(files))
     for module in modules:
-        own_name = module.partition(".")[0].lower().replace("_", "-")
-        if package := python_package(module) or (own_name if own_name in named else None):
+        own_name = canonicalize_name(module.partition(".")[0])
+        if package := python_package(module) or (own_name if own_name in named() else None):
             packages.append(Sourced(package, FROM_IMPORTS))
     return packages
+
+
+def _told_to_install(files: Mapping[str, SkillFile]) -> set[str]:
+    texts = (decode_document(file.data) for name, file in files.items() if name.endswith((".md", ".py")))
+    lines = islice((found[1] for text in texts for found in _PIP_INSTALL.finditer(text)), 1000)
+    return {canonicalize_name(name) for line in lines for name in re.findall(r" [\"']?(\w[\w-]*)", line)}
 
 
 def settings_for(skill: Skill, config: Config) -> SkillDependencies:

@@ -15,7 +15,7 @@ from llmfun.skills.known_packages import python_package
 from llmfun.text import decode_document
 
 NODE_SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
-MAX_SOURCE_BYTES = 2 << 20  # Of all the modules that one script leads to.
+MAX_SOURCE_BYTES = 1 << 20  # Of all the modules that one script leads to.
 MAX_IMPORTS = 2000
 _PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 _IMPORT_LINE = re.compile(r"^[ \t]*((?:from [\w.]+ )?import [\w., ]+)", re.MULTILINE)
@@ -24,7 +24,7 @@ _GIVING_UP = {"exit", "quit", "_exit", "check_call", "run", "system"}  # The las
 _NODE_IMPORT = re.compile(
     r"""//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|`(?:[^`\\]|\\(?s:.))*+`?"""
     r"""|(?:(?<![\w.$])(?:require|import)\s*+\(|^[ \t]*+(?:import|export)(?!\s++type\s)"""
-    r"""(?:[\w\s{},*$]{1,2000}?\bfrom)?)\s*+["']([^"'\n]{1,300})["']"""
+    r"""(?:[\w ,*$]{0,200}?(?:\{[^{}]*+\}\s*+)?\bfrom)?)\s*+["']([^"'\n]{1,300})["']"""
     r"""|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?""",
     re.MULTILINE,
 )

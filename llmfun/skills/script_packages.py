@@ -149,7 +149,7 @@ class Installation(ABC):
 
     def _show(self, _: Stream, data: bytes) -> None:
         if lines := data.decode(errors="replace").strip().splitlines():
-            self._site.workarea.emit(Progress(self._task, shorten(lines[-1].strip(), 100)))
+            self._site.workarea.emit(Progress(self._task, f"({shorten(lines[-1].strip(), 100)})"))
 
     async def _listed(self, sandbox: Sandbox, name: str) -> list[Installed] | None:
         result = await sandbox.run(Command(f"cat {self._folder}/{name}", max_output=256 << 10))

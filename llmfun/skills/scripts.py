@@ -13,7 +13,7 @@ from llmfun.errors import UsageError
 from llmfun.project.paths import folders_of, listed
 from llmfun.sandbox.base import Command, CommandResult, OnOutput
 from llmfun.setup.plan import Installed
-from llmfun.skills.dependencies import requested, settings_for
+from llmfun.skills.dependencies import NPM, requested, settings_for
 from llmfun.skills.files import SkillFile, files_of
 from llmfun.skills.files import skill_dir as skill_dir
 from llmfun.skills.hints import hint_for
@@ -98,6 +98,8 @@ async def run_script(
     program = next((name for name in ("python3", "node") if name in map(posixpath.basename, interpreter)), "")
     python, node = requested(skill, config, call.packages, is_node=program == "node")
     needs = await asyncio.to_thread(Needs.read, script, program, files, setup=setup)
+    if any(name.startswith(NPM) for name in call.packages):
+        needs = replace(needs, runs_node=True)
 
     await place_skill(workarea, files, folder)
     sandbox = await workarea.sandbox(environment.tag)

@@ -62,7 +62,7 @@ async def run_skill_script(params: RunSkillScript, context: ToolContext) -> Tool
 
 async def _copy(skill: Skill, dest: str, context: ToolContext) -> str:
     """Returns the skill's instructions, with the paths that its files now have."""
-    from llmfun.skills.paths import with_full_paths
+    from llmfun.skills.paths import FullPaths
     from llmfun.skills.scripts import place_skill, scripts_in
 
     files = await asyncio.to_thread(files_of, skill, context.config)
@@ -72,4 +72,4 @@ async def _copy(skill: Skill, dest: str, context: ToolContext) -> str:
     lines += [f"Files: {listed(others, 20)}."] if others else []
     if scripts_in(files):
         lines.append("Run its scripts with runSkillScript (tag: skills), which provides what they need.")
-    return "\n".join([*lines, "", await asyncio.to_thread(with_full_paths, skill.body, files, dest)])
+    return "\n".join([*lines, "", await asyncio.to_thread(FullPaths(files, dest).in_text, skill.body)])

@@ -10,7 +10,7 @@ from llmfun.errors import ToolError, UsageError
 from llmfun.skills.dependencies import declared_for_node, declared_for_python, packages_for, requested
 from llmfun.skills.files import SkillFile, files_of
 from llmfun.skills.imports import node_imports, python_imports
-from llmfun.skills.paths import with_full_paths
+from llmfun.skills.paths import FullPaths
 from llmfun.skills.skill import parse_skill
 
 
@@ -118,14 +118,14 @@ def test_the_user_names_packages_for_either_language(tmp_path):
     ],
 )
 def test_only_paths_of_the_skills_own_files_are_rewritten(written, meant):
-    assert with_full_paths(written, {"scripts/a.py", "top.py", "forms.md"}, "D/pdf") == (meant or written)
+    assert FullPaths({"scripts/a.py", "top.py", "forms.md"}, "D/pdf").in_text(written) == (meant or written)
 
 
 def test_every_command_in_a_built_in_skill_names_a_script_that_it_has():
     commands = 0
     for file in (RESOURCES / "skills").glob("*/SKILL.md"):
         skill = parse_skill(file.read_text(), file, "built-in")
-        text = with_full_paths(skill.body, files_of(skill, Config()), "COPY")
+        text = FullPaths(files_of(skill, Config()), "COPY").in_text(skill.body)
         for path in re.findall(r"`(?:python3|sh) ([\w./]+/[\w.]+)", text):
             assert path.startswith("COPY/") and (file.parent / path.removeprefix("COPY/")).is_file()
             commands += 1
