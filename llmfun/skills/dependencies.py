@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
 from pathlib import PurePosixPath
@@ -29,6 +29,10 @@ _INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?:[ \t].*)?\n)*?)# ///[ 
 _SEARCHED_BYTES = 32 << 10
 _NODE_SPEC = re.compile(r"(?:@\w[\w.-]*/)?\w[\w.-]*(?:@[\w .*^~<>=|+-]+)?", re.ASCII)
 _PIP_INSTALL = re.compile(r"\b(?:pip3? install|uv add)((?: +[\"']?[\w.\[\]<>=,-]+[\"']?){1,30})")
+# A path or an option may lead to any of the skill's files.
+_LOCAL_PYTHON = re.compile(r"(?m)^[ \t]*+(?:-(?!-hash)|\.|[\w-]++/)|\bfile:")
+_LOCAL_NODE = re.compile(r'"(?:file:|link:|\.\.?/|workspaces"|(?:pre|post)?(?:install|prepare)")')
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
 _NODE_FILES = ("package.json", "package-lock.json", "npm-shrinkwrap.json", ".npmrc", ".tgz")
 
 
@@ -38,7 +42,8 @@ class Dependencies:
 
     packages: tuple[Sourced[str], ...] = ()  # Each with the reason for it.
     manifest: str = ""  # The path of a requirements.txt or a package.json in the skill.
-    digest: str = ""  # Covers the files that the manifest may refer to.
+    # The skill's files that the install may refer to. It sees no others.
+    inputs: Mapping[str, SkillFile] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.packages or self.manifest)
@@ -54,8 +59,14 @@ class Dependencies:
     def names(self) -> list[str]:
         return sorted({package.value for package in self.packages})
 
+    @property
+    def digest(self) -> str:
+        """Covers all that decides what is installed."""
+        inputs = [(name, hashlib.sha256(file.data).digest()) for name, file in sorted(self.inputs.items())]
+        return digest_of(self.names, self.manifest, inputs)
+
     def plus(self, packages: Iterable[Sourced[str]]) -> "Dependencies":
-        return Dependencies(tuple(dict.fromkeys((*self.packages, *packages))), self.manifest, self.digest)
+        return Dependencies(tuple(dict.fromkeys((*self.packages, *packages))), self.manifest, self.inputs)
 
 
 def declared_for_python(script: str, files: Mapping[str, SkillFile]) -> Dependencies | None:
@@ -69,9 +80,11 @@ def declared_for_python(script: str, files: Mapping[str, SkillFile]) -> Dependen
             isinstance(name, str) and name.isprintable() for name in names
         ):
             raise ToolError(f'In {script}, write dependencies as a list of strings, such as ["rich>=13"].')
-        return Dependencies(tuple(Sourced(name, "its `# /// script` block") for name in names))
+        packages = tuple(Sourced(name, "its `# /// script` block") for name in names)
+        return Dependencies(packages, "", files if _LOCAL_PYTHON.search("\n".join(names)) else {})
     if manifest := _nearest("requirements.txt", script, files):
-        return Dependencies((), manifest, _digest(files, (".txt", ".whl", ".tar.gz")))
+        is_local = _LOCAL_PYTHON.search(decode_document(files[manifest].data))
+        return Dependencies((), manifest, files if is_local else _inputs(files, (manifest, *_ARCHIVES)))
     return None
 
 
@@ -91,7 +104,7 @@ def declared_for_node(script: str, files: Mapping[str, SkillFile]) -> Dependenci
         raise ToolError(f"The skill's {manifest} is not JSON: {error}.{paste_advice(text)}") from None
     if not any(tables[name] for name in ("dependencies", "devDependencies", "optionalDependencies")):
         return None
-    return Dependencies((), manifest, _digest(files, _NODE_FILES))
+    return Dependencies((), manifest, files if _LOCAL_NODE.search(text) else _inputs(files, _NODE_FILES))
 
 
 def packages_for(modules: Iterable[str], files: Mapping[str, SkillFile]) -> list[Sourced[str]]:
@@ -158,6 +171,5 @@ def _nearest(name: str, script: str, files: Mapping[str, SkillFile]) -> str:
     return next((path for path in paths if path in files), "")
 
 
-def _digest(files: Mapping[str, SkillFile], endings: tuple[str, ...]) -> str:
-    names = sorted(name for name in files if name.endswith(endings))
-    return digest_of([(name, hashlib.sha256(files[name].data).digest()) for name in names])
+def _inputs(files: Mapping[str, SkillFile], endings: tuple[str, ...]) -> dict[str, SkillFile]:
+    return {name: file for name, file in files.items() if name.endswith(endings)}

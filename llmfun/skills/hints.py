@@ -12,6 +12,7 @@ from llmfun.skills.known_packages import python_package, system_package
 from llmfun.skills.skill import Skill
 
 _EXAMINED = 8000
+_USE_SETUP = "With --setup, llmfun installs what the script needs. Or name the package yourself. "
 _PYTHON_MODULE = re.compile(r"No module named '?([A-Za-z_][\w.]{0,200})", re.ASCII)
 _TOLD_TO_INSTALL = re.compile(
     r"\bpip3? install (?:-U |--upgrade )?[\"']?(\w[\w.\[\]-]{0,100}[\w\]])", re.ASCII
@@ -36,14 +37,20 @@ _NO_FILE = re.compile(r"(?i)no such file or directory[:,] (?:open )?'(?:\./)?([^
 
 
 def hint_for(
-    result: CommandResult, skill: Skill, files: Mapping[str, SkillFile], catalog: Catalog, *, setup: bool
+    result: CommandResult,
+    skill: Skill,
+    files: Mapping[str, SkillFile],
+    catalog: Catalog,
+    *,
+    setup: bool,
+    declares: bool,
 ) -> str | None:
-    """`setup` says whether the run had `--setup`."""
+    """`setup` says whether the run had `--setup`, and `declares` whether the script lists Python packages."""
     if not result.exit_code:
         return None
     output = f"{result.stdout[-_EXAMINED:]}\n{result.stderr[-_EXAMINED:]}"
     return (
-        _python_package(output, skill, setup)
+        _python_package(output, skill, setup, declares)
         or _node_package(output, skill, setup)
         or _program(output, skill, setup)
         or catalog.toolchain_hint(result.stderr)
@@ -51,7 +58,7 @@ def hint_for(
     )
 
 
-def _python_package(output: str, skill: Skill, setup: bool) -> str | None:
+def _python_package(output: str, skill: Skill, setup: bool, declares: bool) -> str | None:
     told = _TOLD_TO_INSTALL.search(output)
     if not (modules := _PYTHON_MODULE.findall(output)):
         return told and f"The script asks for the Python package {told[1]}. {_add(skill, 'with', told[1])}"
@@ -61,16 +68,14 @@ def _python_package(output: str, skill: Skill, setup: bool) -> str | None:
         debian = "tk" if top.endswith("tkinter") else top
         return f"{missing} Debian keeps some of Python apart. {_add(skill, 'packages', f'python3-{debian}')}"
     if package := python_package(modules[-1]):
-        return f"{missing} {'' if setup else _USE_SETUP}{_add(skill, 'with', package)}"
+        cause = "The skill's list of dependencies lacks it. " if declares else _USE_SETUP * (not setup)
+        return f"{missing} {cause}{_add(skill, 'with', package)}"
     if told:
         return f"{missing} {_add(skill, 'with', told[1])}"
     return (
         f"{missing} llmfun does not guess its package, as anyone could have published one of that name. "
         f"Find out which is meant. {_add(skill, 'with', 'PACKAGE')}"
     )
-
-
-_USE_SETUP = "With --setup, llmfun installs what the script needs. "
 
 
 def _node_package(output: str, skill: Skill, setup: bool) -> str | None:

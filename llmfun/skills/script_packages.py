@@ -71,14 +71,14 @@ class Installation(ABC):
         self._site, self._dependencies, self._online = site, dependencies, online
         environment, settings = site.sandbox.environment, site.workarea.changes.config.sandbox_config
         key = digest_of(
-            (self.kind, dependencies.names, dependencies.manifest, dependencies.digest),
+            (self.kind, site.skill.name, dependencies.digest),
             (site.sandbox.image_recipe, environment.toolchains, environment.options.user),
             sorted(set(settings.pass_env)),  # An installer may write one to a file.
         )
-        # The cache is per skill file, so two skills never share packages, even if they share a name.
-        folder = site.store_dir / PACKAGE_CACHE / digest_of(site.skill.file)
+        # The key covers all that the install sees, so versions of a skill can safely share a folder.
+        folder = site.store_dir / PACKAGE_CACHE / site.skill.name
         self._cache = SetupCache(folder, key, settings.disk_limit_mb << 20, _KEPT_RESULTS)
-        self._name = f".skill-packages-{digest_of(site.skill.file, key)}"
+        self._name = f".skill-packages-{key}"
         self._folder = f'"$HOME"/{self._name}'  # Quoted for use in a shell command.
         manifest_folder = posixpath.join(skill_dir(site.skill), posixpath.dirname(dependencies.manifest))
         self._beside_manifest = f"./{shlex.quote(manifest_folder)}"
@@ -86,14 +86,14 @@ class Installation(ABC):
 
     async def ensure(self) -> str:
         """Puts the packages in the sandbox. Returns the line of shell that makes a script use them."""
-        if (packages := await self._listed(self._site.sandbox, "done")) is None:
+        if (packages := await self._listed()) is None:
             try:
                 await self._restore()
             except CacheLost:
                 await self._restore()
             finally:
                 self._site.workarea.emit(Progress(self._task, finished=True))
-            packages = await self._listed(self._site.sandbox, "done") or []
+            packages = await self._listed() or []
             if packages:
                 names = listed([str(package) for package in packages], 50)
                 self._site.workarea.emit(Notice(f"Installed for {self._site.skill.name}: {names}."))
@@ -117,9 +117,9 @@ class Installation(ABC):
                 self._site.workarea.emit(Progress(self._task, "from the cache"))
             else:
                 await self._fill_cache()
-        await self._run(self._site.sandbox, f"rm -rf {self._folder}")
+        await self._run(f"rm -rf {self._folder}")
         await self._cache.restore(self._site.sandbox, CacheUnpackRequest())
-        await self._run(self._site.sandbox, f"cp {self._folder}/list {self._folder}/done")
+        await self._run(f"cp {self._folder}/list {self._folder}/done")
 
     async def _fill_cache(self) -> None:
         site, own = self._site, self._site.sandbox.environment
@@ -132,8 +132,10 @@ class Installation(ABC):
             programs=(),
             project_variables={},
         )
-        async with site.workarea.empty_sandbox(environment, site.files, skill_dir(site.skill)) as sandbox:
-            line = f"{self._install()} && cd {self._folder} && {{ {self._list()}; }} > list"
+        inputs = self._dependencies.inputs
+        async with site.workarea.empty_sandbox(environment, inputs, skill_dir(site.skill)) as sandbox:
+            install = f"mkdir -p {self._beside_manifest} && {self._install()}"
+            line = f"{install} && cd {self._folder} && {{ {self._list()}; }} > list"
             result = await sandbox.run(Command(line, own.setup.timeout, 64 << 10), self._show)
             if result.exit_code or result.ending != "exited":
                 raise ToolError(self._failure(SetupFailed(Sourced("", ""), result, _OPEN * self._online)))
@@ -151,13 +153,14 @@ class Installation(ABC):
         if lines := data.decode(errors="replace").strip().splitlines():
             self._site.workarea.emit(Progress(self._task, f"({shorten(lines[-1].strip(), 100)})"))
 
-    async def _listed(self, sandbox: Sandbox, name: str) -> list[Installed] | None:
-        result = await sandbox.run(Command(f"cat {self._folder}/{name}", max_output=256 << 10))
+    async def _listed(self) -> list[Installed] | None:
+        """Returns the packages in the sandbox's folder, or None if that is missing or incomplete."""
+        result = await self._site.sandbox.run(Command(f"cat {self._folder}/done", max_output=256 << 10))
         found = (Installed(self.kind, *pair) for pair in _LISTED.findall(result.stdout))
         return None if result.exit_code else sorted(found)
 
-    async def _run(self, sandbox: Sandbox, line: str) -> None:
-        if (result := await sandbox.run(Command(line, max_output=2000))).exit_code:
+    async def _run(self, line: str) -> None:
+        if (result := await self._site.sandbox.run(Command(line, max_output=2000))).exit_code:
             raise ToolError(f"{_FAILED}\n{result.stderr.strip()}")
 
 

@@ -117,7 +117,7 @@ async def run_script(
     lines.append("exec " + shlex.join([*interpreter, *_target(folder, script, needs.imports), *arguments]))
     result = await sandbox.run(Command("; ".join(lines), call.timeout, call.max_output), on_output)
 
-    hints = [hint_for(result, skill, files, workarea.catalog, setup=setup)]
+    hints = [hint_for(result, skill, files, workarea.catalog, setup=setup, declares=needs.python is not None)]
     if result.exit_code and not setup and await other_python(sandbox, needs):
         hints.append(f"The script asks for Python {needs.python_versions}. With --setup, it gets that.")
     return replace(result, notes=(*result.notes, *filter(None, hints)))

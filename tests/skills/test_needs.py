@@ -32,9 +32,29 @@ def test_an_inline_block_beats_the_nearest_requirements_file():
     assert declared_for_python("scripts/a.py", skill).names == ["rich>=13"]
     plain = declared_for_python("scripts/b.py", skill)
     assert plain.manifest == "requirements.txt"
-    assert plain != declared_for_python("scripts/b.py", skill | files(requirements_txt="two"))
     nearer = skill | files(scripts__requirements_txt="")
     assert declared_for_python("scripts/b.py", nearer).manifest == "scripts/requirements.txt"
+
+
+@pytest.mark.parametrize(
+    ("read", "name", "plain", "local"),
+    [
+        (declared_for_python, "requirements_txt", "one", "./lib"),
+        (
+            declared_for_node,
+            "package_json",
+            '{"dependencies": {"a": "1"}}',
+            '{"dependencies": {"a": "file:a"}}',
+        ),
+    ],
+)
+def test_an_edited_script_keeps_the_cache_unless_the_install_uses_the_skills_code(read, name, plain, local):
+    digests = [
+        read("a", files(a=script, **{name: text})).digest
+        for text in (plain, local)
+        for script in ("old", "new")
+    ]
+    assert digests[0] == digests[1] and len(set(digests)) == 3
 
 
 def test_a_malformed_declaration_is_named():

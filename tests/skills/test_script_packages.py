@@ -113,7 +113,7 @@ def test_with_opens_the_registries_only_to_what_the_user_named(project, index, h
 
     done = run("plain")
     assert done.stdout == "acme-internal tabulate\n", done
-    assert "Packages installed: acme-internal==1.0, tabulate==1.0." in done.stderr.replace("_", "-")
+    assert "Packages installed: acme-internal 1.0, tabulate 1.0." in done.stderr
     index[1].clear()
     refused = run("declares")
     assert refused.returncode and "must be started with --setup" in refused.stderr and not index[1]

@@ -11,6 +11,10 @@ import pytest
 from llmfun.app import App
 from llmfun.chat import SessionId
 from llmfun.invocation import Invocation
+from llmfun.skills.files import SkillFile
+from llmfun.skills.library import Skills
+from llmfun.skills.runtime import Needs, with_interpreters
+from llmfun.skills.scripts import environment_for
 from llmfun.tools.skills import load_skill, run_skill_script
 from tests.support.sandboxes import output_of
 from tests.support.skills import write_skill
@@ -128,6 +132,7 @@ async def test_scripts_find_their_siblings_and_the_skills_own_files(skills):
 async def test_what_a_script_lacks_is_named_with_the_flag_that_supplies_it(skills):
     cases = {
         "known.py": ("import docx", "With --setup", "--with python-docx"),
+        "listed.py": ("# /// script\n# dependencies = []\n# ///\nimport docx", "dependencies lacks it"),
         "unknown.py": ("import acme_internal", "does not guess", "skillDependencies.demo.with"),
         "program.py": ("import subprocess; subprocess.run(['soffice'])", "--package libreoffice"),
         "other.py": ("import subprocess; subprocess.run(['acme-tool'])", "acme-tool is", "--package NAME"),
@@ -144,6 +149,24 @@ async def test_what_a_script_lacks_is_named_with_the_flag_that_supplies_it(skill
             assert all(part in text for part in advice), text
         text = (await call_tool(run_skill_script, context, skillName="demo", script="data")).text
         assert text.endswith("No such file or directory: 'absent'")
+
+
+async def test_a_skill_gets_its_own_system_packages_and_interpreters(skills):
+    write_skill(skills / "demo", header="metadata: {llmfun-environment: marked}")
+    settings = {"skillDependencies": {"demo": {"packages": "jq"}, "other": {"packages": "bc"}}}
+    async with tools(skills, settings) as context:
+        workarea = context.workarea
+        own = environment_for(context.service(Skills).get("demo"), workarea)
+        assert (own.packages, own.variables["MARK"]) == (("jq",), "marked")
+        assert workarea.catalog.get(own.tag) == own and not workarea.current.packages
+
+        async def toolchains(text):
+            needs = Needs.read("a", "", {"a": SkillFile(text.encode())}, setup=True)
+            return [*map(str, (await with_interpreters(await workarea.sandbox(), needs)).toolchains)]
+
+        block = "# /// script\n# requires-python = '{}'\n# ///\n".format
+        assert await toolchains(block(">=3.9")) == []
+        assert await toolchains(block(">=3.13") + "npx tool") == ["node", "python 3.13"]
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def run(
     ] = False,
 ) -> int:
     """Run a skill's script in a throwaway workarea, and exit with its status."""
-    from llmfun.cli.skill_bench import open_bench
+    from llmfun.evals.bench import open_bench
     from llmfun.skills.scripts import ScriptCall
     from llmfun.skills.skill import reread
     from llmfun.skills.trial import check_folders, try_script
