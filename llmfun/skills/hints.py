@@ -14,6 +14,9 @@ from llmfun.skills.skill import Skill
 _EXAMINED = 8000
 _USE_SETUP = "With --setup, llmfun installs what the script needs. Or name the package yourself. "
 _PYTHON_MODULE = re.compile(r"No module named '?([A-Za-z_][\w.]{0,200})", re.ASCII)
+_OTHER_VERSION = re.compile(
+    r"cannot import name .{1,200} from '([\w.]{1,200})' .*/\.skill-packages-", re.ASCII
+)
 _TOLD_TO_INSTALL = re.compile(
     r"\bpip3? install (?:-U |--upgrade )?[\"']?(\w[\w.\[\]-]{0,100}[\w\]])", re.ASCII
 )
@@ -51,6 +54,7 @@ def hint_for(
     output = f"{result.stdout[-_EXAMINED:]}\n{result.stderr[-_EXAMINED:]}"
     return (
         _python_package(output, skill, setup, declares)
+        or _other_version(output, skill)
         or _node_package(output, skill, setup)
         or _program(output, skill, setup)
         or catalog.toolchain_hint(result.stderr)
@@ -76,6 +80,14 @@ def _python_package(output: str, skill: Skill, setup: bool, declares: bool) -> s
         f"{missing} llmfun does not guess its package, as anyone could have published one of that name. "
         f"Find out which is meant. {_add(skill, 'with', 'PACKAGE')}"
     )
+
+
+def _other_version(output: str, skill: Skill) -> str | None:
+    if not (found := _OTHER_VERSION.search(output)):
+        return None
+    package = python_package(found[1]) or "PACKAGE"
+    advice = _add(skill, "with", f"{package}<VERSION")
+    return f"The script may have been written for an older version of {package}. {advice}"
 
 
 def _node_package(output: str, skill: Skill, setup: bool) -> str | None:

@@ -33,6 +33,7 @@ class FullPaths:
     def _path(self, found: re.Match[str]) -> str:
         word = found[0].rstrip(".")
         path = self._installed.sub("", word).removeprefix("./")
+        is_own: object
         if path in self._files:
             is_own = "/" in word or _STARTS_A_FILE.search(
                 found.string, max(found.start() - 12, 0), found.start()

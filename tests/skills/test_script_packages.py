@@ -73,6 +73,7 @@ async def test_setup_installs_known_imports_and_leaves_the_script_offline(projec
     scripts = {
         "helper.py": "import docx",
         "known.py": "import helper, pytest; print(helper.docx.NAME)",
+        "outdated.py": "from docx import gone",
         "unknown.py": "import acme_internal",
         "shadowed.py": "import tabulate",
         "online.sh": f"curl -sf {url}/tabulate/",
@@ -82,6 +83,7 @@ async def test_setup_installs_known_imports_and_leaves_the_script_offline(projec
     events = []
     async with runner(project, events, setup=True) as run:
         assert await run("known") == "Exit code 0.\npython-docx"
+        assert "--with 'python-docx<VERSION'" in await run("outdated")
         assert "does not guess" in await run("unknown")
         assert "No module named 'tabulate'" in await run("shadowed")
         assert not (await run("online")).startswith("Exit code 0")
