@@ -27,14 +27,17 @@ class Input:
         return hashlib.sha256(self.text.encode(errors="replace")).hexdigest()[:_MARK_LENGTH]
 
 
-async def present(inputs: Sequence[Input], room: int, context: ToolContext, prompts: Prompts) -> str:
+async def present(
+    inputs: Sequence[Input], room: int, context: ToolContext, prompts: Prompts, *, small: bool = False
+) -> str:
     """Returns a message of about `room` bytes at most. An input that is cut also becomes a workarea file."""
     parts = []
     for each, share in zip(inputs, shares(inputs, room), strict=True):
         mark, text = await asyncio.to_thread(
             lambda one, size: (one.mark, cut_middle(one.text, size)), each, share
         )
-        name = json.dumps(each.name, ensure_ascii=False)
+        # A small model tries to read any name as a workarea file, even when told that it is none.
+        name = "below" if small and len(inputs) == 1 else json.dumps(each.name, ensure_ascii=False)
         parts.append(prompts.render("INPUT.md", name=name, mark=mark, text=text.removesuffix("\n")))
         if text == each.text:
             continue

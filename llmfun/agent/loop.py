@@ -126,7 +126,8 @@ class AgentLoop:
     async def _give(self, inputs: Sequence[Input]) -> None:
         """Adds the inputs as an entry of their own, so that nothing takes them for the user's words."""
         if inputs:
-            text = await present(inputs, await self._window.input_bytes(), self._context, self.agent.prompts)
+            room = await self._window.input_bytes()
+            text = await present(inputs, room, self._context, self.agent.prompts, small=self._broker.small)
             self._history.add("nudge", Message("user", text), {"keep": True})
 
     async def _step(self) -> Outcome | None:
