@@ -20,7 +20,7 @@ class KnownModel(Section):
     efforts: tuple[str, ...] = ()  # The levels that it takes, lowest first.
     default_effort: str | None = None  # The level to ask for if the user names none.
     price: ListPrice | None = None
-    date: str = ""  # The day of these figures. It is empty for a model that is not listed.
+    date: str = ""  # The day of these figures: the entry's own, or else its provider's.
 
 
 def look_up(catalog: str, model_name: str) -> KnownModel | None:
@@ -29,7 +29,7 @@ def look_up(catalog: str, model_name: str) -> KnownModel | None:
     undated = _SNAPSHOT.sub("", model_name)
     for name in (model_name, undated, f"{undated}@default"):
         if entry := listed["models"].get(name):
-            return KnownModel.model_validate({**entry, "date": listed["date"]})
+            return KnownModel.model_validate({"date": listed["date"], **entry})
     return None
 
 
