@@ -41,7 +41,7 @@ _SHAPES = {
     "setup": ("true|false|yes|no|on|off|[tfyn01]", "true or false"),
     "ref": (r"\S+", "a branch, tag or commit"),
     "model": (_ANY_TEXT, "a model's name"),
-    "effort": ("none|off|minimal|low|medium|(x.?)?high|max", "a level of --effort"),
+    "reasoningEffort": ("none|off|minimal|low|medium|(x.?)?high|max", "a level of --effort"),
     "environment": (r"[^\s=]+", "an environment's name"),
     "inputs": (_NO_TEXT, "an object of texts"),
     "outputSchema": (_NO_TEXT, "the schema itself, as an object"),
@@ -69,7 +69,7 @@ class BatchTask(Section):
     prompt: str
     ref: str | None = None
     model: str | None = Field(None, max_length=_MAX_NAME)
-    effort: Effort | None = None
+    reasoning_effort: Effort | None = None  # Many data sets have a column `effort`, of low, medium and high.
     environment: str | None = Field(None, max_length=_MAX_NAME)
     image: str | None = None
     setup: bool | None = None
@@ -102,7 +102,7 @@ class BatchTask(Section):
     def settings(self) -> dict[str, object]:
         """Returns the settings that the line lays over the flags. See `with_choices` for the rest."""
         given = {
-            "effort": self.effort,
+            "effort": self.reasoning_effort,
             "sandboxConfig.setup": self.setup,
             "sandboxConfig.setupCommands": self.setup_commands and list(self.setup_commands),
             "sandboxConfig.packages": self.packages and list(self.packages),
@@ -261,7 +261,7 @@ def _hint(folded: str) -> str:
     """Returns what the warning adds about an unknown key, in brackets, or ""."""
     if flag := _FLAGS_ONLY.get(folded):
         return f" (only {flag} sets that, for the whole batch)"
-    meant = nearest(folded, fields_of(BatchTask), cutoff=0.75)
+    meant = "reasoningEffort" if folded == "effort" else nearest(folded, fields_of(BatchTask), cutoff=0.75)
     return f" (did you mean {meant}?)" if meant else ""
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from llmfun.config.problems import is_secret
+from llmfun.config.problems import holds_secret, is_secret
 from llmfun.config.schema import Config
 
 MASK = "********"
@@ -22,9 +22,7 @@ def shown_settings(config: Config) -> dict[str, Any]:
 def masked(value: Any, secret: bool = False) -> Any:
     """Masks secret values, also inside text: `user:password@` in a URL, and `-e TOKEN=...` in an option."""
     if isinstance(value, dict):
-        return {
-            key: masked(item, secret or is_secret(key) or key == "headers") for key, item in value.items()
-        }
+        return {key: masked(item, secret or holds_secret(key)) for key, item in value.items()}
     if isinstance(value, list):
         return [masked(item, secret) for item in value]
     if not isinstance(value, str) or not value:

@@ -31,6 +31,11 @@ def is_secret(key: object) -> bool:
     return bool(_SECRET_KEY.search(str(key)))
 
 
+def holds_secret(key: object) -> bool:
+    """Returns True if the setting is never shown. A key's command may have a password among its arguments."""
+    return is_secret(key) or key in ("headers", "apiKeyCommand")
+
+
 def explain(error: ValidationError, data: Any, where: Callable[[KeyPath], str]) -> ConfigError:
     """Builds an error with a line for each wrong key. `where` names the file or variable that set a key."""
     problems: dict[KeyPath, str] = {}
@@ -77,6 +82,6 @@ def _found(value: object, path: KeyPath) -> str:
         return "empty"
     if isinstance(value, dict | list | tuple):
         return "a map" if isinstance(value, dict) else "a list"
-    if any(map(is_secret, path)) or "headers" in path:
+    if any(map(holds_secret, path)):
         return "something else"
     return repr(value[:60]) if isinstance(value, str) else str(value).lower()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import yaml
 
@@ -44,7 +44,7 @@ class Route(Section):
     server: Mapping[str, Any] = {}  # It is laid over the provider's.
     key_variables: tuple[str, ...] = ()  # They are tried before the provider's.
     prefix: str = ""  # The server wants this before a name.
-    maker: str = ""  # The preset that knows these models' limits, where this provider's catalog does not.
+    maker: str = ""  # The preset that knows these models, where this provider's catalog does not.
 
 
 class Preset(Section):
@@ -77,7 +77,7 @@ class Preset(Section):
         """Returns the model's server. Its `url` may still have places for `address` to fill."""
         given = self.server.model_dump(by_alias=True, exclude_unset=True) | {**self._route(model_name).server}
         server = ServerConfig.model_validate(given | {"apiKeyEnv": self.key_variable(model_name)})
-        changes = {"chat_url": server.chat_url.replace("{model}", model_name)}
+        changes = {"chat_url": server.chat_url.replace("{model}", quote(model_name, safe="@"))}
         if os.environ.get(server.api_key_env, "").strip():
             changes["api_key_command"] = ""
         return server.model_copy(update=changes)
@@ -86,6 +86,13 @@ class Preset(Section):
         """Fills in the account's part of a URL. Raises `UsageError` if a variable is unset or wrong."""
         parts = urlsplit(_PLACE.sub(lambda place: self.parts[place[1]].value(self.name), url))
         return parts._replace(netloc=self.renamed_hosts.get(parts.netloc, parts.netloc)).geturl()
+
+    def has_account(self, model_name: str) -> bool:
+        """Returns True if the variables that make up the model's address are set."""
+        try:
+            return bool(self.address(self.server_for(model_name).url))
+        except UsageError:
+            return False
 
     def owns(self, url: str) -> bool:
         """Returns True if the URL is that of any account at this provider. That never earns it a key."""
@@ -96,8 +103,8 @@ class Preset(Section):
         maker = presets()[route.maker] if route.maker else self
         name = model_name.removeprefix(route.prefix)
         model = look_up(self.catalog, model_name) or look_up(self.catalog, name)
-        if model is None and route.maker:  # A reseller has prices of its own.
-            model = maker.known(name).model_copy(update={"price": None})
+        if model is None and route.maker:
+            model = maker.known(name)
         model = model or KnownModel(context_size=self.context_size)
         # Only a model that can be told not to think needs to be told to.
         effort = maker.effort if {"none", maker.effort} <= set(model.efforts) else None

@@ -125,7 +125,7 @@ def _listed(config: Config, name: str) -> ModelConfig | None:
 
 def _locate(model: ModelConfig, config: Config, *, is_first: bool) -> ModelConfig:
     """Fills in the model's server. `--base-url` applies to the run's first model, and to bare names."""
-    model = _expand_preset(model, config, will_move=bool(config.base_url) and is_first)
+    model = _expand_preset(model, config)
     name, server = model.model_name, model.server or ServerConfig()
     is_file = name.lower().endswith(".gguf") and not server.url
     is_local = name == EMBEDDED or (is_file and not is_first)
@@ -135,7 +135,7 @@ def _locate(model: ModelConfig, config: Config, *, is_first: bool) -> ModelConfi
     return model.model_copy(update={"model_name": name, "server": server if server.url else None})
 
 
-def _expand_preset(model: ModelConfig, config: Config, *, will_move: bool) -> ModelConfig:
+def _expand_preset(model: ModelConfig, config: Config) -> ModelConfig:
     provider, colon, name = model.model_name.partition(":")
     is_hub_name_or_file = "/" in provider or name.lower().endswith(".gguf")
     if not colon or (model.server and model.server.url):
@@ -148,16 +148,21 @@ def _expand_preset(model: ModelConfig, config: Config, *, will_move: bool) -> Mo
             f"The model {model.model_name} names no known provider. Use one of {', '.join(presets())}, "
             f"as in --model ollama:{model.model_name}, or give its server with --base-url."
         )
+    own = model.server or ServerConfig()
+    if config.base_url and preset.parts and not _has_key_of(preset, name, own):
+        return model  # Gateways name their own models `azure:...` or `bedrock:...`.
     if not name:
         raise UsageError(f"{model.model_name} names no model. Write --model {provider}:NAME.")
-    server = _overlaid(preset.server_for(name), model.server or ServerConfig())
-    try:
-        server = server.model_copy(update={"url": preset.address(server.url)})
-    except UsageError:
-        if not will_move:
-            raise
+    server = _overlaid(preset.server_for(name), own)
+    server = server.model_copy(update={"url": preset.address(server.url)})
     named = {"model_name": preset.served_name(name), "display": model.label}
     return model.model_copy(update=named | {"server": server})
+
+
+def _has_key_of(cloud: Preset, name: str, own: ServerConfig) -> bool:
+    """Returns True if an entry's key may be the cloud's, so that it must not go to `--base-url`."""
+    has_key = own.api_key or own.api_key_env
+    return bool(own.api_key_command or own.headers or (has_key and cloud.has_account(name)))
 
 
 def _overlaid(preset: ServerConfig, own: ServerConfig) -> ServerConfig:

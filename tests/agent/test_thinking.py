@@ -53,7 +53,8 @@ def test_the_flag_overrides_the_models_effort_and_a_wrong_one_lists_the_levels(b
 
 
 def test_a_batchs_line_sets_effort_but_a_data_sets_column_does_not(bench):
-    lines = ({"id": str(n), "prompt": "go", "effort": one} for n, one in enumerate(["High", "3 days", 5]))
+    keys = ({"reasoning_effort": "High"}, {"effort": "high"}, {"reasoningEffort": 5})
+    lines = ({"id": str(n), "prompt": "go", **one} for n, one in enumerate(keys))
     (path := bench.folder / "tasks.jsonl").write_text("\n".join(map(json.dumps, lines)))
     assert [task.settings() for task in TaskList(path, bench.root).tasks] == [{"effort": "high"}, {}, {}]
 

@@ -129,6 +129,25 @@ async def test_a_gateway_that_reads_only_x_api_key_gets_it_from_then_on():
     assert sent == [{"authorization"}, {"x-api-key"}, {"x-api-key"}]
 
 
+@pytest.mark.parametrize(
+    ("kind", "authorization", "keys"),
+    [("openAiv1", "", [None, None]), ("anthropic", "Bearer gateway", [None, "secret", "secret"])],
+)
+async def test_a_users_own_authorization_does_not_confuse_where_the_key_goes(kind, authorization, keys):
+    server = {"type": kind, "apiKey": "secret", "headers": {"Authorization": authorization}}
+    answer = reply(TEXT) if kind == "anthropic" else say("Hi")
+    async with connect(lambda _: answer, server=server, contextSize=9000) as link:
+        demand(link.server, "x-api-key", (keys[-1] or "").__eq__)
+        await link.ask()
+        await link.ask()
+    assert [visit.headers.get("x-api-key") for visit in link.server.visits] == keys
+
+
+def test_a_command_is_not_shown_with_the_settings():
+    config = Config.model_validate(listed(apiKeyCommand=f"login --password {SECRET}"))
+    assert SECRET not in json.dumps(shown_settings(config))
+
+
 async def test_a_command_runs_once_for_all_models_and_not_in_the_project(issuer, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OTHER_API_KEY", "outranked")

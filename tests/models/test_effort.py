@@ -8,12 +8,17 @@ from anthropic.types.message_create_params import MessageCreateParamsStreaming
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
-from llmfun.errors import ContextOverflow
+from llmfun.config.sections.models import ModelConfig
+from llmfun.errors import ContextOverflow, ModelError
 from llmfun.events import Notice
+from llmfun.models.base import Request
+from llmfun.models.presets import presets
+from llmfun.models.remote.dialect import Dialect
 from llmfun.models.remote.effort import nearest
+from llmfun.models.remote.tuning import Tuning
 from tests.support.claude import refusal
-from tests.support.model_server import say, stream, whole
-from tests.support.remote_models import chunk, connect
+from tests.support.model_server import fail, say, stream, whole
+from tests.support.remote_models import READ_FILE, chunk, connect
 from tests.support.sdk_types import mismatch
 
 ANSWERS = {
@@ -286,3 +291,38 @@ async def test_a_refused_limit_gives_way_to_the_one_that_the_server_names():
     async with serving("anthropic", complaint, modelName="claude-opus-9") as link:
         await link.ask(room=190_000)
     assert [body["max_tokens"] for body in link.server.requests] == [64_000, 8192]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "status"),
+    [
+        ("openAiResponses", "gpt-5.1", 400),
+        ("gemini", "gemini-2.5-pro", 422),
+        ("anthropic", "claude-sonnet-4-6", 400),
+        ("anthropic", "claude-haiku-4-5", 402),
+    ],
+)
+async def test_a_server_that_refuses_our_defaults_in_any_words_gets_a_plain_request(kind, name, status):
+    def script(body):
+        is_plain = not thinking_of(body) and body.get("max_tokens", 0) <= 16_384
+        return ANSWERS.get(kind, say("Hi")) if is_plain else fail(status, {"error": "Not here."})
+
+    async with connect(script, server={"type": kind}, modelName=name, contextSize=200_000) as link:
+        await link.ask(room=190_000)
+        await link.ask(room=190_000)
+    [notice] = link.emitted(Notice)
+    assert len(link.server.requests) == 3 and "Not here" in notice.text
+
+
+async def test_a_refusal_with_another_cause_leaves_the_defaults_on():
+    async with serving("anthropic", "Bad image.", "Bad image.", modelName="claude-sonnet-4-6") as link:
+        with pytest.raises(ModelError, match="Bad image"):
+            await link.ask()
+        await link.ask()
+    assert list(map(thinking_of, link.server.requests)) == [ADAPTIVE, {}, ADAPTIVE]
+
+
+@pytest.mark.parametrize(("kind", "effort"), [("openAiResponses", "medium"), ("openAiv1", None)])
+def test_gpt_gets_no_default_effort_on_chat_completions_which_refuse_it_beside_tools(kind, effort):
+    tuning = Tuning(ModelConfig(), kind, presets()["openai"].known("gpt-5.4"), Dialect(), None)
+    assert tuning.effort(Request("", [], [READ_FILE])) == effort

@@ -5,6 +5,7 @@ import runpy
 from datetime import date
 
 import anthropic
+import httpx
 import openai
 import pytest
 
@@ -28,6 +29,7 @@ ACCOUNT = {
     "AWS_DEFAULT_REGION": "eu-west-1",
     "GOOGLE_CLOUD_PROJECT": "mine",
 }
+GATEWAY = "http://127.0.0.1:9/v1"
 VERTEX = "aiplatform.googleapis.com/v1/projects/mine/locations"
 
 
@@ -40,8 +42,9 @@ def _account(monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-def chosen(name, **server):
-    return choose_model(Config.model_validate({"codeModels": [{"modelName": name, "server": server}]}))
+def chosen(name, base_url=None, **server):
+    settings = {"codeModels": [{"modelName": name, "server": server}], "baseUrl": base_url}
+    return choose_model(Config.model_validate(settings))
 
 
 @pytest.mark.parametrize(
@@ -88,8 +91,10 @@ async def test_claude_on_vertex_is_asked_as_the_official_client_asks(monkeypatch
                 model="claude-x@1", max_tokens=9, messages=[], stream=True
             )
             await events.close()
-        config = Config(model="vertex:claude-x@1", base_url=f"{server.url}/projects/mine/locations/global")
-        model = open_model(choose_model(config), config, print)
+        preset = chosen("vertex:claude-x@1", apiKeyEnv="LLMFUN_API_KEY")
+        url = preset.server.url.replace("https://aiplatform.googleapis.com/v1", server.url)
+        moved = preset.model_copy(update={"server": preset.server.model_copy(update={"url": url})})
+        model = open_model(moved, Config(), print)
         assert (await model.complete(Request("", [TASK]), print)).message.content == "Reading."
         await model.close()
     theirs, ours = server.visits
@@ -124,6 +129,30 @@ def test_a_cloud_needs_its_key_and_no_address_inherits_it(monkeypatch):
     assert open_model(choose_model(config), config, print).name == "d"
 
 
+@pytest.mark.parametrize("name", ["azure:gpt-5.4", "bedrock:claude-sonnet-5", "vertex:gemini-3"])
+def test_a_gateway_gets_a_name_like_a_clouds_as_it_was_typed(name):
+    config = Config(model=name, base_url=GATEWAY)
+    for model in (choose_model(config), choose_model(config.model_copy(update={"model": "m"}), name)):
+        assert (model.model_name, chat_url(model.server)) == (name, f"{GATEWAY}/chat/completions")
+
+
+@pytest.mark.parametrize("key", [{"apiKeyCommand": "az"}, {"headers": {"a": "b"}}, {"apiKeyEnv": "MINE"}])
+def test_a_key_that_may_be_the_clouds_does_not_go_to_a_gateway(key):
+    server = chosen("azure:d", GATEWAY, **key).server
+    assert (server.api_key_command, server.headers, server.api_key_env) == ("", {}, "LLMFUN_API_KEY")
+
+
+def test_without_an_account_at_the_cloud_an_entrys_key_is_the_gateways(monkeypatch):
+    monkeypatch.delenv("AZURE_OPENAI_ENDPOINT")
+    model = chosen("azure:d", GATEWAY, apiKeyEnv="MINE")
+    assert (model.model_name, model.server.api_key_env) == ("azure:d", "MINE")
+
+
+def test_a_models_name_cannot_steer_a_token_to_another_path():
+    url = httpx.URL(chat_url(chosen("vertex:claude/../../../x?y#z").server))
+    assert url.raw_path.endswith(b"/models/claude%2F..%2F..%2F..%2Fx%3Fy%23z:streamRawPredict")
+
+
 def test_vertex_asks_gcloud_unless_it_is_given_a_key(monkeypatch):
     assert chosen("vertex:m").server.api_key_command == "gcloud auth print-access-token"
     assert not chosen("vertex:m", apiKeyEnv="MINE").server.api_key_command
@@ -153,9 +182,18 @@ def test_a_current_model_has_its_window_and_a_dated_price(name, window, effort):
     assert known.max_output and known.price.output > known.price.input > 0 and date.fromisoformat(known.date)
 
 
-def test_a_reseller_gets_the_makers_limits_but_not_its_price():
-    known = known_model(chosen("bedrock:claude-3-haiku-20240307"))
-    assert (known.max_output, known.price) == (4096, None)
+def test_a_model_that_a_clouds_list_lacks_gets_its_makers_figures():
+    url = "https://mine.services.ai.azure.com/anthropic"
+    known = known_model(chosen("claude-3-haiku-20240307", url=url, type="anthropic"))
+    assert known.price and known == known_model(chosen("anthropic:claude-3-haiku-20240307"))
+
+
+def test_an_entrys_own_date_outranks_its_providers(monkeypatch):
+    models = {"old": {"contextSize": 9}, "new": {"date": "2027-02-03"}}
+    monkeypatch.setattr(
+        "llmfun.models.known._catalogs", lambda: {"a": {"date": "2027-01-02", "models": models}}
+    )
+    assert [look_up("a", name).date for name in models] == ["2027-01-02", "2027-02-03"]
 
 
 def test_a_long_request_pays_the_higher_rates_for_all_its_tokens():

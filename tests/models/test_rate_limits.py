@@ -167,6 +167,14 @@ async def test_what_no_wait_cures_is_not_retried(refusal, advice, clock):
     assert len(link.server.requests) == 1
 
 
+@pytest.mark.parametrize(("words", "headers"), [("Try again in 3s.", {}), ("", {"retry-after": "3"})])
+async def test_a_short_wait_outranks_talk_of_a_longer_quota(words, headers, clock):
+    refusal = fail(429, error(f"Slow down. Upgrade to raise your daily limit. {words}"), headers)
+    async with connect([refusal, say("Hi")]) as link:
+        await link.ask()
+    assert clock.seconds == 3
+
+
 async def test_geminis_quota_for_a_minute_is_waited_for(clock):
     async with connect([fail(429, quota("Minute"), {}), say("Hi")]) as link:
         await link.ask()

@@ -44,7 +44,7 @@ class Credentials:
             yield self._headers(key, not older)
 
     def accepted(self, headers: dict[str, str]) -> None:
-        self._in_older_header = "authorization" not in headers
+        self._in_older_header = "x-api-key" in headers and "x-api-key" not in custom_headers(self._server)
 
     def _command(self) -> "KeyCommand | None":
         if not self.runs_a_command:

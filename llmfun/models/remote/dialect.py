@@ -28,6 +28,7 @@ class Dialect:
     image_types: tuple[str, ...] | None = None  # None if only the server knows.
     llama_cpp: bool = False
     template_has_tools: bool = True
+    extras: bool = True  # It takes the thinking and the long replies that we ask for by default.
     # How it is asked to think.
     efforts: tuple[str, ...] = LEVELS
     effort_style: Literal["openAi", "openRouter", "gemini", "deepseek"] = "openAi"  # For chat completions.

@@ -36,8 +36,9 @@ _NO_CREDIT = re.compile(r"insufficient (account )?(balance|credits)|credit balan
 # These come as 429, but last for hours or for good.
 _SPENT_CODES = {"usage_limit_reached", "usage_not_included", "enforced_spend_limit_reached"}
 _SPENT = re.compile(
-    r"\blimit: 0\b|(daily|weekly|monthly|session) (\w+ )?(quota|limit)|spend(ing)? (cap|limit)", re.IGNORECASE
+    r"per.?day|(daily|weekly|monthly|session) (\w+ )?(quota|limit)|spend(ing)? (cap|limit)", re.IGNORECASE
 )
+_NO_QUOTA = re.compile(r"\blimit: 0\b")
 _PER_DAY = re.compile("per.?day", re.IGNORECASE)
 _OVER_THE_MINUTE = re.compile(r"request too large.{0,200}?limit (\d{1,12}), requested", re.IGNORECASE)
 _UNITS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hou": 3600}
@@ -127,9 +128,7 @@ def from_response(status: int, headers: Mapping[str, str], content: bytes) -> Fa
         error = _error_in(json.loads(text))
     except (ValueError, RecursionError):
         error = {"message": re.sub("<[^<>]*>", " ", text)}
-    failure = _classify(f"answered {status}", status, error)
-    if (asked := retry_after(headers)) is not None:
-        failure.retry_after = asked
+    failure = _classify(f"answered {status}", status, error, retry_after(headers))
     if not failure.overflow and (failure.transient or status != 429):  # A spent quota stays spent.
         failure.transient = {"true": True, "false": False}.get(
             headers.get("x-should-retry", ""), failure.transient
@@ -164,29 +163,29 @@ def _message(error: Mapping[str, Any]) -> str:
     return f"{message or ' '.join(_codes(error)) or 'no reason given'} {cause}"[:20_000].strip()
 
 
-def _classify(verb: str, status: int, error: Mapping[str, Any]) -> Failure:
+def _classify(verb: str, status: int, error: Mapping[str, Any], wait: float | None = None) -> Failure:
     message, codes = _message(error), set(_codes(error))
+    wait = _named_wait(error, message) if wait is None else wait
     what = f"{verb}: {message}"
     limited = status == 429 or _RATE_LIMIT.search(" ".join((message, *codes)))
     if codes & _OVERFLOW_CODES or (not limited and (status == 413 or _OVERFLOW.search(message))):
         return Failure(what, status=status, transient=False, overflow=True, window=_window(error, message))
     if codes & _NO_CREDIT_CODES or _NO_CREDIT.search(message):
         return Failure(what, _ADVICE[402], status, transient=False)
-    if status == 429 and (advice := _why_waiting_fails(error, message)):
+    if status == 429 and (advice := _why_waiting_fails(error, message, wait)):
         return Failure(what, advice, status, transient=False)
     transient = status in (408, 409, 429) or (status >= 500 and not _DETERMINISTIC.search(message))
     advice = "Try again later." if transient else "Check the model's name and settings, and the server's."
-    return Failure(what, _ADVICE.get(status, advice), status, transient, _named_wait(error, message))
+    return Failure(what, _ADVICE.get(status, advice), status, transient, wait)
 
 
-def _why_waiting_fails(error: Mapping[str, Any], message: str) -> str:
+def _why_waiting_fails(error: Mapping[str, Any], message: str, wait: float | None) -> str:
     """Returns advice for a 429 that minutes of waiting cannot cure, or "" for any other."""
     if limit := _OVER_THE_MINUTE.search(message):
         return f"One request is over the account's limit. Raise that, or set contextSize below {limit[1]}."
     # Gemini names a wait of seconds even when the day's quota is used up. Other servers' waits are true.
-    is_for_the_day = _PER_DAY.search(str(error.get("details")))
-    is_spent = _named_wait(error, message) is None and _PER_DAY.search(message)
-    if is_for_the_day or is_spent or _SPENT.search(message) or _SPENT_CODES & set(_codes(error)):
+    is_false_wait = _PER_DAY.search(str(error.get("details"))) or _NO_QUOTA.search(message)
+    if is_false_wait or (wait is None and _SPENT.search(message)) or _SPENT_CODES & set(_codes(error)):
         return "The account's quota is used up. Wait until it renews, raise it, or use another model."
     return ""
 

@@ -19,7 +19,7 @@ from llmfun.models.remote.chat_completions import ChatCompletion
 from llmfun.models.remote.dialect import Dialect, dialect_of, learn
 from llmfun.models.remote.discovery import Discovery, ServerFacts
 from llmfun.models.remote.failures import Failure, from_event
-from llmfun.models.remote.history import normalise, readable
+from llmfun.models.remote.history import CONTINUE, normalise, readable
 from llmfun.models.remote.json_calls import JsonCall
 from llmfun.models.remote.openai_responses import OpenAiResponse
 from llmfun.models.remote.retries import Retries
@@ -37,6 +37,8 @@ _LOCAL_TYPES = ("llamaCpp", "ollama", "lmStudio")
 # These report no window, so asking would only cost a round trip.
 _SILENT_TYPES = ("openAiResponses", "gemini", "deepseek")
 _REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_PLAIN: dict[str, Any] = {"extras": False, "summaries": False}
+_REFUSALS = (400, 402, 422, 429)  # Credit and rate limits are checked against the longest reply.
 
 
 class RemoteModel:
@@ -76,18 +78,23 @@ class RemoteModel:
     async def complete(self, request: Request, emit: Emit) -> Reply:
         retries = Retries(self._server)
         afresh = False  # Whether the server has refused this conversation's earlier thinking.
+        refusal = ""  # Why the request now goes without our defaults. That is kept only if it helps.
         while True:
             info = await self.info()
-            sent = self._dialect
+            usual = self._dialect
+            sent = replace(usual, **_PLAIN) if refusal else usual
             if self._facts and self._facts.warning:
                 self._warn_once(self._facts.warning, emit)
             try:
-                return await self._attempt(request, info, emit, afresh=afresh)
+                reply = await self._attempt(request, info, sent, emit, afresh=afresh)
             except Failure as failure:
                 is_stale = not afresh and refuses_thinking(failure)
                 # The reply's limit may be all that overflowed, which is no reason to compact.
-                may_fit = failure.overflow and self._sent_long_limit(request, info)
-                if self._adapt(request, sent, failure) or is_stale or may_fit:
+                may_fit = failure.overflow and self._sent_long_limit(request, info, sent)
+                is_adapted = self._adapt(request, usual, sent, failure) or is_stale or may_fit
+                if not is_adapted and self._may_refuse_defaults(request, info, sent, failure):
+                    refusal, is_adapted = failure.describe(self._server), True
+                if is_adapted:
                     afresh |= is_stale
                     request = replace(request, room=0) if may_fit else request
                     emit(AttemptDiscarded(f"{failure.describe(self._server)} Adapting the request."))
@@ -95,6 +102,12 @@ class RemoteModel:
                 self._note(failure)
                 wait = retries.wait_after(failure)
                 emit(AttemptDiscarded(f"{failure.describe(self._server)} Trying again in {wait:.1f} s."))
+            else:
+                if refusal and self._dialect.extras:
+                    self._dialect = replace(self._dialect, **_PLAIN)
+                    text = f"Going on without {self.name}'s default thinking and long replies. {refusal}"
+                    emit(Notice(text, "warning"))
+                return reply
             await asyncio.sleep(wait)
 
     async def close(self) -> None:
@@ -127,12 +140,22 @@ class RemoteModel:
             return ServerFacts()
         return await Discovery(self._transport, self._server, settings.model_name).run()
 
-    def _adapt(self, request: Request, sent: Dialect, failure: Failure) -> bool:
+    def _adapt(self, request: Request, usual: Dialect, sent: Dialect, failure: Failure) -> bool:
         """Returns True if another dialect than the one that was sent may avoid the failure."""
-        taught = learn(sent, failure, self._tuning(sent).effort(request))
-        if taught and self._dialect == sent:  # Or else a parallel request has changed it: try that first.
+        taught = learn(usual, failure, self._tuning(sent).effort(request))
+        if taught and self._dialect == usual:  # Or else a parallel request has changed it: try that first.
             self._dialect = taught
         return taught is not None
+
+    def _may_refuse_defaults(
+        self, request: Request, info: ModelInfo, sent: Dialect, failure: Failure
+    ) -> bool:
+        """Returns True if a lasting refusal came for a request with fields that the user did not ask for."""
+        if failure.transient or failure.overflow or failure.status not in _REFUSALS:
+            return False
+        targets = (self._target(request, info, each) for each in (sent, replace(sent, **_PLAIN)))
+        full, plain = (self._new_attempt(each, request, lambda _: None).body([CONTINUE]) for each in targets)
+        return self._overlay(full, request) != self._overlay(plain, request)
 
     def _note(self, failure: Failure) -> None:
         if self._facts and failure.window:
@@ -140,9 +163,10 @@ class RemoteModel:
         elif self._facts and self._facts.provisional and failure.status == 503:
             self._facts = None  # It is loading its model, and may have done so by the next attempt.
 
-    async def _attempt(self, request: Request, info: ModelInfo, emit: Emit, *, afresh: bool) -> Reply:
-        target, origin = self._target(request, info), f"{self._model_name} at {shown(self._url)}"
-        dialect = target.dialect
+    async def _attempt(
+        self, request: Request, info: ModelInfo, dialect: Dialect, emit: Emit, *, afresh: bool
+    ) -> Reply:
+        target, origin = self._target(request, info, dialect), f"{self._model_name} at {shown(self._url)}"
         messages = [readable(message, dialect.image_types) for message in request.messages]
         history = normalise(messages, origin if dialect.reasoning else None, strict=dialect.strict_turns)
         replayed = replay(request, history, is_bound=dialect.bound_thinking, afresh=afresh)
@@ -183,18 +207,18 @@ class RemoteModel:
         usage = priced(attempt.usage, self._settings.price or self._known.price, attempt.cache_writes)
         return Reply(attempt.message(origin), usage, attempt.cut_off)
 
-    def _target(self, request: Request, info: ModelInfo) -> ModelTarget:
-        settings, dialect, tuning = self._settings, self._dialect, self._tuning(self._dialect)
+    def _target(self, request: Request, info: ModelInfo, dialect: Dialect) -> ModelTarget:
+        settings, tuning = self._settings, self._tuning(dialect)
         limit, effort = tuning.reply_limit(request, info.window), tuning.effort(request)
         cap = request.max_tokens or (limit if settings.max_tokens or request.meter else None)
         return ModelTarget(
             self._model_name, settings, dialect, cap, limit, self._prompts, effort, tuning.thinks(request)
         )
 
-    def _sent_long_limit(self, request: Request, info: ModelInfo) -> bool:
+    def _sent_long_limit(self, request: Request, info: ModelInfo, sent: Dialect) -> bool:
         """Returns True if the request asks for a longer reply than the window keeps room for."""
         is_sent = self._server.type == "anthropic" or request.meter is not None
-        return is_sent and self._target(request, info).reply_tokens > info.reply_tokens
+        return is_sent and self._target(request, info, sent).reply_tokens > info.reply_tokens
 
     def _new_attempt(self, target: ModelTarget, request: Request, emit: Emit) -> Attempt:
         if request.tools and not self._dialect.template_has_tools:
@@ -214,7 +238,7 @@ class RemoteModel:
             self._facts = None  # The model is up now, so run discovery again.
         self._has_replied = True
         effort, usage = attempt.target.effort, attempt.usage
-        if effort != (wanted := self._tuning(self._dialect).wanted_effort(request)):
+        if effort != (wanted := self._tuning(attempt.target.dialect).wanted_effort(request)):
             instead = f"it gets {effort}" if effort else "no level is sent"
             self._warn_once(f"{self.name} does not take the effort {wanted}, so {instead}.", emit)
         if not self._warned_of_cut and _was_cut(request, usage):

@@ -29,12 +29,13 @@ class Tuning:
 
     def reply_limit(self, request: Request, window: int) -> int:
         """Returns the reserve, or more while the window is empty enough and the model is known to take it."""
-        extended = 0 if self.settings.max_tokens else min(request.room, self._maximum or 0, MOST_REPLY_TOKENS)
-        return max(self.reserve(window), extended)
+        room = request.room if self.dialect.extras and not self.settings.max_tokens else 0
+        return max(self.reserve(window), min(room, self._maximum or 0, MOST_REPLY_TOKENS))
 
     def wanted_effort(self, request: Request) -> str | None:
-        """A preset's level is for the agent's steps, and yields to a temperature, which it would rule out."""
-        takes_default = request.tools and self.settings.temp is None
+        """A preset's level yields to a temperature. GPT refuses it beside tools on chat completions."""
+        fits = self.server_type == "openAiResponses" and self.settings.temp is None
+        takes_default = fits and self._may_think(request)
         return self.settings.effort or (self.known.default_effort if takes_default else None)
 
     def effort(self, request: Request) -> str | None:
@@ -44,9 +45,13 @@ class Tuning:
         if effort := self.effort(request):
             return effort != "none"
         if self.server_type != "anthropic":
-            return self.known.reasoning and bool(request.tools)
+            return self.known.reasoning and self._may_think(request)
         by_default = self._claude >= ((4, 6) if self.settings.temp is None else (5, 0))
-        return bool(self.settings.reasoning_budget or (by_default and request.tools))
+        return bool(self.settings.reasoning_budget or (by_default and self._may_think(request)))
+
+    def _may_think(self, request: Request) -> bool:
+        """Thinking that the user did not ask for is for the agent's steps, not for titles or summaries."""
+        return self.dialect.extras and bool(request.tools)
 
     @property
     def _claude(self) -> tuple[int, int]:
