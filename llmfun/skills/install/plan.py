@@ -1,0 +1,135 @@
+"""Works out what `add`, `sync`, `update` and `remove` would change. Nothing here writes in the project."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from llmfun.changes.diff import FileDiff
+from llmfun.changes.snapshot import EXECUTABLE, FILE, Edit, TreeEntry
+from llmfun.environments.hosts import Rule, Target
+from llmfun.errors import LlmfunError, UsageError
+from llmfun.project.paths import shown
+from llmfun.project.secrets import Withheld
+from llmfun.safefs import locate
+from llmfun.skills.files import SkillFile
+from llmfun.skills.install.fetch import Query, Request, fetch
+from llmfun.skills.install.installed import Change, Installed
+from llmfun.skills.install.lock import Entry
+from llmfun.skills.install.source import Source
+from llmfun.skills.install.tree import MAX_TOTAL_BYTES, FoundSkill
+
+# The entries that one fetch serves, by their source and the commit to fetch.
+Groups = dict[tuple[Source, str | None], list[Entry]]
+
+
+@dataclass
+class Plan:
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)  # By name, with the reason.
+
+    def include(self, installed: Installed, entry: Entry, skill: FoundSkill) -> None:
+        self.changes.append(change := installed.change(entry, skill.files))
+        self.notes += [f"{skill.name}: {note}" for note in skill.notes if change.writes]
+
+
+def find_skills(
+    source: Source, names: Sequence[str], project: Path, allowed: Sequence[Rule], withheld: Withheld
+) -> tuple[list[tuple[Entry, FoundSkill]], list[str]]:
+    """Fetches a source that the user typed. Returns its skills, and notes for the user."""
+    if source.kind == "local":
+        source = replace(source, location=str(locate(Path(source.location), project)))
+    elif not source.is_ssh:  # Typing a private host allows it.
+        url = urlsplit(source.location)
+        allowed = [*allowed, Rule.parse(Target.parse(url.netloc, 443).pattern)]
+    query = Query(names=(*names, *filter(None, [source.skill])))
+    try:
+        fetched = fetch(Request(source, (query,), allowed=allowed), withheld)
+        if isinstance(skills := fetched.answers[0], LlmfunError):
+            raise skills
+    except LlmfunError as error:
+        raise type(error)(f"Cannot use {source}. {error}") from None
+    found = [(Entry.of(skill, fetched.source, fetched.commit, project), skill) for skill in skills]
+    notes = [f"Skipped: {reason}" for reason in fetched.skipped]
+    if source.kind == "download" and urlsplit(source.location).query:
+        notes.append(
+            "The lock file holds the whole address. If that has a token in it, do not commit the file."
+        )
+    return found, notes
+
+
+def plan_add(installed: Installed, found: Iterable[tuple[Entry, FoundSkill]]) -> Plan:
+    plan = Plan()
+    for entry, skill in found:
+        earlier = installed.lock.get(entry.name)
+        plan.include(installed, entry.over(earlier) if earlier else entry, skill)
+    return plan
+
+
+def group_sources(entries: Iterable[Entry], plan: Plan, *, pinned: bool) -> Groups:
+    """Groups a lock file's entries by what must be fetched. Those that may not be are refused in `plan`."""
+    groups: Groups = {}
+    for entry in entries:
+        try:
+            _ = entry.folder  # It is checked now, so that the user is not asked about what cannot be used.
+            groups.setdefault((entry.source(), entry.commit if pinned else None), []).append(entry)
+        except UsageError as error:
+            plan.refused[entry.name] = str(error)
+    return groups
+
+
+def plan_locked(
+    installed: Installed, groups: Groups, plan: Plan, allowed: Sequence[Rule], *, pinned: bool
+) -> None:
+    """Fetches a lock file's skills into `plan`: as they are pinned, or else as their refs have them now."""
+    for (source, commit), entries in groups.items():
+        queries = [Query(entry.folder, (entry.name,)) for entry in entries]
+        try:
+            if sum(len(f.data) for c in plan.changes for f in (c.new or {}).values()) > MAX_TOTAL_BYTES:
+                raise UsageError(
+                    f"The other skills reached {MAX_TOTAL_BYTES >> 20} MiB. Name this one alone."
+                )
+            fetched = fetch(Request(source, tuple(queries), commit, allowed))
+        except LlmfunError as error:
+            plan.refused |= {entry.name: f"Cannot use {source}. {error}" for entry in entries}
+            continue
+        for entry, answer in zip(entries, fetched.answers, strict=True):
+            try:
+                if isinstance(answer, LlmfunError):
+                    raise UsageError(f"Cannot use {source}. {answer} If it has moved, add it again.")
+                if pinned:
+                    entry.check(answer[0])
+                plan.include(
+                    installed, entry if pinned else _updated(entry, answer[0], fetched.commit), answer[0]
+                )
+            except UsageError as error:
+                plan.refused[entry.name] = str(error)
+
+
+def _updated(entry: Entry, skill: FoundSkill, commit: str | None) -> Entry:
+    """Pins the new version. If only the commit is new, the old pin stays, so the lock file does not churn."""
+    same = entry.pinning(skill, entry.fields.get("commit")) == entry and "commit" in entry.fields
+    return entry if same else entry.pinning(skill, commit)
+
+
+def file_diffs(change: Change) -> list[FileDiff]:
+    contents: dict[bytes, bytes] = {}
+
+    def tree_entry(file: SkillFile | None) -> TreeEntry | None:
+        if file is None:
+            return None
+        contents[digest := hashlib.sha256(file.data).digest()] = file.data
+        return TreeEntry(EXECUTABLE if file.executable else FILE, digest)
+
+    old, new = change.old or {}, change.new or {}
+    return [
+        FileDiff(
+            f"{shown(change.entry.folder_name)}/{path}",
+            Edit(tree_entry(old.get(path)), tree_entry(new.get(path))),
+            contents.__getitem__,
+        )
+        for path in sorted({*old, *new})
+        if old.get(path) != new.get(path)
+    ]
