@@ -1,6 +1,7 @@
 """Serves a folder on loopback: its repositories through the real `git http-backend`, and its plain files."""
 
 import os
+import ssl
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -25,11 +26,13 @@ def commit_all(folder: Path) -> str:
 
 
 class GitServer(ThreadingHTTPServer):
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, tls: ssl.SSLContext | None = None) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.root = root
         self.host = f"127.0.0.1:{self.server_port}"
-        self.url = f"http://{self.host}"
+        self.url = f"https://{self.host}" if tls else f"http://{self.host}"
         self.requests: list[dict[str, str]] = []  # The headers of each.
         self.redirects: dict[str, str] = {}  # From the start of a path to what replaces it.
         self.authorization: str | None = None  # If set, each request must bring it.

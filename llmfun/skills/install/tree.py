@@ -97,7 +97,7 @@ class Tree:
         """Reads the skills in or below a folder: all of them, or those with the given names."""
         wanted = {slug(name) for name in names}
         seen: dict[str, str] = {}
-        found = []
+        found: list[FoundSkill] = []
         for path in self._skill_files(folder):
             try:
                 skill = parse_skill(self._text(path), Path("/", path).relative_to("/"), "project")
@@ -190,7 +190,9 @@ class Tree:
     ) -> Iterator[tuple[str, Node, bool]]:
         """Yields each file's path below `top`, its node, and whether a link led to it."""
         start = self._resolve(top)
-        pending = [("", start[1], (start[0],), False)] if start else []
+        # Each folder, with the real paths that lead down to it.
+        pending: list[tuple[str, Node, tuple[str, ...], bool]] = []
+        pending += [("", start[1], (start[0],), False)] if start else []
         count = 0
         while pending:
             folder, parent, above, in_link = pending.pop()

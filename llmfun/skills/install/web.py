@@ -38,7 +38,9 @@ class Reply:
 class Web:
     def __init__(self, start: str, allowed: Sequence[Rule], login: tuple[str, str] | None = None) -> None:
         """`allowed` names the private hosts that may be reached. Only `start`'s origin gets `login`."""
-        self._origin, self._allowed, self._login = _origin(httpx.URL(start)), allowed, login
+        self._origin, self._login = _origin(httpx.URL(start)), login
+        # A wildcard may cover names whose addresses a stranger chooses.
+        self._allowed = [rule for rule in allowed if not str(rule.hosts).startswith("*")]
         self._received = 0
 
     def request(
@@ -66,7 +68,12 @@ class Web:
         target = Target.parse(url.netloc.decode(), 443 if secure else 80)
         proxy = host_proxy(target, tunnel=secure)
         addresses = self._resolve(target, proxied=bool(proxy))
-        sent = {"User-Agent": "git/llmfun", **headers, "Host": url.netloc.decode()}
+        sent = {
+            "User-Agent": "git/llmfun",
+            "Accept-Encoding": "identity",
+            **headers,
+            "Host": url.netloc.decode(),
+        }
         if self._login and _origin(url) == self._origin:
             sent["Authorization"] = "Basic " + base64.b64encode(":".join(self._login).encode()).decode()
         extensions = {"timeout": _TIMEOUT.as_dict(), **({} if proxy else {"sni_hostname": target.host})}
@@ -82,7 +89,8 @@ class Web:
                 try:
                     return self._receive(transport.handle_request(request), into)
                 except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-                    if not routes:
+                    # A bad certificate is the answer, which a failure at the next address would hide.
+                    if not routes or "CERTIFICATE_VERIFY_FAILED" in str(error):
                         raise FetchError(f"{target.authority} cannot be reached: {error}.") from None
 
     def _receive(self, response: httpx.Response, into: IO[bytes]) -> httpx.Response:

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 import tarfile
@@ -142,6 +143,23 @@ def test_a_typed_password_reaches_only_its_own_server_and_is_never_kept(skills, 
 def test_a_redirect_to_a_file_or_in_a_circle_is_refused(skills, server, target, message):
     server.redirects["/moved"] = target
     assert message in skills("add", f"{server.url}/moved").err
+
+
+def test_https_checks_the_name_on_the_certificate_and_never_falls_back(
+    skills, repo, server, tmp_path, monkeypatch
+):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    options = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=DNS:localhost"
+    subprocess.run(["openssl", *options.split(), "-keyout", key, "-out", certificate], check=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    with GitServer(server.root, tls) as secure:
+        named = f"https://localhost:{secure.server_port}"
+        assert "self-signed certificate" in skills("add", f"{named}/team/skills").err
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        assert "mismatch" in skills("add", f"{secure.url}/team/skills").err
+        assert skills("add", f"{named}/team/skills").code == 0
+        secure.redirects["/moved"] = repo.url
+        assert "from https to http" in skills("add", f"{named}/moved", "--allow-net", server.host).err
 
 
 def test_a_typed_ssh_address_uses_the_users_own_ssh(skills, repo, lock, tmp_path, monkeypatch):

@@ -37,7 +37,7 @@ def sample(project):
 
 def test_the_computed_hash_is_the_one_that_the_skills_tool_gave_for_these_files():
     files = {name: SkillFile(name.encode() * 2) for name in NAMES}
-    assert computed_hash(files) == "THEIRS"
+    assert computed_hash(files) == "6929a2d9f3afc8f0dbcfd8957ab827fe217c20d21e0c21688d13de54fef1efc3"
 
 
 def test_the_content_hash_tells_apart_what_their_hash_cannot():

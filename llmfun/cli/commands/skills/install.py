@@ -213,6 +213,8 @@ def _installed(invocation: "Invocation", *, needs_lock: bool = False) -> Iterato
         installed = Installed(invocation.project)
         if needs_lock and installed.lock.saved is None:
             raise UsageError(f"There is no {installed.lock.path}. `llmfun skills add SOURCE` makes one.")
+        if needs_lock and not installed.lock.select([]):
+            say(f"{installed.lock.path} has no skills.")
         try:
             yield installed
         except PermissionError as error:
