@@ -18,7 +18,7 @@ from llmfun.errors import ConfigError, UsageError
 from llmfun.safefs import lies_in
 
 _USER_ONLY = ("allowUnsafeOptions", "allowHostEnvironment")  # In sandboxConfig.
-_KEY_COMMAND = "apiKeyCommand"
+_USER_ONLY_IN_A_SERVER = ("apiKeyCommand", "headers")
 _REF = "instructionsFrom"
 _HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."
 
@@ -215,7 +215,7 @@ def _trusted_layer(project: Path, text: str) -> Layer:
 
 def _without_user_only_keys(layer: Layer) -> Layer:
     """Drops the keys that a project's file may switch off but never on, with a warning for each."""
-    layer = _without_key_commands(layer)
+    layer = _without_credentials(layer)
     sandbox = layer.settings.get("sandboxConfig")
     if not isinstance(sandbox, dict):
         return layer
@@ -231,8 +231,11 @@ def _without_user_only_keys(layer: Layer) -> Layer:
     )
 
 
-def _without_key_commands(layer: Layer) -> Layer:
-    """Drops each `apiKeyCommand`. It would run on the host, and trust does not cover what it runs."""
+def _without_credentials(layer: Layer) -> Layer:
+    """Drops each `apiKeyCommand` and `headers`, which could run a program or send any variable.
+
+    Trust does not cover them, since they are masked in what the user is shown.
+    """
     warnings = list(layer.warnings)
 
     def kept(value: Any, path: KeyPath) -> Any:
@@ -240,13 +243,13 @@ def _without_key_commands(layer: Layer) -> Layer:
             return [kept(item, (*path, index)) for index, item in enumerate(value)]
         if not isinstance(value, dict):
             return value
-        if path[-1:] == ("server",) and value.get(_KEY_COMMAND):
-            warnings.append(
-                f"{layer.source((*path, _KEY_COMMAND))}: {_KEY_COMMAND} has no effect in a file inside "
-                f"the project. Move this model to {user_config_file()}."
-            )
-            return {key: item for key, item in value.items() if key != _KEY_COMMAND}
-        return {key: kept(item, (*path, key)) for key, item in value.items()}
+        refused = [key for key in _USER_ONLY_IN_A_SERVER if path[-1:] == ("server",) and value.get(key)]
+        warnings.extend(
+            f"{layer.source((*path, key))}: {key} has no effect in a file inside the project. "
+            f"Move this model to {user_config_file()}."
+            for key in refused
+        )
+        return {key: kept(item, (*path, key)) for key, item in value.items() if key not in refused}
 
     settings = kept(layer.settings, ())
     return replace(layer, settings=settings, warnings=tuple(warnings))

@@ -90,7 +90,7 @@ async def test_a_header_that_cannot_be_sent_is_refused_before_any_request(value,
 def test_a_slip_in_typing_a_header_is_named_without_its_value(typed, tmp_path):
     (file := tmp_path / "own.yaml").write_text(f"codeModels:\n- server:\n    headers: {typed}\n")
     with pytest.raises(ConfigError, match=r"line 3.*headers") as raised:
-        load_config(project=tmp_path, config_file=file)
+        load_config(project=tmp_path / "project", config_file=file)
     assert SECRET not in str(raised.value)
 
 
@@ -246,7 +246,7 @@ def test_the_embedder_renews_its_key_too(issuer):
 
 
 @pytest.mark.parametrize("way", ["untrusted", "trusted", "--config inside", "--config outside"])
-def test_no_file_in_a_project_can_name_a_command(way, tmp_path):
+def test_no_file_in_a_project_can_name_a_command_or_a_header(way, tmp_path):
     (project := tmp_path / "project").mkdir()
     server = f"{{url: '{LOOPBACK}', API-KEY-COMMAND: ./key.sh, headers: {{a: b}}}}"
     file = (tmp_path if "outside" in way else project) / ".llmfun.yaml"
@@ -258,6 +258,6 @@ def test_no_file_in_a_project_can_name_a_command(way, tmp_path):
         return
     servers = (loaded.config.code_models[0].server, loaded.config.embed_config.server)
     assert [each.api_key_command for each in servers] == ["./key.sh" if "outside" in way else ""] * 2
-    assert sum("apiKeyCommand has no effect" in text for text in loaded.warnings) == 2 * (
-        "outside" not in way
-    )
+    assert [bool(each.headers) for each in servers] == ["outside" in way] * 2
+    for key in ("apiKeyCommand", "headers"):
+        assert sum(f"{key} has no effect" in text for text in loaded.warnings) == 2 * ("outside" not in way)
