@@ -90,7 +90,8 @@ class ServerConfig(Section):
     )
     warn_if_no_api_key: bool = Field(True, description="Warn when the variable in `apiKeyEnv` is not set.")
     headers: Annotated[dict[str, SecretStr], AfterValidator(_headers)] = Field(
-        {}, description="More HTTP headers. `${NAME}` is a variable's value, and an empty value removes one."
+        {},
+        description="More HTTP headers; an empty one is removed. `${NAME}` is a variable. Not in a project.",
     )
     json_fields: Annotated[dict[str, Any], BeforeValidator(_json_object)] = Field(
         {}, description="A mapping or a JSON string, laid over each request body. A null removes a field."
