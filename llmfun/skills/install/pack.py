@@ -21,8 +21,9 @@ from llmfun.skills.skill import SKILL_FILE, Skill, is_skill_file, parse_skill, r
 from llmfun.skills.validation import validate
 
 _JUNK = re.compile(
-    r"(?:^|/)(?:\._[^/]*|[^/]*(?:~|\.sw[op]|\.orig|\.rej|\.bak)|Thumbs\.db|desktop\.ini|\.gitignore"
-    r"|\.gitattributes|\.(?:idea|vscode|github|llmfun)/)$|^[^/]*\.skill$"
+    r"(?:^|/)(?:\._[^/]*|[^/]*(?:~|\.sw[op]|\.orig|\.rej|\.bak)|Thumbs\.db|desktop\.ini)$"
+    # Only at the top, since a template further in may need them.
+    r"|^(?:\.gitignore|\.gitattributes|\.(?:idea|vscode|github|llmfun)/|[^/]*\.skill)$"
 )
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:\s|\\n)+[A-Za-z0-9+/]{40}")
 

@@ -9,7 +9,13 @@ import skills_ref
 from tests.support.git_server import git
 from tests.support.skills import write_skill
 
-KEPT = {"scripts/run.sh": "#!/bin/sh\n", "references/é.md": "text", ".env.example": "", "tests/unit.py": ""}
+KEPT = {
+    "scripts/run.sh": "#!/bin/sh\n",
+    "references/é.md": "text",
+    ".env.example": "",
+    "tests/unit.py": "",
+    "assets/.gitignore": "",
+}
 SECRETS = [".env", "scripts/id_rsa", ".aws/config", "credentials.json"]
 JUNK = [
     "scripts/__pycache__/a.pyc",
@@ -54,7 +60,7 @@ def test_a_skill_in_a_folder_that_git_ignores_is_still_packed(skills, project):
     git(project, "init", "-q")
     (project / ".gitignore").write_text(".agents/\n")
     write_skill(project / ".agents/skills/alpha", files=KEPT)
-    assert "5 files" in skills("pack").out
+    assert "6 files" in skills("pack").out
 
 
 def test_an_invalid_skill_or_a_private_key_stops_every_archive(skills, project, tmp_path):
