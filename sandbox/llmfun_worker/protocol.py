@@ -280,6 +280,7 @@ class GrepFilesRequest(_FileRequest):
     most: int
     budget: int
     context: int = 0  # Lines to show around each match.
+    compact: bool = False  # A long result gives each path only once.
     tracked: Sequence[str] | None = None  # The paths in the diff's scope.
 
 
