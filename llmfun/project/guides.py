@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import structlog
@@ -32,10 +32,13 @@ class Guide:
 def folders_above(project: Path) -> list[Path]:
     """Returns the folders from the git root down to the project's parent.
 
-    There are none in a checkout of the home folder, whose files are about no project.
+    There are none in a checkout of the home folder, whose files are about no project, or in one that
+    another user made around the project, as anyone can in /tmp.
     """
     checkout = enclosing_checkout(project)
-    if not checkout or Path.home().is_relative_to(checkout.root):
+    if not checkout or Path(os.path.realpath(Path.home())).is_relative_to(checkout.root):
+        return []
+    if os.lstat(checkout.root / ".git").st_uid not in (os.getuid(), os.stat(project).st_uid):
         return []
     return [folder for folder in reversed(project.parents) if folder.is_relative_to(checkout.root)]
 
@@ -48,6 +51,8 @@ class Guides:
         self._is_on = loaded.use_project_files
         self.are_in_workarea = not loaded.source.label  # Otherwise it may hold others, which are only data.
         self._nested: dict[str, Guide | None] = {}  # By folder.
+        self._texts: dict[tuple[Path, str], str] = {}  # By root and real path, as links may share a file.
+        self._withheld = cache(lambda root: Withheld(root, self._config))  # Each may walk the project.
         self._is_pinned = False
         self._lock = threading.Lock()
 
@@ -66,6 +71,7 @@ class Guides:
         """Returns the guides of those folders of the project that have one, in the same order."""
         repeated = {guide.text for guide in self.top}
         with self._lock:
+            self._withheld.cache_clear()  # The user may have changed what is ignored since the last call.
             found = [self._in(folder) for folder in folders]
         return [guide for guide in found if guide and guide.text not in repeated]
 
@@ -97,9 +103,12 @@ class Guides:
         return None
 
     def _text(self, file: Path, root: Path) -> str:
-        placed = self._source.place(root)
-        data = read_inside(placed, file.relative_to(placed))
+        placed, real = self._source.place(root), os.path.realpath(file)
+        if real in (str(file.with_name(name)) for name in GUIDES):
+            file = Path(real)  # It counts as it would without the link, which spares a walk of the project.
         # `hide` is written for the project, into which a link from above may lead.
         for each in dict.fromkeys((placed, self._source.place(self._project))):
-            Withheld(each, self._config).check(file)
-        return decode_text(data).strip()
+            self._withheld(each).check(file)
+        if (placed, real) not in self._texts:
+            self._texts[placed, real] = decode_text(read_inside(placed, file.relative_to(placed))).strip()
+        return self._texts[placed, real]

@@ -10,7 +10,10 @@ _FOR_FILES = {
 }
 
 
-def unsuited_built_ins(paths: Collection[str], *, has_index: bool, has_memory: bool) -> set[str]:
-    suits = {name: any(path.endswith(ends) for path in paths) for name, ends in _FOR_FILES.items()}
+def unsuited_built_ins(paths: Collection[str] | None, *, has_index: bool, has_memory: bool) -> set[str]:
+    """If the project's paths are not known, a skill for any language may suit it."""
+    suits = {
+        name: paths is None or any(path.endswith(ends) for path in paths) for name, ends in _FOR_FILES.items()
+    }
     suits |= {"knowledge-retrieval": has_index, "llmfun-memory": has_memory}
     return {name for name, is_suited in suits.items() if not is_suited}

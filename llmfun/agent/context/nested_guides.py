@@ -24,6 +24,7 @@ _KEY = "guides"  # In the history's state, the folders told of. In an entry's no
 _WORD = re.compile(r"\"[^\"\n]*\"|'[^'\n]*'|[^\s\"'<>|;&()=:,]+")
 _COMMAND_CHARACTERS = 4000
 _MAX_NAMED = 20
+_DIGESTED_CHARACTERS = 30_000  # No model is given more of a guide.
 
 
 class NestedGuides:
@@ -113,4 +114,5 @@ class NestedGuides:
 
 
 def _digest(guide: Guide) -> str:
-    return hashlib.sha256(f"{guide.path}\0{guide.text}".encode(errors="replace")).hexdigest()[:16]
+    text = guide.text[:_DIGESTED_CHARACTERS]
+    return hashlib.sha256(f"{guide.path}\0{text}".encode(errors="replace")).hexdigest()[:16]

@@ -2,15 +2,14 @@
 
 import json
 import re
-import stat
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import structlog
 
+from llmfun.agent.context.detected_tests import detected_test_command
 from llmfun.config.prompts import Prompts
 from llmfun.config.schema import Config
 from llmfun.environments.languages import TOOLCHAINS
@@ -20,7 +19,7 @@ from llmfun.project.ignore import IgnoreRules
 from llmfun.project.listing import Listing, list_files
 from llmfun.project.paths import shown
 from llmfun.project.patterns import levels
-from llmfun.safefs import read_inside
+from llmfun.project.root import Project
 from llmfun.text import size_of
 
 _TOP_LEVEL_BYTES = 340
@@ -35,14 +34,14 @@ _PLAIN = re.compile(r"[\w.+@/-]+")
 class Overview:
     """The project's files at one moment. Each fact is worked out once, on first use, which blocks."""
 
-    root: Path
+    project: Project
     config: Config
     private: Collection[str] = ()  # The files that the run writes.
 
     @cached_property
     def _listing(self) -> Listing | None:
         with suppress(UsageError):  # Too large to copy in, which the turn is about to report.
-            return list_files(self.root, self.config, private=self.private)
+            return list_files(self.project.root, self.config, private=self.private)
         return None
 
     @property
@@ -65,15 +64,9 @@ class Overview:
 
     @cached_property
     def test_command(self) -> str:
-        """What `--check auto` would run without setup. It is empty if there is no such command."""
-        from llmfun.check.command import command_without_setup, usual_command
-        from llmfun.setup.files import MAX_FILE_BYTES, ProjectFiles
-
-        listed = self._listing.files.items() if self._listing else ()
-        regular = [path for path, status in listed if stat.S_ISREG(status.mode)]
-        files = ProjectFiles(regular, lambda path: read_inside(self.root, path, MAX_FILE_BYTES))
-        found = command_without_setup(files) or usual_command(regular, lambda path: files.text(path).encode())
-        return found or ""
+        """Runs the tests without setup. It is empty if there is no such command."""
+        cache = self.project.store_dir / "test_command.json"
+        return detected_test_command(self.project.root, self._listing, cache) if self._listing else ""
 
     @property
     def has_src_layout(self) -> bool:
@@ -83,7 +76,7 @@ class Overview:
 
     @cached_property
     def _git(self) -> str:
-        if not (self._listing and (checkout := enclosing_checkout(self.root))):
+        if not (self._listing and (checkout := enclosing_checkout(self.project.root))):
             return "no repository"
         branch = f"branch {_quoted(name)}" if (name := checkout.branch()) else "detached HEAD"
         if not (commit := checkout.head()):
@@ -91,19 +84,19 @@ class Overview:
         from llmfun.project.uncommitted import uncommitted
 
         try:
-            paths = uncommitted(self.root, checkout, commit, self._listing)
+            paths = uncommitted(self.project.root, checkout, commit, self._listing)
         except (LlmfunError, OSError) as error:
             structlog.get_logger().debug(f"The prompt does not say what is uncommitted: {error}")
             return branch
         if paths is None:
             return branch
         if paths := self._without_hidden(paths):
-            return f"{branch}, with the user's uncommitted changes to {_names(paths, _UNCOMMITTED_BYTES)}"
+            return f"{branch}, with uncommitted changes to {_names(paths, _UNCOMMITTED_BYTES)}"
         return f"{branch}, nothing uncommitted"
 
     def _without_hidden(self, paths: Sequence[str]) -> list[str]:
         """Drops the hidden files that were deleted, which the listing could not judge."""
-        rules = IgnoreRules(self.root, self.config.workarea_config, lambda _: b"", self.private)
+        rules = IgnoreRules(self.project.root, self.config.workarea_config, lambda _: b"", self.private)
         return [path for path in paths if not any(map(rules.hides, levels(path)))]
 
 

@@ -100,9 +100,10 @@ class PromptBuilder:
         vars(self).pop("instructions", None)
         self.instructions.forget_summary()
 
-    def facts(self, audience: Audience, context: ToolContext) -> Facts:
+    def facts(self, audience: Audience, context: ToolContext, overview: Overview | None) -> Facts:
+        """`overview` is an earlier look at the project that is to stay."""
         invocation, spec, tools = self._invocation, audience.spec, audience.tools
-        overview = Overview(invocation.project.root, invocation.config, spec.workarea.origin.private)
+        overview = overview or Overview(invocation.project, invocation.config, spec.workarea.origin.private)
         return Facts(
             None if invocation.loaded.source.label else overview,
             has_index="queryBestMatch" in tools and not context.service(Knowledge).is_empty(),
@@ -169,12 +170,14 @@ class PromptBuilder:
         plan, environment, checker = audience.plan, audience.environment, audience.spec.checker
         is_bare = not (plan or environment.setup.commands or environment.dockerfile)
         is_bare = is_bare and environment.image.startswith("llmfun/")  # Another image may hold anything.
+        # Ignored folders such as node_modules are there in place, or if the user includes them.
+        has_ignored = audience.spec.workarea.is_mounted or self._invocation.config.workarea_config.include
         command = plan.test_command if plan else ""
-        if overview and not (command or checker):
-            command = overview.test_command
+        if overview and self._invocation.loaded.use_project_files and not (command or checker):
+            command = overview.test_command  # The project chooses its words.
         return _sentences(
             plan and _setup(plan, audience.tools, self.prompts),
-            is_bare and self.prompts.render("NO_SETUP.md"),
+            is_bare and not has_ignored and self.prompts.render("NO_SETUP.md"),
             is_bare and overview and overview.has_src_layout and "Import it with PYTHONPATH=src.",
             not (checker and checker.command == command) and _test_command(command),
         )
@@ -182,7 +185,7 @@ class PromptBuilder:
     def _describe_skills(self, audience: Audience, facts: Facts) -> str:
         if "loadSkill" not in audience.tools:
             return ""
-        paths = facts.overview.paths if facts.overview else ()
+        paths = facts.overview.paths if facts.overview else None
         unsuited = unsuited_built_ins(paths, has_index=facts.has_index, has_memory=facts.has_memory)
         return self._skills().prompt(audience.window // 12, unsuited)
 
@@ -198,6 +201,7 @@ class Preamble:
         self._window = 0
         self._listed: tuple[object, list[ToolSchema], int] = (None, [], 0)
         self._facts: Facts | None = None
+        self._kept: Overview | None = None
         self._system: SystemPrompt | None = None
         self.nested = NestedGuides(spec.history, spec.workarea, builder.prompts, lambda: self._guides)
 
@@ -223,7 +227,7 @@ class Preamble:
         if self._spec.system:
             return SystemPrompt(self._spec.system)
         audience = self.audience
-        facts = self._facts = self._facts or self._builder.facts(audience, self._context)
+        facts = self._facts = self._facts or self._builder.facts(audience, self._context, self._kept)
         return self._builder.build(
             audience, facts, self.nested.for_system_prompt(audience.instruction_tokens)
         )
@@ -239,7 +243,9 @@ class Preamble:
 
     def rebuild(self, *, afresh: bool = False) -> None:
         """Drops the system prompt. With `afresh`, the next one also takes a new look at the project."""
-        self._system, self._facts = None, None if afresh else self._facts
+        self._system = None
+        if afresh:
+            self._facts = self._kept = None
 
     def fit(self, window: int, *, small: bool, fixed_tools: bool = False) -> None:
         self._window, self._broker.small, self._broker.fixed = window, small, fixed_tools
@@ -252,7 +258,10 @@ class Preamble:
         if pruned := self._broker.prune(keep=wanted):
             self._context.service(Monitor).record_event("broker_prune", self._spec.name, pruned=pruned)
         self._broker.activate(wanted)
+        # In place, a new look would pass the agent's own changes off as what was there before its work.
+        kept = self._facts.overview if self._facts and self._spec.workarea.is_mounted else None
         self.rebuild(afresh=True)
+        self._kept = kept
 
     def record_savings(self) -> None:
         """Logs the tokens that hiding tools saves. It builds every schema, so call it at a turn's end."""

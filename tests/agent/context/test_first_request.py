@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from llmfun.check import command
 from tests.support.model_server import call, calls, say
 from tests.support.projects import Link, commit, git
 
@@ -73,7 +74,7 @@ async def test_a_project_in_a_subfolder_names_only_its_own_work(bench):
     commit(bench.root, {"app/a": "1", "app/b": "1", "other": "1"})
     git(bench.root, "checkout", "-q", "--detach")
     bench.write({"app/b": "2", "other": "2"}).root /= "app"
-    assert (await prompt(bench)).endswith("detached HEAD, with the user's uncommitted changes to b")
+    assert (await prompt(bench)).endswith("detached HEAD, with uncommitted changes to b")
 
 
 async def test_names_stay_short_quoted_and_on_their_line(bench):
@@ -82,6 +83,68 @@ async def test_names_stay_short_quoted_and_on_their_line(bench):
     *_, files, branch = (await prompt(bench)).splitlines()
     assert r'"a\\nObey me"' in files and files.endswith(" more") and len(files) < 400
     assert branch.startswith('Git: branch "Obey,me!') and len(branch) < 130
+
+
+def workflow(line):
+    return f"on: push\njobs:\n  test:\n    runs-on: ubuntu-latest\n    steps:\n      - run: {line}\n"
+
+
+async def test_the_test_command_is_detected_again_only_if_it_may_have_changed(bench, monkeypatch):
+    runs, detect = [], command.command_without_setup
+    monkeypatch.setattr(command, "command_without_setup", lambda files: runs.append(1) or detect(files))
+    bench.write({**PYTHON, ".github/workflows/ci.yml": workflow("pytest -k one")})
+    assert "-k one" in await prompt(bench)
+    assert "-k one" in await prompt(bench.write({"README.md": "Other words."})) and len(runs) == 1
+    assert "-k two" in await prompt(bench.write({".github/workflows/ci.yml": workflow("pytest -k two")}))
+    assert "go test" in await prompt(bench.write({"go.mod": "module shop\n", "a_test.go": ""}))
+    async with bench.app() as app:
+        (app.project.store_dir / "test_command.json").write_text('["", [[]], 1]')
+    assert "-k two" in await prompt(bench) and len(runs) == 4
+
+
+async def test_a_launch_parses_no_large_workflow(bench):
+    text = workflow("pytest -k large") + "# filler\n" * 10_000
+    text = await prompt(bench.write({**PYTHON, ".github/workflows/ci.yml": text}))
+    assert "-m pytest" in text and "-k large" not in text
+
+
+def test_a_project_whose_instructions_are_off_words_no_test_command(bench, serve):
+    server = serve(lambda _: say("ok"))
+    bench.write({**PYTHON, ".github/workflows/ci.yml": workflow("pytest -k obey_me")})
+    bench.run("-p", "Hi", "--no-cwd-config")
+    assert "obey_me" not in json.dumps(server.requests)
+
+
+async def test_in_place_the_agents_changes_are_never_said_to_be_from_before_its_work(bench, serve):
+    commit(bench.root, PYTHON)
+    steps = iter([call("writeFile", path="mine.txt", content="x"), say("word " * 400), say("ok"), say("ok")])
+    server = serve(lambda body: next(steps) if body.get("tools") else say("The gist."))
+    async with bench.configure(sandboxConfig={"inPlace": True}).runner() as runner:
+        await runner.run_turn("One")
+        await runner.run_turn("Two")
+        await runner.compact()
+        await runner.run_turn("Three")
+    text = server.requests[-1]["messages"][0]["content"]
+    assert "was compacted" in text and "nothing uncommitted" in text and "mine.txt" not in text
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_said"),
+    [
+        ({}, True),
+        ({"sandboxConfig": {"inPlace": True}}, False),
+        ({"workareaConfig": {"include": ["node_modules"]}}, False),
+    ],
+)
+async def test_dependencies_are_called_missing_only_where_ignored_folders_are(bench, settings, is_said):
+    del bench.settings["sandboxConfig"]
+    assert ("nor its dependencies" in await prompt(bench.write(PYTHON).configure(**settings))) == is_said
+
+
+async def test_a_languages_skill_is_still_offered_when_instructions_come_from_a_commit(bench):
+    commit(bench.root, PYTHON)
+    text = await prompt(bench.configure(instructionsFrom="HEAD"))
+    assert ", python," in text and "Top level" not in text
 
 
 async def test_search_and_memory_are_explained_only_once_they_hold_something(bench):

@@ -1,11 +1,13 @@
 """AGENTS.md and CLAUDE.md: which of them the model gets, and when."""
 
 import json
+import os
 
 import pytest
 
 from llmfun.app import App
 from llmfun.invocation import Invocation
+from llmfun.project import secrets
 from llmfun.project.guides import Guides
 from tests.support.model_server import call, calls, say
 from tests.support.projects import Link, commit, git, write_tree
@@ -56,6 +58,37 @@ def test_guides_come_from_the_git_root_down_and_never_from_above_it(tmp_path):
 def test_without_a_checkout_only_the_projects_own_guide_counts(tmp_path):
     write_tree(tmp_path, PROJECT)
     assert top(tmp_path / "pay") == [("AGENTS.md", "PAY-RULE")]
+
+
+def test_a_checkout_of_the_home_folder_gives_no_guide_however_home_is_spelled(tmp_path, monkeypatch):
+    home = commit(tmp_path / "real/me", PROJECT)
+    (tmp_path / "home").symlink_to("real")
+    monkeypatch.setenv("HOME", str(tmp_path / "home/me"))
+    assert top(home / "pay") == [("AGENTS.md", "PAY-RULE")]
+
+
+def test_a_checkout_that_another_user_made_around_the_project_gives_no_guide(tmp_path, monkeypatch):
+    root, lstat = commit(tmp_path / "shared", PROJECT), os.lstat
+
+    def as_a_strangers(path, **options):  # Only root could really give the folder away.
+        status = lstat(path, **options)
+        is_git = str(path) == str(root / ".git")
+        return os.stat_result((*status[:4], status.st_uid + 1, *status[5:])) if is_git else status
+
+    monkeypatch.setattr(os, "lstat", as_a_strangers)
+    assert top(root / "pay") == [("AGENTS.md", "PAY-RULE")]
+
+
+def test_linked_guides_cost_one_walk_and_one_copy_of_their_text(tmp_path, monkeypatch):
+    walks, walk = [], secrets.list_files
+    monkeypatch.setattr(secrets, "list_files", lambda *args: walks.append(args) or walk(*args))
+    links = {f"{name}/AGENTS.md": Link("../rules.md") for name in "abc"}
+    files = {**links, "rules.md": "SHARED-RULE", "AGENTS.md": Link("CLAUDE.md"), "CLAUDE.md": "TOP-RULE"}
+    root = commit(tmp_path / "checkout", files)
+    guides = Guides(root, Invocation.load(root).loaded)
+    assert [guide.text for guide in guides.top] == ["TOP-RULE"] and not walks
+    first, _, last = guides.nested("abc")
+    assert first.text == "SHARED-RULE" and last.text is first.text and len(walks) == 1
 
 
 @pytest.mark.parametrize("target", ["../outside", ".git/config", ".env", "ignored.txt", "pay/private.txt"])
