@@ -9,6 +9,7 @@ from itertools import accumulate
 from pathlib import PurePath
 from typing import NamedTuple
 
+from llmfun.rag.documents.layout import parts_in
 from llmfun.rag.records import Chunk, passage
 
 _PROSE_SUFFIXES = {"", ".md", ".markdown", ".mdx", ".rst", ".txt", ".text", ".adoc"}
@@ -123,23 +124,32 @@ def estimate_tokens(text: str) -> int:
     return len(text.encode()) // 3 + 1
 
 
-def split(text: str, title: str, limit: ChunkSize) -> list[Chunk]:
+def split(text: str, title: str, limit: ChunkSize, *, document: bool = False) -> list[Chunk]:
     """Cuts `text` into chunks, dropping only white space. Each chunk's label counts toward the limit."""
     newlines = [match.start() for match in re.finditer("\n", text)]
     chunks = []
-    for start, end, label in _Splitter(text, title, limit).spans():
+    spans = _document_spans(text, title, limit) if document else _Splitter(text, title, limit).spans()
+    for start, end, label in spans:
         if text[start:end].strip():
             lines = bisect_left(newlines, start) + 1, bisect_left(newlines, end - 1) + 1
             chunks.append(Chunk(start, end, *lines, label, text[start:end]))
     return chunks
 
 
+def _document_spans(text: str, title: str, limit: ChunkSize) -> Iterator[_Span]:
+    """Cuts each part of a converted document by itself, so that no chunk lies on two pages."""
+    for offset, part in parts_in(text):
+        heading = f"{title} > {part.place}" if part.place else title
+        for start, end, label in _Splitter(part.text, heading, limit, prose=True).spans():
+            yield _Span(offset + start, offset + end, label)
+
+
 class _Splitter:
-    def __init__(self, text: str, title: str, limit: ChunkSize) -> None:
+    def __init__(self, text: str, title: str, limit: ChunkSize, *, prose: bool = False) -> None:
         self._text = text
         self._title = title
         self._limit = limit
-        self._prose = is_prose(title)
+        self._prose = prose or is_prose(title)
 
     def spans(self) -> Iterator[_Span]:
         for span in self._sections(0, len(self._text), outline(self._text, prose=self._prose), ()):

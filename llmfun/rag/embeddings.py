@@ -122,11 +122,18 @@ def _prefixes(config: EmbedConfig) -> tuple[str, str]:
 
 def _choose(config: EmbedConfig, emit: Emit) -> Embedder:
     if config.type == "none":
-        raise NoEmbedder("embedConfig.type is none.")
+        raise NoEmbedder("embedConfig.type is none. Remove that setting to search by meaning too.")
     if config.server and config.is_remote:
         from llmfun.models.remote.embedder import RemoteEmbedder
 
         return RemoteEmbedder(config.server, config.model, config.chunk_tokens)
+    from llmfun.models.embedded import extra
     from llmfun.models.embedded.embedder import LlamaEmbedder
 
+    if not extra.is_installed():  # Said now, or a search would advise a `sync` that cannot help.
+        raise NoEmbedder(
+            "The `local` extra is not installed. Choose one of these, and then run `llmfun rag sync`:\n"
+            f"  Install it (needs a C++ compiler):  {extra.install_command()}\n"
+            "  Name a server in your settings:     embedConfig: {server: {url: URL}, modelName: NAME}"
+        )
     return LlamaEmbedder(config.model or None, emit, gpu_layers=0 if config.only_cpu else -1)

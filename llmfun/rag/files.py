@@ -1,9 +1,8 @@
-"""Chooses which files under a path are indexed, and reads them as text."""
+"""Chooses which files under a path are indexed."""
 
 import os
 import re
 import stat
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,17 +14,19 @@ from llmfun.project.ignore import IgnoreRules, looks_secret, read_ignore_file
 from llmfun.project.listing import SECRET, inside, list_files
 from llmfun.project.patterns import levels
 from llmfun.project.root import Project
-from llmfun.rag.records import storable
-from llmfun.text import decode_text
+from llmfun.rag.records import Skip, storable
 
 # Text that is neither source code nor documentation. An `include` pattern brings it in.
 _GENERATED = re.compile(
     r"(\.(lock|sum|map|min\.js|min\.css|svg|csv|tsv|jsonl|ndjson|log|snap)|-lock\.(json|yaml))$",
     re.IGNORECASE,
 )
-_BINARY_STARTS = (b"%PDF-", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PK\x03\x04", b"\x1f\x8b")
-_CONTROL = re.compile("[\x01-\x08\x0e-\x1a\x1c-\x1f]")
 _NO_LIMIT = 1 << 40
+_ADVICE = {
+    "secret": "If it is none, name it in workareaConfig.include.",
+    "link": "Name the file that it points to.",
+    "hidden": "It lies in .git, or workareaConfig.hide names it.",
+}
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,6 @@ class Root:
         return wanted and not any(re.search(pattern, name) for pattern in self.exclude)
 
 
-def as_text(data: bytes) -> str | None:
-    """Decodes a file. Returns None if it is binary."""
-    text = decode_text(data)
-    is_binary = data.startswith(_BINARY_STARTS) or "\0" in text or len(_CONTROL.findall(text, 0, 4096)) > 40
-    return None if is_binary else text
-
-
 class Selector:
     """Chooses the files to index.
 
@@ -78,7 +72,7 @@ class Selector:
         self._rules = IgnoreRules(
             project.root, workarea, lambda path: read_ignore_file(project.root / path), private
         )
-        self.skipped: Counter[str] = Counter()
+        self.skips: dict[str, Skip] = {}
 
     def files(self, root: Root) -> Iterator[str]:
         """Yields the absolute paths to index, sorted."""
@@ -92,7 +86,7 @@ class Selector:
             if not root.include and path != str(root.path) and _GENERATED.search(name):
                 reason = "generated"
             if reason := self._objection(name) or reason:
-                self.skipped[reason] += 1
+                self.skips[path] = Skip(reason, _ADVICE.get(reason, ""))
             else:
                 yield path
 

@@ -9,7 +9,8 @@ import apsw
 
 from llmfun.rag import vectors
 from llmfun.rag.database import CHUNKS_IN_SCOPE, Database, column, rows
-from llmfun.rag.records import Chunk, Hit, Kind, SearchScope, Source, SourceText, Stored, digest_of
+from llmfun.rag.documents.layout import location
+from llmfun.rag.records import Chunk, Hit, Kind, SearchScope, Source, SourceText, Stored, is_document
 from llmfun.rag.terms import indexable
 
 _STORED = """SELECT s.id, kind, key, title, owner, first_turn, last_turn, digest, time, chunks,
@@ -95,7 +96,12 @@ class Index:
         with self.database.reading() as connection:
             source, *span = rows(connection, sql, chunk)[0]
             stored = self._select("WHERE s.id = ?", source)[0]
-            return Hit(self.name, stored, _chunk(span, self.text(stored.source)), score)
+            text = self.text(stored.source)
+            return self._hit(stored, _chunk(span, text), text, score)
+
+    def hits_of(self, stored: Stored, chunks: Iterable[Chunk]) -> list[Hit]:
+        text = self.text(stored.source)
+        return [self._hit(stored, chunk, text) for chunk in chunks]
 
     def put(self, batch: Iterable[Prepared]) -> None:
         with self.database.writing() as connection:
@@ -110,6 +116,10 @@ class Index:
             with self.database.writing() as connection:
                 changed = [chunk for source in sources for chunk in _delete(connection, source)]
                 vectors.refresh_signs(connection, changed)
+
+    def _hit(self, stored: Stored, chunk: Chunk, text: str, score: float = 0.0) -> Hit:
+        place = location(text, chunk.start, chunk.end, chunk.label) if is_document(stored.digest) else ""
+        return Hit(self.name, stored, chunk, score, place)
 
     def _select(self, clauses: str, *values: object) -> list[Stored]:
         if not self.database.exists():
@@ -136,7 +146,7 @@ def _insert(connection: apsw.Connection, prepared: Prepared) -> list[int]:
     document, space = prepared.document, None
     if prepared.vectors:
         space = vectors.claim_space(connection, prepared.embedder, len(prepared.vectors[0]) // 4)
-    facts = (digest_of(document.text), document.time, len(prepared.chunks), space)
+    facts = (document.stored_digest, document.time, len(prepared.chunks), space)
     sql = "INSERT INTO sources VALUES(NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
     connection.execute(sql, (*astuple(document.source), *facts))
     source = connection.last_insert_rowid()

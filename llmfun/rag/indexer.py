@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from llmfun.config.schema import Config
 from llmfun.errors import StoreError
 from llmfun.rag.chunking import ChunkSize, estimate_tokens, split
 from llmfun.rag.embeddings import Embeddings, NoEmbedder, TooLong
 from llmfun.rag.index import Index, Prepared
-from llmfun.rag.records import SourceText, Stored, digest_of
+from llmfun.rag.records import SourceText, Stored, is_document
 
 _BATCH_CHUNKS = 64
 
@@ -45,7 +46,9 @@ class Indexer:
 
     def embed_stored(self, sources: Iterable[Stored]) -> None:
         """Cuts and embeds `sources` again from their stored text. If that fails, they stay as they are."""
-        documents = (SourceText(each.source, self._index.text(each.source), each.time) for each in sources)
+        documents = (
+            SourceText(each.source, self._index.text(each.source), each.time, each.digest) for each in sources
+        )
         for batch in self._batches(documents):
             embedded = self._with_vectors(batch)
             if not self._embeddings:
@@ -56,7 +59,9 @@ class Indexer:
     def _is_current(self, document: SourceText) -> bool:
         """Returns True unless another thread or process has replaced or removed the document meanwhile."""
         stored = self._index.find(document.source.kind, document.source.key)
-        return stored is not None and stored.digest == digest_of(document.text)
+        # The text is read after the digest, so it may be that of a version in between.
+        is_same = stored is not None and stored.digest == document.digest
+        return is_same and self._index.text(document.source) == document.text
 
     def _growth(self, prepared: Prepared) -> int:
         stored = self._index.find(prepared.document.source.kind, prepared.document.source.key)
@@ -75,14 +80,15 @@ class Indexer:
 
     def _chunked(self, document: SourceText) -> Prepared:
         overlap = self._config.rag_config.window_overlap_percent
+        cut = partial(split, document.text, document.source.title, document=is_document(document.digest))
         if self._embeddings:
             try:
                 limit = ChunkSize(self._embeddings.chunk_tokens(), self._embeddings.count_tokens, overlap)
-                return Prepared(document, split(document.text, document.source.title, limit))
+                return Prepared(document, cut(limit))
             except NoEmbedder as error:
                 self._give_up_vectors(error)
         limit = ChunkSize(self._config.embed_config.chunk_tokens, estimate_tokens, overlap)
-        return Prepared(document, split(document.text, document.source.title, limit))
+        return Prepared(document, cut(limit))
 
     def _with_vectors(self, batch: list[Prepared]) -> list[Prepared]:
         try:

@@ -18,7 +18,6 @@ from llmfun.project.root import Project
 from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.records import Found, Owner, Query, Source, SourceText, Stored, digest_of, storable
 from llmfun.safefs import locate, read_regular
-from llmfun.text import decode_text
 
 if TYPE_CHECKING:
     from llmfun.rag.index import Index
@@ -33,6 +32,7 @@ class LoadResult:
     chunks: int
     problem: str = ""
     pruned: tuple[str, ...] = ()
+    warning: str = ""
 
 
 class Knowledge:
@@ -100,11 +100,14 @@ class Knowledge:
     def put_topic(self, topic: str, text: str, owner: Owner = "user") -> LoadResult:
         return self._put(Source("topic", topic, topic, owner), text)
 
-    def put_file(self, name: str, text: str) -> LoadResult:
-        """Indexes the agent's version of a project file."""
-        return self._put(
-            Source("file", storable(f"{self.project.root}/{name}"), storable(name), "agent"), text
-        )
+    def put_file(self, name: str, data: bytes) -> LoadResult:
+        """Indexes the agent's version of a project file. Raises `Unreadable` if it gives no text."""
+        from llmfun.rag.reading import Reader
+
+        with closing(Reader(self.config.rag_config, self.project)) as reader:
+            content = reader.content(name, data)
+        source = Source("file", storable(f"{self.project.root}/{name}"), storable(name), "agent")
+        return replace(self._put(source, content.text, content.digest), warning=content.warning)
 
     def remove_topic(self, topic: str) -> bool:
         stored = self.primary.find("topic", topic)
@@ -113,32 +116,34 @@ class Knowledge:
 
     def differs_on_disk(self, stored: Stored, database: str) -> bool:
         """Returns True if the source is a host file that has changed or gone since it was indexed."""
+        from llmfun.rag.reading import is_indexed_as, size_limit
+
         if stored.source.kind != "file":
             return False
         path = Path(stored.source.key)
         try:
-            data = read_regular(path, self.config.rag_config.max_file_bytes)
+            data = read_regular(path, size_limit(path.name, self.config.rag_config))
         except FileNotFoundError:
             return database == self.primary.name  # A read-only one may have been built on another machine.
         except (OSError, UnsafeFile):
             return True
-        return digest_of(decode_text(data)) != stored.digest
+        return not is_indexed_as(stored, data)
 
     def close(self) -> None:
         for index in self._indexes:
             index.database.close()
         self.embeddings.close()
 
-    def _put(self, source: Source, text: str) -> LoadResult:
+    def _put(self, source: Source, text: str, digest: str = "") -> LoadResult:
         from llmfun.rag.indexer import Indexer
 
         text = storable(text).replace("\r\n", "\n")
         indexer = Indexer(self.primary, self.embeddings, self.config)
         stored = self.primary.find(source.kind, source.key)
-        if not stored or stored.digest != digest_of(text):
+        if not stored or stored.digest != (digest or digest_of(text)):
             # A source that the user added keeps its owner, so it is never pruned.
             owner = stored.source.owner if stored else source.owner
-            indexer.put([SourceText(replace(source, owner=owner), text, time.time())])
+            indexer.put([SourceText(replace(source, owner=owner), text, time.time(), digest)])
         return LoadResult(len(self.primary.chunks(source)), indexer.problem, self._prune())
 
     def _prune(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from typing import Literal
 
 Kind = Literal["file", "topic", "dialogue", "reasoning"]
 Owner = Literal["user", "agent"]
+DOCUMENT = "document-"  # Starts the digest of a source whose text was converted from a document.
 
 
 class Mode(StrEnum):
@@ -37,6 +38,11 @@ class SourceText:
     source: Source
     text: str
     time: float = 0.0
+    digest: str = ""  # Default: that of the text.
+
+    @property
+    def stored_digest(self) -> str:
+        return self.digest or digest_of(self.text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,10 +75,25 @@ class Chunk:
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """A chunk that was found. In a document, `location` names its page, slide, cell or section."""
+
     database: str
     stored: Stored
     chunk: Chunk
     score: float = 0.0
+    location: str = ""
+
+    def where(self, root: Path) -> str:
+        lines = f"{self.stored.source.name(root)}:{self.chunk.start_line}-{self.chunk.end_line}"
+        return f"{lines}, {self.location}" if self.location else lines
+
+
+@dataclass(frozen=True, slots=True)
+class Skip:
+    """Why a file was not indexed: `reason` in a word or two, and perhaps `advice` in sentences."""
+
+    reason: str
+    advice: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +133,10 @@ def passage(label: str, text: str) -> str:
 
 def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def is_document(digest: str) -> bool:
+    return digest.startswith(DOCUMENT)
 
 
 def storable(text: str) -> str:

@@ -4,32 +4,39 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llmfun.errors import UnsafeFile
 from llmfun.events import Progress
 from llmfun.rag import vectors
 from llmfun.rag.database import rows
-from llmfun.rag.files import Root, Selector, as_text
+from llmfun.rag.documents.formats import Unavailable, Unreadable
+from llmfun.rag.files import Root, Selector
 from llmfun.rag.indexer import Indexer
 from llmfun.rag.knowledge import Knowledge
-from llmfun.rag.records import Source, SourceText, Stored, digest_of
-from llmfun.safefs import read_regular
+from llmfun.rag.reading import Content, Reader, document_digest
+from llmfun.rag.records import Skip, Source, SourceText, Stored, is_document
 
 
 @dataclass
 class Report:
-    """What a command changed. `skipped` counts files by reason; `problem` says why there are no vectors."""
+    """What a command changed. `failed` has the named files in `skips`; `problem` explains no vectors."""
 
     added: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     unchanged: int = 0
-    skipped: Counter[str] = field(default_factory=Counter)
+    skips: dict[str, Skip] = field(default_factory=dict)
+    failed: list[str] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)
     embedded_chunks: int = 0
     unembedded_sources: int = 0
     problem: str = ""
+
+    @property
+    def skipped(self) -> Counter[str]:
+        return Counter(skip.reason for skip in self.skips.values())
 
 
 class Sync:
@@ -41,19 +48,20 @@ class Sync:
         self._dry_run = dry_run
         self._indexer = Indexer(self._index, knowledge.embeddings, knowledge.config)
         self._selector = Selector(knowledge.project, knowledge.config)
-        self._report = Report(skipped=self._selector.skipped)
+        self._report = Report()
         self._kept: set[str] = set()
+        self._read: set[str] = set()
 
     def add(self, roots: Sequence[Root]) -> Report:
         self._remember(roots, replace_inner=False)
-        self._store([path for root in roots for path in self._selector.files(root)])
+        self._store([path for root in roots for path in self._selector.files(root)], roots)
         return self._finish(roots)
 
     def sync(self, roots: Sequence[Root], *, reembed: bool = False) -> Report:
         """Adds `roots`, or else the remembered ones, and drops the files that are gone or filtered out."""
         self._remember(roots, replace_inner=True)
-        roots = roots or self.remembered()
-        self._store(self._wanted(roots))
+        named, roots = roots, roots or self.remembered()
+        self._store(self._wanted(roots), named)
         self._drop(
             stored.source
             for stored in self._index.sources("file")
@@ -109,47 +117,50 @@ class Sync:
                 paths += [path for path in self._selector.files(root) if not any(g.holds(path) for g in gaps)]
         return paths
 
-    def _store(self, paths: Sequence[str]) -> None:
-        documents = self._changed(list(dict.fromkeys(paths)))
-        if self._dry_run:
-            for _ in documents:
-                pass
-        else:
-            self._indexer.put(documents)
-        self._knowledge.emit(Progress("Indexing", finished=True))
+    def _store(self, paths: Sequence[str], named: Sequence[Root]) -> None:
+        knowledge, files = self._knowledge, {str(root.path) for root in named}
+        with closing(Reader(knowledge.config.rag_config, knowledge.project, dry_run=self._dry_run)) as reader:
+            documents = self._changed(list(dict.fromkeys(paths)), reader, files)
+            if self._dry_run:
+                for _ in documents:
+                    pass
+            else:
+                self._indexer.put(documents)
+        for path, skip in self._selector.skips.items():
+            name = self._name(Source("file", path, ""))
+            if path not in self._read:  # Another root may have brought it in.
+                self._report.skips[name] = skip
+                # An empty file was read, and a shell's wildcard often names one.
+                self._report.failed += [name] if path in files and skip.reason != "empty" else []
+        knowledge.emit(Progress("Indexing", finished=True))
 
-    def _changed(self, paths: Sequence[str]) -> Iterator[SourceText]:
+    def _changed(self, paths: Sequence[str], reader: Reader, named: set[str]) -> Iterator[SourceText]:
         # A file that an agent added is stored again as the user's, so that it is no longer pruned.
         digests = {
             stored.source.key: stored.digest if stored.source.owner == "user" else ""
             for stored in self._index.sources("file")
         }
         for done, path in enumerate(paths):
-            source = Source("file", path, self._title(path))
+            source, known = Source("file", path, self._title(path)), digests.get(path, "")
             self._knowledge.emit(Progress("Indexing", source.title, done, len(paths)))
-            if (text := self._read(path)) is None:
+            try:
+                data = reader.load(Path(path))
+                is_same = is_document(known) and known == document_digest(data)
+                content = Content("", known) if is_same else reader.content(path, data, retry=path in named)
+            except Unreadable as error:
+                self._selector.skips[path] = Skip(error.reason, error.advice)
+                if isinstance(error, Unavailable):
+                    self._kept.add(path)
                 continue
             self._kept.add(path)
-            if digests.get(path) == digest_of(text):
+            self._read.add(path)
+            if content.digest == known:
                 self._report.unchanged += 1
                 continue
             (self._report.updated if path in digests else self._report.added).append(self._name(source))
-            yield SourceText(source, text, time.time())
-
-    def _read(self, path: str) -> str | None:
-        limit = self._knowledge.config.rag_config.max_file_bytes
-        try:
-            if Path(path).lstat().st_size > limit:
-                reason = "too large"
-            elif (text := as_text(read_regular(Path(path), limit))) and text.strip():
-                return text
-            else:
-                reason = "binary" if text is None else "empty"
-        except (OSError, UnsafeFile):
-            reason = "unreadable"
-            self._kept.add(path)  # The fault may be transient, so what was indexed stays.
-        self._report.skipped[reason] += 1
-        return None
+            if content.warning:
+                self._report.warnings[self._name(source)] = content.warning
+            yield SourceText(source, content.text, time.time(), content.digest)
 
     def _drop(self, sources: Iterable[Source]) -> None:
         doomed = list(sources)

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from llmfun.errors import SandboxError, StoreError, ToolError
 from llmfun.rag.knowledge import EVERY_DATABASE, Knowledge, LoadResult
-from llmfun.rag.records import Hit, Query, Stored, digest_of
-from llmfun.text import cut_end, decode_text
+from llmfun.rag.records import Hit, Query, Stored
+from llmfun.text import cut_end
 from llmfun.tools.registry import Parameters, ToolContext, tool
 from llmfun.tools.stores import fitting, use_store
 from llmfun.tools.worker_calls import read_bytes
@@ -103,7 +103,7 @@ async def query_read_file(params: QueryReadFile, context: ToolContext) -> str:
     # A blank line between two chunks is in neither.
     onward = [chunk for chunk in chunks if chunk.end_line >= line]
     holding = [chunk for chunk in onward if chunk.start_line <= line] or onward[:1]
-    hits = [Hit(index.name, stored, chunk) for chunk in holding]
+    hits = await use_store(context, lambda: index.hits_of(stored, holding))
     return fitting([], await _blocks(hits, context, numbered=params.append_loc), context)
 
 
@@ -142,17 +142,23 @@ async def list_rag_sources(params: ListRagSources, context: ToolContext) -> str:
     return "\n".join(lines[: params.limit] + more) or "No source matches."
 
 
-@tool("Indexes a file of the workarea, for later searches.", side="host", tags=_TAGS, writes=True)
+@tool("Indexes a text, PDF or Office file of the workarea.", side="host", tags=_TAGS, writes=True)
 async def load_file_to_rag(params: LoadFile, context: ToolContext) -> str:
-    from llmfun.rag.files import as_text
+    from llmfun.rag.documents.formats import Unreadable
+    from llmfun.rag.reading import size_limit
 
     name = _relative(params.path)
     if name.startswith("/") or name.split("/")[0] == "..":
         raise ToolError(f"{params.path} is outside the workarea. Give a path inside it.")
-    text = as_text(await read_bytes(context, name, context.config.rag_config.max_file_bytes))
-    if not text or not text.strip():
-        raise ToolError(f"{params.path} is binary or empty. Only text can be indexed.")
-    return _describe(await _use(context, lambda knowledge: knowledge.put_file(name, text)))
+    data = await read_bytes(context, name, size_limit(name, context.config.rag_config))
+
+    def put(knowledge: Knowledge) -> LoadResult:
+        try:
+            return knowledge.put_file(name, data)
+        except Unreadable as error:
+            raise ToolError(f"{params.path} was not indexed: {error}") from error
+
+    return _describe(await _use(context, put))
 
 
 @tool("Indexes text under a topic, replacing what the topic held.", side="host", tags=_TAGS, writes=True)
@@ -200,18 +206,20 @@ async def _blocks(hits: Sequence[Hit], context: ToolContext, *, numbered: bool =
         chunk, lines = hit.chunk, hit.chunk.text.split("\n")
         if numbered:
             lines = [f"{number}→{line}" for number, line in enumerate(lines, chunk.start_line)]
-        where = f"{_name(hit.stored, context)}:{chunk.start_line}-{chunk.end_line} (database {hit.database})"
+        where = f"{hit.where(context.service(Knowledge).project.root)} (database {hit.database})"
         blocks.append("\n".join([f"[{rank}] {where}{_STALE if stale[hit.stored] else ''}", *lines]))
     return blocks
 
 
 async def _is_stale(stored: Stored, database: str, context: ToolContext) -> bool:
     """Returns True if a source changed after indexing. A project file is compared in the workarea."""
+    from llmfun.rag.reading import is_indexed_as, size_limit
+
     name = _name(stored, context)
     if stored.source.kind == "file" and not name.startswith("/"):
         try:
-            data = await read_bytes(context, name, context.config.rag_config.max_file_bytes)
-            return digest_of(decode_text(data)) != stored.digest
+            data = await read_bytes(context, name, size_limit(name, context.config.rag_config))
+            return not await use_store(context, lambda: is_indexed_as(stored, data))
         except (ToolError, SandboxError) as error:
             removed = isinstance(error, ToolError) and not await context.workarea.is_ignored(name)
             if removed or stored.source.owner == "agent":
@@ -247,7 +255,7 @@ def _check_topic(topic: str, context: ToolContext) -> None:
 
 
 def _describe(loaded: LoadResult) -> str:
-    text = f"Indexed {loaded.chunks} chunks."
+    text = f"Indexed {loaded.chunks} chunks. {loaded.warning}".rstrip()
     if loaded.problem:
         text += f" Only text search will find them, because there is no embedder: {loaded.problem}"
     if loaded.pruned:

@@ -8,7 +8,9 @@ import pytest
 import structlog
 
 from llmfun.cli.main import main
+from llmfun.models.embedded import extra
 from llmfun.rag.dialogue import Dialogue
+from tests.support.documents import pdf
 from tests.support.knowledge import turn, write_files
 
 
@@ -151,3 +153,33 @@ def test_an_exclusion_alone_names_no_file_to_remove(run):
     run("add")
     assert run("rm", "--topic", "absent", "-e", "docs")[0] == 1
     assert listed(run) == ["docs/a.md", "src/a.py"]
+
+
+def test_a_documents_hit_has_its_page_and_skipped_files_are_named(run, tmp_path):
+    pictures = {f"{number}.png": b"\x89PNG" for number in range(7)}
+    write_files(tmp_path / "project", {"a.pdf": pdf("Apples", "Pears"), "sc\nan.pdf": pdf("")} | pictures)
+    code, output, errors = run("add")
+    assert (code, "8 skipped (7 binary, 1 no text)" in output) == (0, True)
+    assert "skipped sc\\nan.pdf: no text. If it is a scan" in errors
+    assert "skipped (binary): 0.png, 1.png, 2.png, 3.png, 4.png and 2 more" in errors
+    assert "skipped 6.png: binary." in run("sync", "--dry-run")[2]
+    assert run("query", "pears")[1].startswith("a.pdf:5-5, page 2 (rag, score")
+    assert json.loads(run("query", "pears", "--json")[1])[0]["location"] == "page 2"
+
+
+@pytest.mark.parametrize("command", ["add", "sync"])
+def test_naming_a_file_that_cannot_be_read_fails_after_the_rest_is_indexed(run, tmp_path, command):
+    write_files(tmp_path / "project", {"a.pdf": "text", "a.bin": b"\0", ".env": "A=1", "empty.py": ""})
+    code, _, errors = run(command, "a.pdf", "a.bin", ".env", "empty.py", "docs")
+    assert (code, listed(run), errors.count("was not indexed")) == (1, ["docs/a.md"], 3)
+    assert "a.pdf was not indexed: damaged. It is not a PDF" in errors
+    assert run("sync")[0] == 0
+
+
+def test_without_the_local_extra_the_advice_is_how_to_get_an_embedder(run, tmp_path, monkeypatch):
+    write_files(tmp_path, {"config.yaml": json.dumps({"dataDir": str(tmp_path / "data")})})
+    monkeypatch.setattr(extra, "is_installed", lambda: False)
+    for arguments in (["add"], ["sync"], ["query", "bark"]):
+        code, _, errors = run(*arguments)
+        assert (code, extra.install_command() in errors, "embedConfig: {server:" in errors) == (0, True, True)
+        assert "to embed them" not in errors

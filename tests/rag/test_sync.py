@@ -67,7 +67,7 @@ def test_a_link_out_of_the_project_is_not_followed_even_when_named_or_remembered
 def test_a_secret_that_an_agent_named_is_not_fetched_from_the_host_by_a_sync(rag):
     knowledge = rag()
     add_files(knowledge, {".env": "canary"})
-    knowledge.put_file(".env", "bait")
+    knowledge.put_file(".env", b"bait")
     Sync(knowledge).sync([])
     assert found_in(knowledge, "canary") == []
 
@@ -169,7 +169,7 @@ def test_chunks_shrink_until_the_server_takes_them(rag, server):
 def test_the_oldest_of_what_agents_loaded_is_pruned_but_never_the_users(rag):
     knowledge = rag(ragConfig={"maxAgentChunks": 2})
     add_files(knowledge, {"a.md": "mine"})
-    knowledge.put_file("a.md", "edited by an agent")
+    knowledge.put_file("a.md", b"edited by an agent")
     pruned = [knowledge.put_topic(name, "text", "agent").pruned for name in ("one", "two", "three")]
     assert pruned == [(), (), ("one",)]
     assert names_in(knowledge) == ["a.md", "three", "two"]

@@ -9,6 +9,7 @@ from llmfun.rag.dialogue import Dialogue
 from llmfun.rag.knowledge import Knowledge
 from llmfun.tools import history, memory, rag
 from llmfun.tools.registry import tools_in
+from tests.support.documents import pdf
 from tests.support.knowledge import EmbeddingServer, add_files, open_knowledge, turn, write_files
 from tests.support.sandboxes import host_sandbox
 from tests.support.tools import OneSandbox, call_tool, tool_context
@@ -151,3 +152,16 @@ async def test_a_broken_store_warns_the_user_and_fails_only_that_call(agent):
     assert "Go on without it" in await agent.gets("writeMemory", False, topic="a", content="b")
     assert "Go on without it" in await agent.gets("queryDialogueHistory", False, textQuery="a")
     assert [event.level for event in agent.events if isinstance(event, Notice)] == ["warning"] * 3
+
+
+async def test_a_document_is_loaded_from_the_workarea_and_its_hits_name_their_page(agent, workarea):
+    larger_than_any_text = pdf("Apples", "Pears").replace(b"startxref", b" " * (3 << 20) + b"\nstartxref")
+    write_files(workarea, {"a.pdf": larger_than_any_text, "locked.pdf": pdf("Plums", password="x")})
+    assert await agent.gets("loadFileToRAG", path="a.pdf") == "Indexed 2 chunks."
+    heading = "[1] a.pdf:5-5, page 2 (database rag)"
+    assert await agent.gets("queryTextSearch", textQuery="pears") == f"{heading}\nPears"
+    assert await agent.gets("queryReadFile", filePath="a.pdf", lineNumber=4) == f"{heading}\n5→Pears"
+    assert "[page 2]\nPears" in await agent.gets("readRAGSource", filePath="a.pdf")
+    assert "encrypted" in await agent.gets("loadFileToRAG", ok=False, path="locked.pdf")
+    write_files(workarea, {"a.pdf": pdf("Figs")})
+    assert "stale" in await agent.gets("queryTextSearch", textQuery="pears")

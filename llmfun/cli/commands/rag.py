@@ -1,7 +1,5 @@
 """`llmfun rag`: index files and search them. Upstream's `--add`, `--sync` and so on work too."""
 
-import sys
-import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -14,18 +12,15 @@ from typer.core import TyperGroup
 
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, SettingOptions
+from llmfun.cli.rag_output import ProgressBar, print_hits, print_report
 from llmfun.cli.render import ProgressPrinter, say
 from llmfun.errors import LlmfunError, StoreError, UsageError
-from llmfun.events import Event, Progress
-from llmfun.rag.records import Found, Mode, Query
+from llmfun.rag.records import Mode, Query
 from llmfun.text import printable
 
 if TYPE_CHECKING:
-    import rich.progress
-
     from llmfun.rag.files import Root
     from llmfun.rag.knowledge import Knowledge
-    from llmfun.rag.sync import Report
 
 _VALUE_FLAGS = {"--db", "--path", "--topic", "--mode", "-k", "-i", "--include", "-e", "--exclude", "-w", "-c"}
 _VALUE_FLAGS |= {"--top-k", "--workarea", "--config"}
@@ -92,7 +87,7 @@ def add(
         roots = where.roots(knowledge, knowledge.project.root)
         _require([root.path for root in roots if not root.path.exists()])
         report = Sync(knowledge, dry_run=dry_run).add(roots)
-    _print_report(report, dry_run=dry_run)
+    print_report(report, dry_run=dry_run)
 
 
 @app.command()
@@ -117,7 +112,7 @@ def sync(
         roots = [] if as_before else where.roots(knowledge, knowledge.project.root)
         _require([root.path for root in roots if not root.path.exists() and not any(map(root.holds, known))])
         report = work.sync(roots, reembed=reembed)
-    _print_report(report, dry_run=dry_run)
+    print_report(report, dry_run=dry_run)
 
 
 @app.command()
@@ -195,7 +190,7 @@ def query(
     """Search every database."""
     with _opened(project, database, existing=True) as knowledge:
         found = knowledge.search(Query.of(" ".join(text), mode, k))
-        _print_hits(found, knowledge, as_json=json)
+        print_hits(found, knowledge, as_json=json)
 
 
 @app.command()
@@ -232,7 +227,7 @@ def _opened(
 
     invocation = common.load(project, database)
     with (
-        closing(_Bar()) as bar,
+        closing(ProgressBar()) as bar,
         closing(Knowledge(invocation.config, invocation.project, bar)) as knowledge,
     ):
         if existing and database.db and not knowledge.primary.database.exists():
@@ -243,91 +238,3 @@ def _opened(
 def _require(missing: Sequence[Path]) -> None:
     if missing:
         raise UsageError(f"{missing[0]} does not exist. Check the path.")
-
-
-class _Bar:
-    """On a terminal, shows the latest `Progress` event as a bar. Everything else is printed as lines."""
-
-    def __init__(self) -> None:
-        self._others = ProgressPrinter()
-        self._bar: rich.progress.Progress | None = None
-        self._task = ""
-
-    def __call__(self, event: Event) -> None:
-        if not (isinstance(event, Progress) and sys.stderr.isatty()):
-            self._others(event)
-            return
-        if event.finished or event.task != self._task:
-            self.close()
-        if not event.finished:
-            bar = self._bar = self._bar or self._start(event.task)
-            bar.update(
-                bar.task_ids[0], completed=event.done, total=event.total, detail=printable(event.detail)[-40:]
-            )
-
-    def close(self) -> None:
-        if self._bar:
-            self._bar.stop()
-        self._bar = None
-
-    def _start(self, task: str) -> "rich.progress.Progress":
-        from rich.console import Console
-        from rich.progress import Progress as Bar
-        from rich.progress import TextColumn
-
-        columns = (*Bar.get_default_columns(), TextColumn("{task.fields[detail]}", markup=False))
-        bar = Bar(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-        bar.add_task(task, total=None, detail="")
-        bar.start()
-        self._task = task
-        return bar
-
-
-def _print_report(report: "Report", *, dry_run: bool) -> None:
-    changes = {"add": report.added, "update": report.updated, "remove": report.removed}
-    if dry_run:
-        for verb, names in changes.items():
-            for name in names:
-                print(printable(f"would {verb} {name}"))
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in report.skipped.most_common())
-    print(
-        f"{'Dry run: ' if dry_run else ''}{len(report.added):,} added, {len(report.updated):,} updated, "
-        f"{len(report.removed):,} removed, {report.unchanged:,} unchanged, {report.skipped.total():,} skipped"
-        f"{f' ({reasons})' if reasons else ''}. {report.embedded_chunks:,} chunks embedded."
-    )
-    if report.problem:
-        say(f"warning: Indexed for text search only, because there is no embedder: {report.problem}")
-    if report.unembedded_sources:
-        say(f"Sources without vectors: {report.unembedded_sources:,}. `llmfun rag sync` embeds them.")
-
-
-def _print_hits(found: Found, knowledge: "Knowledge", *, as_json: bool) -> None:
-    stale = {hit.stored for hit in found.hits if knowledge.differs_on_disk(hit.stored, hit.database)}
-    names = {hit.stored: hit.stored.source.name(knowledge.project.root) for hit in found.hits}
-    for note in found.notes:
-        say(f"warning: {note}")
-    if stale:
-        changed = ", ".join(sorted(names[stored] for stored in stale))
-        say(f"warning: These hits are stale, as their files have changed: {changed}. Run `llmfun rag sync`.")
-    if as_json:
-        common.print_json(
-            [
-                {
-                    "source": names[hit.stored],
-                    "startLine": hit.chunk.start_line,
-                    "endLine": hit.chunk.end_line,
-                    "score": hit.score,
-                    "text": hit.chunk.text,
-                }
-                for hit in found.hits
-            ]
-        )
-        return
-    for hit in found.hits:
-        location = f"{names[hit.stored]}:{hit.chunk.start_line}-{hit.chunk.end_line}"
-        heading = (
-            f"{location} ({hit.database}, score {hit.score:.3g}{', stale' if hit.stored in stale else ''})"
-        )
-        print(printable(f"{heading}\n{textwrap.indent(hit.chunk.text, '    ')}\n"))
-    if not found.hits:
-        say("Nothing matches. `llmfun rag list` shows what is indexed, and `llmfun rag add` adds to it.")

@@ -1,0 +1,45 @@
+"""Reads a PDF's text layer and its filled-in form fields, page by page."""
+
+import io
+import re
+from collections.abc import Iterator
+
+from pypdf import PageObject, PdfReader
+
+from llmfun.rag.documents.formats import encrypted
+from llmfun.rag.documents.layout import Part
+
+_HYPHENATED = re.compile(r"(?<=[a-zß-ÿ]{2})-\n([a-zß-ÿ]{2}\S*) ?")
+
+
+def read(data: bytes) -> Iterator[Part]:
+    try:
+        reader = PdfReader(io.BytesIO(data))
+    except NotImplementedError as error:  # It is locked with a certificate, or by a rights manager.
+        raise encrypted() from error
+    # A file that only forbids printing or copying opens with the empty password.
+    if reader.is_encrypted and not reader.decrypt(""):
+        raise encrypted()
+    failure, has_text = None, False
+    for number, page in enumerate(reader.pages, 1):
+        try:
+            text = "\n".join([_unhyphenated(page.extract_text()), *_fields(page)])
+        except MemoryError:
+            raise
+        except Exception as error:  # A damaged page costs only itself, and is reported as having no text.
+            failure, text = error, ""
+        has_text = has_text or bool(text.strip())
+        yield Part(f"page {number}", text)
+    if failure and not has_text:
+        raise failure
+
+
+def _unhyphenated(text: str) -> str:
+    return _HYPHENATED.sub("\\1\n", text).replace("\n\n", "\n")
+
+
+def _fields(page: PageObject) -> Iterator[str]:
+    for reference in page.annotations or ():
+        field = reference.get_object()
+        if isinstance(field, dict) and field.get("/FT") == "/Tx" and isinstance(field.get("/V"), str):
+            yield f"{field.get('/T', '')}: {field['/V']}" if field["/V"] else ""
