@@ -122,6 +122,8 @@ class Converter:
     def _describe_llama(self, writer: gguf.GGUFWriter) -> None:
         config = self._config
         head_size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+        if "bos" not in self._vocabulary.roles and config.get("bos_token_id") is not None:
+            writer.add_bos_token_id(config["bos_token_id"])  # llama.cpp would assume token 11.
         writer.add_head_count_kv(self._heads("attn_k"))
         writer.add_key_length(head_size)
         writer.add_value_length(head_size)

@@ -128,7 +128,7 @@ def test_safetensors_are_converted_once_even_by_two_callers(hub):
 
 def test_smollm3_is_converted_with_its_own_architecture_and_a_template_that_shows_past_calls(hub):
     tokenizer = split_by(LLAMA_3_WORDS, ignore_merges=True)
-    files = tiny_llama(tokenizer, model_type="smollm3", no_rope_layers=[1], rope_theta=5e6)
+    files = tiny_llama(tokenizer, model_type="smollm3", no_rope_layers=[1], rope_theta=5e6, bos_token_id=2)
     hub.repositories["acme/m"] = files | {
         "chat_template.jinja": b"Use <tool_call>. {{ messages[0].content }}"
     }
@@ -137,6 +137,7 @@ def test_smollm3_is_converted_with_its_own_architecture_and_a_template_that_show
     fields = {name: field.contents() for name, field in reader.fields.items()}
     assert (fields["general.architecture"], fields["smollm3.rope.freq_base"]) == ("smollm3", 5e6)
     assert (fields["tokenizer.ggml.pre"], fields["tokenizer.ggml.add_bos_token"]) == ("llama-bpe", False)
+    assert fields["tokenizer.ggml.bos_token_id"] == 2
     assert reader.tensors[1].data[:8, 0].tolist() == [0, 2, 1, 3, 4, 6, 5, 7]
     past = {"role": "assistant", "tool_calls": [{"function": {"name": "ls", "arguments": {"path": "."}}}]}
     assert jinja2.Template(fields["tokenizer.chat_template"]).render(messages=[past]) == (
