@@ -103,3 +103,27 @@ async def test_an_edit_that_would_damage_it_is_refused(notebook, in_worker, tool
     before = notebook.read_bytes()
     assert said in (await call_tool(tool, in_worker, path="n.ipynb", **arguments)).text
     assert notebook.read_bytes() == before
+
+
+@pytest.mark.parametrize("old", [None, stored([])])
+async def test_cells_written_to_a_new_or_empty_notebook_become_json(workarea, in_worker, old):
+    if old:
+        (workarea / "n.ipynb").write_text(old)
+    await call_tool(files.write_file, in_worker, path="n.ipynb", content=VIEW)
+    document = json.loads((workarea / "n.ipynb").read_text())
+    assert [cell["source"] for cell in document["cells"]] == [["# Café"], CELLS[1]["source"], []]
+    assert document["cells"][1]["outputs"] == [] and document["metadata"] == ({"cells": []} if old else {})
+
+
+async def test_a_notebook_is_not_replaced_by_what_is_none(notebook, in_worker):
+    large = stored([{**CELLS[0], "metadata": {"pad": "x" * (9 << 20)}}])
+    for old, content in ((stored(CELLS), '{"cells": 3}'), (large, VIEW)):
+        notebook.write_text(old)
+        assert not (await call_tool(files.write_file, in_worker, path="n.ipynb", content=content)).ok
+        assert notebook.read_text() == old
+
+
+async def test_breaking_a_notebook_that_is_shown_as_json_draws_a_warning(notebook, in_worker):
+    notebook.write_text(stored([]))
+    result = await call_tool(search_and_replace, in_worker, path="n.ipynb", search=": 4}", replace=": 4")
+    assert "syntax error" in result.text

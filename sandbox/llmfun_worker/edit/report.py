@@ -87,6 +87,11 @@ def _parse_python(text: str) -> object:
     return compile(text, _SOURCE_NAME, "exec", dont_inherit=True)
 
 
+def _parse_notebook(text: str) -> object:
+    """A sound notebook comes as its cells, so other text is JSON that had to be edited as it is."""
+    return text.startswith("# %% cell 1 (") or json.loads(text)
+
+
 def _parse_toml(text: str) -> object:
     import tomllib
 
@@ -97,5 +102,6 @@ _PARSERS: dict[str, tuple[str, Callable[[str], object]]] = {
     "py": ("Python", _parse_python),
     "pyi": ("Python", _parse_python),
     "json": ("JSON", json.loads),
+    "ipynb": ("JSON", _parse_notebook),
     "toml": ("TOML", _parse_toml),
 }

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from llmfun_worker.files.access import WorkareaPath, shown
-from llmfun_worker.files.notebook import Notebook
+from llmfun_worker.files.notebook import Notebook, written_notebook
 from llmfun_worker.files.text_file import Encoding, TextFile
 from llmfun_worker.protocol import Refusal
 
@@ -85,8 +85,9 @@ class Transaction:
     def write(self, given: str, content: str) -> FileChange:
         target = self._new(given)
         target.check_writable()
-        if (old := _decoded(target.old)) and (notebook := Notebook.parse(target.path.name, old.text)):
-            content = notebook.rewritten(content)
+        old = _decoded(target.old)
+        is_unread = target.exists and target.data is None
+        content = written_notebook(target.path.name, None if is_unread else old.text if old else "", content)
         target.exists, target.data, target.is_whole = True, _in_old_form(content, old), True
         return target
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from llmfun_worker.files.access import WorkareaPath
@@ -82,16 +83,6 @@ class Notebook:
             raise Refusal("No cell's source would change. Outputs change only when the notebook is run.")
         return text
 
-    def rewritten(self, content: str) -> str:
-        """Returns the notebook's text after `writeFile`, which takes a view or a whole notebook's JSON."""
-        if not content.lstrip("\ufeff \t\r\n").startswith("{"):
-            return self.saved(content)
-        try:
-            json.loads(content.removeprefix("\ufeff"))["cells"]
-        except (ValueError, LookupError, RecursionError) as error:
-            raise Refusal(f"That is not a notebook's JSON ({error}). Write cells instead. {_HOW}") from None
-        return content
-
     def _origins(self, cells: list[_Cell]) -> list[int | None]:
         """Finds the old cell that each one continues. Equal text outranks the number, which may be redone."""
         unused = dict(enumerate(self._cells))
@@ -108,12 +99,9 @@ class Notebook:
 
     def _updated(self, cell: _Cell, origin: int | None) -> Json:
         old = {} if origin is None else self._stored[origin]
-        source = re.findall(r"[^\n]*\n|[^\n]+", cell.source)
+        new = _new_cell(cell) | {"metadata": old.get("metadata", {})}
         if old.get("cell_type") == cell.kind:
-            return {**old, "source": cell.source if isinstance(old["source"], str) else source}
-        new: Json = {"cell_type": cell.kind, "metadata": old.get("metadata", {}), "source": source}
-        if cell.kind == "code":
-            new |= {"execution_count": None, "outputs": []}
+            return {**old, "source": cell.source if isinstance(old["source"], str) else new["source"]}
         if any("id" in each for each in self._stored):  # Format 4.5 needs ids, and earlier ones forbid them.
             new["id"] = old.get("id") or os.urandom(4).hex()
         return dict(sorted(new.items()))
@@ -124,6 +112,41 @@ class Notebook:
         step = indent[: len(indent) // 2] if "\n" in before else None
         text = json.dumps(cell, indent=step, ensure_ascii=self._text.isascii() and "\\u00" in self._text)
         return text.replace("\n", before)
+
+
+def written_notebook(name: str, old: str | None, content: str) -> str:
+    """Returns a file's text after `writeFile`, which takes a notebook as cells or as JSON.
+
+    `old` is empty for a new file, and None for one that was too large to read.
+    """
+    if not name.endswith(SUFFIX):
+        return content
+    notebook, start = Notebook.parse(name, old or ""), content.lstrip("\ufeff \t\r\n")
+    if notebook and not start.startswith("{"):
+        return notebook.saved(content)
+    if notebook:
+        try:
+            json.loads(content.removeprefix("\ufeff"))["cells"][:0]
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise Refusal(f"That is not a notebook's JSON ({error}). Write cells instead. {_HOW}") from None
+    if not start.startswith("# %%"):
+        return content
+    if old is None:
+        raise Refusal(f"{name} is too large to be written as cells. Change it with executeCommand.")
+    document: Json = {"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 4}
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        document["metadata"] = json.loads(old)["metadata"]  # It names the kernel.
+    document["cells"] = [_new_cell(cell) for cell in _cells_in(start)]
+    return json.dumps(document, indent=1, ensure_ascii=False) + "\n"
+
+
+def _new_cell(cell: _Cell) -> Json:
+    new: Json = {
+        "cell_type": cell.kind,
+        "metadata": {},
+        "source": re.findall(r"[^\n]*\n|[^\n]+", cell.source),
+    }
+    return new | ({"execution_count": None, "outputs": []} if cell.kind == "code" else {})
 
 
 def _lines(cell: _Cell, stored: Json) -> Iterator[str]:
