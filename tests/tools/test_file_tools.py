@@ -53,6 +53,21 @@ async def test_a_file_that_does_not_fit_gives_its_start_and_an_outline(workarea,
         assert len((await call_tool(files.read_file, in_worker, path=name, **arguments)).text) > 25_000
 
 
+@pytest.mark.parametrize(
+    ("name", "part", "entry"),
+    [
+        ("a.md", "## Use\n````sh\n```\n# a comment\n````\n", "## Use"),
+        ("a.py", 'def real():\n    """As in:\n\n    def example():\n    """\n', "def real"),
+        ("a.ts", "export const load = async (a) => {\n  const n = (1);\n", "const load"),
+        ("a.rb", "def empty?\n", "def empty?"),
+    ],
+)
+async def test_an_outline_has_real_definitions_and_no_examples(workarea, in_worker, name, part, entry):
+    (workarea / name).write_text((part + "filler text\n" * 100) * 40)
+    outline = (await call_tool(files.read_file, in_worker, path=name)).text.partition("incomplete.]\n")[2]
+    assert {line.partition(" ")[2] for line in outline.splitlines()} == {entry}
+
+
 async def test_a_line_longer_than_the_cap_is_cut_and_says_so(workarea, in_worker):
     (workarea / "a").write_text("é" * 1_000_000 + "\nb\n")
     text = (await call_tool(files.read_file, replace(in_worker, result_bytes=600), path="a")).text

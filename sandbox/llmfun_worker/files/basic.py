@@ -165,7 +165,11 @@ def _outlined(text: TextIO, name: str, request: ReadFileRequest, budget: int) ->
     text.seek(origin)
     entries = outline(name, _lines(text, _CHUNK), page.count("\n"), budget // 3)
     text.seek(origin)
-    return "\n".join([page, "[The rest, by line number:]", *entries]) if entries else ""
+    return (
+        "\n".join([page, "[An outline of the rest, by line number. It may be incomplete.]", *entries])
+        if entries
+        else ""
+    )
 
 
 def _page(text: TextIO, request: ReadFileRequest, budget: int) -> str:
