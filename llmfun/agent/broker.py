@@ -25,6 +25,7 @@ HISTORY_TAGS = ("dialogue", "reasoning")  # Their tools search what compaction h
 _STATE_KEY = "activeTools"
 _DISCOVERY = ("listToolTags", "toolSearch")
 _FAMILIES = ("jobs",)  # Tags whose tools are of no use alone.
+_ALSO_DOES = {"applyPatch": ("writeFile", "applyDiff", "removeFile")}  # To exclude one is to exclude it.
 _SMALL_MODEL_TOOLS = ("readFile", "writeFile", "searchAndReplace", "executeCommand", "taskDone")
 
 
@@ -165,7 +166,8 @@ def filtered(tools: Iterable[Tool], names: NameFilter, keep: Collection[str] = (
             ) from None
 
     def passes(name: str) -> bool:
-        return (not names.include or matches(names.include, name)) and not matches(names.exclude, name)
+        is_excluded = any(matches(names.exclude, each) for each in (name, *_ALSO_DOES.get(name, ())))
+        return (not names.include or matches(names.include, name)) and not is_excluded
 
     return [each for each in tools if each.name in keep or passes(each.name)]
 

@@ -138,6 +138,13 @@ async def test_no_variant_gets_past_the_filter(bench, serve):
     assert read == "1→one"
 
 
+async def test_excluding_a_way_to_write_also_excludes_patches(bench, serve):
+    bench.configure(toolFilter={"exclude": ["^removeFile$"]})
+    server = serve([call("apply_patch", input=ADD), say("ok")])
+    await run(bench)
+    assert "There is no tool named" in results(server)[0]
+
+
 async def test_a_small_model_gets_flat_schemas_and_no_hidden_way_to_write(bench, serve):
     server = serve([*WAYS_TO_WRITE[3:], call("list_dir", dir_path="."), say("ok")], window=8192)
     await run(bench)

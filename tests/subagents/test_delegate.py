@@ -108,3 +108,24 @@ async def test_edits_are_merged_even_if_the_subagents_sandbox_cannot_be_removed(
             patch.setattr(Workarea, "close", failing_close)
             assert (await runner.run_turn("go")).changed_files == ("b.txt",)
     assert "Docker is not answering." in cast.told("main")
+
+
+async def test_no_variant_of_a_tool_gets_past_a_role(project, cast, define):
+    define("prompt: Read.\ntools: [readFile, toolSearch]\n", "reader", "roles")
+    patch = "*** Begin Patch\n*** Add File: b.txt\n+x\n*** End Patch"
+    tries = [
+        call("Write", file_path="b.txt", content="x"),
+        call("str_replace_editor", command="create", path="b.txt", file_text="x"),
+        call("callTool", name="writeFile", arguments={"path": "b.txt", "content": "x"}),
+        call("apply_patch", input=patch),
+        call("shell", command=["apply_patch", patch]),
+        call("Bash", command="touch b.txt", run_in_background=True),
+    ]
+    reader = [calls(*tries, call("Read", file_path="a.txt")), say("done")]
+    cast.play(main=[*delegating({"task": "<a>", "role": "reader"}), say("ok")], a=reader)
+    async with project.runner() as runner:
+        assert (await runner.run_turn("go")).changed_files == ()
+    messages = cast.requests["a"][-1]["messages"]
+    *refused, read = (each["content"] for each in messages if each["role"] == "tool")
+    assert len(refused) == len(tries) and all("There is no tool named" in each for each in refused)
+    assert read.startswith("1→")

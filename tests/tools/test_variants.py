@@ -1,6 +1,7 @@
 """Calls as other agents' tools take them, and what each becomes here."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -47,6 +48,7 @@ MEANINGS = [
     ("Grep", {"pattern": "x", "-i": True, "-n": True, "output_mode": "content", "head_limit": 3},
      GREP, {"pattern": "x", "ignoreCase": True, "maxResults": 3}),
     ("Grep", {"pattern": "x", "-A": 3, "-B": 1}, GREP, {"pattern": "x", "context": 3}),
+    ("Grep", {"pattern": "x", "type": "rust"}, GREP, {"pattern": "x", "glob": "*.rs"}),
     ("Glob", {"pattern": "**/*.c"}, "listDirectory", {"glob": "**/*.c"}),
     ("Skill", {"skill": "pdf"}, "loadSkill", {"skillName": "pdf"}),
     # Codex
@@ -87,6 +89,7 @@ MEANINGS = [
     ("edit", {"filePath": "f", "oldString": "a", "newString": "b"}, EDIT, A_TO_B),
     ("apply_patch", {"patchText": PATCH}, "applyPatch", {"patch": PATCH}),
     ("bash", {"command": "ls", "timeout": 30}, RUN, {"command": "ls", "timeout": 30}),
+    ("bash", {"command": "ls", "timeout": 1800}, RUN, {"command": "ls", "timeout": 1800}),
     # Cline
     ("replace_in_file", {"path": "f", "diff": BLOCKS}, EDIT, THEN_C_TO_D),
     ("apply_diff",
@@ -103,6 +106,9 @@ MEANINGS = [
     ("callTool", {"name": "md5Hash", "arguments": {"data": "x"}}, "md5Hash", {"data": "x"}),
     ("callTool", {"name": "Read", "arguments": '{"file_path": "f"}'}, READ, {"path": "f"}),
     # What servers do to arguments
+    ("Read", {"path": "f", "offset": "3", "limit": "2"}, READ, {"path": "f", "startLine": 3, "count": 2}),
+    ("Bash", {"command": "ls", "timeout": "60000"}, RUN, {"command": "ls", "timeout": 60}),
+    ("Bash", {"command": "serve", "run_in_background": "true"}, "startJob", {"command": "serve"}),
     (WRITE, {"path": ".rc", "content": {"é": [1]}},
      WRITE, {"path": ".rc", "content": '{\n  "é": [\n    1\n  ]\n}\n'}),
     (WRITE, {"path": "a.json", "content": ["x"]}, WRITE, {"path": "a.json", "content": '[\n  "x"\n]\n'}),
@@ -156,6 +162,17 @@ def test_a_plugins_own_names_come_before_any_variant():
 
     call = ToolCall("1", "bash", '{"cmd":"x",  "description":"y"}')
     assert resolve(call, {**TOOLS, "bash": bash}) is call
+
+
+@pytest.mark.parametrize("name", ["callTool", "search_files", "str_replace_editor"])
+def test_a_plugin_keeps_a_name_that_would_choose_another_tool(name):
+    class Own(Parameters):
+        name: str
+        regex: str
+        command: str
+
+    call = ToolCall("1", name, '{"name": "readFile", "regex": "x", "command": "view"}')
+    assert resolve(call, {**TOOLS, name: replace(TOOLS[READ], name=name, parameters=Own)}) is call
 
 
 def test_every_variant_leads_to_a_tool_that_exists():

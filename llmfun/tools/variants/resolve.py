@@ -14,7 +14,7 @@ from llmfun.chat import Entry, ToolCall
 from llmfun.tools.registry import Tool
 from llmfun.tools.variants import names
 from llmfun.tools.variants.names import folded
-from llmfun.tools.variants.shapes import Draft, reshape
+from llmfun.tools.variants.shapes import Draft, as_scalar, reshape
 
 CALL_TOOL = "callTool"
 _FENCED = re.compile(r"```\w*\n(.*)```", re.DOTALL)
@@ -25,7 +25,8 @@ def resolve(call: ToolCall, tools: Mapping[str, Tool]) -> ToolCall:
     """Returns the call that is meant, or `call` itself. The tool that it names may not be among `tools`."""
     given = _object_in(call.arguments)
     spoken, arguments = call.name, given
-    if _name_of(spoken, tools) == CALL_TOOL and given and isinstance(given.get("name"), str):
+    is_wrapped = CALL_TOOL not in tools and _name_of(spoken, tools) == CALL_TOOL
+    if is_wrapped and given and isinstance(given.get("name"), str):
         inner = given.get("arguments") or {
             key: given[key] for key in given if key not in ("name", "arguments")
         }
@@ -39,7 +40,7 @@ def resolve(call: ToolCall, tools: Mapping[str, Tool]) -> ToolCall:
         return replace(call, name=name)
     draft = Draft(name, dict(arguments), folded(_bare(spoken)), is_foreign=spoken != name)
     with suppress(RecursionError):
-        if not (name in tools and _is_users(tools[name])):
+        if name not in tools or not (_is_users(tools[name]) or name in (names.EDITOR, "search_files")):
             reshape(draft, lambda each: _rename(each, tools.get(each.name)))
         if draft.name == call.name and draft.arguments == _strictly(call.arguments):
             return call
@@ -126,4 +127,4 @@ def _as_type(value: object, schema: Any) -> object:
         return str(value)
     if kind == "array" and isinstance(value, str) and isinstance(parsed := _strictly(value), list):
         return parsed
-    return value
+    return as_scalar(value) if kind in ("integer", "number") else value

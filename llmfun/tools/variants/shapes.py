@@ -12,7 +12,9 @@ from llmfun.tools.variants.names import EDITOR, folded
 
 # Agents give these tools' `timeout` in milliseconds or in seconds, so its size has to tell which.
 _MIXED_UNITS = ("bash", "shell", "localshell", "exec")
-_SMALLEST_MILLISECONDS = 1000
+_MOST_SECONDS = 3600  # In doubt it is seconds, since too long a limit does less harm than too short a one.
+_SUFFIXES = {"rust": "rs", "python": "py", "ruby": "rb", "markdown": "md", "yaml": "yaml,yml", "c": "c,h"}
+_SUFFIXES |= {"js": "js,jsx,mjs,cjs", "ts": "ts,tsx,mts,cts", "cpp": "cpp,cc,cxx,hpp,hh,h", "py": "py,pyi"}
 _BLOCK_MARK = re.compile(r"^(?:[-<]{3,} SEARCH>?|(={7})|[+>]{3,} REPLACE>?)\r?$\n?", re.MULTILINE)
 _LINE_HINT = re.compile(r"\A(?::(?:start|end)_line: *\d+\n)+-{7}\n")
 
@@ -29,10 +31,12 @@ class Draft:
 
     def take(self, kind: type | tuple[type, ...], *keys: str) -> Any:
         """Removes and returns the first argument of that type and one of those folded names, or None."""
-        for key, value in self.arguments.items():
-            is_kind = type(value) in (kind if isinstance(kind, tuple) else (kind,))
-            if is_kind and key not in self.accepted and folded(key) in keys:
-                return self.arguments.pop(key)
+        kinds = kind if isinstance(kind, tuple) else (kind,)
+        for key, given in self.arguments.items():
+            value = given if str in kinds else as_scalar(given)
+            if type(value) in kinds and key not in self.accepted and folded(key) in keys:
+                del self.arguments[key]
+                return value
         return None
 
     def drop(self, *keys: str, values: Sequence[object] | None = None) -> None:
@@ -54,6 +58,12 @@ def reshape(draft: Draft, rename: Rename) -> None:
     rename(draft)
     if rule := _RULES.get(draft.name):
         rule(draft)
+
+
+def as_scalar(value: object) -> object:
+    """Reads a number or a boolean that came as text, as a server sends a parameter of no known type."""
+    is_scalar = isinstance(value, str) and re.fullmatch(r"true|false|0|-?[1-9][0-9]{0,15}", value)
+    return json.loads(str(value)) if is_scalar else value
 
 
 def command_line(words: Sequence[str]) -> str:
@@ -202,6 +212,8 @@ def _grep(draft: Draft) -> None:
         arguments["ignoreCase"] = not is_sensitive
     if isinstance(arguments.get("pattern"), str) and draft.take(bool, "fixedstrings", "literal"):
         arguments["pattern"] = re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", arguments["pattern"])
+    if not arguments.get("glob") and (language := draft.take(str, "type")):  # One of ripgrep's types.
+        arguments["glob"] = " ".join(f"*.{each}" for each in _SUFFIXES.get(language, language).split(","))
     around = [draft.take(int, key) or 0 for key in ("-a", "-b", "-c", "after", "before")]
     if any(around):
         arguments["context"] = max(around)
@@ -220,11 +232,7 @@ def _command(draft: Draft) -> None:
     timeout = arguments.get("timeout")
     if timeout is None and (milliseconds := draft.take((int, float), "timeoutms")) is not None:
         arguments["timeout"] = min(milliseconds, 10**12) / 1000
-    elif (
-        draft.spoken in _MIXED_UNITS
-        and isinstance(timeout, int | float)
-        and timeout >= _SMALLEST_MILLISECONDS
-    ):
+    elif draft.spoken in _MIXED_UNITS and isinstance(timeout, int | float) and timeout > _MOST_SECONDS:
         arguments["timeout"] = min(timeout, 10**12) / 1000
     folder = draft.take(str, "workdir", "cwd", "dirpath", "directory", "workingdirectory")
     command = arguments.get("command")

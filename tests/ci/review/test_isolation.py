@@ -69,9 +69,11 @@ def test_a_review_leaves_the_checkout_the_chat_session_and_memory_as_they_were(b
     steps = calls(
         call("executeCommand", command="ls; echo > theirs"), call("writeMemory", topic="a", content="b")
     )
-    done = review(bench, [steps, DONE])
+    memory = {"topic": "a", "content": "b"}
+    variants = calls(call("write_memory", **memory), call("callTool", name="writeMemory", arguments=memory))
+    done = review(bench, [steps, variants, DONE])
     assert "mine" not in done.results[0]
-    assert "There is no tool named 'writeMemory'" in done.results[1]
+    assert all("There is no tool named" in done.results[number] for number in (1, 2, 3))
     assert stored() == before != {}
     assert not git(bench.root, "status", "--porcelain")
     assert "mine" in (diff := bench.run("diff").stdout)
