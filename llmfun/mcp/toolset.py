@@ -24,7 +24,7 @@ async def described_tools(app: App, names: NameFilter) -> list[tuple[Tool, ToolS
     # A client keeps its own conversation, so there is no history of it to search.
     usable = [tool for tool in app.tools if set(tool.tags).isdisjoint(HISTORY_TAGS)]
     async with app.throwaway() as unused:  # Descriptions quote the environment's limits. Nothing starts.
-        context = app.tool_context(unused, SessionId(""))
+        context = replace(app.tool_context(unused, SessionId("")), for_model=False)
         tools = filtered(filtered(usable, app.config.tool_filter), names)
         return [(tool, tool.schema(context)) for tool in tools]
 
@@ -75,7 +75,8 @@ class Toolset:
             stack.push_async_callback(_settle, turn)
             self._conflicts = ConflictNews(runner.changes, runner.agent.prompts)
             self._closing = stack.pop_all()
-        return turn, replace(self._app.tool_context(runner.workarea, session.id), turn=turn.id)
+        context = self._app.tool_context(runner.workarea, session.id)
+        return turn, replace(context, turn=turn.id, for_model=False)
 
 
 async def _settle(turn: Turn) -> None:

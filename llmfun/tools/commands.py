@@ -4,7 +4,6 @@ import asyncio
 import codecs
 import time
 from dataclasses import dataclass, replace
-from functools import partial
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
@@ -61,6 +60,8 @@ class CommandTool(Tool):
 
     def schema(self, context: ToolContext) -> ToolSchema:
         schema = super().schema(context)
+        if not context.for_model:
+            return schema
         tags = ", ".join(each.tag for each in _alternatives(context))
         properties = dict(schema.parameters["properties"])
         parameter = properties.pop("environmentTag")
@@ -85,25 +86,16 @@ def _alternatives(context: ToolContext) -> list[Environment]:
 def _describe_execute_command(context: ToolContext) -> str:
     current = context.workarea.current
     has_bash = current.image.startswith(_SHIPPED_IMAGES) and not (current.dockerfile or current.names_shell)
-    shell, limit = "bash" if has_bash else "shell", _time_limit(current.timeout)
+    shell, limit = "bash" if has_bash and context.for_model else "shell", _time_limit(current.timeout)
     return f"Run a {shell} command in the project's root. Time limit: {limit}, or timeout seconds (0: none)."
 
 
 @CommandTool.of
 @tool(_describe_execute_command, side="sandbox", writes=True)
 async def execute_command(params: ExecuteCommand, context: ToolContext) -> ToolResult:
-    return await _execute(params, context, for_model=True)
-
-
-def user_command() -> Tool:
-    """Returns `executeCommand` for a line that the user typed, which runs in the environment's own shell."""
-    return replace(execute_command, function=partial(_execute, for_model=False))
-
-
-async def _execute(params: ExecuteCommand, context: ToolContext, for_model: bool) -> ToolResult:
     sandbox = await sandbox_for(params, context)
     kept = output_bytes(context)
-    command = Command(params.command, params.timeout, kept, sampled=True, prefers_bash=for_model)
+    command = Command(params.command, params.timeout, kept, sampled=True, prefers_bash=context.for_model)
     live = LiveOutput(context)
     try:
         result = await sandbox.run(command, live)
@@ -112,6 +104,15 @@ async def _execute(params: ExecuteCommand, context: ToolContext, for_model: bool
     limit = sandbox.environment.timeout if params.timeout is None else params.timeout
     result = replace(result, notes=(*result.notes, *_advice(result, limit, context)))
     return tool_result(result, context, seconds=round(result.seconds, 3))
+
+
+def user_command() -> Tool:
+    """Returns `executeCommand` for a line that the user typed, which runs in the environment's own shell."""
+
+    async def run(params: ExecuteCommand, context: ToolContext) -> str | ToolResult:
+        return await execute_command.function(params, replace(context, for_model=False))
+
+    return replace(execute_command, function=run)
 
 
 @tool("List the environments that commands can run in, by environmentTag.", side="host", tags=("env",))
@@ -147,6 +148,9 @@ def output_bytes(context: ToolContext) -> int:
 
 
 def tool_result(result: CommandResult, context: ToolContext, **notes: float) -> ToolResult:
+    if context.for_model:
+        stdout, stderr = map(without_terminal_effects, (result.stdout, result.stderr))
+        result = replace(result, stdout=stdout, stderr=stderr)
     text, exited = format_result(result, context.result_bytes), result.ending == "exited"
     return ToolResult(text, ok=exited, exit_code=result.exit_code, notes={"ending": result.ending, **notes})
 
@@ -157,7 +161,7 @@ def format_result(result: CommandResult, limit: int | None = None) -> str:
     It leaves the duration out, so that the loop can tell when a repeated command gave the same result.
     """
     heading = _ENDINGS.get(result.ending, _EXITED.format(result.exit_code))
-    stdout, stderr = (without_terminal_effects(each).rstrip("\n") for each in (result.stdout, result.stderr))
+    stdout, stderr = result.stdout.rstrip("\n"), result.stderr.rstrip("\n")
     notes = result.notes
     if limit is not None:
         room = limit - _FRAMING_BYTES - size_of("\n".join((heading, *notes)))

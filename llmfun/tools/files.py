@@ -65,7 +65,7 @@ async def read_file(params: ReadFile, context: ToolContext) -> ToolResult:
         count=count,
         numbered=params.append_loc,
         budget=budget,
-        outline=params.start_line is None and params.count is None,
+        outline=context.for_model and params.start_line is None and params.count is None,
     )
     return await ask_worker(context, request)
 
@@ -100,6 +100,7 @@ async def grep_files(params: GrepFiles, context: ToolContext) -> ToolResult:
         most=_at_most(params.max_results, context.config.tool_limits.grep_max_results),
         budget=context.result_bytes,
         context=min(max(params.context or 0, 0), _MOST_CONTEXT),
+        compact=context.for_model,
     )
     if (result := await ask_worker(context, request)).text:
         return result

@@ -9,7 +9,7 @@ from llmfun.sandbox.commands import command_argv
 from llmfun.text import cut_end, cut_middle, size_of
 from llmfun.tools.commands import CommandLine, CommandTool, output_bytes, sandbox_for
 from llmfun.tools.output import without_terminal_effects
-from llmfun.tools.registry import Parameters, ToolContext, tool
+from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 from llmfun_worker.protocol import (
     JobOutput,
     JobStatus,
@@ -31,7 +31,7 @@ class OneJob(Parameters):
 
 
 class ReadJob(OneJob):
-    wait: float | None = Field(None, allow_inf_nan=False, description="Most seconds to wait for it to exit.")
+    wait: float | None = Field(None, allow_inf_nan=False, description="Most seconds to wait.")
     until: str = Field("", description="Stop waiting once its output has this text. Give it for a server.")
 
 
@@ -51,22 +51,29 @@ async def start_job(params: CommandLine, context: ToolContext) -> str:
     sandbox = await sandbox_for(params, context)
     shown = params.command if isinstance(params.command, str) else " ".join(params.command)
     argv = command_argv(sandbox.environment, params.command)
-    request = StartJobRequest(argv=argv, command=shown, prefers_bash=not sandbox.environment.names_shell)
-    status = await sandbox.call(request)
+    prefers_bash = context.for_model and not sandbox.environment.names_shell
+    status = await sandbox.call(StartJobRequest(argv=argv, command=shown, prefers_bash=prefers_bash))
     return f"Started job {_job_id(sandbox.environment.tag, status)}. Call readJob for its output."
 
 
+def _describe_read_job(context: ToolContext) -> str:
+    awaited = "the job to exit" if context.for_model else "output"
+    return f"Read a job's new output, and see whether it still runs. With wait, it waits for {awaited}."
+
+
 # Marked as writing, so that a checkpoint picks up what the job has written meanwhile.
-@tool("Read a job's new output, and see whether it still runs.", side="sandbox", tags=("jobs",), writes=True)
-async def read_job(params: ReadJob, context: ToolContext) -> str:
+@tool(_describe_read_job, side="sandbox", tags=("jobs",), writes=True)
+async def read_job(params: ReadJob, context: ToolContext) -> ToolResult:
     sandbox, own_id = await _locate(params.job_id, context)
     if params.wait is None:  # Without `until`, any output ends this wait.
         wait: float = _UNTIL_SECONDS if params.until else _GLANCE_SECONDS
         until: str | None = params.until
     else:
-        wait, until = min(max(params.wait, 0), _MOST_WAIT_SECONDS), params.until or None
+        wait = min(max(params.wait, 0), _MOST_WAIT_SECONDS)
+        until = params.until or (None if context.for_model else "")
     request = ReadJobRequest(id=own_id, max_output=output_bytes(context), wait=wait, until=until)
-    return _format(await sandbox.call(request, timeout=wait + GRACE_SECONDS), context.result_bytes)
+    job = await sandbox.call(request, timeout=wait + GRACE_SECONDS)
+    return ToolResult(_format(job, context), exit_code=job.exit_code)
 
 
 @tool("Write to a job's standard input.", side="sandbox", tags=("jobs",), writes=True)
@@ -80,7 +87,7 @@ async def write_job(params: WriteJob, context: ToolContext) -> str:
 async def stop_job(params: OneJob, context: ToolContext) -> str:
     sandbox, own_id = await _locate(params.job_id, context)
     last = await sandbox.call(StopJobRequest(id=own_id, max_output=output_bytes(context)))
-    return _format(last, context.result_bytes)
+    return _format(last, context)
 
 
 @tool("List the current environment's jobs, newest first.", side="sandbox", tags=("jobs",))
@@ -106,10 +113,11 @@ async def _locate(job_id: str, context: ToolContext) -> tuple[Sandbox, str]:
     return await workarea.sandbox(tag or None), own_id
 
 
-def _format(job: JobOutput, limit: int) -> str:
+def _format(job: JobOutput, context: ToolContext) -> str:
     cut = f"[{job.dropped_bytes:,} earlier bytes were cut. To keep all, start it with > FILE.]"
-    room = limit - _FRAMING_BYTES - size_of("\n".join(job.notes))
-    output = cut_middle(without_terminal_effects(job.output).rstrip("\n"), room) or "(no new output)"
+    room = context.result_bytes - _FRAMING_BYTES - size_of("\n".join(job.notes))
+    output = without_terminal_effects(job.output) if context.for_model else job.output
+    output = cut_middle(output.rstrip("\n"), room) or "(no new output)"
     return "\n".join(filter(None, (_state(job), cut if job.dropped_bytes else "", output, *job.notes)))
 
 

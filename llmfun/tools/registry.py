@@ -87,6 +87,7 @@ class ToolContext:
     services: Mapping[type, Callable[[], object]] = field(default_factory=dict)
     turn: TurnId = TurnId(0)  # noqa: RUF009 - an int
     call_id: str = ""
+    for_model: bool = True  # False for the user and for MCP clients, whose programs may parse the results.
 
     async def run(self, command: str, *, timeout: float | None = None) -> CommandResult:
         """Runs a line of shell in the current workarea."""

@@ -63,6 +63,8 @@ def with_variants(tool: Tool, *, patches: bool) -> Tool:
     """Returns a tool whose `command` may also be written in these ways."""
 
     async def run(params: Any, context: ToolContext) -> str | ToolResult:
+        if not context.for_model:
+            return await tool.function(params, context)
         command = _as_line(params, context)
         if not patches or not isinstance(command, str):
             return await tool.function(params.model_copy(update={"command": command}), context)

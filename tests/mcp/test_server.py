@@ -55,6 +55,22 @@ async def test_a_client_works_in_a_container_and_the_user_applies(bench, mode):
     await eventually(lambda: owned_by(bench.data_dir)[0] == [])
 
 
+async def test_a_client_gets_results_that_are_not_adapted_to_a_model(bench):
+    bench.write({"a.py": ("def f():\n" + "    x = 1\n" * 99) * 40})
+    line = r"""case $- in *p*) exit 9;; esac; printf '\033[0m%.0s' $(seq 20); false | cat"""
+    async with connect(bench.without_container()) as client:
+
+        async def text_of(name, **arguments):
+            return (await client.call_tool(name, arguments)).content[0].text
+
+        assert await text_of("executeCommand", command=line) == "Exit code 0.\n" + "\x1b[0m" * 20
+        job = (await text_of("startJob", command=f"{line}; sleep 600")).split()[2].rstrip(".")
+        assert (await text_of("readJob", jobId=job, wait=100)).startswith("Running.\n\x1b[0m")
+        found = await text_of("grepFiles", pattern="^def")
+        assert found.splitlines() == [f"a.py:{number}:def f():" for number in range(1, 4000, 100)]
+        assert "\n1001→def f():" in await text_of("readFile", path="a.py")
+
+
 async def test_cancelling_a_call_stops_its_command(bench, tmp_path):
     mark = tmp_path / "pid"
     async with connect(bench.without_container()) as client:

@@ -103,6 +103,7 @@ async def test_paths_and_globs_are_taken_as_people_write_them(context):
         ({"glob": "app/[id].tsx"}, ["app/[id].tsx"]),
         ({"glob": "*.{md, sh}"}, ["my docs/a.md", "tools/release.sh"]),
         ({"glob": "*.md *.sh"}, ["my docs/a.md", "tools/release.sh"]),
+        ({"glob": "src/**.py"}, python),
         ({"glob": ".yml"}, [".github/ci.yml"]),
         ({"glob": "*.py,!pkg/**"}, python),
         ({"glob": "/workarea/src/**/*.py"}, python),
@@ -141,11 +142,15 @@ async def test_patterns_are_read_as_they_were_meant(context):
     assert "plain text" in note and line == "code:3:item[3] = f(a|b)"
     note, line = await grep(context, r"nonesuch\|bean")
     assert "taken as |" in note and line.startswith("latin:1:")
+    assert (await grep(context, r"\<bean\>"))[-1].startswith("latin:1:")
+    assert "cannot span lines" in (await grep(context, r"b\)\nitem"))[0]
 
 
 async def test_a_long_result_names_each_path_once_and_can_have_context(context):
     lines = await grep(context, r"\[[25]\]", path="code", context=1)
     assert [line.partition("item")[0] for line in lines] == ["code-1-", " 2:", " 3-", " 4-", " 5:", " 6-"]
+    *lines, note = await grep(context, r"\[[27]\]", path="code", context=1, maxResults=1)
+    assert [line.partition("item")[0] for line in lines] == ["code-1-", " 2:", " 3-"]
     *lines, note = await grep(context, "item|needle", maxResults=4)
     assert len(lines) == 4 and note.startswith("[4 of 17 matches in 10 files.")
     assert len("\n".join(await grep(replace(context, result_bytes=400), "item", context=3))) <= 400

@@ -220,6 +220,7 @@ async def read(context, job, **arguments):
 async def test_a_job_is_waited_for_until_it_exits(in_worker):
     job = await start(in_worker, "echo {a,b}; sleep 0.3; sh -c 'exit 3' | tail")
     assert await read(in_worker, job, wait=600) == f"Ended with exit code 3.\na b\n{FAILED}"
+    assert (await call_tool(jobs.read_job, in_worker, jobId=job)).exit_code == 3
 
 
 async def test_a_child_that_holds_the_output_does_not_prolong_the_wait(in_worker):

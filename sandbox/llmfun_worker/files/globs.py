@@ -45,6 +45,7 @@ class Globs:
         for word in words:
             globs = self._unwanted if word.startswith("!") else self._wanted
             word = word.removeprefix("!").removeprefix(f"{root}/").removeprefix("/workarea/")
+            word = re.sub(r"(?<![^/])\*\*(?=[^/*])", "**/*", word)  # As in `src/**.py`.
             parts = [part for part in word.split("/") if part not in ("", ".")]
             globs.append(_Glob(parts if anchored and len(parts) > 1 else ["**", *parts]))
             if re.fullmatch(r"\.?\w+", word):  # It may be a suffix.

@@ -25,6 +25,7 @@ _RIPGREP_LINE = re.compile(rb"([^\0]+)\0(\d+)(?::(\d+):|-)(\d+)[:-](.*)", re.DOT
 _GREP_LINE = re.compile(rb"([^\0]+)\0(\d+)(?::()|-)(\d+)[:-](.*)", re.DOTALL)
 _RIPGREP_CUT = re.compile(rb" \[\.\.\. (?:\d+ more match(?:es)?|omitted end of long line)\]$")
 _NO_MATCHES = "No matches. Ignored and binary files were not searched."
+_LINE_BREAK = re.compile(r"\n|\\[nR]|\\s[*+]|\[\\s\\S\]|\(\?m?s")
 
 
 class _Reading(NamedTuple):
@@ -82,7 +83,9 @@ class _Search:
             error = error or output.error
             is_valid = is_valid or (not output.error and reading.syntax != "plain")
         if is_valid:
-            return _NO_MATCHES
+            return _NO_MATCHES + " A match cannot span lines." * bool(
+                _LINE_BREAK.search(self._request.pattern)
+            )
         raise Refusal(f"pattern is not valid, nor found as plain text. A match cannot span lines.\n{error}")
 
     def _readings(self) -> Iterator[_Reading]:
@@ -91,8 +94,10 @@ class _Search:
         yield _Reading(pattern, "fallback")
         if re.search(r"[\\.+*?()|\[\]{}^$]", pattern) and "\n" not in pattern:
             yield _Reading(pattern, "plain", "[Found only as plain text, not as a regular expression.]")
+        if (bounded := re.sub(r"\\<(?=\w)|(?<=\w)\\>", r"\\b", pattern)) != pattern:
+            yield _Reading(bounded, "usual", "[Found only with \\< and \\> taken as \\b.]")
         if "\\|" in pattern.strip("\\|") and "\\|\\|" not in pattern:
-            yield _Reading(pattern.replace("\\|", "|"), "usual", "[Found only with \\| taken as |.]")
+            yield _Reading(bounded.replace("\\|", "|"), "usual", "[Found only with \\| taken as |.]")
 
     def _argv(self, reading: _Reading) -> list[str]:
         if ripgrep := self._call.ripgrep:
@@ -147,9 +152,11 @@ class _Search:
         """Returns the lines that fit, sorted. Asking ripgrep to sort would limit it to one thread."""
         rows: list[str] = []
         room, count, name = self._request.budget - _NOTE_BYTES, 0, ""
+        is_compact = self._request.compact and len(output.lines) > _FEW_LINES
+        last, whole = ("", 0), 0  # The last match, and the number of rows up to the end of its context.
         for line in sorted(output.lines):
             mark = ":" if line.is_match else "-"
-            start = " " if line.name == name and len(output.lines) > _FEW_LINES else line.name + mark
+            start = " " if line.name == name and is_compact else line.name + mark
             row = shown(f"{start}{line.number}{mark}{self._excerpt(line, reading)}")
             room -= len(row.encode()) + 1
             if count and (room < 0 or count + line.is_match > self._request.most):
@@ -157,6 +164,10 @@ class _Search:
             if room >= 0 or line.is_match:
                 rows.append(row)
                 count, name = count + line.is_match, line.name
+                last = (name, line.number) if line.is_match else last
+                if name == last[0] and line.number <= last[1] + self._request.context:
+                    whole = len(rows)
+        del rows[whole:]
         matches = [line.name for line in output.lines if line.is_match]
         if count < len(matches) or not output.complete:
             total = f"{'' if output.complete else 'over '}{len(matches):,} matches"
