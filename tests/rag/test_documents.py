@@ -132,12 +132,15 @@ def test_html_that_is_source_code_is_indexed_as_it_is_written(rag, conversions):
         "game.html": page(f"{PROSE}<script>\n{'function move() { step(); } ' * 5}\n</script>"),
     }
     manual = page(f"{PROSE}<pre><span>{{{{ name }}}}</span> &lt;% x %&gt;</pre>")
-    add_files(knowledge, code | {"manual.html": manual})
+    add_files(
+        knowledge, code | {"manual.html": manual, "book.html": f"<!-- Generated -->{code['game.html']}"}
+    )
     indexed = texts(knowledge)
+    assert indexed.pop("book.html") == "Quinces ripen late in the autumn.\n"
     assert indexed.pop("manual.html").endswith("autumn.\n\n```\n{{ name }} <% x %>\n```\n")
     assert indexed == code
     conversions.clear()
-    assert (Sync(knowledge).sync([]).unchanged, conversions) == (8, [])
+    assert (Sync(knowledge).sync([]).unchanged, conversions) == (9, [])
 
 
 def test_each_skipped_document_has_its_reason_and_is_not_converted_again(rag, conversions):

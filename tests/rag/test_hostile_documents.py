@@ -25,6 +25,7 @@ def test_bombs_and_entities_are_refused_and_the_next_file_is_read(rag, tmp_path)
     external = f'<!DOCTYPE d [<!ENTITY e SYSTEM "{(tmp_path / "canary.txt").as_uri()}">]>'
     files = {
         "bomb.pptx": zipped({"ppt/presentation.xml": " " * 1_000_000}),
+        "bomb.pdf": pdf(" " * 1_000_000, repeat=80),
         "laughs.docx": word(paragraph("&e9;"), prolog=f'<!DOCTYPE d [<!ENTITY e0 "ha">{laughs}]>'),
         "external.docx": word(paragraph("&e;"), prolog=external),
         "external.xhtml": f'<?xml version="1.0"?>{external}<html><body>Many more words by &e;</body></html>',
@@ -34,6 +35,7 @@ def test_bombs_and_entities_are_refused_and_the_next_file_is_read(rag, tmp_path)
     skips = add_files(knowledge, files).skips
     assert {name: skip.advice.split(".")[0] for name, skip in skips.items()} == {
         "bomb.pptx": "It unpacks to over 800,000 bytes",
+        "bomb.pdf": "A page unpacks to more than the PDF reader allows",
         "laughs.docx": "Its XML declares entities, which Office files may not do",
         "external.docx": "Its XML declares entities, which Office files may not do",
         "long.xlsx": "Its text is over 1,000 bytes",

@@ -12,6 +12,7 @@ from llmfun.rag.documents.readers.markdown import markdown_of, parsed
 from llmfun.text import decode_text
 
 _WHOLE_PAGE = re.compile(r"<(?:!doctype\s+html|html|head|body)[\s>]", re.IGNORECASE)
+_GENERATED = re.compile(r"""name=["']?generator\b|<!--[^>]{0,100}\bgenerated\b""", re.IGNORECASE)
 _SERVER_CODE = re.compile(r"<%|<\?php|<\?=")
 _PLACEHOLDER = re.compile(r"\{\{[^{}]{1,200}\}\}|\{%[^{}]{1,200}%\}")
 _DIRECTIVE = re.compile(r"th:|ng-|\*ng|v-(?:if|for|model|bind|on)")
@@ -27,8 +28,7 @@ def read(data: bytes) -> Iterator[Part]:
     if not _WHOLE_PAGE.search(html) or _is_template(html, page):
         raise Unreadable(SOURCE_CODE)
     title = page.title.get_text(" ", strip=True) if page.title else ""
-    scripts = [script.get_text() for script in page.select("script:not([type*=json])")]
-    code = sum(len(each) for each in scripts if max(map(len, each.split("\n"))) < _MINIFIED_LINE)
+    code = 0 if _GENERATED.search(html) else _script_size(page)  # A manual's theme often outweighs a page.
     for tag in page.select(_FURNITURE):
         tag.extract()
     mains = page.select("main, [role=main]")
@@ -49,6 +49,12 @@ def _decoded(data: bytes) -> str:
         except (UnicodeError, LookupError):
             continue
     return decode_text(data)
+
+
+def _script_size(page: BeautifulSoup) -> int:
+    """Counts the characters of the scripts that are not minified."""
+    scripts = (script.get_text() for script in page.select("script:not([type*=json])"))
+    return sum(len(each) for each in scripts if max(map(len, each.split("\n"))) < _MINIFIED_LINE)
 
 
 def _is_template(html: str, page: BeautifulSoup) -> bool:

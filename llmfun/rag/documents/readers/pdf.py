@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator
 
 from pypdf import PageObject, PdfReader
+from pypdf.errors import LimitReachedError
 
-from llmfun.rag.documents.formats import encrypted
+from llmfun.rag.documents.formats import Unreadable, encrypted
 from llmfun.rag.documents.layout import Part
 
 _HYPHENATED = re.compile(r"(?<=[a-zß-ÿ]{2})-\n([a-zß-ÿ]{2}\S*) ?")
@@ -30,6 +31,8 @@ def read(data: bytes) -> Iterator[Part]:
             failure, text = error, ""
         has_text = has_text or bool(text.strip())
         yield Part(f"page {number}", text)
+    if isinstance(failure, LimitReachedError) and not has_text:
+        raise Unreadable("too large", "A page unpacks to more than the PDF reader allows.")
     if failure and not has_text:
         raise failure
 
