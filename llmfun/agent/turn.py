@@ -60,12 +60,20 @@ class Turn:
 
     @asynccontextmanager
     async def running(
-        self, opening: Opening, budget: Budget | None = None, *, start_sandbox: bool = False
+        self,
+        opening: Opening,
+        budget: Budget | None = None,
+        *,
+        start_sandbox: bool = False,
+        first: Callable[[], Awaitable[None]] | None = None,
     ) -> AsyncIterator[Self]:
-        """Runs the block as the turn. A budget's time limit cancels the block, and raises `BudgetSpent`."""
+        """Runs the block as the turn. A budget's time limit cancels the block, and raises `BudgetSpent`.
+
+        The background work waits for `first`, since its threads would slow that down many times over.
+        """
         await self._open(opening)
         if self._workarea:
-            self._pending = asyncio.create_task(self._begin(self._workarea, start_sandbox))
+            self._pending = asyncio.create_task(self._begin(self._workarea, start_sandbox, first))
         try:
             async with budget.timed() if budget else nullcontext():
                 yield self
@@ -122,8 +130,12 @@ class Turn:
         finally:  # The turn is in the history by now, even if it was stopped.
             self._emit(TurnStarted(self.id, task))
 
-    async def _begin(self, workarea: Workarea, start_sandbox: bool) -> None:
+    async def _begin(
+        self, workarea: Workarea, start_sandbox: bool, first: Callable[[], Awaitable[None]] | None
+    ) -> None:
         try:
+            if first:
+                await first()
             await workarea.begin_turn(self.id)
         finally:
             self._has_user_edits.set()

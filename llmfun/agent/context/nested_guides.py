@@ -73,13 +73,17 @@ class NestedGuides:
         self._history.add("nudge", Message("user", text), {_KEY: list(map(_digest, told))})
         return text
 
+    def told(self) -> list[Guide]:
+        """Returns the guides that the agent was ever given, the newest first. It blocks."""
+        return self._guides().nested(reversed(self._history.state.get(_KEY, ())))
+
     def for_system_prompt(self, tokens: int) -> str:
         """Returns the guides that have left the conversation: the newest that fit. It blocks.
 
         One that does not fit comes again when its folder is next touched.
         """
         self._in_system_prompt = set()
-        evicted = self._missing(self._guides().nested(reversed(self._history.state.get(_KEY, ()))))
+        evicted = self._missing(self.told())
         texts = self._fitting(evicted, tokens)
         self._in_system_prompt = set(map(_digest, evicted[: len(texts)]))
         return "\n\n".join(reversed(texts))

@@ -1,5 +1,6 @@
 """Assembles the system prompt. The same inputs give the same bytes, with the most stable parts first."""
 
+import asyncio
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,6 +73,8 @@ class Facts:
     """What can change while an agent works. It is read once, and again after a compaction."""
 
     overview: Overview | None  # None if a stranger chose the names, as they can spell an order.
+    project: str  # What the prompt says of the overview.
+    test_command: str  # The detected one, if neither setup nor the check has one.
     has_index: bool
     has_memory: bool
     was_compacted: bool
@@ -101,11 +104,16 @@ class PromptBuilder:
         self.instructions.forget_summary()
 
     def facts(self, audience: Audience, context: ToolContext, overview: Overview | None) -> Facts:
-        """`overview` is an earlier look at the project that is to stay."""
-        invocation, spec, tools = self._invocation, audience.spec, audience.tools
-        overview = overview or Overview(invocation.project, invocation.config, spec.workarea.origin.private)
+        """Does the slow reading, which blocks. `overview` is an earlier look that is to stay."""
+        invocation, spec, tools, plan = self._invocation, audience.spec, audience.tools, audience.plan
+        if not (overview or invocation.loaded.source.label):
+            overview = Overview(invocation.project, invocation.config, spec.workarea.origin.private)
+        # The project words a detected command, so it is off where its instructions are.
+        detects = invocation.loaded.use_project_files and not (spec.checker or (plan and plan.test_command))
         return Facts(
-            None if invocation.loaded.source.label else overview,
+            overview,
+            project=overview.describe(self.prompts) if overview else "",
+            test_command=overview.test_command if overview and detects else "",
             has_index="queryBestMatch" in tools and not context.service(Knowledge).is_empty(),
             has_memory="readMemory" in tools and Memory in context.services and _has_topics(context),
             was_compacted="queryDialogueHistory" in tools and bool(spec.history.evicted),
@@ -136,7 +144,7 @@ class PromptBuilder:
                 ),
                 _sentences(
                     render("IN_PLACE.md" if audience.spec.workarea.is_mounted else "COPY.md"),
-                    self._installed(audience, facts.overview),
+                    self._installed(audience, facts),
                 ),
                 _sentences(verify and render("VERIFY.md", command=verify), check),
                 facts.has_index and render("KNOWLEDGE.md"),
@@ -144,7 +152,7 @@ class PromptBuilder:
             ),
             memory=render("MEMORY.md") if facts.has_memory else "",
             skills=self._describe_skills(audience, facts),
-            project=_paragraphs(project, facts.overview and facts.overview.describe(self.prompts)),
+            project=_paragraphs(project, facts.project),
         )
 
     def _small_rules(self, environment: Environment, facts: Facts) -> str:
@@ -165,20 +173,18 @@ class PromptBuilder:
             network=self._describe_network(environment),
         )
 
-    def _installed(self, audience: Audience, overview: Overview | None) -> str:
+    def _installed(self, audience: Audience, facts: Facts) -> str:
         """Says what is installed, how the project is imported, and how its tests run."""
         plan, environment, checker = audience.plan, audience.environment, audience.spec.checker
         is_bare = not (plan or environment.setup.commands or environment.dockerfile)
         is_bare = is_bare and environment.image.startswith("llmfun/")  # Another image may hold anything.
         # Ignored folders such as node_modules are there in place, or if the user includes them.
         has_ignored = audience.spec.workarea.is_mounted or self._invocation.config.workarea_config.include
-        command = plan.test_command if plan else ""
-        if overview and self._invocation.loaded.use_project_files and not (command or checker):
-            command = overview.test_command  # The project chooses its words.
+        command = (plan and plan.test_command) or facts.test_command
         return _sentences(
             plan and _setup(plan, audience.tools, self.prompts),
             is_bare and not has_ignored and self.prompts.render("NO_SETUP.md"),
-            is_bare and overview and overview.has_src_layout and "Import it with PYTHONPATH=src.",
+            is_bare and facts.overview and facts.overview.has_src_layout and "Import it with PYTHONPATH=src.",
             not (checker and checker.command == command) and _test_command(command),
         )
 
@@ -202,6 +208,7 @@ class Preamble:
         self._listed: tuple[object, list[ToolSchema], int] = (None, [], 0)
         self._facts: Facts | None = None
         self._kept: Overview | None = None
+        self._reading = asyncio.Lock()
         self._system: SystemPrompt | None = None
         self.nested = NestedGuides(spec.history, spec.workarea, builder.prompts, lambda: self._guides)
 
@@ -215,9 +222,14 @@ class Preamble:
         return self._system
 
     async def prepare(self) -> None:
-        """Builds the system prompt on a thread, as it lists the project, which can take long."""
-        if not (self._system or self._spec.system):
-            self._system = await in_stoppable_thread(self._build)
+        """Reads what the system prompt needs on a thread, as listing the project can take long."""
+        async with self._reading:
+            if not (self._facts or self._spec.system):
+                self._facts = await in_stoppable_thread(self._read)
+
+    def _read(self) -> Facts:
+        self.nested.told()  # This reads the guides, so that building the prompt will not.
+        return self._builder.facts(self.audience, self._context, self._kept)
 
     @property
     def _guides(self) -> Guides:
@@ -227,7 +239,7 @@ class Preamble:
         if self._spec.system:
             return SystemPrompt(self._spec.system)
         audience = self.audience
-        facts = self._facts = self._facts or self._builder.facts(audience, self._context, self._kept)
+        facts = self._facts = self._facts or self._read()
         return self._builder.build(
             audience, facts, self.nested.for_system_prompt(audience.instruction_tokens)
         )
