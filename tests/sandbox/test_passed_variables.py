@@ -8,9 +8,11 @@ from llmfun.errors import UsageError
 from llmfun.sandbox.base import Command
 from llmfun.sandbox.commands import PassedVariables
 from llmfun.sandbox.docker.engine import Engine
+from llmfun.tools.files import grep_files
 from llmfun_worker.exec.output import Masker
 from llmfun_worker.protocol import ReadJobRequest, StartJobRequest
 from tests.support.sandboxes import docker_sandbox, output_of
+from tests.support.tools import call_tool, tool_context
 
 SECRET = "ZQXJ-KVWZ-QXJK"
 
@@ -27,6 +29,10 @@ async def test_a_value_reaches_commands_but_not_their_output_nor_the_engine(monk
         job = await sandbox.call(StartJobRequest(argv=["sh", "-c", "echo $TOKEN"], command="echo"))
         read = await sandbox.call(ReadJobRequest(id=job.id, max_output=100, wait=50))
         assert read.output == "[masked:TOKEN]\n"
+        await output_of(sandbox, 'printf "a%290s$TOKEN%400s$TOKEN%72s@%400s" "" "" "" "" > wide')
+        for pattern in ("^a", "@"):  # One excerpt would end inside the value, and one start there.
+            found = await call_tool(grep_files, tool_context(sandbox), pattern=pattern)
+            assert SECRET in found.text  # Whole, so that the host's dispatcher masks it.
         container = Engine().client.api.inspect_container((await output_of(sandbox, "hostname")).strip())
         assert SECRET not in str(container)
 

@@ -28,6 +28,7 @@ _REWRITTEN = re.compile(r"""\$[('"]|[<>]\(|<<|\Z""")
 _GAP = "\0"
 _AFTER_GROUP = r"(?:[)}]|done|fi|esac)(?:[\d&]?[<>][^|;]{0,80})?\|"
 _BEFORE_GROUP = r"\|(?:[({]|while|until|for|if|case)"
+_AT_START = r"(?<![^|]\|)"
 _IN_FOREGROUND = r"(?!\|(?!\|)|&(?!&))"  # The pipe goes no further, and no `&` follows it.
 
 
@@ -82,7 +83,7 @@ def _pipes(log: str, line: str) -> list[_Pipe]:
     pipes: list[_Pipe] = []
     latest: dict[str, list[int]] = {}
     for shell, pipe in reversed(records):
-        if any(pipe.commands) or pipe.codes not in latest.values():  # A subshell inherits its parent's.
+        if pipe.commands[-1] or pipe.codes not in latest.values():  # A subshell inherits its parent's.
             pipes.append(pipe)
         latest[shell] = pipe.codes
     return pipes
@@ -90,13 +91,15 @@ def _pipes(log: str, line: str) -> list[_Pipe]:
 
 def _members(seen: list[str], size: int, line: str) -> list[str]:
     """Returns the commands of the pipe that has just ended, given those that the shell started last."""
-    if len(seen) == size and _is_in(line, "", seen, _IN_FOREGROUND):
+    if len(seen) == size and _is_in(line, _AT_START, seen, _IN_FOREGROUND):
         return seen
-    for known in range(min(len(seen), size - 1), 0, -1):
-        if _is_in(line, _AFTER_GROUP, seen[-known:], _IN_FOREGROUND):
-            return [""] * (size - known) + seen[-known:]
-        if known == size - 1 and _is_in(line, "", seen[-known:], _BEFORE_GROUP):
-            return [*seen[-known:], ""]
+    simple = seen[1 - size :]
+    for place in range(size) if len(simple) == size - 1 else ():  # One of them may be a group.
+        left, right = simple[:place], simple[place:]
+        if (not left or _is_in(line, _AT_START, left, _BEFORE_GROUP)) and (
+            not right or _is_in(line, _AFTER_GROUP, right, _IN_FOREGROUND)
+        ):
+            return [*left, "", *right]
     return [""] * size
 
 

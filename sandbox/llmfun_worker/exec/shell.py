@@ -36,11 +36,10 @@ _llmfun_end() {
 }
 _llmfun_step() {
   [[ ${FUNCNAME[1]-} != _llmfun_* ]] || return 0
+  [[ $# -le 2 ]] || _llmfun_record step "$@"  # A subshell's first step does this for its parent.
   if [[ $_llmfun_shell != "${BASHPID-$BASH_SUBSHELL}" ]]; then
-    _llmfun_shell=${BASHPID-$BASH_SUBSHELL}
+    _llmfun_shell=${BASHPID-$BASH_SUBSHELL} _llmfun_seen=() _llmfun_count=0
     trap '{ _llmfun_end inner "${PIPESTATUS[@]}" "$_"; } 2>/dev/null' EXIT
-  elif [[ $# -gt 2 ]]; then
-    _llmfun_record step "$@"
   fi
   _llmfun_seen[_llmfun_count++]=${BASH_COMMAND:0:300}
   [[ $_llmfun_count -lt 2000 ]] || trap - DEBUG RETURN

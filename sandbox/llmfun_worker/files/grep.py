@@ -182,11 +182,24 @@ class _Search:
             return text
         column = line.column or (self._column(line, reading) if line.is_match else 0)
         if column <= _COLUMNS // 2:
-            return f"{text[:_COLUMNS]} [line cut]"
+            return f"{self._part(text, 0)} [line cut]"
         start = line.offset + column - 1 - _COLUMNS_BEFORE
-        text = _bytes_at(line.file, start, _COLUMNS * 4).decode(errors="ignore").partition("\n")[0]
-        cut = " [line cut]" if len(text) > _COLUMNS else ""
-        return f"[line cut; match at byte {column}] " + text[:_COLUMNS].removesuffix("\r") + cut
+        margin = min(start - line.offset, _COLUMNS * 4)
+        data = _bytes_at(line.file, start - margin, margin + _COLUMNS * 8)
+        text = data.decode(errors="ignore").partition("\n")[0].removesuffix("\r")
+        first = len(data[:margin].decode(errors="ignore"))
+        cut = " [line cut]" if len(text) > first + _COLUMNS else ""
+        return f"[line cut; match at byte {column}] {self._part(text, first)}{cut}"
+
+    def _part(self, text: str, start: int) -> str:
+        """Cuts no passed variable's value in two, since the host can mask only a whole one."""
+        end = start + _COLUMNS
+        for secret in map(os.fsdecode, self._call.supervisor.secrets):
+            if 0 <= (at := text.find(secret, max(start - len(secret) + 1, 0))) < start:
+                start = at
+            if 0 <= (at := text.find(secret, max(end - len(secret) + 1, 0))) < end:
+                end = at + len(secret)
+        return text[start:end]
 
     def _column(self, line: _Line, reading: _Reading) -> int:
         """Asks the system's grep where the match is, which it tells only with --only-matching."""
