@@ -113,7 +113,8 @@ class AgentLoop:
 
     async def run(self, opening: Opening) -> Outcome:
         try:
-            async with self._turn.running(opening, self.budget, start_sandbox=True):
+            first = self.agent.preamble.prepare
+            async with self._turn.running(opening, self.budget, start_sandbox=True, first=first):
                 await self._turn.user_edits()
                 await self._give(opening.inputs)
                 while not (outcome := await self._step()):
@@ -201,7 +202,9 @@ class AgentLoop:
         if end := next((each for each in actions if isinstance(each, EndTurn)), None):
             if not end.success:
                 return Outcome("failed", ExitCode.FAILED, end.answer, self._verification)
-            return await self._conclude(end)
+            if not any(map(_failed, done[len(done) - actions.index(end) :])):
+                return await self._conclude(end)
+            self._nudge(self._render("failed_after_done"))
         wrong = next((each for each in actions if isinstance(each, WrongOutput)), None)
         if wrong and (outcome := self._refuse_output(wrong.faults)):
             return outcome
@@ -223,9 +226,7 @@ class AgentLoop:
         def find(name: str) -> Tool:
             if reply.cut_off and not later:
                 raise BadCall("The reply hit the output limit in the middle of this call. Send less at once.")
-            if name == task_done.name and any(
-                not each.result.ok or each.result.exit_code for each in earlier
-            ):
+            if name == task_done.name and any(map(_failed, earlier)):
                 raise BadCall("An earlier call in this reply failed. Read its result before you finish.")
             if unread:
                 raise BadCall(f"{unread} already exists. Call readFile on it first.")
@@ -357,6 +358,10 @@ class AgentLoop:
     def _context(self) -> ToolContext:
         context = self.agent.tool_context
         return replace(context, services={**context.services, AgentLoop: lambda: self})
+
+
+def _failed(done: Dispatched) -> bool:
+    return not done.result.ok or bool(done.result.exit_code)
 
 
 def _ends_in_a_value(message: Message) -> bool:
