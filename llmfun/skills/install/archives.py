@@ -11,12 +11,12 @@ from typing import IO
 from llmfun.errors import UsageError
 from llmfun.project.paths import shown
 from llmfun.skills.files import MAX_BYTES
-from llmfun.skills.install.tree import MAX_ENTRIES, MAX_TOTAL_BYTES, Node, too_large
+from llmfun.skills.install.tree import MAX_ENTRIES, MAX_NESTING, MAX_TOTAL_BYTES, Node, too_large
 
 
 def archive_node(file: IO[bytes]) -> Node:
     """Returns the archive's tree, which needs `file` to stay open. Its kind is told by its content."""
-    is_zip = file.read(2) == b"PK"
+    is_zip = file.read(4) in (b"PK\3\4", b"PK\5\6")  # A tar file starts with a name, such as PKG-INFO.
     file.seek(0)
     folders: dict[tuple[str, ...], dict[str, Node]] = {(): {}}
     for count, (name, node) in enumerate(_zip_entries(file) if is_zip else _tar_entries(file), 1):
@@ -28,6 +28,8 @@ def archive_node(file: IO[bytes]) -> Node:
             raise UsageError(
                 f"Its entry {shown(name[:200])} is not a path inside it. Do not use this archive."
             )
+        if len(names) > MAX_NESTING:
+            raise UsageError(f"Its folders go more than {MAX_NESTING} levels deep. Do not use this archive.")
         for depth in range(len(names)):
             siblings, step = folders[names[:depth]], names[: depth + 1]
             is_folder = step != names or node.kind == "folder"

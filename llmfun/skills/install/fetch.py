@@ -18,7 +18,7 @@ from llmfun.project.ignore import looks_secret
 from llmfun.project.patterns import levels
 from llmfun.project.secrets import Withheld
 from llmfun.skills.install.source import Source
-from llmfun.skills.install.tree import FoundSkill, Node, Tree, folder_node
+from llmfun.skills.install.tree import FoundSkill, Node, Tree, first_notes, folder_node
 from llmfun.text import shorten
 
 MAX_SECONDS = 300
@@ -135,7 +135,7 @@ def read_source(request: Request, scratch: Path) -> Fetched:
             return _answer(replace(request, source=source), commit, root)
         if web:
             file = stack.enter_context(tempfile.TemporaryFile(dir=scratch))
-            web.request(source.location, file)
+            web.request(source.download_address, file)
             file.seek(0)
             return _answer(request, None, archive_node(file))
         if not os.path.isfile(source.location):
@@ -154,4 +154,4 @@ def _answer(request: Request, commit: str | None, root: Node) -> Fetched:
             )
         except LlmfunError as error:
             answers.append(error)
-    return Fetched(request.source, commit, tuple(answers), tuple(tree.skipped))
+    return Fetched(request.source, commit, tuple(answers), tuple(first_notes(tree.skipped)))

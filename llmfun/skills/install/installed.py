@@ -15,7 +15,7 @@ from llmfun.project.root import Project
 from llmfun.skills.discovery import NOISE
 from llmfun.skills.files import MAX_BYTES, MAX_FILES, SkillFile
 from llmfun.skills.install.hashes import Files
-from llmfun.skills.install.lock import Entry, Lock
+from llmfun.skills.install.lock import EDITED, Entry, Lock
 from llmfun.skills.install.tree import Node, folder_node, too_large
 
 _STAGING = ".llmfun-installing"
@@ -28,7 +28,7 @@ class Change:
     entry: Entry
     old: Files | None
     new: Files | None
-    edited: bool  # `old` is not what the lock file pins, so it may hold the user's work.
+    edited: str | None  # How `old` differs from its pin, if it does. It may then hold the user's work.
 
     @property
     def writes(self) -> bool:
@@ -42,12 +42,15 @@ class Installed:
         self.folder = self._find_folder()
 
     def files(self, entry: Entry) -> Files | None:
-        """Reads an installed skill, following no link. Returns None if it is absent."""
+        """Reads an installed skill, following no link. Returns None if it is absent.
+
+        The path of anything but a file ends in a slash, so that it equals nothing in a source.
+        """
         path = self.folder / entry.folder_name
         if not os.path.lexists(path):
             return None
         if path.is_symlink() or not path.is_dir():
-            return {".": SkillFile(b"This is a link or a file, and not a folder.\n")}
+            return {"/": SkillFile(b"This is a link or a file, and not a folder.\n")}
         files: dict[str, SkillFile] = {}
         pending: list[tuple[str, Node]] = [("", folder_node(path, lambda _: None))]
         size = count = 0
@@ -57,8 +60,8 @@ class Installed:
                 inner = (each for each in node.children().items() if each[0] not in NOISE - {".git"})
                 pending += [(f"{name}/{child}".lstrip("/"), each) for child, each in inner]
             else:
-                # Only files are ever installed, so anything else is the user's, and must count as an edit.
                 kind = b"" if node.kind in ("file", "executable") else f"({node.kind}) ".encode()
+                name += "/" * bool(kind)
                 files[name] = SkillFile(kind + node.read(), node.kind == "executable")
                 size += len(files[name].data)
             if (count := count + 1) > 2 * MAX_FILES or size > 2 * MAX_BYTES:
@@ -66,8 +69,22 @@ class Installed:
         return files or None
 
     def change(self, entry: Entry, new: Files | None) -> Change:
-        old, locked = self.files(entry), self.lock.get(entry.name)
-        return Change(entry, old, new, old is not None and old != new and not (locked and locked.pins(old)))
+        old = self.files(entry)
+        return Change(entry, old, new, None if old is None or old == new else self.edits(entry, old))
+
+    def edits(self, entry: Entry, files: Files) -> str | None:
+        """Says how an installed skill differs from its pin. Returns None if it does not."""
+        # Only files are ever installed, so anything else is the user's, whatever a lock file pins.
+        if not (locked := self.lock.get(entry.name)) or any(path.endswith("/") for path in files):
+            return EDITED
+        return None if locked.pins(files) else locked.difference(files)
+
+    def is_source_of(self, entry: Entry) -> bool:
+        """Returns True if a new entry's source lies in the folder that it would be installed as."""
+        if entry.is_remote:
+            return False
+        source = os.path.realpath(self._project.root / entry.fields["source"] / entry.folder)
+        return Path(source).is_relative_to(self.folder / entry.folder_name)
 
     def apply(self, changes: Sequence[Change]) -> dict[str, Path]:
         """Makes all of the changes or none. Returns where each edited skill's folder was saved, by name."""
@@ -75,11 +92,11 @@ class Installed:
         writing = [change for change in changes if change.writes]
         if self.lock.read() != self.lock.saved or any(self.files(c.entry) != c.old for c in writing):
             raise ApplyRefused("The skills or their lock file changed meanwhile. Run the command again.")
-        if lock is None and not writing:
-            return {}
         # It lies beside the skills, where no client looks for one, and where a rename is possible.
         staging = self.folder.parent / _STAGING
         try:
+            if lock is None and not writing:
+                return {}  # What a killed install left is still deleted below.
             saved = {change.entry.name: self._save(change) for change in writing if change.edited}
             _delete(staging)
             (staging / "old").mkdir(parents=True)
@@ -90,7 +107,7 @@ class Installed:
         except OSError as error:
             where = shown(str(error.filename or self.folder))
             raise ApplyRefused(
-                f"Nothing was changed, as {where} cannot be written: {error.strerror}."
+                f"Nothing was changed, as {where} cannot be written: {error.strerror or error}."
             ) from None
         finally:
             with suppress(OSError):  # The next install deletes what is left, or says why it cannot.

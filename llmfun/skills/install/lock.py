@@ -9,7 +9,8 @@ from typing import Any
 
 from llmfun.errors import ConfigError, UnsafeFile, UsageError
 from llmfun.project.paths import listed, shown
-from llmfun.safefs import read_regular
+from llmfun.safefs import MAX_FILE_BYTES, read_regular
+from llmfun.skills.files import SkillFile
 from llmfun.skills.install.hashes import Files, computed_hash, content_hash
 from llmfun.skills.install.source import GITHUB, GITLAB, Source, parse_remote, plain_path
 from llmfun.skills.install.tree import FoundSkill
@@ -18,6 +19,7 @@ from llmfun.text import decode_document, paste_advice, size_of
 
 LOCK_FILE = "skills-lock.json"
 MAX_ENTRIES = 1000
+EDITED = "Its folder holds edits, or files that were not installed."
 _VERSION = 1
 _KEYS = ("source", "sourceUrl", "ref", "sourceType", "skillPath", "computedHash", "commit", "contentHash")
 _REMOTE_TYPES = ("github", "gitlab", "git", "download")
@@ -100,6 +102,20 @@ class Entry:
             return pinned == content_hash(files)
         return self._text("computedHash").lower() == computed_hash(files)
 
+    def difference(self, files: Files) -> str:
+        """Says how installed files differ from the pin, which a checkout on Windows may have caused."""
+        with_lf = {
+            path: file if b"\0" in file.data else SkillFile(file.data.replace(b"\r\n", b"\n"))
+            for path, file in files.items()
+        }
+        if (pinned := self._text("computedHash").lower()) == computed_hash(files):
+            return "Its executable bits differ from the pin."
+        if pinned == computed_hash(with_lf):
+            return (
+                "Its line ends have become CRLF. `.agents/skills/** -text` in .gitattributes prevents that."
+            )
+        return EDITED
+
     def check(self, skill: FoundSkill) -> None:
         """Raises `UsageError` unless the entry's hashes cover all of a fetched skill, and match it."""
         ours, theirs = self._text("contentHash").lower(), self._text("computedHash").lower()
@@ -110,7 +126,9 @@ class Entry:
             raise UsageError(f"Its content differs from the hash in {LOCK_FILE}. {advice}")
 
     def _text(self, key: str) -> str:
-        return value.strip() if isinstance(value := self.fields.get(key), str) else ""
+        value = self.fields.get(key)
+        # JSON can spell half of a surrogate pair, which no path or address can hold.
+        return value.strip().encode(errors="replace").decode() if isinstance(value, str) else ""
 
 
 class Lock:
@@ -159,10 +177,12 @@ class Lock:
         skills = {name: skills[name] for name in sorted(skills) if skills[name] is not None}
         if skills == self._document["skills"]:
             return None
-        if len(skills) > MAX_ENTRIES:
-            raise UsageError(f"{self.path} would have more than {MAX_ENTRIES:,} skills. Remove some first.")
         text = json.dumps(self._document | {"skills": skills}, indent=2, ensure_ascii=False)
-        return f"{text}\n".encode(errors="backslashreplace")
+        data = f"{text}\n".encode(errors="backslashreplace")
+        if len(skills) > MAX_ENTRIES or len(data) > MAX_FILE_BYTES:
+            limit = f"{MAX_ENTRIES:,} skills or {MAX_FILE_BYTES >> 20} MiB"
+            raise UsageError(f"{self.path} would pass its limit of {limit}. Remove some skills first.")
+        return data
 
     def _parse(self, text: str) -> dict[str, Any]:
         if not text.strip():

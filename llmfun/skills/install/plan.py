@@ -10,7 +10,6 @@ from llmfun.changes.diff import FileDiff
 from llmfun.changes.snapshot import EXECUTABLE, FILE, Edit, TreeEntry
 from llmfun.environments.hosts import Rule, Target
 from llmfun.errors import LlmfunError, UsageError
-from llmfun.project.paths import shown
 from llmfun.project.secrets import Withheld
 from llmfun.safefs import locate
 from llmfun.skills.files import SkillFile
@@ -18,7 +17,7 @@ from llmfun.skills.install.fetch import Query, Request, fetch
 from llmfun.skills.install.installed import Change, Installed
 from llmfun.skills.install.lock import Entry
 from llmfun.skills.install.source import Source
-from llmfun.skills.install.tree import MAX_TOTAL_BYTES, FoundSkill
+from llmfun.skills.install.tree import MAX_ENTRIES, MAX_TOTAL_BYTES, FoundSkill
 
 # The entries that one fetch serves, by their source and the commit to fetch.
 Groups = dict[tuple[Source, str | None], list[Entry]]
@@ -53,10 +52,8 @@ def find_skills(
         raise type(error)(f"Cannot use {source}. {error}") from None
     found = [(Entry.of(skill, fetched.source, fetched.commit, project), skill) for skill in skills]
     notes = [f"Skipped: {reason}" for reason in fetched.skipped]
-    if source.kind == "download" and urlsplit(source.location).query:
-        notes.append(
-            "The lock file holds the whole address. If that has a token in it, do not commit the file."
-        )
+    if source.secret_query:
+        notes.append("The address's parameters may be secret, so they are not kept, and `sync` goes without.")
     return found, notes
 
 
@@ -64,7 +61,10 @@ def plan_add(installed: Installed, found: Iterable[tuple[Entry, FoundSkill]]) ->
     plan = Plan()
     for entry, skill in found:
         earlier = installed.lock.get(entry.name)
-        plan.include(installed, entry.over(earlier) if earlier else entry, skill)
+        if installed.is_source_of(entry):  # Once it was pinned, `remove` would delete the only copy.
+            plan.refused[entry.name] = "It already lies in the project's skills, so it needs no installing."
+        else:
+            plan.include(installed, entry.over(earlier) if earlier else entry, skill)
     return plan
 
 
@@ -87,10 +87,10 @@ def plan_locked(
     for (source, commit), entries in groups.items():
         queries = [Query(entry.folder, (entry.name,)) for entry in entries]
         try:
-            if sum(len(f.data) for c in plan.changes for f in (c.new or {}).values()) > MAX_TOTAL_BYTES:
-                raise UsageError(
-                    f"The other skills reached {MAX_TOTAL_BYTES >> 20} MiB. Name this one alone."
-                )
+            sizes = [len(file.data) for change in plan.changes for file in (change.new or {}).values()]
+            if sum(sizes) > MAX_TOTAL_BYTES or len(sizes) > MAX_ENTRIES:
+                limit = f"{MAX_ENTRIES:,} files or {MAX_TOTAL_BYTES >> 20} MiB"
+                raise UsageError(f"The other skills reached {limit}. Name this one alone.")
             fetched = fetch(Request(source, tuple(queries), commit, allowed))
         except LlmfunError as error:
             plan.refused |= {entry.name: f"Cannot use {source}. {error}" for entry in entries}
@@ -102,16 +102,10 @@ def plan_locked(
                 if pinned:
                     entry.check(answer[0])
                 plan.include(
-                    installed, entry if pinned else _updated(entry, answer[0], fetched.commit), answer[0]
+                    installed, entry if pinned else entry.pinning(answer[0], fetched.commit), answer[0]
                 )
             except UsageError as error:
                 plan.refused[entry.name] = str(error)
-
-
-def _updated(entry: Entry, skill: FoundSkill, commit: str | None) -> Entry:
-    """Pins the new version. If only the commit is new, the old pin stays, so the lock file does not churn."""
-    same = entry.pinning(skill, entry.fields.get("commit")) == entry and "commit" in entry.fields
-    return entry if same else entry.pinning(skill, commit)
 
 
 def file_diffs(change: Change) -> list[FileDiff]:
@@ -126,7 +120,7 @@ def file_diffs(change: Change) -> list[FileDiff]:
     old, new = change.old or {}, change.new or {}
     return [
         FileDiff(
-            f"{shown(change.entry.folder_name)}/{path}",
+            f"{change.entry.folder_name}/{path}".rstrip("/"),
             Edit(tree_entry(old.get(path)), tree_entry(new.get(path))),
             contents.__getitem__,
         )

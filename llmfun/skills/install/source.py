@@ -19,6 +19,21 @@ _ARCHIVES = (".zip", ".skill", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _SHORTHAND = re.compile(r"([A-Za-z0-9][\w-]*/[\w.-]+)(/[^@#]*)?(?:@([^#]+))?(#.*)?", re.ASCII)
 _BARE_HOST = re.compile(r"[a-z0-9-]+(?:\.[a-z0-9-]+)+(?::\d+)?/.+")
 _SCP = re.compile(r"^(\w[\w.-]*@\w[\w.-]*):([^:].*)", re.ASCII)
+# These choose what a server sends. Any other parameter of an address may be a token or a signature.
+_PUBLIC_PARAMETERS = {
+    "at",
+    "dl",
+    "download",
+    "format",
+    "inline",
+    "path",
+    "raw",
+    "ref",
+    "ref_type",
+    "sha",
+    "v",
+    "version",
+}
 # The page of a folder or a file on GitLab, on Gitea, and on GitHub or Bitbucket.
 _PAGES = (
     re.compile(r"(.+?)/-/(?:tree|blob|raw)/(.+)"),
@@ -37,6 +52,7 @@ class Source:
     # A page's address ends in REF/PATH. A ref may hold slashes, so only the server's refs can split it.
     ref_has_path: bool = False
     login: tuple[str, str] | None = field(default=None, repr=False)
+    secret_query: str = field(default="", repr=False)  # The whole query, if `location` leaves some of it out.
 
     def __str__(self) -> str:
         return shown(self.location + f" at {self.ref}" * bool(self.ref))
@@ -45,10 +61,16 @@ class Source:
     def is_ssh(self) -> bool:
         return self.kind == "git" and not self.location.startswith(("http://", "https://"))
 
+    @property
+    def download_address(self) -> str:
+        return (
+            f"{self.location.partition('?')[0]}?{self.secret_query}" if self.secret_query else self.location
+        )
+
     def anonymous(self) -> "Source":
         """Returns the same repository at an address that takes no key: HTTPS in place of SSH."""
         if not self.is_ssh:
-            return replace(self, login=None)
+            return replace(self, login=None, secret_query="")
         url = urlsplit(_SCP.sub(r"ssh://\1/\2", self.location))
         host = Target(url.hostname or "", 443).pattern
         return replace(self, location=f"https://{host}/{url.path.lstrip('/')}")
@@ -59,7 +81,9 @@ def parse_source(text: str, ref: str | None = None, path: str | None = None) -> 
     text = text.strip()
     if not text:
         raise UsageError("The source is empty. Give a folder, an archive or a git URL.")
-    local = unquote(urlsplit(text).path) if text.startswith("file://") else os.path.expanduser(text)
+    local = (
+        unquote(re.sub("^file://[^/]*", "", text)) if text.startswith("file://") else os.path.expanduser(text)
+    )
     if os.path.lexists(local):
         source = Source("local", os.path.abspath(local))
         if is_skill_file(os.path.basename(local)):
@@ -109,7 +133,10 @@ def _is_file_name(text: str) -> bool:
 
 
 def _parse_url(text: str) -> Source:
-    url = urlsplit(text)
+    try:
+        url = urlsplit(text)
+    except ValueError:  # Its message quotes the password.
+        raise ValueError("its host is malformed, or its password needs percent-encoding") from None
     if url.scheme not in ("http", "https", "ssh"):
         raise ValueError("it is a local path, or its scheme is not supported")
     host = url.netloc.rpartition("@")[2].lower()
@@ -129,7 +156,9 @@ def _parse_url(text: str) -> Source:
     )
     if path.lower().endswith(_ARCHIVES) and not (f"{origin}/" == GITHUB and path.count("/") == 2):
         path = re.sub("^((?:/[^/]+){2}|.+/-)/blob/", r"\1/raw/", path)
-        return Source("download", origin + path + f"?{url.query}" * bool(url.query), login=login)
+        public = "&".join(each for each in url.query.split("&") if each.split("=")[0] in _PUBLIC_PARAMETERS)
+        location, secret = origin + path + f"?{public}" * bool(public), url.query * (public != url.query)
+        return Source("download", location, login=login, secret_query=secret)
     if host == "raw.githubusercontent.com":
         origin, path = GITHUB[:-1], re.sub("^(/[^/]+/[^/]+)", r"\1/raw", path)
     if page := next(filter(None, (pattern.fullmatch(path) for pattern in _PAGES)), None):

@@ -22,7 +22,8 @@ MAX_ENTRIES = 100_000
 MAX_SKILLS = 500
 MAX_TOTAL_BYTES = 256 << 20
 _MAX_LINKS_IN_A_ROW = 40
-_MAX_NESTING = 64
+MAX_NESTING = 64
+_MAX_NOTES = 20
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 Kind = Literal["file", "executable", "link", "folder", "submodule", "special file"]
@@ -87,10 +88,16 @@ def too_large(what: str) -> UsageError:
     )
 
 
+def first_notes(notes: list[str]) -> list[str]:
+    """Cuts a list of notes, so that a source cannot flood the terminal."""
+    more = len(notes) - _MAX_NOTES
+    return notes[:_MAX_NOTES] + [f"And {more:,} more."] * (more > 0)
+
+
 class Tree:
     def __init__(self, root: Node) -> None:
         self._root = root
-        self._bytes = 0
+        self._bytes = self._entries = 0
         self.skipped: list[str] = []  # Why some of the skills that were seen cannot be used.
 
     def skills(self, folder: str = "", names: Collection[str] = ()) -> list[FoundSkill]:
@@ -149,7 +156,9 @@ class Tree:
         self._bytes += sum(len(file.data) for file in files.values())
         if self._bytes > MAX_TOTAL_BYTES:
             raise UsageError(f"Its skills pass {MAX_TOTAL_BYTES >> 20} MiB. Choose some with --skill.")
-        notes = [f"{shown(each)} was left out: {reason}" for each, reason in contents.left_out.items()]
+        notes = first_notes(
+            [f"{shown(each[:200])} was left out: {reason}" for each, reason in contents.left_out.items()]
+        )
         if pointers := [each for each, file in files.items() if file.data.startswith(_LFS_POINTER)]:
             notes.append(
                 f"These are only Git LFS pointers: {listed(pointers)}. Add a clone to get the files."
@@ -199,8 +208,11 @@ class Tree:
             for name, node in sorted(parent.children().items()):
                 if name in NOISE:
                     continue
-                if (count := count + 1) > MAX_FILES or len(above) > _MAX_NESTING:
+                if (count := count + 1) > MAX_FILES or len(above) > MAX_NESTING:
                     raise too_large(top or "The folder")
+                self._entries += 1  # In git, every skill may hold the same large folder at no cost.
+                if self._entries > MAX_ENTRIES:
+                    raise UsageError(f"Its skills pass {MAX_ENTRIES:,} entries. Choose some with --skill.")
                 path, linked = f"{folder}{name}", in_link or node.kind == "link"
                 if problem := _name_flaw(name) or flaw(path):
                     left_out[path] = f"{problem}."

@@ -14,11 +14,24 @@ import zipfile
 
 import pytest
 
+from llmfun.config.resources import user_data_dir
 from llmfun.skills.install import archives, tree, web
 from tests.support.git_server import GitServer, commit_all, git
 from tests.support.skills import write_skill
 
 SKILL = b"---\nname: alpha\ndescription: Does a thing.\n---\nDo it.\n"
+# Runs llmfun, and kills it after so many renames in the staging folder.
+KILLED = """
+import os, runpy, sys
+left = int(sys.argv.pop(1))
+def watch(event, arguments):
+    global left
+    if event in ("os.rename", "shutil.rmtree") and ".llmfun-installing" in str(arguments):
+        if (left := left - 1) < 0:
+            os.kill(os.getpid(), 9)
+sys.addaudithook(watch)
+runpy.run_module("llmfun", run_name="__main__")
+"""
 
 
 def installed(project):
@@ -137,6 +150,22 @@ def test_a_typed_password_reaches_only_its_own_server_and_is_never_kept(skills, 
         assert {request.get("Authorization") for request in other.requests} == {None}
 
 
+def test_a_token_among_an_addresss_parameters_is_sent_once_and_never_kept(skills, server, project, lock):
+    write_zip(server.root / "x.zip", {"SKILL.md": SKILL})
+    address = f"{server.url}/private.zip?token=hunter2"
+    server.redirects["/private.zip"] = "/x.zip"
+    sent = []
+    server.RequestHandlerClass = type(
+        "Logging", (server.RequestHandlerClass,), {"log_request": lambda self, *_: sent.append(self.path)}
+    )
+    done = skills("add", address)
+    assert (done.code, sent[0]) == (0, "/private.zip?token=hunter2")
+    assert "hunter2" not in done.out + done.err + (project / "skills-lock.json").read_text()
+    lock({"alpha": lock()["alpha"] | {"sourceUrl": address}})
+    done = skills("update", "--yes", "--allow-net", server.host)
+    assert (sent[2:], "hunter2" in done.err) == (["/private.zip", "/x.zip"], False)
+
+
 @pytest.mark.parametrize(
     ("target", "message"), [("file:///tmp", "is unsafe"), ("/moved", "more than 5 times")]
 )
@@ -199,6 +228,7 @@ def test_a_zip_from_windows_or_macos_is_read(skills, project, tmp_path):
         ({"/outside": ""}, "not a path inside it"),
         ({"a": "", "a/b": ""}, "holds a twice"),
         ({"a/b": "", "A/c": ""}, "one name on macOS"),
+        ({"a/" * 64 + "b": ""}, "more than 64 levels deep"),
         ({"big": bytes(2000)}, "passes a skill's limit"),
         ({f"f{number}": "" for number in range(11)}, "passes a skill's limit"),
         ({f"f{number}": "" for number in range(21)}, "more than 20 entries"),
@@ -212,6 +242,43 @@ def test_a_bad_archive_is_refused_and_nothing_is_written(
     monkeypatch.setattr(tree, "MAX_FILES", 10)
     done = skills("add", write_zip(tmp_path / "x.zip", {"SKILL.md": SKILL, **entries}))
     assert (done.code, message in done.err, os.listdir(project)) == (2, True, []), done
+
+
+def test_the_limit_on_entries_counts_all_skills_together(skills, project, tmp_path, monkeypatch):
+    monkeypatch.setattr(tree, "MAX_ENTRIES", 20)
+    for name in "abc":
+        write_skill(tmp_path / "many" / name, files={f"more/{number}": "" for number in range(7)})
+    assert "Its skills pass 20 entries" in skills("add", tmp_path / "many").err
+    assert skills("add", tmp_path / "many", "--skill", "a").code == 0
+
+
+def test_a_source_cannot_flood_the_terminal(skills, tmp_path):
+    entries = {"alpha/SKILL.md": SKILL}
+    for number in range(100):
+        entries |= {f"alpha/{number}{'x' * 1000}": "", f"{number}/SKILL.md": ""}
+    done = skills("add", write_zip(tmp_path / "x.zip", entries))
+    assert (done.code, done.err.count("And 80 more."), len(done.err) < 10_000) == (0, 2, True)
+
+
+def test_a_lock_file_is_never_written_too_large_to_read(skills, repo, project, lock):
+    lock({"other": {"note": "x" * ((1 << 20) - 100)}})
+    assert "would pass its limit" in skills("add", repo.folder).err
+    assert os.listdir(project) == ["skills-lock.json"]
+
+
+def test_a_skill_is_not_installed_over_itself_where_remove_would_delete_it(skills, project):
+    write_skill(project / ".agents/skills/mine")
+    write_skill(project / "skills/other")
+    for source in (".", ".agents/skills/mine"):
+        assert "Refused mine. It already lies in" in skills("add", source).err
+    assert skills("remove", "mine").code == 2
+    assert installed(project) == ["mine/SKILL.md", "other/SKILL.md"]
+
+
+def test_a_tar_that_starts_as_a_zip_does_is_read(skills, tmp_path):
+    with tarfile.open(tmp_path / "x.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+        archive.add(write_skill(tmp_path / "alpha"), "PKG")
+    assert skills("add", tmp_path / "x.tar").out == "Installed alpha\n"
 
 
 def test_a_tars_links_and_devices_never_reach_the_disk(skills, project, tmp_path):
@@ -284,6 +351,21 @@ def test_a_failure_at_the_last_step_puts_everything_back(skills, repo, project, 
     monkeypatch.setattr(os, "replace", full)
     assert "No space left" in skills("add", repo.folder, "--yes").err
     assert (installed(project), lock()) == before
+
+
+@pytest.mark.parametrize("renames", [0, 1, 2, 3])
+def test_after_a_kill_at_any_step_the_same_command_finishes_the_install(skills, repo, project, renames):
+    skills("add", repo.folder, "--skill", "alpha")
+    (project / ".agents/skills/alpha/notes.md").write_text("my work")
+    (repo.folder / "skills/alpha/new.md").write_text("new")
+    command = ["add", repo.folder, "--skill", "alpha", "--force", "--yes"]
+    killed = subprocess.run([sys.executable, "-c", KILLED, str(renames), "skills", *command])
+    assert (killed.returncode, (project / ".agents/.llmfun-installing").exists()) == (-9, True)
+    assert skills(*command).code == 0
+    assert installed(project) == ["alpha/SKILL.md", "alpha/new.md", "alpha/scripts/run.sh"]
+    assert (skills("sync").code, os.listdir(project / ".agents")) == (0, ["skills"])
+    saved = user_data_dir().rglob("replaced-skills/*/alpha/notes.md")
+    assert {path.read_text() for path in saved} == {"my work"}
 
 
 def test_remove_keeps_edits_unless_forced_and_then_saves_a_copy(skills, repo, project, lock):

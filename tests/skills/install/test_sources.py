@@ -40,7 +40,8 @@ def page(location, rest):
         ("git@example.org:o/r.git#v2", Source("git", "git@example.org:o/r.git", "v2")),
         ("ssh://git:secret@example.org:22/o/r", Source("git", "ssh://git@example.org:22/o/r")),
         (f"{OWN}/blob/main/a.skill", Source("download", f"{OWN}/raw/main/a.skill")),
-        (f"{OWN}/archive/v1.tar.gz?x=1", Source("download", f"{OWN}/archive/v1.tar.gz?x=1")),
+        (f"{OWN}/archive.tar.gz?sha=v1", Source("download", f"{OWN}/archive.tar.gz?sha=v1")),
+        (f"{OWN}/a.zip?sig=x&dl=1", Source("download", f"{OWN}/a.zip?dl=1", secret_query="sig=x&dl=1")),
     ],
 )
 def test_a_pasted_address_is_understood(text, source, project):
@@ -56,6 +57,8 @@ def test_a_pasted_address_is_understood(text, source, project):
         ("ext::sh -c true", "not an address"),
         ("ssh://-oProxyCommand=true/r", "not an address"),
         ("https://me:secret@example.org:port/r", "not an address"),
+        ("https://me:[secret]@example.org/r", "percent-encoding"),
+        ("file://[/missing", "no folder or archive"),
         ("o/r/../../x", "not a plain path"),
         ("https://example.org/\x1b[2J", "printable"),
     ],

@@ -8,6 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from llmfun.skills.install.hashes import content_hash
+from llmfun.skills.install.installed import Installed
+from llmfun.skills.install.lock import Entry
 from tests.support.git_server import GitServer, commit_all, git
 
 
@@ -43,22 +46,34 @@ def test_sync_installs_the_pinned_commit_after_the_branch_moved(
     assert (project / "skills-lock.json").read_bytes() == before
 
 
-def test_sync_shows_its_sources_as_text_and_asks_nothing_of_them_without_consent(
-    skills, cloned, repo, server, lock
+@pytest.mark.parametrize("command", ["sync", "update", "update --dry-run"])
+def test_the_sources_are_shown_as_text_and_not_contacted_without_consent(
+    skills, cloned, repo, server, lock, command
 ):
     lock({"alpha": lock()["alpha"] | {"ref": "main\n\x1b[2K\u202e"}})
-    done = skills("sync", *cloned[1:])
+    done = skills(*command.split(), *cloned[1:])
     assert (done.code, server.requests) == (6, [])
-    assert f"{repo.url} at main\\n\\x1b[2K\\u202e (commit {repo.first[:12]})" in done.err
+    assert f"{repo.url} at main\\n\\x1b[2K\\u202e" in done.err
+    assert (f"(commit {repo.first[:12]})" in done.err) == (command == "sync")
 
 
-@pytest.mark.parametrize(("answer", "code"), [("y\n", 0), ("\n", 6), ("", 6)])
-def test_only_a_yes_at_the_terminal_is_consent(skills, cloned, project, monkeypatch, answer, code):
+@pytest.fixture
+def answer(monkeypatch):
+    """Gives the command a terminal, at which these lines are typed."""
     ours, theirs = pty.openpty()
-    terminal = SimpleNamespace(isatty=lambda: True, fileno=lambda: theirs, readline=lambda: answer)
-    monkeypatch.setattr(sys, "stdin", terminal)
-    assert (skills("sync", *cloned[1:]).code, script(project).exists()) == (code, code == 0)
+
+    def type_in(*lines):
+        terminal = SimpleNamespace(isatty=lambda: True, fileno=lambda: theirs, readline=iter(lines).__next__)
+        monkeypatch.setattr(sys, "stdin", terminal)
+
+    yield type_in
     os.close(ours), os.close(theirs)
+
+
+@pytest.mark.parametrize(("line", "code"), [("y\n", 0), ("\n", 6), ("", 6)])
+def test_only_a_yes_at_the_terminal_is_consent(skills, cloned, project, answer, line, code):
+    answer(line)
+    assert (skills("sync", *cloned[1:]).code, script(project).exists()) == (code, code == 0)
 
 
 @pytest.mark.parametrize("command", ["sync", "update"])
@@ -103,6 +118,7 @@ def test_a_local_source_is_refused_however_it_is_spelled(skills, cloned, repo, p
         ({"commit": "1" * 40}, "It has no commit 1111"),
         ({"commit": "main"}, "not 40 hexadecimal digits"),
         ({"skillPath": "../../SKILL.md"}, "not a plain path"),
+        ({"skillPath": "\ud800/SKILL.md"}, "no skill named alpha"),
         ({"skillPath": "skills/beta/SKILL.md"}, "no skill named alpha"),
     ],
 )
@@ -128,7 +144,7 @@ def test_an_entry_of_the_skills_tool_syncs_by_its_own_hash_and_update_pins_it(sk
     theirs = {key: lock()["alpha"][key] for key in ("source", "sourceType", "computedHash")}
     lock({"Alpha": theirs | {"subagents": [""]}})
     assert skills("sync", *cloned).out == "Installed alpha\n"
-    assert skills("update", *cloned[1:]).out == "Up to date: alpha\n"
+    assert skills("update", *cloned).out == "Up to date: alpha\n"
     assert (lock()["Alpha"]["commit"], lock()["Alpha"]["subagents"]) == (repo.first, [""])
 
 
@@ -139,23 +155,52 @@ def test_their_hash_skips_links_so_it_cannot_vouch_for_a_skill_with_one(skills, 
     assert "no hash that covers all of its files" in skills("sync", *cloned).err
 
 
-def test_update_shows_the_diff_first_and_then_pins_only_what_changed(skills, cloned, repo, project, lock):
+def test_update_shows_the_diff_first_and_then_pins_it(skills, cloned, repo, project, lock, answer):
     skills("sync", *cloned)
     second = publish(repo)
+    answer("y\n", "n\n")
     for flags, code in [([], 6), (["--dry-run", "--yes"], 0)]:
         done = skills("update", *cloned[1:], *flags)
         assert (done.code, "-echo one\n+echo two \\x1b[2J\n" in done.out) == (code, True)
         assert "echo one" in script(project).read_text()
     assert skills("update", *cloned).out.endswith("Updated alpha\nUp to date: beta\n")
     assert "echo two" in script(project).read_text()
-    assert [entry["commit"] for entry in lock().values()] == [second, repo.first]
+    assert [entry["commit"] for entry in lock().values()] == [second, second]
+
+
+def test_update_repairs_a_pin_whose_commit_was_rewritten(skills, cloned, repo, project):
+    git(repo.folder, "commit", "--amend", "-m", "Reworded")
+    git(repo.folder, "reflog", "expire", "--expire=now", "--all")
+    git(repo.folder, "gc", "--prune=now")
+    assert "It has no commit" in skills("sync", *cloned).err
+    skills("update", *cloned)
+    shutil.rmtree(project / ".agents")
+    assert skills("sync", *cloned).out == "Installed alpha\nInstalled beta\n"
+
+
+def test_what_a_checkout_on_windows_changes_is_named(skills, cloned, project):
+    skills("sync", *cloned)
+    script(project).chmod(0o644)
+    assert "Its executable bits differ" in skills("sync").err
+    script(project).write_bytes(script(project).read_bytes().replace(b"\n", b"\r\n"))
+    assert "have become CRLF" in skills("remove", "alpha").err
+    script(project).write_bytes(b"my work\r\n")
+    assert "holds edits" in skills("sync").err
+
+
+def test_a_lock_file_cannot_pin_what_was_never_read(skills, project, lock):
+    (project / ".agents/skills").mkdir(parents=True)
+    (mine := project / ".agents/skills/notes.md").write_text("my work")
+    installed = Installed(SimpleNamespace(root=project))
+    lock({"notes.md": {"contentHash": content_hash(installed.files(Entry("notes.md", {})))}})
+    assert (skills("remove", "notes.md").code, mine.read_text()) == (6, "my work")
 
 
 def test_update_stays_on_the_ref_that_was_added(skills, repo, server):
     git(repo.folder, "tag", "v1")
     skills("add", f"{repo.url}#v1", "--skill", "alpha")
     publish(repo)
-    assert skills("update", "--allow-net", server.host).out == "Up to date: alpha\n"
+    assert skills("update", "--yes", "--allow-net", server.host).out == "Up to date: alpha\n"
 
 
 @pytest.mark.parametrize("command", ["sync", "update"])
@@ -173,7 +218,8 @@ def test_an_edit_made_while_the_question_is_open_stops_the_update(skills, cloned
     skills("sync", *cloned)
     publish(repo)
     monkeypatch.setattr(
-        "llmfun.cli.commands.skills.install._confirm", lambda *_, yes: script(project).write_text("my work")
+        "llmfun.cli.commands.skills.install._confirm",
+        lambda question, yes: question.startswith("Install") and script(project).write_text("my work"),
     )
     assert "changed meanwhile" in skills("update", *cloned).err
     assert script(project).read_text() == "my work"

@@ -89,10 +89,11 @@ def sync(
         plan, wanted = Plan(), []
         for entry in installed.lock.select(names or []):
             files = installed.files(entry)
-            if files is not None and entry.pins(files):
+            edits = files and installed.edits(entry, files)
+            if files and not edits:
                 plan.changes.append(installed.change(entry, files))
-            elif files is not None and not force:
-                plan.refused[entry.name] = _EDITED
+            elif edits and not force:
+                plan.refused[entry.name] = f"{edits} {_FORCE}"
             else:
                 wanted.append(entry)
         if groups := group_sources(wanted, plan, pinned=True):
@@ -127,6 +128,7 @@ def update(
             entries = [entry for entry in entries if entry.is_remote]
         if groups := group_sources(entries, plan, pinned=False):
             _show_sources(groups)
+            _confirm("Fetch them?", yes=yes)
             plan_locked(installed, groups, plan, _allowed(invocation, allow_net), pinned=False)
         _refuse_edited(plan, force=force or dry_run)
         differs = _show_diffs(plan.changes)
@@ -194,7 +196,7 @@ def pack(
         print(printable(f"Packed {target}: {size}, SHA-256 {hashlib.sha256(package.data).hexdigest()}"))
 
 
-_EDITED = "Its folder holds edits, or files that were not installed. `--force` saves a copy, and goes ahead."
+_FORCE = "`--force` saves a copy, and goes ahead."
 
 
 @contextmanager
@@ -217,7 +219,9 @@ def _installed(invocation: "Invocation", *, needs_lock: bool = False) -> Iterato
             say(f"{installed.lock.path} has no skills.")
         try:
             yield installed
-        except PermissionError as error:
+        except OSError as error:
+            if not error.filename:  # Such as a closed pipe.
+                raise
             raise LlmfunError(f"{error.filename} cannot be read: {error.strerror}.") from None
 
 
@@ -229,7 +233,7 @@ def _allowed(invocation: "Invocation", patterns: list[str] | None) -> list["Rule
 
 def _refuse_edited(plan: "Plan", *, force: bool, whole: bool = False) -> None:
     """Takes edited skills out of the plan, unless `force`. With `whole`, one of them stops the rest too."""
-    if not force and (edited := {change.entry.name: _EDITED for change in plan.changes if change.edited}):
+    if not force and (edited := {c.entry.name: f"{c.edited} {_FORCE}" for c in plan.changes if c.edited}):
         plan.refused |= edited
         plan.changes = [change for change in plan.changes if not (whole or change.edited)]
 
