@@ -1,5 +1,6 @@
 """The `Embedder` that runs on llama.cpp. Its model is fetched and loaded on first use."""
 
+import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +28,7 @@ class LlamaEmbedder:
 
     @property
     def identity(self) -> str:
-        path = Path(self._name).expanduser()
+        path = Path(os.path.expanduser(self._name))
         if path.suffix.lower() == ".gguf" and path.is_file():
             status = path.stat()
             return f"llama.cpp:{path.name}:{status.st_size}:{int(status.st_mtime)}"

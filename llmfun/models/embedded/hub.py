@@ -77,7 +77,7 @@ def choose_gguf(files: Sequence[str], quantization: str | None, repository: str)
 
 
 def _existing_file(name: str) -> Path:
-    path = Path(name).expanduser().absolute()
+    path = Path(os.path.expanduser(name)).absolute()
     if not path.is_file():
         raise UsageError(f"The model file {path} does not exist. Correct the path, or name another model.")
     return path

@@ -57,12 +57,14 @@ def default_threads() -> int:
 class Weights:
     def __init__(self, path: Path, gpu_layers: int) -> None:
         start()
+        self.gpu_advice = "If the GPU's memory is full, lower embedded.gpuLayers. " if gpu_layers else ""
         options = lib.llama_model_default_params()
         options.n_gpu_layers = gpu_layers
         self.handle = lib.llama_model_load_from_file(os.fsencode(path), options)
         if not self.handle:
-            advice = "If the GPU's memory is full, lower embedded.gpuLayers. " if gpu_layers else ""
-            raise LlamaError(f"load {path}", f"{advice}If the file is damaged, delete it and fetch it again.")
+            raise LlamaError(
+                f"load {path}", f"{self.gpu_advice}If the file is damaged, delete it and fetch it again."
+            )
         self.vocabulary = lib.llama_model_get_vocab(self.handle)
         self.vocabulary_size: int = lib.llama_vocab_n_tokens(self.vocabulary)
         self.trained_window: int = lib.llama_model_n_ctx_train(self.handle)
@@ -93,13 +95,14 @@ class Context:
     """A llama.cpp context, which holds the state of evaluation. `options` set `llama_context_params`."""
 
     def __init__(self, weights: Weights, threads: int, **options: Any) -> None:
+        self._advice = f"{weights.gpu_advice}Free some memory"
         settings = lib.llama_context_default_params()
         settings.n_threads = settings.n_threads_batch = threads or default_threads()
         for name, value in options.items():
             setattr(settings, name, value)
         self.handle = lib.llama_init_from_model(weights.handle, settings)
         if not self.handle:
-            raise LlamaError("make room for the model's window", "Free some memory, or use a smaller window.")
+            raise LlamaError("make room for the model's window", f"{self._advice}, or use a smaller window.")
         self.memory = lib.llama_get_memory(self.handle)
         self._batch = lib.llama_batch_init(settings.n_batch, 0, 1)
 
@@ -114,7 +117,7 @@ class Context:
                 row += 1
         batch.n_tokens = row
         if lib.llama_decode(self.handle, batch) != 0:
-            raise LlamaError("evaluate the text", "Free some memory, or try another model.")
+            raise LlamaError("evaluate the text", f"{self._advice}, or try another model.")
 
     def clear(self) -> None:
         if self.memory:

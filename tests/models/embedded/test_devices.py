@@ -78,6 +78,19 @@ def test_layers_that_the_user_asked_for_and_that_do_not_fit_are_an_error(gpu, lo
     assert loads == [8]
 
 
+def test_a_gpu_that_fails_only_once_it_evaluates_names_the_setting(devices, monkeypatch):
+    from llmfun.models.embedded.native import Context, Weights
+
+    monkeypatch.setattr("llama_cpp.llama_decode", lambda *_: -3)
+    path = fetch_gguf("HuggingFaceTB/SmolLM2-135M-Instruct", lambda _: None)
+    with (
+        closing(Weights(path, devices.ALL_LAYERS)) as weights,
+        closing(Context(weights, 1, n_ctx=256)) as context,
+        pytest.raises(ModelError, match=r"could not evaluate.*lower embedded\.gpuLayers"),
+    ):
+        context.evaluate([[1]])
+
+
 def test_a_cpu_build_beside_nvidias_driver_gets_the_command_that_rebuilds_it(devices, tmp_path):
     (tmp_path / "nvidia-smi").touch(0o755)
     text, fine = devices.report(EmbeddedConfig())

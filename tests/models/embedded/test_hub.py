@@ -210,7 +210,9 @@ def test_a_hub_that_does_not_answer_is_a_model_error(hub):
         fetch_gguf("acme/m", ignore)
 
 
-@pytest.mark.parametrize("name", ["gpt-4o", "../up", "a/b/c", "a/b:", "a/b..c", "", "missing.gguf"])
+@pytest.mark.parametrize(
+    "name", ["gpt-4o", "../up", "a/b/c", "a/b:", "a/b..c", "", "missing.gguf", "~no such user/m.gguf"]
+)
 def test_a_bad_name_is_a_usage_error(hub, name):
     with pytest.raises(UsageError):
         fetch_gguf(name, ignore)
