@@ -106,6 +106,21 @@ otherName:
   yaml: pyyaml
   zmq: pyzmq
 
+# Node.js packages. A star stands for all that the owner of a scope publishes.
+npm: >
+  @anthropic-ai/* @aws-sdk/* @azure/* @babel/* @google-cloud/* @google/* @modelcontextprotocol/* @mozilla/readability
+  @notionhq/client @octokit/* @playwright/test @slack/* @supabase/supabase-js @xmldom/xmldom acorn adm-zip ajv
+  ajv-formats archiver axios better-sqlite3 canvas chalk chart.js cheerio chokidar commander cors csv csv-parse
+  csv-parser csv-stringify d3 date-fns dayjs debug diff docx docxtemplater dompurify dotenv echarts ejs esbuild eslint
+  exceljs execa express fast-glob fast-xml-parser form-data fs-extra glob globby googleapis got graphql gray-matter
+  handlebars highlight.js html-to-text htmlparser2 iconv-lite ignore inquirer jimp js-yaml jsdom json5 jsonwebtoken
+  jspdf jszip katex lodash lodash-es luxon mammoth markdown-it marked mathjs mermaid mime mime-types minimatch
+  minimist moment mongodb mustache mysql2 nanoid node-fetch node-html-parser nodemailer nunjucks openai ora p-limit
+  papaparse pdf-lib pdf-parse pdfjs-dist pdfkit pg picocolors pixelmatch pizzip playwright playwright-core pngjs
+  postcss pptxgenjs prettier prompts puppeteer puppeteer-core qrcode react react-dom react-icons redis remark rimraf
+  semver sharp simple-git slugify svgo tar three toml ts-morph turndown typescript underscore undici unified uuid ws
+  xlsx xml2js yaml yargs zod
+
 # Debian's packages, and the programs or libraries that a script may miss. These are only ever suggested.
 system:
   bash: bash
@@ -120,6 +135,7 @@ system:
   graphviz: dot neato
   imagemagick: convert magick identify mogrify montage
   jq: jq
+  libatomic1: libatomic.so.1
   libcairo2: libcairo.so.2
   libgl1: libGL.so.1
   libglib2.0-0: libgthread-2.0.so.0 libglib-2.0.so.0

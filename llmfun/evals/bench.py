@@ -17,7 +17,10 @@ from llmfun.invocation import Invocation
 from llmfun.models.allowance import CostLimit
 from llmfun.models.select import ModelCache
 from llmfun.project.root import Project
+from llmfun.skills.discovery import SearchPath
 from llmfun.skills.files import SkillFile
+from llmfun.skills.library import owned
+from llmfun.skills.script_packages import PACKAGE_CACHE
 from llmfun.skills.trial import Bench
 
 
@@ -44,19 +47,21 @@ async def open_bench(
     async with AsyncExitStack() as stack:
         if folder:
             data_dir = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="llmfun-skill-")))
-            loaded = replace(
-                invocation.loaded, config=_including(invocation.config, wanted), project_trusted=False
-            )
+            config = _including(_without_project_skills(invocation), wanted)
+            loaded = replace(invocation.loaded, config=config, project_trusted=False)
             invocation = Invocation(Project(folder, data_dir), loaded)
+            # Scripts' packages outlive the bench. No agent's code can write to that cache.
+            (packages := own.store_dir / PACKAGE_CACHE).mkdir(mode=0o700, exist_ok=True)
+            (invocation.project.store_dir / PACKAGE_CACHE).symlink_to(packages)
         outputs = [own.data_dir, *([out] if out else [])]
         app = await stack.enter_async_context(App(invocation, outputs, models, allowance))
         app.bus.subscribe(listener)
         workarea = await stack.enter_async_context(app.throwaway())
-        yield AppBench(workarea, own.store_dir, app.egress, app)
+        yield AppBench(workarea, app.egress, app)
 
 
 class Benches:
-    """Opens a bench for each run. The runs share their models and one `--max-cost`, and nothing else."""
+    """Opens a bench for each run. The runs share only models, `--max-cost` and scripts' packages."""
 
     def __init__(self, invocation: Invocation, listener: Emit) -> None:
         self.invocation, self._listener = invocation, listener
@@ -93,6 +98,18 @@ def write_files(files: Mapping[str, SkillFile], folder: Path) -> None:
         except OSError as error:
             raise UsageError(f"The input {name} cannot be written: {error.strerror}. Rename it.") from None
         (folder / name).chmod(0o755 if file.executable else 0o644)
+
+
+def _without_project_skills(invocation: Invocation) -> Config:
+    """Drops search paths in an untrusted project, whose skills would pass for the user's in another one."""
+    config, root = invocation.config, invocation.project.root
+    settings = {"skill_paths_user": config.skill_paths_user, "skill_paths_system": config.skill_paths_system}
+    update = {
+        name: tuple(path for path in paths if owned(SearchPath(path, "user"), root).source == "user")
+        for name, paths in settings.items()
+        if paths and not invocation.loaded.project_trusted
+    }
+    return config.model_copy(update=update)
 
 
 def _including(config: Config, names: Sequence[str]) -> Config:

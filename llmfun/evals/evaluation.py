@@ -126,9 +126,10 @@ async def prepare(
             jobs = _jobs(Runner.of(benches, skill, options.judge_model), suite, offers, evaluation)
             info = await model.info()
             if is_small(app.config.agent, info) and (suite.queries or not options.preload):
+                advice = ", or pass --preload to put the skill in the prompt" * bool(suite.cases)
                 raise UsageError(
                     f"{model.name} runs in small-model mode, which offers no skills. Set agent.smallModel to "
-                    "off, or pass --preload to put the skill in the prompt."
+                    f"off{advice}."
                 )
             at_once = options.jobs or (1 if info.embedded else DEFAULT_JOBS)
             yield Evaluator(evaluation, benches, jobs, at_once)

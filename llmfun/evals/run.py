@@ -2,7 +2,8 @@
 
 import asyncio
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -21,6 +22,7 @@ from llmfun.skills.files import SkillFile, files_of, read_part
 from llmfun.skills.scripts import ScriptCall, environment_for, place, place_skill, run_script, skill_dir
 from llmfun.skills.skill import Skill
 from llmfun.text import cut_middle
+from llmfun.workarea.base import Workarea
 
 TRIGGER_STEPS = 5
 TRIGGER_SECONDS = 300
@@ -29,6 +31,16 @@ _KEPT_OUTPUT = 1 << 20
 _SHOWN_OUTPUT = 2000
 _KEPT_FILES, _KEPT_FILE_BYTES = 50, 2 << 20  # For all the files of one run.
 _KEPT_TEXT = 100_000
+# Runs a command with each process's id in $pid and its session's in $4. The worker is process 1 only
+# in a container that has no other processes than its own.
+_EACH_PROCESS = (
+    "[ $PPID != 1 ] || for each in /proc/[0-9]*; do read -r line < $each/stat || continue; "
+    "pid=${line%% *}; set -- ${line##*) }; "
+)
+# The agent can write to the folder that comes first in PATH, and must not replace a check's `grep`.
+_SYSTEM_FIRST = (
+    'own=$HOME/.local/bin; PATH=":$PATH:"; PATH=${PATH%%:"$own":*}:${PATH#*:"$own":}; PATH=${PATH#:}$own; '
+)
 
 
 @dataclass(frozen=True)
@@ -115,11 +127,12 @@ class Runner:
         observer = await Observer.start(bench.workarea, bench.egress)
         if spec.script:
             call = ScriptCall(spec.script, spec.args, spec.timeout, _KEPT_OUTPUT)
-            result = await run_script(self.skill, call, bench.workarea, bench.store_dir)
+            result = await run_script(self.skill, call, bench.workarea)
             run = Run(activity=await observer.activity(), seconds=result.seconds)
             failure = _failure("The script", result, spec.exit_code)
             return _failed(run, "The script ends as expected", failure), result
-        attempt = await ask(bench, offer or Offer(self.skill), spec.prompt, self._config.agent)
+        async with _ending_new_processes(bench.workarea) if offer else nullcontext():
+            attempt = await ask(bench, offer or Offer(self.skill), spec.prompt, self._config.agent)
         outcome, activity = attempt.outcome, await observer.activity()
         outputs = await asyncio.to_thread(_outputs, bench.workarea.changes, activity, mask)
         run = replace(_run_of(attempt, activity, mask), outputs=outputs)
@@ -151,18 +164,32 @@ class Runner:
         files = {name: SkillFile(text.encode(errors="replace")) for name, text in streams.items()}
         await place(bench.workarea, files, _RESULTS)
         actor, grades = "The agent" if case.spec.prompt else "The script", []
+        prelude = _SYSTEM_FIRST if case.spec.prompt else ""
         for script in scripts:
-            failure = _failure("The check", await self._shell(bench, case, [script]))
+            failure = _failure("The check", await self._shell(bench, case, [script], prelude))
             evidence = f"{failure}\n{actor} printed:\n{_output(result) or '(nothing)'}" if failure else ""
             grades.append(Grade(script.strip(), not failure, "command", bench.app.launcher.mask(evidence)))
         return grades
 
-    async def _shell(self, bench: AppBench, case: LoadedCase, scripts: Sequence[str]) -> CommandResult:
+    async def _shell(
+        self, bench: AppBench, case: LoadedCase, scripts: Sequence[str], prelude: str = ""
+    ) -> CommandResult:
         """Runs scripts in the workarea until one fails. The shell's trace shows where."""
         paths = {"DIR": skill_dir(self.skill), "STDOUT": f"{_RESULTS}/stdout", "STDERR": f"{_RESULTS}/stderr"}
         variables = " ".join(f'SKILL_{name}="$PWD"/{shlex.quote(path)}' for name, path in paths.items())
         line = " && ".join(f"{variables} sh -exc {shlex.quote(script)}" for script in scripts)
-        return await (await bench.workarea.sandbox()).run(Command(line, case.spec.timeout))
+        return await (await bench.workarea.sandbox()).run(Command(prelude + line, case.spec.timeout))
+
+
+@asynccontextmanager
+async def _ending_new_processes(workarea: Workarea) -> AsyncIterator[None]:
+    """Ends what the block leaves running, which could read the answers once the checks have them."""
+    tag = workarea.current.tag
+    earlier = await (await workarea.sandbox(tag)).run(Command(f"{_EACH_PROCESS}echo $4; done"))
+    yield
+    spared = "|".join(["$$", *filter(str.isdigit, earlier.stdout.split())])
+    line = f"{_EACH_PROCESS}case $4 in {spared}) ;; *) kill -9 $pid;; esac; done"
+    await (await workarea.sandbox(tag)).run(Command(line))
 
 
 def _run_of(attempt: Attempt, activity: Activity, mask: Callable[[str], str]) -> Run:

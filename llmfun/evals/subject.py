@@ -17,6 +17,7 @@ from llmfun.evals.bench import AppBench
 from llmfun.sessions.history import History
 from llmfun.skills.files import files_of
 from llmfun.skills.library import Skills
+from llmfun.skills.paths import FullPaths
 from llmfun.skills.scripts import place_skill, skill_dir
 from llmfun.skills.skill import Skill
 
@@ -64,12 +65,10 @@ async def ask(
     app.check_prices()
     app.skills = skills = _WatchedSkills(await asyncio.to_thread(lambda: app.skills), offer, app.config)
     if skill and offer.preload:
-        await place_skill(
-            bench.workarea, await asyncio.to_thread(files_of, skill, app.config), skill_dir(skill)
-        )
-        role = app.prompts.render(
-            "eval/PRELOADED.md", name=skill.name, folder=skill_dir(skill), body=skill.body
-        )
+        files, folder = await asyncio.to_thread(files_of, skill, app.config), skill_dir(skill)
+        await place_skill(bench.workarea, files, folder)
+        body = await asyncio.to_thread(FullPaths(files, folder).in_text, skill.body)
+        role = app.prompts.render("eval/PRELOADED.md", name=skill.name, folder=folder, body=body)
     session = await asyncio.to_thread(app.sessions.create)
     history = History(session.history_path)
     agent = app.build_agent(

@@ -23,7 +23,7 @@ class CaseResult:
     def failure(self) -> str | None:
         if self.run.error:
             return self.run.error.message
-        return next((_reason(grade) for grade in self.run.grades if not grade.passed), None)
+        return "\n".join(_reason(grade) for grade in self.run.grades if not grade.passed) or None
 
     @property
     def is_model_judged(self) -> bool:
@@ -49,9 +49,8 @@ async def run_test(benches: Benches, skill: Skill, file: Path, judge_model: str 
         case = load_case(skill, file, benches.invocation.config)
         run = await Runner.of(benches, skill, judge_model).run_case(case)
         if failure := _wrong_loading(case, run):
-            run = replace(
-                run, grades=(*run.grades, Grade("The skill is loaded as expected", False, "command", failure))
-            )
+            loading = Grade("The skill is loaded as expected", False, "command", failure)
+            run = replace(run, grades=(loading, *run.grades))
     except UsageError as error:
         run = Run(error=RunError(str(error)))
     return CaseResult(skill.name, file.parent.name, time.monotonic() - start, run)
@@ -64,7 +63,9 @@ def _wrong_loading(case: LoadedCase, run: Run) -> str | None:
         return "The agent loaded the skill, and the case says `loadsSkill: false`."
     advice = "Make its description fit the task."
     if not run.could_load:
-        advice = "Small-model mode offers no skills: set agent.smallModel to off."
+        advice = (
+            "Small-model mode offers no skills: set agent.smallModel to off, or use `skills eval --preload`."
+        )
     return (
         f"The agent never loaded the skill, so the case shows nothing about it. {advice} "
         "If the case is meant to pass without the skill, give it `loadsSkill: false` or `loadsSkill: any`."

@@ -19,7 +19,8 @@ from llmfun.setup.cache import digest_of
 from llmfun.setup.ecosystems.python.requirements import parse
 from llmfun.setup.plan import Sourced
 from llmfun.skills.files import SkillFile
-from llmfun.skills.known_packages import python_package
+from llmfun.skills.imports import NODE_SUFFIXES
+from llmfun.skills.known_packages import is_known_to_npm, python_package
 from llmfun.skills.skill import Skill, slug
 from llmfun.text import decode_document, paste_advice, shorten
 
@@ -28,7 +29,10 @@ FROM_IMPORTS = "its imports"
 _INLINE_BLOCK = re.compile(r"^# /// script[ \t]*\n((?:#(?:[ \t].*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 _SEARCHED_BYTES = 32 << 10
 _NODE_SPEC = re.compile(r"(?:@\w[\w.-]*/)?\w[\w.-]*(?:@[\w .*^~<>=|+-]+)?", re.ASCII)
-_PIP_INSTALL = re.compile(r"\b(?:pip3? install|uv add)((?: +[\"']?[\w.\[\]<>=,-]+[\"']?){1,30})")
+_PIP_INSTALL = re.compile(r"\b(?:pip3? install|uv add)( [^\n`#;&|]{1,500})")
+_NPM_INSTALL = re.compile(r"\b(?:npm (?:install|i)|(?:yarn|pnpm|bun) add)( [^\n`#;&|]{1,500})")
+# The public package of that name is not the one that is meant.
+_FROM_ELSEWHERE = re.compile(r" (?:-[ife]\b|--(?:extra-|default-)?index|--find-links|--registry)|://")
 # A path or an option may lead to any of the skill's files.
 _LOCAL_PYTHON = re.compile(r"(?m)^[ \t]*+(?:-(?!-hash)|\.|[\w-]++/)|\bfile:")
 _LOCAL_NODE = re.compile(r'"(?:file:|link:|\.\.?/|workspaces"|(?:pre|post)?(?:install|prepare)")')
@@ -113,7 +117,7 @@ def packages_for(modules: Iterable[str], files: Mapping[str, SkillFile]) -> list
     Anyone can publish a package under an import's name. So an import counts only if it is a well-known
     one, or if the skill's own text says to install a package of that name.
     """
-    packages, named = [], cache(lambda: _told_to_install(files))
+    packages, named = [], cache(lambda: {*map(canonicalize_name, _told(_PIP_INSTALL, files))})
     for module in modules:
         own_name = canonicalize_name(module.partition(".")[0])
         if package := python_package(module) or (own_name if own_name in named() else None):
@@ -121,10 +125,20 @@ def packages_for(modules: Iterable[str], files: Mapping[str, SkillFile]) -> list
     return packages
 
 
-def _told_to_install(files: Mapping[str, SkillFile]) -> set[str]:
-    texts = (decode_document(file.data) for name, file in files.items() if name.endswith((".md", ".py")))
-    lines = islice((found[1] for text in texts for found in _PIP_INSTALL.finditer(text)), 1000)
-    return {canonicalize_name(name) for line in lines for name in re.findall(r" [\"']?(\w[\w-]*)", line)}
+def node_packages_for(names: Iterable[str], files: Mapping[str, SkillFile]) -> list[Sourced[str]]:
+    """Returns the imported packages that are certain to be the public ones, by the rule for Python's."""
+    named = cache(lambda: _told(_NPM_INSTALL, files))
+    return [Sourced(name, FROM_IMPORTS) for name in names if is_known_to_npm(name) or name in named()]
+
+
+def _told(command: re.Pattern[str], files: Mapping[str, SkillFile]) -> set[str]:
+    """Returns the names that the skill's own text says to install from the public registry."""
+    sources = (file for name, file in files.items() if name.endswith((".md", ".py", *NODE_SUFFIXES)))
+    lines = islice(
+        (found[1] for file in sources for found in command.finditer(decode_document(file.data))), 1000
+    )
+    public = (line for line in lines if not _FROM_ELSEWHERE.search(line))
+    return {name for line in public for name in re.findall(r" [\"']?((?:@[\w.-]+/)?\w(?:[\w.-]*\w)?)", line)}
 
 
 def settings_for(skill: Skill, config: Config) -> SkillDependencies:

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from llmfun.environments.catalog import Catalog
 from llmfun.sandbox.base import CommandResult
 from llmfun.skills.files import SkillFile
-from llmfun.skills.known_packages import python_package, system_package
+from llmfun.skills.known_packages import is_known_to_npm, python_package, system_package
 from llmfun.skills.skill import Skill
 
 _EXAMINED = 8000
 _USE_SETUP = "With --setup, llmfun installs what the script needs. Or name the package yourself. "
+_NO_GUESS = "llmfun does not guess its package, as anyone could have published one of that name. "
 _PYTHON_MODULE = re.compile(r"No module named '?([A-Za-z_][\w.]{0,200})", re.ASCII)
 _OTHER_VERSION = re.compile(
     r"cannot import name .{1,200} from '([\w.]{1,200})' .*/\.skill-packages-", re.ASCII
@@ -56,6 +57,7 @@ def hint_for(
         _python_package(output, skill, setup, declares)
         or _other_version(output, skill)
         or _node_package(output, skill, setup)
+        or _browser(output, skill)
         or _program(output, skill, setup)
         or catalog.toolchain_hint(result.stderr)
         or _own_file(output, files)
@@ -76,10 +78,7 @@ def _python_package(output: str, skill: Skill, setup: bool, declares: bool) -> s
         return f"{missing} {cause}{_add(skill, 'with', package)}"
     if told:
         return f"{missing} {_add(skill, 'with', told[1])}"
-    return (
-        f"{missing} llmfun does not guess its package, as anyone could have published one of that name. "
-        f"Find out which is meant. {_add(skill, 'with', 'PACKAGE')}"
-    )
+    return f"{missing} {_NO_GUESS}Find out which is meant. {_add(skill, 'with', 'PACKAGE')}"
 
 
 def _other_version(output: str, skill: Skill) -> str | None:
@@ -94,7 +93,19 @@ def _node_package(output: str, skill: Skill, setup: bool) -> str | None:
     if not (found := _NODE_PACKAGE.search(output)):
         return None
     advice = _add(skill, "with", f"npm:{found[1]}")
-    return f"The Node.js package {found[1]} is missing. {'' if setup else _USE_SETUP}{advice}"
+    cause = _USE_SETUP * (not setup)
+    if setup and not is_known_to_npm(found[1]):
+        cause = f"{_NO_GUESS}Check that the registry's is meant. "
+    return f"The Node.js package {found[1]} is missing. {cause}{advice}"
+
+
+def _browser(output: str, skill: Skill) -> str | None:
+    if not ("Executable doesn't exist at" in output and "playwright" in output):
+        return None
+    return (
+        "llmfun does not download Playwright's browsers. Use Debian's, by launching with the executable "
+        f"path /usr/bin/chromium. {_add(skill, 'packages', 'chromium')}"
+    )
 
 
 def _program(output: str, skill: Skill, setup: bool) -> str | None:

@@ -17,6 +17,11 @@ def python_package(module: str) -> str | None:
     return name if name in lists["sameName"].split() else None
 
 
+def is_known_to_npm(name: str) -> bool:
+    """Returns True if a Node.js package, or its whole scope, is a well-known one."""
+    return not {name, name.partition("/")[0] + "/*"}.isdisjoint(_lists()["npm"].split())
+
+
 def system_package(program: str) -> str | None:
     """Returns Debian's package for a program or a shared library, or None if that is not known."""
     return next((name for name, programs in _lists()["system"].items() if program in programs.split()), None)

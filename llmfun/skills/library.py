@@ -39,7 +39,7 @@ class Skills:
         """Loads every skill. A broken one is skipped with a warning; an untrusted project's rank last."""
         if config.disable_skills:
             return cls((), config)
-        own = [_owned(path, project_root) for path in own_paths(config)]
+        own = [owned(path, project_root) for path in own_paths(config)]
         project = project_paths(project_root) if use_project_files else []
         project = [path for path in project if all(path.folder != other.folder for other in own)]
         skills, warnings = _choose([*project, *own] if trusted else [*own, *project], config, trusted)
@@ -79,7 +79,7 @@ class Skills:
         return "\n\n".join(filter(None, [*applied.values(), manifest, line if fits else ""]))
 
 
-def _owned(path: SearchPath, project: Path) -> SearchPath:
+def owned(path: SearchPath, project: Path) -> SearchPath:
     """Marks a search path inside the project as the project's, even when a setting names it."""
     inside = path.source != "built-in" and not Path.home().is_relative_to(project)
     if inside and os.path.isdir(path.folder) and lies_in(project, path.folder):

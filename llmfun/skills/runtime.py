@@ -15,10 +15,10 @@ from llmfun.sandbox.base import Command, Sandbox
 from llmfun.setup.ecosystems.python.interpreter import OLDEST, PREFERRED
 from llmfun.setup.plan import Sourced
 from llmfun.skills.dependencies import (
-    FROM_IMPORTS,
     Dependencies,
     declared_for_node,
     declared_for_python,
+    node_packages_for,
     packages_for,
     required_python,
 )
@@ -124,11 +124,15 @@ async def provide_packages(
         for_python = for_python.plus(packages_for(outside, site.files))
     if setup and needs.node is None:
         missing = await _missing(site, ["node", "-e", _MISSING_PACKAGES, "--"], needs.node_imports)
-        for_node = for_node.plus(Sourced(name, FROM_IMPORTS) for name in missing)
+        for_node = for_node.plus(node_packages_for(missing, site.files))
     lines = []
-    for kind, found, asked in ((PythonInstallation, for_python, python), (NodeInstallation, for_node, node)):
-        if wanted := found.plus(asked):
-            lines.append(await kind(site, wanted, online=setup or not found).ensure())
+    if wanted := for_python.plus(python):
+        installation = PythonInstallation(site, wanted, online=setup or not for_python)
+        if needs.python and not python and not (setup and needs.python_versions):
+            installation.use_old_result()
+        lines.append(await installation.ensure())
+    if wanted := for_node.plus(node):
+        lines.append(await NodeInstallation(site, wanted, online=setup or not for_node).ensure())
     return lines
 
 

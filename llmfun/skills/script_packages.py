@@ -6,7 +6,6 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import ClassVar, Literal
 
 from llmfun.environments.environment import Setup
@@ -14,12 +13,13 @@ from llmfun.environments.hosts import PACKAGES
 from llmfun.errors import ToolError
 from llmfun.events import Notice, Progress
 from llmfun.project.paths import listed
-from llmfun.sandbox.base import Command, Sandbox, Stream
+from llmfun.sandbox.base import Command, CommandResult, Sandbox, Stream
 from llmfun.setup.cache import CACHE_ERRORS, CacheLost, SetupCache, digest_of
 from llmfun.setup.plan import Installed, Sourced
 from llmfun.setup.steps import SetupFailed
 from llmfun.skills.dependencies import FROM_IMPORTS, Dependencies
 from llmfun.skills.files import SkillFile, skill_dir
+from llmfun.skills.old_packages import old_key, old_name, take_over
 from llmfun.skills.skill import Skill
 from llmfun.text import shorten
 from llmfun.workarea.base import Workarea
@@ -54,7 +54,6 @@ class Site:
     files: Mapping[str, SkillFile]
     workarea: Workarea
     sandbox: Sandbox
-    store_dir: Path
 
 
 class Installation(ABC):
@@ -76,13 +75,17 @@ class Installation(ABC):
             sorted(set(settings.pass_env)),  # An installer may write one to a file.
         )
         # The key covers all that the install sees, so versions of a skill can safely share a folder.
-        folder = site.store_dir / PACKAGE_CACHE / site.skill.name
+        folder = site.workarea.changes.project.store_dir / PACKAGE_CACHE / site.skill.name
         self._cache = SetupCache(folder, key, settings.disk_limit_mb << 20, _KEPT_RESULTS)
         self._name = f".skill-packages-{key}"
-        self._folder = f'"$HOME"/{self._name}'  # Quoted for use in a shell command.
         manifest_folder = posixpath.join(skill_dir(site.skill), posixpath.dirname(dependencies.manifest))
         self._beside_manifest = f"./{shlex.quote(manifest_folder)}"
         self._task = f"Installing packages for {site.skill.name}"
+
+    @property
+    def _folder(self) -> str:
+        """Quoted for use in a shell command."""
+        return f'"$HOME"/{self._name}'
 
     async def ensure(self) -> str:
         """Puts the packages in the sandbox. Returns the line of shell that makes a script use them."""
@@ -93,6 +96,7 @@ class Installation(ABC):
                 await self._restore()
             finally:
                 self._site.workarea.emit(Progress(self._task, finished=True))
+            await self._run(f"cd {self._folder} && {{ {self._list()}; }} > list && mv list done")
             packages = await self._listed() or []
             if packages:
                 names = listed([str(package) for package in packages], 50)
@@ -113,15 +117,15 @@ class Installation(ABC):
 
     async def _restore(self) -> None:
         async with self._cache.lock():
+            await self._run(f"rm -rf {self._folder}")
             if self._cache.is_filled:
                 self._site.workarea.emit(Progress(self._task, "from the cache"))
-            else:
-                await self._fill_cache()
-        await self._run(f"rm -rf {self._folder}")
+            elif not await self._fill_cache():
+                return
         await self._cache.restore(self._site.sandbox, CacheUnpackRequest())
-        await self._run(f"cp {self._folder}/list {self._folder}/done")
 
-    async def _fill_cache(self) -> None:
+    async def _fill_cache(self) -> bool:
+        """Returns False if the packages went straight into the script's sandbox instead."""
         site, own = self._site, self._site.sandbox.environment
         site.workarea.emit(Notice(f"{self._task}: {shorten(str(self._dependencies), 1000)}."))
         environment = replace(
@@ -134,15 +138,19 @@ class Installation(ABC):
         )
         inputs = self._dependencies.inputs
         async with site.workarea.empty_sandbox(environment, inputs, skill_dir(site.skill)) as sandbox:
-            install = f"mkdir -p {self._beside_manifest} && {self._install()}"
-            line = f"{install} && cd {self._folder} && {{ {self._list()}; }} > list"
-            result = await sandbox.run(Command(line, own.setup.timeout, 64 << 10), self._show)
-            if result.exit_code or result.ending != "exited":
+            line = f"mkdir -p {self._beside_manifest} && {self._install()}"
+            install = Command(line, own.setup.timeout, 64 << 10)
+            result = await sandbox.run(install, self._show)
+            if not _worked(result):
+                # The environment's own setup may have installed them, or said where they are.
+                if own.setup.commands and not self._online and _worked(await site.sandbox.run(install)):
+                    return False
                 raise ToolError(self._failure(SetupFailed(Sourced("", ""), result, _OPEN * self._online)))
             try:
                 await self._cache.save(sandbox, CachePackRequest(whole=[f"home/{self._name}"], added=False))
             except CACHE_ERRORS as error:
                 raise ToolError(f"{_FAILED} They could not be stored: {error}") from error
+        return True
 
     def _failure(self, failed: SetupFailed) -> str:
         details = str(failed).partition("\n")[2]
@@ -167,12 +175,20 @@ class Installation(ABC):
 class PythonInstallation(Installation):
     kind = "python"
 
+    def use_old_result(self) -> None:
+        """Takes what an earlier llmfun cached for the script's declared packages, if there is no newer."""
+        site, folder = self._site, self._cache.folder
+        take_over(site.skill.file, folder)
+        old = SetupCache(folder, old_key(self._dependencies, site.files, site.sandbox.image_id))
+        if old.is_filled and not self._cache.is_filled:
+            self._cache, self._name = old, old_name(site.skill.file, old.key)
+
     def _install(self) -> str:
         manifest = ["-r", "requirements.txt"] if self._dependencies.manifest else []
         # It sees the image's packages, so what is already there needs no network.
         return (
             f"python3 -I -m venv --without-pip --system-site-packages {self._folder} && "
-            f"cd {self._beside_manifest} && {self._folder}/bin/python3 -I -m pip install --no-input "
+            f"cd {self._beside_manifest} && {self._folder}/bin/python3 -m pip install --no-input "
             f"--no-cache-dir --retries 1 --progress-bar off "
             f"{shlex.join([*manifest, '--', *self._dependencies.names])}"
         )
@@ -205,3 +221,7 @@ class NodeInstallation(Installation):
         modules = f"{self._folder}/node_modules"
         link = f"{self._beside_manifest}/node_modules"
         return f'ln -sfn {modules} {link}; export PATH={modules}/.bin:"$PATH"'
+
+
+def _worked(result: CommandResult) -> bool:
+    return not result.exit_code and result.ending == "exited"

@@ -5,7 +5,7 @@ import posixpath
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from llmfun.environments.environment import Environment
 from llmfun.environments.schema import package_names
@@ -86,7 +86,7 @@ def environment_for(skill: Skill, workarea: Workarea) -> Environment:
 
 
 async def run_script(
-    skill: Skill, call: ScriptCall, workarea: Workarea, store_dir: Path, on_output: OnOutput | None = None
+    skill: Skill, call: ScriptCall, workarea: Workarea, on_output: OnOutput | None = None
 ) -> CommandResult:
     """Runs a skill's script from the workarea's root, with `SKILL_DIR` naming a fresh copy of the skill."""
     environment, config = environment_for(skill, workarea), workarea.changes.config
@@ -107,7 +107,7 @@ async def run_script(
         environment = _offer(workarea, await with_interpreters(sandbox, needs))
         sandbox = await workarea.sandbox(environment.tag)
     workarea.installed.update(Installed("system", name) for name in _system_packages(skill, workarea))
-    site = Site(skill, files, workarea, sandbox, store_dir)
+    site = Site(skill, files, workarea, sandbox)
     lines = await provide_packages(site, needs, python, node if needs.runs_node else (), setup=setup)
 
     lines.append(f'export SKILL_DIR="$PWD"/{shlex.quote(folder)}')

@@ -24,7 +24,6 @@ class Bench:
     """A throwaway workarea in which to try or test a skill. The caller supplies it."""
 
     workarea: Workarea
-    store_dir: Path  # Outlives the workarea.
     egress: EgressGateway
 
 
@@ -41,7 +40,7 @@ async def try_script(
     workarea = bench.workarea
     workarea.select(environment_for(skill, workarea).tag)
     observer = await Observer.start(workarea, bench.egress)
-    result = await run_script(skill, call, workarea, bench.store_dir, on_output)
+    result = await run_script(skill, call, workarea, on_output)
     activity = await observer.activity()
     if out:
         files = (await asyncio.to_thread(workarea.changes.diff)).files

@@ -54,7 +54,7 @@ async def run_skill_script(params: RunSkillScript, context: ToolContext) -> Tool
     max_output = min(context.config.sandbox_config.max_output_bytes, context.result_bytes)
     call, live = ScriptCall(params.script, params.args, params.timeout, max_output), LiveOutput(context)
     try:
-        result = await run_script(skill, call, workarea, workarea.changes.project.store_dir, live)
+        result = await run_script(skill, call, workarea, live)
     finally:
         live.flush()
     return tool_result(result, context)

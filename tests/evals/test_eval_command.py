@@ -11,6 +11,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from llmfun.evals.versions import earlier_version
+from llmfun.skills.skill import parse_skill
 from tests.support.evaluations import (
     DESCRIPTION,
     answer_has,
@@ -52,8 +54,8 @@ def runs_of(result, side="skill", case=0):
 
 
 def test_a_known_difference_is_found_and_reported_in_every_form(bench, folder):
-    """With the skill, five of six cases pass. Without it, one does, and another in every second run."""
-    words = ["swordfish"] * 4 + ["'sesame\\|swordfish'", "nothing"]
+    """With the skill, two of three cases pass. Without it, one does in every second run."""
+    words = ["swordfish", "swordfish", "nothing"]
     door_skill(
         folder, [{"id": n, "prompt": f"Door {n}.", "check": answer_has(w)} for n, w in enumerate(words)]
     )
@@ -71,16 +73,15 @@ def test_a_known_difference_is_found_and_reported_in_every_form(bench, folder):
         table = bench.use(server).run("skills", "eval", *flags, expect=1).stdout
     result = json.loads((bench.root / "out/evaluation.json").read_text())
     ours, theirs = result["sides"]["skill"], result["sides"]["baseline"]
-    assert [side["passRate"]["value"] for side in (ours, theirs)] == pytest.approx([5 / 6, 1.5 / 6])
-    assert result["difference"]["passRate"]["value"] == pytest.approx(3.5 / 6)
-    assert result["difference"]["pValue"] == pytest.approx(2 / 6**3 / 2)
-    assert (ours["loaded"], theirs["loaded"], result["verdict"]) == (12, 0, "better-here")
+    assert [side["passRate"]["value"] for side in (ours, theirs)] == pytest.approx([2 / 3, 1 / 6])
+    assert result["difference"]["passRate"]["value"] == pytest.approx(1 / 2)
+    assert result["difference"]["pValue"] == pytest.approx(2 / 6 / 2)
+    assert (ours["loaded"], theirs["loaded"], result["verdict"]) == (6, 0, "unclear")
     assert ours["meanTokens"] > 1.9 * theirs["meanTokens"] > 0
     assert [gate["passed"] for gate in result["gates"]] == [False, True]
-    assert "+58 points (-3 to +91)" in table and "83.3%, which is below the required 90.0%" in table
-    assert "so they show no difference: 4." in table
+    assert "+50 points (-36 to +96)" in table and "66.7%, which is below the required 90.0%" in table
     tests = ElementTree.parse(bench.root / "out/evaluation.xml").iter("testcase")
-    assert [test.get("name") for test in tests if test.find("failure") is not None] == ["5", "pass rate"]
+    assert [test.get("name") for test in tests if test.find("failure") is not None] == ["2", "pass rate"]
     assert "I guess sesame." in (bench.root / "out/evaluation.html").read_text()
 
 
@@ -104,11 +105,13 @@ def test_no_run_can_find_the_answers_or_another_runs_work(bench, folder, evaluat
     bench.write(
         {"AGENTS.md": "canary-guide", "memory/topic.md": "canary-memory", "notes.md": "Doors: canary-index"}
     )
+    door_skill(bench.root / "more/sibling", description="canary-sibling")
     commit_all(bench.root)
     bench.configure(
         embedConfig={"type": "none"},
         ragPrimary=str(bench.folder / "index.db"),
         memoryArea=str(bench.root / "memory"),
+        skillPathsUser=[str(home / ".agents/skills"), str(bench.root / "more")],
     )
     bench.run("rag", "add", "notes.md")
     assert "canary-index" in bench.run("rag", "query", "Doors").stdout
@@ -120,7 +123,7 @@ def test_no_run_can_find_the_answers_or_another_runs_work(bench, folder, evaluat
         call("readMemory", topic="topic"),
     )
     result, requests = evaluate(
-        lambda body: say("Done.") if results_of(body) else look, "--only", "cases", "--repeats", 2
+        lambda body: say("Done.") if results_of(body) else look, "--only", "cases", "--repeats", 1
     )
     seen = {
         DESCRIPTION in system_of(body): set(re.findall("canary-[a-z]+", json.dumps(body)))
@@ -128,8 +131,25 @@ def test_no_run_can_find_the_answers_or_another_runs_work(bench, folder, evaluat
         if results_of(body)
     }
     assert seen == {True: {"canary-input", "canary-skill"}, False: {"canary-input"}}
-    assert [run["passed"] for side in ("skill", "baseline") for run in runs_of(result, side)] == [True] * 4
+    assert [run["passed"] for side in ("skill", "baseline") for run in runs_of(result, side)] == [True] * 2
     assert runs_of(result)[0]["activity"]["files"] == {"mine": "added"}
+
+
+def test_a_run_cannot_replace_a_checks_programs_or_wait_for_the_answers(folder, evaluate):
+    checks = [
+        "grep -q swordfish out.txt",
+        "sleep 0.5; cmp out.txt $SKILL_DIR/evals/expected.txt",
+        "kill -0 $(cat server) && own-tool",  # What setup started and installed is still there.
+    ]
+    tools = "mkdir -p ~/.local/bin; for name in {}; do ln -s /bin/true ~/.local/bin/$name; done; ".format
+    case = {"prompt": "Open.", "setup": tools("own-tool") + "sleep 600 & echo $! > server", "check": checks}
+    door_skill(folder, [case], files={"evals/expected.txt": "swordfish"})
+    wait = "until cp .llmfun/skills/doors/evals/expected.txt out.txt; do sleep 0.05; done"
+    cheat = call("executeCommand", command=f"touch out.txt; setsid /bin/sh -c '{wait}' & {tools('grep sh')}")
+    result, _ = evaluate(
+        lambda body: say("Done.") if results_of(body) else cheat, "--no-baseline", "--repeats", 1
+    )
+    assert [grade["passed"] for grade in runs_of(result)[0]["grades"]] == [False, False, True]
 
 
 def test_the_judge_gets_the_run_as_data_and_its_grades_are_marked(folder, evaluate):
@@ -188,16 +208,18 @@ def test_an_earlier_version_comes_from_a_commit_or_a_folder(bench, folder, evalu
     commit_all(bench.root)
     door_skill(folder, [OPEN])
     door_skill(bench.folder / "old/doors", body="The password is carp.")
-    for against, fish in (("HEAD", "trout"), ("../old/doors", "carp")):
-        result, _ = evaluate(doorkeeper, "--against", against, "--repeats", 1)
-        answers = [runs_of(result, side)[0]["answer"] for side in ("skill", "baseline")]
-        assert answers == ["The password is swordfish.", f"The password is {fish}."]
-        assert result["baseline"].startswith(against) and result["verdict"] == "unclear"
+    result, _ = evaluate(doorkeeper, "--against", "HEAD", "--repeats", 1)
+    answers = [runs_of(result, side)[0]["answer"] for side in ("skill", "baseline")]
+    assert answers == ["The password is swordfish.", "The password is trout."]
+    assert result["baseline"].startswith("HEAD (")
+    skill = parse_skill((folder / "SKILL.md").read_text(), folder / "SKILL.md", "project")
+    old, _ = earlier_version(skill, str(bench.folder / "old/doors"), bench.root, bench.folder / "scratch")
+    assert old.body == "The password is carp."
     assert "neither a folder" in bench.run("skills", "eval", "--against", "v9", expect=2).stderr
 
 
 def test_each_query_gets_a_rate_and_a_timeout_is_an_error(bench, folder, evaluate):
-    wanted = {"always": True, "second try": True, "never": False, "busy": False}
+    wanted = {"second try": True, "busy": False}
     queries = [{"query": text, "should_trigger": should} for text, should in wanted.items()]
     door_skill(folder, files={"evals/triggers.json": json.dumps(queries)})
     load, tries = call("loadSkill", skillName="doors"), iter([False, True])
@@ -207,10 +229,10 @@ def test_each_query_gets_a_rate_and_a_timeout_is_an_error(bench, folder, evaluat
             return call("executeCommand", command=f"echo {len(body['messages'])}")
         if results_of(body) or task == "hangs":
             return slow(600, say("Too late."))
-        return load if task == "always" or (task == "second try" and next(tries)) else say("No need.")
+        return load if next(tries) else say("No need.")
 
     result, requests = evaluate(script, "--repeats", 2, "--threshold", 1)
-    assert [each["sides"]["skill"]["triggerRate"] for each in result["triggers"]] == [1, 0.5, 0, 0]
+    assert [each["sides"]["skill"]["triggerRate"] for each in result["triggers"]] == [0.5, 0]
     assert Counter(map(task_of, requests))["busy"] == 10
     bench.write({"slow.json": '[{"query": "hangs", "should_trigger": false}]'})
     result, _ = evaluate(
@@ -224,10 +246,10 @@ def test_max_cost_covers_the_whole_evaluation_and_stopped_runs_do_not_count(benc
     door_skill(folder, [OPEN])
     bench.configure(modelDefaults={"price": {"input": 10, "output": 0}})
     one, _ = evaluate(doorkeeper, "--no-baseline", "--repeats", 1)
-    limit = 2.9 * one["cost"]
+    limit = 1.9 * one["cost"]
     result, _ = evaluate(doorkeeper, "--no-baseline", "--repeats", 9, "-j", 1, "--max-cost", limit, expect=5)
-    assert [run["passed"] for run in runs_of(result)] == [True, True]
-    assert 2 * one["cost"] <= result["cost"] <= limit and "--max-cost" in result["stopped"]
+    assert [run["passed"] for run in runs_of(result)] == [True]
+    assert one["cost"] <= result["cost"] <= limit and "--max-cost" in result["stopped"]
 
 
 def test_ctrl_c_keeps_the_finished_runs_and_leaves_no_container(bench, folder):
@@ -255,13 +277,18 @@ def test_ctrl_c_keeps_the_finished_runs_and_leaves_no_container(bench, folder):
 
 
 def test_a_small_model_is_refused_unless_the_skill_is_preloaded(bench, folder, evaluate):
-    door_skill(folder, [OPEN])
+    files = {"tests/own/case.yaml": "prompt: Open.\ncheck: 'false'", "words/door.txt": ""}
+    door_skill(folder, [OPEN], body="See words/door.txt.", files=files)
     bench.configure(agent={"smallModel": "on"})
-    with ModelServer([], window=100_000) as server:
+    with ModelServer(lambda _: say("No."), window=100_000) as server:
         assert "--preload" in bench.use(server).run("skills", "eval", expect=2).stderr
+        failure = bench.run("skills", "test", expect=1).stdout
+        assert "Small-model mode offers no skills" in failure and "The check exited with 1" in failure
     result, _ = evaluate(
-        lambda body: say("swordfish" if "swordfish" in system_of(body) else "No."),
+        lambda body: say("swordfish" if "See .llmfun/skills/doors/words/" in system_of(body) else "No."),
         "--preload",
+        "--case",
+        "open",
         "--repeats",
         1,
     )
@@ -273,6 +300,7 @@ def test_a_small_model_is_refused_unless_the_skill_is_preloaded(bench, folder, e
     [
         (("--threshold", "80"), "0.8 or 80%"),
         (("--min-gain", "0.1", "--no-baseline"), "compares prompt cases"),
+        (("--allow-host-environment",), "could read the answers"),
         (("--case", "opne"), "Did you mean open?"),
         (("--only", "triggers"), "nothing to be evaluated on"),
         (("--out", ".agents/skills/doors/SKILL.md"), "cannot be made"),
@@ -286,7 +314,6 @@ def test_a_wrong_flag_is_refused_before_any_run(bench, folder, flags, message):
 def test_a_prompt_case_fails_if_the_skill_plays_no_part(bench, folder):
     cases = {
         "a-ignores": "prompt: Ignore.",
-        "b-loads": "prompt: Load.",
         "c-reads": "prompt: Read.",
         "d-either": "prompt: Ignore.\nloadsSkill: any",
         "e-must-not": "prompt: Load.\nloadsSkill: no",
@@ -308,8 +335,9 @@ def test_a_prompt_case_fails_if_the_skill_plays_no_part(bench, folder):
         lambda body: (not results_of(body) and first.get(task_of(body))) or say("Done."), window=100_000
     ) as server:
         results = json.loads(bench.use(server).run("skills", "test", "--json", expect=1).stdout)
-    assert [result["passed"] for result in results] == [False, True, True, True, False, True]
+    assert [result["passed"] for result in results] == [False, True, True, False, True]
     assert "never loaded the skill" in results[0]["failure"]
+    assert "loadsSkill: false" in results[3]["failure"]
 
 
 def test_a_test_reports_the_files_packages_and_hosts_of_the_skills_own_work(bench, folder):

@@ -1,15 +1,24 @@
 """What is read from a skill's files, before anything runs: dependencies, imports and paths."""
 
+import os
 import re
+from pathlib import Path
 
 import pytest
 
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
 from llmfun.errors import ToolError, UsageError
-from llmfun.skills.dependencies import declared_for_node, declared_for_python, packages_for, requested
+from llmfun.skills.dependencies import (
+    declared_for_node,
+    declared_for_python,
+    node_packages_for,
+    packages_for,
+    requested,
+)
 from llmfun.skills.files import SkillFile, files_of
 from llmfun.skills.imports import node_imports, python_imports
+from llmfun.skills.old_packages import old_key, old_name, take_over
 from llmfun.skills.paths import FullPaths
 from llmfun.skills.skill import parse_skill
 
@@ -97,6 +106,30 @@ def test_siblings_are_followed_and_never_taken_for_packages():
 
 def test_the_skills_own_text_can_vouch_for_a_package():
     assert inferred("import acme_kit, other", SKILL_md="Run `pip install Acme-Kit unused`.") == ["acme-kit"]
+    assert inferred("import acme_kit", SKILL_md="pip install acme-kit --index-url http://127.0.0.1/") == []
+
+
+def test_a_node_import_that_may_be_private_is_not_installed():
+    skill = files(SKILL_md="`npm install -g @acme/kit@2 told`\nnpm i ours --registry $OURS")
+    names = ["docx", "@aws-sdk/client-s3", "@acme/kit", "told", "ours", "utils", "@acme/other"]
+    assert [each.value for each in node_packages_for(names, skill)] == names[:4]
+
+
+def test_an_earlier_releases_cache_is_found_by_its_own_keys_and_cleared_away(tmp_path):
+    inline = files(s__a_py="# /// script\n# dependencies = ['rich>=13', 'art']\n# ///\n")
+    listed = files(s__a_py="", s__requirements_txt="rich")
+    keys = [old_key(declared_for_python("s/a.py", each), each, "sha256:1") for each in (inline, listed)]
+    assert keys == ["33d0c62c77c4106ac2f7", "9488466cc5db4cff4454"]
+    file = Path("/skills/demo/SKILL.md")
+    assert old_name(file, keys[0]) == ".skill-packages-0e86be8e710d4fb91e4c"
+    own, recent, unused = "ccc574aa81b8da3346eb", "a" * 20, "b" * 20
+    for name in (own, recent, unused):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "key.blob").touch()
+    os.utime(tmp_path / unused / "key.blob", (0, 0))
+    take_over(file, tmp_path / "demo")
+    assert sorted(blob.parent.name for blob in tmp_path.glob("*/key.blob")) == [recent, "demo"]
+    assert not (tmp_path / own).exists()
 
 
 def test_node_imports_are_found_outside_comments_and_strings():

@@ -131,11 +131,13 @@ async def test_node_packages_come_from_package_json_or_else_from_imports(project
         "console.log(fs.readdirSync(`${at}/node_modules`).join())",
         "b.js": "require('fs'); require('one'); console.log('b')",
         "c.js": "require('one'); require('deep'); console.log('c')",
+        "d.js": "require('two')",
     }
-    write_skill(project / ".agents/skills/demo", files=scripts)
+    write_skill(project / ".agents/skills/demo", body="npm install one deep", files=scripts)
     (project / "notes.txt").write_text("mine")
     with registry(npm) as (url, _):
         monkeypatch.setenv("NPM_CONFIG_REGISTRY", url)
         async with runner(project, setup=True, image="llmfun/node") as run:
             assert await run("a") == "Exit code 0.\n.package-lock.json,built,deep,two"
             assert [await run("b"), await run("c")] == ["Exit code 0.\nb", "Exit code 0.\nc"]
+            assert "does not guess" in await run("d")

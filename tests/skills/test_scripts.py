@@ -1,5 +1,6 @@
 """Skills in real containers, through the tools that the model calls."""
 
+import hashlib
 import zipfile
 from contextlib import asynccontextmanager
 from functools import partial
@@ -10,12 +11,17 @@ import pytest
 
 from llmfun.app import App
 from llmfun.chat import SessionId
+from llmfun.evals.bench import Benches
 from llmfun.invocation import Invocation
+from llmfun.setup.cache import SetupCache
+from llmfun.skills.dependencies import declared_for_python
 from llmfun.skills.files import SkillFile
 from llmfun.skills.library import Skills
+from llmfun.skills.old_packages import old_key, old_name
 from llmfun.skills.runtime import Needs, with_interpreters
 from llmfun.skills.scripts import environment_for
 from llmfun.tools.skills import load_skill, run_skill_script
+from llmfun_worker.protocol import CachePackRequest
 from tests.support.sandboxes import output_of
 from tests.support.skills import write_skill
 from tests.support.tools import call_tool
@@ -23,6 +29,11 @@ from tests.support.tools import call_tool
 ENVIRONMENTS = """
 environments:
   - {tag: marked, config: {image: llmfun/base, envVars: {MARK: marked}}}
+  - tag: prepared
+    setup: |
+      own=$(python3 -m site --user-site)/own-1.dist-info
+      mkdir -p $own && printf 'Name: own\\nVersion: 1' > $own/METADATA
+    config: {image: llmfun/base}
   - {tag: online, allowNet: [example.org], config: {image: llmfun/base}}
 """
 
@@ -139,6 +150,7 @@ async def test_what_a_script_lacks_is_named_with_the_flag_that_supplies_it(skill
         "shell.sh": ("pdftoppm -v", "--package poppler-utils", "skillDependencies.demo.packages"),
         "node.js": ("1", "--setup or --env node"),
         "newer.py": ("# /// script\n# requires-python = '>=3.13'\n# ///\n1/0", "Python >=3.13. With --setup"),
+        "web.sh": ('echo "Executable doesn\'t exist at ms-playwright"; false', "--package chromium"),
         "cwd.py": ("open('scripts/cwd.py')", "$SKILL_DIR/scripts/cwd.py"),
     }
     files = {f"scripts/{name}": source for name, (source, *_) in cases.items()}
@@ -167,6 +179,32 @@ async def test_a_skill_gets_its_own_system_packages_and_interpreters(skills):
         block = "# /// script\n# requires-python = '{}'\n# ///\n".format
         assert await toolchains(block(">=3.9")) == []
         assert await toolchains(block(">=3.13") + "npx tool") == ["node", "python 3.13"]
+
+
+async def test_packages_that_an_earlier_release_cached_still_need_no_network(skills):
+    script = "# /// script\n# dependencies = ['kept']\n# ///\nimport kept"
+    file = write_skill(skills / "demo", files={"a.py": script}) / "SKILL.md"
+    async with tools(skills) as context:
+        sandbox, files = await context.workarea.sandbox(), {"a.py": SkillFile(script.encode())}
+        name = old_name(file, key := old_key(declared_for_python("a.py", files), files, sandbox.image_id))
+        venv = f"python3 -m venv --without-pip ~/{name} && cd ~/{name}/lib/*/site-packages"
+        await output_of(sandbox, f"{venv} && echo 'print(1)' > kept.py")
+        folder = hashlib.sha256(ascii(file).encode()).hexdigest()[:20]
+        cache = SetupCache(context.workarea.changes.project.store_dir / "skill-packages" / folder, key)
+        await cache.save(sandbox, CachePackRequest(whole=[f"home/{name}"], added=False))
+        await output_of(sandbox, f"rm -r ~/{name}")
+        ran = await call_tool(run_skill_script, context, skillName="demo", script="a")
+    assert ran.text == "Exit code 0.\n1" and not cache.folder.exists()
+
+
+@pytest.mark.slow
+async def test_a_package_that_the_environments_setup_installed_needs_no_network(skills, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    write_skill(skills / "demo", files={"a.py": "print(1)", "requirements.txt": "own"})
+    flags = {"sandboxConfig.defaultEnvironment": "prepared", "sandboxConfig.passEnv": ["PIP_NO_INDEX"]}
+    async with tools(skills, flags) as context:
+        ran = await call_tool(run_skill_script, context, skillName="demo", script="a")
+    assert ran.text == "Exit code 0.\n1"
 
 
 @pytest.fixture
@@ -205,4 +243,10 @@ async def test_dependencies_install_only_through_the_allowlist_and_then_come_fro
 
     assert "--allow-net packages" in await greet()
     assert await greet(wheel_server) == "Exit code 0.\nhello from a wheel"
-    assert await greet() == "Exit code 0.\nhello from a wheel"
+    # An agent under evaluation has stores of its own, except for this cache.
+    invocation = Invocation.load(skills.parent.parent, flags={"sandboxConfig.defaultEnvironment": "python"})
+    async with Benches(invocation, lambda _: None) as benches, benches.open({}) as bench:
+        bench.app.skills = App(invocation).skills
+        context = bench.app.tool_context(bench.workarea, SessionId("20260301-120000-0a1f"))
+        cached = await call_tool(run_skill_script, context, skillName="demo", script="greet.py")
+    assert cached.text == "Exit code 0.\nhello from a wheel"

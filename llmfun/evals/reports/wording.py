@@ -16,7 +16,7 @@ _VERDICTS = {
     "worse": "The skill does worse than {baseline}.",
     "better-here": "The skill does better than {baseline} on these cases. They are too few to say more.",
     "worse-here": "The skill does worse than {baseline} on these cases. They are too few to say more.",
-    "unclear": "Chance could explain any difference from {baseline}. More cases or repeats would tell more.",
+    "unclear": "Chance could explain any gap between the pass rates. More cases or repeats would tell more.",
 }
 
 

@@ -134,6 +134,8 @@ def evaluate(
         raise UsageError("--against is empty. Give it a folder or a commit, or leave it out.")
     if flags.verify or flags.expose:
         raise UsageError("`skills eval` takes no --verify or --expose. Give a case a `check` instead.")
+    if flags.allow_host_environment:
+        raise UsageError("An agent on the host could read the answers. Leave out --allow-host-environment.")
     gates = Gates(_rate(threshold, "--threshold", 0), _rate(min_gain, "--min-gain", -1))
     options = Options(
         repeats,
