@@ -201,14 +201,24 @@ async def test_a_users_own_prompt_files_keep_their_placeholders(bench, tmp_path)
     assert text.startswith("Mine. <here Python Commands ") and "Rules: Tabs." in text
 
 
-async def test_the_model_cannot_finish_in_the_reply_whose_test_failed(bench, serve):
-    replies = [
-        calls(call("executeCommand", command=line), call("taskDone", answer=line))
-        for line in ("false", "true")
-    ]
-    serve(replies)
+@pytest.mark.parametrize("order", [1, -1])
+async def test_the_model_cannot_finish_in_the_reply_whose_test_failed(bench, serve, order):
+    pairs = (
+        [call("executeCommand", command=line), call("taskDone", answer=line)] for line in ("false", "true")
+    )
+    serve([calls(*pair[::order]) for pair in pairs])
     async with bench.runner() as runner:
         assert (await runner.run_turn("Do it")).answer == "true"
+
+
+async def test_the_workarea_starts_only_once_the_prompts_facts_are_read(bench, serve):
+    serve([call("executeCommand", command="true"), say("ok")])
+    seen = []
+    async with bench.runner() as runner:
+        begin, preamble = runner.workarea.begin_turn, runner.agent.preamble
+        runner.workarea.begin_turn = lambda turn: seen.append(preamble._facts) or begin(turn)
+        await runner.run_turn("Do it")
+    assert len(seen) == 1 and seen[0]
 
 
 def test_upstreams_prompt_name_falls_back_with_a_warning(bench, serve, tmp_path):
