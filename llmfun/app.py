@@ -57,7 +57,7 @@ from llmfun.subagents.fork import recover_forks
 from llmfun.subagents.library import Library
 from llmfun.subagents.pool import AgentPool
 from llmfun.tools import turn
-from llmfun.tools.builtin import builtin_tools, plugin_tools
+from llmfun.tools.builtin import builtin_tools, with_plugins
 from llmfun.tools.dependencies import install_dependencies
 from llmfun.tools.dispatch import Dispatcher
 from llmfun.tools.registry import DEFAULT_RESULT_BYTES, Tool, ToolContext, tools_in
@@ -243,7 +243,7 @@ class App:
     def tools(self) -> list[Tool]:
         """Every tool that works without an agent loop."""
         ours = builtin_tools(self.config) + ([install_dependencies] if self._detects_setup else [])
-        return ours + plugin_tools({tool.name for tool in (*ours, *tools_in(turn, broker))})
+        return with_plugins(ours, reserved=tools_in(turn, broker))
 
     @cached_property
     def library(self) -> Library:

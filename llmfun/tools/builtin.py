@@ -1,6 +1,7 @@
 """Gathers the tools on offer: ours, and those that other packages add through an entry point."""
 
 import re
+from collections.abc import Iterable
 
 import structlog
 
@@ -24,6 +25,13 @@ def builtin_tools(config: Config) -> list[Tool]:
         with_variants(jobs.start_job, patches=False),
     ]
     return list({tool.name: tool for tool in (*tools_in(*modules), *lenient)}.values())
+
+
+def with_plugins(ours: list[Tool], reserved: Iterable[Tool]) -> list[Tool]:
+    """Adds the plugins' tools. `applyPatch` gives way to one of its name, which plugins are free to use."""
+    theirs = plugin_tools({tool.name for tool in (*ours, *reserved)} - {"applyPatch"})
+    replaced = {tool.name for tool in theirs}
+    return [tool for tool in ours if tool.name not in replaced] + theirs
 
 
 def plugin_tools(taken: set[str]) -> list[Tool]:

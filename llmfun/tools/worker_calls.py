@@ -6,7 +6,7 @@ from llmfun.errors import ToolError
 from llmfun.project.paths import listed
 from llmfun.text import cut_end, size_of
 from llmfun.tools.registry import ToolContext, ToolResult
-from llmfun_worker.protocol import ReadBytesRequest, TextReply, WorkerRequest
+from llmfun_worker.protocol import FileRequest, ReadBytesRequest, TextReply, WorkerRequest
 
 _IGNORED = "\nNote: {} is ignored, so the user's diff will not include it."
 _MOST_PATHS = 500  # The worker is not trusted to keep to its own limit.
@@ -15,6 +15,8 @@ _TRANSFER_SECONDS = 120
 
 async def ask_worker(context: ToolContext, request: WorkerRequest[TextReply]) -> ToolResult:
     """Runs an operation in the current environment, and cuts its text to fit a result."""
+    if isinstance(request, FileRequest) and not context.for_model:
+        request = type(request)(**{**vars(request), "cells": False})
     reply = await (await context.workarea.sandbox()).call(request)
     written = [path for path in (reply.written, *reply.also_written[:_MOST_PATHS]) if path]
     ignored = [path for path in written if await context.workarea.is_undelivered(path)]

@@ -243,11 +243,12 @@ class TextReply(WorkerReply):
     also_written: tuple[str, ...] = ()  # The further paths of an edit to several files.
 
 
-class _FileRequest(WorkerRequest[TextReply]):
+class FileRequest(WorkerRequest[TextReply]):
     path: str
+    cells: bool = True  # A notebook is read and edited as its cells, not as JSON.
 
 
-class ReadFileRequest(_FileRequest):
+class ReadFileRequest(FileRequest):
     start: int  # Counts from the end if negative.
     count: int
     numbered: bool
@@ -255,22 +256,22 @@ class ReadFileRequest(_FileRequest):
     outline: bool = False  # If the file does not fit, give its start and the definitions in the rest.
 
 
-class WriteFileRequest(_FileRequest):
+class WriteFileRequest(FileRequest):
     content: str
 
 
-class RemoveFileRequest(_FileRequest):
+class RemoveFileRequest(FileRequest):
     recursive: bool
 
 
-class ListDirectoryRequest(_FileRequest):
+class ListDirectoryRequest(FileRequest):
     recursive: bool
     most: int
     budget: int
     glob: str = ""  # Lists only the files that fit it, at any depth.
 
 
-class GrepFilesRequest(_FileRequest):
+class GrepFilesRequest(FileRequest):
     """The reply's text is empty if the worker needs `tracked`, since it has no index of the workarea."""
 
     pattern: str
@@ -284,13 +285,13 @@ class GrepFilesRequest(_FileRequest):
     tracked: Sequence[str] | None = None  # The paths in the diff's scope.
 
 
-class CountLinesInFileRequest(_FileRequest): ...
+class CountLinesInFileRequest(FileRequest): ...
 
 
-class Md5HashFileRequest(_FileRequest): ...
+class Md5HashFileRequest(FileRequest): ...
 
 
-class EditRequest(_FileRequest):
+class EditRequest(FileRequest):
     dry_run: bool
 
 

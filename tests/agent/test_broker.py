@@ -73,11 +73,13 @@ async def test_another_package_adds_a_tool_through_an_entry_point(bench, serve, 
         "class Shout(Parameters):\n    text: str\n"
         "@tool('Shout.', side='host')\n"
         "async def shout(params: Shout, context):\n    return params.text.upper()\n"
+        "@tool('Our own.', side='host')\n"
+        "async def apply_patch(params: Shout, context):\n    return params.text * 2\n"
     )
     monkeypatch.syspath_prepend(site)
-    server = serve([call("shout", text="hi"), say("ok")])
+    server = serve([call("shout", text="hi"), call("applyPatch", text="ho"), say("ok")])
     await run(bench)
-    assert server.requests[-1]["messages"][-1]["content"] == "HI"
+    assert results(server) == ["HI", "hoho"]
 
 
 def results(server):

@@ -71,6 +71,22 @@ async def test_a_client_gets_results_that_are_not_adapted_to_a_model(bench):
         assert "\n1001→def f():" in await text_of("readFile", path="a.py")
 
 
+async def test_a_client_reads_searches_and_edits_a_notebook_as_json(bench):
+    cell = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": 7, "source": ["x = 1"]}
+    text = json.dumps({"cells": [cell], "metadata": {}, "nbformat": 4, "nbformat_minor": 4}, indent=1)
+    bench.write({"a.ipynb": text})
+    async with connect(bench.without_container()) as client:
+
+        async def text_of(name, **arguments):
+            return (await client.call_tool(name, {"path": "a.ipynb", **arguments})).content[0].text
+
+        await text_of("searchAndReplace", search='"execution_count": 7', replace='"execution_count": 8')
+        assert '"execution_count": 8' in await text_of("readFile")
+        assert await text_of("grepFiles", pattern="count", path=".") == 'a.ipynb:7:   "execution_count": 8,'
+        assert await text_of("countLinesInFile") == str(len(text.splitlines()))
+        assert (await text_of("writeFile", content="{}")).startswith("Replaced a.ipynb (2 bytes).")
+
+
 async def test_cancelling_a_call_stops_its_command(bench, tmp_path):
     mark = tmp_path / "pid"
     async with connect(bench.without_container()) as client:

@@ -35,7 +35,7 @@ _WRITING = threading.Lock()
 def search_and_replace(request: SearchAndReplaceRequest, call: Call) -> TextReply:
     edits = [(request.path, request.search, request.replace, request.replace_all), *request.more]
     with _WRITING:
-        transaction = Transaction(call.root)
+        transaction = Transaction(call.root, request.cells)
         for number, (path, search, replace, everywhere) in enumerate(edits, 1):
             with _failing_as(f"Edit {number} of {len(edits)} failed, so none was made. " * (len(edits) > 1)):
                 transaction.edit(
@@ -74,7 +74,7 @@ def write_file(request: WriteFileRequest, call: Call) -> TextReply:
         content = bare
         notes.append("The line numbers were left out.")
     with _WRITING:
-        transaction = Transaction(call.root)
+        transaction = Transaction(call.root, request.cells)
         change = transaction.write(request.path, content)
         transaction.commit()
     name, data, old = change.path.name, change.data or b"", TextFile.decode(change.old or b"")
@@ -91,7 +91,7 @@ def _edit(
     request: EditRequest, call: Call, change: Callable[[TextFile], str], creates: bool = False
 ) -> TextReply:
     with _WRITING:
-        transaction = Transaction(call.root)
+        transaction = Transaction(call.root, request.cells)
         transaction.edit(request.path, change, creates)
         return _finish(transaction, request.dry_run)
 

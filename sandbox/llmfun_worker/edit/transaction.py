@@ -35,8 +35,8 @@ def _decoded(data: bytes | None) -> TextFile | None:
 class FileChange:
     """What one path holds on the disk, and what it is to hold."""
 
-    def __init__(self, path: WorkareaPath) -> None:
-        self.path = path
+    def __init__(self, path: WorkareaPath, cells: bool) -> None:
+        self.path, self._cells = path, cells
         self.existed = self.exists = os.path.lexists(path.real)
         self.is_link = os.path.islink(path.real)
         is_file = self.existed and not self.is_link
@@ -55,8 +55,11 @@ class FileChange:
         """Returns the text that readFile shows for `data`, which is what edits and their reports go by."""
         if not (file := _decoded(data)):
             return ""
-        notebook = Notebook.parse(self.path.name, file.text)
+        notebook = self.notebook(file)
         return notebook.view if notebook else file.text
+
+    def notebook(self, file: TextFile) -> Notebook | None:
+        return Notebook.parse(self.path.name, file.text) if self._cells else None
 
     @property
     def file(self) -> TextFile | None:
@@ -66,8 +69,8 @@ class FileChange:
 class Transaction:
     """Each step sees the earlier ones. A step that cannot be made raises `Refusal`."""
 
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, root: str, cells: bool = True) -> None:
+        self._root, self._cells = root, cells
         self._changes: dict[str, FileChange] = {}
 
     def edit(self, given: str, change: Callable[[TextFile], str], creates: bool = False) -> None:
@@ -75,7 +78,7 @@ class Transaction:
         target.check_writable()
         file = self._text_of(target) if target.exists else TextFile("", Encoding())
         try:
-            notebook = Notebook.parse(target.path.name, file.text)
+            notebook = target.notebook(file)
             text = notebook.saved(change(TextFile(notebook.view, Encoding()))) if notebook else change(file)
             data = file.encode(text)
         except Refusal as refusal:
@@ -87,7 +90,9 @@ class Transaction:
         target.check_writable()
         old = _decoded(target.old)
         is_unread = target.exists and target.data is None
-        content = written_notebook(target.path.name, None if is_unread else old.text if old else "", content)
+        if self._cells:
+            before = None if is_unread else old.text if old else ""
+            content = written_notebook(target.path.name, before, content)
         target.exists, target.data, target.is_whole = True, _in_old_form(content, old), True
         return target
 
@@ -138,7 +143,7 @@ class Transaction:
             if sum(len(each.data or each.old or b"") for each in self._changes.values()) > _MOST_BYTES_IN_ALL:
                 raise Refusal(f"The files have over {_MOST_BYTES_IN_ALL >> 20} MB. Change fewer at a time.")
             with path.explained():
-                self._changes[path.real] = FileChange(path)
+                self._changes[path.real] = FileChange(path, self._cells)
         return self._changes[path.real]
 
     def _existing(self, given: str, follow: bool = True) -> FileChange:

@@ -44,7 +44,7 @@ def read_file(request: ReadFileRequest, call: Call) -> TextReply:
             f"{path.name} is a folder. Read one of its files:\n{list_directory(listing, call).text}"
         )
     with path.explained():
-        notebook = Notebook.load(path)
+        notebook = Notebook.load(path) if request.cells else None
         with io.BytesIO(notebook.view.encode(errors="replace")) if notebook else path.open() as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(0)
@@ -71,7 +71,7 @@ def read_bytes(request: ReadBytesRequest, call: Call) -> Done:
 def count_lines_in_file(request: CountLinesInFileRequest, call: Call) -> TextReply:
     path = WorkareaPath(call.root, request.path)
     with path.explained(), path.open() as file, _as_text(file, path.name) as text:
-        notebook = Notebook.load(path)
+        notebook = Notebook.load(path) if request.cells else None
         return TextReply(text=str(notebook.view.count("\n") if notebook else _count_lines(text)))
 
 

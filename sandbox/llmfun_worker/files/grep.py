@@ -68,7 +68,8 @@ class _Search:
         self._request, self._call = request, call
         self._folder = scope.folder
         notebooks = [name for name in (*scope.files, *scope.in_folder) if name.endswith(SUFFIX)]
-        self._names = dict(_views(notebooks, call, stack))  # By the file that stands for each.
+        views = _views(notebooks, call, stack) if request.cells else ((f"./{n}", n) for n in notebooks)
+        self._names = dict(views)  # By the file that stands for each.
         self._files = [f"./{name}" for name in scope.files if not name.endswith(SUFFIX)] + list(self._names)
 
     def result(self) -> str:
