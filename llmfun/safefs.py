@@ -40,7 +40,8 @@ def lies_in(project: Path, path: Path) -> bool:
 
 def locate(path: Path, project: Path) -> Path:
     """Resolves a path that the user typed. Raises `UsageError` if a symlink leads it out of the project."""
-    typed = Path(os.path.abspath(path.expanduser()))
+    # `Path.expanduser` would raise for a name such as `~$draft.docx`, which is no user's.
+    typed = Path(os.path.abspath(os.path.expanduser(path)))
     real = Path(os.path.realpath(typed))
     if lies_in(project, typed) and not real.is_relative_to(project):
         raise UsageError(f"{path} leads out of the project through a link. If you mean {real}, name that.")

@@ -41,7 +41,7 @@ class OutFolder:
     """Call `begin` before anything can fail, and `write_run` or `write_review` however the run ends."""
 
     def __init__(self, path: Path, project_root: Path) -> None:
-        self.path = Path(os.path.abspath(path.expanduser()))
+        self.path = Path(os.path.abspath(os.path.expanduser(path)))
         self.files = [self.path / name for name in (FILE_NAME, *_OTHERS)]  # For `App`'s `outputs`.
         self._root = project_root
         self._is_ours = False

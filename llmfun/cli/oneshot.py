@@ -134,7 +134,8 @@ def _load(project: ProjectOptions, flags: RunOptions, output: OutputOptions) -> 
         invocation = load(project, flags)
     except LlmfunError:
         if flags.check and flags.receipt:
-            write_output(flags.receipt.expanduser(), b"", (project.workarea or Path()).resolve())
+            receipt = Path(os.path.expanduser(flags.receipt))
+            write_output(receipt, b"", (project.workarea or Path()).resolve())
         raise
     settings = invocation.config.agent
     if settings.check and settings.receipt:

@@ -1,5 +1,6 @@
 """The format of execution_environments.yaml, and how one of its entries becomes an `Environment`."""
 
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -159,7 +160,7 @@ def _toolchain(written: str) -> ToolchainSpec:
 
 
 def _dockerfile(written: str, folder: Path) -> Path:
-    path = folder / Path(substitute(written, ON_HOST)).expanduser()
+    path = folder / os.path.expanduser(substitute(written, ON_HOST))
     path = path / "Dockerfile" if path.is_dir() else path
     if not path.is_file():
         raise ConfigError(f"There is no file {path}. Correct `dockerfile`, which is relative to {folder}.")
