@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from llmfun.rag.sync import Report
 
 # Any project has many such files, and nobody expects them to be indexed.
-_ROUTINE = ("binary", "generated", "empty", "link", "hidden", "secret")
+_ROUTINE = ("binary", "generated", "empty", "lock file", "link", "hidden", "secret")
 _NAMES_SHOWN = 5
 
 

@@ -15,8 +15,10 @@ from llmfun.rag.documents.formats import Unavailable, Unreadable
 from llmfun.rag.files import Root, Selector
 from llmfun.rag.indexer import Indexer
 from llmfun.rag.knowledge import Knowledge
-from llmfun.rag.reading import Content, Reader, document_digest
+from llmfun.rag.reading import Content, Reader, document_digest, is_indexed_as
 from llmfun.rag.records import Skip, Source, SourceText, Stored, is_document
+
+_HARMLESS = ("empty", "lock file")  # These hold nothing to index, and a shell's wildcard often names them.
 
 
 @dataclass
@@ -130,18 +132,15 @@ class Sync:
             name = self._name(Source("file", path, ""))
             if path not in self._read:  # Another root may have brought it in.
                 self._report.skips[name] = skip
-                # An empty file was read, and a shell's wildcard often names one.
-                self._report.failed += [name] if path in files and skip.reason != "empty" else []
+                self._report.failed += [name] if path in files and skip.reason not in _HARMLESS else []
         knowledge.emit(Progress("Indexing", finished=True))
 
     def _changed(self, paths: Sequence[str], reader: Reader, named: set[str]) -> Iterator[SourceText]:
-        # A file that an agent added is stored again as the user's, so that it is no longer pruned.
-        digests = {
-            stored.source.key: stored.digest if stored.source.owner == "user" else ""
-            for stored in self._index.sources("file")
-        }
+        indexed = {stored.source.key: stored for stored in self._index.sources("file")}
         for done, path in enumerate(paths):
-            source, known = Source("file", path, self._title(path)), digests.get(path, "")
+            source, stored, data = Source("file", path, self._title(path)), indexed.get(path), b""
+            # A file that an agent added is stored again as the user's, so that it is no longer pruned.
+            known = stored.digest if stored and stored.source.owner == "user" else ""
             self._knowledge.emit(Progress("Indexing", source.title, done, len(paths)))
             try:
                 data = reader.load(Path(path))
@@ -149,7 +148,8 @@ class Sync:
                 content = Content("", known) if is_same else reader.content(path, data, retry=path in named)
             except Unreadable as error:
                 self._selector.skips[path] = Skip(error.reason, error.advice)
-                if isinstance(error, Unavailable):
+                # What an earlier release made of the same bytes is better than nothing.
+                if isinstance(error, Unavailable) or (stored and data and is_indexed_as(stored, data)):
                     self._kept.add(path)
                 continue
             self._kept.add(path)
@@ -157,7 +157,7 @@ class Sync:
             if content.digest == known:
                 self._report.unchanged += 1
                 continue
-            (self._report.updated if path in digests else self._report.added).append(self._name(source))
+            (self._report.updated if stored else self._report.added).append(self._name(source))
             if content.warning:
                 self._report.warnings[self._name(source)] = content.warning
             yield SourceText(source, content.text, time.time(), content.digest)

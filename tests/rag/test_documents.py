@@ -120,6 +120,15 @@ def test_files_as_other_programs_save_them(rag):
     }
 
 
+def test_a_pdfs_words_are_whole_where_a_line_wraps_or_changes_direction(rag):
+    knowledge = rag()
+    wrapped = "说明\n从购买之日开始计算，本产品的保\n修期为两年。"
+    add_files(knowledge, {"a.pdf": pdf(wrapped, "Python" + "שלום"[::-1])})
+    assert best(knowledge, "保修")[1] == "page 1"
+    assert "说明\n" in texts(knowledge)["a.pdf"]
+    assert [best(knowledge, word)[1] for word in ("python", "שלום")] == ["page 2"] * 2
+
+
 def test_html_that_is_source_code_is_indexed_as_it_is_written(rag, conversions):
     knowledge = rag()
     code = {
@@ -159,7 +168,7 @@ def test_each_skipped_document_has_its_reason_and_is_not_converted_again(rag, co
         "login.pdf": (page("Please sign in"), "damaged"),
         "list.ipynb": ("[]", "damaged"),
         "stub.pptx": (pointer, "LFS pointer"),
-        "~$open.docx": (b"\x05Alice", "generated"),
+        "~$open.docx": (b"\x05Alice", "lock file"),
         "new.docx": (b"", "empty"),
     }
     first = add_files(knowledge, {name: data for name, (data, _) in bad.items()} | {"z.pdf": pdf("Fine")})
@@ -210,3 +219,16 @@ def test_what_an_earlier_release_indexed_raw_is_searched_as_it_is_until_a_sync(r
 
     assert Sync(old).sync([Root(old.project.root)]).updated == ["a.html", "a.ipynb"]
     assert best(reader, "medlars") == ("a.ipynb", "cell 1", "Medlars")
+
+
+def test_a_file_that_was_indexed_raw_and_does_not_convert_stays_until_it_changes(rag):
+    knowledge, cut = rag(), '{"cells": [{"source": "Medlars'
+    root = knowledge.project.root
+    write_files(root, {"a.ipynb": cut})
+    raw = SourceText(Source("file", f"{root}/a.ipynb", "a.ipynb"), cut)
+    Indexer(knowledge.primary, None, knowledge.config).put([raw])
+    assert Sync(knowledge).sync([Root(root)]).skipped == {"damaged": 1}
+    assert texts(knowledge) == {"a.ipynb": cut}
+
+    write_files(root, {"a.ipynb": "{"})
+    assert Sync(knowledge).sync([]).removed == ["a.ipynb"]

@@ -1,9 +1,13 @@
 """A document cannot use up the host, reach beyond itself, or cost more than its own place in the index."""
 
+import json
+import select
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -82,6 +86,21 @@ def test_the_process_has_no_keys_imports_nothing_of_the_project_and_is_replaced(
         child.kill()
         assert not converter.convert("notebook", FINE).is_lasting
         assert converter.convert("notebook", FINE).text
+
+
+def test_the_process_ends_with_its_parent_in_the_middle_of_a_document():
+    # The parent's standard error is the child's too, so it closes only when both have ended.
+    code = """
+import subprocess, sys
+command = [sys.executable, "-m", "llmfun.rag.documents.child", sys.argv[1]]
+subprocess.Popen(command, stdout=subprocess.PIPE).stdout.read(1)
+"""
+    limits = json.dumps(asdict(LIMITS))
+    with subprocess.Popen([sys.executable, "-c", code, limits], stdin=PIPE, stderr=PIPE) as parent:
+        parent.stdin.write(b'{"format": "pdf", "size": 100}\n')  # The rest never comes.
+        parent.stdin.flush()
+        assert select.select([parent.stderr], [], [], 60)[0]
+        assert (parent.stderr.read(), parent.wait()) == (b"", 0)
 
 
 def test_a_reader_cannot_write_start_a_program_or_open_a_socket(tmp_path):

@@ -176,6 +176,14 @@ def test_naming_a_file_that_cannot_be_read_fails_after_the_rest_is_indexed(run, 
     assert run("sync")[0] == 0
 
 
+def test_a_wildcard_may_name_the_lock_files_of_open_documents(run, tmp_path):
+    locks = dict.fromkeys(["~$draft.docx", "~$old.doc"], b"\x05Alice".ljust(162, b"\0"))
+    write_files(tmp_path / "project", locks)
+    code, _, errors = run("add", *locks, "docs")
+    assert (code, listed(run)) == (0, ["docs/a.md"])
+    assert "skipped (lock file): ~$draft.docx, ~$old.doc" in errors
+
+
 def test_without_the_local_extra_the_advice_is_how_to_get_an_embedder(run, tmp_path, monkeypatch):
     write_files(tmp_path, {"config.yaml": json.dumps({"dataDir": str(tmp_path / "data")})})
     monkeypatch.setattr(extra, "is_installed", lambda: False)

@@ -26,11 +26,18 @@ def _names(**pairs):
 def pdf(*pages, password=None, repeat=1):
     writer = pypdf.PdfWriter()
     font = _names(Type="Font", Subtype="Type1", BaseFont="Helvetica")
+    # Each character gets a byte, and the font says which character that is, as an embedded font does.
+    codes = {each: 128 + number for number, each in enumerate({*"".join(pages)} - {*map(chr, range(128))})}
+    if codes:
+        pairs = "".join(f"<{code:02x}> <{ord(each):04x}>\n" for each, code in codes.items())
+        font[NameObject("/ToUnicode")] = table = StreamObject()
+        table.set_data(f"{len(codes)} beginbfchar\n{pairs}endbfchar".encode())
     for text in pages:
         page = writer.add_blank_page(600, 800)
         fonts = DictionaryObject({NameObject("/F"): font})
         page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
         lines = "".join(f"({line}) Tj 0 -14 Td " for line in text.splitlines())
+        lines = lines.translate({ord(each): f"\\{code:o}" for each, code in codes.items()})
         stream = StreamObject()
         stream.set_data(f"BT /F 12 Tf 50 700 Td {lines} ET\n".encode() * repeat)
         page.replace_contents(stream.flate_encode())

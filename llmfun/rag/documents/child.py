@@ -35,6 +35,12 @@ def confine(limits: Limits) -> None:
     sys.addaudithook(_audit)
 
 
+def _end_with(parent: int) -> None:
+    """Ends this process within a second of its parent, which may exit or be killed during a conversion."""
+    signal.signal(signal.SIGALRM, lambda *_: os.getppid() == parent or os._exit(1))
+    signal.setitimer(signal.ITIMER_REAL, 1, 1)
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event.startswith(_FORBIDDEN) or (event == "open" and arguments[2] & _WRITING):
         raise PermissionError(f"{event} is not allowed while a document is converted")
@@ -85,6 +91,7 @@ def _main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a library prints must not pass for a reply.
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    _end_with(os.getppid())
     confine(limits)
     replies.write(b"\n")  # Ready. From here on, a crash is the document's doing.
     replies.flush()

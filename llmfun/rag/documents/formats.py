@@ -26,6 +26,7 @@ _ZIP = b"PK"
 # Both Office's formats from before 2007 and its encrypted files are compound files.
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")
 _ENCRYPTED_STREAM = "EncryptedPackage".encode("utf-16-le")
+_LOCK_FILE_BYTES = 200  # Office keeps a smaller file, `~$NAME`, beside a document that is open.
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\s+oid sha256:")
 
 
@@ -66,6 +67,8 @@ def check_signature(name: str, data: bytes) -> None:
     suffix = path.suffix.lower()
     if not data:
         raise Unreadable("empty")
+    if path.name.startswith("~$") and len(data) < _LOCK_FILE_BYTES:
+        raise Unreadable("lock file")
     if _LFS_POINTER.match(data):
         raise Unreadable("LFS pointer", "Fetch the file with `git lfs pull`.")
     if suffix in _SUCCESSORS and data.startswith(_COMPOUND_FILE):
@@ -79,8 +82,6 @@ def check_signature(name: str, data: bytes) -> None:
 
 
 def _not_a_package(path: PurePath, data: bytes) -> Unreadable:
-    if path.name.startswith("~$"):  # Office keeps this lock file beside a document that is open.
-        return Unreadable("generated")
     if not data.startswith(_COMPOUND_FILE):
         return Unreadable("damaged", f"It is not a {path.suffix} file, despite its name.")
     if _ENCRYPTED_STREAM in data:

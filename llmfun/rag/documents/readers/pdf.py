@@ -11,6 +11,12 @@ from llmfun.rag.documents.formats import Unreadable, encrypted
 from llmfun.rag.documents.layout import Part
 
 _HYPHENATED = re.compile(r"(?<=[a-zß-ÿ]{2})-\n([a-zß-ÿ]{2}\S*) ?")
+_UNSPACED = "[\u3041-\u30ff\u3400-\u9fff]"
+# Chinese and Japanese wrap within words. A short line is more likely a heading or a table's cell.
+_WRAPPED = re.compile(rf"(?<=\S{{11}}{_UNSPACED})\n(?={_UNSPACED})")
+_RIGHT_TO_LEFT = "[\u05d0-\u05ea\u0620-\u064a\u066e-\u06d3\ufb1d-\ufdfb\ufe70-\ufefc]"
+# pypdf misplaces the space where a line changes direction, which joins two words.
+_TURN = re.compile(f"(?<={_RIGHT_TO_LEFT})(?=[A-Za-z0-9])|(?<=[A-Za-z0-9])(?={_RIGHT_TO_LEFT})")
 
 
 def read(data: bytes) -> Iterator[Part]:
@@ -24,7 +30,7 @@ def read(data: bytes) -> Iterator[Part]:
     failure, has_text = None, False
     for number, page in enumerate(reader.pages, 1):
         try:
-            text = "\n".join([_unhyphenated(page.extract_text()), *_fields(page)])
+            text = "\n".join([_with_whole_words(page.extract_text()), *_fields(page)])
         except MemoryError:
             raise
         except Exception as error:  # A damaged page costs only itself, and is reported as having no text.
@@ -37,7 +43,8 @@ def read(data: bytes) -> Iterator[Part]:
         raise failure
 
 
-def _unhyphenated(text: str) -> str:
+def _with_whole_words(text: str) -> str:
+    text = _TURN.sub(" ", _WRAPPED.sub("", text))
     return _HYPHENATED.sub("\\1\n", text).replace("\n\n", "\n")
 
 
