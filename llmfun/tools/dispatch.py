@@ -44,7 +44,7 @@ class Dispatcher:
             found = find(call.name)
             parameters = _parse(found, call.arguments)
         except BadCall as error:
-            result = _failure(f"{error} Nothing was run.")
+            result = _failure(f"{error} This call was not run.")
         else:
             tool = found
             result = await _run(tool, parameters, replace(context, call_id=call.id))

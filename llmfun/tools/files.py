@@ -50,6 +50,9 @@ class GrepFiles(Parameters):
     path: str = "."
     glob: str | None = Field(None, description="Such as *.py")
     context: int | None = Field(None, description="Lines around")
+    block: bool = Field(False, description="Also the indented body, to read a function")
+    before: SkipJsonSchema[int | None] = None
+    after: SkipJsonSchema[int | None] = None
     max_results: SkipJsonSchema[int | None] = None
     ignore_case: SkipJsonSchema[bool] = False
     recursive: SkipJsonSchema[bool] = True
@@ -99,7 +102,9 @@ async def grep_files(params: GrepFiles, context: ToolContext) -> ToolResult:
         recursive=params.recursive,
         most=_at_most(params.max_results, context.config.tool_limits.grep_max_results),
         budget=context.result_bytes,
-        context=min(max(params.context or 0, 0), _MOST_CONTEXT),
+        before=_around(params.before, params.context),
+        after=_around(params.after, params.context),
+        block=params.block,
         compact=context.for_model,
     )
     if (result := await ask_worker(context, request)).text:
@@ -116,6 +121,10 @@ async def count_lines_in_file(params: OneFile, context: ToolContext) -> ToolResu
 @tool("Give a file's MD5 hash.", side="sandbox", tags=("workarea",))
 async def md5_hash_file(params: OneFile, context: ToolContext) -> ToolResult:
     return await ask_worker(context, Md5HashFileRequest(path=params.path))
+
+
+def _around(one_side: int | None, both: int | None) -> int:
+    return min(max((both or 0) if one_side is None else one_side, 0), _MOST_CONTEXT)
 
 
 def _at_most(asked: int | None, limit: int) -> int:

@@ -280,7 +280,9 @@ class GrepFilesRequest(FileRequest):
     recursive: bool
     most: int
     budget: int
-    context: int = 0  # Lines to show around each match.
+    before: int = 0  # Lines to show around each match.
+    after: int = 0
+    block: bool = False  # Also show the indented block below each match.
     compact: bool = False  # A long result gives each path only once.
     tracked: Sequence[str] | None = None  # The paths in the diff's scope.
 

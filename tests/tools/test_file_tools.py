@@ -224,5 +224,5 @@ async def test_read_bytes_gives_a_whole_file_or_refuses(workarea, in_worker):
 
 async def test_wrong_arguments_never_reach_the_worker(workarea, in_worker):
     result = await call_tool(files.write_file, in_worker, file="a", content="x")
-    assert result.text.startswith("error: Wrong arguments") and result.text.endswith("Nothing was run.")
+    assert result.text.startswith("error: Wrong arguments") and result.text.endswith("This call was not run.")
     assert not result.ok and not list(workarea.iterdir())

@@ -1,6 +1,7 @@
 """grepFiles on a real workarea: with the toolbox's ripgrep, in place, and on a host with only grep."""
 
 import json
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -154,6 +155,49 @@ async def test_a_long_result_names_each_path_once_and_can_have_context(context):
     *lines, note = await grep(context, "item|needle", maxResults=4)
     assert len(lines) == 4 and note.startswith("[4 of 17 matches in 10 files.")
     assert len("\n".join(await grep(replace(context, result_bytes=400), "item", context=3))) <= 400
+
+
+async def test_context_can_be_on_one_side_and_gaps_are_marked(context):
+    lines = await grep(context, r"\[[25]\]", path="code", after=1)
+    assert [line.partition("item")[0] for line in lines] == ["code:2:", "code-3-", "--", "code:5:", "code-6-"]
+
+
+BLOCKS = (
+    """\
+class A:
+    def one(
+        self,
+    ) -> int:  # The signature ends.
+        x = 1
+
+        return x
+
+    def other(self):
+        pass
+def two(): return 2
+int three(void)
+{
+\treturn 3;
+}
+{ after }
+def long():
+"""
+    + "    pass\n" * 300
+)
+
+
+async def test_a_block_is_the_body_below_a_match_and_no_more(context):
+    await call_tool(files.write_file, context, path="blocks.txt", content=BLOCKS)
+    try:
+        lines = await grep(context, "def one|def two|int three", path="blocks.txt", block=True)
+        numbers = [re.search(r"\d+|--", line)[0] for line in lines]
+        assert numbers == ["2", "3", "4", "5", "6", "7", "--", "11", "12", "13", "14", "15"]
+        *lines, note = await grep(context, "def long", path="blocks.txt", block=True)
+        assert len(lines) == 201 and note.startswith("[A block is cut")
+        *lines, note = await grep(replace(context, result_bytes=500), "def long", block=True)
+        assert len(lines) < 201 and note.startswith("[A block is cut")
+    finally:
+        await call_tool(files.remove_file, context, path="blocks.txt")
 
 
 async def test_a_notebook_is_searched_as_read_file_shows_it(context):

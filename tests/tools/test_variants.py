@@ -47,7 +47,7 @@ MEANINGS = [
     ("BashOutput", {"bash_id": "1"}, "readJob", {"jobId": "1"}),
     ("Grep", {"pattern": "x", "-i": True, "-n": True, "output_mode": "content", "head_limit": 3},
      GREP, {"pattern": "x", "ignoreCase": True, "maxResults": 3}),
-    ("Grep", {"pattern": "x", "-A": 3, "-B": 1}, GREP, {"pattern": "x", "context": 3}),
+    ("Grep", {"pattern": "x", "-A": 3, "-B": 1}, GREP, {"pattern": "x", "after": 3, "before": 1}),
     ("Grep", {"pattern": "x", "type": "rust"}, GREP, {"pattern": "x", "glob": "*.rs"}),
     ("Glob", {"pattern": "**/*.c"}, "listDirectory", {"glob": "**/*.c"}),
     ("Skill", {"skill": "pdf"}, "loadSkill", {"skillName": "pdf"}),

@@ -49,6 +49,9 @@ _OF_TOOL = {
     "grepFiles": _meanings(
         pattern="regex query",
         glob="include includepattern filepattern",
+        after="-a",
+        before="-b",
+        context="-c",
         ignoreCase="-i caseinsensitive",
         maxResults="headlimit limit totalmaxmatches",
     ),

@@ -214,9 +214,6 @@ def _grep(draft: Draft) -> None:
         arguments["pattern"] = re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", arguments["pattern"])
     if not arguments.get("glob") and (language := draft.take(str, "type")):  # One of ripgrep's types.
         arguments["glob"] = " ".join(f"*.{each}" for each in _SUFFIXES.get(language, language).split(","))
-    around = [draft.take(int, key) or 0 for key in ("-a", "-b", "-c", "after", "before")]
-    if any(around):
-        arguments["context"] = max(around)
 
 
 def _list(draft: Draft) -> None:

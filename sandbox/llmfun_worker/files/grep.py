@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from llmfun_worker.files.access import WorkareaPath, shown
+from llmfun_worker.files.blocks import block_length
 from llmfun_worker.files.notebook import SUFFIX, Notebook
 from llmfun_worker.files.scope import Scope, files_in, indexed_paths, walk_options
 from llmfun_worker.files.text_file import detect_encoding
@@ -16,6 +17,7 @@ from llmfun_worker.runtime.calls import Call
 _COLUMNS, _COLUMNS_BEFORE = 300, 80
 _FEW_LINES = 5  # A longer result gives each path only once.
 _MOST_LINES_READ = 10_000
+_BLOCK_LINES = 200
 _LINE_BYTES = 1 << 14
 _ARGUMENT_BYTES = 100_000
 _NOTE_BYTES = 250
@@ -114,7 +116,8 @@ class _Search:
 
     def _search(self, reading: _Reading) -> _Output:
         argv, lines = self._argv(reading), []
-        argv += [f"--context={self._request.context}"] if self._request.context else []
+        after = max(self._request.after, _BLOCK_LINES * self._request.block)
+        argv += [f"--before-context={self._request.before}", f"--after-context={after}"]
         for batch in _batches([f"./{self._folder}"] * bool(self._folder) + self._files):
             output = self._run([*argv, "--", *batch])
             lines += output.lines
@@ -154,27 +157,54 @@ class _Search:
         rows: list[str] = []
         room, count, name = self._request.budget - _NOTE_BYTES, 0, ""
         is_compact = self._request.compact and len(output.lines) > _FEW_LINES
-        last, whole = ("", 0), 0  # The last match, and the number of rows up to the end of its context.
-        for line in sorted(output.lines):
+        lines = sorted(output.lines)
+        ends = self._context_ends(lines)
+        previous, end, whole = 0, 0, 0  # `whole` counts the rows up to the end of the last match's context.
+        for line in self._wanted(lines, ends):
             mark = ":" if line.is_match else "-"
             start = " " if line.name == name and is_compact else line.name + mark
             row = shown(f"{start}{line.number}{mark}{self._excerpt(line, reading)}")
+            if line.name == name and line.number > previous + 1 and self._has_context:
+                row = f"--\n{row}"
             room -= len(row.encode()) + 1
             if count and (room < 0 or count + line.is_match > self._request.most):
                 break
             if room >= 0 or line.is_match:
                 rows.append(row)
-                count, name = count + line.is_match, line.name
-                last = (name, line.number) if line.is_match else last
-                if name == last[0] and line.number <= last[1] + self._request.context:
-                    whole = len(rows)
+                end = max(end * (line.name == name), ends.get(line[:2], 0))
+                count, name, previous = count + line.is_match, line.name, line.number
+                whole = len(rows) if line.number <= end else whole
         del rows[whole:]
+        if self._request.block and (room < 0 or any(e >= n + _BLOCK_LINES for (_, n), e in ends.items())):
+            rows.append(f"[A block is cut where the result is full, or after {_BLOCK_LINES} lines.]")
         matches = [line.name for line in output.lines if line.is_match]
         if count < len(matches) or not output.complete:
             total = f"{'' if output.complete else 'over '}{len(matches):,} matches"
             files = f" in {files_count:,} files" if (files_count := len(set(matches))) > 1 else ""
             rows.append(f"[{count} of {total}{files}. For the rest, narrow pattern, path or glob.]")
         return rows
+
+    @property
+    def _has_context(self) -> bool:
+        return bool(self._request.before or self._request.after or self._request.block)
+
+    def _context_ends(self, lines: list[_Line]) -> dict[tuple[str, int], int]:
+        """Returns the number of the last line to show after each match, by the match's file and number."""
+        ends = {}
+        for index, match in enumerate(lines):
+            if match.is_match:
+                below = lines[index + 1 : index + 1 + _BLOCK_LINES * self._request.block]
+                length = block_length(match.text, (line.text for line in below if line.name == match.name))
+                ends[match[:2]] = match.number + max(length, self._request.after)
+        return ends
+
+    def _wanted(self, lines: list[_Line], ends: dict[tuple[str, int], int]) -> list[_Line]:
+        """Drops the lines that were read only to find where a block ends."""
+        if not self._request.block:
+            return lines
+        before = self._request.before
+        wanted = {(name, n) for (name, at), end in ends.items() for n in range(at - before, end + 1)}
+        return [line for line in lines if line[:2] in wanted]
 
     def _excerpt(self, line: _Line, reading: _Reading) -> str:
         """Returns a line's text. Of a long one, it returns the part around the first match."""
