@@ -32,7 +32,7 @@ from llmfun.sessions.history import History
 
 TASKS = Path(__file__).parent / "tasks"
 _SESSION = SessionId("20000101-000000-0000")
-_REFUSED = "Nothing was run."
+_REFUSED = "This call was not run."
 _CHECK_SECONDS = 30
 _GOAL = 3
 
