@@ -70,7 +70,9 @@ async def reply_to(request, fields):
 
 async def test_a_reply_has_the_type_that_its_request_names_and_only_its_fields():
     reply = await reply_to(Md5HashRequest(data=""), {"text": "caf\udce9", "extra": 1})
-    assert type(reply) is TextReply and reply == TextReply(text="caf\udce9", diff="", written="")
+    assert type(reply) is TextReply and reply == TextReply(
+        text="caf\udce9", diff="", written="", also_written=()
+    )
     job = {"id": "a", "command": "true", "exit_code": None}
     assert await reply_to(ListJobsRequest(), {"jobs": [job]}) == JobList(jobs=(JobStatus(**job),))
 
@@ -102,7 +104,7 @@ def test_every_request_has_a_handler_in_the_worker():
     unhandled = {
         name for name in names if getattr(vars(protocol)[name], "operation", "") not in protocol.HANDLERS
     }
-    assert unhandled == {"WorkerRequest", "_FileRequest", "EditRequest", "_PortsRequest"}
+    assert unhandled == {"WorkerRequest", "FileRequest", "EditRequest", "_PortsRequest"}
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
