@@ -1,6 +1,7 @@
 """What the model is told of the check: its rules, the failures on base, and why a patch is red."""
 
 import asyncio
+import re
 from typing import TYPE_CHECKING
 
 from llmfun.config.prompts import Prompts
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 _MAX_FAILURES_TOLD = 20
 _BASE_OUTPUT_BYTES = 1500
+_NO_FAILURE = re.compile(r"^(?:\S+ )?[.sx]+ +\[ *\d+%\]\n", re.MULTILINE)  # A line of pytest's progress.
 
 
 def check_rules(checker: "Checker | None", prompts: Prompts) -> str:
@@ -37,7 +39,11 @@ def failures_on_base(checker: "Checker", prompts: Prompts) -> str:
         return prompts.render(
             "check/failed_before.md", tests=listed(before.report.failures, _MAX_FAILURES_TOLD)
         )
-    return prompts.render("check/red_before.md", output=cut_middle(before.output, _BASE_OUTPUT_BYTES))
+    return prompts.render("check/red_before.md", output=_for_model(before.output, _BASE_OUTPUT_BYTES))
+
+
+def _for_model(output: str, room: int) -> str:
+    return cut_middle(_NO_FAILURE.sub("", output), room)
 
 
 async def judge_work(checker: "Checker", context: ToolContext) -> "Verdict":
@@ -71,5 +77,5 @@ async def feedback(verdict: "Verdict", context: ToolContext, prompts: Prompts) -
         notes.append(prompts.render("check/failed_before.md", tests=listed(old, _MAX_FAILURES_TOLD)))
     if causes := await likely_causes(verdict, context.workarea):
         notes.append(prompts.render("check/only_there.md", causes=" ".join(causes)))
-    output = cut_middle(run.setup_error or run.output, context.result_bytes)
+    output = _for_model(run.setup_error or run.output, context.result_bytes)
     return prompts.render("check/failed.md", command=verdict.command, notes=" ".join(notes), output=output)

@@ -1,6 +1,7 @@
 """Assembles the system prompt. The same inputs give the same bytes, with the most stable parts first."""
 
 import asyncio
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -139,9 +140,7 @@ class PromptBuilder:
         verify = audience.spec.verify
         return SystemPrompt(
             rules=_paragraphs(
-                render(
-                    self._invocation.config.agent_prompt, environment=self._describe(audience.environment)
-                ),
+                render(self._invocation.config.agent_prompt, environment=self._describe(audience)),
                 _sentences(
                     render("IN_PLACE.md" if audience.spec.workarea.is_mounted else "COPY.md"),
                     self._installed(audience, facts),
@@ -164,11 +163,15 @@ class PromptBuilder:
             files=facts.overview.shallowest() if facts.overview else "run ls to see them",
         )
 
-    def _describe(self, environment: Environment) -> str:
+    def _describe(self, audience: Audience) -> str:
+        environment, toolchains = audience.environment, audience.plan.toolchains if audience.plan else ()
+        description = environment.description.strip().rstrip(".") or environment.image or "the host"
+        for name in {each.value.name for each in toolchains}:  # The image's own version would mislead.
+            description = re.sub(rf"(?i)^({re.escape(name)}\S*) [\d.]+", r"\1", description)
         return self.prompts.render(
             "ENVIRONMENT.md",
             tag=environment.tag,
-            description=environment.description.strip().rstrip(".") or environment.image,
+            description=description,
             language=self._language or "unknown",
             network=self._describe_network(environment),
         )

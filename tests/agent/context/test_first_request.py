@@ -2,10 +2,13 @@
 
 import json
 import os
+from types import SimpleNamespace
 
 import pytest
 
+from llmfun.agent.checking import failures_on_base
 from llmfun.check import command
+from llmfun.config.prompts import Prompts
 from tests.support.model_server import call, calls, say
 from tests.support.projects import Link, commit, git
 
@@ -49,6 +52,22 @@ def test_a_plain_python_projects_first_request_fits_5000_bytes(bench, serve):
     ):
         assert fact in text
     assert "branch trunk, nothing uncommitted" in text
+
+
+async def test_only_the_python_that_setup_installs_has_a_version(bench):
+    commit(bench.root, {**PYTHON, ".python-version": "3.13\n"})
+    del bench.settings["sandboxConfig"]
+    text = await prompt(bench.configure(sandboxConfig={"setup": True}))
+    assert "Python with pip" in text and "has installed python 3.13" in text and "3.11" not in text
+
+
+def test_a_checks_output_reaches_the_model_without_the_progress_of_passing_tests():
+    output = "tests/test_a.py ..s.    [ 40%]\n....x   [ 80%]\n.F   [100%]\nE   assert 1 == 2\n...\n"
+    checker = SimpleNamespace(
+        before=SimpleNamespace(passed=False, output=output, report=SimpleNamespace(failures=()))
+    )
+    text = failures_on_base(checker, Prompts())
+    assert ".F   [100%]\nE   assert 1 == 2\n..." in text and "0%]\n." not in text
 
 
 async def test_the_same_files_give_the_same_prompt(bench):
