@@ -14,6 +14,8 @@ MAX_SCANNED_TESTS = 300
 Words = tuple[str, ...]
 _TEST_FILE = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_tests?|tests?)\.py$")
 _ELSEWHERE = re.compile(r"(?:^|/)(?:\.[^/]*|docs?|examples?|node_modules|site-packages|third_party|vendor)/")
+_MAYBE_SOURCE = re.compile(r"(?!(?:.*/)?test(?:s|ing)?/)(.+)/tests?\.py")
+_HAS_TESTS = re.compile(r"\bdef test|TestCase\b|\bload_tests\b|import \*|^assert\b", re.M)
 _PYTHON = re.compile(r"python[0-9.]*|\$[({]PYTHON[)}]")
 _LAUNCHERS = ("uv", "poetry", "pdm", "pipenv", "hatch", "rye")
 _RUNNERS = ("pytest", "py.test", "coverage", "django-admin", "nose2", "trial", "stestr")
@@ -50,7 +52,14 @@ _PLUGINS = {
 
 
 def test_files(files: ProjectFiles) -> list[str]:
-    return sorted(path for path in files.paths if _TEST_FILE.search(path) and not _ELSEWHERE.search(path))
+    named = sorted(path for path in files.paths if _TEST_FILE.search(path) and not _ELSEWHERE.search(path))
+    return [path for path in named if not _is_source(files, path)]
+
+
+def _is_source(files: ProjectFiles, path: str) -> bool:
+    """Returns True for a package's `test.py` that has no tests, such as a fake for the package's users."""
+    module = _MAYBE_SOURCE.fullmatch(path)
+    return bool(module and f"{module[1]}/__init__.py" in files and not _HAS_TESTS.search(files.text(path)))
 
 
 def scanned_tests(files: ProjectFiles) -> list[str]:
