@@ -17,6 +17,7 @@ from llmfun.tools import files
 from llmfun.tools.commands import execute_command
 from llmfun.workarea.copied import CopiedWorkarea
 from llmfun.workarea.in_place import InPlaceWorkarea
+from llmfun_worker.files.blocks import block_length
 from tests.support.sandboxes import open_launcher
 from tests.support.tools import call_tool, tool_context
 
@@ -198,6 +199,19 @@ async def test_a_block_is_the_body_below_a_match_and_no_more(context):
         assert len(lines) < 201 and note.startswith("[A block is cut")
     finally:
         await call_tool(files.remove_file, context, path="blocks.txt")
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        b"fn f<T>(\n    a: T,\n) -> T\nwhere\n    T: Copy,\n{\n    a\n}",
+        b"int f(\n    int a\n)\n{\n#ifdef A\n    a++;\n#endif\n    return a;\n}",
+        b"def f():\n    a = 1\n# a = 2\n    return a",
+    ],
+)
+async def test_a_block_outlasts_a_long_signature_and_a_comment_at_the_margin(block):
+    head, *body = block.splitlines()
+    assert block_length(head, [*body, b"", b"// The next one.", b"next", b"    more"]) == len(body)
 
 
 async def test_a_notebook_is_searched_as_read_file_shows_it(context):

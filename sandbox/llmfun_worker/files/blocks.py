@@ -12,12 +12,13 @@ def block_length(head: bytes, following: Iterable[bytes]) -> int:
     """Returns how many of the following lines belong to `head`, without blank lines at the end."""
     depth, length = _depth(head), 0
     for number, line in enumerate(following, 1):
-        if not line.strip():
-            continue
+        text = line.strip()
+        if not text or (_depth(line) <= depth and text.startswith((b"#", b"//"))):
+            continue  # A comment or an #ifdef at the margin ends no block.
         if _depth(line) <= depth:
-            if _depth(line) < depth or not _CONTINUES.match(line.lstrip()):
+            if _depth(line) < depth or not _CONTINUES.match(text):
                 break
-            if not _OPENS.search(line):
+            if not (_OPENS.search(text) or text.startswith(b")")):  # A body may follow a signature's end.
                 return number
         length = number
     return length
