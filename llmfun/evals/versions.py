@@ -43,17 +43,22 @@ def without_answers(skill: Skill, folder: Path, config: Config, hidden: Collecti
 
 def earlier_version(skill: Skill, against: str, project: Path, scratch: Path) -> tuple[Skill, str]:
     """Returns the skill as it is in a folder or a commit, and a label for it."""
-    if file := _skill_file(Path(against)):
-        folder = locate(Path(against), project)
-        return _read(folder / file.name, folder), against
+    file = _skill_file(Path(against))
     own = Path(os.path.realpath(skill.folder or skill.file))
     try:
         checkout = checkout_for(own if skill.folder else own.parent, "--against REF")
         commit = resolve_commit(checkout, against)
     except UsageError as error:
+        if file:
+            folder = locate(Path(against), project)
+            return _read(folder / file.name, folder), against
         raise UsageError(
             f"--against {against} is neither a folder with a {SKILL_FILE} nor a commit. {error}"
         ) from None
+    if file:
+        raise UsageError(
+            f"--against {against} is both a folder and a commit. Write ./{against} or {commit[:12]}."
+        )
     relative = own.relative_to(checkout.root)
     (top := Path(os.path.realpath(scratch)) / checkout.root.name).mkdir(parents=True)
     export = CommitExport(checkout, commit, top)

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from llmfun.errors import UsageError
 from llmfun.evals.versions import earlier_version
 from llmfun.skills.skill import parse_skill
 from tests.support.evaluations import (
@@ -203,7 +204,7 @@ def test_a_judge_or_a_model_that_fails_gives_an_error_and_not_a_failed_run(folde
     assert "gave no grades" in runs_of(result, case=1)[0]["error"]
 
 
-def test_an_earlier_version_comes_from_a_commit_or_a_folder(bench, folder, evaluate):
+def test_an_earlier_version_comes_from_a_commit_or_a_folder(bench, folder, evaluate, monkeypatch):
     door_skill(folder, body="The password is trout.")
     commit_all(bench.root)
     door_skill(folder, [OPEN])
@@ -215,6 +216,11 @@ def test_an_earlier_version_comes_from_a_commit_or_a_folder(bench, folder, evalu
     skill = parse_skill((folder / "SKILL.md").read_text(), folder / "SKILL.md", "project")
     old, _ = earlier_version(skill, str(bench.folder / "old/doors"), bench.root, bench.folder / "scratch")
     assert old.body == "The password is carp."
+    door_skill(bench.folder / "HEAD", body="The password is pike.")
+    monkeypatch.chdir(bench.folder)
+    with pytest.raises(UsageError, match="both a folder and a commit"):
+        earlier_version(skill, "HEAD", bench.root, bench.folder / "scratch")
+    assert "pike" in earlier_version(skill, "./HEAD", bench.root, bench.folder / "scratch")[0].body
     assert "neither a folder" in bench.run("skills", "eval", "--against", "v9", expect=2).stderr
 
 
