@@ -186,7 +186,7 @@ def _share(stdout: str, stderr: str, room: int) -> tuple[str, str]:
 def _advice(result: CommandResult, limit: float, context: ToolContext) -> list[str]:
     if result.ending == "timeout":
         return [f"The limit was {_time_limit(limit)}. Give a larger timeout, or run less at a time."]
-    if result.exit_code and (failure := context.workarea.setup_failure):  # The prompt says that it worked.
+    if result.exit_code and (failure := context.workarea.setup_failure):  # The prompt cannot know of it.
         return [cut_middle(f"Setup did not finish: {failure}", min(_SETUP_BYTES, context.result_bytes // 4))]
     hint = result.exit_code and context.workarea.catalog.toolchain_hint(result.stderr or result.stdout)
     return [hint] if hint else []

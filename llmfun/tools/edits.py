@@ -19,7 +19,7 @@ _MOST_EDITS = 100
 _TEXT = {"type": "string"}
 # Written out, as the generated schema is three times as long, and every request carries it.
 _MORE = {
-    "description": "Further edits. All or none are made.",
+    "description": "Further edits, all or none. path is optional.",
     "type": "array",
     "items": {"type": "object", "properties": dict.fromkeys(("path", "search", "replace"), _TEXT)},
 }

@@ -6,6 +6,7 @@ from llmfun.errors import SandboxError
 from llmfun.events import AgentChanged, FilesChanged
 from llmfun.workarea.base import Workarea
 from tests.support.model_server import call, calls, fail, say
+from tests.support.projects import commit
 from tests.support.scripts import delegating, together, write
 
 LINES = "".join(f"line {number}\n" for number in range(9))
@@ -129,3 +130,13 @@ async def test_no_variant_of_a_tool_gets_past_a_role(project, cast, define):
     *refused, read = (each["content"] for each in messages if each["role"] == "tool")
     assert len(refused) == len(tries) and all("There is no tool named" in each for each in refused)
     assert read.startswith("1→")
+
+
+async def test_a_subagent_is_not_told_that_its_parents_edits_are_committed(project, cast):
+    commit(project.root, {"a.txt": "one\n"})
+    edit = call("writeFile", path="a.txt", content="two\n")
+    cast.play(main=[edit, *delegating("<look>"), say("ok")], look=[say("seen")])
+    async with project.runner() as runner:
+        await runner.run_turn("go")
+    main, look = (cast.requests[name][0]["messages"][0]["content"] for name in ("main", "look"))
+    assert "nothing uncommitted" in main and "uncommitted" not in look and "Git: ask git" in look

@@ -37,6 +37,7 @@ class Overview:
     project: Project
     config: Config
     private: Collection[str] = ()  # The files that the run writes.
+    is_inherited: bool = False  # The agent starts from another's work, which the user's checkout lacks.
 
     @cached_property
     def _listing(self) -> Listing | None:
@@ -78,6 +79,8 @@ class Overview:
     def _git(self) -> str:
         if not (self._listing and (checkout := enclosing_checkout(self.project.root))):
             return "no repository"
+        if self.is_inherited:
+            return "ask git, as your copy also has the work of the agents before you"
         branch = f"branch {_quoted(name)}" if (name := checkout.branch()) else "detached HEAD"
         if not (commit := checkout.head()):
             return f"{branch}, no commit yet"

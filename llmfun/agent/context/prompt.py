@@ -108,7 +108,9 @@ class PromptBuilder:
         """Does the slow reading, which blocks. `overview` is an earlier look that is to stay."""
         invocation, spec, tools, plan = self._invocation, audience.spec, audience.tools, audience.plan
         if not (overview or invocation.loaded.source.label):
-            overview = Overview(invocation.project, invocation.config, spec.workarea.origin.private)
+            origin = spec.workarea.origin
+            is_subagent = bool(spec.role) and spec.workarea.changes is not origin
+            overview = Overview(invocation.project, invocation.config, origin.private, is_subagent)
         # The project words a detected command, so it is off where its instructions are.
         detects = invocation.loaded.use_project_files and not (spec.checker or (plan and plan.test_command))
         return Facts(

@@ -58,7 +58,14 @@ async def test_only_the_python_that_setup_installs_has_a_version(bench):
     commit(bench.root, {**PYTHON, ".python-version": "3.13\n"})
     del bench.settings["sandboxConfig"]
     text = await prompt(bench.configure(sandboxConfig={"setup": True}))
-    assert "Python with pip" in text and "has installed python 3.13" in text and "3.11" not in text
+    assert "Python with pip" in text and "setup installs python 3.13" in text and "3.11" not in text
+
+
+async def test_services_and_the_verify_command_are_named(bench):
+    del bench.settings["sandboxConfig"]
+    bench.configure(sandboxConfig={"services": ["redis"]}, agent={"verify": "make lint"})
+    text = await prompt(bench.write(PYTHON))
+    assert "localhost:6379" in text and "llmfun runs `make lint`" in text
 
 
 def test_a_checks_output_reaches_the_model_without_the_progress_of_passing_tests():
