@@ -17,6 +17,7 @@ from llmfun.errors import ConfigError, ToolError
 from llmfun.metrics.monitor import Monitor
 from llmfun.sessions.history import History
 from llmfun.tools.dispatch import BadCall
+from llmfun.tools.edits import ApplyPatch
 from llmfun.tools.registry import Parameters, Tool, ToolContext, ToolResult, tool
 from llmfun.tools.variants.names import PLANNERS, RELATED, folded
 from llmfun.tools.variants.resolve import CALL_TOOL, resolve
@@ -25,7 +26,7 @@ HISTORY_TAGS = ("dialogue", "reasoning")  # Their tools search what compaction h
 _STATE_KEY = "activeTools"
 _DISCOVERY = ("listToolTags", "toolSearch")
 _FAMILIES = ("jobs",)  # Tags whose tools are of no use alone.
-_ALSO_DOES = {"applyPatch": ("writeFile", "applyDiff", "removeFile")}  # To exclude one is to exclude it.
+_PATCH_DOES = ("writeFile", "applyDiff", "removeFile")  # To exclude one is to exclude our `applyPatch`.
 _SMALL_MODEL_TOOLS = ("readFile", "writeFile", "searchAndReplace", "executeCommand", "taskDone")
 
 
@@ -54,7 +55,7 @@ class Broker:
         first = [each for each in self.tools.values() if not self._starts_hidden(each)]
         if "toolSearch" in self.tools and "listToolTags" not in self._always:  # It takes a tag too.
             first = [each for each in first if each.name != "listToolTags"]
-        if self.fixed:
+        if self._wraps:
             return [*first, _call_tool()] if self.tags else first
         return first + [self.tools[name] for name in self._active if name in self.tools]
 
@@ -98,7 +99,7 @@ class Broker:
     def offer(self, tools: Iterable[Tool], context: ToolContext) -> str:
         """Tells the model of the tools that it activated, with their schemas if a fixed list lacks those."""
         tools = self.with_families(tools)
-        if not self.fixed or not (hidden := [each for each in tools if self._starts_hidden(each)]):
+        if not self._wraps or not (hidden := [each for each in tools if self._starts_hidden(each)]):
             return f"You can now call: {_names(tools)}."
         schemas = (each.schema(context) for each in hidden)
         lines = (
@@ -115,7 +116,7 @@ class Broker:
             words = set(re.findall(r"\b[a-z]\w*[A-Z]\w*", result.text))
             named = [each for name, each in self.tools.items() if name in words and self._starts_hidden(each)]
             self.activate(named)
-            if named and self.fixed:
+            if named and self._wraps:
                 return replace(result, text=f"{result.text}\n\n{self.offer(named, context)}")
             return result
 
@@ -148,6 +149,11 @@ class Broker:
     def _hides(self) -> bool:
         return self._settings.enabled and any(name in self.tools for name in _DISCOVERY)
 
+    @property
+    def _wraps(self) -> bool:
+        """Whether hidden tools run through `callTool`. They cannot if a plugin has that name."""
+        return self.fixed and CALL_TOOL not in self.tools
+
     def _starts_hidden(self, tool: Tool) -> bool:
         return bool(tool.tags) and tool.name not in self._always
 
@@ -165,11 +171,12 @@ def filtered(tools: Iterable[Tool], names: NameFilter, keep: Collection[str] = (
                 f"The tool filter {error.pattern!r} is not a regular expression: {error}."
             ) from None
 
-    def passes(name: str) -> bool:
-        is_excluded = any(matches(names.exclude, each) for each in (name, *_ALSO_DOES.get(name, ())))
-        return (not names.include or matches(names.include, name)) and not is_excluded
+    def passes(tool: Tool) -> bool:
+        also_does = _PATCH_DOES if tool.parameters is ApplyPatch else ()
+        is_excluded = any(matches(names.exclude, each) for each in (tool.name, *also_does))
+        return (not names.include or matches(names.include, tool.name)) and not is_excluded
 
-    return [each for each in tools if each.name in keep or passes(each.name)]
+    return [each for each in tools if each.name in keep or passes(each)]
 
 
 class ListToolTags(Parameters):

@@ -63,7 +63,9 @@ async def test_tag_descriptions_reach_the_model_and_savings_are_recorded(bench, 
     assert record["savedTokens"] > record["schemaTokens"] > 0
 
 
-async def test_another_package_adds_a_tool_through_an_entry_point(bench, serve, tmp_path, monkeypatch):
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    """Two of its tools have names that llmfun took later."""
     site = tmp_path / "site"
     (site / "shouter-1.dist-info").mkdir(parents=True)
     (site / "shouter-1.dist-info/METADATA").write_text("Name: shouter\nVersion: 1\n")
@@ -75,11 +77,32 @@ async def test_another_package_adds_a_tool_through_an_entry_point(bench, serve, 
         "async def shout(params: Shout, context):\n    return params.text.upper()\n"
         "@tool('Our own.', side='host')\n"
         "async def apply_patch(params: Shout, context):\n    return params.text * 2\n"
+        "@tool('Also our own.', side='host')\n"
+        "async def call_tool(params: Shout, context):\n    return params.text * 3\n"
     )
     monkeypatch.syspath_prepend(site)
+
+
+async def test_another_package_adds_a_tool_through_an_entry_point(bench, serve, plugin):
     server = serve([call("shout", text="hi"), call("applyPatch", text="ho"), say("ok")])
     await run(bench)
     assert results(server) == ["HI", "hoho"]
+
+
+async def test_a_plugins_apply_patch_is_not_excluded_with_our_tools_that_write(bench, serve, plugin):
+    server = serve([call("applyPatch", text="ho"), say("ok")])
+    await run(bench.configure(toolFilter={"exclude": ["writeFile"]}))
+    assert results(server) == ["hoho"]
+
+
+async def test_a_plugins_call_tool_is_listed_once_and_hides_nothing(bench, serve, plugin, monkeypatch):
+    monkeypatch.setattr(Broker, "fixed", property(lambda _: True, lambda *_: None), raising=False)
+    server = serve([call("toolSearch", query="encoding"), call("callTool", text="a"), say("ok")])
+    await run(bench)
+    assert offered(server.requests[0]).count("callTool") == 1
+    assert "base64Encode" in offered(server.requests[1])
+    found, own = results(server)
+    assert found.startswith("You can now call") and own == "aaa"
 
 
 def results(server):
