@@ -51,6 +51,19 @@ async def test_a_run_works_after_any_stored_file_is_damaged(bench, name, damage)
     assert (bench.root / "calc.txt").read_text() == "one\n"
 
 
+def test_a_damaged_cache_is_made_again(bench):
+    bench.without_container().configure(embedConfig={"type": "none"})
+    bench.write({"go.mod": "module shop\n", "a_test.go": "", "docs/a.pdf": "%PDF-1.4 and no more"})
+    store = bench.invocation().project.store_dir
+    store.mkdir(parents=True, exist_ok=True)
+    for name in ("test_command.json", "documents.cache"):
+        (store / name).write_text("[" * 100_000)
+    assert "1 damaged" in bench.run("rag", "add", "docs").stdout
+    with ModelServer([say("Done")]) as server:
+        bench.use(server).run("-p", "Go on")
+    assert "go test" in server.requests[0]["messages"][0]["content"]
+
+
 @pytest.fixture
 def small_disk(bench):
     bench.data_dir.mkdir()

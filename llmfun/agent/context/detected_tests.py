@@ -22,7 +22,7 @@ def detected_test_command(root: Path, listing: Listing, cache: Path) -> str:
     The cache holds until a path is added or removed, or a file that the detection read is changed.
     """
     sizes = {path: status.size for path, status in listing.files.items() if stat.S_ISREG(status.mode)}
-    with suppress(OSError, ValueError, TypeError):  # A missing or damaged cache is made again.
+    with suppress(OSError, ValueError, TypeError, RecursionError):  # A lost or damaged cache is made again.
         key, used, command = json.loads(cache.read_bytes())
         if key == _key(sizes, used, (_read(root, path) for path in used if path in sizes)):
             return str(command)
