@@ -14,7 +14,8 @@ from llmfun.agent import broker
 from llmfun.agent.broker import Broker
 from llmfun.agent.check_settings import CheckSettings
 from llmfun.agent.context.client import ModelClient
-from llmfun.agent.context.prompt import Preamble, PromptBuilder
+from llmfun.agent.context.preamble import Preamble
+from llmfun.agent.context.prompt import PromptBuilder
 from llmfun.agent.context.summarizer import Summarizer
 from llmfun.agent.context.window import ContextWindow
 from llmfun.agent.cost import Spending

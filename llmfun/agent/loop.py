@@ -11,7 +11,7 @@ from llmfun.agent.budget import Budget
 from llmfun.agent.checking import failures_on_base, feedback, judge_work
 from llmfun.agent.conflicts import ConflictNews
 from llmfun.agent.context.client import ModelClient
-from llmfun.agent.context.prompt import Preamble
+from llmfun.agent.context.preamble import Preamble
 from llmfun.agent.context.tokens import TokenCounter
 from llmfun.agent.context.window import ContextWindow
 from llmfun.agent.guards import Guards, blindly_written

@@ -3,7 +3,7 @@
 from llmfun.agent.budget import Budget
 from llmfun.agent.context.client import ModelClient
 from llmfun.agent.context.compaction import Compactor
-from llmfun.agent.context.prompt import Preamble
+from llmfun.agent.context.preamble import Preamble
 from llmfun.agent.context.tokens import BYTES_PER_TOKEN, ContextReport, TokenCounter, estimate_text
 from llmfun.chat import Usage
 from llmfun.config.sections.agent import AgentConfig
