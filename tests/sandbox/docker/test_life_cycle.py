@@ -122,6 +122,6 @@ async def test_an_unfinished_toolbox_is_completed_even_by_two_at_once(data, monk
         async with open_launcher(data) as launcher:
             opening = (launcher.open(BASE, WorkareaId("project", name)) for name in "ab")
             for sandbox in await asyncio.gather(*opening):
-                assert await output_of(sandbox, "ls /.llmfun/bin") == "python3\nrg\nsh\n"
+                assert await output_of(sandbox, "ls /.llmfun/bin") == "bash\npython3\nrg\nsh\n"
     finally:
         remove_volume(Engine(), unfinished.name)
