@@ -10,7 +10,6 @@ folders. Each size runs in a process of its own, so that its peak memory is its 
 """
 
 import asyncio
-import random
 import resource
 import shlex
 import statistics
@@ -23,6 +22,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 from benchmarks.measure import duration, is_quick, median_seconds, median_seconds_async, report, report_ratio
+from benchmarks.repository import generate
 from llmfun.changes.changeset import ChangeSet
 from llmfun.chat import SessionId
 from llmfun.config.schema import Config
@@ -43,20 +43,6 @@ from tests.support.sandboxes import base_image
 _NEEDLE = r"needle_\d+_here"
 _EDITED = "part0/group0/file0.txt"
 _GIT = "git -c user.name=Bench -c user.email=bench@example.org -c gc.auto=0"
-
-
-def generate(root: Path, count: int) -> int:
-    pick, total = random.Random(0), 0
-    words = ["".join(pick.choices("abcdefghijklmnopqrstuvwxyz_", k=pick.randint(2, 12))) for _ in range(5000)]
-    text = "".join(" ".join(pick.choices(words, k=8)) + "\n" for _ in range(40_000)).encode()
-    for number in range(count):
-        size = min(int(pick.lognormvariate(8.4, 1.2)), len(text) // 2)
-        start = pick.randrange(len(text) - size)
-        first_line = f"needle_{number}_here\n" if number % (count // 10) == 5 else f"file {number}\n"
-        path = root / f"part{number // 400}/group{number // 12}/file{number}.txt"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        total += path.write_bytes(first_line.encode() + text[start : start + size])
-    return total
 
 
 def shell(line: str, folder: Path) -> str:
