@@ -5,15 +5,13 @@
   runs the same commands on its Docker environment, in the same image, with its in-process scripted model.
 - Launch: from starting the process until the server sees the first completion request, against importing the
   libraries that any such program needs. The runs alternate.
+- Long turn: the median step among the last and the first 100 of 1,000, in a window that holds them all.
+  Each step prints 60 numbers and writes them to a file.
 - Soak: the median step among the last and the first 300 of 2,000, in an 8k window with injected faults.
 """
 
 import asyncio
-import itertools
-import json
-import logging
 import os
-import secrets
 import shutil
 import statistics
 import subprocess
@@ -23,13 +21,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from benchmarks.measure import is_quick, median_seconds, report, report_ratio, report_speedup
+from benchmarks.steps import canned_call, mini_swe_agent_step, timed_steps
 from llmfun.config.resources import RESOURCES
-from llmfun.events import Replied
-from tests.support.model_server import ModelServer, Scripted, say, stream
+from llmfun.sandbox.docker.engine import Engine
+from tests.support.model_server import ModelServer, Scripted, say
 from tests.support.project import Bench
+from tests.support.sandboxes import base_image
 from tests.support.soak import Soak
 
 IMPORTS = "import asyncio, typer, docker, httpx, yaml, structlog; from pydantic import BaseModel"
@@ -47,63 +46,23 @@ def example_project() -> Iterator[Bench]:
             bench.clean_up()
 
 
-def median_gap(times: list[float]) -> float:
-    return statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
+def compare_step(count: int) -> None:
+    commands = [f"echo {number} > step.txt" for number in range(count)]
+    with example_project() as bench:
+        gaps, result = asyncio.run(timed_steps(bench, map(canned_call, commands)))
+        image = str(base_image(Engine(), bench.invocation().config))
+    assert result.changed_files == ("step.txt",), result
+    theirs = mini_swe_agent_step(commands, image)
+    report_speedup("A whole step against mini-swe-agent's", statistics.median(gaps), theirs, 8)
 
 
-def canned(delta: dict[str, Any]) -> Scripted:
-    """A reply that costs the server nothing: it is sent without a look at the request."""
-    return stream({"choices": [{"index": 0, "delta": delta, "finish_reason": "stop"}]}, "[DONE]")
-
-
-def canned_call(command: str) -> Scripted:
-    function = {"name": "executeCommand", "arguments": json.dumps({"command": command})}
-    return canned({"tool_calls": [{"index": 0, "id": secrets.token_hex(5), "function": function}]})
-
-
-async def our_step(commands: list[str]) -> tuple[float, str]:
-    """Also gives the id of the image that it ran in."""
-    times: list[float] = []
-    replies = iter([*map(canned_call, commands), canned({"content": "Done"})])
-    pages = {"/v1/chat/completions": lambda: next(replies)}
-    with example_project() as bench, ModelServer([], pages=pages) as server:
-        async with bench.use(server).app() as app, app.open_session(app.choose_session()) as runner:
-            app.bus.subscribe(
-                lambda event: times.append(time.perf_counter()) if isinstance(event, Replied) else None
-            )
-            result = await runner.run_turn("Go")
-            assert result.changed_files == ("step.txt",), result
-            image = app.launcher.backends["container"].ensure_image(app.catalog.default)
-    return median_gap(times), image
-
-
-def mini_swe_agent_step(commands: list[str], image: str) -> float:
-    os.environ["MSWEA_SILENT_STARTUP"] = "1"
-    from minisweagent.agents.default import DefaultAgent
-    from minisweagent.environments.docker import DockerEnvironment
-    from minisweagent.models.test_models import DeterministicModel, make_output
-
-    logging.getLogger("minisweagent").setLevel(logging.WARNING)
-    lines = [*commands, "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"]
-    model = DeterministicModel(outputs=[make_output("", [{"command": line}]) for line in lines])
-    environment = DockerEnvironment(image=image, cwd="/tmp")
-    times: list[float] = []
-    agent = DefaultAgent(
-        model, environment, system_template="Work.", instance_template="{{task}}", cost_limit=0
-    )
-    step = agent.step
-
-    def timed_step() -> Any:
-        times.append(time.perf_counter())
-        return step()
-
-    agent.step = timed_step
-    try:
-        assert agent.run("Go")["exit_status"] == "Submitted"
-    finally:
-        subprocess.run(["docker", "rm", "-f", environment.container_id], check=True, capture_output=True)
-        environment.container_id = None
-    return median_gap(times)
+def long_turn(count: int) -> None:
+    commands = (f"seq {number} {number + 60} | tee step.txt" for number in range(count))
+    with example_project() as bench:
+        bench.configure(agent={"maxSteps": count + 1}, modelDefaults={"contextSize": 1_000_000})
+        gaps, _ = asyncio.run(timed_steps(bench, map(canned_call, commands)))
+    first, last = (statistics.median(part) for part in (gaps[: count // 10], gaps[-count // 10 :]))
+    report_ratio(f"Last steps of {count:,} against the first, in a large window", last, first, 1.1)
 
 
 def launch(runs: int) -> tuple[float, float]:
@@ -148,9 +107,8 @@ async def soak(steps: int) -> None:
 
 def main() -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed llmfun is compiled, as the libraries are.
-    commands = [f"echo {number} > step.txt" for number in range(20 if is_quick() else 100)]
-    ours, image = asyncio.run(our_step(commands))
-    report_speedup("A whole step against mini-swe-agent's", ours, mini_swe_agent_step(commands, image), 8)
+    compare_step(20 if is_quick() else 100)
+    long_turn(100 if is_quick() else 1000)
     report_ratio("Launch to first request against the imports", *launch(3 if is_quick() else 11), 2)
     asyncio.run(soak(100 if is_quick() else 2000))
 
