@@ -5,15 +5,14 @@ import contextlib
 import threading
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from concurrent.futures import Future
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import structlog
-
+from llmfun import logs
+from llmfun.cancellation import CANCELLED
+from llmfun.cancellation import stop_if_cancelled as stop_if_cancelled
 from llmfun.errors import BudgetSpent, ModelError
 
 T = TypeVar("T")
-_CANCELLED: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
 
 async def in_abandonable_thread(work: Callable[[], T]) -> T:
@@ -36,19 +35,13 @@ async def in_stoppable_thread(work: Callable[[], T]) -> T:
     cancelled = threading.Event()
 
     def run() -> T:
-        _CANCELLED.set(cancelled)
+        CANCELLED.set(cancelled)
         return work()
 
     try:
         return await asyncio.to_thread(run)
     finally:
         cancelled.set()
-
-
-def stop_if_cancelled() -> None:
-    """Raises `CancelledError` if nobody waits for this `in_stoppable_thread` any more."""
-    if (cancelled := _CANCELLED.get()) and cancelled.is_set():
-        raise asyncio.CancelledError
 
 
 async def to_the_end(work: Awaitable[T]) -> T:
@@ -103,5 +96,5 @@ class Background:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
             # These are only logged at debug level, since the turn's own requests will report them.
-            log, is_reported = structlog.get_logger(), isinstance(error, ModelError | BudgetSpent)
-            (log.debug if is_reported else log.warning)(f"Background work failed: {error}")
+            is_reported = isinstance(error, ModelError | BudgetSpent)
+            (logs.debug if is_reported else logs.warning)(f"Background work failed: {error}")

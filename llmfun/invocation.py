@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.loader import LoadedConfig, instructions_ref, load_config, user_config, user_config_file
 from llmfun.config.schema import Config
 from llmfun.config.upstream import WORKAREA_FOLDERS
@@ -62,7 +61,7 @@ class Invocation:
                 f"With --instructions-from, a file in a checkout cannot choose the project. Pass -w {named}."
             )
         for warning in invocation.loaded.warnings:
-            structlog.get_logger().warning(warning)
+            logs.warning(warning)
         return invocation
 
     @classmethod
@@ -111,7 +110,7 @@ class Invocation:
         """
         located = self.loaded.source.require(path)
         for warning in self.loaded.source.news():
-            structlog.get_logger().warning(warning)
+            logs.warning(warning)
         return located
 
     @property
@@ -126,7 +125,7 @@ def _make_upstreams_workarea(folder: Path) -> None:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"Cannot make {folder}: {error.strerror}. Correct workArea.") from error
-        structlog.get_logger().warning(f"workArea names {folder}, which was made as an empty project.")
+        logs.warning(f"workArea names {folder}, which was made as an empty project.")
 
 
 def _own(file: Path | None) -> Path | None:

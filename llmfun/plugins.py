@@ -5,7 +5,7 @@ from importlib.metadata import entry_points
 from types import ModuleType
 from typing import TypeVar
 
-import structlog
+from llmfun import logs
 
 T = TypeVar("T")
 
@@ -17,10 +17,11 @@ def declared_in(kind: type[T], *modules: ModuleType) -> list[T]:
 def load_plugins(group: str, kind: type[T], noun: str) -> Iterator[tuple[str, list[T]]]:
     """Yields each entry point's name and the `kind` objects it provides. Logs and skips a broken one."""
     for point in sorted(entry_points(group=group), key=lambda point: point.name):
+        logs.load_structlog()
         try:
             loaded = point.load()
             found = [loaded] if isinstance(loaded, kind) else declared_in(kind, loaded)
         except Exception:
-            structlog.get_logger().exception(f"The {noun} plugin {point.name} did not load.")
+            logs.exception(f"The {noun} plugin {point.name} did not load.")
         else:
             yield point.name, found

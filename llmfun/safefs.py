@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.errors import UnsafeFile, UsageError
 
 MAX_FILE_BYTES = 1 << 20
@@ -117,7 +116,7 @@ def set_aside(path: Path, reason: object, *, copy: bool = False) -> Path:
         number += 1
         target = path.with_name(f"{path.name}.{number}.corrupt")
     (shutil.copy if copy else os.rename)(path, target)
-    structlog.get_logger().warning(f"{path} is damaged ({reason}). It was kept as {target.name}.")
+    logs.warning(f"{path} is damaged ({reason}). It was kept as {target.name}.")
     return target
 
 

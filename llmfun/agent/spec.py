@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import structlog
-
+from llmfun import logs
 from llmfun.chat import SessionId
 from llmfun.errors import BudgetSpent, ExitCode, LlmfunError
 from llmfun.events import MAIN_AGENT, Status, Verification
@@ -57,5 +56,5 @@ def _explained(error: Exception) -> LlmfunError:
         return error
     if isinstance(error, OSError):
         return LlmfunError(f"{error}. Check the path, its permissions and the free disk space.")
-    structlog.get_logger().error("An unexpected error ended the run.", exc_info=error)
+    logs.error("An unexpected error ended the run.", exc_info=error)
     return LlmfunError(f"This is a bug in llmfun or a plugin: {error!r}. Run with -v for a trace to report.")

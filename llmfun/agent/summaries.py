@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-import structlog
-
+from llmfun import logs
 from llmfun.agent.context.prompt import PromptBuilder
 from llmfun.agent.context.summarizer import Charge
 from llmfun.agent.loop import Agent
@@ -73,7 +72,7 @@ class BackgroundSummaries:
         try:
             title = await self._client.summarizer.title(task, self._charge)
         except ModelError as error:
-            structlog.get_logger().debug(f"The title stays the task's first words: {error}")
+            logs.debug(f"The title stays the task's first words: {error}")
             title = None
 
         def named(old: Meta) -> Meta:

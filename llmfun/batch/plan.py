@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.batch.output import RESERVED_NAMES
 from llmfun.batch.permissions import require_network_consent
 from llmfun.batch.staleness import ProjectDigests
@@ -131,7 +130,7 @@ class Plan:
         if self.flags.get("agent.receipt") and Path(str(self.flags["agent.receipt"])).name != RECEIPT:
             warnings[f"A batch writes a receipt for each task, as {self.out / 'ID' / RECEIPT}."] = None
         for warning in warnings:
-            structlog.get_logger().warning(warning)
+            logs.warning(warning)
         for problem, task in (*self._misplaced(), *self._shared()):
             problems.setdefault(problem, task)
         refuse([f"{self.listed.where(task)}: {problem}" for problem, task in problems.items()])

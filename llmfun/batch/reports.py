@@ -6,9 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-import structlog
-
-from llmfun import markup
+from llmfun import logs, markup
 from llmfun.batch.results import TaskResult
 from llmfun.chat import Usage
 from llmfun.events import Check, Verification
@@ -68,7 +66,7 @@ def prediction(result: TaskResult, patch: bytes, usual_model: str) -> str:
     """Renders a task's line for SWE-bench. `usual_model` is the fallback if the result names no model."""
     text = patch.decode(errors="replace")
     if text.encode() != patch:
-        structlog.get_logger().warning(
+        logs.warning(
             f"The patch of {result.id} is not UTF-8, so its prediction is inexact. Use its changes.patch."
         )
     line = {"instance_id": result.id, "model_name_or_path": result.model or usual_model, "model_patch": text}

@@ -7,8 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
-import structlog
-
+from llmfun import logs
 from llmfun.batch.output import Output
 from llmfun.batch.plan import Plan
 from llmfun.batch.results import TaskRecord, TaskResult
@@ -106,7 +105,7 @@ class Batch:
             record = await executor.run(task, files, stop)
         except Exception as error:
             if not isinstance(error, LlmfunError):
-                structlog.get_logger().exception(f"The task {task.id} broke off.")
+                logs.exception(f"The task {task.id} broke off.")
             return TaskRecord.of_error(task, error)
         with suppress(LlmfunError):  # If it cannot be read, the next run says so and calls the task stale.
             if self._plan.is_in_place(task):  # The task's own edits do not make it stale.

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import structlog
 from pydantic import Field, ValidationError, field_validator
 
+from llmfun import logs
 from llmfun.config.guards import CHECK, HIDE, PROTECT, VERIFY, guard_meant, guard_named, why_no_command
 from llmfun.config.problems import explain
 from llmfun.config.section import CheckCommand, Items, Section, Strings, Words
@@ -164,7 +164,7 @@ class TaskList:
             raise UsageError(f"{self.path} holds no tasks. Write one on each line, such as {_EXAMPLE}")
         if self._ignored_keys:
             keys = ", ".join(key + hint for key, hint in sorted(self._ignored_keys.items()))
-            structlog.get_logger().warning(f"{self.path}: these keys have no effect: {keys}.")
+            logs.warning(f"{self.path}: these keys have no effect: {keys}.")
 
     def _task(self, line: str, where: str) -> BatchTask:
         pairs = _flattened(_json_object(line, where))

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.changes.blobs import BlobStore
 from llmfun.changes.commits import COMMITS_NAME, CommitRecord
 from llmfun.changes.log import LOG_NAME, ChangeLog, ChangeState, LogRecord
@@ -66,7 +65,7 @@ class Collector:
                 if self._blobs.compact(lambda: self.wanted(own), least) is None:
                     return
         except LlmfunError as error:
-            structlog.get_logger().warning(f"The content store was not shrunk. {error}")
+            logs.warning(f"The content store was not shrunk. {error}")
         self._due_at = max(2 * self._allowance, self._blobs.pack_bytes + self._allowance // 2)
 
     def wanted(self, own: ChangeLog | None = None) -> set[bytes]:
@@ -143,7 +142,7 @@ def _collect(store_dir: Path, config: Config) -> int:
 
     with store_errors(store_dir), closing(BlobStore(store_dir)) as blobs:
         if (freed := blobs.compact(wanted)) is None:
-            structlog.get_logger().warning(f"The project {store_dir.name} is in use, so it was not pruned.")
+            logs.warning(f"The project {store_dir.name} is in use, so it was not pruned.")
     return scratch_bytes + (freed or 0)
 
 

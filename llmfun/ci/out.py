@@ -6,8 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.agent.session import SessionRunner
 from llmfun.app import App
 from llmfun.check.receipt_writer import ReceiptWriter, require_fit_command
@@ -102,7 +101,7 @@ class OutFolder:
             publication = Publication(reason=masker.text(reason.strip(), MAX_TEXT))
         whole, result = result.output, masker.result(result)
         if result.output != whole:
-            structlog.get_logger().warning(
+            logs.warning(
                 f"The output holds a model's key or a value of --pass-env, which is masked in {RESULT_NAME}."
             )
         is_held_back = publication.reason and result.changed_files and not result.exit_code

@@ -6,8 +6,7 @@ import termios
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.agent.inputs import Input
 from llmfun.cli.options import TaskOptions
 from llmfun.errors import UsageError
@@ -61,7 +60,7 @@ def read_inputs(options: TaskOptions, invocation: Invocation) -> tuple[Input, ..
             )
         text = revealed(redactor.without_secrets(_decoded(path, data)))
         if not text.strip():
-            structlog.get_logger().warning(f"The input from {_name(path)} is empty.")
+            logs.warning(f"The input from {_name(path)} is empty.")
         is_stream = path in _STDIN_NAMES or path.parent == Path("/dev/fd")
         inputs.append(Input(revealed(_name(path) if is_stream else path.name), text))
     return tuple(inputs)
@@ -79,7 +78,7 @@ def warn_of_unread_stdin(*, takes_input: bool = True) -> bool:
             fcntl.ioctl(sys.stdin.fileno(), termios.FIONREAD, waiting)
     if any(waiting):
         advice = "To give it to the model, add `--input -`." if takes_input else "A ! command reads none."
-        structlog.get_logger().warning(f"Standard input holds data, which this run ignores. {advice}")
+        logs.warning(f"Standard input holds data, which this run ignores. {advice}")
     return any(waiting)
 
 

@@ -5,8 +5,7 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.resources import RESOURCES
 from llmfun.config.upstream import PROMPT_NAMES
 from llmfun.errors import ConfigError
@@ -39,4 +38,4 @@ class Prompts:
 
 @cache
 def _warn_once(text: str) -> None:
-    structlog.get_logger().warning(text)
+    logs.warning(text)

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-import structlog
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from llmfun import logs
 from llmfun.config.normalise import Normaliser, UnknownKey
 from llmfun.config.problems import explain
 from llmfun.config.shapes import dotted, fold
@@ -56,7 +56,7 @@ class Document:
         if unknown and model.model_config.get("extra") == "forbid":
             raise ConfigError("\n".join(unknown).replace(" and has no effect", ""))
         for warning in (*(() if at else self.warnings), *unknown):
-            structlog.get_logger().warning(warning)
+            logs.warning(warning)
         try:
             return model.model_validate(data)
         except ValidationError as error:

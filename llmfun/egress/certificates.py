@@ -5,8 +5,7 @@ import os
 import re
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.errors import ConfigError, UnsafeFile
 from llmfun.safefs import read_regular
 from llmfun.sandbox.base import Sandbox
@@ -36,7 +35,7 @@ def host_certificates(setting: Path | None) -> bytes:
         try:
             found += _read(Path(path))
         except (OSError, UnsafeFile) as error:
-            structlog.get_logger().warning(f"Commands will not trust the certificates in {path}: {error}")
+            logs.warning(f"Commands will not trust the certificates in {path}: {error}")
     return b"".join(certificate + b"\n" for certificate in dict.fromkeys(found))
 
 

@@ -8,8 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
-import structlog
-
+from llmfun import logs
 from llmfun.aio import stop_all
 from llmfun.egress.dialer import ServerConnection
 from llmfun.egress.proxy import splice
@@ -154,7 +153,7 @@ class ExposedPorts:
             visitor.writer.close()
             await visitor.writer.wait_closed()
         except (LlmfunError, OSError) as error:
-            structlog.get_logger().debug("an exposed connection ended early", error=str(error))
+            logs.debug("an exposed connection ended early", error=str(error))
         finally:
             visitor.writer.transport.abort()
 

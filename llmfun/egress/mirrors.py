@@ -16,8 +16,8 @@ from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
 import platformdirs
-import structlog
 
+from llmfun import logs
 from llmfun.config.resources import RESOURCES
 from llmfun.config.yamlfile import read_text, read_yaml
 from llmfun.errors import ConfigError
@@ -72,7 +72,7 @@ def user_mirrors() -> Mirrors:
                 read(path, mirrors)
         except (ConfigError, configparser.Error, ElementTree.ParseError, *_WRONG_SHAPE):
             # The parser's own message could quote a password.
-            structlog.get_logger().warning(f"{path} is malformed, so `packages` leaves out its mirrors.")
+            logs.warning(f"{path} is malformed, so `packages` leaves out its mirrors.")
     mirrors.variables = _with_host_variables(mirrors.variables)
     return mirrors
 

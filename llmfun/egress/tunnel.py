@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-import structlog
-
+from llmfun import logs
 from llmfun.errors import LlmfunError, SandboxError, ToolError, WorkerLost
 from llmfun.sandbox.base import Channel, Sandbox
 from llmfun_worker.protocol import (
@@ -85,7 +84,7 @@ class Tunnel:
             except (WorkerLost, SandboxError):
                 return  # The next worker gets a tunnel of its own.
             except ToolError as error:
-                structlog.get_logger().debug("the worker could not accept a connection", error=str(error))
+                logs.debug("the worker could not accept a connection", error=str(error))
                 slots.release()
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
@@ -98,7 +97,7 @@ class Tunnel:
             async with open_connection(self._sandbox, connection) as client:
                 await handler(client)
         except (LlmfunError, OSError) as error:
-            structlog.get_logger().debug("a connection ended early", error=str(error))
+            logs.debug("a connection ended early", error=str(error))
 
     def _keep(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)

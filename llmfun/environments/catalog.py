@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.resources import RESOURCES, user_config_dir
 from llmfun.config.schema import Config
 from llmfun.config.sections.sandbox import SandboxConfig
@@ -56,7 +55,7 @@ class Catalog:
         catalog = cls(offers, chosen, toolchain)
         for offer in offers.values():
             if isinstance(offer, ConfigError):
-                structlog.get_logger().warning(str(offer))
+                logs.warning(str(offer))
         return catalog
 
     def with_default(self, environment: Environment) -> "Catalog":
@@ -117,7 +116,7 @@ class Catalog:
             return self._named(_FALLBACK)
         environment, fallback = self._named(toolchain.environment), self._named(_FALLBACK)
         if gained := environment.privileges - fallback.privileges:
-            structlog.get_logger().warning(f"{_needs_consent(environment, gained)} Using {_FALLBACK}.")
+            logs.warning(f"{_needs_consent(environment, gained)} Using {_FALLBACK}.")
             return fallback
         return environment
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-import structlog
+from llmfun import logs
 
 
 @dataclass(frozen=True)
@@ -108,5 +108,5 @@ def _entries(folder: str, limit: int) -> list[os.DirEntry[str]]:
         with os.scandir(folder) as entries:
             return sorted(islice(entries, limit), key=lambda entry: entry.name)
     except OSError as error:
-        structlog.get_logger().debug("a folder does not count toward the language", error=str(error))
+        logs.debug("a folder does not count toward the language", error=str(error))
         return []

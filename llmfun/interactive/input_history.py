@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.safefs import locked, write_atomically
 
 _KEPT = 500
@@ -40,7 +39,7 @@ class InputHistory:
                 data = "".join(f"{json.dumps(line)}\n" for line in kept)
                 write_atomically(self._path, data.encode(), durable=False)
         except OSError as error:
-            structlog.get_logger().warning(f"The input history was not saved: {error}.")
+            logs.warning(f"The input history was not saved: {error}.")
 
     def _read(self) -> list[str]:
         with suppress(FileNotFoundError):

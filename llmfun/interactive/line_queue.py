@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
-import structlog
-
+from llmfun import logs
 from llmfun.errors import LlmfunError
 from llmfun.interactive.view import View
 
@@ -86,5 +85,5 @@ class LineQueue:
         except (LlmfunError, OSError) as error:
             self._view.transcript.note(f"error: {error}", "red")
         except Exception:
-            structlog.get_logger().exception("That failed unexpectedly. With /debug on, the traceback shows.")
+            logs.exception("That failed unexpectedly. With /debug on, the traceback shows.")
         self._view.changed.set()

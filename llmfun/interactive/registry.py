@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-import structlog
-
+from llmfun import logs
 from llmfun.app import App
 from llmfun.changes.render import Line
 from llmfun.config.shapes import nearest
@@ -66,7 +65,7 @@ class CommandRegistry(Generic[ChatT]):
     def add(self, new: SlashCommand[ChatT]) -> None:
         names = (new.name, *new.aliases)
         if any(name in self.by_name or not _NAME.fullmatch(name) for name in names):
-            structlog.get_logger().warning(f"A plugin cannot add /{new.name}: that name is taken or invalid.")
+            logs.warning(f"A plugin cannot add /{new.name}: that name is taken or invalid.")
         else:
             self.by_name.update(dict.fromkeys(names, new))
 
@@ -119,5 +118,5 @@ def slash_command(description: str, *, argument: str = "") -> Callable[[Run[Chat
 def plugin_commands() -> Iterator[SlashCommand[Chat]]:
     for plugin, found in load_plugins("llmfun.commands", SlashCommand, "command"):
         if not found:
-            structlog.get_logger().warning(f"The command plugin {plugin} holds no slash command.")
+            logs.warning(f"The command plugin {plugin} holds no slash command.")
         yield from found

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 import structlog
 
+from llmfun import logs
 from llmfun.app import App
 from llmfun.changes.render import Style
 from llmfun.events import Event
@@ -15,7 +16,6 @@ from llmfun.interactive.controller import Controller
 from llmfun.interactive.registry import SlashCommand, plugin_commands
 from llmfun.interactive.setup_offer import offer_setup
 from llmfun.interactive.view import View
-from llmfun.logs import send_logs_to
 from llmfun.plugins import declared_in
 
 _LOG_STYLES: dict[str, Style] = {"debug": "dim", "info": "dim", "warning": "yellow"}
@@ -50,12 +50,13 @@ async def open_controller(
 @contextmanager
 def _logging_to(view: View) -> Iterator[None]:
     """Redirects all logging to the chat, since standard error would garble the screen."""
+    logs.load_structlog()
     loop, before, relay = asyncio.get_running_loop(), structlog.get_config(), _Relay(logging.WARNING)
 
     def show(text: str, level: str) -> None:
         loop.call_soon_threadsafe(view.transcript.note, text, _LOG_STYLES.get(level, "red"))
 
-    send_logs_to(show, lambda: view.debug)
+    logs.send_logs_to(show, lambda: view.debug)
     logging.getLogger().addHandler(relay)
     try:
         yield
@@ -66,4 +67,4 @@ def _logging_to(view: View) -> Iterator[None]:
 
 class _Relay(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        structlog.get_logger().warning(record.getMessage(), exc_info=record.exc_info or False)
+        logs.warning(record.getMessage(), exc_info=record.exc_info or False)

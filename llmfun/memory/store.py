@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.schema import Config
 from llmfun.errors import StoreError, UnsafeFile, UsageError
 from llmfun.memory.ranking import rank
@@ -199,7 +198,7 @@ class Memory:
     def _warn_once(self, path: Path, text: str) -> None:
         if path not in self._warned:
             self._warned.add(path)
-            structlog.get_logger().warning(text)
+            logs.warning(text)
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

@@ -1,8 +1,8 @@
 """Which memories are in the conversation, how relevant each one is, and which come in next."""
 
-import structlog
 from pydantic import Field
 
+from llmfun import logs
 from llmfun.agent.guards import argument_of
 from llmfun.agent.session import SessionRunner
 from llmfun.chat import Entry, Message
@@ -67,7 +67,7 @@ class Recall:
         try:
             topic = self._memory.read(name)
         except LlmfunError as error:
-            structlog.get_logger().warning(f"The memory topic {name} was left out. {error}")
+            logs.warning(f"The memory topic {name} was left out. {error}")
             return
         if topic:
             text = self._runner.agent.prompts.render("memory/surfaced.md", topic=name, text=topic.text)

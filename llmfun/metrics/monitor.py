@@ -7,8 +7,7 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.prompts import Prompts
 from llmfun.safefs import locked
 
@@ -91,7 +90,7 @@ class Monitor:
             self.close()
             if not self._warned:
                 self._warned = True
-                structlog.get_logger().warning(
+                logs.warning(
                     f"Tool metrics cannot be written to {self.path} ({error.strerror}). The run goes on."
                 )
 

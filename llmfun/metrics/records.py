@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
-import structlog
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from llmfun import logs
 from llmfun.errors import StoreError
 from llmfun.metrics.monitor import VERSION, older_file
 
@@ -128,7 +128,5 @@ def _parse(lines: Iterable[bytes], path: Path) -> list[Record]:
         except (ValueError, OverflowError, OSError, RecursionError):
             skipped += 1
     if skipped:
-        structlog.get_logger().warning(
-            f"{skipped} line(s) of {path} were skipped: they are damaged, or from a newer llmfun."
-        )
+        logs.warning(f"{skipped} line(s) of {path} were skipped: they are damaged, or from a newer llmfun.")
     return records

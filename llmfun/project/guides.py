@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.loader import LoadedConfig
 from llmfun.errors import LlmfunError
 from llmfun.project.git import enclosing_checkout
@@ -98,7 +97,7 @@ class Guides:
             except FileNotFoundError:  # A link to nothing.
                 continue
             except (LlmfunError, OSError) as error:
-                structlog.get_logger().warning(f"{shown(path)} was left out of the prompt: {error}")
+                logs.warning(f"{shown(path)} was left out of the prompt: {error}")
                 break
         return None
 

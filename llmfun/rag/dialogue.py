@@ -11,8 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import structlog
-
+from llmfun import logs
 from llmfun.chat import Entry, SessionId
 from llmfun.config.schema import Config
 from llmfun.errors import LlmfunError, UsageError
@@ -124,4 +123,4 @@ class Dialogue:
         except LlmfunError as error:
             self._emit(Notice(f"Earlier turns could not be made searchable. {error}", "warning"))
         except Exception:
-            structlog.get_logger().exception("Earlier turns could not be made searchable.")
+            logs.exception("Earlier turns could not be made searchable.")

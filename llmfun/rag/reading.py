@@ -8,9 +8,9 @@ from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
 
-import structlog
 from pydantic import TypeAdapter, ValidationError
 
+from llmfun import logs
 from llmfun.config.sections.knowledge import RagConfig
 from llmfun.errors import UnsafeFile
 from llmfun.project.root import Project
@@ -141,7 +141,7 @@ class Reader:
             try:
                 write_atomically(self._cache, json.dumps(newest).encode(), durable=False)
             except OSError as error:
-                structlog.get_logger().warning("document cache not saved", error=str(error))
+                logs.warning("document cache not saved", error=str(error))
         self._has_news = False
 
 

@@ -10,9 +10,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import structlog
 from pydantic import Field, TypeAdapter
 
+from llmfun import logs
 from llmfun.chat import Entry, EntryId, TurnId
 from llmfun.errors import StoreError
 from llmfun.safefs import set_aside, write_atomically
@@ -107,7 +107,7 @@ class HistoryFile:
             with suppress(FileNotFoundError), self.path.open("rb") as file:
                 os.fsync(file.fileno())
         except OSError as error:
-            structlog.get_logger().warning(f"{self.path} could not be flushed to disk: {error.strerror}.")
+            logs.warning(f"{self.path} could not be flushed to disk: {error.strerror}.")
 
     def _write(self, data: bytes) -> None:
         try:

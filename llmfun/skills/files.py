@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.project.secrets import Withheld
@@ -77,9 +76,7 @@ def read_folder(
 def _walk(folder: Path, boundary: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
     real = Path(os.path.realpath(folder))
     if real in parents or not real.is_relative_to(boundary) or len(parents) > 64:
-        structlog.get_logger().warning(
-            f"{folder} leads outside {boundary} or in a circle, so it was left out."
-        )
+        logs.warning(f"{folder} leads outside {boundary} or in a circle, so it was left out.")
         return
     for path in (folder / name for name in sorted(os.listdir(folder)) if name not in NOISE):
         yield path
@@ -93,5 +90,5 @@ def _read(path: Path, boundary: Path, withheld: Withheld | None) -> SkillFile | 
             withheld.check(path)
         return SkillFile(read_inside(boundary, path, MAX_BYTES), bool(path.stat().st_mode & 0o100))
     except (OSError, UnsafeFile) as error:
-        structlog.get_logger().warning(f"{path} was left out: {error}")
+        logs.warning(f"{path} was left out: {error}")
         return None

@@ -6,8 +6,7 @@ from dataclasses import replace
 from html import escape
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.prompts import Prompts
 from llmfun.config.schema import Config
 from llmfun.config.shapes import nearest
@@ -44,9 +43,9 @@ class Skills:
         project = [path for path in project if all(path.folder != other.folder for other in own)]
         skills, warnings = _choose([*project, *own] if trusted else [*own, *project], config, trusted)
         for warning in warnings[:_MAX_WARNINGS]:
-            structlog.get_logger().warning(warning)
+            logs.warning(warning)
         if len(warnings) > _MAX_WARNINGS:
-            structlog.get_logger().warning("More skills have problems. See `llmfun skills validate`.")
+            logs.warning("More skills have problems. See `llmfun skills validate`.")
         return cls(skills, config, warnings)
 
     def all(self) -> list[Skill]:
@@ -133,7 +132,7 @@ def _always_applied(skills: Sequence[Skill], room: int) -> dict[str, str]:
         if tokens <= room:
             blocks[skill.name], room = block, room - tokens
         else:
-            structlog.get_logger().warning(
+            logs.warning(
                 f"The skill {skill.name} is listed but not always applied: it takes {tokens:,} tokens, and "
                 f"maxAlwaysApplyTokens and the model's window leave {room:,}. Shorten it."
             )

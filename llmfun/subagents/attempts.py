@@ -8,8 +8,7 @@ from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.agent.budget import Budget
 from llmfun.agent.conflicts import ConflictNews
 from llmfun.agent.inputs import Input
@@ -113,7 +112,7 @@ class Attempt:
         try:
             await fork.finish()
         except LlmfunError as error:  # A sandbox that cannot be removed takes nothing from the patch.
-            structlog.get_logger().warning(f"The workarea of {self.name} was not removed: {error}")
+            logs.warning(f"The workarea of {self.name} was not removed: {error}")
         self._patch = await asyncio.to_thread(self._checker.patch_of, fork.workarea)
         await self._rank(fork)
 

@@ -10,8 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.aio import in_thread_to_the_end, to_the_end
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.storage import store_errors
@@ -73,7 +72,7 @@ class Fork:
         try:
             await to_the_end(self.workarea.checkpoint())
         except LlmfunError as error:
-            structlog.get_logger().warning(f"The last step's edits were not checkpointed: {error}")
+            logs.warning(f"The last step's edits were not checkpointed: {error}")
         finally:
             await to_the_end(self.workarea.close())
 

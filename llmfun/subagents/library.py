@@ -6,8 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.resources import RESOURCES, user_config_dir
 from llmfun.config.shapes import nearest
 from llmfun.config.source import HOW_TO_TRUST_A_COMMIT
@@ -33,7 +32,7 @@ class Library:
         self._invocation = invocation
         self._root, self._source = invocation.instructions_root, invocation.loaded.source
         self._tool_names = tool_names
-        self._warn_once = cache(lambda text: structlog.get_logger().warning(text))
+        self._warn_once = cache(lambda text: logs.warning(text))
         shelves: tuple[Shelf, ...] = ("pipelines", "roles") if invocation.loaded.project_trusted else ()
         self._trusted = {shelf: self._read_shelf(shelf) for shelf in shelves}
 

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.schema import Config
 from llmfun.plugins import load_plugins
 from llmfun.tools import commands, edits, encoding, files, history, jobs, memory, metrics, rag, skills, vision
@@ -41,7 +40,7 @@ def plugin_tools(taken: set[str]) -> list[Tool]:
         for tool in tools:
             if tool.name in taken or tool.name in found or not _NAME.fullmatch(tool.name):
                 text = f"The plugin {plugin} cannot add {tool.name}: that name is taken or invalid."
-                structlog.get_logger().warning(text)
+                logs.warning(text)
             else:
                 found[tool.name] = tool
     return list(found.values())

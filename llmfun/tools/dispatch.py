@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import structlog
 from pydantic import ValidationError
 
+from llmfun import logs
 from llmfun.chat import ToolCall
 from llmfun.errors import BudgetSpent, LlmfunError, SandboxError, ToolError
 from llmfun.events import ToolFinished, ToolStarted
@@ -82,7 +82,7 @@ async def _run(tool: Tool, parameters: Parameters, context: ToolContext) -> Tool
     except LlmfunError as error:
         return _failure(str(error))
     except Exception as error:
-        structlog.get_logger().exception(f"The tool {tool.name} broke.")
+        logs.exception(f"The tool {tool.name} broke.")
         return _failure(f"{tool.name} broke ({type(error).__name__}: {error}). Try another way.")
     return ToolResult(result) if isinstance(result, str) else result
 

@@ -4,9 +4,9 @@ import asyncio
 import base64
 from dataclasses import dataclass
 
-import structlog
 from pydantic import Field
 
+from llmfun import logs
 from llmfun.chat import Image, Message, Usage
 from llmfun.errors import ModelError, UsageError
 from llmfun.events import AttemptDiscarded, Event
@@ -47,7 +47,7 @@ class Vision:
 
 def _log_retry(event: Event) -> None:
     if isinstance(event, AttemptDiscarded):
-        structlog.get_logger().warning(f"An image's description is delayed. {event.reason}")
+        logs.warning(f"An image's description is delayed. {event.reason}")
 
 
 def parse_image(name: str, data: bytes) -> Image:

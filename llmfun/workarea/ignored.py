@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-import structlog
-
+from llmfun import logs
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.left_out import IGNORED_FOLDER, IGNORED_SOURCE, MADE_BY_SETUP, UNIGNORED
 from llmfun.changes.log import ChangeState
@@ -102,7 +101,7 @@ class _Judge:
             return bool(self._coming and not flaw(path.removesuffix("/")) and not self._coming.ignores(path))
         except UsageError as error:
             self._coming = None
-            structlog.get_logger().warning(f"If these changes are applied: {error}")
+            logs.warning(f"If these changes are applied: {error}")
             return False
 
     def _looks_like_source(self, path: str) -> bool:

@@ -14,8 +14,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.aio import stop_all
 from llmfun.errors import LlmfunError, SandboxError
 from llmfun.sandbox.base import Channel
@@ -46,7 +45,7 @@ async def offering_shells(workarea: Workarea, folder: Path) -> AsyncIterator[Non
             (folder / _ADDRESS_FILE).write_bytes(bytes(path))
             stack.callback((folder / _ADDRESS_FILE).unlink, missing_ok=True)
         except OSError as error:
-            structlog.get_logger().debug("no shell can join this chat session", error=str(error))
+            logs.debug("no shell can join this chat session", error=str(error))
         try:
             yield
         finally:

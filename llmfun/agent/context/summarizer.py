@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import structlog
-
+from llmfun import logs
 from llmfun.agent.context.tokens import estimate_text
 from llmfun.chat import Entry, Message, Usage
 from llmfun.config.prompts import Prompts
@@ -68,7 +67,7 @@ class Summarizer:
 def _log_retry(event: Event) -> None:
     """A turn may be waiting for this summary, and a rate limit can hold it up for minutes."""
     if isinstance(event, AttemptDiscarded):
-        structlog.get_logger().warning(f"A summary is delayed. {event.reason}")
+        logs.warning(f"A summary is delayed. {event.reason}")
 
 
 def first_words(task: str) -> str:

@@ -9,8 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.safefs import locked, write_atomically
 
 _HEADER = struct.Struct("<II")  # The number of tokens, and the checksum of all that follows.
@@ -49,7 +48,7 @@ class PrefixStore:
             )
             return _read(file) if file and length >= at_least else None
         except OSError as error:
-            structlog.get_logger().warning(f"The stored prompt could not be read ({error}).")
+            logs.warning(f"The stored prompt could not be read ({error}).")
             return None
 
     def keep(self, prefix: Evaluated) -> None:
@@ -64,7 +63,7 @@ class PrefixStore:
                 self._shrink_to(self._limit - size)
                 write_atomically(file, header + tokens + prefix.state, durable=False)
         except OSError as error:
-            structlog.get_logger().warning(f"The evaluated prompt could not be stored ({error}).")
+            logs.warning(f"The evaluated prompt could not be stored ({error}).")
 
     def _shrink_to(self, limit: int) -> None:
         """Removes the oldest files until the folder fits `limit`, including any that a killed writer left."""
@@ -87,7 +86,7 @@ def _read(file: Path) -> Evaluated | None:
     data = memoryview(file.read_bytes())
     count, checksum = _HEADER.unpack_from(data)
     if zlib.crc32(data[_HEADER.size :]) != checksum:
-        structlog.get_logger().warning(f"The stored prompt {file} is damaged. It is removed, and made again.")
+        logs.warning(f"The stored prompt {file} is damaged. It is removed, and made again.")
         file.unlink(missing_ok=True)
         return None
     os.utime(file)

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-import structlog
-
+from llmfun import logs
 from llmfun.chat import Json
 from llmfun.config.sections.models import ServerConfig
 from llmfun.models.remote.address import api_url, names_model_in_path, root_url
@@ -52,7 +51,7 @@ class Discovery:
         try:
             facts = await probes.get(self._server.type, self._generic)()
         except Failure as failure:
-            structlog.get_logger().debug(f"The window is not known yet. {failure.describe(self._server)}")
+            logs.debug(f"The window is not known yet. {failure.describe(self._server)}")
             facts = ServerFacts(provisional=True)
         return replace(facts, model_name=self._name)
 

@@ -7,9 +7,8 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import structlog
-
-from llmfun.aio import stop_if_cancelled
+from llmfun import logs
+from llmfun.cancellation import stop_if_cancelled
 from llmfun.config.sections.models import ServerConfig
 from llmfun.models.remote.address import embed_url, shown
 from llmfun.models.remote.credentials import Credentials
@@ -65,7 +64,7 @@ class RemoteEmbedder:
                 wait = retries.wait_after(failure)
                 if wait >= _NOTABLE_WAIT:
                     text = f"{failure.describe(self._server)} Trying again in {wait:.1f} s."
-                    structlog.get_logger().warning(text)
+                    logs.warning(text)
             _pause(wait)
 
     def _post(self, texts: Sequence[str]) -> Any:

@@ -10,8 +10,7 @@ import time
 from contextlib import suppress
 from functools import partial
 
-import structlog
-
+from llmfun import logs
 from llmfun.errors import ModelError
 from llmfun.models.remote.keys import is_sendable, issued_keys, without_secrets
 
@@ -40,7 +39,7 @@ class KeyCommand:
             if runs == self._runs and (is_old or not self._key):
                 self._run()
                 if self._error and self._key:
-                    structlog.get_logger().warning(f"Going on with the last key. {self._error}")
+                    logs.warning(f"Going on with the last key. {self._error}")
             if not self._key:
                 raise ModelError(self._error)
             return self._key

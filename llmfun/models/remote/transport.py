@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
-import structlog
 
+from llmfun import logs
 from llmfun.aio import in_abandonable_thread
 from llmfun.chat import Json
 from llmfun.config.sections.models import ServerConfig
@@ -114,7 +114,7 @@ def log_exchange(server: ServerConfig, response: httpx.Response) -> None:
     if server.http_verbosity:
         request = response.request
         sent = f"{request.method} {shown(str(request.url))} ({len(request.content)} bytes)"
-        structlog.get_logger().info(f"{sent} was answered with {response.status_code}.")
+        logs.info(f"{sent} was answered with {response.status_code}.")
 
 
 class Transport:
