@@ -14,7 +14,7 @@ from llmfun.project.excludes import read_ignore_file as read_ignore_file
 from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
 from llmfun.project.git_config import read_config
 from llmfun.project.hidden import hidden_patterns
-from llmfun.project.paths import folders_of, shown
+from llmfun.project.paths import folder_of, folders_of, shown
 from llmfun.project.patterns import OutOfTime, Patterns, levels
 from llmfun.safefs import MAX_FILE_BYTES
 
@@ -84,7 +84,7 @@ class IgnoreRules:
         self._scopes: dict[str, _Scope] = {}
         self._covers_folder = lru_cache(4096)(self.matches)
         self.ignore_case = self._outer.ignore_case
-        self._hide = Patterns(hidden_patterns(config.hide, root), ignore_case=True)
+        self._hide = Patterns(hidden_patterns(config.hide, root), ignore_case=True) or None
         self._include = Patterns(config.include)
         self._toward_included = folders_of(pattern.strip("/") for pattern in config.include)
 
@@ -102,7 +102,7 @@ class IgnoreRules:
         """Returns True if git's rules, or else the built-in list, match this exact path, not a parent."""
         deadline = time.thread_time() + self._seconds_left + _SECONDS_PER_PATH
         try:
-            for patterns, source, cut, lead in self._scope_in(_folder_of(path), deadline).layers:
+            for patterns, source, cut, lead in self._scope_in(folder_of(path), deadline).layers:
                 try:
                     if (verdict := patterns.verdict(lead + path[cut:], deadline)) is not None:
                         return verdict
@@ -196,10 +196,6 @@ def _past_limit(problem: str, source: str) -> UsageError:
         f"Cannot tell which files are ignored: the project's ignore files {problem}. "
         f"The limit was reached in {shown(source)}. Shorten or remove that file."
     )
-
-
-def _folder_of(path: str) -> str:
-    return path[: path.rfind("/", 0, -1) + 1]
 
 
 def _lead(folder: Path, root: Path) -> str:

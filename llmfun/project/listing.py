@@ -1,6 +1,7 @@
 """Lists the files that may be copied: tracked ones, and others that are neither ignored nor secret."""
 
 import os
+import stat
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -13,8 +14,8 @@ from llmfun.config.schema import Config
 from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import UsageError
 from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
-from llmfun.project.ignore import IgnoreRules, looks_secret, read_ignore_file
-from llmfun.project.paths import flaw, folders_of, names_git, shown
+from llmfun.project.ignore import IGNORE_FILE, IgnoreRules, looks_secret, read_ignore_file
+from llmfun.project.paths import flaw, folder_of, folders_of, names_git, shown
 from llmfun.project.patterns import lower_ascii
 
 SECRET = "it looks like a secret"
@@ -42,8 +43,9 @@ class Listing:
     began_ns: int = field(default_factory=time.time_ns)
 
 
-class _Folder(NamedTuple):
-    prefix: str
+class _Inherited(NamedTuple):
+    """What a folder passes on to the untracked paths below it."""
+
     ignored: bool = False
     secret: bool = False
 
@@ -68,18 +70,20 @@ class _Walk:
             raise UsageError(f"llmfun's data or output folder is the project {root} itself. Choose another.")
         self._root = root
         self._limits = config.workarea_config
+        self._max_file_bytes = self._limits.max_file_mb * MEGABYTE
         self._rules = IgnoreRules(
             root, self._limits, lambda path: read_ignore_file(root / path), private, self._is_tracked
         )
         self._known = known
         self._known_folders = folders_of(known)
         self._tracked: set[str] = set()
+        self._inherited = {"": _Inherited()}  # By folder, for those that have been judged.
         self._listing = Listing()
 
     def run(self) -> Listing:
         if checkout := enclosing_checkout(self._root):
             self._track(checkout)
-        pending = [_Folder("")]
+        pending = [""]
         while pending and len(self._listing.files) <= self._limits.max_files:
             stop_if_cancelled()
             pending.extend(self._visit(pending.pop()))
@@ -89,7 +93,9 @@ class _Walk:
     def _track(self, checkout: Checkout) -> None:
         outer, ours = os.path.join(checkout.root, ""), os.path.join(self._root, "")
         lead, prefix = ours[len(outer) :], outer[len(ours) :]
-        paths = [prefix + path[len(lead) :] for path in checkout.tracked() if path.startswith(lead)]
+        paths = checkout.tracked()
+        if lead or prefix:
+            paths = [prefix + path[len(lead) :] for path in paths if path.startswith(lead)]
         paths = list(map(lower_ascii, paths)) if self._rules.ignore_case else paths
         self._tracked.update(paths, folders_of(paths))
 
@@ -101,54 +107,70 @@ class _Walk:
         markers = (f"{self._root}/{path}/{name}" for name in _VIRTUALENV_MARKERS)
         return path.endswith("/venv") and not self._is_tracked(path) and any(map(os.path.lexists, markers))
 
-    def _visit(self, folder: _Folder) -> Iterator[_Folder]:
-        for entry in self._entries(folder.prefix):
-            path = folder.prefix + entry.name
-            is_folder = entry.is_dir(follow_symlinks=False)
-            admitted = self._admit(path, is_folder, folder)
-            if admitted and is_folder:
-                yield admitted
-            elif admitted:
+    def _visit(self, prefix: str) -> Iterator[str]:
+        """Adds a folder's files, and yields its subfolders."""
+        entries = self._entries(prefix)
+        has_rules = not prefix or IGNORE_FILE in entries
+        for name, entry in entries.items():
+            path, is_folder = prefix + name, entry.is_dir(follow_symlinks=False)
+            if not self._admits(path, is_folder, prefix):
+                continue
+            if not is_folder:
                 self._add(path, entry)
+                continue
+            if has_rules:  # An ignore file that is past its limits is refused now, and not in mid-turn.
+                self._passed_on(f"{path}/")
+            yield f"{path}/"
 
-    def _entries(self, prefix: str) -> list[os.DirEntry[str]]:
+    def _entries(self, prefix: str) -> dict[str, os.DirEntry[str]]:
         try:
             with os.scandir(f"{self._root}/{prefix}") as found:
-                entries = list(found)
+                entries = {entry.name: entry for entry in found}
         except OSError as error:
             if not prefix:
                 raise UsageError(f"Cannot read the project {self._root}: {error.strerror}.") from error
             self._listing.withheld[prefix] = f"it cannot be read ({error.strerror})"
-            return []
-        ordinary = [entry for entry in entries if entry.name != ".git"]
-        if prefix and len(ordinary) < len(entries) and (checkout := checkout_at(self._root / prefix)):
+            return {}
+        if entries.pop(".git", None) and prefix and (checkout := checkout_at(self._root / prefix)):
             self._track(checkout)
             self._listing.nested_checkouts.append(prefix[:-1])
-        return ordinary
+        return entries
 
-    def _admit(self, path: str, is_folder: bool, parent: _Folder) -> _Folder | None:
-        """Returns None if the path stays out, and otherwise the state that paths below it inherit."""
+    def _admits(self, path: str, is_folder: bool, parent: str) -> bool:
         judged = path + "/" if is_folder else path
         tracked = self._is_tracked(path)
         if self._rules.hides(judged):
             self._listing.hides_tracked |= tracked
-            return None
+            return False
         if problem := (len(path) > 250 or names_git(path)) and flaw(path):
             self._listing.withheld[judged] = problem
-            return None
-        if tracked and not is_folder:
-            return parent
-        wanted = tracked or self._rules.includes(judged)
-        known = path in (self._known_folders if is_folder else self._known)
-        ignored = (is_folder or not known) and (parent.ignored or self._rules.matches(judged))
-        ignored = ignored or (is_folder and self._is_virtualenv(path))
-        secret = parent.secret or looks_secret(judged)
-        if not wanted and ignored and not known:
-            return None
-        if not wanted and secret and not (is_folder and known):
+            return False
+        if tracked:
+            return True
+        if is_folder:
+            ignored, secret = self._passed_on(judged)
+            if path in self._known_folders or self._rules.includes(judged):
+                return True
+        elif self._rules.includes(path):
+            return True
+        else:
+            above = self._passed_on(parent)
+            ignored = path not in self._known and (above.ignored or self._rules.matches(path))
+            secret = above.secret or looks_secret(path)
+        if secret and not ignored:
             self._listing.withheld[judged] = SECRET
-            return None
-        return _Folder(judged, ignored, secret) if is_folder else parent
+        return not (ignored or secret)
+
+    def _passed_on(self, folder: str) -> _Inherited:
+        """Judges a folder and those above it on first use. Most have nothing untracked, and need no rule."""
+        unjudged = []
+        while (state := self._inherited.get(folder)) is None:
+            unjudged.append(folder)
+            folder = folder_of(folder)
+        for folder in reversed(unjudged):
+            ignored = state.ignored or self._rules.matches(folder) or self._is_virtualenv(folder[:-1])
+            state = self._inherited[folder] = _Inherited(ignored, state.secret or looks_secret(folder))
+        return state
 
     def _add(self, path: str, entry: os.DirEntry[str]) -> None:
         try:
@@ -156,13 +178,14 @@ class _Walk:
         except OSError as error:
             self._listing.withheld[path] = f"it cannot be read ({error.strerror})"
             return
-        if not (entry.is_file(follow_symlinks=False) or entry.is_symlink()):
+        mode, size = status.st_mode, status.st_size
+        if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
             self._listing.withheld[path] = "it is a special file"
-        elif status.st_size > self._limits.max_file_mb * MEGABYTE:
+        elif size > self._max_file_bytes:
             self._listing.withheld[path] = f"it is over workareaConfig.maxFileMb ({self._limits.max_file_mb})"
         else:
             self._listing.files[path] = FileStatus(
-                status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+                mode, size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
             )
 
     def _check_size(self) -> None:

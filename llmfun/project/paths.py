@@ -21,7 +21,7 @@ def fold(path: str) -> str:
 
 
 def names_git(path: str) -> bool:
-    return _GIT.search(fold(path)) is not None
+    return "git" in (folded := fold(path)) and _GIT.search(folded) is not None
 
 
 def flaw(path: str) -> str | None:
@@ -50,9 +50,16 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
+def folder_of(path: str) -> str:
+    """Returns the folder that holds a file or a folder, with a trailing slash. It is empty at the top."""
+    return path[: path.rfind("/", 0, -1) + 1]
+
+
 def folders_of(paths: Iterable[str]) -> set[str]:
-    nearest = {path.rpartition("/")[0] for path in paths} - {""}
-    return nearest.union(*map(parents, nearest))
+    found: set[str] = set()
+    while paths := {path.rpartition("/")[0] for path in paths} - found - {""}:
+        found |= paths
+    return found
 
 
 def is_under(path: str, folder: str) -> bool:

@@ -2,6 +2,7 @@
 
 import configparser
 import json
+import re
 from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from functools import cache
@@ -43,7 +44,14 @@ class ProjectFiles:
 
     def glob(self, *patterns: str) -> list[str]:
         """Returns the matching paths, sorted. `*` stays within one name; a leading `**/` is any folder."""
-        return sorted(path for path in self.paths if any(_matches(path, pattern) for pattern in patterns))
+        found: set[str] = set()
+        for pattern in patterns:
+            # A test of the plain ends is many times quicker than a match, and rules out most paths.
+            start = re.split(r"[*?\[]", pattern)[0]
+            end = re.split(r"[*?\]/]", pattern)[-1]
+            likely = [path for path in self.paths if path.endswith(end) and path.startswith(start)]
+            found.update(path for path in likely if _matches(path, pattern))
+        return sorted(found)
 
     def text(self, path: str) -> str:
         """Returns a file's text with LF line ends, or an empty string if it is missing or unusable."""
