@@ -18,8 +18,7 @@ from pathlib import Path
 from typing import BinaryIO
 from weakref import finalize
 
-import structlog
-
+from llmfun import logs
 from llmfun.changes.storage import Damaged, FileFormat, flush_to_disk, store_errors
 from llmfun.errors import StoreError
 from llmfun.project.paths import shown
@@ -287,7 +286,7 @@ class BlobStore:
             write_atomically(self._pack, _PACK.header, durable=False)
         except Damaged:
             # Each record has its own marker and hash, so a damaged first line loses none of them.
-            structlog.get_logger().warning(f"The first line of {self._pack} was damaged, and is repaired.")
+            logs.warning(f"The first line of {self._pack} was damaged, and is repaired.")
             with open(self._pack, "r+b") as pack:
                 pack.write(_PACK.header)
             self._index.unlink(missing_ok=True)
@@ -341,7 +340,7 @@ class BlobStore:
 
     def _rebuild_index(self, reason: str = "") -> None:
         if reason:
-            structlog.get_logger().warning(f"{self._pack} was checked and indexed anew, because {reason}.")
+            logs.warning(f"{self._pack} was checked and indexed anew, because {reason}.")
         with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as pack:
             self._write_index(dict(intact_records(pack)))
 

@@ -4,8 +4,7 @@ import os
 from functools import cache
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.project.git import Checkout
 from llmfun.project.git_config import GitConfig, user_git_folder
@@ -56,4 +55,4 @@ def _is_named_for_ignoring(file: Path) -> bool:
 
 @cache
 def _warn_once(text: str) -> None:
-    structlog.get_logger().warning(text)
+    logs.warning(text)

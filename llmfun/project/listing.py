@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from llmfun.aio import stop_if_cancelled
+from llmfun.cancellation import stop_if_cancelled
 from llmfun.config.schema import Config
 from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import UsageError

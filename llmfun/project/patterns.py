@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from llmfun.aio import stop_if_cancelled
+from llmfun.cancellation import stop_if_cancelled
 
 _TOKEN = re.compile(r"\*++|\\.|\[[!^]?+\]?+(?:\[:\w*+:\]|\\.|[^\]])*+\]|.", re.DOTALL)
 _MEMBER = re.compile(r"\[:(\w*+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from llmfun.aio import stop_if_cancelled
+from llmfun.cancellation import stop_if_cancelled
 from llmfun.errors import UnsafeFile
 from llmfun.project.commit_files import CommitFiles, CommittedFile
 from llmfun.project.git import Checkout

@@ -7,8 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-import structlog
-
+from llmfun import logs
 from llmfun.agent.context.detected_tests import detected_test_command
 from llmfun.config.prompts import Prompts
 from llmfun.config.schema import Config
@@ -89,7 +88,7 @@ class Overview:
         try:
             paths = uncommitted(self.project.root, checkout, commit, self._listing)
         except (LlmfunError, OSError) as error:
-            structlog.get_logger().debug(f"The prompt does not say what is uncommitted: {error}")
+            logs.debug(f"The prompt does not say what is uncommitted: {error}")
             return branch
         if paths is None:
             return branch

@@ -5,8 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-import structlog
-
+from llmfun import logs
 from llmfun.agent.checking import check_rules
 from llmfun.agent.context.instructions import Instructions
 from llmfun.agent.context.overview import Overview
@@ -217,7 +216,7 @@ def _has_topics(context: ToolContext) -> bool:
     try:
         return bool(context.service(Memory).topics())
     except StoreError as error:
-        structlog.get_logger().debug(f"The prompt says nothing of memory: {error}")
+        logs.debug(f"The prompt says nothing of memory: {error}")
         return False
 
 
