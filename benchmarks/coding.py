@@ -22,7 +22,8 @@ from llmfun.agent.budget import Budget
 from llmfun.agent.spec import AgentSpec
 from llmfun.app import App
 from llmfun.chat import SessionId
-from llmfun.cli.render import ProgressPrinter, show_diagnostics
+from llmfun.cli.progress import ProgressPrinter
+from llmfun.cli.render import show_diagnostics
 from llmfun.config.yamlfile import read_yaml
 from llmfun.errors import LlmfunError
 from llmfun.events import Event, ToolFinished

@@ -1,24 +1,21 @@
-"""What commands share: declaring one, loading the project and its changes, writing output, and signals."""
+"""What commands share: declaring one, loading the project and its changes, and writing output."""
 
-import asyncio
 import copy
 import functools
 import inspect
 import json
 import os
-import signal
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
 from llmfun.cli.options import ProjectOptions, SettingOptions
-from llmfun.cli.render import ProgressPrinter, paint, say, show_diagnostics
-from llmfun.cli.signals import die_on_next_signal, stop_signals
+from llmfun.cli.render import paint, say, show_diagnostics
 from llmfun.errors import UsageError
 
 if TYPE_CHECKING:
@@ -27,13 +24,11 @@ if TYPE_CHECKING:
     from llmfun.invocation import Invocation
     from llmfun.sessions.store import ChatSession
 
-T = TypeVar("T")
-
 
 def command(body: Callable[..., Any]) -> Callable[..., None]:
     """Makes `body` a command. Each field of a dataclass parameter becomes a flag.
 
-    `body` returns the exit code. An async `body` is run by `run`, so that a signal cancels it.
+    `body` returns the exit code. An async `body` is run by `stopping.run`, so that a signal cancels it.
     """
     own = inspect.signature(body).parameters
     groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
@@ -45,7 +40,11 @@ def command(body: Callable[..., Any]) -> Callable[..., None]:
     def gather(**values: Any) -> None:
         for name, group in groups.items():
             values[name] = group(**{option.name: values.pop(option.name) for option in fields(group)})
-        code = run(body(**values)) if inspect.iscoroutinefunction(body) else body(**values)
+        code = body(**values)
+        if inspect.iscoroutine(code):
+            from llmfun.cli.stopping import run
+
+            code = run(code)
         raise typer.Exit(code or 0)
 
     signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in flat])
@@ -94,6 +93,7 @@ async def opened(
 ) -> AsyncIterator["App"]:
     """Opens the app, with its progress going to standard error."""
     from llmfun.app import App
+    from llmfun.cli.progress import ProgressPrinter
 
     async with App(load(project, flags)) as app:
         app.bus.subscribe(ProgressPrinter(quiet=quiet))
@@ -148,37 +148,6 @@ def print_json(value: object) -> None:
 
 
 def on_stop_signal(stop: Callable[[int], object]) -> None:
-    """Calls `stop` with the exit code at the first signal. A second one ends the process at once."""
-    stopping = False
+    from llmfun.cli import stopping
 
-    def handle(number: int) -> None:
-        nonlocal stopping
-        if not stopping:
-            stopping = True
-            die_on_next_signal()
-            stop(128 + number)
-
-    for number in stop_signals():
-        asyncio.get_running_loop().add_signal_handler(number, handle, number)
-        # The loop hears of a signal through its wakeup pipe, and only when it is free. This runs at once.
-        signal.signal(number, lambda *_: die_on_next_signal())
-
-
-def run(work: Coroutine[Any, Any, T]) -> T:
-    """Runs `work`. A signal cancels it, lets it clean up, and exits with 128 plus the signal's number."""
-
-    async def guarded() -> T:
-        task = asyncio.ensure_future(work)
-        codes: list[int] = []
-
-        def stop(code: int) -> None:
-            codes.append(code)
-            task.cancel()
-
-        on_stop_signal(stop)
-        try:
-            return await task
-        except asyncio.CancelledError:
-            raise typer.Exit(codes[0]) from None
-
-    return asyncio.run(guarded())
+    stopping.on_stop_signal(stop)

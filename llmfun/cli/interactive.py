@@ -1,14 +1,15 @@
 """Starts the interactive agent: the full-screen app, or the line REPL."""
 
 import asyncio
-import gc
 import os
 import sys
 
 from llmfun.app import App
-from llmfun.cli.common import load, on_stop_signal
+from llmfun.cli.collector import resume_collection
+from llmfun.cli.common import load
 from llmfun.cli.options import ProjectOptions, RunOptions
 from llmfun.cli.render import say
+from llmfun.cli.stopping import on_stop_signal
 from llmfun.errors import UsageError
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.startup import open_controller
@@ -51,9 +52,7 @@ async def _show_screen(controller: Controller) -> None:
     if note := controller.app.project.elsewhere():
         controller.transcript.note(note)
     screen = ChatApp(controller)
-    # Painting triggers frequent garbage collection. Freezing keeps it from scanning every loaded module.
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
+    resume_collection(_YOUNG_OBJECTS)  # Painting would trigger frequent collections.
     sys.setswitchinterval(0.001)  # Threads read the keys and write the frames, and must not wait on painting.
     await screen.run_async()
     controller.quit(controller.exit_code or screen.return_code or 0)

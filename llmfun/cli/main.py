@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from llmfun.cli.collector import postpone_collection
 from llmfun.cli.log_guard import guard_streams
 from llmfun.cli.signals import Signalled, raise_on_signal
 from llmfun.errors import ExitCode, LlmfunError
@@ -48,6 +49,7 @@ def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
+    postpone_collection()
     arguments = _command_first(sys.argv[1:])
     _prepare_streams()
     try:
@@ -106,7 +108,7 @@ def _report_early_end(
     arguments: Sequence[str], status: Literal["error", "interrupted"], code: int, error: str
 ) -> None:
     """Gives the result that `--json` and `--out` promise, for a run that ended before it began."""
-    from llmfun.cli.render import print_event_as_json
+    from llmfun.cli.progress import print_event_as_json
     from llmfun.events import Result
 
     if arguments[0] not in _RUNS:

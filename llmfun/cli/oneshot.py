@@ -16,10 +16,12 @@ from llmfun.agent.session import SessionRunner
 from llmfun.agent.spec import Outcome
 from llmfun.app import App
 from llmfun.chat import Image
-from llmfun.cli.common import load, on_stop_signal
+from llmfun.cli.common import load
 from llmfun.cli.options import ProjectOptions, RunOptions
-from llmfun.cli.render import ProgressPrinter, print_event_as_json, print_result, say, silence
+from llmfun.cli.progress import ProgressPrinter, print_event_as_json, print_result
+from llmfun.cli.render import say, silence
 from llmfun.cli.signals import Signalled
+from llmfun.cli.stopping import on_stop_signal
 from llmfun.cli.task_input import warn_of_unread_stdin
 from llmfun.config.schema import Config
 from llmfun.errors import ExitCode, LlmfunError, UnsafeFile, UsageError

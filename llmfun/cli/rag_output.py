@@ -6,7 +6,8 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from llmfun.cli import common
-from llmfun.cli.render import ProgressPrinter, say
+from llmfun.cli.progress import ProgressPrinter
+from llmfun.cli.render import say
 from llmfun.errors import LlmfunError
 from llmfun.events import Event, Progress
 from llmfun.rag.records import Found, Skip

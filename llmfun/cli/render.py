@@ -1,29 +1,19 @@
-"""Terminal output outside the interactive front ends: messages, diffs, and events as lines or as JSON."""
+"""Terminal output outside the interactive front ends: messages, diffs and what commands print."""
 
 import codecs
-import json
 import os
-import re
 import sys
-import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
-from llmfun import events
 from llmfun.cli.log_guard import may_be_job_log
-from llmfun.events import MAIN_AGENT, Event
-from llmfun.text import printable, shorten
+from llmfun.logs import send_logs_to
+from llmfun.text import printable
 
 if TYPE_CHECKING:
     from llmfun.changes.render import Line
 
 _STYLE_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
-_LINE_WIDTH = 160
-_SECONDS_BETWEEN_PROGRESS_LINES = 5
-
-
-def print_event_as_json(event: Event) -> None:
-    print(json.dumps(event.to_json()), flush=True)
 
 
 def print_data(text: str) -> None:
@@ -41,8 +31,6 @@ def say(text: str) -> None:
 
 
 def show_diagnostics(*, verbose: bool) -> None:
-    from llmfun.logs import send_logs_to
-
     send_logs_to(lambda text, _level: say(text), lambda: verbose)
 
 
@@ -58,40 +46,6 @@ def paint(lines: Iterable["Line"], stream: TextIO, color: bool = False) -> None:
     for text, style in lines:
         stream.write(f"\x1b[{_STYLE_CODES[style]}m{text}\x1b[0m\n" if color and style else f"{text}\n")
     stream.flush()
-
-
-def print_result(
-    result: events.Result, *, quiet: bool, applied: bool, flags: str = "", checked: bool = False
-) -> None:
-    """Prints the answer to standard output and the rest to standard error. Hints include `flags`."""
-    if result.answer:
-        print(printable(result.answer.rstrip("\n")))
-    if quiet:
-        return
-    if (usage := result.usage).total_tokens:
-        cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
-        read = f"{usage.input_tokens:,} in ({usage.cached_tokens:,} cached)"
-        say(f"Tokens: {read}, {usage.output_tokens:,} out{cost}.")
-    if not applied and (text := _changes(result, flags, checked=checked)):
-        say(text)
-
-
-def _changes(result: events.Result, flags: str, *, checked: bool) -> str:
-    """Says what the run leaves, whether that is shown to work, and what to do next."""
-    count, is_proven = len(result.changed_files), checked and not result.exit_code
-    if not count:
-        return "No file was changed. The check passes on the project as it is." if is_proven else ""
-    files = f"{count} changed file{'s' * (count > 1)}"
-    advice = f"Review with `llmfun diff{flags}`, then `llmfun apply{flags}`."
-    if is_proven and result.check:
-        before = "passes without the patch too" if result.check.passed_before else "fails without the patch"
-        return f"{files}. The check passed in a clean container, and {before}.\n{advice}"
-    if checked and not (result.check and result.check.passed):
-        return (
-            f"{files}, not shown to work. Read the patch with `llmfun diff{flags}`.\n"
-            f"Another `llmfun{flags} -p` goes on from it, and `llmfun undo{flags}` takes this turn back."
-        )
-    return f"{files}. {advice}"
 
 
 class CommandPrinter:
@@ -115,90 +69,3 @@ class CommandPrinter:
         else:
             file.buffer.write(data)
         file.flush()
-
-
-class ProgressPrinter:
-    """Prints events as lines on standard error. With `quiet`, it prints only the warnings."""
-
-    def __init__(self, *, quiet: bool = False) -> None:
-        self._quiet = quiet
-        self._progress_shown: dict[str, float] = {}
-        self._said: set[Event] = set()
-        self._red: set[str] = set()  # The agents whose last line was a red check.
-
-    def __call__(self, event: Event) -> None:
-        if self._is_repeat(event):
-            return
-        line = _warning(event) or (not self._quiet and (self._progress(event) or self._activity(event)))
-        if line:
-            say(line if event.agent == MAIN_AGENT else f"[{event.agent}] {line}")
-
-    def _is_repeat(self, event: Event) -> bool:
-        """Spots setup's steps and warnings, which come again from each of a check's workareas."""
-        match event:
-            case events.Progress(task="Checking"):
-                return False
-            case events.Notice(level="warning") | events.Progress(done=None, finished=False):
-                is_repeat = event in self._said
-                self._said.add(event)
-                return is_repeat
-        return False
-
-    def _activity(self, event: Event) -> str:
-        was_red = event.agent in self._red
-        if line := _activity(event):
-            is_red = isinstance(event, events.Checked) and not event.check.passed
-            (self._red.add if is_red else self._red.discard)(event.agent)
-        return "Sent that back to the model." if was_red and isinstance(event, events.Nudged) else line
-
-    def _progress(self, event: Event) -> str:
-        if not isinstance(event, events.Progress):
-            return ""
-        if event.finished:
-            return f"{event.task}: ended" if self._progress_shown.pop(event.task, None) else ""
-        if event.detail.startswith("$ "):  # Each of setup's commands is shown, so that a wait has its cause.
-            self._progress_shown.pop(event.task, None)
-            return _one_line(f"{event.task}: {event.detail[2:]}")
-        now, shown = time.monotonic(), self._progress_shown.get(event.task)
-        if shown and now - shown < _SECONDS_BETWEEN_PROGRESS_LINES:
-            return ""
-        self._progress_shown[event.task] = now
-        share = f" {event.done / event.total:.0%}" if event.done and event.total else ""
-        return _one_line(f"{event.task}{share} {event.detail}")
-
-
-def _warning(event: Event) -> str:
-    match event:
-        case events.Notice(text, "warning"):
-            return f"warning: {text}"
-        case events.HostBlocked(host, port, flag, reason):
-            return f"warning: {host}:{port} was blocked, as {reason}. To allow it, add: {flag}"
-    return ""
-
-
-def _activity(event: Event) -> str:
-    match event:
-        case events.Notice(text):
-            return text
-        case events.ToolStarted(_, tool, arguments) if tool != "taskDone":
-            return _one_line(f"> {tool} {arguments}")
-        case events.ToolFinished(ok=False, text=text):
-            return _one_line(f"  failed: {text.removeprefix('error: ')}")
-        case events.AttemptDiscarded(reason):
-            parts = re.split(r" (?=Trying again in \S+ s\.$)", f"Retrying: {reason}")
-            return " ".join(map(_one_line, parts))  # A long reason must not hide the wait.
-        case events.Nudged(text):
-            return _one_line(f"Told the model: {text}")
-        case events.Verified(check):
-            return f"Verify {'passed' if check.passed else 'failed'}: {check.command}"
-        case events.Checked(check):
-            return check.sentence
-        case events.Compacted(tokens_before=before, tokens_after=after):
-            return f"Compacted the conversation from {before:,} to {after:,} tokens."
-        case events.AgentChanged(state, detail):
-            return _one_line(f"{state} {detail}")
-    return ""
-
-
-def _one_line(text: str) -> str:
-    return shorten(text[: _LINE_WIDTH * 4], _LINE_WIDTH)

@@ -79,7 +79,7 @@ def test_one_signal_that_arrives_twice_counts_once():
     code = """
 import asyncio, signal
 from llmfun.cli import signals
-from llmfun.cli.common import on_stop_signal
+from llmfun.cli.stopping import on_stop_signal
 
 async def main():
     signals._SAME_REQUEST_SECONDS = 1000

@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 
 BUSY = """
-from llmfun.cli.common import run
+from llmfun.cli.stopping import run
 
 async def work():
     print("busy", flush=True)

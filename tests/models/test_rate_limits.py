@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from llmfun.agent.budget import Budget
 from llmfun.agent.context.summarizer import Summarizer
-from llmfun.cli.render import ProgressPrinter
+from llmfun.cli.progress import ProgressPrinter
 from llmfun.config.prompts import Prompts
 from llmfun.config.sections.agent import AgentConfig
 from llmfun.config.sections.models import ServerConfig

@@ -1,6 +1,6 @@
 """What the user reads of setup's steps."""
 
-from llmfun.cli.render import ProgressPrinter
+from llmfun.cli.progress import ProgressPrinter
 from llmfun.egress.policy import Blocked
 from llmfun.environments.hosts import Target
 from llmfun.events import Progress

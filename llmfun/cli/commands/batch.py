@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from llmfun.cli import common
+from llmfun.cli import common, stopping
 from llmfun.cli.options import ProjectOptions, RunOptions
-from llmfun.cli.render import ProgressPrinter, say, show_diagnostics
+from llmfun.cli.progress import ProgressPrinter
+from llmfun.cli.render import say, show_diagnostics
 from llmfun.events import AgentChanged, Event, Notice, Progress
 from llmfun.project.paths import listed
 
@@ -150,6 +151,6 @@ def _run(
 
 async def _until_signal(batch: "Batch", executor: "Executor") -> int | None:
     stop: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-    common.on_stop_signal(stop.set_result)
+    stopping.on_stop_signal(stop.set_result)
     await batch.run(executor, stop)
     return stop.result() if stop.done() else None

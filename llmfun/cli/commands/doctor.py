@@ -13,7 +13,7 @@ from typer import Option
 
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, RunOptions
-from llmfun.cli.render import ProgressPrinter
+from llmfun.cli.progress import ProgressPrinter
 from llmfun.environments.hosts import PACKAGES
 from llmfun.errors import ExitCode, LlmfunError, SandboxError, StoreError, ToolError
 from llmfun.events import AttemptDiscarded, Event, HostBlocked, Notice

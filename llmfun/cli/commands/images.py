@@ -6,7 +6,7 @@ import typer
 
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions
-from llmfun.cli.render import ProgressPrinter
+from llmfun.cli.progress import ProgressPrinter
 from llmfun.text import printable
 
 if TYPE_CHECKING:

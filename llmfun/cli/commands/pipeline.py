@@ -11,7 +11,8 @@ from typer import Argument, Option
 
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, RunOptions, SessionRef, TaskOptions
-from llmfun.cli.render import print_event_as_json, print_result, say
+from llmfun.cli.progress import print_event_as_json, print_result
+from llmfun.cli.render import say
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 from llmfun.events import Result
 from llmfun.text import printable

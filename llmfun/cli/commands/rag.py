@@ -12,8 +12,9 @@ from typer.core import TyperGroup
 
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, SettingOptions
+from llmfun.cli.progress import ProgressPrinter
 from llmfun.cli.rag_output import ProgressBar, print_hits, print_report
-from llmfun.cli.render import ProgressPrinter, say
+from llmfun.cli.render import say
 from llmfun.errors import LlmfunError, StoreError, UsageError
 from llmfun.rag.records import Mode, Query
 from llmfun.text import printable

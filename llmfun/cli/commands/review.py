@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from llmfun.cli import common
+from llmfun.cli import common, stopping
 from llmfun.cli.options import ProjectOptions, RunOptions, SettingOptions, TaskOptions
-from llmfun.cli.render import ProgressPrinter, print_result, say
+from llmfun.cli.progress import ProgressPrinter, print_result
+from llmfun.cli.render import say
 from llmfun.errors import UsageError
 from llmfun.events import Result
 
@@ -68,7 +69,7 @@ def review(
         warn_of_unread_stdin()
         outputs = out.files if out else ()
         work = ReviewRun(
-            invocation, commits, ProgressPrinter(), common.on_stop_signal, guidance, inputs, outputs
+            invocation, commits, ProgressPrinter(), stopping.on_stop_signal, guidance, inputs, outputs
         )
         found, result = work.run()
     except Exception as error:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from llmfun.cli import common
+from llmfun.cli import common, stopping
 from llmfun.cli.commands.skills.shared import Targets, chosen_skills, for_trials, under_flags
 from llmfun.cli.options import Json, ProjectOptions, RunOptions
-from llmfun.cli.render import ProgressPrinter, say
+from llmfun.cli.progress import ProgressPrinter
+from llmfun.cli.render import say
 from llmfun.errors import ExitCode, UsageError
 from llmfun.events import Event, Progress
 from llmfun.text import printable
@@ -154,7 +155,7 @@ def evaluate(
     if others:
         raise UsageError(f"There are {len(others) + 1} skills, and `skills eval` takes one. Name it.")
     folder = out and make_folder(out, invocation.project.root)
-    return common.run(_evaluate(invocation, under_flags(flags, skill), options, folder, as_json))
+    return stopping.run(_evaluate(invocation, under_flags(flags, skill), options, folder, as_json))
 
 
 async def _evaluate(

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from llmfun.cli import common
+from llmfun.cli import common, stopping
 from llmfun.cli.commands.skills.shared import chosen_skills, for_trials, under_flags
 from llmfun.cli.options import ProjectOptions, SandboxOptions
-from llmfun.cli.render import CommandPrinter, ProgressPrinter, say
+from llmfun.cli.progress import ProgressPrinter
+from llmfun.cli.render import CommandPrinter, say
 from llmfun.errors import ExitCode, LlmfunError, UsageError
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def run(
             say("Watching for changes. Ctrl-C stops.")
         return ExitCode.FINISHED
 
-    return common.run(repeatedly() if watch else once())
+    return stopping.run(repeatedly() if watch else once())
 
 
 def _describe_trial(trial: "Trial", out: Path | None) -> str:
