@@ -197,7 +197,8 @@ class WorkerReply(_Payload):
 ReplyT = TypeVar("ReplyT", bound=WorkerReply)
 CallT = TypeVar("CallT")
 StrictBool = Annotated[bool, {"strict": True}]
-Occasion = Literal["step", "setup", "last"]  # What a scan follows. "last" is the end of a turn.
+# What a scan follows. "last" is the end of a turn. Only a "quick" one may rely on change notifications.
+Occasion = Literal["quick", "step", "setup", "last"]
 Ending = Literal["exited", "timeout", "out_of_memory", "disk_limit"]
 HANDLERS: dict[str, Callable[[dict[str, Any], Any], WorkerReply]] = {}  # Filled only in the worker.
 to_json = json.JSONEncoder(default=vars).encode
@@ -335,6 +336,24 @@ class ReadBytesRequest(WorkerRequest[Done]):
     limit: int
 
 
+class PathReply(WorkerReply):
+    error: Annotated[str, {"max_length": 32}] = ""  # A name such as ENOENT, as numbers differ by system.
+
+
+class _PathRequest(WorkerRequest[PathReply]):
+    path: str  # Any in the container. A file's contents travel on the channel.
+
+
+class DownloadRequest(_PathRequest):
+    limit: int
+
+
+class UploadRequest(_PathRequest): ...
+
+
+class CheckFolderRequest(_PathRequest): ...
+
+
 class Base64EncodeRequest(WorkerRequest[TextReply]):
     data: str
 
@@ -383,6 +402,7 @@ class RunCommandRequest(WorkerRequest[CommandReply]):
     live: bool  # Output also comes on the channel, as it is written.
     sampled: bool
     prefers_bash: bool = False  # Use bash, if it is there, for the `sh -c` that `argv` starts with.
+    has_input: bool = False  # Standard input comes on the channel.
 
 
 class TerminalReply(WorkerReply):
