@@ -32,6 +32,7 @@ class AgentSpec:
     verify: str | None = None
     checker: "Checker | None" = None
     output: "OutputSchema | None" = None  # What the value that ends each turn must fit.
+    is_tentative: bool = False  # Its work may be discarded, so its tools must change nothing elsewhere.
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class Attempt:
         self.fork = fork = await Fork.create(self._main.spec.workarea, (EVERYWHERE,), self.emit, Rank())
         self._resumes = not opening.is_task
         own = replace(self._main.spec, history=self.history, workarea=fork.workarea, name=self.name)
-        agent = self._build_agent(own)
+        agent = self._build_agent(replace(own, is_tentative=True))
         agent.switch_model(self.model)
         agent.client.parameters = self._main.client.parameters
         loop = AgentLoop(agent, budget)
