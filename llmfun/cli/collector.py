@@ -3,7 +3,7 @@
 import atexit
 import gc
 
-_STARTUP_OBJECTS = 200_000  # About as many as a run makes before its first request.
+_STARTUP_OBJECTS = 150_000  # A few more than a run makes before its first request.
 _USUAL_OBJECTS = gc.get_threshold()[0]
 
 
