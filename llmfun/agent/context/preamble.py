@@ -66,7 +66,7 @@ class Preamble:
     def tools(self) -> tuple[list[ToolSchema], int]:
         """Returns the visible tools' schemas, and an estimate of their tokens."""
         visible = self._broker.visible
-        key = ([tool.name for tool in visible], self._spec.workarea.current)
+        key = ([tool.name for tool in visible], self._spec.workarea.current, len(self._broker.tools))
         if key != self._listed[0]:
             schemas = [tool.schema(self._context) for tool in visible]
             self._listed = (key, schemas, estimate_tools(schemas))
