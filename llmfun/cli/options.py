@@ -172,6 +172,9 @@ class RunOptions(CheckOptions):
         str | None,
         _flag(_TASK, "--instructions-from", "Take AGENTS.md, skills and roles from this commit.", "REF"),
     ] = _sets("instructionsFrom")
+    mcp_config: Annotated[
+        list[Path] | None, _flag(_RUN, "--mcp-config", "Give the agent the MCP servers in a file.", "FILE")
+    ] = _sets("mcpConfig")
     no_memory: Annotated[bool, _flag(_RUN, "--no-memory", "Neither read nor write memory.")] = _sets(
         "noMemory", False
     )

@@ -8,6 +8,7 @@ from llmfun.config.resources import user_data_dir
 from llmfun.config.section import Paths
 from llmfun.config.sections.agent import AgentConfig, SubagentsConfig
 from llmfun.config.sections.knowledge import KnowledgeSettings, SkillSettings
+from llmfun.config.sections.mcp import McpServerConfig
 from llmfun.config.sections.models import EmbeddedConfig, ModelSettings
 from llmfun.config.sections.review import ReviewConfig
 from llmfun.config.sections.sandbox import SandboxConfig
@@ -28,6 +29,10 @@ class Config(ModelSettings, KnowledgeSettings, SkillSettings):
     consolidation_interval: int = Field(
         10, ge=0, description="Interactive launches between rounds of memory maintenance; 0 is never."
     )
+    mcp_servers: dict[str, McpServerConfig] = Field(
+        {}, description="MCP servers whose tools the agent gets, by name. A project cannot set this."
+    )
+    mcp_config: Paths = Field((), description="Files of more MCP servers, as `--mcp-config`.")
     agent: AgentConfig = Field(default_factory=AgentConfig)
     subagents: SubagentsConfig = Field(default_factory=SubagentsConfig)
     review: ReviewConfig = Field(default_factory=ReviewConfig)

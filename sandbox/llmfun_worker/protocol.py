@@ -415,6 +415,13 @@ class RunTerminalRequest(WorkerRequest[TerminalReply]):
     size: Sequence[int]  # Rows and columns.
 
 
+class RunStdioRequest(WorkerRequest[TerminalReply]):
+    """Runs a program with no deadline. The channel carries its input, and both of its output streams."""
+
+    argv: Sequence[str]
+    variables: dict[str, str]
+
+
 class JobStatus(WorkerReply):
     id: str
     command: str
