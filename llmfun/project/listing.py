@@ -41,6 +41,11 @@ class Listing:
     hides_tracked: bool = False
     baseline_tag: str = ""  # For the one commit that stands in for the history.
     began_ns: int = field(default_factory=time.time_ns)
+    private: frozenset[str] = frozenset()  # What `list_files` was told to leave out.
+
+    def covers(self, known: Collection[str], private: Iterable[str]) -> bool:
+        """Returns True if `list_files` with these arguments would have admitted the same files."""
+        return self.private == frozenset(private) and all(path in self.files for path in known)
 
 
 class _Inherited(NamedTuple):
@@ -54,8 +59,10 @@ def list_files(
     root: Path, config: Config, known: Collection[str] = (), private: Iterable[str] = ()
 ) -> Listing:
     """Lists a project, or raises if too large. Keeps `known` paths even if ignored, never `private` ones."""
-    root = Path(os.path.realpath(root))
-    return _Walk(root, config, known, [*private, *inside(root, [config.data_dir])]).run()
+    root, private = Path(os.path.realpath(root)), frozenset(private)
+    listing = _Walk(root, config, known, [*private, *inside(root, [config.data_dir])]).run()
+    listing.private = private
+    return listing
 
 
 def inside(root: Path, paths: Iterable[Path]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import stat
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ _UNCOMMITTED_BYTES = 160
 _SMALL_FILE_LIST_BYTES = 450
 _NAME_CHARACTERS = 80
 _BUILD_FILES = {"Makefile", *(name for each in TOOLCHAINS for name in each.markers.split())}
+_SRC_PACKAGE = re.compile(r"src/.*__init__\.py")
 _PLAIN = re.compile(r"[\w.+@/-]+")
 
 
@@ -44,12 +46,22 @@ class Overview:
             return list_files(self.project.root, self.config, private=self.private)
         return None
 
+    @cached_property
+    def _files(self) -> dict[str, bool] | None:
+        """Whether each file is a regular one, by path. It takes a fraction of the listing's memory."""
+        return self._listing and {path: stat.S_ISREG(each.mode) for path, each in self._listing.files.items()}
+
     @property
     def paths(self) -> Collection[str]:
-        return self._listing.files if self._listing else ()
+        return self._files or ()
+
+    def take_listing(self) -> Listing | None:
+        """Gives the listing away, once. Call it after `describe`, which is the last to need it."""
+        listing, self._listing = self._listing, None
+        return listing
 
     def describe(self, prompts: Prompts) -> str:
-        if not self._listing:
+        if self._files is None:
             return ""
         tops = {"".join(path.partition("/")[:2]) for path in self.paths}
         ranked = sorted(tops, key=lambda name: (name.startswith("."), _rank(name), name))
@@ -57,7 +69,7 @@ class Overview:
 
     def shallowest(self) -> str:
         """Lists as many of the project's paths as fit a small model's prompt."""
-        if not self._listing:
+        if self._files is None:
             return "too many to list"
         ranked = sorted(self.paths, key=lambda path: (path.startswith("."), path.count("/"), path))
         return _names(ranked, _SMALL_FILE_LIST_BYTES)
@@ -66,12 +78,13 @@ class Overview:
     def test_command(self) -> str:
         """Runs the tests without setup. It is empty if there is no such command."""
         cache = self.project.store_dir / "test_command.json"
-        return detected_test_command(self.project.root, self._listing, cache) if self._listing else ""
+        regular = {path for path, is_regular in (self._files or {}).items() if is_regular}
+        return detected_test_command(self.project.root, regular, cache) if regular else ""
 
     @property
     def has_src_layout(self) -> bool:
         """Whether Python finds the project's packages only in `src`."""
-        packages = (path.count("/") for path in self.paths if re.fullmatch(r"src/.*__init__\.py", path))
+        packages = (path.count("/") for path in filter(_SRC_PACKAGE.fullmatch, self.paths))
         return min(packages, default=0) == 2
 
     @cached_property

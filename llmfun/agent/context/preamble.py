@@ -1,6 +1,7 @@
 """Holds one agent's system prompt and tool schemas, and decides when they are built again."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from llmfun.agent.broker import HISTORY_TAGS, Broker
 from llmfun.agent.context.nested_guides import NestedGuides
@@ -45,6 +46,21 @@ class Preamble:
         async with self._reading:
             if not (self._facts or self._spec.system):
                 self._facts = await in_stoppable_thread(self._read)
+
+    def for_new_turn(self) -> Callable[[], Awaitable[None]]:
+        """Returns a `prepare` that passes its listing on, so that the turn need not list the project too.
+
+        Call it as the turn begins. An earlier listing would miss the user's edits since.
+        """
+        is_current = not (self._facts or self._kept or self._reading.locked())
+
+        async def prepare() -> None:
+            await self.prepare()
+            listing = self._facts and self._facts.overview and self._facts.overview.take_listing()
+            if is_current and listing:
+                self._spec.workarea.changes.offered = listing
+
+        return prepare
 
     def _read(self) -> Facts:
         self.nested.told()  # This reads the guides, so that building the prompt will not.
