@@ -6,6 +6,7 @@ from typing import Protocol
 
 from llmfun.chat import Image, Json, Message, ToolSchema, Usage
 from llmfun.events import Emit
+from llmfun.models.memo import Memo
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Request:
     parameters: Json = field(default_factory=dict)  # Merged into the request body last, so they override.
     meter: "Meter | None" = None
     room: int = 0  # The tokens of the window that the request leaves free, where the caller has counted.
+    memo: Memo = field(default_factory=Memo, compare=False)  # Shared by a conversation's requests.
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class History:
     def __init__(self, path: Path, *, last_turn: int = 0, read_only: bool = False) -> None:
         self.entries: list[Entry] = []  # All that were not undone or cleared, evicted or not.
         self.context: list[Entry] = []  # What the model is sent.
+        self.task: Entry | None = None  # The latest in the prompt. A user's own `!command` does not count.
         self.state: dict[str, Any] = {}
         self.called_tools: set[str] = set()
         self.turn = TurnId(last_turn)
@@ -42,12 +43,6 @@ class History:
     @property
     def last_undoable_turn(self) -> TurnId | None:
         return next(reversed(self._turn_starts), None)
-
-    @property
-    def task(self) -> Entry | None:
-        """Returns the latest task in the prompt, or None. A user's own `!command` does not count."""
-        tasks = (entry for entry in reversed(self.context) if entry.kind == "task")
-        return next((entry for entry in tasks if not entry.notes.get("command")), None)
 
     @property
     def evicted(self) -> list[Entry]:
@@ -123,6 +118,8 @@ class History:
                 self.entries, self.context, self.state, self._turn_starts = [], [], {}, {}
             case Noted(_, key, value):
                 self.state[key] = value
+        if isinstance(record, Compaction | Undone | Cleared):
+            self.task = next(filter(_is_task, reversed(self.context)), None)
 
     def _append(self, entry: Entry) -> None:
         if entry.turn not in self._turn_starts:
@@ -132,6 +129,7 @@ class History:
         self.called_tools.add(entry.message.tool)
         self.entries.append(entry)
         self.context.append(entry)
+        self.task = entry if _is_task(entry) else self.task
 
     def _shrink(self, compaction: Compaction) -> None:
         evicted, trimmed = set(compaction.evicted), set(compaction.trimmed)
@@ -158,6 +156,10 @@ def recent_entries(path: Path, count: int) -> list[Entry]:
         elif isinstance(record, Added) and record.entry.turn not in undone:
             found.append(record.entry)
     return found[::-1]
+
+
+def _is_task(entry: Entry) -> bool:
+    return entry.kind == "task" and not entry.notes.get("command")
 
 
 def _ids(entries: Iterable[Entry]) -> tuple[EntryId, ...]:

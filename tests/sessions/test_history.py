@@ -2,6 +2,7 @@ import pytest
 
 from llmfun.agent.context.pairing import sendable
 from llmfun.chat import Image, Message, ProviderState, ToolCall
+from llmfun.models.memo import Memo
 from llmfun.sessions.history import History, recent_entries
 
 CALLS = (ToolCall("c1", "readFile", '{"path'), ToolCall("c2", "readFile", ""))
@@ -65,7 +66,7 @@ def test_calls_and_results_that_lost_their_partners_are_mended_for_sending(path)
     history.add("result", Message("tool", "orphan", call_id="c0"))
     history.add("reply", Message("assistant", calls=CALLS))
     history.add("result", Message("tool", "second", call_id="c2"))
-    sent = [(message.role, message.call_id) for message in sendable(history.context)]
+    sent = [(message.role, message.call_id) for message in sendable(history.context, Memo())]
     assert sent == [("user", ""), ("assistant", ""), ("tool", "c1"), ("tool", "c2")]
 
 

@@ -12,6 +12,7 @@ from llmfun.chat import Entry, EntryId, ToolSchema
 from llmfun.errors import ContextOverflow, ModelError, UsageError
 from llmfun.events import AttemptDiscarded, Emit, Event, Notice, TextDelta
 from llmfun.models.base import Model, Reply, Request
+from llmfun.models.memo import Memo
 from llmfun.sessions.history import History
 
 _ABOUT_IMAGES = re.compile(r"image|\bvision|multi.?modal|must be a string|answered 413", re.IGNORECASE)
@@ -30,6 +31,7 @@ class ModelClient:
         self._open_model, self._summarizer_for = open_model, summarizer_for
         self._history, self._emit = history, emit
         self._refused: set[EntryId] = set()  # Their images stay in the history, for other models.
+        self._memo = Memo()
 
     @cached_property
     def model(self) -> Model:
@@ -50,9 +52,10 @@ class ModelClient:
             entries = self._history.context
             if self._refused:
                 entries = [_without_images(each) if each.id in self._refused else each for each in entries]
+            messages = sendable(entries, self._memo)
             try:
                 return await self._send(
-                    Request(system, sendable(entries), tools, None, small, self.parameters, room=room)
+                    Request(system, messages, tools, None, small, self.parameters, room=room, memo=self._memo)
                 )
             except ModelError as error:
                 if not self._drop_images(error):

@@ -73,7 +73,7 @@ class Compactor:
         return max(room, self.counter.limit // 10)
 
     def _used(self) -> int:
-        return self.counter.count(self.history.context) - self.counter.count(self._task)
+        return self.counter.count_context(self.history.context) - self.counter.count(self._task)
 
     def _old_entries(self, size: int, room: int) -> list[Entry]:
         """Returns the entries to evict: all except the latest task, the latest steps, inputs and skills."""
@@ -120,11 +120,10 @@ class Compactor:
 
     def _evict(self, entries: Sequence[Entry], summary: str, fixed: int) -> bool:
         """Replaces the entries with the summary. With no summary, they stay and only lose their text."""
-        before = self.counter.count(self.history.context)
+        before = self.counter.count_context(self.history.context)
         self.history.compact(entries if summary else (), () if summary else entries, summary)
-        self.counter.forget_all_but(self.history.context)
         turns = [entry.turn for entry in entries if entry.kind != "summary"]
-        after = self.counter.count(self.history.context)
+        after = self.counter.count_context(self.history.context)
         self.emit(Compacted(tuple(entries), min(turns), max(turns), summary, fixed + before, fixed + after))
         return True
 

@@ -1,8 +1,9 @@
 """Keeps each tool call with its result, since every provider rejects a history that separates them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from llmfun.chat import Entry, Message, ToolCall
+from llmfun.models.memo import Memo
 
 Group = list[Entry]
 
@@ -28,13 +29,25 @@ def cancelled(call: ToolCall) -> Message:
     return Message("tool", text, call_id=call.id, tool=call.name, ok=False)
 
 
-def sendable(entries: Iterable[Entry]) -> list[Message]:
+def sendable(entries: Sequence[Entry], memo: Memo) -> list[Message]:
     """Returns a request's messages. A missing result gets a placeholder, and an orphaned one is dropped."""
-    messages: list[Message] = []
+    last = next((at for at in reversed(range(len(entries))) if entries[at].kind != "result"), 0)
+    return [*memo.fold(_Paired, entries[:last]).messages, *_paired(entries[last:])]
+
+
+class _Paired:
+    """The messages of whole groups."""
+
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+
+    def extend(self, items: Sequence[Entry]) -> None:
+        self.messages += _paired(items)
+
+
+def _paired(entries: Iterable[Entry]) -> Iterator[Message]:
     for first, *rest in groups(entries):
         head = first.message
-        if head.role == "tool" or not (head.content or head.calls or head.images):
-            continue
-        results = {entry.message.call_id: entry.message for entry in rest}
-        messages += [head, *(results.get(call.id) or cancelled(call) for call in head.calls)]
-    return messages
+        if head.role != "tool" and (head.content or head.calls or head.images):
+            results = {entry.message.call_id: entry.message for entry in rest}
+            yield from (head, *(results.get(call.id) or cancelled(call) for call in head.calls))

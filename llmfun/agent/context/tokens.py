@@ -1,11 +1,12 @@
-"""How full the model's window is: estimates, cached per entry and corrected by what the server reports."""
+"""How full the model's window is: estimates, corrected by what the server reports."""
 
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from llmfun.chat import Entry, EntryId, Message, ToolSchema
+from llmfun.chat import Entry, Message, ToolSchema
+from llmfun.models.memo import Memo
 
 BYTES_PER_TOKEN = 3
 _MESSAGE_TOKENS = 6
@@ -44,12 +45,19 @@ def estimate_tools(tools: Iterable[ToolSchema]) -> int:
     )
 
 
+class _Total:
+    tokens = 0
+
+    def extend(self, items: Sequence[Entry]) -> None:
+        self.tokens += sum(estimate_message(entry.message) for entry in items)
+
+
 class TokenCounter:
     def __init__(self) -> None:
         self.window = 0
         self.reply_tokens = 0
         self._scale = 1.0
-        self._counted: dict[EntryId, tuple[Message, int]] = {}
+        self._memo = Memo()
 
     @property
     def limit(self) -> int:
@@ -69,7 +77,11 @@ class TokenCounter:
         return int(tokens / self._scale * BYTES_PER_TOKEN)
 
     def count(self, entries: Iterable[Entry]) -> int:
-        return self.scaled(sum(map(self._estimate, entries)))
+        return self.scaled(sum(estimate_message(entry.message) for entry in entries))
+
+    def count_context(self, context: Sequence[Entry]) -> int:
+        """Counts a whole prompt's entries, in a time that follows those added since the last call."""
+        return self.scaled(self._memo.fold(_Total, context).tokens)
 
     def correct(self, counted: int, reported: int) -> None:
         """Calibrates the estimates, given that a request estimated at `counted` tokens had `reported`."""
@@ -80,12 +92,3 @@ class TokenCounter:
         """Raises the estimates, given that a request estimated at `counted` tokens did not fit."""
         if counted < self.limit:
             self.correct(counted, min(self.limit, counted * 3 // 2))
-
-    def forget_all_but(self, entries: Sequence[Entry]) -> None:
-        self._counted = {entry.id: self._counted[entry.id] for entry in entries if entry.id in self._counted}
-
-    def _estimate(self, entry: Entry) -> int:
-        known = self._counted.get(entry.id)
-        if not known or known[0] is not entry.message:
-            known = self._counted[entry.id] = (entry.message, estimate_message(entry.message))
-        return known[1]

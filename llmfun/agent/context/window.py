@@ -68,7 +68,7 @@ class ContextWindow:
             await self.compact(budget, thorough=False)
         for _ in range(_OVERFLOW_RETRIES):
             budget.check_tokens()  # A compaction may have spent the rest.
-            counted = self._fixed_tokens + self.counter.count(self._history.context)
+            counted = self._fixed_tokens + self.counter.count_context(self._history.context)
             system, tools = self._preamble.system.text, self._preamble.tools()[0]
             room = self.counter.window - round(counted * _COUNT_MARGIN)
             try:

@@ -9,6 +9,7 @@ from llmfun.events import Emit
 from llmfun.models.base import Request
 from llmfun.models.remote.call_pieces import DraftCall
 from llmfun.models.remote.effort import BUDGETS
+from llmfun.models.remote.encoding import rendered
 from llmfun.models.remote.wire import CACHE_MARK, Attempt, Body, ModelTarget, count, own_fields
 
 SMALLEST_THINKING_BUDGET = 1024
@@ -37,7 +38,7 @@ class AnthropicMessage(Attempt):
             "tools": [_tool(tool) for tool in request.tools] or None,
             "tool_choice": {"type": "auto", "disable_parallel_tool_use": True} if one_call else None,
             "system": [{**block, **CACHE_MARK} for block in _text(request.system)] or None,
-            "messages": _messages(history),
+            "messages": _marked(rendered(history, request.memo, _turns)),
         }
 
     def _thinking(self, max_tokens: int, history: Sequence[Message]) -> Body | None:
@@ -128,11 +129,14 @@ def _began_without_thinking(history: Sequence[Message]) -> bool:
     return opening is not None and not own_fields(opening).get("thinking")
 
 
-def _messages(history: Sequence[Message]) -> list[Body]:
-    turns: list[Body] = [
+def _turns(history: Sequence[Message]) -> list[Body]:
+    return [
         {"role": role, "content": [block for message in group for block in _blocks(message)]}
         for role, group in groupby(history, lambda one: "assistant" if one.role == "assistant" else "user")
     ]
+
+
+def _marked(turns: list[Body]) -> list[Body]:
     # The last cache mark writes the cache. The earlier one points at the previous request's entry, since the
     # server looks back only twenty blocks by itself.
     for turn in turns[-1:-4:-2]:

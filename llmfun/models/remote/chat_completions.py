@@ -10,7 +10,9 @@ from llmfun.chat import Json, Message, ToolCall, ToolSchema, Usage
 from llmfun.events import Emit
 from llmfun.models.base import Request
 from llmfun.models.remote.call_pieces import DraftCall
+from llmfun.models.remote.dialect import Dialect
 from llmfun.models.remote.effort import BUDGETS
+from llmfun.models.remote.encoding import rendered
 from llmfun.models.remote.failures import Failure
 from llmfun.models.remote.history import alternate
 from llmfun.models.remote.think_tags import ThinkTags, split_unopened
@@ -51,38 +53,10 @@ class ChatCompletion(Attempt):
         if any(message.images and message.role == "tool" for message in history):
             history = alternate(list(_lift_images(history)), strict=self.target.dialect.strict_turns)
         messages = [{"role": "system", "content": self.request.system}] if self.request.system else []
-        messages += map(self._message, history)
+        messages += rendered(history, self.request.memo, _wire_messages, self.target.dialect)
         if self.target.dialect.cache_marks:
             messages[0], messages[-1] = _marked(messages[0]), _marked(messages[-1])
         return messages
-
-    def _message(self, message: Message) -> Body:
-        if message.role == "tool":
-            return {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
-        if message.role == "user":
-            return {"role": "user", "content": _parts(message) if message.images else message.content}
-        own = own_fields(message)
-        wire: Body = {"role": "assistant", "content": message.content or None}
-        if self.target.dialect.demands_reasoning:
-            wire["reasoning_content"] = ""
-        if own.get("reasoningField") in REASONING_FIELDS and "reasoningDetails" not in own:
-            wire[own["reasoningField"]] = message.reasoning
-        if "reasoningDetails" in own:
-            wire["reasoning_details"] = own["reasoningDetails"]
-        if message.calls:
-            wire["tool_calls"] = [self._call(call, index, own) for index, call in enumerate(message.calls)]
-        return wire
-
-    def _call(self, call: ToolCall, position: int, own: Json) -> Body:
-        wire = {
-            "id": call.id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": call.arguments},
-        }
-        extra = own.get("extraContent", {}).get(str(position))
-        if not extra and position == 0 and self.target.dialect.demands_signatures:
-            extra = FOREIGN_SIGNATURE
-        return {**wire, "extra_content": extra} if extra else wire
 
     def read(self, event: Json) -> bool:
         self._read_usage(event)
@@ -229,6 +203,40 @@ def _reported_cost(usage: Json) -> float | None:
     parts = (usage.get("cost"), (details or {}).get("upstream_inference_cost"))
     amounts = [part for part in parts if isinstance(part, int | float) and 0 <= part < math.inf]
     return sum(amounts) if amounts else None
+
+
+def _wire_messages(history: Sequence[Message], dialect: Dialect) -> list[Body]:
+    return [_message(message, dialect) for message in history]
+
+
+def _message(message: Message, dialect: Dialect) -> Body:
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
+    if message.role == "user":
+        return {"role": "user", "content": _parts(message) if message.images else message.content}
+    own = own_fields(message)
+    wire: Body = {"role": "assistant", "content": message.content or None}
+    if dialect.demands_reasoning:
+        wire["reasoning_content"] = ""
+    if own.get("reasoningField") in REASONING_FIELDS and "reasoningDetails" not in own:
+        wire[own["reasoningField"]] = message.reasoning
+    if "reasoningDetails" in own:
+        wire["reasoning_details"] = own["reasoningDetails"]
+    if message.calls:
+        wire["tool_calls"] = [_call(call, index, own, dialect) for index, call in enumerate(message.calls)]
+    return wire
+
+
+def _call(call: ToolCall, position: int, own: Json, dialect: Dialect) -> Body:
+    wire = {
+        "id": call.id,
+        "type": "function",
+        "function": {"name": call.name, "arguments": call.arguments},
+    }
+    extra = own.get("extraContent", {}).get(str(position))
+    if not extra and position == 0 and dialect.demands_signatures:
+        extra = FOREIGN_SIGNATURE
+    return {**wire, "extra_content": extra} if extra else wire
 
 
 def _tool(tool: ToolSchema) -> Body:

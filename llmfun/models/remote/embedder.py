@@ -70,7 +70,8 @@ class RemoteEmbedder:
     def _post(self, texts: Sequence[str]) -> Any:
         import httpx
 
-        from llmfun.models.remote.transport import encode, log_exchange, network_failures, open_client, parse
+        from llmfun.models.remote.encoding import encode
+        from llmfun.models.remote.transport import log_exchange, network_failures, open_client, parse
 
         with self._opening:
             client = self._client = self._client or open_client(httpx.Client, self._server)

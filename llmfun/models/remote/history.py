@@ -8,7 +8,6 @@ import json
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 from llmfun.chat import Message, ToolCall
 
@@ -23,13 +22,23 @@ _STRICT_ID = re.compile("[a-zA-Z0-9]{9}")
 _NOT_IN_NAMES = re.compile("[^a-zA-Z0-9_-]")
 
 
-def normalise(messages: Sequence[Message], origin: str | None, *, strict: bool = False) -> list[Message]:
-    """Returns messages that any server accepts. Only those from `origin` keep their provider fields."""
-    ids = _CallIds(_STRICT_ID if strict else _PORTABLE_ID)
-    cleaned = (_clean(message, origin, ids) for message in messages)
-    return alternate(
-        [one for one in cleaned if one.content.strip() or one.calls or one.images], strict=strict
-    )
+class Normalised:
+    """Messages that any server accepts. Only those from `origin` keep their provider fields."""
+
+    def __init__(self, origin: str | None, strict: bool, image_types: Collection[str] | None) -> None:
+        self._origin, self._strict, self._image_types = origin, strict, image_types
+        self._ids = _CallIds(_STRICT_ID if strict else _PORTABLE_ID)
+        self._turns: list[Message] = []
+
+    def extend(self, items: Sequence[Message]) -> None:
+        for message in items:
+            one = _clean(readable(message, self._image_types), self._origin, self._ids)
+            if one.content.strip() or one.calls or one.images:
+                _add_turn(self._turns, one, self._strict)
+
+    @property
+    def messages(self) -> list[Message]:
+        return _ended(self._turns)
 
 
 def readable(message: Message, image_types: Collection[str] | None) -> Message:
@@ -44,15 +53,25 @@ def readable(message: Message, image_types: Collection[str] | None) -> Message:
 
 def alternate(messages: Sequence[Message], *, strict: bool = False) -> list[Message]:
     """Makes the roles alternate, so that the user speaks first and the assistant does not speak last."""
-    turns = [] if messages and messages[0].role == "user" else [CONTINUE]
+    turns: list[Message] = []
     for message in messages:
-        if turns and turns[-1].role == message.role != "tool":
-            turns[-1] = _merge(turns[-1], message)
-        elif strict and turns and (turns[-1].role, message.role) == ("tool", "user"):
-            turns += [ACKNOWLEDGE, message]
-        else:
-            turns.append(message)
-    return [*turns, CONTINUE] if turns[-1].role == "assistant" else turns
+        _add_turn(turns, message, strict)
+    return _ended(turns)
+
+
+def _add_turn(turns: list[Message], message: Message, strict: bool) -> None:
+    if not turns:
+        turns += [message] if message.role == "user" else [CONTINUE, message]
+    elif turns[-1].role == message.role != "tool":
+        turns[-1] = _merge(turns[-1], message)
+    elif strict and (turns[-1].role, message.role) == ("tool", "user"):
+        turns += [ACKNOWLEDGE, message]
+    else:
+        turns.append(message)
+
+
+def _ended(turns: Sequence[Message]) -> list[Message]:
+    return [*turns, CONTINUE] if not turns or turns[-1].role == "assistant" else [*turns]
 
 
 class _CallIds:
@@ -88,9 +107,8 @@ def _clean(message: Message, origin: str | None, ids: _CallIds) -> Message:
     return replace(message, calls=calls, provider=provider)
 
 
-@lru_cache(maxsize=1024)
 def _acceptable(call_id: str, name: str, arguments: str) -> ToolCall:
-    """Returns the call with a valid name and arguments. Cached, as each request repeats the earlier calls."""
+    """Returns the call with a valid name and arguments."""
     name = _NOT_IN_NAMES.sub("_", name)[:64] or "unnamed"
     return ToolCall(call_id, name, arguments if _is_object(arguments) else "{}")
 

@@ -1,12 +1,13 @@
 """A chat model behind an HTTP endpoint: its window, its retries, and what its replies cost."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
 from llmfun.aio import to_the_end
-from llmfun.chat import Usage
+from llmfun.chat import Message, Usage
 from llmfun.config.prompts import Prompts
 from llmfun.config.sections.models import ModelConfig, ServerConfig
 from llmfun.events import AttemptDiscarded, Emit, Notice
@@ -19,7 +20,7 @@ from llmfun.models.remote.chat_completions import ChatCompletion
 from llmfun.models.remote.dialect import Dialect, dialect_of, learn
 from llmfun.models.remote.discovery import Discovery, ServerFacts
 from llmfun.models.remote.failures import Failure, from_event
-from llmfun.models.remote.history import CONTINUE, normalise, readable
+from llmfun.models.remote.history import CONTINUE, Normalised
 from llmfun.models.remote.json_calls import JsonCall
 from llmfun.models.remote.openai_responses import OpenAiResponse
 from llmfun.models.remote.retries import Retries
@@ -167,8 +168,8 @@ class RemoteModel:
         self, request: Request, info: ModelInfo, dialect: Dialect, emit: Emit, *, afresh: bool
     ) -> Reply:
         target, origin = self._target(request, info, dialect), f"{self._model_name} at {shown(self._url)}"
-        messages = [readable(message, dialect.image_types) for message in request.messages]
-        history = normalise(messages, origin if dialect.reasoning else None, strict=dialect.strict_turns)
+        rules = (origin if dialect.reasoning else None, dialect.strict_turns, dialect.image_types)
+        history = request.memo.fold(Normalised, request.messages, *rules).messages
         replayed = replay(request, history, is_bound=dialect.bound_thinking, afresh=afresh)
         attempt = self._new_attempt(target, request, emit)
         body = self._overlay(attempt.body(replayed.messages), request)
@@ -276,11 +277,19 @@ def _read(attempt: Attempt, data: str) -> bool:
 
 def _was_cut(request: Request, usage: Usage) -> bool:
     """Returns True if the server truncated the prompt: it counted clearly fewer tokens than it has words."""
-    texts = [request.system, *(message.content for message in request.messages)]
-    # This cheap test on characters avoids counting words on nearly every step.
-    if usage.input_tokens < SMALLEST_CUT_PROMPT or sum(map(len, texts)) < usage.input_tokens * 5:
+    if usage.input_tokens < SMALLEST_CUT_PROMPT:
         return False
-    return sum(len(text.split()) for text in texts) > usage.input_tokens * 1.1
+    size = request.memo.fold(_Size, request.messages, request.system)
+    return size.characters >= usage.input_tokens * 5 and size.words > usage.input_tokens * 1.1
+
+
+class _Size:
+    def __init__(self, system: str) -> None:
+        self.characters, self.words = len(system), len(system.split())
+
+    def extend(self, items: Sequence[Message]) -> None:
+        self.characters += sum(len(message.content) for message in items)
+        self.words += sum(len(message.content.split()) for message in items)
 
 
 def _reply_limit(body: Body, usual: int) -> int:

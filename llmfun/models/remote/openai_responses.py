@@ -8,6 +8,7 @@ from llmfun.chat import Json, Message, ToolSchema, Usage
 from llmfun.events import Emit
 from llmfun.models.base import Request
 from llmfun.models.remote.call_pieces import DraftCall
+from llmfun.models.remote.encoding import rendered
 from llmfun.models.remote.failures import from_event
 from llmfun.models.remote.wire import Attempt, Body, ModelTarget, count, data_url, own_fields
 
@@ -36,7 +37,7 @@ class OpenAiResponse(Attempt):
             "tools": [_tool(tool) for tool in request.tools] or None,
             "parallel_tool_calls": False if request.one_call and request.tools else None,
             "instructions": request.system or None,
-            "input": [item for message in history for item in _items(message)],
+            "input": rendered(history, request.memo, _input),
         }
 
     def read(self, event: Json) -> bool:
@@ -100,6 +101,10 @@ class OpenAiResponse(Attempt):
             count(usage, "input_tokens"), count(usage, "output_tokens"), count(details, "cached_tokens")
         )
         self.cache_writes = count(details, "cache_write_tokens")
+
+
+def _input(history: Sequence[Message]) -> list[Body]:
+    return [item for message in history for item in _items(message)]
 
 
 def _items(message: Message) -> list[Body]:

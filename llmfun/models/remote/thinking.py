@@ -11,7 +11,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from llmfun.chat import Json, Message
+from llmfun.chat import Json, Message, ToolSchema
 from llmfun.models.base import Request
 from llmfun.models.remote.failures import Failure
 from llmfun.models.remote.wire import own_fields
@@ -38,18 +38,9 @@ def replay(request: Request, history: Sequence[Message], *, is_bound: bool, afre
     A block also records the one before it. Those that are kept are an unbroken run, since a reply whose
     prefix is unchanged was made with exactly the blocks that are kept before it.
     """
-    restarts = (at for at, message in enumerate(history) if own_fields(message).get(_AFRESH))
-    start = len(history) if afresh else max(restarts, default=0)
-    prefixes = _prefixes(request, history) if is_bound else []
-
-    def is_stale(at: int, message: Message) -> bool:
-        return at < start or (is_bound and own_fields(message).get(_PREFIX) != prefixes[at])
-
-    messages = [
-        replace(message, provider=None) if message.provider and is_stale(at, message) else message
-        for at, message in enumerate(history)
-    ]
-    return Replay(messages, {_PREFIX: prefixes[-1] if is_bound else None, _AFRESH: afresh})
+    kept = request.memo.fold(_Kept, history, request.system, tuple(request.tools), is_bound)
+    messages = _without_thinking(history) if afresh else list(kept.messages)
+    return Replay(messages, {_PREFIX: kept.prefix, _AFRESH: afresh})
 
 
 def refuses_thinking(failure: Failure) -> bool:
@@ -57,15 +48,35 @@ def refuses_thinking(failure: Failure) -> bool:
     return failure.status in (400, 422) and bool(_STALE.search(failure.what))
 
 
-def _prefixes(request: Request, history: Sequence[Message]) -> list[str]:
-    """Returns a hash of all that precedes each message, and then one of the whole request."""
-    tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
-    running = hashlib.sha256(json.dumps([request.system, tools]).encode())
-    hashes = [running.hexdigest()[:16]]
-    for message in history:
-        texts = [message.role, message.call_id, str(message.ok), message.content]
-        texts += (text for call in message.calls for text in (call.id, call.name, call.arguments))
-        texts += (image.base64 for image in message.images)
-        running.update(f"{list(map(len, texts))}{''.join(texts)}".encode(errors="replace"))
-        hashes.append(running.hexdigest()[:16])
-    return hashes
+class _Kept:
+    """A conversation, with the thinking that is still valid."""
+
+    def __init__(self, system: str, tools: Sequence[ToolSchema], is_bound: bool) -> None:
+        opening = [system, [(tool.name, tool.description, tool.parameters) for tool in tools]]
+        self._running = hashlib.sha256(json.dumps(opening).encode()) if is_bound else None
+        self.messages: list[Message] = []
+
+    @property
+    def prefix(self) -> str | None:
+        """The hash of all that has come so far, or None if the model's thinking is not bound to that."""
+        return self._running.hexdigest()[:16] if self._running else None
+
+    def extend(self, items: Sequence[Message]) -> None:
+        for message in items:
+            if own_fields(message).get(_AFRESH):
+                self.messages = _without_thinking(self.messages)
+            is_stale = self._running and own_fields(message).get(_PREFIX) != self.prefix
+            self.messages += _without_thinking([message]) if is_stale else [message]
+            if self._running:
+                self._running.update(_hashed(message))
+
+
+def _without_thinking(messages: Sequence[Message]) -> list[Message]:
+    return [replace(message, provider=None) if message.provider else message for message in messages]
+
+
+def _hashed(message: Message) -> bytes:
+    texts = [message.role, message.call_id, str(message.ok), message.content]
+    texts += (text for call in message.calls for text in (call.id, call.name, call.arguments))
+    texts += (image.base64 for image in message.images)
+    return f"{list(map(len, texts))}{''.join(texts)}".encode(errors="replace")

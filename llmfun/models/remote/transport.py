@@ -17,6 +17,7 @@ from llmfun.config.sections.models import ServerConfig
 from llmfun.errors import ConfigError
 from llmfun.models.remote.address import shown
 from llmfun.models.remote.credentials import Credentials
+from llmfun.models.remote.encoding import encode
 from llmfun.models.remote.failures import Failure, from_response
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -80,11 +81,6 @@ def open_client(kind: Callable[..., Any], server: ServerConfig) -> Any:
             f"No connection to {shown(server.url)} can be set up ({type(error).__name__}). Check the proxy "
             "variables (HTTPS_PROXY, HTTP_PROXY, ALL_PROXY) and SSL_CERT_FILE."
         ) from error
-
-
-def encode(body: Json) -> bytes:
-    """Encodes a request's body. A lone surrogate becomes `?`, because servers reject its JSON escape."""
-    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 @contextmanager
