@@ -34,6 +34,7 @@ class Command:
     variables: Mapping[str, str] = field(default_factory=dict)
     sampled: bool = False  # Whether live output may be dropped when it comes too fast to read.
     prefers_bash: bool = False  # For the model: bash, unless the image lacks it or a shell is named.
+    input: bytes = b""  # Its standard input.
 
 
 @dataclass(frozen=True)

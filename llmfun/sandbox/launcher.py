@@ -8,8 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-import structlog
-
+from llmfun import logs
 from llmfun.aio import in_abandonable_thread
 from llmfun.config.schema import Config
 from llmfun.environments.environment import BACKEND_NAMES, Environment
@@ -219,7 +218,7 @@ class Launcher:
         try:
             backend.sweep(self._register(), self._limits.volume_expiry_days)
         except (SandboxError, OSError) as error:
-            structlog.get_logger().warning(f"What earlier runs left behind was not removed: {error}")
+            logs.warning(f"What earlier runs left behind was not removed: {error}")
 
 
 def _unpublished_ports(environment: Environment) -> str:

@@ -2,8 +2,7 @@
 
 from contextlib import closing
 
-import structlog
-
+from llmfun import logs
 from llmfun.config.schema import Config
 from llmfun.errors import SandboxError
 from llmfun.sandbox.base import WorkareaId
@@ -23,6 +22,4 @@ def remove_workareas(config: Config, workarea: WorkareaId) -> None:
             try:
                 backends[backend].sweep(owner, config.sandbox_config.volume_expiry_days)
             except SandboxError as error:
-                structlog.get_logger().warning(
-                    f"The chat session's volumes stay until the next run or `llmfun prune`. {error}"
-                )
+                logs.warning(f"The chat session's volumes stay until the next run or `llmfun prune`. {error}")

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import structlog
 from docker.errors import APIError, NotFound
 from docker.models.containers import Container
 from docker.types import Mount
 
+from llmfun import logs
 from llmfun.config.resources import RESOURCE_FOLDERS, RESOURCES
 from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError
@@ -108,7 +108,7 @@ def warning_instead() -> Iterator[None]:
     try:
         yield
     except SandboxError as error:
-        structlog.get_logger().warning(f"{error} `llmfun prune` removes what was left behind.")
+        logs.warning(f"{error} `llmfun prune` removes what was left behind.")
 
 
 def _archive(volumes: Sequence[Volume], user: str) -> bytes:
