@@ -3,35 +3,26 @@
 - Step: the time between two model replies, when each reply runs `echo N > step.txt` in a container on the
   example project. Ours includes HTTP, the history and a checkpoint that finds the edit. mini-swe-agent
   runs the same commands on its Docker environment, in the same image, with its in-process scripted model.
-- Launch: from starting the process until the server sees the first completion request, against importing the
-  libraries that any such program needs. The runs alternate.
 - Long turn: the median step among the last and the first 100 of 1,000, in a window that holds them all.
   Each step prints 60 numbers and writes them to a file.
 - Soak: the median step among the last and the first 300 of 2,000, in an 8k window with injected faults.
 """
 
 import asyncio
-import os
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.measure import is_quick, median_seconds, report, report_ratio, report_speedup
+from benchmarks.measure import is_quick, report, report_ratio, report_speedup
 from benchmarks.steps import canned_call, mini_swe_agent_step, timed_steps
 from llmfun.config.resources import RESOURCES
 from llmfun.sandbox.docker.engine import Engine
-from tests.support.model_server import ModelServer, Scripted, say
 from tests.support.project import Bench
 from tests.support.sandboxes import base_image
 from tests.support.soak import Soak
-
-IMPORTS = "import asyncio, typer, docker, httpx, yaml, structlog; from pydantic import BaseModel"
 
 
 @contextmanager
@@ -65,29 +56,6 @@ def long_turn(count: int) -> None:
     report_ratio(f"Last steps of {count:,} against the first, in a large window", last, first, 1.1)
 
 
-def launch(runs: int) -> tuple[float, float]:
-    arrivals: list[float] = []
-    ours, baseline = [], []
-
-    def reply(_: object) -> Scripted:
-        arrivals.append(time.perf_counter())
-        return say("Hi")
-
-    with (
-        example_project() as bench,
-        ModelServer(reply) as server,
-    ):
-        bench.use(server).run("-p", "Warm the caches")
-        for _ in range(runs):
-            start = time.perf_counter()
-            bench.run("-p", "Go", "--new")
-            ours.append(arrivals[-1] - start)
-            baseline.append(
-                median_seconds(lambda: subprocess.run([sys.executable, "-c", IMPORTS], check=True), 1)
-            )
-    return statistics.median(ours), statistics.median(baseline)
-
-
 async def soak(steps: int) -> None:
     run, sample = Soak(steps, seed=1), steps * 3 // 20
     with example_project() as bench:
@@ -106,10 +74,8 @@ async def soak(steps: int) -> None:
 
 
 def main() -> None:
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed llmfun is compiled, as the libraries are.
     compare_step(20 if is_quick() else 100)
     long_turn(100 if is_quick() else 1000)
-    report_ratio("Launch to first request against the imports", *launch(3 if is_quick() else 11), 2)
     asyncio.run(soak(100 if is_quick() else 2000))
 
 

@@ -26,10 +26,10 @@ class Memo:
         Equal objects that are also identical compare at once, which makes that test cheap.
         """
         items = list(items)
-        known, seen, fold = self._latest.pop(kind, (None, [], None))
-        if known != settings or items[: len(seen)] != seen:
+        fold: F | None
+        known, seen, fold = self._latest.pop(kind, ((), [], None))
+        if fold is None or known != settings or items[: len(seen)] != seen:
             seen, fold = [], kind(*settings)
         fold.extend(items[len(seen) :])
         self._latest[kind] = (settings, items, fold)
-        result: F = fold
-        return result
+        return fold
