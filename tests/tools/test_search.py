@@ -1,10 +1,12 @@
 """grepFiles on a real workarea: with the toolbox's ripgrep, in place, and on a host with only grep."""
 
+import asyncio
 import json
 import re
 import shutil
 import subprocess
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import pytest_asyncio
@@ -18,6 +20,7 @@ from llmfun.tools.commands import execute_command
 from llmfun.workarea.copied import CopiedWorkarea
 from llmfun.workarea.in_place import InPlaceWorkarea
 from llmfun_worker.files.blocks import block_length
+from llmfun_worker.files.walk_cache import WalkCache
 from tests.support.sandboxes import open_launcher
 from tests.support.tools import call_tool, tool_context
 
@@ -218,3 +221,33 @@ async def test_a_notebook_is_searched_as_read_file_shows_it(context):
     assert await grep(context, '^import "cell') == ['n.ipynb:3:import "cell"']
     read = await call_tool(files.read_file, context, path="n.ipynb", startLine=3, count=1)
     assert '3→import "cell"' in read.text
+
+
+async def test_a_search_sees_each_change_of_names_and_rules_since_the_last(context, request):
+    heeds_new_rules = "no ripgrep" not in request.node.name
+    notebook = json.dumps({"cells": [{**CELL, "source": ["thorn"]}]})
+    for line, names in [
+        ("mkdir -p new/empty new/.git/info; echo thorn > new/a; echo thorn > new/b", "a b"),
+        (": > new/.gitignore; : > new/.git/info/exclude", "a b"),
+        (f"echo '{notebook}' > new/empty/n.ipynb", "a b empty/n.ipynb"),
+        ("echo empty >> new/.gitignore", "a b"),
+        ("echo b >> new/.git/info/exclude", "a"),
+        (": > new/.gitignore; : > new/.git/info/exclude", "a b empty/n.ipynb"),
+        ("rm new/a; mkdir new/a", "b empty/n.ipynb"),
+    ]:
+        await call_tool(execute_command, context, command=line)
+        await asyncio.sleep(0.05)  # A folder that has only just changed is never cached.
+        if heeds_new_rules or not line.startswith(("echo empty", "echo b")):
+            for arguments in ({}, {"glob": "new/**"}):
+                found = [row.partition(":")[0] for row in await grep(context, "^thorn", **arguments)]
+                assert found == [f"new/{name}" for name in names.split()], line
+    await call_tool(execute_command, context, command="rm -r new")
+
+
+async def test_an_unchanged_folder_is_walked_once_unless_it_is_too_large_to_survey(tmp_path):
+    (tmp_path / "a/b").mkdir(parents=True)
+    await asyncio.sleep(0.05)
+    for max_folders, expected in [(3, 1), (2, 3)]:
+        cache, walk = WalkCache(), Mock(return_value={"a/b/c"})
+        assert [cache.files(str(tmp_path), walk, max_folders) for _ in range(3)] == [{"a/b/c"}] * 3
+        assert walk.call_count == expected

@@ -2,14 +2,19 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
+from functools import partial
 from typing import NamedTuple
 
 from llmfun_worker.files.access import BULKY_FOLDERS, WorkareaPath
 from llmfun_worker.files.globs import Globs, alternatives, is_glob
+from llmfun_worker.files.walk_cache import WalkCache
 from llmfun_worker.protocol import Refusal
 from llmfun_worker.runtime.calls import Call
 from llmfun_worker.tree.index import INDEX
+
+_SPARE_FOLDERS = 1000  # A project has about one folder for each five files. This is room for ignored ones.
+_WALKS = WalkCache()
 
 
 class Scope(NamedTuple):
@@ -47,7 +52,7 @@ def files_in(call: Call, given: str, glob: str | None, recursive: bool, tracked:
             files.add(path.relative)
             continue
         prefix = "" if path.relative == "." else f"{path.relative}/"
-        walked = _walk(call, path)
+        walked = _walk(call, path, len(tracked))
         missed = [name for name in tracked if name not in walked and name.startswith(prefix)]
         missed = [name for name in missed if _is_regular(name)]
         if not walked and not missed and prefix:  # An ignored folder is searched if it is asked for.
@@ -81,14 +86,21 @@ def _places(root: str, given: str) -> Iterator[tuple[WorkareaPath, Globs | None]
         yield WorkareaPath(root, start), Globs([rest], root, anchored=True) if rest else None
 
 
-def _walk(call: Call, path: WorkareaPath) -> set[str]:
+def _walk(call: Call, path: WorkareaPath, tracked: int) -> Set[str]:
     if not call.ripgrep:
         prefix = "" if path.relative == "." else f"{path.relative}/"
         return set(_all_below(prefix, INDEX.skipped))
-    argv = [call.ripgrep, *walk_options(path.root), "--files", "--null", "--no-messages"]
+    walk = partial(_ripgrep_files, call, call.ripgrep, path)
+    return _WALKS.files(path.real, walk, max_folders=_SPARE_FOLDERS + tracked // 3)
+
+
+def _ripgrep_files(call: Call, ripgrep: str, path: WorkareaPath) -> set[str]:
+    argv = [ripgrep, *walk_options(path.root), "--files", "--null", "--no-messages"]
     child = call.spawn([*argv, "--", os.path.join(".", path.relative)])
     with open(child.stdout, "rb", closefd=False) as output:
         names = os.fsdecode(output.read()).split("\0")[:-1]
+    if (status := child.wait()) not in (0, 1, 2):  # A list that was cut short must not be cached.
+        raise Refusal(f"The search was killed (status {status}). Search a smaller path.")
     return {name.removeprefix("./").removeprefix("./") for name in names}
 
 
