@@ -571,6 +571,18 @@ class TreePlaceRequest(WorkerRequest[Done]):
     """Writes files that belong to no snapshot."""
 
 
+class Seal(WorkerReply):
+    digest: Annotated[str, {"max_length": 64}]
+
+
+class TreeSealRequest(WorkerRequest[Seal]):
+    """Hashes the status of all that the workarea holds, which shows whether a pristine copy is intact."""
+
+
+class TreeInheritRequest(WorkerRequest[AdoptionReply]):
+    """As `TreeAdoptRequest`, but a file counts as checked if its status is that at the last seal."""
+
+
 class TreeScanRequest(WorkerRequest[ScanReply]):
     rejudge: bool  # Whether to ask the host again about the paths that it ignored.
     occasion: Occasion

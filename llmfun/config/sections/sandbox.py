@@ -24,6 +24,9 @@ class ContainerLimits(Section):
     process_limit: int = Field(2048, ge=32, description="Processes and threads in one container.")
     tmp_limit_mb: int = Field(1024, ge=1, description="The size of `/tmp`, and that of `/var/tmp`.")
     disk_limit_mb: int = Field(20_480, ge=1, description="A workarea's size with its HOME. It is polled.")
+    pristine_limit_mb: int = Field(
+        8192, ge=0, description="All pristine copies of large projects together. 0 makes none."
+    )
     heartbeat_seconds: float = Field(
         60, ge=1, description="A container that hears nothing from llmfun for this long ends itself."
     )
