@@ -32,7 +32,7 @@ def capture(
     cache_path = project.store_dir / "file-status.cache"
     rows = _CACHE.load(cache_path) or b""
     cached = dict(_ROW.iter_unpack(rows))
-    settled, snapshot = bytearray(), {}
+    settled, snapshot = bytearray(), {path: base[path] for path in listing.assumed}
     with blobs.writing() as writer:
         for path in list(listing.files):
             status = listing.files.pop(path)
@@ -44,9 +44,9 @@ def capture(
                 entry = TreeEntry(kind_of(status.mode), digest)
                 snapshot[path] = base[path] if base.get(path) == entry else entry
                 listing.captured[path] = key + digest
-                if _is_settled(status, listing.began_ns):
+                if is_settled(status.changed_ns, listing.began_ns):
                     settled += key + digest
-    if settled != rows:
+    if settled != rows and not listing.assumed:
         _CACHE.save(cache_path, bytes(settled))
     # A file with a secret-like name is included if the agent has already seen or written the same bytes.
     for path in [path for path, reason in listing.withheld.items() if reason == SECRET]:
@@ -105,7 +105,7 @@ def _is_unchanged(file: Path, entry: TreeEntry) -> bool:
         return False
 
 
-def _is_settled(status: FileStatus, listed_ns: int) -> bool:
+def is_settled(changed_ns: int, listed_ns: int) -> bool:
     """Returns False if the file is so new that another write could leave its timestamp the same."""
-    tick = _TICK if status.changed_ns % (_SECOND // 100) else 2 * _SECOND
-    return status.changed_ns + tick < listed_ns
+    tick = _TICK if changed_ns % (_SECOND // 100) else 2 * _SECOND
+    return changed_ns + tick < listed_ns

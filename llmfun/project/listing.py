@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +38,7 @@ class Listing:
     withheld: dict[str, str] = field(default_factory=dict)  # With the reason. A folder ends in a slash.
     nested_checkouts: list[str] = field(default_factory=list)
     captured: dict[str, bytes] = field(default_factory=dict)  # Packed status and digest, set by `capture`.
+    assumed: list[str] = field(default_factory=list)  # Present, but not looked at, and so not in `files`.
     hides_tracked: bool = False
     baseline_tag: str = ""  # For the one commit that stands in for the history.
     began_ns: int = field(default_factory=time.time_ns)
@@ -56,11 +57,18 @@ class _Inherited(NamedTuple):
 
 
 def list_files(
-    root: Path, config: Config, known: Collection[str] = (), private: Iterable[str] = ()
+    root: Path,
+    config: Config,
+    known: Collection[str] = (),
+    private: Iterable[str] = (),
+    assumed: Container[str] = (),
 ) -> Listing:
-    """Lists a project, or raises if too large. Keeps `known` paths even if ignored, never `private` ones."""
+    """Lists a project, or raises if too large. Keeps `known` paths even if ignored, never `private` ones.
+
+    For an `assumed` file, only the name is wanted, which spares a system call.
+    """
     root, private = Path(os.path.realpath(root)), frozenset(private)
-    listing = _Walk(root, config, known, [*private, *inside(root, [config.data_dir])]).run()
+    listing = _Walk(root, config, known, [*private, *inside(root, [config.data_dir])], assumed).run()
     listing.private = private
     return listing
 
@@ -72,7 +80,9 @@ def inside(root: Path, paths: Iterable[Path]) -> list[str]:
 
 
 class _Walk:
-    def __init__(self, root: Path, config: Config, known: Collection[str], private: list[str]) -> None:
+    def __init__(
+        self, root: Path, config: Config, known: Collection[str], private: list[str], assumed: Container[str]
+    ) -> None:
         if "." in private:
             raise UsageError(f"llmfun's data or output folder is the project {root} itself. Choose another.")
         self._root = root
@@ -81,7 +91,7 @@ class _Walk:
         self._rules = IgnoreRules(
             root, self._limits, lambda path: read_ignore_file(root / path), private, self._is_tracked
         )
-        self._known = known
+        self._known, self._assumed = known, assumed
         self._known_folders = folders_of(known)
         self._tracked: set[str] = set()
         self._inherited = {"": _Inherited()}  # By folder, for those that have been judged.
@@ -180,6 +190,9 @@ class _Walk:
         return state
 
     def _add(self, path: str, entry: os.DirEntry[str]) -> None:
+        if path in self._assumed and (entry.is_file(follow_symlinks=False) or entry.is_symlink()):
+            self._listing.assumed.append(path)
+            return
         try:
             status = entry.stat(follow_symlinks=False)
         except OSError as error:
