@@ -39,6 +39,7 @@ class NestedGuides:
         self._changed: set[str] = set()
         self._in_system_prompt: set[str] = set()
         self._folders: tuple[int, set[str]] = (-1, set())  # With the version of base.
+        self._by_folder: dict[str, Guide | None] = {}  # Those that were read, which happens once in a run.
 
     def note_call(self, parameters: Parameters | None, written: Iterable[str]) -> None:
         """Notes the paths that a call wrote or names: its `path`, or its `command`'s words."""
@@ -57,11 +58,13 @@ class NestedGuides:
 
     async def tell(self, tokens: int, *, edits_only: bool = False) -> str:
         """Adds a message with the guides that the agent newly needs, if any, and returns its text."""
-        edited = await self._workarea.changes.look(lambda state: state.changed - self._changed)
+        edited, base_version = await self._workarea.changes.look(
+            lambda state: (state.changed - self._changed, state.base_version)
+        )
         self._changed |= edited
         touched = edited if edits_only else edited | self._named
         self._named = self._named if edits_only else set()
-        if not (touched and (found := await asyncio.to_thread(self._needed_for, touched))):
+        if not (touched and (found := await self._needed_for(touched, base_version))):
             return ""
         texts = self._fitting(found, tokens)
         told, rest = found[: len(texts)], [guide.path for guide in found[len(texts) :]]
@@ -88,9 +91,18 @@ class NestedGuides:
         self._in_system_prompt = set(map(_digest, evicted[: len(texts)]))
         return "\n\n".join(reversed(texts))
 
-    def _needed_for(self, paths: set[str]) -> list[Guide]:
-        folders = {folder for path in paths for folder in (path, *parents(path))} & self._project_folders()
-        return self._missing(self._guides().nested(sorted(folders, key=lambda folder: folder.split("/"))))
+    async def _needed_for(self, paths: set[str], base_version: int) -> list[Guide]:
+        """Most steps stay in folders that are known by now, and those need no thread."""
+        version, known = self._folders
+        if version != base_version:
+            known = await asyncio.to_thread(self._project_folders)
+        touched = {folder for path in paths for folder in (path, *parents(path))} & known
+        folders = sorted(touched, key=lambda folder: folder.split("/"))
+        if unread := [folder for folder in folders if folder not in self._by_folder]:
+            read = await asyncio.to_thread(lambda: self._guides().nested(unread))
+            self._by_folder |= dict.fromkeys(unread) | {guide.folder: guide for guide in read}
+        found = [guide for folder in folders if (guide := self._by_folder[folder])]
+        return self._missing(found) if found else []
 
     def _project_folders(self) -> set[str]:
         """Returns the folders that hold the user's files, which leaves out ignored ones like node_modules."""
