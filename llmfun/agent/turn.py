@@ -10,8 +10,7 @@ from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
-import structlog
-
+from llmfun import logs
 from llmfun.agent.budget import Budget
 from llmfun.agent.context.pairing import cancelled, groups, unanswered
 from llmfun.agent.inputs import Input
@@ -81,13 +80,13 @@ class Turn:
             try:
                 await to_the_end(self._end())
             except LlmfunError as error:
-                structlog.get_logger().warning(f"The last step's edits were not checkpointed: {error}")
+                logs.warning(f"The last step's edits were not checkpointed: {error}")
             raise
         await to_the_end(self._end())
 
     def start_checkpoint(self) -> None:
         if self._workarea:
-            self._pending = asyncio.create_task(self._workarea.checkpoint())
+            self._pending = asyncio.create_task(self._workarea.checkpoint("quick"))
 
     async def settled(self) -> None:
         """Waits for the background work, and raises its error once. If cancelled, the work keeps running."""
@@ -151,7 +150,7 @@ class Turn:
             try:
                 await self.settled()
             except LlmfunError as error:  # The last checkpoint covers what this one missed, or fails too.
-                structlog.get_logger().warning(f"A checkpoint failed: {error}")
+                logs.warning(f"A checkpoint failed: {error}")
             finally:
                 if self._workarea:
                     await self._workarea.end_turn(self.id)

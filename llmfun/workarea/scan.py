@@ -7,7 +7,8 @@ from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple, Self
 
-from llmfun.aio import in_stoppable_thread, stop_if_cancelled
+from llmfun.aio import in_stoppable_thread
+from llmfun.cancellation import stop_if_cancelled
 from llmfun.changes.blobs import CHUNK_BYTES, BlobStore
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.collect import room_in_store

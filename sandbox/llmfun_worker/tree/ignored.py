@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Collection, Iterable
 
 from llmfun_worker.protocol import MAX_IGNORED_PATHS
-from llmfun_worker.tree.index import INDEX, listing
+from llmfun_worker.tree.index import INDEX, Status, listing, settled, status_of
 
 VIRTUALENV_MARKERS = frozenset({"pyvenv.cfg", "conda-meta"})
 _TOOL_MARKERS = VIRTUALENV_MARKERS | {"CACHEDIR.TAG", "CMakeCache.txt", "meson-private", "site-packages"}
 _ENTRIES_PER_FOLDER = 2_000
 _ENTRIES_IN_ALL = 20_000
 _RECORD = ".llmfun/setup-outputs"  # In HOME.
+_ABSENT = (0, 0, 0, 0)
 
 
 def ignored_paths(ignored: Iterable[str], tool_folders: Collection[str]) -> list[str]:
@@ -19,7 +20,7 @@ def ignored_paths(ignored: Iterable[str], tool_folders: Collection[str]) -> list
 
     A folder that a tool made is given as `NAME/.`, and one that is too large to list as `NAME/`.
     """
-    found, room = [], _ENTRIES_IN_ALL
+    found, room, INDEX.ignored_from = [], _ENTRIES_IN_ALL, {}
     for path in sorted(ignored):
         if path.endswith("/"):
             paths, visited = _below(path, tool_folders, min(room, _ENTRIES_PER_FOLDER))
@@ -28,6 +29,12 @@ def ignored_paths(ignored: Iterable[str], tool_folders: Collection[str]) -> list
         else:
             found.append(path)
     return found if len(found) <= MAX_IGNORED_PATHS else [*found[: MAX_IGNORED_PATHS - 1], "./"]
+
+
+def may_have_changed() -> bool:
+    """Returns False if the last list still holds. Ignored folders are not watched, so each is asked."""
+    read = INDEX.ignored_from
+    return read is None or any(_status(path) != status for path, status in read.items())
 
 
 def note_setup_outputs(paths: Collection[str], home: str) -> None:
@@ -70,6 +77,7 @@ def _below(top: str, tool_folders: Collection[str], room: int) -> tuple[list[str
 
 
 def _entries(prefix: str) -> list[tuple[str, str]]:
+    _note_read(prefix[:-1])
     try:
         folder = os.open(prefix[:-1], os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError:
@@ -84,11 +92,22 @@ def _stamp(path: str) -> str:
     """Returns text that changes when the file is written. A folder has none."""
     if path.endswith(("/", "/.")):
         return ""
+    status = _note_read(path)
+    return "" if status == _ABSENT else f"{status[1]}:{status[2]}"
+
+
+def _note_read(path: str) -> Status:
+    status = _status(path)
+    if INDEX.ignored_from is not None:
+        INDEX.ignored_from[path] = settled(status)
+    return status
+
+
+def _status(path: str) -> Status:
     try:
-        status = os.lstat(path)
+        return status_of(os.lstat(path))
     except OSError:
-        return ""
-    return f"{status.st_mtime_ns}:{status.st_size}"
+        return _ABSENT
 
 
 def _setup_outputs(home: str) -> dict[str, str]:

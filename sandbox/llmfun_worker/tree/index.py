@@ -3,7 +3,8 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 Status = tuple[int, int, int, int]
 Identity = bytes  # The record kind, then the SHA-256 of the contents.
@@ -29,13 +30,17 @@ class TreeIndex:
         self.refused: set[str] = set()  # Skipped paths that the host reports as left out.
         self.unreadable: set[str] = set()  # Folders that the last scan could not read.
         self.ignored: list[str] | None = None  # The ignored paths, as last sent to the host.
+        self.ignored_from: dict[str, Status | None] | None = None  # What was read for that list, if current.
         self.setup_outputs: dict[str, str] | None = None  # What setup commands made, with its stamp then.
         self.touched: set[str] = set()  # Files whose status a command has changed.
+        self.linked: dict[str, int] = {}  # Files with several names, and their inodes.
+        self.unfinished: set[str] = set()  # Paths to look at again, though no event may come for them.
+        self.is_watched = False  # True if the watcher has been shown every folder that a scan enters.
         self.filled_ns = 0  # When the host last sent a file.
 
     def remember(self, path: str, identity: Identity, status: Status | None) -> None:
         """Records a file that the host sent, or expects."""
-        self.filled_ns = time.time_ns()
+        self.filled_ns, self.is_watched = time.time_ns(), False
         self.note(path, identity, status)
 
     def note(self, path: str, identity: Identity, status: Status | None) -> None:
@@ -49,6 +54,7 @@ class TreeIndex:
         self.statuses.pop(path, None)
         self.identities.pop(path, None)
         self.touched.discard(path)
+        self.linked.pop(path, None)
 
     def doubt_statuses(self) -> None:
         """Makes the next scan read every file that may have been written with no change of its status.
@@ -59,7 +65,7 @@ class TreeIndex:
         statuses = self.statuses
         is_small = len(statuses) <= _SMALL_FILES
         is_small = is_small and sum(status[2] for status in statuses.values() if status) <= _SMALL_BYTES
-        doubted = statuses.keys() if is_small else statuses.keys() & self.touched.union(_mapped_files())
+        doubted = statuses.keys() if is_small else statuses.keys() & self.touched.union(mapped_files())
         statuses.update(dict.fromkeys(doubted))
 
 
@@ -101,13 +107,28 @@ def listing(prefix: str, folder: int) -> list[tuple[str, str]]:
     return entries
 
 
-def _mapped_files() -> Iterator[str]:
-    """Yields the workarea's files that a process has mapped as shared. Only Linux tells."""
+def mapped_files(processes: Iterable[str] | None = None) -> Iterator[str]:
+    """Yields the workarea's files that those processes, or any, have mapped as shared. Only Linux tells."""
     root = os.fsencode(os.getcwd()) + b"/"
-    for process in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+    if processes is None:
+        processes = filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ())
+    for process in processes:
         try:
             with open(f"/proc/{process}/maps", "rb") as maps:
                 rows = [line[:-1].split(maxsplit=5) for line in maps if root in line]
         except OSError:  # It has ended, or is another user's.
             continue
         yield from (os.fsdecode(row[-1].removeprefix(root)) for row in rows if row[1].endswith(b"s"))
+
+
+def descendants() -> Iterator[str]:
+    """Yields the ids of the processes that commands have left running. Orphans become the worker's own."""
+    parents = ["self"]
+    while parents:
+        threads = f"/proc/{parents.pop()}/task"
+        with suppress(OSError):  # It has ended.
+            for thread in os.listdir(threads):
+                with suppress(OSError), open(f"{threads}/{thread}/children") as file:
+                    children = file.read().split()
+                    parents += children
+                    yield from children

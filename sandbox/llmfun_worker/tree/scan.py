@@ -29,14 +29,18 @@ from llmfun_worker.tree.commits import git_stamp
 from llmfun_worker.tree.ignored import (
     VIRTUALENV_MARKERS,
     ignored_paths,
+    may_have_changed,
     note_setup_outputs,
     without_setup_outputs,
 )
-from llmfun_worker.tree.index import INDEX, listing, settled, status_of
+from llmfun_worker.tree.index import INDEX, descendants, listing, mapped_files, settled, status_of
+from llmfun_worker.tree.watch import WATCHER, Region
 
 _QUESTIONS_AT_ONCE = 128  # A path is at most 4 KiB, so this many fit in one record.
 _BATCH_BYTES = 256 << 10
-_NO_ROOM = b"no room"
+_MAX_TREES = 50  # With more changed folders, finding the paths in them costs as much as a full scan.
+_NO_ROOM, _UNREADABLE = b"no room", b"unreadable"
+_WORTH_A_RETRY = {LEFT_OUT.encode() + reason for reason in (_NO_ROOM, _UNREADABLE)}
 
 
 @TreeScanRequest.handler
@@ -46,17 +50,48 @@ def tree_scan(request: TreeScanRequest, call: Call) -> ScanReply:
             return ScanReply(adopted=False, git_stamp="")
         if request.rejudge:
             INDEX.skipped.clear()
+            INDEX.is_watched, INDEX.ignored_from = False, None
         if request.occasion == "last":
             INDEX.doubt_statuses()
         # The index is ahead of the host until the scan ends, so an interrupted scan must invalidate it.
         INDEX.adopted = False
         records = _Sender(call)
         known = set(INDEX.statuses) if request.occasion == "setup" else None
-        _Scan(records, request.max_file_bytes, request.max_bytes).run()
-        _report_ignored(records, request, call.home, known)
+        if request.occasion == "quick":
+            _scan_quickly(records, request, call)
+        else:
+            _Scan(records, request.max_file_bytes, request.max_bytes).run()
+        if request.occasion != "quick" or may_have_changed():
+            _report_ignored(records, request, call.home, known)
         records.flush()
         INDEX.adopted = True
     return ScanReply(adopted=True, git_stamp=git_stamp())
+
+
+def _scan_quickly(records: "_Sender", request: TreeScanRequest, call: Call) -> None:
+    """Scans where something happened, if that is known, and otherwise everywhere.
+
+    Other scans leave the events in the queue, so this one also comes to the folders that they found first.
+    """
+    region = _changed_region(call)
+    scan = _Scan(records, request.max_file_bytes, request.max_bytes, region, watching=True)
+    scan.run()
+    WATCHER.end_step(region)
+    INDEX.is_watched = True
+    if region and scan.met_hard_link:  # The file's other names get no event, and could be anywhere.
+        _Scan(records, request.max_file_bytes, scan.room).run()
+
+
+def _changed_region(call: Call) -> Region | None:
+    # A write through a memory map is an event only once the file is unmapped, so the maps are read first.
+    has_processes = WATCHER.is_on and not call.supervisor.processes.all_reaped.is_set()
+    mapped = INDEX.statuses.keys() & mapped_files(descendants()) if has_processes else set()
+    paths = WATCHER.begin_step(os.getcwd(), len(INDEX.statuses), len(INDEX.folders))
+    unfinished, INDEX.unfinished = INDEX.unfinished, set()
+    if paths is None or not INDEX.is_watched or INDEX.unreadable:
+        return None
+    region = Region(paths.union(mapped, INDEX.linked, unfinished), INDEX.folders)
+    return region if len(region.trees) <= _MAX_TREES else None
 
 
 def _report_ignored(
@@ -100,11 +135,23 @@ class _Sender:
 
 
 class _Scan:
-    def __init__(self, records: _Sender, max_file_bytes: int, room: int) -> None:
+    """Compares a region with the index, or with no region the whole workarea."""
+
+    def __init__(
+        self,
+        records: _Sender,
+        max_file_bytes: int,
+        room: int,
+        region: Region | None = None,
+        *,
+        watching: bool = False,
+    ) -> None:
+        self.room = room
+        self.met_hard_link = False
         self._records = records
         self._max_file_bytes = max_file_bytes
-        self._room = room
-        self._pending = [""]
+        self._region, self._watching = region, watching
+        self._pending = [] if region else [""]
         self._new: list[str] = []
         self._seen: list[str] = []
         self._skipped: set[str] = set()
@@ -112,24 +159,52 @@ class _Scan:
         self._unreadable: set[str] = set()
 
     def run(self) -> None:
+        for path in self._region.paths if self._region else ():
+            self._look_at(path)
         while self._pending or self._new:
             if self._pending:
                 self._visit(self._pending.pop())
             else:
                 self._ask()
-        if len(self._seen) != len(INDEX.statuses):
-            for path in INDEX.statuses.keys() - self._seen:
+        expected = self._region.among(INDEX.statuses) if self._region else INDEX.statuses.keys()
+        if self._region or len(self._seen) != len(expected):
+            for path in expected - set(self._seen):
                 INDEX.forget(path)
                 self._records.send(REMOVED, path)
         self._withdraw_left_out()
 
     def _withdraw_left_out(self) -> None:
-        refused = self._refused | (INDEX.refused & INDEX.skipped & self._skipped)
+        gone = (self._region.among(INDEX.skipped) if self._region else INDEX.skipped) - self._skipped
+        if gone or not self._skipped <= INDEX.skipped:
+            INDEX.ignored_from = None
+        INDEX.skipped -= gone
+        refused = self._refused | (INDEX.refused & INDEX.skipped)
         for path in (INDEX.refused - refused) | (INDEX.unreadable - self._unreadable):
             self._records.send(NO_LONGER_LEFT_OUT, path)
-        INDEX.skipped, INDEX.refused, INDEX.unreadable = self._skipped, refused, self._unreadable
+        INDEX.skipped |= self._skipped
+        INDEX.refused, INDEX.unreadable = refused, self._unreadable
+
+    def _look_at(self, path: str) -> None:
+        """Does for one path what `_compare` does for each of a folder's."""
+        try:
+            found = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError:  # As a full scan would, list the file as unreadable or ask about it.
+            (self._examine if path in INDEX.statuses else self._meet)(path)
+            return
+        if stat.S_ISDIR(found.st_mode):
+            self._meet(f"{path}/")
+        elif path not in INDEX.statuses:
+            self._meet(path)
+        elif INDEX.statuses[path] == status_of(found):
+            self._seen.append(path)
+        else:
+            self._examine(path)
 
     def _visit(self, prefix: str) -> None:
+        if self._watching:
+            WATCHER.enter(prefix)
         try:
             folder = os.open(prefix[:-1] or ".", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
@@ -144,7 +219,7 @@ class _Scan:
             self._seen += inside.difference(self._seen)
             self._pending = [path for path in self._pending if not path.startswith(prefix)]
             self._unreadable.add(prefix[:-1] or ".")
-            self._records.send(LEFT_OUT, prefix[:-1] or ".", b"unreadable")
+            self._records.send(LEFT_OUT, prefix[:-1] or ".", _UNREADABLE)
 
     def _compare(self, prefix: str, folder: int) -> None:
         """Compares a folder's entries with the index. Keep it fast: it runs on every file at every step."""
@@ -169,7 +244,9 @@ class _Scan:
             self._pending.append(path)
         elif path in INDEX.skipped:
             self._skipped.add(path)
-        elif not _is_virtualenv(path):
+        elif _is_virtualenv(path):
+            INDEX.unfinished.add(path[:-1])
+        else:
             self._new.append(path)
 
     def _ask(self) -> None:
@@ -189,16 +266,25 @@ class _Scan:
         try:
             found = os.lstat(path)
             status = settled(status_of(found))
+            self._note_links(path, found)
             identity = self._report(path, found)
             if found.st_ctime_ns > INDEX.filled_ns or identity != INDEX.identities.get(path):
                 INDEX.touched.add(path)
         except FileNotFoundError:
             return
         except OSError:
-            status, identity = None, self._leave_out(path, b"unreadable")
-        # With no status the next scan tries again, when there may be room.
-        INDEX.note(path, identity, None if identity == LEFT_OUT.encode() + _NO_ROOM else status)
+            status, identity = None, self._leave_out(path, _UNREADABLE)
+        if identity in _WORTH_A_RETRY:
+            status = None
+            INDEX.unfinished.add(path)
+        INDEX.note(path, identity, status)
         self._seen.append(path)
+
+    def _note_links(self, path: str, found: os.stat_result) -> None:
+        if found.st_nlink == 1:
+            INDEX.linked.pop(path, None)
+        elif INDEX.linked.get(path) != found.st_ino:
+            INDEX.linked[path], self.met_hard_link = found.st_ino, True
 
     def _report(self, path: str, found: os.stat_result) -> bytes:
         """Sends the file if it differs from the host's copy. Returns its identity."""
@@ -208,9 +294,9 @@ class _Scan:
             return self._leave_out(path, b"large")
         if (known := INDEX.identities.get(path)) and known == _identify(kind, _chunks(path, found)):
             return known
-        if found.st_size > self._room:
+        if found.st_size > self.room:
             return self._leave_out(path, _NO_ROOM)
-        self._room -= found.st_size
+        self.room -= found.st_size
         return _send(self._records, kind, path, _chunks(path, found))
 
     def _leave_out(self, path: str, reason: bytes) -> bytes:
