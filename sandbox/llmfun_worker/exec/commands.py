@@ -9,6 +9,7 @@ from contextlib import closing
 
 from llmfun_worker.exec.output import Clip, Masker
 from llmfun_worker.exec.shell import ShellCommand
+from llmfun_worker.exec.stdin import feed_input
 from llmfun_worker.protocol import (
     MAX_DATA,
     STDERR,
@@ -21,7 +22,7 @@ from llmfun_worker.protocol import (
     SetVariablesRequest,
 )
 from llmfun_worker.runtime.calls import Call
-from llmfun_worker.runtime.processes import Process
+from llmfun_worker.runtime.processes import Process, Wiring
 
 READ_BYTES = 64 << 10
 TERMINATION_SECONDS = 0.5
@@ -46,10 +47,13 @@ def run_command(request: RunCommandRequest, call: Call) -> CommandReply:
 def _run(command: ShellCommand, request: RunCommandRequest, call: Call) -> CommandReply:
     supervisor, timeout = call.supervisor, request.timeout
     started, oom_kills = time.monotonic(), supervisor.oom_kills.read()
-    process = supervisor.spawn(command.argv, request.variables | command.variables, "command")
+    wiring: Wiring = "helper" if request.has_input else "command"
+    process = supervisor.spawn(command.argv, request.variables | command.variables, wiring)
     call.on_cancel(process.kill)
     streams = _Streams(request, call, process)
     try:
+        if request.has_input:
+            feed_input(process, call)
         timed_out = not _follow(process, streams, started + timeout if timeout else math.inf)
     except BaseException:
         process.kill()
