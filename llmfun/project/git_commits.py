@@ -1,6 +1,7 @@
 """Parses git's commits and trees, within limits on their size."""
 
 import re
+from binascii import unhexlify
 from collections.abc import Iterator
 from functools import cache
 from os import fsdecode
@@ -13,8 +14,6 @@ from llmfun.project.git_store import COMMIT, TREE, ObjectReader
 FOLDER, GITLINK = 0o40000, 0o160000
 
 _MAX_PARENTS = 1000
-_COMMIT_START = re.compile(rb"tree ([0-9a-f]{40,64})\n((?:parent [0-9a-f]{40,64}\n)*+)")
-_COMMIT_TIME = re.compile(rb"\ncommitter [^>\n]*+> (\d{1,18})")
 
 
 class GitCommit(NamedTuple):
@@ -24,12 +23,12 @@ class GitCommit(NamedTuple):
 
 
 def read_commit(reader: ObjectReader, name: bytes) -> GitCommit:
-    kind, data = reader.read(name)
-    if kind != COMMIT or not (start := _COMMIT_START.match(data)) or start[2].count(b"\n") > _MAX_PARENTS:
+    kind, data = reader.read_commit(name)
+    start = _commit_pattern(reader.id_bytes).match(data)
+    if kind != COMMIT or not start or data.startswith(b"parent ", start.end(2)):
         raise UnreadableGit(f"its commit {name.hex()[:12]} is damaged")
-    tree, *parents = (raw_id(reader, word.decode()) for word in (start[1], *start[2].split()[1::2]))
-    time = _COMMIT_TIME.search(data, start.end() - 1, start.end() + 2000)
-    return GitCommit(int(time[1] if time else 0), tree, parents)
+    tree, parents, time = start.groups()
+    return GitCommit(int(time or 0), unhexlify(tree), list(map(unhexlify, parents.split()[1::2])))
 
 
 def raw_id(reader: ObjectReader, digits: str) -> bytes:
@@ -39,9 +38,7 @@ def raw_id(reader: ObjectReader, digits: str) -> bytes:
 
 
 def tree_of(reader: ObjectReader, commit: bytes) -> bytes:
-    if not (start := _COMMIT_START.match(reader.read(commit).data)):
-        raise UnreadableGit(f"its commit {commit.hex()[:12]} is damaged")
-    return raw_id(reader, start[1].decode())
+    return read_commit(reader, commit).tree
 
 
 def tree_entries(reader: ObjectReader, name: bytes) -> list[bytes]:
@@ -73,6 +70,14 @@ def tree_files(reader: ObjectReader, root: bytes, folder: str = "") -> Iterator[
                 pending.append((f"{path}/", inner))
             else:
                 yield path, mode, inner
+
+
+@cache
+def _commit_pattern(id_bytes: int) -> re.Pattern[bytes]:
+    """Matches a commit's tree, its parents, and its time if it has one."""
+    name = rb"[0-9a-f]{%d}" % (2 * id_bytes)
+    time = rb"(?:(?:author [^\n]{0,2000}+\n)?committer [^>\n]{0,2000}+> (\d{1,18}))?"
+    return re.compile(rb"tree (%s)\n((?:parent %s\n){0,%d}+)%s" % (name, name, _MAX_PARENTS, time))
 
 
 @cache

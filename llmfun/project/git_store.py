@@ -7,10 +7,12 @@ import os
 import re
 import stat
 import struct
+import sys
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -26,8 +28,11 @@ MAX_INDEX_BYTES = 256 << 20  # Of all packs' indexes together.
 
 _KINDS = {name: kind for kind, name in KIND_NAMES.items()}
 _MAX_CHAIN = 5000  # Git makes none longer than 4095.
-_CACHE_BYTES = 32 << 20
+_CACHE_BYTES = 16 << 20
+_WINDOW_BYTES = 16 << 10
+_NEAR = 80  # Ids are spread so evenly that one is rarely further than this from where it is expected.
 _FAN_OUT = struct.Struct(">256I")
+_WORD = struct.Struct(">I")
 _NAMES_START = 8 + _FAN_OUT.size
 _DAMAGE = (OSError, ValueError, LookupError, OverflowError, struct.error, zlib.error)
 
@@ -70,25 +75,35 @@ class GitPack:
     def __init__(self, path: Path, index: bytes, id_bytes: int) -> None:
         if index[:8] != b"\xfftOc\0\0\0\2":
             raise ValueError("unknown index format")
-        self._index, self._id_bytes = index, id_bytes
+        self._path, self._index, self._id_bytes = path, index, id_bytes
         self._fan_out = (0, *_FAN_OUT.unpack_from(index, 8))
         self.count = self._fan_out[-1]
-        self._offsets_start = _NAMES_START + self.count * (id_bytes + 4)
+        self._checksums_start = _NAMES_START + self.count * id_bytes
+        self._offsets_start = self._checksums_start + 4 * self.count
         if self._offsets_start + 4 * self.count > len(index):
             raise ValueError("short index")
-        self.descriptor = _open_regular(path)
+        self._window, self._window_start = b"", 0
+        self.descriptor = open_regular(path)
         self.size = os.fstat(self.descriptor).st_size
 
-    def find(self, name: bytes) -> int:
-        """Returns the offset of an object, or 0 if it is not in this pack."""
+    def number(self, name: bytes) -> int:
+        """Returns an object's position in the index, or -1 if it is not in this pack."""
         index, width = self._index, self._id_bytes
         low, high = self._fan_out[name[0]], self._fan_out[name[0] + 1]
-        while high - low > 32:
+        if high - low > 2 * _NEAR:
+            start = _NAMES_START + max(low, low + ((high - low) * name[1] >> 8) - _NEAR) * width
+            if 0 <= (found := index.find(name, start, start + 2 * _NEAR * width)) < self._checksums_start:
+                return (found - _NAMES_START) // width
+        while high - low > 2 * _NEAR:
             middle = (low + high) // 2
             start = _NAMES_START + middle * width
             low, high = (middle, high) if index[start : start + width] <= name else (low, middle)
         found = index.find(name, _NAMES_START + low * width, _NAMES_START + high * width)
-        return self._offset((found - _NAMES_START) // width) if found >= 0 else 0
+        return (found - _NAMES_START) // width if 0 <= found < self._checksums_start else -1
+
+    def find(self, name: bytes) -> int:
+        """Returns the offset of an object, or 0 if it is not in this pack."""
+        return self.offset(number) if (number := self.number(name)) >= 0 else 0
 
     def starting_with(self, digits: str) -> Iterator[bytes]:
         """Yields the ids that start with two or more hexadecimal digits."""
@@ -98,19 +113,60 @@ class GitPack:
             if name.hex().startswith(digits):
                 yield name
 
-    def _offset(self, number: int) -> int:
-        index, start = self._index, self._offsets_start + 4 * number
-        offset = int.from_bytes(index[start : start + 4])
+    def offset(self, number: int) -> int:
+        offset: int = _WORD.unpack_from(self._index, self._offsets_start + 4 * number)[0]
         if offset >> 31:
             start = self._offsets_start + 4 * self.count + 8 * (offset & 0x7FFFFFFF)
-            offset = int.from_bytes(index[start : start + 8])
+            offset = int.from_bytes(self._index[start : start + 8])
         return offset
 
-    def offsets(self) -> Iterator[int]:
-        return map(self._offset, range(self.count))
+    def checksum(self, number: int) -> int:
+        """Returns the CRC-32 that the index has for an entry's stored bytes."""
+        checksum: int = _WORD.unpack_from(self._index, self._checksums_start + 4 * number)[0]
+        return checksum
+
+    def boundaries(self) -> "array[int]":
+        """Returns where each entry starts, in order, and where the last one ends.
+
+        The order comes from git's reverse index if there is one, so check an entry against its `checksum`.
+        """
+        offsets: Sequence[int] = _words(self._index[self._offsets_start :][: 4 * self.count])
+        if self.size >> 31:
+            offsets = array("Q", map(self.offset, range(self.count)))
+        end, reverse = 12 + 4 * self.count, b""
+        with suppress(UnreadableGit):
+            reverse = read_git_file(self._path.parent, f"{self._path.stem}.rev", end + 2 * self._id_bytes)
+        is_usable = reverse.startswith(b"RIDX\0\0\0\1") and len(reverse) > end
+        starts = array(
+            "Q", map(offsets.__getitem__, _words(reverse[12:end])) if is_usable else sorted(offsets)
+        )
+        starts.append(self.size - self._id_bytes)
+        return starts
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Reads stored bytes. It reads ahead, as the next entry that is wanted often lies close by."""
+        start = offset - self._window_start
+        if start < 0 or start + size > len(self._window):
+            if size > _WINDOW_BYTES:
+                return os.pread(self.descriptor, size, offset)
+            self._window, self._window_start, start = (
+                os.pread(self.descriptor, _WINDOW_BYTES, offset),
+                offset,
+                0,
+            )
+        return self._window[start : start + size]
+
+    def small_commit(self, offset: int) -> bytes | None:
+        """Returns a commit of under 2 KB that is stored whole, as most are. Returns None for all else."""
+        stored = self.read(offset, 2200)
+        if stored[0] >> 4 != 8 | COMMIT or stored[1] >> 7:
+            return None
+        stream = zlib.decompressobj()
+        data = stream.decompress(stored[2:], 2048)
+        return data if stream.eof else None
 
     def entry(self, offset: int) -> PackEntry:
-        head = os.pread(self.descriptor, 48, offset)
+        head = self.read(offset, 48)
         kind, size, end = head[0] >> 4 & 7, head[0] & 15, 1
         if head[0] & 0x80:
             more, end = _size(head, 1)
@@ -185,13 +241,23 @@ class ObjectReader:
             place = self.locate(name)
             return self._packed(*place, limit) if place else self._loose(name, limit)
         except _DAMAGE as error:
-            raise UnreadableGit(f"its object {name.hex()[:12]} is damaged") from error
+            raise _damaged(name) from error
+
+    def read_commit(self, name: bytes) -> GitObject:
+        """Does what `read` does, in half the time if the object is a commit."""
+        self.deadline.check()
+        try:
+            if (place := self.locate(name)) and (data := place[0].small_commit(place[1])):
+                return GitObject(COMMIT, data)
+        except _DAMAGE as error:
+            raise _damaged(name) from error
+        return self.read(name)
 
     def open_loose(self, name: bytes) -> int:
         """Returns a descriptor for a loose object's file."""
         try:
             if name.hex()[:2] in self._loose_folders:
-                return _open_regular(self._loose_path(name))
+                return open_regular(self._loose_path(name))
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -322,7 +388,18 @@ def _check_size(size: int, limit: int) -> None:
         raise ObjectTooLarge(limit)
 
 
-def _open_regular(path: str | Path) -> int:
+def _damaged(name: bytes) -> UnreadableGit:
+    return UnreadableGit(f"its object {name.hex()[:12]} is damaged")
+
+
+def _words(data: bytes) -> "array[int]":
+    words = array("I", data)
+    if sys.byteorder == "little":
+        words.byteswap()
+    return words
+
+
+def open_regular(path: str | Path) -> int:
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)

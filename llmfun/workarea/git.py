@@ -1,12 +1,13 @@
 """Gives a workarea a scratch `.git` that answers as the checkout's does, and keeps it up to date."""
 
+import asyncio
 import hashlib
 import io
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache, cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmfun.aio import in_stoppable_thread
@@ -22,7 +23,6 @@ from llmfun.events import Emit, Notice
 from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
 from llmfun.project.git_files import UnreadableGit
 from llmfun.project.git_index import SKIP_WORKTREE
-from llmfun.project.git_store import ObjectReader
 from llmfun.project.hidden import hidden_patterns
 from llmfun.project.ignore import BUILT_IN_IGNORES
 from llmfun.project.listing import Listing, list_files
@@ -34,19 +34,67 @@ from llmfun.workarea.wire import file_records, upload
 from llmfun_worker.protocol import GIT_CLEAN, GitStatusRequest, GitUpdateRequest
 
 if TYPE_CHECKING:  # An unchanged repository needs none of that code.
+    from llmfun.workarea.git_packer import HistoryPacker
+    from llmfun.workarea.git_selection import PackRequest
     from llmfun.workarea.git_transfer import HistoryTransfer
 
+_SMALL_INDEXES_BYTES = 500_000
 # A baseline holds the files as they are, so git must convert none of them.
 _NO_CONVERSIONS = b"* -text -filter -ident !eol !working-tree-encoding\n"
 
 
-async def update_git(changes: ChangeSet, sandbox: Sandbox, emit: Emit) -> None:
+class HeadStart:
+    """Packs the history of a large checkout while its files are read and copied, for `update_git` to take."""
+
+    def __init__(self) -> None:
+        self._packer: HistoryPacker | None = None
+        self._has_begun = False
+
+    def begin(self, changes: ChangeSet, is_needed: bool = False) -> None:
+        """Begins, if the history `is_needed` whole or was never read. Call it on a thread."""
+        project, limits = changes.project, changes.config.workarea_config
+        if (
+            self._has_begun
+            or not limits.max_history_mb
+            or (changes.listing and changes.listing.hides_tracked)
+        ):
+            return
+        if not is_needed and _history_cache(changes, project.root).exists():
+            return
+        self._has_begun = True
+        with suppress(UnreadableGit, OSError):  # The update meets the same fault, and reports it.
+            if (checkout := checkout_at(project.root)) and _is_large(checkout):
+                from llmfun.workarea.git_packer import HistoryPacker
+
+                request = _pack_request(changes, checkout, CheckoutView.of(checkout), "", "")
+                self._packer = HistoryPacker(request, in_child=True)
+
+    def take(self, request: "PackRequest") -> "HistoryPacker | None":
+        """Returns the packer, which the caller must close, if it was begun for that very request."""
+        if not (packer := self._packer) or packer.request != request:
+            return None
+        self._packer = None
+        return packer
+
+    def close(self) -> None:
+        if packer := self._packer:
+            self._packer = None
+            packer.close()
+
+
+async def update_git(
+    changes: ChangeSet, sandbox: Sandbox, emit: Emit, head_start: HeadStart | None = None
+) -> None:
     """Makes or updates the `.git` of the project and of each checkout in it. The copy must be at head.
 
     It does nothing if the project has none or the image lacks git. A failure is only a warning.
     """
-    if not enclosing_checkout(changes.project.root):
-        return
+    with closing(head_start or HeadStart()) as head_start:
+        if enclosing_checkout(changes.project.root):
+            await _update_each(changes, sandbox, emit, head_start)
+
+
+async def _update_each(changes: ChangeSet, sandbox: Sandbox, emit: Emit, head_start: HeadStart) -> None:
     listing = changes.listing or await in_stoppable_thread(
         lambda: list_files(changes.project.root, changes.config)
     )
@@ -56,7 +104,7 @@ async def update_git(changes: ChangeSet, sandbox: Sandbox, emit: Emit) -> None:
         root = changes.project.root / folder
         if not (checkout := checkout_at(root) if folder else enclosing_checkout(root)):
             continue
-        repository = _ScratchRepository(changes, listing, checkout, folder, sandbox, emit)
+        repository = _ScratchRepository(changes, listing, checkout, folder, sandbox, emit, head_start)
         try:
             await repository.update(status.stamps.get(folder, ""), status.objects.get(folder, ""))
         except WorkerLost:
@@ -130,10 +178,11 @@ class _ScratchRepository:
         folder: str,
         sandbox: Sandbox,
         emit: Emit,
+        head_start: HeadStart,
     ) -> None:
         self._changes, self._listing, self._checkout = changes, listing, checkout
         self._folder, self._prefix = folder, folder and f"{folder}/"
-        self._sandbox, self._emit = sandbox, emit
+        self._sandbox, self._emit, self._head_start = sandbox, emit, head_start
         self._limits = changes.config.workarea_config
         self._name = shown(folder) or "the project"
         inner = (name for name in listing.nested_checkouts if name != folder and is_under(name, folder))
@@ -176,22 +225,15 @@ class _ScratchRepository:
     async def _history(self, view: CheckoutView, stamp: str, objects: str) -> bool:
         """Sends the history. Returns False if it holds a hidden file."""
         from llmfun.workarea.git_history import HiddenHistory
-        from llmfun.workarea.git_transfer import HistoryTransfer, TransferRules
+        from llmfun.workarea.git_packer import HistoryPacker
+        from llmfun.workarea.git_transfer import HistoryTransfer
 
-        checkout, store_dir = self._checkout, self._changes.project.store_dir
-        hide = Patterns(hidden_patterns(self._limits.hide, self._changes.project.root), ignore_case=True)
-        hides = (lambda path: bool(hide.verdict(self._prefix + path))) if hide else None
-        rules = TransferRules(
-            self._limits.max_history_mb * MEGABYTE, hides, self._scope + self._prefix, store_dir
-        )
-        with (
-            ObjectReader(checkout.common_dir, checkout.id_bytes()) as reader,
-            tempfile.TemporaryFile(dir=store_dir) as spool,
-        ):
+        request = _pack_request(self._changes, self._checkout, view, self._prefix, objects)
+        with self._head_start.take(request) or await asyncio.to_thread(
+            lambda: HistoryPacker(request, in_child=_is_large(self._checkout))
+        ) as packer:
             try:
-                transfer = await in_stoppable_thread(
-                    lambda: HistoryTransfer(checkout, view, reader, rules, spool, objects)
-                )
+                transfer = HistoryTransfer(view, packer, packed := await packer.result())
                 await upload(
                     self._sandbox, self._request(stamp, view, transfer), self._history_records(view, transfer)
                 )
@@ -201,7 +243,9 @@ class _ScratchRepository:
                 if isinstance(error, WorkerLost) or not objects:
                     raise
                 return await self._history(view, stamp, "")  # The agent may have pruned what was sent before.
-        if transfer.is_partial and not objects:
+        if (is_cut := not set(view.shallow).issuperset(packed.shallow)) and not objects:
+            self._emit(Notice(f"The workarea has only the latest commits of {self._name}."))
+        if packed.is_partial and not (is_cut or objects):
             self._emit(
                 Notice(
                     f"The workarea has the commits of {self._name}, but the files of only the recent ones."
@@ -226,8 +270,8 @@ class _ScratchRepository:
             baseline_tag=self._listing.baseline_tag if is_baseline else "",
             branch=view.branch if view else self._checkout.branch() or "main",
             head=view.head if view else None,
-            objects=transfer.objects_name if transfer else "",
-            refs=transfer.refs if transfer else {},
+            objects=transfer.packed.name if transfer else "",
+            refs=transfer.refs() if transfer else {},
             settings=transfer.settings() if transfer else {},
             filters=view.filters if view else (),
         )
@@ -236,7 +280,7 @@ class _ScratchRepository:
         from llmfun.workarea.git_transfer import entry_state
 
         records, edited, withheld = [], set(), self._listing.withheld
-        for entry in transfer.entries:
+        for entry in transfer.packed.entries():
             state, modified_ns = entry_state(entry, self._listing, self._prefix, view.index_status[0])
             flags, path = entry.flags, self._prefix + entry.path
             # A file that was not copied must not look deleted, or git would put another version in its place.
@@ -249,7 +293,7 @@ class _ScratchRepository:
             )
         for name, chunks in transfer.store_files(edited):
             yield from file_records(FILE, f"store/{name}", chunks)
-        paths = [entry.path for entry in transfer.entries]
+        paths = transfer.packed.paths
         with self._changes.state() as changes:
             # A fork's base is its parent's head, so the project's own files come from the listing.
             known = {path: captured_entry(self._listing, self._prefix + path) for path in paths}
@@ -307,6 +351,45 @@ class _ScratchRepository:
             return [
                 path.removeprefix(self._prefix) for path in state.changed if path.startswith(self._prefix)
             ]
+
+
+def _pack_request(
+    changes: ChangeSet, checkout: Checkout, view: CheckoutView, prefix: str, already_sent: str
+) -> "PackRequest":
+    from llmfun.workarea.git_selection import PackRequest
+
+    limits = changes.config.workarea_config
+    return PackRequest(
+        root=checkout.root,
+        git_dir=checkout.git_dir,
+        common_dir=checkout.common_dir,
+        id_bytes=checkout.id_bytes(),
+        index_status=view.index_status,
+        tips=tuple(dict.fromkeys(filter(None, (view.head, *view.default_refs.values())))),
+        other_refs=view.other_refs,
+        stopped=view.stopped,
+        shallow=view.shallow,
+        max_history_bytes=limits.max_history_mb * MEGABYTE,
+        max_project_bytes=limits.max_project_mb * MEGABYTE,
+        hide=tuple(hidden_patterns(limits.hide, changes.project.root)),
+        prefix=prefix,
+        cache=_history_cache(changes, checkout.root),
+        already_sent=already_sent,
+    )
+
+
+def _history_cache(changes: ChangeSet, root: Path) -> Path:
+    return changes.project.store_dir / f"git-history-{hashlib.sha256(bytes(root)).hexdigest()[:12]}.cache"
+
+
+def _is_large(checkout: Checkout) -> bool:
+    """Returns True if reading the history is likely to take longer than starting a process for it."""
+    size = 0
+    with suppress(OSError):
+        size += os.lstat(checkout.git_dir / "index").st_size
+    with suppress(OSError), os.scandir(checkout.common_dir / "objects/pack") as files:
+        size += sum(file.stat(follow_symlinks=False).st_size for file in files if file.name.endswith(".idx"))
+    return size > _SMALL_INDEXES_BYTES
 
 
 def _withdrawals(state: ChangeState) -> tuple[int, int]:

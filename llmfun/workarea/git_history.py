@@ -36,10 +36,15 @@ class HistoryWalk:
     """Collects a `History`. Raises `UnreadableGit` if a commit or a tip's tree is damaged or missing."""
 
     def __init__(
-        self, reader: ObjectReader, shallow: Collection[bytes], hides: Callable[[str], bool] | None
+        self,
+        reader: ObjectReader,
+        shallow: Collection[bytes],
+        hides: Callable[[str], bool] | None,
+        max_commits: int = MAX_COMMITS,
     ) -> None:
         """`hides` is given each path in the history, a folder's with a trailing slash."""
         self._reader, self._shallow, self._hides = reader, shallow, hides
+        self._max_commits = max_commits
         self._history = History()
         self._entries: set[bytes] = set()
         self._room = MAX_PATH_BYTES
@@ -56,6 +61,9 @@ class HistoryWalk:
             met.update(older)
             self._needed += [tip, *older[:_MERGE_BASES]]
         return met.issuperset(known.tips)
+
+    def found_commits(self) -> Collection[bytes]:
+        return self._trees.keys()
 
     def with_files(self, recent: int) -> History:
         """Returns the history with the files of the tips, and of `recent` commits within the limit."""
@@ -84,7 +92,7 @@ class HistoryWalk:
         while pending:
             _, tree, parents, commit = heapq.heappop(pending)
             self._trees[commit] = tree
-            if commit in self._shallow or (parents and len(self._trees) > MAX_COMMITS):
+            if commit in self._shallow or (parents and len(self._trees) > self._max_commits):
                 history.shallow.add(commit)
                 continue
             for parent in parents:
@@ -100,8 +108,8 @@ class HistoryWalk:
 
     def _commit(self, name: bytes) -> tuple[int, bytes, list[bytes]]:
         """Returns a commit's negated time, so that the newest sorts first, and its tree and parents."""
-        commit = read_commit(self._reader, name)
-        return -commit.time, commit.tree, commit.parents
+        time, tree, parents = read_commit(self._reader, name)
+        return -time, tree, parents
 
     def _add_tree(self, root: bytes, objects: set[bytes]) -> None:
         """Adds a tree and all that it holds, or nothing if part of it is missing."""

@@ -115,8 +115,8 @@ async def test_git_takes_a_cut_history_for_a_partial_clone_and_says_why(history,
 
 
 async def test_a_history_of_many_objects_is_whole_if_it_is_within_the_limit(history, run, monkeypatch):
-    monkeypatch.setattr("llmfun.workarea.git_transfer._FEW_OBJECTS", 0)
-    monkeypatch.setattr("llmfun.workarea.git_transfer._RECENT_COMMITS", 0)
+    monkeypatch.setattr("llmfun.workarea.git_selection._FEW_OBJECTS", 0)
+    monkeypatch.setattr("llmfun.workarea.git_selection._RECENT_COMMITS", 0)
     git(history, "gc", "-q")
     assert "line 0" in await run(history, "git show HEAD~:a")
 

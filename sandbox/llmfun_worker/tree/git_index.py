@@ -16,6 +16,7 @@ SKIP_WORKTREE, ASSUME_UNCHANGED = 0x4000, 0x8000_0000
 
 _GITLINK = 0o160000
 _EXTENDED = 0x4000_0000
+_WORD = 0xFFFF_FFFF
 _STAT = struct.Struct(">10I")
 _BASELINE_INDEX = f"{OWN}/baseline-index"
 _BASELINE_MESSAGE = "The project as llmfun found it"
@@ -55,7 +56,9 @@ def write_index(git: GitCommand, entries: list[HostEntry], hash_name: str) -> in
             and not os.path.lexists(root + entry.path)
         ):
             os.makedirs(root + entry.path)  # A submodule that is not checked out is an empty folder.
-        status = _status(root + entry.path, entry) if entry.state == GIT_CLEAN else None
+        status = entry.state == GIT_CLEAN and _status(
+            root + entry.path, entry.mode, entry.modified_ns, entry.size
+        )
         unknown += not status
         flags = entry.flags | min(len(entry.path), 0xFFF) << 16
         packed = (flags | _EXTENDED).to_bytes(4) if flags & 0xFFFF else (flags >> 16).to_bytes(2)
@@ -67,16 +70,19 @@ def write_index(git: GitCommand, entries: list[HostEntry], hash_name: str) -> in
     return unknown
 
 
-def _status(file: bytes, entry: HostEntry) -> bytes | None:
+def _status(file: bytes, mode: int, modified_ns: int, size: int) -> bytes | None:
     try:
         found = os.lstat(file)
     except OSError:
         return None
-    if (found.st_mtime_ns, found.st_size) != (entry.modified_ns, entry.size):
+    if found.st_mtime_ns != modified_ns or found.st_size != size:
         return None
-    times = (*divmod(found.st_ctime_ns, 10**9), *divmod(found.st_mtime_ns, 10**9))
-    fields = (*times, found.st_dev, found.st_ino, entry.mode, found.st_uid, found.st_gid, entry.size)
-    return _STAT.pack(*[field & 0xFFFFFFFF for field in fields])
+    changed_s, changed_ns = divmod(found.st_ctime_ns, 10**9)
+    seconds, rest = divmod(modified_ns, 10**9)
+    place = found.st_dev & _WORD, found.st_ino & _WORD
+    return _STAT.pack(
+        changed_s & _WORD, changed_ns, seconds & _WORD, rest, *place, mode, found.st_uid, found.st_gid, size
+    )
 
 
 def commit_baseline(git: GitCommand, names: list[bytes], nested: list[str], earlier: str | None) -> str:
