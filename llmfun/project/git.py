@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.project.git_config import GitConfig, RepositoryPlace, parse_config, read_config
 from llmfun.project.git_files import UnreadableGit, read_git_file, read_line, resolve
 from llmfun.project.git_index import IndexEntry, read_index
@@ -135,4 +134,4 @@ def _own_settings(git_dir: Path) -> dict[str, str]:
 
 @cache
 def _warn_once(text: str) -> None:
-    structlog.get_logger().warning(text)
+    logs.warning(text)

@@ -17,7 +17,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from llmfun.aio import stop_if_cancelled
+from llmfun.cancellation import stop_if_cancelled
 from llmfun.project.git_files import UnreadableGit, read_git_file
 
 COMMIT, TREE, BLOB, TAG, OFFSET_DELTA, NAMED_DELTA = 1, 2, 3, 4, 6, 7
