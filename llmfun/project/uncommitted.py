@@ -66,7 +66,7 @@ def uncommitted(root: Path, checkout: Checkout, commit: str, listing: Listing) -
 
 def _is_index_of(checkout: Checkout, entries: list[IndexEntry], tree: bytes) -> bool:
     """Returns True if nothing is staged, by the top of the index's cache tree. Then no tree need be read."""
-    top = re.compile(rb"TREE....\0%d \d{1,9}\n%s" % (len(entries), re.escape(tree)), re.DOTALL)
+    top = re.compile(rb"TREE....\x00%d \d{1,9}\n%s" % (len(entries), re.escape(tree)), re.DOTALL)
     is_sparse = any(each.path.endswith("/") for each in entries)
     return not is_sparse and bool(top.search(read_git_file(checkout.git_dir, "index", MAX_BYTES)))
 
