@@ -46,6 +46,7 @@ def capture(
                 listing.captured[path] = key + digest
                 if is_settled(status.changed_ns, listing.began_ns):
                     settled += key + digest
+    listing.files.clear()  # A dictionary keeps its table however many keys are popped.
     if settled != rows and not listing.assumed:
         _CACHE.save(cache_path, bytes(settled))
     # A file with a secret-like name is included if the agent has already seen or written the same bytes.

@@ -104,6 +104,7 @@ class _Walk:
         while pending and len(self._listing.files) <= self._limits.max_files:
             stop_if_cancelled()
             pending.extend(self._visit(pending.pop()))
+        self._tracked.clear()  # The rules refer back to this walk, so only a late collection would free it.
         self._check_size()
         return self._listing
 
