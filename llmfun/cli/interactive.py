@@ -5,11 +5,11 @@ import os
 import sys
 
 from llmfun.app import App
-from llmfun.cli.collector import resume_collection
 from llmfun.cli.common import load
 from llmfun.cli.options import ProjectOptions, RunOptions
 from llmfun.cli.render import say
 from llmfun.cli.stopping import on_stop_signal
+from llmfun.cli.tuning import resume_collection
 from llmfun.errors import UsageError
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.startup import open_controller

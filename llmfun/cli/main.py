@@ -4,14 +4,16 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import import_module
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-import typer
-
-from llmfun.cli.collector import postpone_collection
 from llmfun.cli.log_guard import guard_streams
+from llmfun.cli.render import say, show_diagnostics
 from llmfun.cli.signals import Signalled, raise_on_signal
+from llmfun.cli.tuning import tune_process
 from llmfun.errors import ExitCode, LlmfunError
+
+if TYPE_CHECKING:
+    import typer
 
 # Each command has a module of the same name in commands/, and a run imports only that one. The module holds
 # a function of the same name, or for a group of subcommands, a Typer `app`.
@@ -24,21 +26,12 @@ _GROUPS = {"sessions", "pipeline", "config", "images", "rag", "skills"}
 _RUNS = ("agent", "pipeline", "review")
 _SHARED_WITH_VALUE = {"-w", "--workarea", "-c", "--config"}
 _SHARED_SWITCHES = {"-v", "--verbose", "--trusted-config", "--no-cwd-config"}
-_HELP = """A coding agent that works on a copy of your project, inside a container.
-
-Run a task with `llmfun -p "TASK"`, review it with `llmfun diff`, and take it with `llmfun apply`.
-With no command, `agent` runs: see `llmfun agent --help`.
-"""
 
 
-def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
-    app = typer.Typer(
-        help=_HELP,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_root)
+def build(names: Iterable[str] = COMMANDS) -> "typer.Typer":
+    from llmfun.cli.root import root_app  # Typer is imported only after `tune_process`.
+
+    app = root_app()
     for name in names:
         module = import_module(f"llmfun.cli.commands.{name}")
         if name in _GROUPS:
@@ -49,7 +42,7 @@ def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
-    postpone_collection()
+    tune_process()
     arguments = _command_first(sys.argv[1:])
     _prepare_streams()
     try:
@@ -60,7 +53,9 @@ def main() -> None:
     except LlmfunError as error:
         _fail(str(error), error.exit_code)
     except SystemExit as ending:
-        if isinstance(ending.__context__, typer.TyperException):
+        from typer import TyperException
+
+        if isinstance(ending.__context__, TyperException):
             _report_early_end(arguments, "error", ExitCode.USAGE, ending.__context__.format_message())
         raise
     except BrokenPipeError:
@@ -83,8 +78,6 @@ def _dispatch(arguments: list[str]) -> None:
     if arguments[0] in _RUNS:
         raise_on_signal()
     if arguments[0] in COMMANDS:
-        from llmfun.cli.render import show_diagnostics
-
         show_diagnostics(verbose=False)
         app = build(arguments[:1])
     else:  # Help, and the hint for a misspelt command, need them all.
@@ -123,23 +116,5 @@ def _report_early_end(
 
 
 def _fail(message: str, code: int) -> None:
-    from llmfun.cli.render import say
-
     say(f"error: {message}")
     sys.exit(code)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"llmfun {version('llmfun')}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    pass

@@ -10,10 +10,10 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
-from xml.sax.saxutils import escape
 
 import platformdirs
 
@@ -166,7 +166,10 @@ def _maven(path: Path, mirrors: Mirrors) -> None:
     ]
     if not found:
         return
-    entries = ("".join(f"<{name}>{escape(value)}</{name}>" for name, value in each.items()) for each in found)
+    entries = (
+        "".join(f"<{name}>{escape(value, quote=False)}</{name}>" for name, value in each.items())
+        for each in found
+    )
     listed = "".join(f"<mirror>{entry}</mirror>\n" for entry in entries)
     mirrors.files[".m2/settings.xml"] = (
         f"<!-- {MARK} -->\n<settings><mirrors>\n{listed}</mirrors></settings>\n"

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from llmfun.memory.topic import Topic
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[\u3040-\ud7af]|[^\W\d_\u3040-\ud7af]+")
+# This is compiled on first use, as its ranges make that slow.
+_WORD = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[\u3040-\ud7af]|[^\W\d_\u3040-\ud7af]+"
 _ENDING = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.75  # BM25's usual constants.
 
@@ -27,4 +28,4 @@ def rank(topics: Sequence[Topic], query: str) -> list[tuple[Topic, float]]:
 
 
 def _words(text: str) -> list[str]:
-    return [_ENDING.sub("", word.lower()) for word in _WORD.findall(text)]
+    return [_ENDING.sub("", word.lower()) for word in re.findall(_WORD, text)]

@@ -42,7 +42,7 @@ class Topic:
         return len(self.text.encode())
 
 
-class _Version(BaseModel):
+class _Version(BaseModel, defer_build=True):
     version: int
 
 

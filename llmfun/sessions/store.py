@@ -8,13 +8,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from pydantic import Field
 
-from llmfun.chat import SessionId
 from llmfun.errors import UsageError
 from llmfun.safefs import locked
 from llmfun.sessions.jsonfile import Fields, JsonFile
+
+if TYPE_CHECKING:  # `diff` and `apply` have no other use for the conversation's classes.
+    from llmfun.chat import SessionId
 
 SESSION_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{4}")
 
@@ -42,7 +45,7 @@ class ChatSession:
             raise UsageError(
                 f"{session_id!r} is not a chat session id, which looks like 20260301-120000-0a1f."
             )
-        self.id = SessionId(session_id)
+        self.id = cast("SessionId", session_id)
         self.folder = chat_dir / session_id
         self.history_path = self.folder / "history.jsonl"
         self.workarea_dir = self.folder / "workarea"

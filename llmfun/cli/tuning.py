@@ -1,14 +1,24 @@
-"""Keeps Python's cyclic garbage collector out of the program's start and exit, where it finds little."""
+"""Process-wide settings that shorten the program's start and exit. The Python API leaves them alone."""
 
 import atexit
 import gc
+import os
+import sys
 
 _STARTUP_OBJECTS = 150_000  # A few more than a run makes before its first request.
 _USUAL_OBJECTS = gc.get_threshold()[0]
 
 
-def postpone_collection() -> None:
-    """Puts off the first collection, after which they come as usual, and skips those at exit."""
+def tune_process() -> None:
+    # Pydantic would read every installed package's entry points, to look for its plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # httpx imports its own command line, with click, rich and pygments, unless that seems to be absent.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    _postpone_collection()
+
+
+def _postpone_collection() -> None:
+    """Puts off the first garbage collection, and skips those at exit. Imports leave little to find."""
     gc.set_threshold(_STARTUP_OBJECTS)
     gc.callbacks.append(_after_first)
     atexit.register(gc.freeze)
