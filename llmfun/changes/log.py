@@ -1,6 +1,5 @@
 """The state of an agent's changes, and the append-only log from which it is replayed."""
 
-import asyncio
 import json
 import os
 import struct
@@ -15,6 +14,7 @@ from typing import Literal, NamedTuple, TypeVar
 from llmfun.changes.snapshot import Delta, Edit, Edits, TreeEntry, decode, encode, update
 from llmfun.changes.storage import Damaged, FileFormat, flush_to_disk, framed, records, store_errors
 from llmfun.changes.work import FileVersion, GitPosition, Layer
+from llmfun.project.paths import folders_of
 from llmfun.safefs import locked, set_aside, write_atomically
 
 ValueT = TypeVar("ValueT")
@@ -142,6 +142,7 @@ class ChangeState:
     in_place_turns: set[int] = field(default_factory=set)
     last_turn: int | None = None
     undone: set[int] = field(default_factory=set)  # Turns.
+    _head_folders: set[str] | None = field(default=None, compare=False, repr=False)
 
     @property
     def version(self) -> int:
@@ -152,6 +153,12 @@ class ChangeState:
     def rules_version(self) -> tuple[int, int]:
         """A value that changes whenever the ignore rules may have changed."""
         return self.base_version, len(self.private)
+
+    def head_folders(self) -> set[str]:
+        """Returns head's folders, and some that it once had. Only the first call goes through all paths."""
+        if self._head_folders is None:
+            self._head_folders = folders_of(self.head)
+        return self._head_folders
 
     def edits(self) -> dict[str, Edit]:
         return {path: Edit(self.base.get(path), self.head.get(path)) for path in sorted(self.changed)}
@@ -215,11 +222,7 @@ class ChangeState:
             self.moves.append(Move(old, record.head, record.turn, resolved))
         if record.base:
             self.base_version += 1
-        update(self.base, record.base)
-        update(self.head, record.head)
-        for paths in (record.base,) if record.head is record.base else (record.base, record.head):
-            self.changed.difference_update(paths)
-            self.changed.update(path for path in paths if self.base.get(path) != self.head.get(path))
+        self._move_snapshots(record)
 
         _lay_over(self.conflicts, record.conflicts)
         self.had_conflicts |= bool(self.conflicts)
@@ -244,6 +247,18 @@ class ChangeState:
                 self.in_place_turns.add(record.began)
         if record.undone is not None:
             self.undone.add(record.undone)
+
+    def _move_snapshots(self, record: LogRecord) -> None:
+        update(self.base, record.base)
+        update(self.head, record.head)
+        if self._head_folders is not None:
+            self._head_folders |= folders_of(record.head)
+        if record.head is record.base:
+            self.changed.difference_update(record.base)
+            return
+        for paths in (record.base, record.head):
+            self.changed.difference_update(paths)
+            self.changed.update(path for path in paths if self.base.get(path) != self.head.get(path))
 
     def _add_layers(self, record: LogRecord) -> None:
         """Call it before head moves. A `.conflict` file counts as part of its conflict's path."""
@@ -335,6 +350,8 @@ class ChangeLog:
                     return read(state)
             finally:
                 self._threads.release()
+
+        import asyncio  # It is slow to import, and `diff` and `apply` never get here.
 
         def locked_read() -> ValueT:
             with self.reading() as state:

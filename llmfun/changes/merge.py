@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
@@ -58,7 +58,9 @@ class Merger:
         """Counts the marker lines that our merges write. Git's have other labels, and are plain text here."""
         return len(_MARKER.findall(self.read(entry)))
 
-    def tree(self, ours: Snapshot, edits: Edits, sides: Sides) -> MergeResult:
+    def tree(
+        self, ours: Snapshot, edits: Edits, sides: Sides, folders: Callable[[], Set[str]] | None = None
+    ) -> MergeResult:
         """Merges `edits`, which lead from the ancestor to theirs, into `ours`.
 
         Taking edits instead of two more snapshots keeps the cost in line with what changed.
@@ -67,7 +69,7 @@ class Merger:
         for path, edit in edits.items():
             with naming(path):
                 versions[path] = self.file(ours.get(path), edit, sides)
-        return place(ours, versions)
+        return place(ours, versions, folders=folders)
 
     def file(
         self, own: TreeEntry | None, edit: Edit, sides: Sides, by_line: MergeText = merge_text
@@ -111,15 +113,20 @@ class Merger:
         return {path for path, beside in conflicts.items() if ends(path, beside)}
 
 
-def place(ours: Snapshot, versions: Mapping[str, FileVersion], reserved: Iterable[str] = ()) -> MergeResult:
+def place(
+    ours: Snapshot,
+    versions: Mapping[str, FileVersion],
+    reserved: Iterable[str] = (),
+    folders: Callable[[], Set[str]] | None = None,
+) -> MergeResult:
     """Lays files over `ours`. A conflict's other version, or a file in a folder's way, goes beside its path.
 
-    Such a file never takes a name in `reserved`.
+    Such a file never takes a name in `reserved`. `folders` is as for `clashes`.
     """
     merged = MergeResult({path: version.entry for path, version in versions.items()})
     merged.conflicts = {path: "" for path, version in versions.items() if version.conflict}
     displaced = [(path, version.other) for path, version in versions.items() if version.other]
-    for path in sorted(clashes(ours, merged.delta)):
+    for path in sorted(clashes(ours, merged.delta, folders)):
         displaced.append((path, merged.delta.get(path) or ours[path]))
         merged.delta[path] = None
     if not displaced:

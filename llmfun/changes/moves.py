@@ -101,7 +101,7 @@ def _rebased(
 
 
 def _edited(state: ChangeState, edits: Edits, sides: Sides, merger: Merger) -> LogRecord:
-    merged = merger.tree(state.head, edits, sides)
+    merged = merger.tree(state.head, edits, sides, state.head_folders)
     delta = {path: entry for path, entry in merged.delta.items() if state.head.get(path) != entry}
     ended = merger.resolved(state.conflicts, state.base, state.head, delta)
     delta |= {beside: None for path in ended if (beside := state.conflicts[path]) in state.head}

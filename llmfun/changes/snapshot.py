@@ -2,8 +2,9 @@
 
 import os
 import struct
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from itertools import repeat
+from typing import NamedTuple, cast
 
 from llmfun.project.paths import folders_of, parents
 
@@ -40,6 +41,9 @@ def edits_to(old: Snapshot, delta: Delta) -> dict[str, Edit]:
 
 
 def update(snapshot: dict[str, TreeEntry], delta: Delta) -> None:
+    if all(delta.values()):
+        snapshot.update(cast(Snapshot, delta))
+        return
     for path, entry in delta.items():
         if entry:
             snapshot[path] = entry
@@ -47,13 +51,17 @@ def update(snapshot: dict[str, TreeEntry], delta: Delta) -> None:
             snapshot.pop(path, None)
 
 
-def clashes(snapshot: Snapshot, delta: Delta) -> set[str]:
-    """Returns the files that would also have to be folders after the delta."""
+def clashes(snapshot: Snapshot, delta: Delta, folders: Callable[[], Set[str]] | None = None) -> set[str]:
+    """Returns the files that would also have to be folders after the delta.
+
+    `folders` gives at least all the snapshot's folders, which mostly spares a pass over its paths.
+    """
     added = {path for path, entry in delta.items() if entry and path not in snapshot}
     if not added:
         return set()
-    kept = (path for path in snapshot if delta.get(path, True))
-    suspects = folders_of(added) | (added & folders_of(kept))
+    suspects = folders_of(added)
+    if not folders or not folders().isdisjoint(added):
+        suspects |= added & folders_of(path for path in snapshot if delta.get(path, True))
     return {path for path in suspects if delta.get(path, snapshot.get(path))}
 
 
@@ -79,9 +87,11 @@ def decode(data: bytes, start: int = 0) -> tuple[dict[str, TreeEntry | None], in
     kinds = names + name_bytes
     digests = kinds + count
     end = digests + 32 * count
-    entries = [
-        None if kind == _ABSENT else TreeEntry(kind, data[offset : offset + 32])
-        for kind, offset in zip(data[kinds:digests].decode(), range(digests, end, 32), strict=True)
-    ]
+    letters = data[kinds:digests].decode()
+    pairs = zip(letters, [data[offset : offset + 32] for offset in range(digests, end, 32)], strict=True)
+    # A named tuple's own constructor runs in Python, and takes three times as long.
+    entries: Iterable[TreeEntry | None] = map(tuple.__new__, repeat(TreeEntry), pairs)
+    if _ABSENT in letters:
+        entries = [None if kind == _ABSENT else entry for kind, entry in zip(letters, entries, strict=True)]
     paths = os.fsdecode(data[names:kinds]).split("\0") if count else []
     return dict(zip(paths, entries, strict=True)), end
