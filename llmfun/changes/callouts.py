@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Callable
+from functools import cache, lru_cache
 
 from llmfun.changes.blobs import naming
 from llmfun.changes.lines import MAX_TEXT_BYTES
 from llmfun.changes.readable import as_text, is_utf16, readable
 from llmfun.changes.snapshot import EXECUTABLE, LINK, Edit, TreeEntry
 from llmfun.project.data import load_toml
-from llmfun.project.paths import fold
+from llmfun.project.paths import fold, folder_of
 from llmfun.project.patterns import Patterns
 
 _BY_NAME = {
@@ -33,7 +34,15 @@ _BY_NAME = {
         setup.py sitecustomize.py usercustomize.py *.pth install.sh build.rs binding.gyp extconf.rb .npmrc
         .yarnrc* .yarn .pnpmfile.cjs .cargo .mvn gradlew mvnw gradle-wrapper.*""",
 }
-_PATTERNS = {reason: Patterns(fold(names).split()) for reason, names in _BY_NAME.items()}
+
+
+@cache
+def _patterns(names: str) -> Patterns:
+    return Patterns(fold(names).split())
+
+
+_ANY = _patterns(" ".join(_BY_NAME.values()))
+_is_in_named_folder = lru_cache(4096)(_ANY.covers)
 _CODE = re.compile(
     r"(?:\.(?:[bkz]?a?sh|fish|ps1|bat|cmd|py[cw]?|[cm]?[jt]sx?|rb|p[lm]|php|lua|tcl|[ch](?:pp|xx)?|cc|rs|go|java"
     r"|kts?|cs|swift|mk|cmake|html?|svg)|(?:^|/)(?:gnu)?makefile)$"
@@ -52,9 +61,10 @@ _INSTALL_HOOKS = (
 def call_out(path: str, edit: Edit, read: Callable[[bytes], bytes]) -> str | None:
     """Returns why a change deserves a careful look, or None if it does not."""
     folded = fold(path)
-    for reason, patterns in _PATTERNS.items():
-        if patterns.covers(folded):
-            return reason
+    if _ANY.verdict(folded) or _is_in_named_folder(folder_of(folded)):
+        for reason, names in _BY_NAME.items():
+            if _patterns(names).covers(folded):
+                return reason
     if path.rpartition("/")[2] == "HEAD":
         return "it can make its folder a repository, whose config git obeys"
     if edit.new and edit.new.kind == LINK and folded.rpartition("/")[2] in (".github", "package.json"):

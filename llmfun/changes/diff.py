@@ -18,6 +18,7 @@ from llmfun.text import revealed
 MODES = {FILE: "100644", EXECUTABLE: "100755", LINK: "120000"}
 _CONTEXT = 3
 _NEEDS_QUOTES = re.compile(rb'[^ -~]|["\\]')
+_PLAIN = b"\t\n" + bytes(range(32, 127))
 # A form feed, a CRLF and a file's byte order mark are ordinary, so they do not make a patch binary.
 _ORDINARY = re.compile("\f|\r(?=\n)|(?<=\n[-+ ])\ufeff")
 
@@ -59,8 +60,7 @@ class FileDiff:
         old, new = self.edit
         if old and new and old.digest == new.digest:
             return [], ""
-        texts = readable(self.data(old), self.data(new))
-        return (list(_hunks(split(texts.old), split(texts.new))), texts.note) if texts else (None, "")
+        return _compared(self.data(old), self.data(new))
 
     def count(self, sign: bytes) -> int:
         """Returns the number of lines that are added (`+`) or removed (`-`)."""
@@ -82,14 +82,16 @@ class FileDiff:
         if old and new and old.digest == new.digest:
             return header.encode()
         mode = f" {MODES[old.kind]}" if old and new and old.kind == new.kind else ""
-        header += f"index {self._id(old)}..{self._id(new)}{mode}\n"
-        text = b"".join(f"{hunk.header}\n".encode() + b"".join(hunk.lines) for hunk in self.hunks or ())
-        if self.hunks is not None and not self.note and _shows_itself(text):
+        before, after = self.data(old), self.data(new)
+        header += f"index {_id(old, before)}..{_id(new, after)}{mode}\n"
+        hunks, note = _compared(before, after)
+        text = b"".join([f"{hunk.header}\n".encode() + b"".join(hunk.lines) for hunk in hunks or ()])
+        if hunks is not None and not note and _shows_itself(text):
             return (header + self._labels(*names) if text else header).encode() + text
         # Any other change becomes a binary patch, which is safe to print, below what can be read of it.
-        remarks = [self.note, *(shown_line(line[:-1].removesuffix(b"\r")) for line in split(text))]
+        remarks = [note, *(shown_line(line[:-1].removesuffix(b"\r")) for line in split(text))]
         comment = "".join(f"# {remark}\n" for remark in remarks if remark)
-        return (comment + header).encode() + binary_patch(self.data(old), self.data(new))
+        return (comment + header).encode() + binary_patch(before, after)
 
     def _labels(self, *names: str) -> str:
         old, new = (
@@ -98,12 +100,17 @@ class FileDiff:
         )
         return f"--- {old}\n+++ {new}\n"
 
-    def _id(self, entry: TreeEntry | None) -> str:
-        """Returns git's full object id, which it needs for a binary patch and for `--3way`."""
-        data = self.data(entry)
-        blob = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
-        blob.update(data)
-        return blob.hexdigest() if entry else "0" * 40
+
+def _compared(old: bytes, new: bytes) -> tuple[list[Hunk] | None, str]:
+    texts = readable(old, new)
+    return (list(_hunks(split(texts.old), split(texts.new))), texts.note) if texts else (None, "")
+
+
+def _id(entry: TreeEntry | None, data: bytes) -> str:
+    """Returns git's full object id, which it needs for a binary patch and for `--3way`."""
+    blob = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
+    blob.update(data)
+    return blob.hexdigest() if entry else "0" * 40
 
 
 def _modes(old: TreeEntry | None, new: TreeEntry | None) -> str:
@@ -124,6 +131,8 @@ def shown_line(line: bytes) -> str:
 
 
 def _shows_itself(hunks: bytes) -> bool:
+    if not hunks.translate(None, _PLAIN):
+        return True
     text = _ORDINARY.sub("", hunks.decode(errors="replace"))
     return revealed(text) == text
 

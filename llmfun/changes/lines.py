@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from io import BytesIO
+from itertools import chain, compress, count
+from operator import ne
 from typing import NamedTuple
 
 Lines = Sequence[bytes]
@@ -79,11 +82,9 @@ def _xdiff(old: Lines, new: Lines, span: LineChange) -> list[LineChange]:
     """Runs libgit2's copy of git's algorithm. It sees only a number for each line, and no repository."""
     from pygit2 import Patch
 
-    numbers: dict[bytes, bytes] = {}
-    before, after = [
-        b"".join([numbers.get(line) or numbers.setdefault(line, b"%d\n" % len(numbers)) for line in lines])
-        for lines in (old[span.start : span.end], new[span.new_start : span.new_end])
-    ]
+    sides = old[span.start : span.end], new[span.new_start : span.new_end]
+    numbers = dict(zip(chain(*sides), _numbers(sum(map(len, sides)).bit_length()), strict=False))
+    before, after = (b"".join(map(numbers.__getitem__, lines)) for lines in sides)
     changes = []
     for hunk in Patch.create_from(before, after, context_lines=0).hunks:
         # A hunk counts from 1, but names the line before a side that is empty.
@@ -93,13 +94,18 @@ def _xdiff(old: Lines, new: Lines, span: LineChange) -> list[LineChange]:
     return changes
 
 
+@cache
+def _numbers(bits: int) -> list[bytes]:
+    return [b"%d\n" % number for number in range(1 << bits)]
+
+
 def _trim(old: Lines, new: Lines, span: LineChange) -> LineChange:
     start, end, new_start, new_end = span
-    while start < end and new_start < new_end and old[start] == new[new_start]:
-        start, new_start = start + 1, new_start + 1
-    while start < end and new_start < new_end and old[end - 1] == new[new_end - 1]:
-        end, new_end = end - 1, new_end - 1
-    return LineChange(start, end, new_start, new_end)
+    before, after = old[start:end], new[new_start:new_end]
+    most = min(len(before), len(after))
+    head = next(compress(count(), map(ne, before, after)), most)
+    tail = min(next(compress(count(), map(ne, reversed(before), reversed(after))), most), most - head)
+    return LineChange(start + head, end - tail, new_start + head, new_end - tail)
 
 
 def merge_text(ancestor: bytes, ours: bytes, theirs: bytes, labels: tuple[str, str]) -> tuple[bytes, bool]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cache, cached_property
 from typing import Literal
 
-from llmfun.project.paths import folders_of, parents
+from llmfun.project.paths import folder_of, folders_of, parents
 from llmfun.project.patterns import Patterns
 from llmfun.project.rust_tests import test_only_paths
 
@@ -72,14 +72,15 @@ class TestPaths:
         """`read` returns a file as it was before the change, or as it is if it is new, or else nothing."""
         self._base, self._read = base, read
         self.is_test_folder = cache(self._is_test_folder)
+        self._is_runner_folder = cache(_RUNNER_FILES.covers)
         self._test_only = cache(lambda path: test_only_paths(read(path), path) if path in base else set())
         self._test_only_above = cache(self._declared_above)
 
     def role(self, path: str) -> Role | None:
         """Returns None for source, and for a manifest, which can hold both dependencies and settings."""
-        if _RUNNER_FILES.covers(path) or (
-            path.endswith(".pth") and not self._read(path).startswith(_WEIGHTS)
-        ):
+        if _RUNNER_FILES.verdict(path) or self._is_runner_folder(folder_of(path)):
+            return "runner"
+        if path.endswith(".pth") and not self._read(path).startswith(_WEIGHTS):
             return "runner"
         if self.is_test_file(path) or self._is_rust_test(path):
             return "test"
