@@ -9,26 +9,29 @@ import json
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.changes.blobs import BlobStore, naming
-from llmfun.changes.capture import disk_chunks, kind_of
+from llmfun.changes.capture import disk_chunks, is_settled, kind_of
+from llmfun.changes.durable import SyncBatch, synced
 from llmfun.changes.snapshot import EXECUTABLE, LINK, Edit, Edits, TreeEntry, decode, encode
 from llmfun.changes.storage import FileFormat, flush_to_disk, store_errors
 from llmfun.errors import ApplyRefused
-from llmfun.project.paths import flaw, fold, link_escapes, listed, parents, shown
+from llmfun.project.paths import flaw, fold, folders_of, link_escapes, listed, parents, shown
 from llmfun.project.root import Project
 from llmfun.safefs import locked
 
 OTHER = TreeEntry("?", b"")  # A folder or a special file.
 
 JOURNAL_NAME = "apply.journal"
+_COARSE_NS = 2_000_000_000
 _FORMAT = FileFormat("apply", 1)
 
 
@@ -38,6 +41,15 @@ class Disk:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._listings: dict[str, dict[str, os.DirEntry[str]]] = {}
+        self._folders: set[str] = {""}  # Those that were listed, and so are known to be real ones.
+        self._hashed: dict[tuple[int, ...], TreeEntry] = {}  # By the file's status.
+        self._began_ns = time.time_ns()
+
+    def again(self) -> "Disk":
+        """Returns a fresh view, which reads a file a second time only if its status has changed."""
+        disk = Disk(self.root)
+        disk._hashed = self._hashed
+        return disk
 
     def names(self, folder: str) -> dict[str, os.DirEntry[str]]:
         """Returns a folder's entries by name. Anything but a real folder has none."""
@@ -45,8 +57,11 @@ class Disk:
             # From the top down, so that no depth of folders deepens the stack.
             missing = takewhile(lambda each: each not in self._listings, (folder, *parents(folder), ""))
             for level in reversed(dict.fromkeys(missing)):
-                entries = list(os.scandir(self.root / level)) if self.is_folder(level) else []
-                self._listings[level] = {entry.name: entry for entry in entries}
+                if self.is_folder(level):
+                    self._listings[level] = {each.name: each for each in os.scandir(f"{self.root}/{level}")}
+                    self._folders.add(level)
+                else:
+                    self._listings[level] = {}
         return self._listings[folder]
 
     def find(self, path: str) -> os.DirEntry[str] | None:
@@ -54,27 +69,38 @@ class Disk:
         return self.names(folder).get(name)
 
     def is_folder(self, path: str) -> bool:
-        found = self.find(path) if path else None
-        return not path or (found is not None and found.is_dir(follow_symlinks=False))
+        if path in self._folders:
+            return True
+        return (found := self.find(path)) is not None and found.is_dir(follow_symlinks=False)
 
     def nearest_folder(self, path: str) -> str:
-        return next(filter(self.is_folder, parents(path)), "")
+        while not self.is_folder(path := path.rpartition("/")[0]):
+            pass
+        return path
 
     def entry(self, path: str) -> TreeEntry | None:
         if not (found := self.find(path)):
             return None
-        mode = found.stat(follow_symlinks=False).st_mode
+        status = found.stat(follow_symlinks=False)
+        mode = status.st_mode
+        key = (status.st_dev, status.st_ino, mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if entry := self._hashed.get(key):
+            return entry
         if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
             return OTHER
         digest = hashlib.sha256()
         for chunk in disk_chunks(found.path, mode):
             digest.update(chunk)
-        return TreeEntry(kind_of(mode), digest.digest())
+        entry = TreeEntry(kind_of(mode), digest.digest())
+        if status.st_ino and is_settled(status.st_ctime_ns, self._began_ns):
+            self._hashed[key] = entry
+        return entry
 
 
 class _Check:
-    def __init__(self, root: Path, edits: Edits, read: Callable[[bytes], bytes]) -> None:
-        self._disk, self._read = Disk(root), read
+    def __init__(self, disk: Disk, edits: Edits, read: Callable[[bytes], bytes]) -> None:
+        self._disk, self._read = disk, read
+        self._is_writable = cache(lambda folder: os.access(f"{disk.root}/{folder}", os.W_OK | os.X_OK))
         self._removed = {path for path, edit in edits.items() if not edit.new}
         self._spellings: dict[str, dict[str, set[str]]] = {}
 
@@ -92,7 +118,7 @@ class _Check:
             yield "it has changed on the disk"
         if edit.new and edit.new.kind == LINK and self._leads_out(path, edit.new):
             yield "it is a link that leads outside the project"
-        if not os.access(self._disk.root / self._disk.nearest_folder(path), os.W_OK | os.X_OK):
+        if not self._is_writable(self._disk.nearest_folder(path)):
             yield "its folder is not writable"
 
     def _in_the_way(self, path: str) -> Iterator[str]:
@@ -164,6 +190,7 @@ class ApplyJournal:
         """`on_finished` is called with the state folder and edits after recovering an interrupted apply."""
         self._on_finished = on_finished
         self._path = project.store_dir / JOURNAL_NAME
+        self._last_apply = project.store_dir / "apply.stamp"
         self._blobs = blobs
 
     @contextmanager
@@ -176,21 +203,21 @@ class ApplyJournal:
 
     def write(self, root: Path, edits: Edits, state_dir: Path | None = None) -> None:
         """Writes the edits, or raises `ApplyRefused`. Call `done` once the change log has them."""
-        self._check(root, edits)
         disk, name = Disk(root), f".llmfun-{secrets.token_hex(4)}"
+        self._check(disk, edits)
         new = enumerate(path for path, edit in edits.items() if edit.new)
         staged = {
             path: os.path.join(disk.nearest_folder(path), f"{name}-{number}.tmp") for number, path in new
         }
         plan = _Plan(edits, root, staged, str(state_dir) if state_dir else None)
         try:
-            self._stage(plan)
+            self._stage(plan, disk)
         except BaseException:
             # Delete the journal first, as it may already say "committed".
             self.done()
-            self._unstage(plan)
+            _unstage(root, staged.values())
             raise
-        if skipped := self._commit(plan):
+        if skipped := self._commit(plan, disk.again()):
             self.done()
             raise ApplyRefused(
                 f"{listed(skipped)} changed during the apply and was left alone. The rest is written."
@@ -199,8 +226,12 @@ class ApplyJournal:
     def done(self) -> None:
         self._path.unlink(missing_ok=True)
 
-    def _check(self, root: Path, edits: Edits) -> None:
-        check = _Check(root, edits, self._blobs.read)
+    def may_have_written_since(self, time_ns: int) -> bool:
+        """Call it under the project's lock. It allows for a file system whose times are coarse."""
+        return self._last_apply.exists() and self._last_apply.stat().st_mtime_ns > time_ns - _COARSE_NS
+
+    def _check(self, disk: Disk, edits: Edits) -> None:
+        check = _Check(disk, edits, self._blobs.read)
         if found := [(path, why) for path, edit in edits.items() if (why := check.obstacle(path, edit))]:
             lines = [f"  {shown(path)}: {reason}" for path, reason in found[:20]]
             more = [f"  and {len(found) - 20:,} more"] if len(found) > 20 else []
@@ -209,16 +240,17 @@ class ApplyJournal:
             )
             raise ApplyRefused("\n".join(["Nothing was written.", *lines, *more, advice]))
 
-    def _stage(self, plan: _Plan) -> None:
+    def _stage(self, plan: _Plan, disk: Disk) -> None:
         try:
             _FORMAT.save(self._path, plan.encode(), durable=True)
-            for path, (old, new) in plan.edits.items():
-                if new:
-                    replaced = plan.root / path if old and old.kind != LINK else None
-                    with naming(path):
-                        self._stage_file(plan.root / plan.staged[path], new, replaced)
+            with synced(len(plan.staged)) as batch:
+                for path, (old, new) in plan.edits.items():
+                    if new:
+                        replaced = disk.find(path) if old and old.kind != LINK else None
+                        with naming(path):
+                            self._stage_file(f"{plan.root}/{plan.staged[path]}", new, replaced, batch)
             self._blobs.flush()
-            self._check(plan.root, plan.edits)  # Staging takes a while, and the user may be typing.
+            self._check(disk.again(), plan.edits)  # Staging takes a while, and the user may be typing.
             _FORMAT.save(self._path, replace(plan, committed=True).encode(), durable=True)
             flush_to_disk(self._path.parent)
         except OSError as error:
@@ -227,58 +259,79 @@ class ApplyJournal:
                 "Fix that and try again."
             ) from error
 
-    def _stage_file(self, staged: Path, entry: TreeEntry, replaced: Path | None) -> None:
+    def _stage_file(
+        self, staged: str, entry: TreeEntry, replaced: os.DirEntry[str] | None, batch: SyncBatch
+    ) -> None:
         if entry.kind == LINK:
             os.symlink(self._blobs.read(entry.digest), os.fsencode(staged))
             return
         mode = 0o600 if replaced else 0o777 if entry.kind == EXECUTABLE else 0o666
-        with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.writelines(self._blobs.chunks(entry.digest))
-            file.flush()
-            model = os.lstat(replaced or staged.parent)
-            _inherit_owner(staged, model)
+        descriptor = os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+        try:
+            for chunk in self._blobs.chunks(entry.digest):
+                while chunk:
+                    chunk = chunk[os.write(descriptor, chunk) :]
+            model = os.lstat(replaced or os.path.dirname(staged))
+            _inherit_owner(descriptor, model)
             if replaced:
-                os.fchmod(file.fileno(), _with_kind(model.st_mode & 0o777, entry.kind))
-            os.fsync(file.fileno())
+                os.fchmod(descriptor, _with_kind(model.st_mode & 0o777, entry.kind))
+            batch.add(descriptor)
+        finally:
+            os.close(descriptor)
 
     def _recover(self, plan: _Plan) -> None:
-        log = structlog.get_logger()
         if not plan.committed:
-            self._unstage(plan)
+            _unstage(plan.root, plan.staged.values())
             self.done()
-            log.warning("An earlier apply was interrupted before it changed the project. Run it again.")
+            logs.warning("An earlier apply was interrupted before it changed the project. Run it again.")
             return
-        skipped = self._commit(plan)
+        skipped = self._commit(plan, Disk(plan.root))
         if plan.state_dir:
             self._on_finished(Path(plan.state_dir), {p: e for p, e in plan.edits.items() if p not in skipped})
         self.done()
         left = f" You have changed {listed(skipped)} since, so that was left alone." if skipped else ""
-        log.warning(f"An earlier apply was interrupted, and is now finished.{left}")
+        logs.warning(f"An earlier apply was interrupted, and is now finished.{left}")
 
-    def _unstage(self, plan: _Plan) -> None:
-        for staged in plan.staged.values():
-            if os.path.lexists(plan.root / staged):
-                os.unlink(plan.root / staged)
-
-    def _commit(self, plan: _Plan) -> list[str]:
+    def _commit(self, plan: _Plan, disk: Disk) -> list[str]:
         """Moves the staged files into place. Safe to repeat. Returns the paths skipped as changed on disk."""
         try:
-            disk = Disk(plan.root)
             skipped = [
                 p for p, (old, new) in plan.edits.items() if old and not new and not _remove(disk, p, old)
             ]
-            disk = Disk(plan.root)
-            skipped += [p for p, staged in plan.staged.items() if not _place(disk, p, plan.edits[p], staged)]
-            self._unstage(plan)
-            for folder in {disk.root / os.path.dirname(path) for path in plan.edits}:
-                if folder.is_dir():
-                    flush_to_disk(folder)
+            disk = disk.again()
+            for path, staged in plan.staged.items():
+                if not _place(disk, path, plan.edits[path], staged):
+                    _unstage(plan.root, [staged])
+                    if disk.is_folder(path) or disk.entry(path) != plan.edits[path].new:
+                        skipped.append(path)
+            _sync_folders(plan.root, plan.edits)
+            self._last_apply.touch(0o600)
         except OSError as error:
             raise ApplyRefused(
                 f"Applying stopped part way: {error.strerror} ({shown(str(error.filename))}). "
                 "Fix that; the next llmfun command in this project will finish the job."
             ) from error
         return skipped
+
+
+def _unstage(root: Path, staged: Iterable[str]) -> None:
+    for name in staged:
+        if os.path.lexists(root / name):
+            os.unlink(root / name)
+
+
+def _sync_folders(root: Path, edits: Edits) -> None:
+    """Waits for the folders whose names have changed. A new or removed file may have changed any above it."""
+    folders = {path.rpartition("/")[0] for path in edits}
+    if reshaping := [path for path, edit in edits.items() if not all(edit)]:
+        folders |= {"", *folders_of(reshaping)}
+    with synced(len(folders)) as batch:
+        for folder in filter(os.path.isdir, (f"{root}/{name}" for name in folders)):
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                batch.add(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def _remove(disk: Disk, path: str, old: TreeEntry) -> bool:
@@ -295,17 +348,21 @@ def _remove(disk: Disk, path: str, old: TreeEntry) -> bool:
 
 
 def _place(disk: Disk, path: str, edit: Edit, staged: str) -> bool:
+    """Moves a staged file to its path. Returns False if it is gone, or something else is in its place."""
     if not disk.find(staged):
-        return disk.entry(path) == edit.new
-    if disk.is_folder(path) and not _remove_if_hollow(disk.root / path):
         return False
-    found = None if disk.is_folder(path) else disk.entry(path)
-    if found != edit.old or any(disk.find(folder) and not disk.is_folder(folder) for folder in parents(path)):
-        return found == edit.new
-    for folder in reversed([disk.root / folder for folder in parents(path) if not disk.is_folder(folder)]):
+    is_folder = disk.is_folder(path)
+    if is_folder and not _remove_if_hollow(disk.root / path):
+        return False
+    if (None if is_folder else disk.entry(path)) != edit.old:
+        return False
+    missing = list(takewhile(lambda folder: not disk.is_folder(folder), parents(path)))
+    if any(map(disk.find, missing)):
+        return False
+    for folder in reversed([disk.root / folder for folder in missing]):
         folder.mkdir(exist_ok=True)
         _inherit_owner(folder, folder.parent.stat())
-    os.replace(disk.root / staged, disk.root / path)
+    os.replace(f"{disk.root}/{staged}", f"{disk.root}/{path}")
     return True
 
 
@@ -324,8 +381,8 @@ def _with_kind(mode: int, kind: str) -> int:
     return mode | stat.S_IXUSR | (mode & 0o044) >> 2 if kind == EXECUTABLE else mode & ~0o111
 
 
-def _inherit_owner(path: Path, model: os.stat_result) -> None:
-    """Gives a path the owner of `model` when running as root, as in CI, if the file system has owners."""
+def _inherit_owner(file: Path | int, model: os.stat_result) -> None:
+    """Gives a file the owner of `model` when running as root, as in CI, if the file system has owners."""
     if os.geteuid() == 0:
         with suppress(PermissionError):
-            os.chown(path, model.st_uid, model.st_gid, follow_symlinks=False)
+            os.chown(file, model.st_uid, model.st_gid, follow_symlinks=isinstance(file, int))

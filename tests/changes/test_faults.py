@@ -174,7 +174,7 @@ def damage(path, how):
 @pytest.mark.parametrize("how", ["torn", "flipped", "zeroed", "empty", "removed"])
 @pytest.mark.parametrize("name", ["contents/index", "file-status.cache", "shown.record"])
 def test_damage_to_a_derived_file_loses_nothing(tmp_path, monkeypatch, name, how):
-    monkeypatch.setattr("llmfun.changes.capture._is_settled", lambda *_: True)
+    monkeypatch.setattr("llmfun.changes.capture.is_settled", lambda *_: True)
     changes = pending(tmp_path)
     patch = changes.diff().patch()
     damage(changes.project.store_dir / name, how)
@@ -211,7 +211,7 @@ async def test_what_a_damaged_store_lost_comes_back_from_the_project_and_the_wor
 
 
 async def test_damaged_originals_are_read_again_while_a_workarea_is_filled(start, monkeypatch):
-    monkeypatch.setattr("llmfun.changes.capture._is_settled", lambda *_: True)
+    monkeypatch.setattr("llmfun.changes.capture.is_settled", lambda *_: True)
     changes = start({"a": "original" * 99})
     damage(changes.project.store_dir / "contents/pack", "flipped")
     async with open_workarea(changes) as workarea:
