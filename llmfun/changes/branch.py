@@ -9,8 +9,9 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from llmfun.changes.approval import Approved
 from llmfun.changes.branch_trees import BranchTrees, capped
-from llmfun.changes.changeset import Approved, ChangeSet
+from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.diff import FileDiff
 from llmfun.changes.render import Line, counted
 from llmfun.changes.render_series import subject

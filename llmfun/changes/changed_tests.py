@@ -1,7 +1,7 @@
 """Finds the changes that delete or alter tests, or that change how they run, for `diff` to call out."""
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from llmfun.changes.blobs import naming
@@ -12,6 +12,12 @@ from llmfun.project.rust_tests import MAX_BYTES
 from llmfun.project.tests import TestPaths
 
 _MAX_RUST_BYTES = 1 << 20  # In all, as it is slow to read. Past it, any edit below the first test counts.
+
+
+def consulted(base: Collection[str], changed: Collection[str]) -> set[str]:
+    """Returns the other files that `changed_tests` may read. A Rust module can declare another a test."""
+    has_rust = any(path.endswith(".rs") for path in changed)
+    return {path for path in base if path.endswith(".rs")} if has_rust else set()
 
 
 def changed_tests(base: Snapshot, edits: Edits, read: Callable[[bytes], bytes]) -> dict[str, str]:

@@ -6,15 +6,14 @@ calls them on a thread. Paths are relative to the project.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
 
-import structlog
-
+from llmfun import logs
 from llmfun.changes.apply import ApplyJournal
+from llmfun.changes.approval import Approved, check_conflicts, check_position, check_unattended
+from llmfun.changes.base_ignores import BaseIgnores
 from llmfun.changes.blobs import BlobStore
-from llmfun.changes.capture import capture
 from llmfun.changes.collect import Collector, beyond_undo
 from llmfun.changes.commits import AgentCommit, CommitRecord
 from llmfun.changes.diff import FileDiff
@@ -22,10 +21,10 @@ from llmfun.changes.left_out import check_complete
 from llmfun.changes.log import LOG_NAME, ChangeLog, ChangeState, LogRecord, Match
 from llmfun.changes.merge import Merger
 from llmfun.changes.moves import checkpoint_record, flow_in_record, fork_record, undo_records
-from llmfun.changes.review import Diff, ReviewedDiff, Select, check_unattended, file_diffs, patch_of, selector
+from llmfun.changes.project_reader import ProjectReader
+from llmfun.changes.review import Diff, ReviewedDiff, file_diffs, patch_of, selector
 from llmfun.changes.series import Series, build_series
 from llmfun.changes.snapshot import (
-    LINK,
     Delta,
     Edits,
     Snapshot,
@@ -38,26 +37,13 @@ from llmfun.changes.sync_state import SyncState
 from llmfun.changes.taken import TakenWork
 from llmfun.changes.work import FileVersion, GitPosition
 from llmfun.config.schema import Config
-from llmfun.errors import ApplyRefused, UsageError
+from llmfun.errors import UsageError
 from llmfun.project.git import enclosing_checkout
-from llmfun.project.ignore import IgnoreRules
-from llmfun.project.listing import Listing, inside, list_files
-from llmfun.project.paths import folders_of, listed, shown
+from llmfun.project.listing import Listing, inside
+from llmfun.project.paths import listed
 from llmfun.project.root import Project
 
 _REVERT = "with git, or with `llmfun diff | git apply -R`."
-
-
-@dataclass(frozen=True)
-class Approved:
-    """Changes that have passed `apply`'s checks. Nothing has been recorded or written."""
-
-    state: ChangeState  # Its base is the project as it is now.
-    edits: Edits
-    files: tuple[FileDiff, ...]
-    conflicts: Sequence[str]  # Those that `markers` accepted.
-    flow_in: LogRecord | None  # What leads from the log's state to `state`.
-    select: Select
 
 
 class ChangeSet:
@@ -78,6 +64,7 @@ class ChangeSet:
         self.journal = ApplyJournal(project, self.blobs, _record_finished_apply)
         self.turn: int | None = None  # The turn whose undo will reverse the edits that arrive now.
         self.listing: Listing | None = None  # From the latest snapshot that work began on.
+        self.offered: Listing | None = None  # Made since the turn began, so base can be taken from it.
         self.hands_back_commits = False  # True for a fork whose commits are recorded, and merged with it.
         self._log = ChangeLog(self.state_dir)
         self.state, self.look, self.peek = self._log.reading, self._log.look, self._log.peek
@@ -87,7 +74,8 @@ class ChangeSet:
         self._inherited: set[str] | None = None  # The changes that were there before this run's first turn.
         self._earlier_turn: int | None = None  # The last turn of the run before this one.
         self._began_at = GitPosition()  # The checkout's, when this run's first turn began.
-        self._rules: tuple[ChangeState, object, IgnoreRules] | None = None
+        rules = BaseIgnores(project.root, config.workarea_config, self.blobs, self._private)
+        self.ignores, self.ignore_rules = rules.ignores, rules.rules
 
     def close(self) -> None:
         """Closes the blob store, so `prune` can compact it. Forks share the store, so do not close a fork."""
@@ -136,31 +124,6 @@ class ChangeSet:
         with self.state() as state:
             return dict(state.conflicts)
 
-    def ignores(self, state: ChangeState, path: str) -> bool:
-        """Returns True if a file at this path would stay out of the changes.
-
-        Base's ignore files decide, so the agent cannot hide its edits from the diff.
-        """
-        return path not in state.head and path not in state.base and self._ignore_rules(state).ignores(path)
-
-    def ignore_rules(self, state: ChangeState, edited: Delta) -> IgnoreRules:
-        """Returns the rules of base's ignore files, with `edited` ones in their place."""
-
-        def read(path: str) -> bytes:
-            entry = edited.get(path, state.base.get(path))
-            return self.blobs.read(entry.digest) if entry and entry.kind != LINK else b""
-
-        @cache
-        def tracked_folders() -> set[str]:
-            return folders_of(path for path in state.base if not rules.includes(path))
-
-        settings, private = self.config.workarea_config, state.private | self._private
-        root = self.project.root
-        rules = IgnoreRules(
-            root, settings, read, private, lambda name: name in tracked_folders(), for_workarea=True
-        )
-        return rules
-
     # The user's edits, and turns.
 
     def flow_in(self) -> tuple[str, ...]:
@@ -186,6 +149,7 @@ class ChangeSet:
             return conflicts
 
     def end_turn(self, turn: int) -> None:
+        self.offered = None
         if self.turn == turn:
             self.turn = None
 
@@ -337,14 +301,9 @@ class ChangeSet:
             edits = {path: changed[path] for path in select(changed)}
             conflicts, files = select(state.conflicts), file_diffs(edits, self.blobs.read)
             if not state.in_place:
-                if unattended and state.work:
-                    self._check_position(state.position)
-                if conflicts and not markers:
-                    raise ApplyRefused(
-                        f"Nothing was written: the agent's changes conflict with other edits to "
-                        f"{listed(conflicts)}. `llmfun discard PATH` keeps the project's version; "
-                        "`llmfun apply --markers` writes both."
-                    )
+                if unattended and state.work and self._inherited is not None:
+                    check_position(self._began_at, state.position)
+                check_conflicts(() if markers else conflicts)
                 if unattended:
                     check_complete(state.left_out)
                     # Earlier work that the project hid when the run began is no more reviewed than the rest.
@@ -428,7 +387,7 @@ class ChangeSet:
                 return ()
             before = set(state.conflicts)
             if dropped := beyond_undo(state, turn, self.blobs):
-                structlog.get_logger().warning(
+                logs.warning(
                     f"Undo leaves {listed(sorted(dropped))} alone: the content store dropped the old version."
                 )
             with self._merger() as merger:
@@ -450,16 +409,6 @@ class ChangeSet:
 
     def _series(self, commits: CommitRecord, state: ChangeState) -> Series:
         return build_series(commits.standing(state.undone), state.base, state.edits(), self.blobs)
-
-    def _check_position(self, now: GitPosition) -> None:
-        if self._inherited is not None and now.has_left(self._began_at):
-            was, is_now = (
-                shown(each.branch or each.commit[:12]) or "no commit" for each in (self._began_at, now)
-            )
-            raise ApplyRefused(
-                f"Nothing was applied: the checkout went from {was} to {is_now} during the run. "
-                "Go back, or review the changes here with `llmfun diff`; then run `llmfun apply`."
-            )
 
     def _enter_in_place(self) -> None:
         with self._log.writing() as state:
@@ -494,11 +443,15 @@ class ChangeSet:
             with self._log.writing() as state:
                 yield state, None
             return
-        seen, listing = self._capture()
-        withheld, self.listing = listing.withheld, self.listing if only_looking else listing
-        checkout = enclosing_checkout(self.project.root)
-        position = GitPosition(checkout.branch() or "", checkout.head() or "") if checkout else GitPosition()
+        whole = None if only_looking else self._capture()
         with self._log.writing() as state:
+            # With the log locked, so that no checkpoint adds work on a file that was skipped.
+            seen, listing = whole or self._capture_for_work(state)
+            withheld, self.listing = listing.withheld, listing if whole else self.listing
+            checkout = enclosing_checkout(self.project.root)
+            position = (
+                GitPosition(checkout.branch() or "", checkout.head() or "") if checkout else GitPosition()
+            )
             with self._merger() as merger:
                 record = flow_in_record(
                     state, seen, position, merger, self._taken(), self._reviewed.conflicts
@@ -511,12 +464,15 @@ class ChangeSet:
 
     def _capture(self) -> tuple[Snapshot, Listing]:
         with self.state() as state:
-            # A file that the agent edited stays part of the project if it was away for a while.
-            edited = {path: layers[0].base for path, layers in state.work.items() if layers[0].base}
-            base, private = edited | state.base, state.private | self._private
-            written = {path: state.head.get(path) for path in state.changed}
-        listing = list_files(self.project.root, self.config, base, private)
-        return capture(self.project, listing, self.blobs, base, written), listing
+            reader = ProjectReader.of_all(state, self._private)
+        offered, self.offered = self.offered, None
+        if offered and self.journal.may_have_written_since(offered.began_ns):
+            offered = None
+        return reader.read(self.project, self.config, self.blobs, offered)
+
+    def _capture_for_work(self, state: ChangeState) -> tuple[Snapshot, Listing]:
+        reader = ProjectReader.of_work(state, self._private, CommitRecord.load(self.state_dir).paths)
+        return reader.read(self.project, self.config, self.blobs)
 
     @contextmanager
     def _merger(self) -> Iterator[Merger]:
@@ -528,11 +484,6 @@ class ChangeSet:
 
     def _taken(self) -> TakenWork:
         return TakenWork(self.project.root, self.blobs.read)
-
-    def _ignore_rules(self, state: ChangeState) -> IgnoreRules:
-        if not self._rules or self._rules[0] is not state or self._rules[1] != state.rules_version:
-            self._rules = state, state.rules_version, self.ignore_rules(state, {})
-        return self._rules[2]
 
 
 def _record_finished_apply(state_dir: Path, edits: Edits) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -39,8 +39,7 @@ class Diff:
 
         noted = chosen(state.conflicts), chosen(state.left_out), chosen(state.withheld)
         tests = changed_tests(state.base, edits, read)
-        files = tuple(replace(file, test_change=tests.get(file.path)) for file in file_diffs(edits, read))
-        return cls(files, *noted, state.in_place)
+        return cls(file_diffs(edits, read, tests), *noted, state.in_place)
 
     def patch(self, *, markers: bool = False) -> bytes:
         """Returns the patch. Only with `markers` does it hold the files that conflict."""
@@ -56,8 +55,14 @@ def patch_of(files: Iterable[FileDiff], conflicts: Mapping[str, str]) -> Iterato
     yield from (file.patch() for file in with_renames(whole))
 
 
-def file_diffs(edits: Edits, read: Callable[[bytes], bytes]) -> tuple[FileDiff, ...]:
-    return tuple(FileDiff(path, edit, read, call_out(path, edit, read)) for path, edit in edits.items())
+def file_diffs(
+    edits: Edits, read: Callable[[bytes], bytes], test_changes: Mapping[str, str] | None = None
+) -> tuple[FileDiff, ...]:
+    tests = test_changes or {}
+    return tuple(
+        FileDiff(path, edit, read, call_out(path, edit, read), test_change=tests.get(path))
+        for path, edit in edits.items()
+    )
 
 
 def selector(state: ChangeState, paths: Sequence[str], committed: Collection[str] = ()) -> Select:
@@ -77,16 +82,7 @@ def selector(state: ChangeState, paths: Sequence[str], committed: Collection[str
     return partial(selected, names=names)
 
 
-def check_unattended(files: Sequence[FileDiff], inherited: Collection[str]) -> None:
-    """Raises `ApplyRefused` if a change needs a person's review, or was left by an earlier run."""
-    advice = "Review them with `llmfun diff`, then run `llmfun apply`."
-    if called_out := _called_out(files):
-        raise ApplyRefused(f"Nothing was applied: some changes need a look: {listed(called_out)}. {advice}")
-    if earlier := [file.path for file in files if file.path in inherited]:
-        raise ApplyRefused(f"Nothing was applied: earlier runs left changes to {listed(earlier)}. {advice}")
-
-
-def _called_out(files: Sequence[FileDiff]) -> list[str]:
+def named_call_outs(files: Sequence[FileDiff]) -> list[str]:
     return [f"{shown(file.path)} ({file.call_out})" for file in files if file.call_out]
 
 
@@ -128,7 +124,7 @@ class ReviewedDiff:
         """
         owner, seen = self._load()
         if owner is None:
-            if self._reviewed.exists() and (called_out := _called_out(files)):
+            if self._reviewed.exists() and (called_out := named_call_outs(files)):
                 raise ApplyRefused(
                     f"Nothing was written: no diff has shown the changes to {listed(called_out)}. "
                     "Run `llmfun diff`, then apply."

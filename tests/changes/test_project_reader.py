@@ -1,0 +1,55 @@
+"""`diff` and `apply` skip the files that the work does not touch, and that never alters what they give."""
+
+import hashlib
+import random
+
+import pytest
+
+from tests.support.projects import Link, agent_edits, begin_turn, read_tree, write_tree
+
+NAMES = ["a", "b", "a.conflict", "d", "d/e", "d/f", ".env", ".gitignore", "tests/t", "src/lib.rs", "src/m.rs"]
+CONTENTS = [None, None, "1\n2\n3\n", "one\n2\n3\n", "1\n2\nthree\n", b"\0", b"\0\0", "b\n", Link("b")]
+
+
+def some_edits(pick, present):
+    """Returns edits to a tree with the paths `present`, in which `d` is a file or a folder, but not both."""
+    edits = {name: pick.choice(CONTENTS) for name in pick.sample(NAMES, 4)}
+    if pick.random() < 0.3:
+        edits["src/lib.rs"] = "#[cfg(test)]\nmod m;\n"
+    if edits.get("d"):
+        edits |= {"d/e": None, "d/f": None}
+    elif edits.get("d/e") or edits.get("d/f"):
+        edits["d"] = None
+    return {name: content for name, content in edits.items() if content or name in present}
+
+
+def facts(found):
+    notes = [(file.path, file.call_out, file.test_change) for file in found.files]
+    return found.patch(markers=True), notes, found.conflicts, found.withheld
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_diff_is_the_same_as_after_a_look_at_every_file(start, root, seed):
+    pick = random.Random(seed)
+    changes = start(dict.fromkeys(["a", "b", "d/e", "tests/t", "src/lib.rs", "src/m.rs"], "1\n2\n3\n"))
+    for turn in (2, 3, 4):
+        begin_turn(changes, turn)
+        with changes.state() as state:
+            head = set(state.head)
+        agent_edits(changes, some_edits(pick, head))
+        write_tree(root, some_edits(pick, read_tree(root)))
+        skipping = facts(changes.diff())
+        changes.flow_in()
+        assert skipping == facts(changes.diff())
+
+
+def test_an_edit_to_another_file_is_not_read_until_the_next_turn(start, root):
+    changes = start({"worked": "old", "other": "old"})
+    agent_edits(changes, {"worked": "agent"})
+    write_tree(root, {"other": "user", "added": "new"})
+    changes.diff()
+    changes.apply()
+    assert hashlib.sha256(b"user").digest() not in changes.blobs
+    begin_turn(changes, 2)
+    assert read_tree(root) == {"worked": b"agent", "other": b"user", "added": b"new"}
+    assert (changes.read("other"), changes.changed_paths()) == (b"user", ())
