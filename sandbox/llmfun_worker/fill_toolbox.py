@@ -1,4 +1,4 @@
-"""Copies the base image's Python, ripgrep and shells, with their libraries, into the toolbox volume.
+"""Copies the base image's Python, ripgrep, shells and locale, with their libraries, into the toolbox volume.
 
 It runs as a script of its own, as root, in a container that holds nothing of any project.
 """
@@ -18,6 +18,7 @@ UNUSED = re.compile(
     r"|venv|distutils|_?asyncio.*|multiprocessing|unittest|xmlrpc|wsgiref|_?curses.*|_?sqlite3.*|_?dbm.*"
     r"|_test.*|_ctypes_test.*|xx.*|nis\..*|readline\..*|sitecustomize\.py"
 )
+LOCALE = Path("/usr/lib/locale/C.utf8")  # The one that commands get.
 
 
 def fill(toolbox: Path) -> None:
@@ -33,6 +34,8 @@ def fill(toolbox: Path) -> None:
             _copy("/bin/sh", toolbox / "bin" / "sh"),
             *(_copy(bash, toolbox / "bin" / "bash") for bash in ["/bin/bash"] if os.path.exists(bash)),
         ]
+        for category in filter(Path.is_file, LOCALE.rglob("*")):
+            _copy(category, toolbox / "locale" / "C.UTF-8" / category.relative_to(LOCALE))
         modules = _copy_standard_library(toolbox / "lib" / "python{}.{}".format(*sys.version_info))
         libraries = subprocess.run(["ldd", *programs, *modules], capture_output=True, text=True).stdout
         for name, source in set(re.findall(r"^\s+([^/\s]+) => (/\S+)", libraries, re.M)):

@@ -11,6 +11,7 @@ from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
 from llmfun.errors import SandboxError
 from llmfun.project.root import Project
+from llmfun.sandbox.base import Command
 from llmfun.tools import files
 from llmfun.tools.commands import current_date_time, execute_command
 from llmfun.tools.edits import search_and_replace
@@ -123,6 +124,35 @@ async def test_commands_run_in_the_toolboxs_bash(context):
     command = "[[ -x $BASH ]] && grep -cxz /.llmfun/bin/bash /proc/$$/cmdline; false | tail"
     text = (await call_tool(execute_command, context, command=command)).text
     assert text == "Exit code 1.\n1\nIn a pipe, `false` exited with 1."
+
+
+@pytest.mark.parametrize(
+    ("line", "variables"),
+    [
+        ('env | sort; x=é; echo ${#x} "$SHELL" "${LOCPATH-none}" $0 $? $LINENO', {}),
+        ("LC_ALL=en_US.UTF-8; [[ a < B ]] && echo sorted; LC_ALL=; [[ a < B ]] || echo back", {}),
+        ("cd . && sh -c 'echo $SHLVL; kill -SEGV $$'", {}),
+        ("sleep 0 & env | grep -c -e LOCPATH -e ^SHELL", {}),
+        ("set -e; false && true; echo on; (false; echo no); echo no", {}),
+        ("false || cat <<END\n$LINENO\nEND\nnonesuch", {}),
+        ("# A comment.", {}),
+        ("echo (", {}),
+        ("echo | (", {}),
+        ("echo $SHELL; printenv SHELL", {"SHELL": "/bin/mine"}),
+        ("""expr 'a\\ "$b"' : "(.*)'" '|' ''""", {}),
+        ('expr "$USER" : "`echo .`*"', {}),
+    ],
+)
+async def test_a_quicker_start_changes_nothing_that_bash_does(context, line, variables):
+    sandbox, variables = await context.workarea.sandbox(), {"LINE": line, **variables}
+    ours = await sandbox.run(Command(line, variables=variables, prefers_bash=True))
+    plain = await sandbox.run(Command('exec /usr/bin/bash --norc -pc "$LINE"', variables=variables))
+    assert (ours.exit_code, ours.stdout, ours.stderr) == (plain.exit_code, plain.stdout, plain.stderr)
+
+
+async def test_the_toolboxs_bash_reads_its_locale_from_the_toolbox(context):
+    text = (await call_tool(execute_command, context, command="grep LC_CTYPE /proc/$$/maps; true")).text
+    assert text.endswith(" /.llmfun/locale/C.UTF-8/LC_CTYPE")
 
 
 async def test_a_missing_image_is_announced_before_it_is_made(context, monkeypatch):

@@ -40,7 +40,9 @@ def set_variables(request: SetVariablesRequest, call: Call) -> Done:
 
 @RunCommandRequest.handler
 def run_command(request: RunCommandRequest, call: Call) -> CommandReply:
-    with closing(ShellCommand(request.argv, request.prefers_bash, call.supervisor)) as command:
+    with closing(
+        ShellCommand(request.argv, request.prefers_bash, call.supervisor, request.variables)
+    ) as command:
         return _run(command, request, call)
 
 

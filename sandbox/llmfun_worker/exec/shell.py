@@ -5,16 +5,17 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from llmfun_worker.exec.bash_start import head_start
 from llmfun_worker.exec.pipes import PipeReport, judge_pipes
 from llmfun_worker.runtime.supervisor import Supervisor
 
 # With -p, bash reads neither BASH_ENV nor SHELLOPTS, so a command has the variables that a check has.
 _BASH = ("bash", "--norc", "-pc")
-# A program with plain arguments means the same to every shell, and sh starts in a third of bash's time.
-_PLAIN = re.compile(r"(\w[\w.+-]*)(?: [\w./=:,@%+ -]*)?", re.ASCII)
+# A program with literal arguments means the same to every shell, and sh starts in a third of bash's time.
+_PLAIN = re.compile(r"""(\w[\w.+-]*)(?: (?:[\w./=:,@%+ -]|'[ -&(-~]*'|"[ !#%-\[\]-_a-~]*")*)?""", re.ASCII)
 _ALSO_BUILT_IN = ("echo", "printf", "test", "kill", "time", "pwd", "cd", "type", "ulimit", "umask", "command")
 _MOST_LOG_BYTES = 1 << 20
 _PREFIX = 'eval "$LLMFUN_TRAPS"; '  # On the command's first line, so that errors name the right lines.
@@ -54,21 +55,25 @@ trap '{ _llmfun_step "${PIPESTATUS[@]}" "$_"; } 2>/dev/null' DEBUG
 class ShellCommand:
     """The arguments and variables that start a command line, and afterwards the report on its pipes."""
 
-    def __init__(self, argv: Sequence[str], prefers_bash: bool, supervisor: Supervisor) -> None:
+    def __init__(
+        self, argv: Sequence[str], prefers_bash: bool, supervisor: Supervisor, variables: Collection[str] = ()
+    ) -> None:
+        """`variables` names those that this command gets beside the supervisor's."""
         self.argv = argv
         self.variables: dict[str, str] = {}
-        self._line = self._log = ""
+        self._line = self._log = self._prefix = ""
         if not prefers_bash or _is_plain(argv[2], supervisor) or not supervisor.has_program(_BASH[0]):
             return
         self._line = line = argv[2]
+        self.variables, self._prefix = head_start(line, supervisor, variables)
         if "|" in line.replace("||", "") and self._create_log(supervisor.home):
-            self.variables = {"LLMFUN_TRAPS": _TRAPS, "LLMFUN_PIPES": self._log}
-            line = _PREFIX + line
-        self.argv = [*_BASH, line, *argv[3:]]
+            self.variables |= {"LLMFUN_TRAPS": _TRAPS, "LLMFUN_PIPES": self._log}
+            self._prefix += _PREFIX
+        self.argv = [*_BASH, self._prefix + line, *argv[3:]]
 
     def as_typed(self, output: str) -> str:
         """Removes our prefix from the line that bash quotes in a syntax error."""
-        return output.replace(f"`{_PREFIX}", "`") if self._log else output
+        return output.replace(f"`{self._prefix}", "`") if self._prefix else output
 
     def finish(self, exit_code: int, stdout: str, stderr: str) -> PipeReport:
         """Returns the exit code to report, and notes on failures that a pipe hid. Removes the log."""

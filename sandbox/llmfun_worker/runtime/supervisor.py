@@ -69,6 +69,9 @@ class Supervisor:
         except Refusal:
             return False
 
+    def runs_from_toolbox(self, shell: str) -> bool:
+        return self._program(shell, self.variables["PATH"])[-1] == TOOLBOX_SHELLS[shell]
+
     def spawn_helper(self, argv: Sequence[str]) -> Process:
         return self.spawn([*TOOLBOX_LOADER, *argv] if argv[0] == TOOLBOX_RIPGREP else argv, {}, "helper")
 
