@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
@@ -28,13 +28,20 @@ _DISCOVERY = ("listToolTags", "toolSearch")
 _FAMILIES = ("jobs",)  # Tags whose tools are of no use alone.
 _PATCH_DOES = ("writeFile", "applyDiff", "removeFile")  # To exclude one is to exclude our `applyPatch`.
 _SMALL_MODEL_TOOLS = ("readFile", "writeFile", "searchAndReplace", "executeCommand", "taskDone")
+_MAX_VISIBLE = 128  # OpenAI refuses a request with more.
+_MAX_ACTIVE = 100  # Beyond this, the tools that were activated first are hidden again.
+
+LateTools = Callable[[], Awaitable[Sequence[Tool]]]  # Lists tools that are known only once a server answers.
 
 
 class Broker:
     """Decides which tools the model sees. Activated tools go last, which preserves the prompt cache."""
 
-    def __init__(self, tools: Sequence[Tool], config: Config, history: History) -> None:
-        self._settings = config.tool_broker
+    def __init__(
+        self, tools: Sequence[Tool], config: Config, history: History, late: LateTools | None = None
+    ) -> None:
+        self._settings, self._filter = config.tool_broker, config.tool_filter
+        self._late, self.awaits_tools = late, late is not None
         self._history = history
         self._always = {"taskDone", "pipelineOutput", *self._settings.never_hide_tools}
         self.tools = {each.name: each for each in filtered(tools, config.tool_filter, keep=self._always)}
@@ -44,10 +51,19 @@ class Broker:
 
     @property
     def reaches_sandbox(self) -> bool:
-        return any(each.side == "sandbox" for each in self.tools.values())
+        return bool(self._late) or any(each.side == "sandbox" for each in self.tools.values())
+
+    async def load(self) -> None:
+        """Adds the late tools. One whose name is taken is left out."""
+        for each in filtered(await self._late() if self._late else (), self._filter, keep=self._always):
+            self.tools.setdefault(each.name, each)
+        self.awaits_tools = False
 
     @property
     def visible(self) -> list[Tool]:
+        return self._unhidden()[:_MAX_VISIBLE]
+
+    def _unhidden(self) -> list[Tool]:
         if self.small:
             return [each.simple for each in self.tools.values() if _suits_a_small_model(each)]
         if not self._hides:
@@ -88,7 +104,7 @@ class Broker:
         active = self._active
         new = [each.name for each in self.with_families(tools) if self._starts_hidden(each)]
         if new := [name for name in new if name not in active]:
-            self._history.note(_STATE_KEY, [*active, *new])
+            self._history.note(_STATE_KEY, [*active, *new][-_MAX_ACTIVE:])
         return new
 
     def with_families(self, tools: Iterable[Tool]) -> list[Tool]:

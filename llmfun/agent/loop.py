@@ -113,9 +113,12 @@ class AgentLoop:
 
     async def run(self, opening: Opening) -> Outcome:
         try:
-            first = self.agent.preamble.prepare
+            first = self.agent.preamble.for_new_turn()
             async with self._turn.running(opening, self.budget, start_sandbox=True, first=first):
                 await self._turn.user_edits()
+                if self._broker.awaits_tools:
+                    await self._turn.settled()
+                    await self._broker.load()
                 await self._give(opening.inputs)
                 while not (outcome := await self._step()):
                     pass

@@ -11,7 +11,16 @@ from llmfun.config.resources import RESOURCES, user_config_dir
 from llmfun.config.schema import Config
 from llmfun.config.shapes import fold
 from llmfun.config.source import HOW_TO_TRUST_A_COMMIT, ON_DISK, InstructionSource
-from llmfun.config.trust import PROJECT_FILE, TrustRecord, TrustStore, is_read, read_project_file
+from llmfun.config.trust import (
+    MCP_ROLE,
+    PROJECT_FILE,
+    PROJECT_MCP_FILE,
+    Pin,
+    TrustRecord,
+    TrustStore,
+    is_read,
+    read_project_file,
+)
 from llmfun.config.yamlfile import read_text
 from llmfun.config.yamltree import KeyPath
 from llmfun.errors import ConfigError, UsageError
@@ -19,6 +28,7 @@ from llmfun.safefs import lies_in
 
 _USER_ONLY = ("allowUnsafeOptions", "allowHostEnvironment")  # In sandboxConfig.
 _USER_ONLY_IN_A_SERVER = ("apiKeyCommand", "headers")
+_MCP_KEYS = ("mcpServers", "mcpConfig")
 _REF = "instructionsFrom"
 _HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."
 
@@ -33,6 +43,7 @@ class LoadedConfig:
     warnings: tuple[str, ...]
     merged: MergedLayers
     source: InstructionSource = ON_DISK
+    mcp_pin: Pin | None = None  # That of the project's `.mcp.json`. Only `config trust` makes one.
 
     def origin(self, dotted_key: str | KeyPath) -> str:
         """Says where a value was set, such as `default`, `flag` or `user: /home/me/config.yaml, line 3`."""
@@ -97,15 +108,17 @@ def load_config(
     project = Path(os.path.abspath(project))
     below = _user_layers(project, source)
     above = [*variable_layers(os.environ, project), flag_layer(flags or {}, project)]
-    middle, trusted = _named_layers(config_file, project, source), False
+    middle, trusted, record = _named_layers(config_file, project, source), False, None
     if not no_cwd_config:
-        record = None if trusted_config else _trust_store(project, below, above).get()
+        if not trusted_config or os.path.lexists(source.locate(project / PROJECT_MCP_FILE)):
+            record = _trust_store(project, below, above).get()
         layer, trusted = _project_layer(project, trusted_config, record, source, replaced=bool(middle))
         middle = middle or [layer]
     layers = [_read_from(source, layer) for layer in (*below, *middle, *above)]
     merged = MergedLayers(layers)
     warnings = tuple(warning for layer in layers for warning in layer.warnings)
-    return LoadedConfig(merged.validate(), trusted, not no_cwd_config, warnings, merged, source)
+    mcp_pin = record.mcp_pin if record else None
+    return LoadedConfig(merged.validate(), trusted, not no_cwd_config, warnings, merged, source, mcp_pin)
 
 
 def _read_from(source: InstructionSource, layer: Layer) -> Layer:
@@ -133,13 +146,16 @@ def _read_from(source: InstructionSource, layer: Layer) -> Layer:
     return replace(layer, settings={top: relocated(top, value) for top, value in layer.settings.items()})
 
 
-def trust_project(project: Path) -> tuple[Layer | None, TrustRecord]:
-    """Trusts the project's settings file, the paths in it, and its skills. An invalid file is refused."""
+def trust_project(project: Path, mcp_file: bytes | None = None) -> tuple[Layer | None, TrustRecord]:
+    """Trusts the project's settings file, the paths in it, and its skills. An invalid file is refused.
+
+    `mcp_file` is the content of its `.mcp.json`, if that is to be trusted too.
+    """
     below, above = _user_layers(project), variable_layers(os.environ, project)
     text = read_project_file(project)
     layer = None if text is None else _trusted_layer(project, text)
     MergedLayers([*below, layer] if layer else below).validate()
-    record = TrustRecord.take(project, text, layer)
+    record = TrustRecord.take(project, text, layer, mcp_file)
     _trust_store(project, below, above).put(record)
     return layer, record
 
@@ -202,7 +218,7 @@ def _project_layer(
         skipped = f"{path} was skipped, as {changed} has changed since you trusted it. {advice}"
         return replace(nothing, warnings=() if text is None else (skipped,)), False
     layer = nothing if text is None or replaced else _trusted_layer(project, text)
-    return layer, all(pin.holds(source) for pin in record.skills)
+    return layer, all(pin.holds(source) for pin in record.skills if pin.role != MCP_ROLE)
 
 
 def _trusted_layer(project: Path, text: str) -> Layer:
@@ -215,7 +231,7 @@ def _trusted_layer(project: Path, text: str) -> Layer:
 
 def _without_user_only_keys(layer: Layer) -> Layer:
     """Drops the keys that a project's file may switch off but never on, with a warning for each."""
-    layer = _without_credentials(layer)
+    layer = _without_mcp_servers(_without_credentials(layer))
     sandbox = layer.settings.get("sandboxConfig")
     if not isinstance(sandbox, dict):
         return layer
@@ -229,6 +245,19 @@ def _without_user_only_keys(layer: Layer) -> Layer:
     return replace(
         layer, settings=layer.settings | {"sandboxConfig": kept}, warnings=(*layer.warnings, *warnings)
     )
+
+
+def _without_mcp_servers(layer: Layer) -> Layer:
+    """Drops the keys whose servers could be given any variable, and any host."""
+    warnings = [
+        f"{layer.source((key,))}: {key} has no effect in a file inside the project. "
+        f"Put the servers in {PROJECT_MCP_FILE}, or in {user_config_file()}."
+        for key in _MCP_KEYS
+        if layer.settings.get(key)
+    ]
+    settings = {key: value for key, value in layer.settings.items() if key not in _MCP_KEYS}
+    paths = {key: path for key, path in layer.paths.items() if key[0] not in _MCP_KEYS}
+    return replace(layer, settings=settings, paths=paths, warnings=(*layer.warnings, *warnings))
 
 
 def _without_credentials(layer: Layer) -> Layer:

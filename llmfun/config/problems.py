@@ -33,7 +33,7 @@ def is_secret(key: object) -> bool:
 
 def holds_secret(key: object) -> bool:
     """Returns True if the setting is never shown. A key's command may have a password among its arguments."""
-    return is_secret(key) or key in ("headers", "apiKeyCommand")
+    return is_secret(key) or key in ("headers", "apiKeyCommand", "mcpServers")
 
 
 def explain(error: ValidationError, data: Any, where: Callable[[KeyPath], str]) -> ConfigError:

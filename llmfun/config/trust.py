@@ -21,10 +21,12 @@ from llmfun.safefs import lies_in, locked, read_inside, set_aside, write_atomica
 from llmfun.text import decode_document
 
 PROJECT_FILE = ".llmfun.yaml"
+PROJECT_MCP_FILE = ".mcp.json"
 PROJECT_SKILL_FOLDERS = (".agents/skills", ".claude/skills")
 PROJECT_AGENT_FOLDERS = {"pipelines": ".llmfun/pipelines", "roles": ".llmfun/roles"}
 
 _VERSION = 1
+MCP_ROLE = "MCP servers"
 _STORE_KEYS = {"dataDir", "workArea", "memoryArea", "chatDir", "dialogueDir", "ragPrimary", "ragSecondary"}
 _MAX_PINNED_ENTRIES = 10_000
 _MAX_HASHED_BYTES = 16 << 20
@@ -33,7 +35,7 @@ _MAX_HASHED_BYTES = 16 << 20
 @dataclass(frozen=True)
 class Pin:
     path: str
-    role: str  # The setting that names the path, or "skills", "pipelines" or "roles".
+    role: str  # The setting that names the path, or "skills", "pipelines", "roles" or `MCP_ROLE`.
     covers: Literal["content", "place"]
     digest: str
 
@@ -42,6 +44,12 @@ class Pin:
         """Hashes a path's content or, for "place", only its resolved path, for stores that llmfun writes."""
         digest = _digest_content(path) if covers == "content" else _digest_text(os.path.realpath(path))
         return cls(str(path), role, covers, digest)
+
+    @classmethod
+    def of_mcp_file(cls, project: Path, data: bytes) -> "Pin":
+        """Hashes the very bytes that were read, so that the file cannot change between check and use."""
+        path = os.path.join(os.path.realpath(project), PROJECT_MCP_FILE)
+        return cls(path, MCP_ROLE, "content", hashlib.sha256(data).hexdigest())
 
     def holds(self, source: InstructionSource = ON_DISK) -> bool:
         """Returns True if what `source` has at the path is what was trusted."""
@@ -60,10 +68,12 @@ class TrustRecord:
 
     file_digest: str | None
     named: tuple[Pin, ...]
-    skills: tuple[Pin, ...]
+    skills: tuple[Pin, ...]  # Also the pin of `.mcp.json`, as an earlier llmfun refuses any new field.
 
     @classmethod
-    def take(cls, project: Path, text: str | None, layer: Layer | None) -> "TrustRecord":
+    def take(
+        cls, project: Path, text: str | None, layer: Layer | None, mcp_file: bytes | None
+    ) -> "TrustRecord":
         named = [
             Pin.take(path, dotted(key), "content" if is_read(key, path) else "place")
             for key, path in (layer.paths if layer else {}).items()
@@ -76,7 +86,12 @@ class TrustRecord:
         ]
         skills = [Pin.take(project / folder, "skills", "content") for folder in PROJECT_SKILL_FOLDERS]
         skills += [Pin.take(project / path, role, "content") for role, path in PROJECT_AGENT_FOLDERS.items()]
+        skills += [] if mcp_file is None else [Pin.of_mcp_file(project, mcp_file)]
         return cls(None if text is None else _digest_text(text), tuple(named), tuple(skills))
+
+    @property
+    def mcp_pin(self) -> Pin | None:
+        return next((pin for pin in self.skills if pin.role == MCP_ROLE), None)
 
     def first_change(self, text: str | None, source: InstructionSource = ON_DISK) -> str | None:
         """Returns the first file that changed after it was trusted, or None. `text` is the project file."""
@@ -113,12 +128,17 @@ def _is_ours(path: Path) -> bool:
 
 
 def read_project_file(project: Path, source: InstructionSource = ON_DISK) -> str | None:
-    if not os.path.lexists(source.locate(project / PROJECT_FILE)):
+    data = read_from_project(project, PROJECT_FILE, source)
+    return None if data is None else decode_document(data)
+
+
+def read_from_project(project: Path, name: str, source: InstructionSource = ON_DISK) -> bytes | None:
+    if not os.path.lexists(source.locate(project / name)):
         return None
     try:
-        return decode_document(read_inside(source.place(project), PROJECT_FILE))
+        return read_inside(source.place(project), name)
     except (OSError, UnsafeFile) as error:
-        raise ConfigError(f"{project / PROJECT_FILE} cannot be used: {error}") from None
+        raise ConfigError(f"{project / name} cannot be used: {error}") from None
 
 
 class TrustStore:

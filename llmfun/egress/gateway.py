@@ -83,6 +83,16 @@ class EgressGateway:
         """Each `host:port` that a connection was made to, in order."""
         return tuple(self._contacted)
 
+    def sibling(self, config: Config, emit: Emit) -> "EgressGateway":
+        """Returns a gateway with other settings. What it lets through counts as `contacted` here too."""
+        other = EgressGateway(config, emit)
+        other.dialer, other._contacted = self.dialer, self._contacted
+        return other
+
+    def record(self, target: Target, user: str) -> None:
+        """Logs a connection that llmfun itself makes for the agent."""
+        self._log(environment=user, host=target.host, port=target.port, verdict="allowed", via="host")
+
     def allow(self, pattern: str) -> None:
         """Allows a pattern for every sandbox, running ones too. Raises `UsageError` if it is malformed."""
         self._everywhere.add(pattern)

@@ -83,7 +83,7 @@ class AgentPool:
             history = History(spec.transcript)
             fork = await Fork.create(origin, spec.role.writes, emit)
             try:
-                subagent = Subagent(self._agent(spec, history, fork.workarea), spec.role)
+                subagent = Subagent(self._agent(spec, history, fork.workarea, parent.spec), spec.role)
                 if not spec.role.model:  # The user may have switched models since the run began.
                     subagent.agent.switch_model(parent.client.model)
                 yield subagent
@@ -99,7 +99,7 @@ class AgentPool:
 
         return emit
 
-    def _agent(self, spec: SubagentSpec, history: History, workarea: Workarea) -> Agent:
+    def _agent(self, spec: SubagentSpec, history: History, workarea: Workarea, parent: AgentSpec) -> Agent:
         role = spec.role
         own = AgentSpec(
             self.session.id,
@@ -111,6 +111,7 @@ class AgentPool:
             tools=role.tools,
             extra_tools=(output_tool(role.output),) if spec.in_pipeline or role.output else (),
             output=spec.output,
+            is_tentative=parent.is_tentative or not role.writes,
         )
         return self.build_agent(replace(self, depth=self.depth + 1).configure(own))
 

@@ -18,6 +18,7 @@ from llmfun.sandbox.base import Command, CommandResult
 from llmfun.workarea.base import Workarea
 
 DEFAULT_RESULT_BYTES = 30_000  # The cap on a result where no model's window sets one.
+MCP_PREFIX = "mcp__"  # An MCP server's tool is named `mcp__SERVER__TOOL`.
 
 Side = Literal["sandbox", "host"]
 ServiceT = TypeVar("ServiceT")

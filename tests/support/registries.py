@@ -41,11 +41,16 @@ def registry(content, content_type=None):
 
 
 def npm(path, url):
-    name, _, file = path.partition("/")
+    name = path.partition("/")[0]
     if name not in NEEDS:
         return None
     manifest = {"name": name, "version": "1.0.0", "dependencies": dict.fromkeys(NEEDS[name], "1")}
     code = "".join(f"require('{other}');" for other in NEEDS[name])
+    return npm_package(manifest, code, path, url)
+
+
+def npm_package(manifest, code, path, url):
+    name, _, file = path.partition("/")
     archive = _tarball({"package/package.json": json.dumps(manifest), "package/index.js": code})
     if file:
         return archive

@@ -11,7 +11,8 @@ import typer
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, RunOptions
 from llmfun.cli.render import print_data, say
-from llmfun.text import printable
+from llmfun.errors import ConfigError, UsageError
+from llmfun.text import decode_document, printable
 
 if TYPE_CHECKING:
     from llmfun.config.layers import Layer
@@ -66,21 +67,46 @@ def trust(
     project: ProjectOptions,
     revoke: Annotated[bool, typer.Option("--revoke", help="Withdraw the trust.")] = False,
 ) -> None:
-    """Trust the project's .llmfun.yaml, the files it names, its skills and pipelines, as they are."""
+    """Trust the project's .llmfun.yaml, the files it names, its skills, pipelines and .mcp.json."""
     from llmfun.config.loader import distrust_project, trust_project
 
     root = _root(project)
     if revoke:
         print(printable(f"{root} {'is no longer' if distrust_project(root) else 'was not'} trusted."))
     else:
-        _print_trusted(root, *trust_project(root))
+        mcp_file, servers = _mcp_servers(root)
+        _print_trusted(root, *trust_project(root, mcp_file), servers)
+
+
+def _mcp_servers(root: Path) -> tuple[bytes | None, list[str]]:
+    """Returns the project's .mcp.json if it is valid, and a line about each of its servers."""
+    from llmfun.config.mcp_file import parse_mcp_file
+    from llmfun.config.trust import PROJECT_MCP_FILE, read_from_project
+    from llmfun.tools.mcp_client.definitions import ServerDefinition
+
+    try:
+        if (data := read_from_project(root, PROJECT_MCP_FILE)) is None:
+            return None, []
+        file = parse_mcp_file(decode_document(data), root / PROJECT_MCP_FILE)
+    except ConfigError as error:
+        say(f"warning: {error} It is not trusted.")
+        return None, []
+    lines = []
+    for name, entry in file.servers.items():
+        try:
+            if not entry.disabled:
+                summary = f"{ServerDefinition.of(name, entry, root, is_projects=True).summary}."
+                lines.append(f"  {name}: {summary}")
+        except UsageError as error:
+            lines.append(f"  {name} will be left out. {error}")
+    return data, [line.replace("\n", "\\n") for line in lines]
 
 
 def _root(project: ProjectOptions) -> Path:
     return common.load(replace(project, no_cwd_config=True)).project.root
 
 
-def _print_trusted(root: Path, layer: "Layer | None", record: "TrustRecord") -> None:
+def _print_trusted(root: Path, layer: "Layer | None", record: "TrustRecord", servers: list[str]) -> None:
     from llmfun.config.display import masked
     from llmfun.config.shapes import dotted
     from llmfun.config.yamltree import leaves
@@ -97,6 +123,7 @@ def _print_trusted(root: Path, layer: "Layer | None", record: "TrustRecord") -> 
     lines += [f"Pinned the skill {file}" for file in found if isinstance(file, Path)]
     others = (pin for pin in record.skills if pin.role != "skills" and os.path.lexists(pin.path))
     lines += [f"Pinned the {pin.role} in {pin.path}" for pin in others]
+    lines += servers
     print(printable("\n".join(lines)))
     for warning in layer.warnings if layer else ():
         say(f"warning: {warning}")

@@ -1,0 +1,49 @@
+"""Runs a program whose three streams belong to the host, as those of an MCP server do."""
+
+import os
+import select
+from contextlib import suppress
+
+from llmfun_worker.protocol import STDERR, STDOUT, RunStdioRequest, TerminalReply
+from llmfun_worker.runtime.calls import Call, Cancelled
+from llmfun_worker.runtime.processes import Process
+
+DRAIN_READS = 64
+
+
+@RunStdioRequest.handler
+def run_stdio(request: RunStdioRequest, call: Call) -> TerminalReply:
+    process = call.supervisor.spawn(request.argv, request.variables, "helper")
+    call.on_cancel(process.kill)
+    try:
+        stdin = os.dup(process.stdin)
+        process.end_input()
+        call.supervisor.in_background(lambda: _forward_input(call, stdin))
+        _forward_output(call, process)
+        return TerminalReply(exit_code=process.wait())
+    finally:
+        process.kill()
+        process.close()
+
+
+def _forward_output(call: Call, process: Process) -> None:
+    """Sends output to the host until the program exits, even if one of its children keeps writing."""
+    tags = {process.stderr: STDERR, process.stdout: STDOUT}
+    poll, reads_left = select.poll(), DRAIN_READS
+    for descriptor in (*tags, process.exited):
+        poll.register(descriptor, select.POLLIN)
+    while reads_left and (ready := [each for each, _ in poll.poll() if each in tags]):
+        for descriptor in ready:
+            if data := os.read(descriptor, 64 << 10):
+                call.write(tags[descriptor] + data)
+            else:
+                poll.unregister(descriptor)
+        reads_left -= process.exit_code is not None
+
+
+def _forward_input(call: Call, descriptor: int) -> None:
+    # Either error means that the program is gone, which the operation's reply reports.
+    with suppress(Cancelled, OSError), open(descriptor, "wb") as stdin:
+        while piece := call.read():
+            stdin.write(piece)
+            stdin.flush()
