@@ -1,6 +1,7 @@
 """The one place where llmfun's parts are built and joined. Each is made on first use."""
 
 import asyncio
+import os
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -28,6 +29,7 @@ from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.collect import free_space
 from llmfun.chat import SessionId
 from llmfun.config.prompts import Prompts
+from llmfun.config.trust import PROJECT_MCP_FILE
 from llmfun.egress.expose import ExposedPorts
 from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.catalog import Catalog
@@ -61,7 +63,7 @@ from llmfun.tools import turn
 from llmfun.tools.builtin import builtin_tools, with_plugins
 from llmfun.tools.dependencies import install_dependencies
 from llmfun.tools.dispatch import Dispatcher
-from llmfun.tools.registry import DEFAULT_RESULT_BYTES, Tool, ToolContext, tools_in
+from llmfun.tools.registry import DEFAULT_RESULT_BYTES, MCP_PREFIX, Tool, ToolContext, tools_in
 from llmfun.tools.vision import Vision
 from llmfun.workarea.base import Provisioner, Workarea
 from llmfun.workarea.copied import CopiedWorkarea
@@ -72,6 +74,7 @@ if TYPE_CHECKING:  # Detection, the check and schemas are slow to import.
     from llmfun.check.checker import Checker
     from llmfun.setup.files import ProjectFiles
     from llmfun.setup.resolve import RunSetup
+    from llmfun.tools.mcp_client.servers import McpServers
     from llmfun.tools.output_schema import OutputSchema
 
 
@@ -247,6 +250,22 @@ class App:
         return with_plugins(ours, reserved=tools_in(turn, broker))
 
     @cached_property
+    def mcp_servers(self) -> "McpServers | None":
+        """The MCP servers, or None if the run has none. Work that must have none assigns None."""
+        own_file = self.invocation.loaded.source.locate(self.project.root / PROJECT_MCP_FILE)
+        if not (self.config.mcp_servers or self.config.mcp_config or os.path.lexists(own_file)):
+            return None
+        from llmfun.tools.mcp_client.definitions import defined_servers
+
+        if not (defined := defined_servers(self.invocation, self.bus.emit)):
+            return None
+        from llmfun.tools.mcp_client.servers import McpServers
+
+        servers = McpServers(defined, self.config, self.launcher, self.egress, self.bus.emit)
+        self._closing.push_async_callback(servers.close)
+        return servers
+
+    @cached_property
     def library(self) -> Library:
         return Library(self.invocation, lambda: [tool.name for tool in (*self.tools, install_dependencies)])
 
@@ -276,7 +295,7 @@ class App:
         ServiceCatalog(self.config.sandbox_config).of(self.catalog.default)
         if model:
             self.check.vet()
-            _ = self.output_schema
+            _ = self.output_schema, self.mcp_servers
             self._summarizer(self.model())
             self.check_prices()
 
@@ -464,13 +483,21 @@ class App:
             offered = [tool for tool in offered if tool.name in (*spec.tools, turn.task_done.name)]
         if spec.output:  # Its taskDone takes the place of the usual one.
             offered.append(spec.output.tool)
-        tools = Broker([*offered, *spec.extra_tools], self.config, spec.history)
+        tools = Broker([*offered, *spec.extra_tools], self.config, spec.history, self._mcp_tools(spec))
         context = self.tool_context(spec.workarea, spec.session_id, spec.name)
         context = replace(context, services={**context.services, Broker: lambda: tools, **spec.services})
         client = ModelClient(lambda: self.model(spec.model), self._summarizer, spec.history, context.emit)
         preamble = Preamble(spec, self.prompt_builder, tools, context)
         window = ContextWindow(spec.history, client, preamble, self.config.agent, context.emit)
         return Agent(spec, client, preamble, window, tools, self.dispatcher, self.prompts, context)
+
+    def _mcp_tools(self, spec: AgentSpec) -> broker.LateTools | None:
+        async def load() -> list[Tool]:
+            assert self.mcp_servers
+            return await self.mcp_servers.tools(spec.workarea, spec.tools, read_only=spec.is_tentative)
+
+        wanted = spec.tools is None or any(name.startswith(MCP_PREFIX) for name in spec.tools)
+        return load if wanted and self.mcp_servers else None
 
     @cached_property
     def _services(self) -> dict[type, Callable[[], object]]:
