@@ -38,6 +38,55 @@ class ImageDefaults:
     volumes: tuple[str, ...] = ()
 
 
+class PristineStore(ABC):
+    """A project's pristine copy on a backend, as one new workarea sees it. Every call may block."""
+
+    slot: str  # It is equal for workareas that can share a copy.
+    filler: Environment  # The only one that may write to a copy.
+
+    @abstractmethod
+    def is_new(self) -> bool:
+        """Returns True if nothing of the workarea exists yet."""
+
+    @abstractmethod
+    def may_make(self) -> bool:
+        """Returns False if the engine cannot use a copy, or during a `pause`."""
+
+    @abstractmethod
+    def pause(self) -> None:
+        """Records that a copy could not be made or mounted, so that the next runs lose no time on it."""
+
+    @abstractmethod
+    def current(self) -> str | None:
+        """Returns the name of the copy that new workareas should lie over."""
+
+    @abstractmethod
+    def lay_over(self, name: str) -> bool:
+        """Creates the workarea over a copy, until `keep` or `discard`. Returns False if the copy is gone."""
+
+    @abstractmethod
+    def keep(self) -> None: ...
+
+    @abstractmethod
+    def discard(self) -> None:
+        """Removes the workarea, whose sandbox must be closed."""
+
+    @abstractmethod
+    def begin(self) -> WorkareaId | None:
+        """Returns a new copy to fill, and then `publish` or `retire`. None if one is being filled already."""
+
+    @abstractmethod
+    def reserve(self, name: str, size: int) -> bool:
+        """Retires the current copy for a new one. Returns False if the disk limit leaves that no room."""
+
+    @abstractmethod
+    def publish(self, name: str) -> None: ...
+
+    @abstractmethod
+    def retire(self, name: str) -> None:
+        """Takes a copy out of use. It is removed once no workarea lies over it."""
+
+
 class Backend(ABC):
     """Makes and removes workers and workareas. Creating one is cheap; its methods may block."""
 
@@ -52,6 +101,12 @@ class Backend(ABC):
     @abstractmethod
     def sweep(self, owner: ResourceOwner, expiry_days: float) -> dict[str, int]:
         """Removes expired workareas and the leftovers of dead runs. Returns the counts, by kind."""
+
+    def pristine_store(
+        self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId
+    ) -> PristineStore | None:
+        """Returns None if this workarea cannot start from a pristine copy."""
+        return None
 
     def examine(self, environment: Environment, report: Report) -> bool:
         """Reports findings for `doctor`. Returns False if a sandbox would first need a build or a pull."""

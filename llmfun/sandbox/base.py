@@ -24,6 +24,7 @@ class WorkareaId:
     name: str
     throwaway: bool = False  # The workarea is removed when its sandbox closes, or its owner dies.
     mounted: Path | None = None  # A host folder that is itself the workarea, instead of a copy.
+    is_pristine: bool = False  # Its files stay, as the pristine copy called `name`.
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import asyncio
 import pkgutil
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +16,7 @@ from llmfun.environments.service_catalog import Service, ServiceCatalog
 from llmfun.environments.toolchains import toolchain_variables
 from llmfun.errors import SandboxError
 from llmfun.events import Emit, Notice
-from llmfun.sandbox.backend import Backend, ImageDefaults, WorkerFactory
+from llmfun.sandbox.backend import Backend, ImageDefaults, PristineStore, WorkerFactory
 from llmfun.sandbox.base import Egress, Sandbox, WorkareaId
 from llmfun.sandbox.client.worker import WorkerSandbox
 from llmfun.sandbox.commands import PassedVariables, program_folders, standard_variables
@@ -63,7 +63,7 @@ class Launcher:
         self._sweeps: dict[Backend, asyncio.Task[None]] = {}
         self._warnings: set[str] = set()
         self._service_catalog = ServiceCatalog(config.sandbox_config)
-        self._services = ServicePool(ServiceHost(self._open_for_service, self._defaults_of, self.mask, emit))
+        self._services = ServicePool(ServiceHost(self.open_isolated, self._defaults_of, self.mask, emit))
         self._closed = False
 
     def mask(self, text: str) -> str:
@@ -100,7 +100,14 @@ class Launcher:
             self._closed = True
             self._release()
 
-    async def _open_for_service(self, environment: Environment, workarea: WorkareaId) -> Sandbox:
+    async def pristine_store(self, environment: Environment, workarea: WorkareaId) -> PristineStore | None:
+        def find() -> PristineStore | None:
+            with self._backend_of(environment) as backend:
+                return backend.pristine_store(self._register(), environment, workarea)
+
+        return await in_abandonable_thread(find)
+
+    async def open_isolated(self, environment: Environment, workarea: WorkareaId) -> Sandbox:
         """Opens a sandbox that has no gateway and none of the user's variables. The caller closes it."""
         _, factory = await in_abandonable_thread(lambda: self._prepare(environment, workarea))
 
@@ -140,9 +147,13 @@ class Launcher:
         return self._prepare(environment, workarea)
 
     def _prepare(self, environment: Environment, workarea: WorkareaId) -> tuple[Backend, WorkerFactory]:
-        try:
-            backend = self.backends[environment.backend]
+        with self._backend_of(environment) as backend:
             return backend, backend.prepare(self._register(), environment, workarea)
+
+    @contextmanager
+    def _backend_of(self, environment: Environment) -> Iterator[Backend]:
+        try:
+            yield self.backends[environment.backend]
         finally:
             if self._closed:  # Closed while this thread ran, so release what it has opened since.
                 self._release()

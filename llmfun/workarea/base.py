@@ -89,7 +89,7 @@ class Workarea(ABC):
         self._ready: dict[str, Sandbox] = {}  # By tag.
         self._last_tag: str | None = None
         self._placed: dict[str, Files] = {}
-        self._has_base = False
+        self._base_taken = asyncio.Event()
         self._told: set[tuple[str, str]] = set()  # The left-out paths, with reasons, that the model knows of.
         self._announced: tuple[str, ...] = ()
         self._announced_at = (0, 0)
@@ -99,12 +99,20 @@ class Workarea(ABC):
         return self._id.mounted is not None
 
     @property
+    def _has_base(self) -> bool:
+        return self._base_taken.is_set()
+
+    @property
     def emit(self) -> Emit:
         return self._emit
 
     def select(self, tag: str | None) -> Environment:
         self.current = self.catalog.get(tag)
         return self.current
+
+    def start(self) -> None:
+        """Starts the current environment's container, without waiting. `sandbox` reports any failure."""
+        self._start(self.current)
 
     async def sandbox(self, tag: str | None = None) -> Sandbox:
         """Returns the environment's sandbox, set up and with its files at head."""
@@ -252,12 +260,18 @@ class Workarea(ABC):
     def _one_for_each_copy(self, current: Sandbox) -> list[Sandbox]:
         """Returns the sandboxes to write a file through, so that all environments see it."""
 
-    async def _open(self, environment: Environment) -> Sandbox:
-        """Starts the container while the project is being read. A cancelled caller leaves it starting."""
+    async def _launch(self, environment: Environment) -> Sandbox:
+        return await self._launcher.open(environment, self._id)
+
+    def _start(self, environment: Environment) -> asyncio.Task[Sandbox]:
         task = self._opening.get(environment.tag)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
-            task = asyncio.create_task(self._launcher.open(environment, self._id))
-            self._opening[environment.tag] = task
+            task = self._opening[environment.tag] = asyncio.create_task(self._launch(environment))
+        return task
+
+    async def _open(self, environment: Environment) -> Sandbox:
+        """Starts the container while the project is being read. A cancelled caller leaves it starting."""
+        task = self._start(environment)
         if not self._has_base:
             async with self._flowing_in:
                 if not self._has_base:
@@ -274,7 +288,7 @@ class Workarea(ABC):
                     "workareaConfig.include lets in a file that only looks like a secret."
                 )
             )
-        self._has_base = True
+        self._base_taken.set()
         await self._announce()
 
     def _provisioner_of(self, sandbox: Sandbox) -> Provisioner | None:
@@ -303,7 +317,7 @@ class Workarea(ABC):
         if sandbox.environment.setup.commands:
             cache_dir = self.changes.project.store_dir / "setup"
             inputs = await asyncio.to_thread(self._setup_inputs)
-            pristine = is_new and await asyncio.to_thread(self._is_pristine)
+            pristine = is_new and await asyncio.to_thread(self._holds_only_base)
             self.own_setup_failure = await prepare(
                 sandbox,
                 self._launcher.egress,
@@ -328,7 +342,7 @@ class Workarea(ABC):
                 )
                 self._emit(Notice(text, "warning"))
 
-    def _is_pristine(self) -> bool:
+    def _holds_only_base(self) -> bool:
         with self.origin.state() as state:
             base = dict(state.base)
         with self.changes.state() as state:

@@ -9,13 +9,14 @@ from itertools import chain
 from llmfun.changes.blobs import LostBlob
 from llmfun.changes.left_out import IGNORED_SOURCE
 from llmfun.changes.snapshot import Delta
-from llmfun.environments.environment import in_workarea
+from llmfun.environments.environment import Environment, in_workarea
 from llmfun.errors import SandboxError, ToolError
 from llmfun.events import Notice
 from llmfun.project.paths import folders_of, parents
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.base import Workarea
 from llmfun.workarea.git import update_git
+from llmfun.workarea.pristine import Inheritance, PristineStart
 from llmfun.workarea.sync import WorkareaSync
 from llmfun_worker.protocol import Occasion
 
@@ -46,6 +47,7 @@ class CopiedWorkarea(Workarea):
     async def close(self) -> None:
         self._syncs.clear()
         self._git_updated.clear()
+        self._inherited.clear()
         await super().close()
 
     @asynccontextmanager
@@ -86,6 +88,34 @@ class CopiedWorkarea(Workarea):
         """The copies whose `.git` has followed the checkout since work last began."""
         return set()
 
+    @cached_property
+    def _launching(self) -> dict[str, asyncio.Lock]:
+        """By workarea key. The first environment to start decides what the copy lies over."""
+        return {}
+
+    @cached_property
+    def _inherited(self) -> dict[str, tuple[Sandbox, Inheritance]]:
+        """By workarea key, until the copy's first push."""
+        return {}
+
+    async def _launch(self, environment: Environment) -> Sandbox:
+        key = environment.workarea_key
+        async with self._launching.setdefault(key, asyncio.Lock()):
+            if not await self.changes.look(lambda state: key in state.on_record):
+                sandbox, inheritance = await PristineStart(
+                    self._launcher,
+                    environment,
+                    self._id,
+                    self.changes,
+                    self.origin,
+                    self._base_taken,
+                    self._emit,
+                ).open()
+                if inheritance:
+                    self._inherited[key] = sandbox, inheritance
+                return sandbox
+        return await super()._launch(environment)
+
     def _mounted_folder(self) -> None:
         return None
 
@@ -109,8 +139,10 @@ class CopiedWorkarea(Workarea):
     async def _synchronize(self, sandbox: Sandbox) -> None:
         key = sandbox.environment.workarea_key
         sync = self._syncs.setdefault(key, WorkareaSync(self.changes, sandbox, self._emit, self._found_in))
+        sealed, inheritance = self._inherited.pop(key, (None, None))
+        has_inherited = inheritance and sealed is sync.sandbox and await sync.inherit(inheritance)
         for each in list(self._syncs.values()):
-            if each is sync or each is self._last_sync:
+            if (each is sync and not has_inherited) or each is self._last_sync:
                 await each.checkpoint()
         await sync.push()
         if sync.was_lost:  # What setup installed is gone too.

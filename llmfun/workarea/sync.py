@@ -6,12 +6,12 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from itertools import chain
 
-from llmfun.changes.capture import captured_entry, captured_status
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.left_out import IGNORED_DELETION, with_reasons
 from llmfun.changes.log import ChangeState, LogRecord
-from llmfun.changes.snapshot import Delta, Snapshot, TreeEntry
+from llmfun.changes.snapshot import Delta, Snapshot, TreeEntry, delta_between
 from llmfun.changes.sync_state import SyncState
 from llmfun.errors import WorkerLost
 from llmfun.events import Emit, Notice
@@ -20,9 +20,18 @@ from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.commits import CommitSync
 from llmfun.workarea.git import ignored_deletions, without_lost_modes
 from llmfun.workarea.ignored import IgnoredFiles
+from llmfun.workarea.pristine import Inheritance
 from llmfun.workarea.scan import MAX_LEFT_OUT, Scan, ScanResult
+from llmfun.workarea.times import times_in_new_copy, times_in_used_copy
 from llmfun.workarea.wire import delta_records, file_records, upload
-from llmfun_worker.protocol import Occasion, TreeAdoptRequest, TreeStatus, TreeStatusRequest, TreeWriteRequest
+from llmfun_worker.protocol import (
+    Occasion,
+    TreeAdoptRequest,
+    TreeInheritRequest,
+    TreeStatus,
+    TreeStatusRequest,
+    TreeWriteRequest,
+)
 
 _NOT_STORED = TreeEntry("f", bytes(32))
 _MAX_LISTED_DELETIONS = 100  # The list must keep room for rejected paths.
@@ -51,7 +60,7 @@ class WorkareaSync:
         self._held = SyncState()
         self._token_prefix = hashlib.sha256(bytes(changes.state_dir)).hexdigest()[:8]
         self._has_pushed = False  # Edits found before the first push come from an earlier run.
-        self._is_empty = False
+        self._is_unused = False  # Nothing can have been built in the copy.
         self.was_lost = False  # The copy was found empty after a push. Its owner resets this.
         self._rules_version = (0, 0)  # The ignore rules' version at the last scan.
 
@@ -63,6 +72,16 @@ class WorkareaSync:
     def is_at_head(self) -> bool:
         """True if the copy holds head. It costs one `stat`, since every tool call asks."""
         return self.is_attached and self._changes.peek() is self._state and self._held.is_head(self._state)
+
+    async def inherit(self, inheritance: Inheritance) -> bool:
+        """Attaches to a new copy that lies over a pristine one. Returns False if its worker was replaced."""
+        generation, files = self.sandbox.generation, inheritance.files
+        records = (file_records(kind, path, digest=digest) for path, (kind, digest) in files.items())
+        if not (await upload(self.sandbox, TreeInheritRequest(), chain.from_iterable(records))).adopted:
+            return False
+        await asyncio.to_thread(self._hold, inheritance)
+        self._attached_to, self._is_unused = generation, True
+        return True
 
     async def checkpoint(self, occasion: Occasion = "step") -> None:
         with self._changes.blobs.pinned():  # What a scan stores is in no log until it is merged.
@@ -114,7 +133,7 @@ class WorkareaSync:
         self._detach()
         status = await self.sandbox.call(TreeStatusRequest())
         generation = self.sandbox.generation
-        self._is_empty = status.empty
+        self._is_unused = status.empty
         self.was_lost |= status.empty and self._has_pushed and not status.token
         expected = await asyncio.to_thread(self._recall, status)
         await upload(self.sandbox, TreeAdoptRequest(), self._manifest(expected))
@@ -137,6 +156,15 @@ class WorkareaSync:
             else:
                 self._held = SyncState.of_head(state)
             return {} if status.empty else self._held.files(state)
+
+    def _hold(self, inheritance: Inheritance) -> None:
+        self._changes.blobs.refresh()
+        with self._changes.state() as state:
+            differing = delta_between(state.head, inheritance.files)
+            self._state = state
+            self._held = SyncState(
+                state.version, differing | dict.fromkeys(inheritance.misdated, _NOT_STORED)
+            )
 
     def _manifest(self, expected: Snapshot) -> Iterator[bytes]:
         """Lists the expected files. A lost blob's file gets a wrong hash, so the worker sends it again."""
@@ -207,30 +235,12 @@ class WorkareaSync:
 
     async def _write(self, delta: Delta) -> None:
         self._held = replace(self._held, token=self._token_prefix + secrets.token_hex(8))
-        times, self._is_empty = await asyncio.to_thread(self._times, delta), False
+        choose_times = times_in_new_copy if self._is_unused else times_in_used_copy
+        times, self._is_unused = await asyncio.to_thread(choose_times, self._changes.listing, delta), False
         records = delta_records(delta, self._changes.blobs, times)
         reply = await upload(self.sandbox, TreeWriteRequest(token=self._held.token), records)
         if not reply.adopted:
             raise WorkerLost("The worker was replaced while its workarea was being filled.")
-
-    def _times(self, delta: Delta) -> dict[str, int]:
-        """Chooses modification times, by which build tools tell whether their work is up to date.
-
-        An empty copy gets the project's own. Any other may hold output that was built from older contents,
-        so its files are dated now, in the project's order. What the agent changed is always the newest.
-        """
-        listing, own = self._changes.listing, {}
-        for path, entry in delta.items():
-            if (
-                listing
-                and captured_entry(listing, path) == entry
-                and (status := captured_status(listing, path))
-            ):
-                own[path] = max(status.modified_ns, 1)
-        if not self._is_empty:
-            ranks = {time: rank for rank, time in enumerate(sorted(set(own.values()), reverse=True), 1)}
-            own = {path: -1000 * ranks[time] for path, time in own.items()}
-        return dict.fromkeys(delta, -1) | own
 
 
 def _news(left_out: dict[str, str | None], known: dict[str, str]) -> dict[str, str | None]:

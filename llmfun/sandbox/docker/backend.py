@@ -1,6 +1,5 @@
 """The backend for `type: container`: workers are containers, and workareas are volumes."""
 
-from collections.abc import Mapping
 from functools import partial
 
 from docker.types import Mount
@@ -8,7 +7,7 @@ from docker.types import Mount
 from llmfun.config.schema import Config
 from llmfun.environments.environment import HOME, WORKAREA, ContainerOptions, Environment
 from llmfun.events import Emit
-from llmfun.sandbox.backend import Backend, ImageDefaults, Report, WorkerFactory
+from llmfun.sandbox.backend import Backend, ImageDefaults, PristineStore, Report, WorkerFactory
 from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.docker import in_place
 from llmfun.sandbox.docker.accounts import Accounts
@@ -16,9 +15,16 @@ from llmfun.sandbox.docker.containers import Containers
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.images import BASE_IMAGE, Images
 from llmfun.sandbox.docker.machine import machine_of
+from llmfun.sandbox.docker.pristine import DockerPristineStore, PristineVolumes, allows_layers
 from llmfun.sandbox.docker.toolbox import TOOLBOX_KIND, Toolbox
 from llmfun.sandbox.docker.toolchains import ToolchainMounts, ToolchainStore
-from llmfun.sandbox.docker.volumes import WorkareaVolumes, remove_container, remove_volume
+from llmfun.sandbox.docker.volumes import (
+    PRISTINE_KIND,
+    WorkareaVolumes,
+    list_volumes,
+    remove_container,
+    remove_volume,
+)
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
 
 TOOLBOX_EXPIRY_DAYS = 30  # Fixed, not the setting, as other users of the engine may share a toolbox.
@@ -57,6 +63,14 @@ class DockerBackend(Backend):
         warning = f"{in_place.WARNING} {warning}".strip()
         return WorkerFactory(WORKAREA, HOME, start, volumes.release, image, warning, recipe)
 
+    def pristine_store(
+        self, owner: ResourceOwner, environment: Environment, workarea: WorkareaId
+    ) -> PristineStore | None:
+        limits = self.config.sandbox_config
+        if not limits.pristine_limit_mb or not allows_layers(environment.options):
+            return None
+        return DockerPristineStore(self._engine, owner, limits, environment, workarea)
+
     def sweep(self, owner: ResourceOwner, expiry_days: float) -> dict[str, int]:
         ours = f"{DATA_FOLDER_LABEL}={owner.folder_id}"
         with self._engine.doing("list containers"):
@@ -65,14 +79,17 @@ class DockerBackend(Backend):
         stranded = [c["Id"] for c in found if c["State"] != "running" and owner.is_orphan(c["Labels"])]
         for container_id in stranded:
             remove_container(self._engine, container_id)
-        volumes, toolboxes = self._volumes(ours), self._volumes(f"{KIND_LABEL}={TOOLBOX_KIND}")
-        old = [name for name, labels in volumes.items() if owner.is_expired(name, labels, expiry_days)]
+        volumes = list_volumes(self._engine, ours)
+        copies = {name for name, labels in volumes.items() if labels.get(KIND_LABEL) == PRISTINE_KIND}
+        old = [name for name in volumes.keys() - copies if owner.is_expired(name, volumes[name], expiry_days)]
+        toolboxes = list_volumes(self._engine, f"{KIND_LABEL}={TOOLBOX_KIND}")
         old += [name for name in toolboxes if (owner.idle_days(name) or 0) > TOOLBOX_EXPIRY_DAYS]
         removed = [name for name in old if remove_volume(self._engine, name)]
         for name in removed:
             owner.forget(name)
         toolchains = self._store(owner).sweep(expiry_days)
-        return {"containers": len(stranded), "volumes": len(removed) + toolchains}
+        pristine = PristineVolumes(self._engine, owner).sweep(expiry_days) if copies else 0
+        return {"containers": len(stranded), "volumes": len(removed) + toolchains + pristine}
 
     def examine(self, environment: Environment, report: Report) -> bool:
         facts = self._engine.facts
@@ -122,8 +139,3 @@ class DockerBackend(Backend):
             return [store.mount(packages, machine, base) for packages in environment.package_sets]
 
         return ToolchainMounts(store, install if environment.package_sets else list)
-
-    def _volumes(self, label: str) -> dict[str, Mapping[str, str]]:
-        with self._engine.doing("list volumes"):
-            found = self._engine.client.api.volumes(filters={"label": label})["Volumes"] or ()
-        return {volume["Name"]: volume["Labels"] for volume in found}

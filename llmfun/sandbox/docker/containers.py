@@ -21,6 +21,11 @@ from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER, WorkerSettings
 RESTART_SECONDS = 60
 
 
+class _LayerLost(SandboxError):
+    def __init__(self) -> None:
+        super().__init__("A volume of the workarea was removed while its container was created. Try again.")
+
+
 class Containers:
     """The containers of one sandbox. Creating it blocks, as it asks the engine what it supports."""
 
@@ -63,7 +68,7 @@ class Containers:
         self._started_before = True
         try:
             return await self._start(settings, seed=False)
-        except FoldersNotWritable:
+        except (FoldersNotWritable, _LayerLost):
             return await self._start(settings, seed=True)
         except SandboxError as error:
             if "disable_ipv6" in str(error) and self._parameters.get("sysctls", {}).pop(NO_IPV6, None):
@@ -107,13 +112,19 @@ class Containers:
         while True:
             self._toolchains.renew()
             etc = self._accounts.mounts() if self._accounts else []
-            mounts = self._parameters["mounts"] + self._toolchains.mounts + etc
-            parameters = self._parameters | naming(self._options) | {"mounts": mounts}
+            tmpfs, layers = self._volumes.holders()
+            mounts = self._parameters["mounts"] + self._toolchains.mounts + etc + layers
+            parameters = self._parameters | naming(self._options)
+            parameters |= {"mounts": mounts, "tmpfs": parameters["tmpfs"] | tmpfs}
             with self._engine.doing("create the container"):
                 container_id = str(self._engine.create_container(self._image, **parameters).id)
-            if self._toolchains.are_intact():  # From here on, the container keeps them from being pruned.
+            # From here on, the container keeps them from being pruned.
+            has_layers = self._volumes.are_intact()
+            if has_layers and self._toolchains.are_intact():
                 return container_id
             remove_container(self._engine, container_id)
+            if not has_layers:
+                raise _LayerLost
 
     def _run(self, container_id: str) -> None:
         if self._accounts:

@@ -21,10 +21,12 @@ from llmfun.errors import SandboxError
 from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.docker.engine import CALL_SECONDS, PROJECT_LABEL, Engine
 from llmfun.sandbox.docker.hardening import CONFINEMENT
+from llmfun.sandbox.docker.layers import LOWER_LABEL, MADE_LABEL, Layers, inspect_volume, own_layers
 from llmfun.sandbox.owner import ResourceOwner
 
 _NOT_FOUND, _CONFLICT = 404, 409
 _SEEDS = "llmfun-volumes"
+PRISTINE_KIND = "pristine"
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,13 @@ def create_volume(engine: Engine, volume: Volume) -> bool:
             engine.client.api.create_volume(volume.name, labels=dict(volume.labels))
             return True
     return False
+
+
+def list_volumes(engine: Engine, label: str) -> dict[str, Mapping[str, str]]:
+    """Returns the labels of each volume that has `label`, by name."""
+    with engine.doing("list volumes"):
+        found = engine.client.api.volumes(filters={"label": label})["Volumes"] or ()
+    return {volume["Name"]: volume["Labels"] for volume in found}
 
 
 @contextmanager
@@ -143,6 +152,9 @@ class WorkareaVolumes:
             workarea.project_key, workarea.name, is_mounted, run_id, environment.workarea_key
         )
         self.workarea, self.home = self._volume("workarea"), self._volume("home")
+        if workarea.is_pristine:
+            self.workarea = Volume(workarea.name, {**self.labels(PRISTINE_KIND, owned=False), MADE_LABEL: ""})
+        self._layers: Layers | None = None
         subpaths = {
             mount.subpath for mount in environment.options.mounts.values() if mount.source == "resources"
         }
@@ -154,9 +166,27 @@ class WorkareaVolumes:
 
     def create(self) -> bool:
         """Creates the missing volumes. Returns True if any was created."""
+        lower = inspect_volume(self._engine, self.workarea.name).get("Labels", {}).get(LOWER_LABEL)
+        self._layers = Layers(self._engine, self.workarea.name, lower) if lower else None
+        if not self.are_intact():  # The workarea is lost, as if its own volume had been removed.
+            self._remove_lost()
         with self._engine.doing("record the use of a volume"):
             self._note_use()
         return sum(create_volume(self._engine, volume) for volume in self.all) > 0
+
+    def lay_over(self, lower: str) -> bool:
+        """Creates the workarea's volume over a pristine copy. Returns False if that is gone."""
+        self._layers = Layers(self._engine, self.workarea.name, lower)
+        with self._engine.doing("record the use of a volume"):
+            self._note_use()
+        return self._layers.create(self.workarea.labels)
+
+    def holders(self) -> tuple[dict[str, str], list[Mount]]:
+        """Returns the tmpfs and the mounts that a container needs to hold the workarea's layers."""
+        return self._layers.holders(self._owner.folder_id) if self._layers else ({}, [])
+
+    def are_intact(self) -> bool:
+        return not self._layers or self._layers.are_intact()
 
     def seed(self, image: str, user: str, user_namespace: str | None = None) -> None:
         """Fills the volumes and makes `user` their owner, through a container that is never started."""
@@ -170,18 +200,33 @@ class WorkareaVolumes:
     async def release(self) -> None:
         with warning_instead():
             if self._id.throwaway:
-                await asyncio.to_thread(self._remove)
+                await asyncio.to_thread(self.remove)
             elif self._owner.folder.exists():
                 self._note_use()
 
-    def _remove(self) -> None:
-        for volume in self.all:
-            if remove_volume(self._engine, volume.name):
-                self._owner.forget(volume.name)
+    def remove(self) -> None:
+        """Removes the volumes, but no pristine copy."""
+        names = [volume.name for volume in self.all if not (self._id.is_pristine and volume is self.workarea)]
+        names += [name for name in own_layers(self.workarea.name) if self._owner.idle_days(name) is not None]
+        for name in names:
+            if remove_volume(self._engine, name) or not inspect_volume(self._engine, name):
+                self._owner.forget(name)
+
+    def _remove_lost(self) -> None:
+        remove_volume(self._engine, self.workarea.name)
+        if inspect_volume(self._engine, self.workarea.name):
+            raise SandboxError("The workarea has lost a layer, but a container holds it. Run `llmfun prune`.")
+        for name in own_layers(self.workarea.name):
+            remove_volume(self._engine, name)
+        self._layers = None
 
     def _note_use(self) -> None:
         for volume in self.all:
             self._owner.note_use(volume.name, self._id)
+        if self._layers:
+            self._owner.note_use(self._layers.lower)
+            for name in own_layers(self.workarea.name):
+                self._owner.note_use(name, self._id)
 
     def _volume(self, kind: str) -> Volume:
         return Volume(f"{self._name}-{kind}", self.labels(kind, owned=self._id.throwaway))

@@ -1,0 +1,250 @@
+import asyncio
+import os
+import random
+from contextlib import asynccontextmanager, closing
+from dataclasses import replace
+
+import pytest
+
+from llmfun.check.clean import clean_workarea
+from llmfun.environments.environment import ContainerOptions
+from llmfun.errors import ToolError
+from llmfun.sandbox.base import Command
+from llmfun.sandbox.docker import layers
+from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.pristine import DockerPristineStore
+from llmfun.sandbox.docker.volumes import list_volumes
+from llmfun.sandbox.launcher import Backends
+from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
+from llmfun.workarea import pristine, sync
+from llmfun.workarea.pristine_git import git_origins, is_in_scope
+from tests.support.projects import Link, Script, commit, git, open_changes, open_workarea, step, write_tree
+from tests.support.sandboxes import BASE, base_image, remove_leftovers
+
+TREE = {f"src/{number}.txt": b"file %d\n" % number for number in range(40)} | {
+    "run": Script(b"true\n"),
+    "link": Link("run"),
+}
+LIST = (
+    "find . -name .git -prune -o -type f -print0 | sort -z | xargs -0 sha256sum; find . -maxdepth 1 -type l"
+)
+
+
+class Bench:
+    """A checkout that counts as large, and what its chat sessions leave on the engine."""
+
+    def __init__(self, root, data_dir, engine):
+        self.root, self.data_dir, self.engine = root, data_dir, engine
+        self.sent = []  # The paths that were written into workareas.
+
+    @asynccontextmanager
+    async def session(self, name, environment=BASE, **settings):
+        self.sent.clear()
+        changes = open_changes(self.root, self.data_dir, name, **settings)
+        async with open_workarea(changes, environment, name=name) as workarea:
+            yield workarea
+
+    async def run(self, name, line, environment=BASE, **settings):
+        async with self.session(name, environment, **settings) as workarea:
+            output = await step(workarea, line)
+            with workarea.changes.state() as state:
+                self.changed = set(state.changed)
+        return output
+
+    def volumes(self, kind):
+        with closing(ResourceOwner(self.data_dir)) as owner:
+            found = list_volumes(self.engine, f"{DATA_FOLDER_LABEL}={owner.folder_id}")
+        return sorted(name for name, labels in found.items() if labels[KIND_LABEL] == kind)
+
+    def sweep(self, days):
+        config = open_changes(self.root, self.data_dir).config
+        with closing(ResourceOwner(self.data_dir)) as owner, closing(Backends(config, print)) as backends:
+            backends["container"].sweep(owner, days)
+
+    def as_root(self, volume, line):
+        options = {"volumes": [f"{volume}:/v"], "user": "0", "network_mode": "none", "remove": True}
+        self.engine.client.containers.run(base_image(self.engine), ["sh", "-c", line], **options)
+
+    async def on_host(self):
+        shell = await asyncio.create_subprocess_shell(LIST, cwd=self.root, stdout=-1, env={"LC_ALL": "C"})
+        return (await shell.communicate())[0].decode()
+
+
+@pytest.fixture
+def bench(root, data_dir, monkeypatch):
+    git(root, "init", "-b", "main")
+    commit(root, TREE)
+    monkeypatch.setattr(pristine, "MIN_FILES", 10)
+    records = sync.delta_records
+    with closing(Engine()) as engine:
+        bench = Bench(root, data_dir, engine)
+        monkeypatch.setattr(
+            sync, "delta_records", lambda delta, *rest: bench.sent.extend(delta) or records(delta, *rest)
+        )
+        yield bench
+    remove_leftovers(data_dir)
+
+
+async def test_a_new_chat_session_is_sent_only_what_changed_and_gets_nothing_of_the_last(bench, root):
+    wreck = """set -e; ln src/1.txt hard; echo x >> hard; chmod +x src/2.txt; rm src/3.txt
+        python3 -c 'import os; os.rename("src", "moved")'; git -c user.name=a -c user.email=a@b commit -qam x"""
+    await bench.run("one", wreck)
+    assert bench.sent == []
+    copies = bench.volumes("pristine")
+
+    commit(root, {"src/5.txt": b"new\n", "src/6.txt": None, "added": b"a\n"}, "Later")
+    os.utime(root / "src/7.txt", (1e9, 1e9))
+    output = await bench.run("two", f"{LIST}; git status -s; git log --format=%s; stat -c %Y src/7.txt")
+
+    assert output == await bench.on_host() + "Later\nWork\n1000000000\n"
+    assert sorted(bench.sent) == ["added", "src/5.txt", "src/6.txt", "src/7.txt"]
+    assert (bench.changed, bench.volumes("pristine")) == (set(), copies)
+    assert await bench.run("one", "cat moved/1.txt") == "file 1\nx\n"
+
+
+@pytest.mark.parametrize("user", ["1000:1000", "0:0"])
+async def test_no_command_can_reach_the_layers_and_the_engine_keeps_them_meanwhile(bench, user):
+    async with bench.session("one", replace(BASE, options=ContainerOptions(user))) as workarea:
+        sandbox = await workarea.sandbox()
+        folder = (await step(workarea, "echo /.llmfun-*")).strip()
+        assert f" {folder}/0 " in await step(workarea, "cat /proc/mounts")
+        for line in (f"ls {folder}/0", f"chmod 755 {folder}", f"umount {folder}"):
+            assert (await sandbox.run(Command(line))).exit_code
+        for name in bench.volumes("pristine") + bench.volumes("layer"):
+            with pytest.raises(Exception, match="in use"):
+                bench.engine.client.api.remove_volume(name)
+
+
+async def test_a_clean_workarea_holds_exactly_base_and_the_patch(bench, tmp_path):
+    async with bench.session("one") as workarea:
+        edits = "echo new > src/1.txt; rm src/2.txt; echo b > b; chmod -x run"
+        expected = await step(workarea, f"{edits}; {LIST}")
+        await step(workarea, "mkdir __pycache__; echo x > __pycache__/a.pyc; echo x > .git/planted")
+        with workarea.changes.state() as state:
+            base, head = dict(state.base), dict(state.head)
+        clean = await clean_workarea(workarea, tmp_path / "clean", base, head, print)
+        try:
+            assert await step(clean, f"{LIST}; test ! -e .git/planted -a ! -x run") == expected
+        finally:
+            await clean.close()
+
+    assert sorted(bench.sent) == ["b", "run", "src/1.txt", "src/2.txt"]
+    assert len(bench.volumes("layer")) == 2
+
+
+@pytest.mark.parametrize("how", ["ignored", "amended"])
+async def test_a_copy_that_holds_what_no_longer_goes_in_is_replaced(bench, root, how):
+    write_tree(root, {"notes": b"a secret\n"})
+    blob = git(root, "hash-object", "notes").strip()
+    if how == "amended":
+        commit(root, {"notes": b"a secret\n"})
+    await bench.run("one", "grep secret notes")
+    old = bench.volumes("pristine")
+    if how == "amended":
+        git(root, "reset", "--hard", "HEAD^")
+    else:
+        write_tree(root, {".gitignore": b"notes\n"})
+
+    await bench.run("two", f"test ! -e notes && ! git cat-file -e {os.fsdecode(blob)}")
+
+    assert len(bench.volumes("pristine")) == 2  # The first chat session still lies over the old one.
+    for name in bench.volumes("workarea"):
+        bench.engine.client.api.remove_volume(name)
+    bench.sweep(14)
+    (kept,) = bench.volumes("pristine")
+    assert [kept] != old
+
+
+async def test_a_damaged_or_removed_copy_ends_in_a_right_workarea(bench):
+    await bench.run("one", "echo mine > src/1.txt")
+    (first,) = bench.volumes("pristine")
+    bench.as_root(first, "cd /v/src; printf F | dd of=2.txt conv=notrunc; touch -r 3.txt 2.txt")
+    assert await bench.run("two", LIST) == await bench.on_host()
+
+    for name in bench.volumes("pristine"):
+        bench.engine.client.api.remove_volume(name)
+    assert await bench.run("three", LIST) == await bench.on_host()
+    assert await bench.run("one", "cat src/1.txt src/2.txt") == "mine\nfile 2\n"
+    assert bench.changed == {"src/1.txt"}
+
+
+async def test_runs_that_start_together_make_one_copy(bench):
+    await asyncio.to_thread(open_changes(bench.root, bench.data_dir).begin_work)
+    outputs = await asyncio.gather(*(bench.run(name, LIST) for name in "ab"))
+
+    assert outputs == [await bench.on_host()] * 2
+    assert len(bench.volumes("pristine")) == 1
+
+
+async def test_a_workarea_whose_run_died_before_the_copy_was_checked_is_not_used(bench, root, monkeypatch):
+    write_tree(root, {"notes": b"a secret\n"})
+    await bench.run("one", "true")
+    write_tree(root, {".gitignore": b"notes\n"})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(DockerPristineStore, "discard", lambda _: 1 / 0)
+        await bench.run("two", "true")
+
+    await bench.run("two", "test ! -e notes")
+
+
+@pytest.mark.parametrize("fault", ["full disk", "no overlay", "limit"])
+async def test_a_workarea_is_a_plain_copy_if_it_cannot_have_a_pristine_one(bench, monkeypatch, fault):
+    async def full(*_):
+        raise ToolError("No space left on device.")
+
+    if fault == "full disk":
+        monkeypatch.setattr(pristine, "upload", full)
+    elif fault == "no overlay":
+        monkeypatch.setattr(layers, "_FLAGS", "redirect_dir=unknown")
+    settings = {"pristine_limit_mb": 1} if fault == "limit" else {}
+
+    assert await bench.run("one", LIST, sandbox_config=settings) == await bench.on_host()
+    assert sorted(bench.sent) == sorted(TREE)
+    assert bench.volumes("pristine") + bench.volumes("layer") == []
+
+
+async def test_projects_share_no_copy_and_the_least_used_makes_room(bench, tmp_path):
+    settings = {"sandbox_config": {"pristine_limit_mb": 3}}
+    names = []
+    for number in range(2):  # They are plain folders, with equal files.
+        bench.root = write_tree(tmp_path / str(number), TREE | {"big": random.Random(0).randbytes(2 << 20)})
+        await bench.run("one", "true", **settings)
+        names += bench.volumes("pristine")
+        bench.engine.client.api.remove_volume(*bench.volumes("workarea"))
+
+    assert len(names) == len(set(names)) == 2
+    bench.sweep(0)
+    assert bench.volumes("pristine") + bench.volumes("layer") == []
+
+
+async def test_a_small_project_has_no_copy(bench, monkeypatch):
+    monkeypatch.setattr(pristine, "MIN_FILES", len(TREE) + 1)
+    await bench.run("one", "true")
+
+    assert bench.volumes("pristine") + bench.volumes("layer") == []
+
+
+@pytest.mark.parametrize(
+    ("words", "is_kept"),
+    [
+        ("commit --allow-empty -m Next", True),
+        ("tag another", True),
+        ("commit --amend -m Other", False),
+        ("tag -d v1", False),
+        ("switch -c topic", False),
+        ("rm --cached staged", False),
+    ],
+)
+def test_a_copys_git_is_kept_only_while_the_checkout_reaches_all_of_it(root, start, words, is_kept):
+    git(root, "init", "-b", "main")
+    commit(root, {"a": b"a\n"})
+    git(root, "tag", "v1")
+    changes = start({"staged": b"s\n"})
+    git(root, "add", "staged")
+    then = git_origins(changes)
+    if "staged" not in words:
+        then = {"": then[""]._replace(index_status="")}
+
+    git(root, *words.split())
+
+    assert is_in_scope(changes, then) == is_kept
