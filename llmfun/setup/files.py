@@ -28,6 +28,7 @@ class ProjectFiles:
 
     def __init__(self, paths: Collection[str], read: Callable[[str], bytes]) -> None:
         self.paths = frozenset(paths)
+        self.consulted: set[str] = set()  # The files whose contents were asked for, also through `within`.
         self._read = read
         self._prefix = ""
         self._bytes_left = MAX_TOTAL_BYTES
@@ -80,7 +81,7 @@ class ProjectFiles:
         prefix = f"{folder}/"
         paths = [path.removeprefix(prefix) for path in self.paths if path.startswith(prefix)]
         view = ProjectFiles(paths, lambda path: self._read(prefix + path))
-        view._warnings, view._prefix = self._warnings, self._prefix + prefix
+        view._warnings, view.consulted, view._prefix = self._warnings, self.consulted, self._prefix + prefix
         return view
 
     def warn(self, path: str, text: str) -> None:
@@ -91,6 +92,7 @@ class ProjectFiles:
         return tuple(self._warnings)
 
     def _read_text(self, path: str) -> str:
+        self.consulted.add(self._prefix + path)
         if self._bytes_left <= 0:
             self.warn(path, f"{path} was skipped: detection reads {MAX_TOTAL_BYTES >> 20} MB at most.")
             return ""
