@@ -152,11 +152,13 @@ class App:
             return ""
         if not self.offered.language:
             return ""
-        from llmfun.setup.resolve import detected_plan, needed_by
-        from llmfun.workarea.provision import base_files
+        if changes:
+            from llmfun.workarea.setup_hint import files_that_need_setup
 
-        files = base_files(changes) if changes else self.project_files()
-        return needed_by(detected_plan(files))
+            return files_that_need_setup(changes)
+        from llmfun.setup.resolve import detected_plan, needed_by
+
+        return needed_by(detected_plan(self.project_files()))
 
     def turn_on_setup(self) -> None:
         """Acts as `--setup` does, for the workareas that are opened from now on. It reads the project."""
