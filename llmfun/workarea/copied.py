@@ -15,7 +15,7 @@ from llmfun.events import Notice
 from llmfun.project.paths import folders_of, parents
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.base import Workarea
-from llmfun.workarea.git import update_git
+from llmfun.workarea.git import HeadStart, update_git
 from llmfun.workarea.pristine import Inheritance, PristineStart
 from llmfun.workarea.sync import WorkareaSync
 from llmfun_worker.protocol import Occasion
@@ -48,6 +48,7 @@ class CopiedWorkarea(Workarea):
         self._syncs.clear()
         self._git_updated.clear()
         self._inherited.clear()
+        self._git_head_start.close()
         await super().close()
 
     @asynccontextmanager
@@ -109,6 +110,7 @@ class CopiedWorkarea(Workarea):
                     self.changes,
                     self.origin,
                     self._base_taken,
+                    self._git_head_start,
                     self._emit,
                 ).open()
                 if inheritance:
@@ -116,10 +118,15 @@ class CopiedWorkarea(Workarea):
                 return sandbox
         return await super()._launch(environment)
 
+    @cached_property
+    def _git_head_start(self) -> HeadStart:
+        return HeadStart()
+
     def _mounted_folder(self) -> None:
         return None
 
     def _begin_work(self, turn: int | None = None) -> tuple[str, ...]:
+        self._git_head_start.begin(self.changes)
         conflicts = self.changes.begin_work(turn)
         self._git_updated.clear()
         return conflicts
@@ -150,7 +157,7 @@ class CopiedWorkarea(Workarea):
                 tag: each for tag, each in self._ready.items() if each.environment.workarea_key != key
             }
         if sync.was_lost or sync not in self._git_updated:
-            await update_git(self.changes, sandbox, self._emit)
+            await update_git(self.changes, sandbox, self._emit, self._git_head_start)
             self._git_updated.add(sync)
         self._last_sync = sync
         await self._announce()

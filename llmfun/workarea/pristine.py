@@ -28,7 +28,7 @@ from llmfun.project.git_files import UnreadableGit
 from llmfun.sandbox.backend import PristineStore
 from llmfun.sandbox.base import Command, Sandbox, WorkareaId
 from llmfun.sandbox.launcher import Launcher
-from llmfun.workarea.git import update_git
+from llmfun.workarea.git import HeadStart, update_git
 from llmfun.workarea.pristine_git import GitOrigin, git_origins, is_in_scope
 from llmfun.workarea.times import NOW, times_in_new_copy
 from llmfun.workarea.wire import delta_records, file_records, upload
@@ -92,6 +92,7 @@ class PristineStart:
     changes: ChangeSet
     origin: ChangeSet  # The changes whose base is the user's own files.
     base_taken: asyncio.Event
+    git_head_start: HeadStart
     emit: Emit
 
     async def open(self) -> tuple[Sandbox, Inheritance | None]:
@@ -222,6 +223,7 @@ class PristineStart:
             return None
         filler, copy = None, None
         try:
+            await in_thread_to_the_end(self.git_head_start.begin, self.changes, True)
             filler = await self.launcher.open_isolated(store.filler, target)
             await self.base_taken.wait()
             if made := await self._fill(store, target.name, filler):
@@ -258,7 +260,7 @@ class PristineStart:
             return None
         times = await asyncio.to_thread(times_in_new_copy, changes.listing, files)
         await upload(filler, TreePlaceRequest(), delta_records(files, changes.blobs, times))
-        await update_git(changes, filler, self.emit)
+        await update_git(changes, filler, self.emit, self.git_head_start)
         status = await filler.call(GitStatusRequest(folders=list(origins)))
         if not all(status.stamps.values()) or origins != await asyncio.to_thread(git_origins, changes):
             return None  # Git failed, or the checkout moved meanwhile.

@@ -180,9 +180,14 @@ async def test_a_workarea_whose_run_died_before_the_copy_was_checked_is_not_used
     write_tree(root, {"notes": b"a secret\n"})
     await bench.run("one", "true")
     write_tree(root, {".gitignore": b"notes\n"})
+    before = set(bench.volumes("workarea"))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(DockerPristineStore, "discard", lambda _: 1 / 0)
         await bench.run("two", "true")
+    with closing(ResourceOwner(bench.data_dir)) as dead:  # Its container was never started.
+        (name,) = set(bench.volumes("workarea")) - before
+        labels = dead.labels("worker", owned=True)
+        bench.engine.create_container(base_image(bench.engine), volumes=[f"{name}:/v"], labels=labels)
 
     await bench.run("two", "test ! -e notes")
 

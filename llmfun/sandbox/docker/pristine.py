@@ -139,6 +139,7 @@ class DockerPristineStore(PristineStore):
         self._owner.forget(self._unchecked)
 
     def discard(self) -> None:
+        self._volumes.remove_files()
         self._volumes.remove()
         self.keep()
 

@@ -169,7 +169,7 @@ class WorkareaVolumes:
         lower = inspect_volume(self._engine, self.workarea.name).get("Labels", {}).get(LOWER_LABEL)
         self._layers = Layers(self._engine, self.workarea.name, lower) if lower else None
         if not self.are_intact():  # The workarea is lost, as if its own volume had been removed.
-            self._remove_lost()
+            self.remove_files()
         with self._engine.doing("record the use of a volume"):
             self._note_use()
         return sum(create_volume(self._engine, volume) for volume in self.all) > 0
@@ -212,10 +212,18 @@ class WorkareaVolumes:
             if remove_volume(self._engine, name) or not inspect_volume(self._engine, name):
                 self._owner.forget(name)
 
-    def _remove_lost(self) -> None:
+    def remove_files(self) -> None:
+        """Removes the workarea's own volume and layers, even if a killed run's container holds them."""
+        with self._engine.doing("list containers"):
+            holders = self._engine.client.api.containers(all=True, filters={"volume": self.workarea.name})
+        for container in holders:
+            if self._owner.is_orphan(container["Labels"]):
+                remove_container(self._engine, container["Id"])
         remove_volume(self._engine, self.workarea.name)
         if inspect_volume(self._engine, self.workarea.name):
-            raise SandboxError("The workarea has lost a layer, but a container holds it. Run `llmfun prune`.")
+            raise SandboxError(
+                f"The volume {self.workarea.name} must be made again, but a container uses it. Stop that one."
+            )
         for name in own_layers(self.workarea.name):
             remove_volume(self._engine, name)
         self._layers = None
