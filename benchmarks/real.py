@@ -6,20 +6,23 @@
   with `.git`, which `git status` needs, and for the files alone. The runs alternate.
 - A step is the time between two replies of an instant model, each of which has a tracked file edited. It
   includes HTTP, the history and the checkpoint. The baseline is one `docker exec true`.
-- Memory is the largest resident size of llmfun's process in those runs.
+- Memory is the largest sum over llmfun and its child processes, in two more runs. It is their proportional
+  set size, sampled every 10 ms.
 """
 
 import asyncio
 import os
+import re
 import shlex
 import shutil
 import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from benchmarks.measure import is_quick, median_seconds, report, report_ratio, report_speedup
 from benchmarks.repository import describe, project, regular_files
@@ -46,16 +49,26 @@ def copy_and_start(root: Path, image: str, *, with_git: bool) -> float:
         docker("rm", "--force", "--volumes", container)
 
 
-def git_status(bench: Bench, *flags: str) -> tuple[float, float]:
-    """Returns the run's seconds, and its peak memory in MB."""
+def git_status(bench: Bench, *flags: str) -> float:
     subprocess.run("sync", check=True)
     start = time.perf_counter()
-    with bench.start("-p", "!git status", *flags, stderr=subprocess.STDOUT) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
+    done = bench.run("-p", "!git status", *flags)
     seconds = time.perf_counter() - start
-    assert status == 0 and ("On branch" in output or "HEAD detached" in output), output
-    return seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    assert re.search("On branch|HEAD detached", done.stdout + done.stderr), done
+    return seconds
+
+
+def peak_megabytes(bench: Bench, *flags: str) -> float:
+    peak = 0
+    with bench.start("-p", "!git status", *flags, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+                sizes = (each.memory_full_info() for each in family)
+                peak = max(peak, sum(getattr(size, "pss", size.rss) for size in sizes))
+            time.sleep(0.01)
+    assert process.returncode == 0
+    return peak / 1e6
 
 
 @contextmanager
@@ -69,18 +82,19 @@ def without_data(root: Path) -> Iterator[Bench]:
 
 
 def compare_runs(root: Path, image: str) -> None:
-    rounds, peaks = [], []
+    rounds = []
     for _ in range(1 if is_quick() else 5):
         with without_data(root) as bench:
-            (first, first_peak), (second, second_peak) = git_status(bench), git_status(bench, "--new")
+            first, second = git_status(bench), git_status(bench, "--new")
         baselines = [copy_and_start(root, image, with_git=with_git) for with_git in (True, False)]
         rounds.append((first, second, *baselines))
-        peaks += [first_peak, second_peak]
     first, second, whole, files = map(statistics.median, zip(*rounds, strict=True))
     for name, seconds, target in (("A first run", first, 1.5), ("A new chat session", second, 0.7)):
         report_ratio(f"{name}, against copying with `.git`", seconds, whole, target)
         report_ratio(f"{name}, against copying the files alone", seconds, files, target)
-    report("Peak host memory", f"{max(peaks):.0f} MB", "under 150 MB at 13,000 files", max(peaks) < 150)
+    with without_data(root) as bench:
+        peak = max(peak_megabytes(bench), peak_megabytes(bench, "--new"))
+    report("Peak host memory", f"{peak:.0f} MB", "under 150 MB at 13,000 files", peak < 150)
 
 
 def docker_exec(image: str) -> float:
