@@ -49,7 +49,9 @@ class Overview:
     @cached_property
     def _files(self) -> dict[str, bool] | None:
         """Whether each file is a regular one, by path. It takes a fraction of the listing's memory."""
-        return self._listing and {path: stat.S_ISREG(each.mode) for path, each in self._listing.files.items()}
+        if not self._listing:
+            return None
+        return {path: stat.S_ISREG(each.mode) for path, each in self._listing.files.items()}
 
     @property
     def paths(self) -> Collection[str]:
