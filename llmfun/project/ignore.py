@@ -92,6 +92,9 @@ class IgnoreRules:
         """Returns True if this exact path is llmfun's own, or is hidden by a setting."""
         return path.rstrip("/") in self._private or bool(self._hide and self._hide.verdict(path))
 
+    def not_hidden(self, files: set[str]) -> set[str]:
+        return {path for path in files if not self.hides(path)} if self._hide else files - self._private
+
     def includes(self, path: str) -> bool:
         """Returns True if `workareaConfig.include` selects the path, or names something below it."""
         if not self._include:

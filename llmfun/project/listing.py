@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -61,7 +61,7 @@ def list_files(
     config: Config,
     known: Collection[str] = (),
     private: Iterable[str] = (),
-    assumed: Container[str] = (),
+    assumed: Set[str] = frozenset(),
 ) -> Listing:
     """Lists a project, or raises if too large. Keeps `known` paths even if ignored, never `private` ones.
 
@@ -81,7 +81,7 @@ def inside(root: Path, paths: Iterable[Path]) -> list[str]:
 
 class _Walk:
     def __init__(
-        self, root: Path, config: Config, known: Collection[str], private: list[str], assumed: Container[str]
+        self, root: Path, config: Config, known: Collection[str], private: list[str], assumed: Set[str]
     ) -> None:
         if "." in private:
             raise UsageError(f"llmfun's data or output folder is the project {root} itself. Choose another.")
@@ -94,12 +94,15 @@ class _Walk:
         self._known, self._assumed = known, assumed
         self._known_folders = folders_of(known)
         self._tracked: set[str] = set()
+        self._plainly_assumed: set[str] = set()
         self._inherited = {"": _Inherited()}  # By folder, for those that have been judged.
         self._listing = Listing()
 
     def run(self) -> Listing:
         if checkout := enclosing_checkout(self._root):
             self._track(checkout)
+        # A known path has no flaw, so a tracked one can only be hidden.
+        self._plainly_assumed = self._rules.not_hidden(self._tracked & self._assumed)
         pending = [""]
         while pending and len(self._listing.files) <= self._limits.max_files:
             stop_if_cancelled()
@@ -128,9 +131,12 @@ class _Walk:
     def _visit(self, prefix: str) -> Iterator[str]:
         """Adds a folder's files, and yields its subfolders."""
         entries = self._entries(prefix)
-        has_rules = not prefix or IGNORE_FILE in entries
+        has_rules = (not prefix or IGNORE_FILE in entries) and not self._assumed
         for name, entry in entries.items():
-            path, is_folder = prefix + name, entry.is_dir(follow_symlinks=False)
+            if (path := prefix + name) in self._plainly_assumed and entry.is_file(follow_symlinks=False):
+                self._listing.assumed.append(path)
+                continue
+            is_folder = entry.is_dir(follow_symlinks=False)
             if not self._admits(path, is_folder, prefix):
                 continue
             if not is_folder:

@@ -28,7 +28,7 @@ def flaw(path: str) -> str | None:
     """Returns why a path may not be written in the project, or None if it may."""
     encoded = os.fsencode(path)
     names = encoded.split(b"/")
-    if b"\0" in encoded or any(name in (b"", b".", b"..") for name in names):
+    if b"\0" in encoded or b"" in names or b"." in names or b".." in names:
         return "it is not a plain path inside the project"
     if len(encoded) > _MAX_PATH_BYTES or max(map(len, names)) > _MAX_NAME_BYTES:
         return "its path is too long"
@@ -69,6 +69,8 @@ def is_under(path: str, folder: str) -> bool:
 
 def shown(path: str) -> str:
     """Escapes a path so that it fits one line, with no control or invisible characters."""
+    if path.isprintable():
+        return path
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in path)
 
 
