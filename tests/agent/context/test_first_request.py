@@ -9,7 +9,7 @@ import pytest
 
 from llmfun.agent.checking import failures_on_base
 from llmfun.agent.context import overview
-from llmfun.changes import changeset
+from llmfun.changes import project_reader
 from llmfun.check import command
 from llmfun.config.prompts import Prompts
 from llmfun.project.listing import list_files
@@ -274,7 +274,7 @@ def test_the_workarea_of_upstreams_example_is_made_and_no_other(bench, serve, tm
 def walks(monkeypatch):
     """Counts the listings that the prompt and base take."""
     made = []
-    for module in (overview, changeset):
+    for module in (overview, project_reader):
         monkeypatch.setattr(
             module, "list_files", lambda *given, **more: made.append(1) or list_files(*given, **more)
         )
@@ -310,6 +310,7 @@ async def test_an_offered_listing_is_used_only_if_a_new_one_would_follow_the_sam
             bench.write({".gitignore": "*.log\n"})
         changes.offered = list_files(bench.root, changes.config, private=changes.private)
         if since == "apply":
+            await asyncio.to_thread(changes.journal.write, bench.root, {})
             changes.journal.done()
         if since == "private":
             await asyncio.to_thread(changes.keep_private, "b")
