@@ -87,7 +87,8 @@ def bench(root, data_dir, monkeypatch):
 
 async def test_a_new_chat_session_is_sent_only_what_changed_and_gets_nothing_of_the_last(bench, root):
     wreck = """set -e; ln src/1.txt hard; echo x >> hard; chmod +x src/2.txt; rm src/3.txt
-        python3 -c 'import os; os.rename("src", "moved")'; git -c user.name=a -c user.email=a@b commit -qam x"""
+        python3 -c 'import os; os.rename("src", "moved")'
+        git -c user.name=a -c user.email=a@b commit -qam x"""
     await bench.run("one", wreck)
     assert bench.sent == []
     copies = bench.volumes("pristine")
@@ -187,7 +188,9 @@ async def test_a_workarea_whose_run_died_before_the_copy_was_checked_is_not_used
     with closing(ResourceOwner(bench.data_dir)) as dead:  # Its container was never started.
         (name,) = set(bench.volumes("workarea")) - before
         labels = dead.labels("worker", owned=True)
-        bench.engine.create_container(base_image(bench.engine), volumes=[f"{name}:/v"], labels=labels)
+        bench.engine.create_container(
+            base_image(bench.engine), command=["true"], volumes=[f"{name}:/v"], labels=labels
+        )
 
     await bench.run("two", "test ! -e notes")
 
