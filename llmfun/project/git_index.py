@@ -15,6 +15,7 @@ MAX_PATH = 4096
 MAX_PATH_BYTES = 64 << 20  # Of all paths together. Version 4 stores only how each differs from the last.
 ASSUME_UNCHANGED, EXTENDED, STAGE = 0x8000_0000, 0x4000_0000, 0x3000_0000
 SKIP_WORKTREE, INTENT_TO_ADD = 0x4000, 0x2000
+KEPT_FLAGS = ASSUME_UNCHANGED | STAGE | SKIP_WORKTREE | INTENT_TO_ADD  # The others describe the encoding.
 
 _STAT = struct.Struct(">10I")
 _BITMAP = struct.Struct(">II")
@@ -59,7 +60,7 @@ class IndexEntry(NamedTuple):
 
     @property
     def flags(self) -> int:
-        return int.from_bytes(self.packed[-4:]) & (ASSUME_UNCHANGED | STAGE | SKIP_WORKTREE | INTENT_TO_ADD)
+        return int.from_bytes(self.packed[-4:]) & KEPT_FLAGS
 
     @property
     def stage(self) -> int:

@@ -11,7 +11,8 @@ import sys
 import time
 import zlib
 from array import array
-from collections.abc import Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -28,7 +29,7 @@ MAX_INDEX_BYTES = 256 << 20  # Of all packs' indexes together.
 
 _KINDS = {name: kind for kind, name in KIND_NAMES.items()}
 _MAX_CHAIN = 5000  # Git makes none longer than 4095.
-_CACHE_BYTES = 16 << 20
+_CACHE_BYTES = 4 << 20
 _WINDOW_BYTES = 16 << 10
 _NEAR = 80  # Ids are spread so evenly that one is rarely further than this from where it is expected.
 _FAN_OUT = struct.Struct(">256I")
@@ -107,11 +108,13 @@ class GitPack:
 
     def starting_with(self, digits: str) -> Iterator[bytes]:
         """Yields the ids that start with two or more hexadecimal digits."""
-        first, width = int(digits[:2], 16), self._id_bytes
-        for number in range(self._fan_out[first], min(self._fan_out[first + 1], self.count)):
-            name = self._index[(start := _NAMES_START + number * width) : start + width]
+        first = int(digits[:2], 16)
+        for name in map(self.name, range(self._fan_out[first], min(self._fan_out[first + 1], self.count))):
             if name.hex().startswith(digits):
                 yield name
+
+    def name(self, number: int) -> bytes:
+        return self._index[(start := _NAMES_START + number * self._id_bytes) : start + self._id_bytes]
 
     def offset(self, number: int) -> int:
         offset: int = _WORD.unpack_from(self._index, self._offsets_start + 4 * number)[0]
@@ -125,23 +128,27 @@ class GitPack:
         checksum: int = _WORD.unpack_from(self._index, self._checksums_start + 4 * number)[0]
         return checksum
 
+    @cached_property
     def boundaries(self) -> "array[int]":
-        """Returns where each entry starts, in order, and where the last one ends.
+        """Where each entry starts, in order, and where the last one ends.
 
         The order comes from git's reverse index if there is one, so check an entry against its `checksum`.
         """
-        offsets: Sequence[int] = _words(self._index[self._offsets_start :][: 4 * self.count])
+        offsets = _words(memoryview(self._index)[self._offsets_start :][: 4 * self.count])
         if self.size >> 31:
             offsets = array("Q", map(self.offset, range(self.count)))
-        end, reverse = 12 + 4 * self.count, b""
-        with suppress(UnreadableGit):
-            reverse = read_git_file(self._path.parent, f"{self._path.stem}.rev", end + 2 * self._id_bytes)
-        is_usable = reverse.startswith(b"RIDX\0\0\0\1") and len(reverse) > end
-        starts = array(
-            "Q", map(offsets.__getitem__, _words(reverse[12:end])) if is_usable else sorted(offsets)
-        )
+        order = self._stored_order()
+        starts = array(offsets.typecode, map(offsets.__getitem__, order) if order else sorted(offsets))
         starts.append(self.size - self._id_bytes)
         return starts
+
+    def _stored_order(self) -> "array[int] | None":
+        end = 12 + 4 * self.count
+        with suppress(UnreadableGit):
+            data = read_git_file(self._path.parent, f"{self._path.stem}.rev", end + 2 * self._id_bytes)
+            if data.startswith(b"RIDX\0\0\0\1") and len(data) > end:
+                return _words(memoryview(data)[12:end])
+        return None
 
     def read(self, offset: int, size: int) -> bytes:
         """Reads stored bytes. It reads ahead, as the next entry that is wanted often lies close by."""
@@ -194,7 +201,7 @@ class ObjectReader:
         self.hash_name = "sha1" if id_bytes == 20 else "sha256"
         self._folder = common_dir / "objects"
         self._opened: list[GitPack] = []
-        self._cache: dict[tuple[GitPack, int], GitObject] = {}
+        self._cache = OrderedDict[tuple[GitPack, int], GitObject]()
         self._cached_bytes = 0
 
     def __enter__(self) -> Self:
@@ -300,6 +307,7 @@ class ObjectReader:
             offset = entry.base
             if len(chain) > _MAX_CHAIN:
                 raise ValueError("deltas in a circle")
+        self._cache.move_to_end((pack, offset))
         for offset, entry in reversed(chain):
             data = self._patched(found.data, self._body(pack, entry), limit)
             found = self._keep(pack, offset, GitObject(found.kind, data))
@@ -311,8 +319,8 @@ class ObjectReader:
 
     def _keep(self, pack: GitPack, offset: int, found: GitObject) -> GitObject:
         self._cached_bytes += len(found.data) + 200
-        if self._cached_bytes > _CACHE_BYTES:
-            self._cache, self._cached_bytes = {}, len(found.data)
+        while self._cache and self._cached_bytes > _CACHE_BYTES:
+            self._cached_bytes -= len(self._cache.popitem(last=False)[1].data) + 200
         self._cache[pack, offset] = found
         return found
 
@@ -392,8 +400,9 @@ def _damaged(name: bytes) -> UnreadableGit:
     return UnreadableGit(f"its object {name.hex()[:12]} is damaged")
 
 
-def _words(data: bytes) -> "array[int]":
-    words = array("I", data)
+def _words(data: memoryview) -> "array[int]":
+    words = array("I")
+    words.frombytes(data)
     if sys.byteorder == "little":
         words.byteswap()
     return words

@@ -22,7 +22,6 @@ from llmfun.errors import ToolError, UsageError, WorkerLost
 from llmfun.events import Emit, Notice
 from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
 from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_index import SKIP_WORKTREE
 from llmfun.project.hidden import hidden_patterns
 from llmfun.project.ignore import BUILT_IN_IGNORES
 from llmfun.project.listing import Listing, list_files
@@ -31,7 +30,7 @@ from llmfun.project.patterns import Patterns, levels
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.git_view import CheckoutView
 from llmfun.workarea.wire import file_records, upload
-from llmfun_worker.protocol import GIT_CLEAN, GitStatusRequest, GitUpdateRequest
+from llmfun_worker.protocol import GitStatusRequest, GitUpdateRequest
 
 if TYPE_CHECKING:  # An unchanged repository needs none of that code.
     from llmfun.workarea.git_packer import HistoryPacker
@@ -277,33 +276,21 @@ class _ScratchRepository:
         )
 
     def _history_records(self, view: CheckoutView, transfer: "HistoryTransfer") -> Iterator[bytes]:
-        from llmfun.workarea.git_transfer import entry_state
-
-        records, edited, withheld = [], set(), self._listing.withheld
-        for entry in transfer.packed.entries():
-            state, modified_ns = entry_state(entry, self._listing, self._prefix, view.index_status[0])
-            flags, path = entry.flags, self._prefix + entry.path
-            # A file that was not copied must not look deleted, or git would put another version in its place.
-            if withheld and (path in withheld or any(f"{each}/" in withheld for each in parents(path))):
-                flags |= SKIP_WORKTREE
-            if state != GIT_CLEAN:
-                edited.add(entry.id)
-            records.append(
-                f"{entry.mode} {entry.id.hex()} {flags} {state} {modified_ns} {entry.stat.size} {entry.path}"
-            )
+        listing, prefix = self._listing, self._prefix
+        entries, edited = transfer.index_records(listing, prefix)
         for name, chunks in transfer.store_files(edited):
             yield from file_records(FILE, f"store/{name}", chunks)
         paths = transfer.packed.paths
         with self._changes.state() as changes:
             # A fork's base is its parent's head, so the project's own files come from the listing.
-            known = {path: captured_entry(self._listing, self._prefix + path) for path in paths}
             differing = {
                 path: each
-                for path, each in known.items()
-                if each and each != changes.head.get(self._prefix + path)
+                for path in paths
+                if (each := captured_entry(listing, prefix + path))
+                and each != changes.head.get(prefix + path)
             }
         files = {**view.files, **transfer.files(), "info/exclude": _excludes(view, paths)}
-        yield from self._common_records(records, files, differing)
+        yield from self._common_records(entries, files, differing)
         yield from _file("attributes", view.attributes)
 
     def _baseline_records(self, view: CheckoutView | None) -> Iterator[bytes]:
@@ -312,12 +299,12 @@ class _ScratchRepository:
         )
         files = {"info/exclude": excludes, "info/attributes": _NO_CONVERSIONS}
         differing = {path: self._base[path] for path in self._unapplied if path in self._base}
-        yield from self._common_records(sorted(self._base), files, differing)
+        yield from self._common_records(_joined(sorted(self._base)), files, differing)
 
     def _common_records(
-        self, entries: list[str], files: Mapping[str, bytes], originals: Snapshot
+        self, entries: bytes, files: Mapping[str, bytes], originals: Snapshot
     ) -> Iterator[bytes]:
-        yield from _file("entries", _joined(entries))
+        yield from _file("entries", entries)
         yield from _file("unapplied", _joined(self._unapplied))
         yield from _file("committed", _joined(self._committed()))
         for name, data in files.items():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from os import fsdecode
 
-from llmfun.project.git_commits import FOLDER, GITLINK, read_commit, split_entry, tree_entries
+from llmfun.project.git_commits import FOLDER, GITLINK, read_commit, split_entry, tree_entries, tree_of
 from llmfun.project.git_files import UnreadableGit
 from llmfun.project.git_index import MAX_PATH, MAX_PATH_BYTES
 from llmfun.project.git_store import MissingObject, ObjectReader
@@ -48,7 +48,7 @@ class HistoryWalk:
         self._history = History()
         self._entries: set[bytes] = set()
         self._room = MAX_PATH_BYTES
-        self._trees: dict[bytes, bytes] = {}  # Of the commits that this walk found, newest first.
+        self._found: list[bytes] = []  # The commits that this walk found, newest first.
         self._needed: list[bytes] = []  # The commits whose files a diff between the tips reads.
 
     def commits(self, tips: Sequence[bytes], earlier: History | None = None) -> bool:
@@ -62,8 +62,8 @@ class HistoryWalk:
             self._needed += [tip, *older[:_MERGE_BASES]]
         return met.issuperset(known.tips)
 
-    def found_commits(self) -> Collection[bytes]:
-        return self._trees.keys()
+    def without_files(self) -> History:
+        return self._history
 
     def with_files(self, recent: int) -> History:
         """Returns the history with the files of the tips, and of `recent` commits within the limit."""
@@ -71,16 +71,20 @@ class HistoryWalk:
         history = History(found.tips, set(found.objects), found.shallow, found.is_partial)
         self._entries, self._room = set(), MAX_PATH_BYTES
         for commit in dict.fromkeys(self._needed):
-            self._add_tree(self._trees.get(commit) or self._commit(commit)[1], history.objects)
+            self._add_tree(tree_of(self._reader, commit), history.objects)
         enough = len(history.objects) + MAX_OLD_OBJECTS
-        for number, tree in enumerate(self._trees.values()):
+        for number, commit in enumerate(self._found):
+            tree = tree_of(self._reader, commit)
             if number >= recent or len(history.objects) > enough:
-                history.is_partial |= tree not in history.objects
-                continue
+                if tree in history.objects:
+                    continue
+                history.is_partial = True
+                break
             try:
                 self._add_tree(tree, history.objects)
             except MissingObject:  # A partial clone has not fetched it.
                 history.is_partial, recent = True, 0
+        self._entries = set()
         return history
 
     def _commits_of(self, tip: bytes) -> list[bytes]:
@@ -88,11 +92,11 @@ class HistoryWalk:
         history = self._history
         if tip in history.objects:
             return [tip]
-        met, own, pending = {}, {tip}, [(*self._commit(tip), tip)]
+        met, own, pending = {}, {tip}, [self._queued(tip)]
         while pending:
-            _, tree, parents, commit = heapq.heappop(pending)
-            self._trees[commit] = tree
-            if commit in self._shallow or (parents and len(self._trees) > self._max_commits):
+            _, commit, parents = heapq.heappop(pending)
+            self._found.append(commit)
+            if commit in self._shallow or (parents and len(self._found) > self._max_commits):
                 history.shallow.add(commit)
                 continue
             for parent in parents:
@@ -100,16 +104,16 @@ class HistoryWalk:
                     met[parent] = True
                 elif parent not in own:
                     own.add(parent)
-                    heapq.heappush(pending, (*self._commit(parent), parent))
+                    heapq.heappush(pending, self._queued(parent))
             if len(pending) > MAX_COMMITS:
                 raise UnreadableGit("its history has too many lines of work")
         history.objects |= own
         return list(met)
 
-    def _commit(self, name: bytes) -> tuple[int, bytes, list[bytes]]:
-        """Returns a commit's negated time, so that the newest sorts first, and its tree and parents."""
-        time, tree, parents = read_commit(self._reader, name)
-        return -time, tree, parents
+    def _queued(self, name: bytes) -> tuple[int, bytes, list[bytes]]:
+        """Returns a commit's negated time, so that the newest sorts first, its id and its parents."""
+        time, _, parents = read_commit(self._reader, name)
+        return -time, name, parents
 
     def _add_tree(self, root: bytes, objects: set[bytes]) -> None:
         """Adds a tree and all that it holds, or nothing if part of it is missing."""

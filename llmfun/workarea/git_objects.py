@@ -8,11 +8,12 @@ import os
 import stat
 import struct
 import zlib
+from array import array
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -29,6 +30,8 @@ from llmfun.project.git_store import (
 )
 
 MAX_PACKED_OBJECTS = 2_000_000  # In the repository, reached or not.
+_NUMBER_BITS = MAX_PACKED_OBJECTS.bit_length()
+_NUMBER = (1 << _NUMBER_BITS) - 1
 _MAX_UNDELTAED_BYTES = 64 << 20
 _FEW_LOOSE = 1000  # Each costs the workarea a file, so more than these are packed where that is cheap.
 _CHUNK_BYTES = 1 << 20
@@ -49,13 +52,13 @@ class HistoryTooLarge(UnreadableGit):
 
 
 class ObjectBudget:
-    """The bytes that objects may take. Those that are `counted` share one limit, and the rest another."""
+    """The bytes that objects may take. Those that count share one limit, and the rest another."""
 
-    def __init__(self, counted: Collection[bytes], limit: int, others_limit: int) -> None:
-        self._counted, self._room, self._others_room = counted, limit, others_limit
+    def __init__(self, counts: Callable[[bytes], bool], limit: int, others_limit: int) -> None:
+        self._counts, self._room, self._others_room = counts, limit, others_limit
 
     def spend(self, name: bytes, size: int) -> None:
-        if name in self._counted:
+        if self._counts(name):
             self._room -= size
         else:
             self._others_room -= size
@@ -69,8 +72,7 @@ class ObjectPacker:
     def __init__(self, reader: ObjectReader, spool: BinaryIO, root: Path, paths: Mapping[bytes, str]) -> None:
         """`paths` gives for a blob the file under `root` that is likely to have the same contents."""
         self._reader, self._spool, self._root, self._paths = reader, spool, root, paths
-        self._boundaries = cache(GitPack.boundaries)
-        self._rows: list[bytes] = []  # Each entry's id and `_PLACE`.
+        self._rows: list[bytearray] = []  # Each entry's id and `_PLACE`, grouped by the id's first byte.
         self._end = 0
         self.lacks_some = False
 
@@ -78,49 +80,58 @@ class ObjectPacker:
         """Replaces the spool's contents. Raises `HistoryTooLarge` if the objects are over the budget."""
         self._spool.seek(0)
         self._spool.truncate()
-        self._rows, self._end, self.lacks_some = [], self._spool.write(bytes(_PACK_HEADER.size)), False
+        self._rows = [bytearray() for _ in range(256)]
+        self._end, self.lacks_some = self._spool.write(bytes(_PACK_HEADER.size)), False
         with damage_as("one of its packs is damaged"):
-            numbers, loose = self._locate(names)
-            for pack, wanted in numbers.items():
-                self._copy(pack, wanted, budget)
+            places, loose = self._locate(names)
+            for pack, wanted in places.items():
+                for name in self._copy(pack, wanted, budget):
+                    if not self._add_from_file(name, budget):
+                        self._add(name, *self._reader.read(name, _MAX_UNDELTAED_BYTES), 1, budget)
         if len(loose) > _FEW_LOOSE:
             loose = [name for name in loose if not self._add_from_file(name, budget)]
-        files = self._finish() if self._rows else []
+        files = self._finish() if any(self._rows) else []
         return files + [file for name in loose if (file := self._add_loose(name, budget))]
 
-    def _locate(self, names: Iterable[bytes]) -> tuple[dict[GitPack, dict[int, bytes]], list[bytes]]:
-        """Returns each pack's objects by their position in its index, and the objects that are in no pack."""
-        numbers, loose = defaultdict[GitPack, dict[int, bytes]](dict), []
+    def _locate(self, names: Iterable[bytes]) -> tuple[dict[GitPack, Sequence[int]], list[bytes]]:
+        """Returns the places of each pack's objects, in order, and the objects that are in no pack.
+
+        A place is an offset, followed by `_NUMBER_BITS` for the position in the pack's index.
+        """
+        places, loose = {pack: array("Q") for pack in self._reader.packs}, []
         for name in names:
             self._reader.deadline.check()
-            for pack in self._reader.packs:
+            for pack, found in places.items():
                 if (number := pack.number(name)) >= 0:
-                    numbers[pack][number] = name
+                    found.append(pack.offset(number) << _NUMBER_BITS | number)
                     break
             else:
                 loose.append(name)
-        return numbers, loose
+        return {pack: array("Q", sorted(found)) for pack, found in places.items() if found}, loose
 
-    def _copy(self, pack: GitPack, wanted: dict[int, bytes], budget: ObjectBudget) -> None:
-        """Copies entries. A delta is made to name its base by id, or is undone if its base is not sent."""
-        starts, numbers = self._boundaries(pack), dict(zip(map(pack.offset, wanted), wanted, strict=True))
-        undone = []
-        for offset in sorted(numbers):
+    def _copy(self, pack: GitPack, places: Sequence[int], budget: ObjectBudget) -> list[bytes]:
+        """Copies entries, and makes each delta name its base by id. Returns those whose base is not sent."""
+        starts, ends, undone = pack.boundaries, array("Q"), []
+        for place in places:  # First, so that a history which is over the budget costs no copying.
+            ends.append(end := starts[bisect_right(starts, offset := place >> _NUMBER_BITS)])
+            budget.spend(pack.name(place & _NUMBER), end - offset)
+        for place, end in zip(places, ends, strict=True):
             self._reader.deadline.check()
-            name, end = wanted[number := numbers[offset]], starts[bisect_right(starts, offset)]
-            if end <= offset:
+            offset, name = place >> _NUMBER_BITS, pack.name(number := place & _NUMBER)
+            if not offset < end <= pack.size:
                 raise ValueError("entries out of order")
             stored = pack.read(offset, min(end - offset, _CHUNK_BYTES))
             rest = range(offset + _CHUNK_BYTES, end, _CHUNK_BYTES)
             found = checksum = zlib.crc32(stored)
             if is_delta := stored[0] >> 4 & 7 >= OFFSET_DELTA:
                 entry = pack.entry(offset)
-                if entry.base not in numbers:
+                base = places[bisect_left(places, entry.base << _NUMBER_BITS, hi=len(places) - 1)]
+                if base >> _NUMBER_BITS != entry.base:
                     undone.append(name)
+                    budget.spend(name, offset - end)
                     continue
-                header = _entry_header(NAMED_DELTA, entry.size) + wanted[numbers[entry.base]]
+                header = _entry_header(NAMED_DELTA, entry.size) + pack.name(base & _NUMBER)
                 checksum = zlib.crc32(stored := header + stored[entry.body - offset :])
-            budget.spend(name, end - offset)
             size = self._spool.write(stored)
             for start in rest:
                 self._reader.deadline.check()
@@ -130,9 +141,7 @@ class ObjectPacker:
             if found != pack.checksum(number):  # So no byte of another entry can go in with this one.
                 raise ValueError("a wrong checksum")
             self._record(name, checksum, size)
-        for name in undone:
-            if not self._add_from_file(name, budget):
-                self._add(name, *self._reader.read(name, _MAX_UNDELTAED_BYTES), 1, budget)
+        return undone
 
     def _add_from_file(self, name: bytes, budget: ObjectBudget) -> bool:
         """Adds a blob from the checkout's file, if that has its hash. Inflating it is far slower."""
@@ -150,7 +159,7 @@ class ObjectPacker:
         self._record(name, zlib.crc32(body, zlib.crc32(header)), size)
 
     def _record(self, name: bytes, checksum: int, size: int) -> None:
-        self._rows.append(name + _PLACE.pack(checksum, self._end))
+        self._rows[name[0]] += name + _PLACE.pack(checksum, self._end)
         self._end += size
 
     def _add_loose(self, name: bytes, budget: ObjectBudget) -> SpooledFile | None:
@@ -167,27 +176,30 @@ class ObjectPacker:
         """Gives the pack its header and checksum, and adds its index."""
         spool = self._spool
         spool.seek(0)
-        spool.write(_PACK_HEADER.pack(b"PACK", 2, len(self._rows)))
+        spool.write(
+            _PACK_HEADER.pack(b"PACK", 2, sum(map(len, self._rows)) // (self._reader.id_bytes + _PLACE.size))
+        )
         spool.seek(0)
         end = self._end + spool.write(checksum := self._hash(_chunks(spool)))
         name, size = f"objects/pack/pack-{checksum.hex()}", spool.write(self._index(checksum))
         return [SpooledFile(f"{name}.pack", 0, end), SpooledFile(f"{name}.idx", end, end + size)]
 
-    def _index(self, checksum: bytes) -> bytes:
+    def _index(self, checksum: bytes) -> bytearray:
         """Returns the pack's index, in version 2."""
-        rows, width, large = sorted(self._rows), self._reader.id_bytes, list[bytes]()
-        fan_out = [*(bisect_left(rows, bytes([byte])) for byte in range(1, 256)), len(rows)]
+        row = struct.Struct(f">{self._reader.id_bytes}s4sQ")
+        fan_out = accumulate(len(rows) // row.size for rows in self._rows)
         data = bytearray(struct.pack(">4s257I", b"\xfftOc", 2, *fan_out))
-        for start, end in ((0, width), (width, width + 4)):
-            data += b"".join([row[start:end] for row in rows])
-        for row in rows:
-            if self._end > _LARGE_OFFSET and int.from_bytes(row[-8:]) >= _LARGE_OFFSET:
-                data += (1 << 31 | len(large)).to_bytes(4)
-                large.append(row[-8:])
-            else:
-                data += row[-4:]
-        data += b"".join(large) + checksum
-        return bytes(data + self._hash([data]))
+        checksums, offsets, large = bytearray(), bytearray(), bytearray()
+        for rows in self._rows:
+            for name, own_checksum, offset in sorted(row.iter_unpack(rows)):
+                data += name
+                checksums += own_checksum
+                offsets += (offset if offset < _LARGE_OFFSET else 1 << 31 | len(large) // 8).to_bytes(4)
+                if offset >= _LARGE_OFFSET:
+                    large += offset.to_bytes(8)
+        data += checksums + offsets + large + checksum
+        data += self._hash([data])
+        return data
 
     def _hash(self, chunks: Iterable[bytes | bytearray]) -> bytes:
         digest = hashlib.new(self._reader.hash_name, usedforsecurity=False)

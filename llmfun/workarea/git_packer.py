@@ -4,13 +4,11 @@ The child works on another core while the files are copied, and its memory is gi
 """
 
 import asyncio
-import gc
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import BinaryIO, Self, cast
@@ -23,8 +21,6 @@ from llmfun.workarea.git_selection import PackedHistory, PackRequest, pack_histo
 
 _BUFFER_BYTES = 1 << 20
 
-_Outcome = PackedHistory | HiddenHistory | str  # A string is the reason why the history is unreadable.
-
 
 class HistoryPacker:
     """Packs one request's objects into a temporary file. Close it to end the work and delete the file."""
@@ -34,7 +30,7 @@ class HistoryPacker:
         self.request = request
         self._child: subprocess.Popen[bytes] | None = None
         with ExitStack() as stack:
-            self._spool = stack.enter_context(
+            self._spool: BinaryIO = stack.enter_context(
                 tempfile.TemporaryFile(buffering=_BUFFER_BYTES, dir=request.cache.parent)
             )
             if in_child:
@@ -56,7 +52,7 @@ class HistoryPacker:
         if status := await asyncio.to_thread(self._child.wait):
             raise UnreadableGit(f"the process that reads it ended with status {status}")
         self._outcome.seek(0)
-        outcome: _Outcome = await asyncio.to_thread(pickle.load, self._outcome)
+        outcome: PackedHistory | HiddenHistory | str = await asyncio.to_thread(pickle.load, self._outcome)
         if isinstance(outcome, PackedHistory):
             return outcome
         raise UnreadableGit(outcome) if isinstance(outcome, str) else outcome
@@ -68,7 +64,7 @@ class HistoryPacker:
     def _start_child(self, stack: ExitStack) -> "subprocess.Popen[bytes]":
         # With `-P` and another working folder, no module can come from the project.
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(self._spool.fileno())],
+            [sys.executable, "-P", "-m", "llmfun.workarea.git_child", str(self._spool.fileno())],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=self._outcome,
@@ -82,31 +78,3 @@ class HistoryPacker:
         with open(cast(BinaryIO, child.stdin).fileno(), "wb", closefd=False) as pipe:
             pickle.dump(self.request, pipe)
         return child
-
-
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
-
-
-def _serve() -> None:
-    request: PackRequest = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    outcome: _Outcome
-    try:
-        with open(int(sys.argv[1]), "r+b", buffering=_BUFFER_BYTES) as spool:
-            outcome = pack_history(request, spool)
-    except HiddenHistory as error:
-        outcome = error
-    except UnreadableGit as error:
-        outcome = error.reason
-    except OSError as error:
-        outcome = f"its objects could not be copied ({error.strerror})"
-    pickle.dump(outcome, sys.stdout.buffer)
-    sys.stdout.flush()
-    os._exit(0)  # Freeing each object would only keep the parent waiting.
-
-
-if __name__ == "__main__":
-    gc.disable()  # The work makes no cycles, and very many containers.
-    _serve()

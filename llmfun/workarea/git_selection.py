@@ -8,10 +8,11 @@ import io
 import os
 import re
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,7 +20,7 @@ from llmfun.changes.storage import FileFormat
 from llmfun.project.git_commits import FOLDER, GITLINK, raw_id, tree_files
 from llmfun.project.git_files import UnreadableGit
 from llmfun.project.git_index import INTENT_TO_ADD, MAX_ENTRIES, SKIP_WORKTREE, IndexEntry, read_index
-from llmfun.project.git_store import TAG, MissingObject, ObjectReader
+from llmfun.project.git_store import TAG, MissingObject, ObjectReader, damage_as
 from llmfun.project.paths import flaw, folders_of
 from llmfun.project.patterns import Patterns
 from llmfun.workarea.git_history import MAX_COMMITS, HiddenHistory, History, HistoryWalk
@@ -132,6 +133,9 @@ class _Selection:
         self._count = sum(pack.count for pack in reader.packs)
         if self._count > MAX_PACKED_OBJECTS:
             raise UnreadableGit(f"it has more than {MAX_PACKED_OBJECTS:,} objects")
+        if not request.already_sent:  # Sorting takes much memory for a moment, so it comes before all else.
+            with damage_as("one of its packs is damaged"):
+                _ = [pack.boundaries for pack in reader.packs]
         self._entries = self._index()
         self._blobs = {entry.id: entry.path for entry in self._entries if entry.mode != GITLINK}
 
@@ -143,15 +147,11 @@ class _Selection:
         )
         sent = before.history.objects | before.extras if before.name == request.already_sent else set()
         packer, failure = ObjectPacker(self._reader, spool, request.root, self._blobs), HistoryTooLarge()
-        for history, counted in self._histories(before.history):
+        for history, counts in self._histories(before.history):
             refs, tags = self._refs(history.objects)
             reached = _Reached(history, (self._blobs.keys() - history.objects) | tags)
-            names = (history.objects | reached.extras) - sent
-            budget = ObjectBudget(
-                names.difference(self._blobs) if counted is None else counted,
-                limit,
-                request.max_project_bytes,
-            )
+            names = filterfalse(sent.__contains__, chain(history.objects, reached.extras))
+            budget = ObjectBudget(counts, limit, request.max_project_bytes)
             try:
                 files = packer.pack(names, budget)
                 break
@@ -198,28 +198,31 @@ class _Selection:
                     raise HiddenHistory
         return entries
 
-    def _histories(self, cached: History) -> Iterator[tuple[History, Collection[bytes] | None]]:
+    def _histories(self, cached: History) -> Iterator[tuple[History, Callable[[bytes], bool]]]:
         """Yields ever smaller histories, for the caller to take the first that is within the limit.
 
-        Each comes with the objects that count towards the limit, or None for all but the index's files.
+        Each comes with a test for the objects that count towards the limit.
         """
         reader, request, hides = self._reader, self._request, self._hides
         tips = [raw_id(reader, name) for name in request.tips]
         shallow = {bytes.fromhex(commit) for commit in request.shallow}
         if set(tips) == set(cached.tips):
-            yield cached, None
+            yield cached, self._is_old
         elif cached.tips and not hides and (walk := HistoryWalk(reader, shallow, None)).commits(tips, cached):
-            yield walk.with_files(_RECENT_COMMITS if cached.is_partial else MAX_COMMITS), None
+            yield walk.with_files(_RECENT_COMMITS if cached.is_partial else MAX_COMMITS), self._is_old
         (walk := HistoryWalk(reader, shallow, hides)).commits(tips)
         # Reading all the trees of a repository that is far over the limit would take long, and be in vain.
         stored = sum(pack.size for pack in reader.packs)
         may_fit = self._count <= _FEW_OBJECTS or stored <= 2 * request.max_history_bytes
         for recent in (*[MAX_COMMITS] * may_fit, _RECENT_COMMITS, _RECENT_COMMITS // 10):
-            yield walk.with_files(recent), None
-        yield walk.with_files(0), walk.found_commits()
-        for depth in [depth for depth in _SHALLOW_DEPTHS if depth < len(walk.found_commits())]:
+            yield walk.with_files(recent), self._is_old
+        yield walk.with_files(0), (commits := walk.without_files().objects).__contains__
+        for depth in [depth for depth in _SHALLOW_DEPTHS if depth < len(commits)]:
             (walk := HistoryWalk(reader, shallow, hides, depth)).commits(tips)
-            yield walk.with_files(0), walk.found_commits()
+            yield walk.with_files(0), commits.__contains__
+
+    def _is_old(self, name: bytes) -> bool:
+        return name not in self._blobs
 
     def _refs(self, objects: set[bytes]) -> tuple[dict[str, str], set[bytes]]:
         """Returns the other refs that lead to one of the objects, and the annotated tags on the way."""
@@ -227,20 +230,20 @@ class _Selection:
         for name, value in self._request.other_refs.items():
             self._reader.deadline.check()
             with suppress(UnreadableGit):  # A damaged tag is only left out.
-                if (chain := self._tags_to(raw_id(self._reader, value), objects)) is not None:
+                if (on_the_way := self._tags_to(raw_id(self._reader, value), objects)) is not None:
                     refs[name] = value
-                    tags.update(chain)
+                    tags.update(on_the_way)
         return refs, tags
 
     def _tags_to(self, name: bytes, objects: set[bytes]) -> list[bytes] | None:
-        chain: list[bytes] = []
+        tags: list[bytes] = []
         while name not in objects:
             kind, data = self._reader.read(name, 1 << 20)
-            if kind != TAG or len(chain) > 10 or not (tagged := _TAGGED.match(data)):
+            if kind != TAG or len(tags) > 10 or not (tagged := _TAGGED.match(data)):
                 return None
-            chain.append(name)
+            tags.append(name)
             name = raw_id(self._reader, tagged[1].decode())
-        return chain
+        return tags
 
     def _check_index_blobs(self) -> None:
         """A partial clone may lack old files, and those outside a sparse checkout, but no others."""

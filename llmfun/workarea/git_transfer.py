@@ -1,6 +1,9 @@
 """Works out what to send, beside the objects, so that a scratch `.git` has a checkout's refs and index."""
 
+import io
+import os
 import re
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -8,10 +11,11 @@ from llmfun.changes.blobs import file_chunks
 from llmfun.changes.capture import captured_status
 from llmfun.project.git_commits import tree_files, tree_of
 from llmfun.project.git_files import UnreadableGit, resolve
-from llmfun.project.git_index import INTENT_TO_ADD, IndexEntry
+from llmfun.project.git_index import INTENT_TO_ADD, KEPT_FLAGS, SKIP_WORKTREE, STAGE
 from llmfun.project.git_refs import SYMBOLIC
 from llmfun.project.git_store import BLOB, ObjectReader
 from llmfun.project.listing import Listing
+from llmfun.project.paths import parents
 from llmfun.workarea.git_packer import HistoryPacker
 from llmfun.workarea.git_selection import PackedHistory
 from llmfun.workarea.git_view import CheckoutView
@@ -49,6 +53,34 @@ class HistoryTransfer:
         files = {name: f"{commit}\n".encode() for name, commit in self.packed.stopped.items()}
         return {**files, "shallow": "".join(f"{commit}\n" for commit in self.packed.shallow).encode()}
 
+    def index_records(self, listing: Listing, prefix: str) -> tuple[bytes, set[bytes]]:
+        """Returns the `entries` of a `GitUpdateRequest`, and the ids of the files that may be edited."""
+        records, edited, withheld = io.BytesIO(), set(), listing.withheld
+        written_ns = self._view.index_status[0]
+        has_withheld_folders = any(path.endswith("/") for path in withheld)
+        unpack = struct.Struct(f">4I8xI8xI{self._packer.request.id_bytes}sI").unpack
+        for own_path, packed in zip(self.packed.paths, self.packed.packed_entries, strict=True):
+            changed_s, changed_ns, modified_s, modified_ns, mode, size, name, flags = unpack(packed)
+            path, flags = prefix + own_path, flags & KEPT_FLAGS
+            status, state, time = captured_status(listing, path), GIT_MODIFIED, 0
+            if status and not flags & (STAGE | INTENT_TO_ADD) and size in (0, status.size):
+                # As in git, a file that is no older than the index may have changed unnoticed.
+                is_same = (
+                    status.size == size
+                    and status.modified_ns == modified_s * _SECOND + modified_ns < written_ns
+                    and status.changed_ns == changed_s * _SECOND + changed_ns
+                )
+                state, time = GIT_CLEAN if is_same else GIT_UNSURE, status.modified_ns
+            # A file that was not copied must not look deleted, or git would put another version in its place.
+            if path in withheld or (
+                has_withheld_folders and any(f"{each}/" in withheld for each in parents(path))
+            ):
+                flags |= SKIP_WORKTREE
+            if state != GIT_CLEAN:
+                edited.add(name)
+            records.write(os.fsencode(f"{mode} {name.hex()} {flags} {state} {time} {size} {own_path}\0"))
+        return records.getvalue(), edited
+
     def store_files(self, changed: set[bytes]) -> Iterator[StoreFile]:
         """Yields the objects, and what LFS needs to undo the edits that the user has not committed.
 
@@ -77,22 +109,6 @@ class HistoryTransfer:
                 room -= file.stat().st_size
                 with open(file, "rb") as opened:
                     yield path, file_chunks(opened)
-
-
-def entry_state(entry: IndexEntry, listing: Listing, prefix: str, written_ns: int) -> tuple[str, int]:
-    """Returns whether the project's file equals its entry, as far as its status tells, and its time.
-
-    `written_ns` is the index's own time. As in git, a file that is no older may have changed unnoticed.
-    """
-    status, indexed = captured_status(listing, prefix + entry.path), entry.stat
-    if not status or entry.stage or entry.flags & INTENT_TO_ADD or indexed.size not in (0, status.size):
-        return GIT_MODIFIED, 0
-    is_same = (
-        status.size == indexed.size
-        and status.modified_ns == indexed.modified_s * _SECOND + indexed.modified_ns < written_ns
-        and status.changed_ns == indexed.changed_s * _SECOND + indexed.changed_ns
-    )
-    return GIT_CLEAN if is_same else GIT_UNSURE, status.modified_ns
 
 
 def _lfs_path(reader: ObjectReader, blob: bytes) -> str | None:

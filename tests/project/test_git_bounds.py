@@ -1,6 +1,7 @@
 """A repository's files are read as git reads them, and within limits whatever they hold."""
 
 import asyncio
+import random
 import struct
 import threading
 import tracemalloc
@@ -46,6 +47,19 @@ def test_a_small_commit_that_inflates_hugely_is_refused_in_little_memory(root, i
         write_tree(root, {f".git/objects/00/{NAME[1:].hex()}": bomb})
     with ObjectReader(root / ".git") as reader:
         assert peak_megabytes_of_refusal(lambda: reader.read(NAME), "over the limit") < 50
+
+
+@pytest.mark.parametrize("start", [b"\0", b"\0\7"], ids=["even", "bunched"])
+def test_every_object_of_a_large_pack_is_found_and_no_other(root, start):
+    pick = random.Random(0)
+    names = sorted(start + pick.randbytes(20 - len(start)) for _ in range(4000))
+    held, offsets = names[::2], range(12, 2012)
+    rest = b"".join(held) + bytes(8000) + struct.pack(">2000I", *offsets)
+    index = b"\xfftOc" + struct.pack(">257I", 2, *[2000] * 256) + rest
+    write_tree(root, {".git/objects/pack/p.idx": index, ".git/objects/pack/p.pack": b""})
+    with ObjectReader(root / ".git") as reader:
+        assert [*map(reader.packs[0].find, held)] == [*offsets]
+        assert not any(map(reader.locate, names[1::2]))
 
 
 def test_a_delta_that_is_its_own_base_is_refused(root):

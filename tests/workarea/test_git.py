@@ -1,8 +1,11 @@
 import random
 import shutil
+import subprocess
 
 import pytest
 
+from llmfun.workarea.git_packer import HistoryPacker
+from tests.support.checkouts import age
 from tests.support.projects import Link, commit, git, open_changes, open_workarea, step, write_tree
 from tests.support.sandboxes import BASE, HOST
 
@@ -27,6 +30,12 @@ def history(root):
     return commit(root, {"a": text + "more\n"}, "Second")
 
 
+@pytest.fixture
+def large(monkeypatch):
+    """Has every repository treated as a large one is."""
+    monkeypatch.setattr("llmfun.workarea.git._SMALL_INDEXES_BYTES", 0)
+
+
 @pytest.mark.parametrize("packing", [None, "true", "false"])
 async def test_only_what_head_reaches_goes_in_and_no_config_or_hooks(history, run, tmp_path, packing):
     git(history, "checkout", "-qb", "private")
@@ -44,6 +53,69 @@ async def test_only_what_head_reaches_goes_in_and_no_config_or_hooks(history, ru
     assert output.startswith(" M app/a\nAgent\nSecond\nFirst\n* trunk\n")
     assert "canary" not in output and "hooks" not in output
     assert not marker.exists()
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+@pytest.mark.parametrize("is_packed", [False, True])
+async def test_a_file_stands_in_for_its_blob_only_if_it_is_the_same(
+    history, run, monkeypatch, is_packed, is_edited
+):
+    monkeypatch.setattr("llmfun.workarea.git_objects._FEW_LOOSE", 0)
+    monkeypatch.setattr("llmfun.workarea.git_objects._LARGE_OFFSET", 100)  # As in a pack of over 2 GB.
+    text = (history / "a").read_text()
+    write_tree(history, {"a": text + "canary in a stash\n"})
+    git(history, "stash", "-q")
+    if is_packed:
+        git(history, "repack", "-adfq")
+        check = ["git", "cat-file", "--batch-check=%(deltabase)"]
+        base = subprocess.check_output(check, input="HEAD:a", cwd=history, text=True)
+        assert base == git(history, "rev-parse", "stash:a")
+    if is_edited:
+        write_tree(history, {"a": text.upper()})
+    verify = "git fsck --no-dangling 2>&1; git cat-file --batch-all-objects --batch 2>&1 >/dev/null"
+    output = await run(history, f"{verify}; git show HEAD:a; {ALL_OBJECTS}")
+    assert output.startswith(text) and "canary" not in output and "LINE" not in output
+
+
+async def test_a_wrong_reverse_index_lets_no_neighbouring_entry_in(history, run, large):
+    git(history, "-c", "pack.writeReverseIndex=true", "repack", "-adq")
+    [file] = (history / ".git/objects/pack").glob("*.rev")
+    data = file.read_bytes()
+    file.unlink()
+    file.write_bytes(data[:16] + data[12:16] + data[20:])  # The first entry now seems to include the second.
+    assert await run(history) == BASELINE
+
+
+async def test_a_child_process_packs_a_large_history_and_finds_a_hidden_file_in_it(history, run, large):
+    git(commit(history, {"key": "canary\n"}), "rm", "-q", "key")
+    git(history, "commit", "-qm", "Removed")
+    git(history, "gc", "-q")
+    assert await run(history, "git fsck --no-dangling 2>&1; git show HEAD~:key") == "canary\n"
+    assert "canary" not in await run(history, ALL_OBJECTS, hide="key")
+
+
+@pytest.mark.parametrize("commits_meanwhile", [False, True])
+async def test_a_head_start_is_used_unless_the_checkout_has_moved_on(
+    history, data_dir, large, monkeypatch, commits_meanwhile
+):
+    children, start = [], HistoryPacker._start_child
+    monkeypatch.setattr(
+        HistoryPacker, "_start_child", lambda *given: children.append(start(*given)) or children[-1]
+    )
+    async with open_workarea(open_changes(history, data_dir)) as workarea:
+        await workarea.begin_turn(1)
+        assert len(children) == 1
+        if commits_meanwhile:
+            git(history, "commit", "-qm", "Third", "--allow-empty")
+        assert await step(workarea, "git rev-parse HEAD") == git(history, "rev-parse", "HEAD")
+        assert [child.poll() is not None for child in children] == [True] * (1 + commits_meanwhile)
+
+
+async def test_git_need_read_no_file_to_know_that_it_is_unchanged(history, run):
+    age(history)
+    assert (
+        await run(history, "git diff-files --name-only; touch app/a; git diff-files --name-only") == "app/a\n"
+    )
 
 
 async def test_a_linked_worktree_has_its_history(history, run, tmp_path):
@@ -74,7 +146,7 @@ async def test_a_hidden_tracked_file_is_not_in_the_history(history, run):
     assert output.startswith(BASELINE) and "inner" not in output
 
 
-async def test_history_past_the_limit_becomes_a_baseline(history, run):
+async def test_a_limit_of_zero_gives_a_baseline(history, run):
     assert await run(history, max_history_mb=0) == BASELINE
 
 
@@ -85,6 +157,24 @@ async def test_a_file_that_only_the_history_holds_stays_hidden(history, run, pat
     assert "Removed" in await run(history, "git log", hide="other")
     output = await run(history, f"{WORK}; {ALL_OBJECTS}", hide=[pattern])
     assert output.startswith(BASELINE) and "canary" not in output
+
+
+@pytest.mark.parametrize("is_indexed", [True, False])
+async def test_heads_own_files_go_in_past_the_limit(history, run, is_indexed):
+    git(commit(history, {"large": random.Random(1).randbytes(3 << 20)}), "gc", "-q")
+    if not is_indexed:
+        git(history, "rm", "-q", "large")
+    line = "git fsck --no-dangling 2>&1; git rev-list HEAD; git show HEAD:large | wc -c"
+    assert await run(history, line, max_history_mb=1) == git(history, "rev-list", "HEAD") + f"{3 << 20}\n"
+
+
+async def test_commits_that_are_over_the_limit_are_cut_short_below_the_same_head(history, run, tmp_path):
+    (tmp_path / "message").write_text(random.Random(1).randbytes(2 << 20).hex())
+    git(history, "commit", "-qF", tmp_path / "message", "--allow-empty")
+    for number in range(12):
+        commit(history, {"a": f"{number}\n"})
+    line = "git fsck --no-dangling 2>&1; git status -s; git rev-list HEAD"
+    assert await run(history, line, max_history_mb=1) == git(history, "rev-list", "-11", "HEAD")
 
 
 async def test_a_history_over_the_limit_keeps_its_commits_and_tags(history, run):

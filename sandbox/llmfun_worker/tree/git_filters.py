@@ -87,7 +87,7 @@ class Pins:
             and (entry.state != GIT_MODIFIED or entry.flags & ASSUME_UNCHANGED)
         ]
         attributes = self._attributes(entries) if has_attributes and entries else {}
-        doubtful = []
+        doubtful, has_pins = [], bool(fallback_attributes(self._git))
         for entry, size in zip(entries, self._blob_sizes(entries), strict=True):
             own = attributes.get(entry.path, {})
             name = own["filter"] if own.get("filter") in self._filters else _FALLBACK
@@ -98,7 +98,8 @@ class Pins:
                 self._has_bare_newline(entry) if _gets_crlf(own, *prefers_crlf) else size != entry.size
             )
             is_special = name != _FALLBACK or entry.flags & ASSUME_UNCHANGED or "ident" in own
-            if may_differ or is_special or self._has_pin(entry):  # An earlier pin may no longer hold.
+            # An earlier pin may no longer hold.
+            if may_differ or is_special or (has_pins and self._has_pin(entry)):
                 doubtful.append((entry, name))
         if doubtful:
             unfiltered = [

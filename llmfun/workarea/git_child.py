@@ -1,0 +1,42 @@
+"""The process in which `HistoryPacker` runs `pack_history`. Its argument is the spool's descriptor.
+
+It reads a pickled request, and writes the result, `HiddenHistory`, or why the history is unreadable.
+"""
+
+import gc
+import os
+import pickle
+import sys
+import threading
+
+from llmfun.project.git_files import UnreadableGit
+from llmfun.workarea.git_history import HiddenHistory
+from llmfun.workarea.git_selection import PackedHistory, PackRequest, pack_history
+
+
+def _end_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _serve() -> None:
+    request: PackRequest = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    outcome: PackedHistory | HiddenHistory | str
+    try:
+        with open(int(sys.argv[1]), "r+b", buffering=1 << 18) as spool:
+            outcome = pack_history(request, spool)
+    except HiddenHistory as error:
+        outcome = error
+    except UnreadableGit as error:
+        outcome = error.reason
+    except OSError as error:
+        outcome = f"its objects could not be copied ({error.strerror})"
+    pickle.dump(outcome, sys.stdout.buffer)
+    sys.stdout.flush()
+    os._exit(0)  # Freeing each object would only keep the parent waiting.
+
+
+if __name__ == "__main__":
+    gc.disable()  # The work makes no cycles, and very many containers.
+    _serve()
