@@ -1,19 +1,15 @@
 """What a command runs with: its arguments, the standard variables, and those that `--pass-env` adds."""
 
-import json
 import os
-import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from llmfun.environments.environment import HOME, WORKAREA, Environment
 from llmfun.errors import ToolError, UsageError
+from llmfun.sandbox.masking import MaskedValues
 
 USER_NAME = "llmfun"
 _EMAIL = "llmfun@example.org"
-
-# Masking a value such as "1" or "true" would garble all output, and would hide nothing.
-MIN_MASKED_LENGTH = 6
 
 
 def command_argv(environment: Environment, line: str | Sequence[str]) -> list[str]:
@@ -65,25 +61,12 @@ def program_folders(environment: Environment, root: str, home: str) -> tuple[str
     return (*map(located, environment.programs), *(each.programs for each in environment.package_sets))
 
 
-class PassedVariables:
+class PassedVariables(MaskedValues):
     """The host variables that `--pass-env` names, and the masking of their values."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self.values = {name: _value_of(name) for name in names}
-        self.labels = {
-            spelling: f"[masked:{name}]"
-            for name, value in self.values.items()
-            for spelling in _spellings(value)
-            if len(spelling) >= MIN_MASKED_LENGTH
-        }
-        # Labels also match, and are left as they are, so that masking twice changes nothing.
-        known = sorted({*self.labels, *self.labels.values()}, key=len, reverse=True)
-        self._pattern = re.compile("|".join(map(re.escape, known)))
-
-    def mask(self, text: str) -> str:
-        if not self.labels:
-            return text
-        return self._pattern.sub(lambda match: self.labels.get(match[0], match[0]), text)
+        super().__init__(self.values.items())
 
 
 def _value_of(name: str) -> str:
@@ -93,11 +76,6 @@ def _value_of(name: str) -> str:
     if name not in os.environ:
         raise UsageError(f"--pass-env names {name}, which is not set. Export it, or leave it out.")
     return os.environ[name]
-
-
-def _spellings(value: str) -> set[str]:
-    """Returns the forms that a value takes in output: whole, inside JSON, and line by line."""
-    return {value, json.dumps(value)[1:-1], *(line.strip() for line in value.splitlines())}
 
 
 def stopping_on_failure(check: str) -> str:
