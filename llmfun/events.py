@@ -9,8 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, ClassVar, Literal
 
-import structlog
-
+from llmfun import logs
 from llmfun.chat import Entry, SessionId, TurnId, Usage
 
 MAIN_AGENT = "main"
@@ -259,7 +258,7 @@ class EventBus:
             try:
                 listener(event)
             except Exception:
-                structlog.get_logger().exception("an event listener failed", event_type=event.type)
+                logs.exception("an event listener failed", event_type=event.type)
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import mcp_types as types
 from mcp import MCPError
+from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
@@ -27,10 +28,16 @@ async def serve(
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_describe(tool, schema) for tool, schema in tools])
 
-    async def call_tool(_: object, request: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(
+        context: ServerRequestContext[Any], request: types.CallToolRequestParams
+    ) -> types.CallToolResult:
         if request.name not in by_name:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named {request.name[:80]!r}.")
-        return _content(await toolset.call(by_name[request.name], request.arguments or {}))
+
+        async def report(seconds: float, message: str) -> None:  # It does nothing unless the client asked.
+            await context.session.report_progress(seconds, message=_encodable(message))
+
+        return _content(await toolset.call(by_name[request.name], request.arguments or {}, report))
 
     async def list_resources(*_: object) -> types.ListResourcesResult:
         return types.ListResourcesResult(resources=[])
@@ -77,5 +84,9 @@ def _describe(tool: Tool, schema: ToolSchema) -> types.Tool:
 
 def _content(result: ToolResult) -> types.CallToolResult:
     images = (types.ImageContent(data=image.base64, mime_type=image.media_type) for image in result.images)
-    text = types.TextContent(text=result.text.encode(errors="backslashreplace").decode())
+    text = types.TextContent(text=_encodable(result.text))
     return types.CallToolResult(content=[text, *images], is_error=not result.ok)
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -11,7 +11,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-import structlog
+from llmfun import logs
 
 _MAX_MESSAGE_BYTES = 64 << 20
 
@@ -35,7 +35,7 @@ class Wire:
             try:
                 line = (await self._reader.readline()).decode("utf-8-sig", "replace")
             except ValueError:
-                structlog.get_logger().warning(f"A message over {_MAX_MESSAGE_BYTES >> 20} MiB was dropped.")
+                logs.warning(f"A message over {_MAX_MESSAGE_BYTES >> 20} MiB was dropped.")
                 continue
             if line.strip():
                 yield line

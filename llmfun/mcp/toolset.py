@@ -6,8 +6,7 @@ import json
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
 
-import structlog
-
+from llmfun import logs
 from llmfun.agent.broker import HISTORY_TAGS, filtered
 from llmfun.agent.conflicts import ConflictNews
 from llmfun.agent.turn import Opening, Turn
@@ -15,6 +14,7 @@ from llmfun.app import App
 from llmfun.chat import Json, SessionId, ToolCall, ToolSchema
 from llmfun.config.sections.tools import NameFilter
 from llmfun.errors import LlmfunError
+from llmfun.mcp.progress import Activity, Report
 from llmfun.tools.registry import Tool, ToolContext, ToolResult
 
 _TASK = "Work by an MCP client"
@@ -38,12 +38,20 @@ class Toolset:
         self._opened: tuple[Turn, ToolContext] | None = None
         self._conflicts: ConflictNews | None = None
         self._opening, self._writing = asyncio.Lock(), asyncio.Lock()
+        self._activity = Activity(app)
         self._numbers = itertools.count(1)
         self._closing = AsyncExitStack()
 
-    async def call(self, tool: Tool, arguments: Json) -> ToolResult:
+    async def call(self, tool: Tool, arguments: Json, report: Report | None = None) -> ToolResult:
         """Runs one call. Those that write run one at a time, in the order in which they came."""
         call = ToolCall(f"mcp{next(self._numbers)}", tool.name, json.dumps(arguments))
+        async with self._activity.reporting(call.id, report) if report else nullcontext():
+            return await self._run(tool, call)
+
+    async def close(self) -> None:
+        await self._closing.aclose()
+
+    async def _run(self, tool: Tool, call: ToolCall) -> ToolResult:
         try:
             async with self._writing if tool.writes else nullcontext():
                 turn, context = await self._ready()
@@ -56,9 +64,6 @@ class Toolset:
                         turn.start_checkpoint()
         except LlmfunError as error:
             return ToolResult(f"error: {error}", ok=False)
-
-    async def close(self) -> None:
-        await self._closing.aclose()
 
     async def _ready(self) -> tuple[Turn, ToolContext]:
         async with self._opening:
@@ -84,4 +89,4 @@ async def _settle(turn: Turn) -> None:
     try:
         await turn.settled()
     except Exception as error:
-        structlog.get_logger().warning(f"A checkpoint failed: {error}")
+        logs.warning(f"A checkpoint failed: {error}")

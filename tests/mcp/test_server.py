@@ -55,6 +55,32 @@ async def test_a_client_works_in_a_container_and_the_user_applies(bench, mode):
     await eventually(lambda: owned_by(bench.data_dir)[0] == [])
 
 
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_long_call_reports_progress_through_setup_a_queue_and_its_command(bench, mode):
+    first, second = [], []
+
+    def start(command, reports):
+        async def note(progress, total, message):
+            reports.append((progress, message))
+
+        return asyncio.create_task(client.call_tool("executeCommand", {"command": command}, None, note))
+
+    async def reported(reports, text):
+        await eventually(lambda: any(text in message for _, message in reports))
+
+    setup = "sleep 3; echo installed > ~/mark"  # Longer than the time between two reports.
+    async with connect(bench, "--setup-command", setup, mode=mode) as client:
+        running = start(r"printf 'one\n\033[1mtwo\a\n'; sleep 600", first)
+        await reported(first, "$ sleep 3")
+        queued = start("cat ~/mark", second)
+        await reported(first, r"Running executeCommand: two\x07")
+        await reported(second, "Waiting for an earlier call of executeCommand")
+        running.cancel()
+        assert "installed" in (await queued).content[0].text
+    seconds = [progress for progress, _ in first]
+    assert seconds == sorted(set(seconds))
+
+
 async def test_a_client_gets_results_that_are_not_adapted_to_a_model(bench):
     bench.write({"a.py": ("def f():\n" + "    x = 1\n" * 99) * 40})
     line = r"""case $- in *p*) exit 9;; esac; printf '\033[0m%.0s' $(seq 20); false | cat"""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from llmfun.cli import common
+from llmfun.cli import common, stopping
 from llmfun.cli.options import Json, ProjectOptions, SandboxOptions, SessionRef
 from llmfun.errors import UsageError
 
@@ -72,7 +72,7 @@ async def _serve(app: "App", tools: list[tuple["Tool", "ToolSchema"]], session: 
         codes.append(code)
         wire.stop()
 
-    common.on_stop_signal(stop)
+    stopping.on_stop_signal(stop)
     skills = app.skills.prompt(_SKILL_TOKENS) if any(tool.name == "loadSkill" for tool, _ in tools) else ""
     setup = describe_setup(
         app.setup.plan if app.setup else None, [tool.name for tool, _ in tools], app.prompts
