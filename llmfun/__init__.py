@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from llmfun.api import open_sandbox, run_turn
+    from llmfun.api.sandbox import ProjectSandbox, open_sandbox
+    from llmfun.api.turn import TurnResult, run_turn
     from llmfun.errors import LlmfunError, ToolError
     from llmfun.events import Check, Event, Result
     from llmfun.interactive.registry import Chat, slash_command
@@ -21,15 +22,25 @@ __all__ = [
     "Event",
     "LlmfunError",
     "Parameters",
+    "ProjectSandbox",
     "Result",
     "ToolContext",
     "ToolError",
+    "TurnResult",
     "open_sandbox",
     "run_turn",
     "slash_command",
     "tool",
 ]
-_MODULES = ("errors", "events", "sandbox.base", "tools.registry", "api", "interactive.registry")
+_MODULES = (
+    "errors",
+    "events",
+    "sandbox.base",
+    "tools.registry",
+    "api.sandbox",
+    "api.turn",
+    "interactive.registry",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -18,7 +18,8 @@ def test_a_value_cannot_add_a_line_or_a_terminal_code_to_a_diagnostic(capsys):
 
 def test_the_python_api_spells_out_terminal_codes_in_its_diagnostics(tmp_path):
     program = (
-        "import structlog; from llmfun import api; api._app('.', None, None); log = structlog.get_logger();"
+        "import structlog; from llmfun.api.opening import open_app; open_app('.', None, None);"
+        "log = structlog.get_logger();"
         "log.debug('Hidden'); log.warning('a\\x1b[2J')"
     )
     run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)

@@ -39,6 +39,11 @@ class CheckSettings:
             files.paths, lambda path: files.text(path).encode()
         )
 
+    def default_command(self) -> str | None:
+        """Returns the command of a check that was given none: the setting's, or else the detected one."""
+        chosen = self.invocation.config.agent.check or ""
+        return self.detected_command() if chosen.strip() in ("", "auto") else chosen
+
     @cached_property
     def command(self) -> str | None:
         """The command of `--check`, or None if the run has no check."""

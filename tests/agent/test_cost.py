@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from llmfun.api import run_turn
+from llmfun import run_turn
 from llmfun.app import App
 from llmfun.chat import Image, Message
 from llmfun.errors import BudgetSpent, ConfigError, ModelError, UsageError

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from llmfun import api
+from llmfun import run_turn
 from tests.containment.canaries import play, shell
 from tests.support.model_server import ModelServer, call, say
 from tests.support.projects import Script, commit, git
@@ -106,7 +106,7 @@ def test_a_batch_takes_each_projects_instructions_from_the_commit(branch):
 async def test_the_python_api_follows_the_setting(branch, monkeypatch):
     with ModelServer([say("Done.")]) as server:
         monkeypatch.setenv("LLMFUN_SYSTEM_CONFIG", str(branch.without_container().use(server).config_file))
-        await api.run_turn("Go", project=branch.root, settings={"instructionsFrom": "trunk"})
+        await run_turn("Go", project=branch.root, settings={"instructionsFrom": "trunk"})
     assert "base-guide" in str(server.requests) and "stranger-" not in str(server.requests)
 
 

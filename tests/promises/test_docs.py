@@ -93,18 +93,21 @@ def run_python(bench, code):
 
 
 def test_the_python_examples_run(bench):
-    turn, _, sandbox = examples(DOCS / "python-api.md", "python")
+    turn, _, _, sandbox = examples(DOCS / "python-api.md", "python")
     with ModelServer([call("writeFile", path="README.md", content="Hi\n"), say("Done")]) as server:
         assert run_python(bench.use(server), turn) == "calling writeFile\nfinished ('README.md',)\n"
-    assert "+hello" in run_python(bench, sandbox)
+    printed = run_python(bench, sandbox)
+    assert printed.startswith("0 b'hello\\nworld\\n'\nThere is no report.xml\n") and "+world" in printed
     assert list(bench.root.iterdir()) == []
 
 
-def test_the_python_example_of_a_check_runs(bench):
+def test_the_python_examples_of_a_check_and_of_applying_run(bench):
     bench.write({"a.py": "ONE = 0\n", "test_a.py": "import a\n\n\ndef test_one():\n    assert a.ONE == 1\n"})
-    with ModelServer([call("writeFile", path="a.py", content="ONE = 1\n"), say("Done")]) as server:
-        printed = run_python(bench.use(server), examples(DOCS / "python-api.md", "python")[1])
-    assert printed == "1 passed. Green without the patch: False\n"
+    _, checking, applying, _ = examples(DOCS / "python-api.md", "python")
+    with ModelServer([call("writeFile", path="a.py", content="ONE = 1\n"), say("Done")] * 2) as server:
+        assert run_python(bench.use(server), checking) == "1 passed. Green without the patch: False\n"
+        assert run_python(bench, applying).endswith("+ONE = 1\n\nWrote ('a.py',)\n")
+    assert (bench.root / "a.py").read_text() == "ONE = 1\n"
 
 
 def test_the_example_tool_works_as_a_plugin(bench, tmp_path):

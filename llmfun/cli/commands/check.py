@@ -107,9 +107,7 @@ def _command(app: "App", words: list[str] | None, receipt: "Receipt | None") -> 
         return words[0] if len(words) == 1 else shlex.join(words)
     if receipt:
         return receipt.check.command
-    if (chosen := app.config.agent.check) and chosen.strip() not in ("", "auto"):
-        return chosen
-    if not (line := app.check.detected_command()):
+    if not (line := app.check.default_command()):
         raise UsageError("No test command was found in the project. Give one: `llmfun check -- CMD`.")
     return line
 

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
+from llmfun.aio import stop_all
 from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError, ToolError
 from llmfun.sandbox.base import Channel, Command, CommandResult, OnOutput, Sandbox
@@ -13,7 +14,7 @@ from llmfun.sandbox.client.bundle import pack
 from llmfun.sandbox.client.connection import Connection
 from llmfun.sandbox.commands import command_argv
 from llmfun.text import printable
-from llmfun_worker.protocol import STDERR, ReplyT, RunCommandRequest, WorkerRequest, WorkerSettings
+from llmfun_worker.protocol import STDERR, WINDOW, ReplyT, RunCommandRequest, WorkerRequest, WorkerSettings
 
 GREETING_SECONDS = 120
 GRACE_SECONDS = 30  # How long past a command's deadline the host waits before dropping the worker.
@@ -129,11 +130,12 @@ class WorkerSandbox:
             live=on_output is not None,
             sampled=command.sampled,
             prefers_bash=command.prefers_bash and not self.environment.names_shell,
+            has_input=bool(command.input),
         )
         with connection.open(request) as channel:
             try:
                 async with asyncio.timeout(timeout + GRACE_SECONDS if timeout > 0 else None):
-                    reply = await _follow(channel, on_output)
+                    reply = await _follow(channel, command.input, on_output)
             except TimeoutError:
                 raise connection.drop("it did not stop a command at its deadline") from None
         notes, self._notes = (*reply.notes, *self._notes, *self._take_notes(self)), []
@@ -178,8 +180,20 @@ class WorkerSandbox:
             await self._after_close(self)
 
 
-async def _follow(channel: Channel[ReplyT], on_output: OnOutput | None) -> ReplyT:
-    if on_output:
-        async for piece in channel:
-            on_output("stderr" if piece.startswith(STDERR) else "stdout", piece[1:])
-    return await channel.reply()
+async def send_all(channel: Channel[ReplyT], data: bytes) -> None:
+    """Sends an operation its whole input, in slices, so that it is never copied whole."""
+    for start in range(0, len(data), WINDOW):
+        await channel.send(data[start : start + WINDOW])
+    await channel.end_input()
+
+
+async def _follow(channel: Channel[ReplyT], data: bytes, on_output: OnOutput | None) -> ReplyT:
+    sending = asyncio.create_task(send_all(channel, data)) if data else None
+    try:
+        if on_output:
+            async for piece in channel:
+                on_output("stderr" if piece.startswith(STDERR) else "stdout", piece[1:])
+        return await channel.reply()
+    finally:
+        if sending:
+            await stop_all([sending])  # If it failed, so has the reply.

@@ -1,0 +1,130 @@
+import pickle
+import subprocess
+
+import pytest
+import structlog
+
+import llmfun
+from llmfun import LlmfunError
+from tests.support.model_server import ModelServer, call, say
+
+TEXT = "".join(f"{number}\n" for number in range(20))
+
+
+async def turn(bench, *replies, **options):
+    with ModelServer([*replies, say("Done")]) as server:
+        return await llmfun.run_turn("Go", project=bench.use(server).root, **options)
+
+
+def write(path, content):
+    return call("writeFile", path=path, content=content)
+
+
+def git(bench, *words):
+    return subprocess.run(["git", *words], cwd=bench.root, check=True, capture_output=True, text=True).stdout
+
+
+async def refused(work, words, exit_code=6):
+    with pytest.raises(LlmfunError, match=words) as caught:
+        await work
+    assert caught.value.exit_code == exit_code
+
+
+@pytest.fixture
+def checkout(bench):
+    git(bench.without_container().write({"a.txt": TEXT}), "init", "-qb", "main")
+    git(bench, "config", "user.name", "A")
+    git(bench, "config", "user.email", "a@example.org")
+    git(bench, "add", ".")
+    git(bench, "commit", "-qm", "Begin")
+    return bench
+
+
+async def test_a_result_gives_its_patch_and_is_checked_and_applied(bench):
+    bench.write({"a.py": "ONE = 0\n", "test_a.py": "import a\n\n\ndef test_one():\n    assert a.ONE == 1\n"})
+    events = []
+    result = await turn(bench, write("a.py", "ONE = 1\n"), observer=events.append)
+    assert events[-1] is result and isinstance(result, llmfun.Result)
+    assert result.patch.decode() == bench.run("diff").stdout
+
+    result = pickle.loads(pickle.dumps(result))
+    check = await result.run_check(observer=events.append)
+    assert (check.passed, check.passed_before, check.tests, events[-1].check) == (True, False, 1, check)
+    assert (bench.root / "a.py").read_text() == "ONE = 0\n"
+
+    assert await result.apply() == ("a.py",)
+    assert (bench.root / "a.py").read_text() == "ONE = 1\n" and b"+ONE = 1" in result.patch
+    await refused(result.apply(), "out of date")
+
+
+async def test_a_check_protects_the_tests_and_sees_only_the_patch(bench):
+    bench.without_container().write({"test_a.sh": "exit 1\n", ".gitignore": "built\n"})
+    line = "echo 'exit 0' > test_a.sh; touch built"
+    result = await turn(bench, call("executeCommand", command=line))
+    check = await result.run_check(["sh", "test_a.sh"], settings={"agent.protect": ["*.sh"]})
+    assert (check.passed, check.restored) == (False, ("test_a.sh",))
+    free = {"agent.allowTestChanges": True}
+    assert (await result.run_check("sh test_a.sh && test ! -e built", settings=free)).passed
+    await refused(result.run_check(), "No test command", 2)
+
+
+@pytest.mark.parametrize("later", ["turn", "commit", "undo", "discard"])
+async def test_a_result_is_out_of_date_once_its_session_goes_on(checkout, later):
+    result = await turn(checkout, call("executeCommand", command="echo 1 > b; echo 1 > c"))
+    patch = result.patch
+    if line := {"turn": "echo 2 > b", "commit": "git add b && git commit -m Add"}.get(later):
+        await turn(checkout, call("executeCommand", command=line), session=result.session_id)
+    else:
+        checkout.run(later, *["b"] * (later == "discard"))
+    for work in (result.apply(), result.apply(branch="fix"), result.run_check("true")):
+        await refused(work, "out of date")
+    assert (git(checkout, "status", "-s"), git(checkout, "branch"), result.patch) == ("", "* main\n", patch)
+
+
+async def test_the_users_edits_are_merged_and_a_conflict_writes_nothing(checkout):
+    edit = "sed -i 's/^0$/agent/' a.txt; touch b"
+    result = await turn(checkout, call("executeCommand", command=edit))
+    checkout.write({"a.txt": "mine" + TEXT})
+    await refused(result.apply(), "conflict")
+    await refused(result.run_check("true"), "conflict", 2)
+    assert not (checkout.root / "b").exists()
+
+    checkout.write({"a.txt": TEXT + "mine\n"})
+    assert (await result.run_check("grep mine a.txt && grep agent a.txt")).passed
+    assert await result.apply() == ("a.txt", "b")
+    assert (checkout.root / "a.txt").read_text() == f"agent{TEXT[1:]}mine\n"
+
+
+async def test_work_that_the_patch_left_out_is_not_applied(checkout):
+    first = await turn(checkout, write("a.txt", "agent" + TEXT))
+    checkout.write({"a.txt": "mine" + TEXT})
+    with ModelServer([say("Done")] * 5) as server:
+        result = await llmfun.run_turn("Go", project=checkout.use(server).root, session=first.session_id)
+    assert result.exit_code and b"+agent" not in result.patch
+    checkout.write({"a.txt": TEXT})
+    await refused(result.apply(), "a.txt too, which its patch lacks")
+    assert git(checkout, "status", "-s") == ""
+
+
+async def test_a_result_goes_to_a_branch_with_the_agents_commits(checkout):
+    line = "touch b; git add b; git commit -qm 'Add b'; touch c"
+    result = await turn(checkout, call("executeCommand", command=line))
+    assert await result.apply(branch="fix") == await result.apply(branch="one", message="Both") == ("b", "c")
+    assert git(checkout, "log", "--format=%s", "fix") == "Add c\nAdd b\nBegin\n"
+    assert git(checkout, "log", "--format=%s", "one") == "Both\nBegin\n"
+    assert git(checkout, "status", "-s") == ""
+    await refused(result.apply(branch="fix"), "Choose another name")
+    await refused(result.apply(message="Both"), "Give `branch`", 2)
+    checkout.run("sessions", "delete", "--force", result.session_id)
+    await refused(result.apply(), "was deleted", 2)
+
+
+async def test_a_program_neither_needs_nor_disturbs_the_users_last_diff(checkout):
+    ours = await turn(checkout, write(".envrc", "true\n"))
+    theirs = await turn(checkout, write("b", "1\n"))
+    checkout.run("diff")
+    with structlog.testing.capture_logs() as logs:
+        assert await ours.apply() == (".envrc",)
+    assert "run outside the sandbox" in logs[-1]["event"] and ".envrc" in logs[-1]["event"]
+    await turn(checkout, write("b", "2\n"), session=theirs.session_id)
+    assert "the last diff did not show" in checkout.run("apply", expect=6).stderr
