@@ -1,5 +1,6 @@
 """A step's checkpoint looks only where the kernel says that something happened, and misses no edit by it."""
 
+import asyncio
 import mmap
 import os
 import random
@@ -138,6 +139,28 @@ async def test_notifications_and_scans_give_the_same_snapshot(tmp_path, seed):
                     await workarea.sandbox()
         await notified.checkpoint("quick")
         assert await relies_on_notifications(notified)
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_what_a_job_does_during_a_checkpoint_is_found_by_the_next(start, seed):
+    changes, pick = start(PROJECT, workarea_config={"max_file_mb": 1}), random.Random(seed)
+
+    def work(folder):
+        for _ in range(30):
+            with suppress(OSError, ValueError, RuntimeError):
+                act(pick, folder)
+
+    async with watched(changes) as workarea:
+        folder = Path((await quick_step(workarea, "pwd -P")).strip())
+        for _ in range(8):
+            job = asyncio.create_task(asyncio.to_thread(work, folder))
+            while not job.done():
+                await workarea.checkpoint("quick")
+            await job
+            await workarea.checkpoint("quick")
+            found = await changes.look(lambda state: dict(state.head))
+            await workarea.checkpoint()
+            assert await changes.look(lambda state: state.head) == found
 
 
 async def test_in_a_container_a_step_relies_on_notifications_and_a_turn_ends_with_a_scan(start, data_dir):
