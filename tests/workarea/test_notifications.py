@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from llmfun_worker.tree import inotify, watch
-from tests.support.projects import begin_turn, open_changes, open_workarea, write_tree
+from tests.support.projects import agent_edits, begin_turn, open_changes, open_workarea, write_tree
 from tests.support.sandboxes import BASE, HOST, output_of, remove_leftovers
 from tests.workarea.test_left_out import MAPPER, wait_for
 
@@ -186,6 +186,21 @@ async def test_a_write_through_one_name_is_found_under_the_others(start):
         await quick_step(workarea, "mkdir out; mv c out")
         await quick_step(workarea, "echo 5 > out/c")
         assert changes.read("a/b/a") == b"5\n"
+
+
+async def test_a_folder_that_comes_to_count_is_watched_though_no_event_says_so(start):
+    changes = start({**PROJECT, ".gitignore": "out/\nbuild/\n"})
+    async with watched(changes) as workarea:
+        await quick_step(workarea, "mkdir out build a/venv; touch a/venv/pyvenv.cfg; echo out/ > .gitignore")
+        await quick_step(workarea, "rm a/venv/pyvenv.cfg; echo 1 > a/venv/c")
+        assert changes.read("a/venv/c") == b"1\n"
+        agent_edits(changes, {"out/merged": ""})
+        await quick_step(workarea, "echo 2 > out/merged")
+        assert changes.read("out/merged") == b"2\n"
+        changes.apply([".gitignore"])
+        await workarea.checkpoint()
+        await quick_step(workarea, "echo 3 > build/c")
+        assert changes.read("build/c") == b"3\n"
 
 
 async def test_a_background_process_is_seen_to_write_through_a_map_that_it_keeps(start):
