@@ -135,6 +135,8 @@ class Turn:
         try:
             if first:
                 await first()
+            if start_sandbox:
+                workarea.start()
             await workarea.begin_turn(self.id)
         finally:
             self._has_user_edits.set()
