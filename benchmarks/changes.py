@@ -30,13 +30,13 @@ _LLMFUN = str(Path(sys.executable).with_name("llmfun"))
 _CHANGED_FILES = 10_000
 
 
-def edited(root: Path, paths: Iterable[str], count: int) -> dict[str, bytes]:
+def edited(root: Path, paths: Iterable[str], count: int, places: int = 3) -> dict[str, bytes]:
     """Returns new contents for the first `count` text files."""
     pick, contents = random.Random(0), {}
     for path in paths:
         is_for_git = Path(path).name.startswith(".git")  # A stray line there would change what git does.
         if not is_for_git and is_text(old := (root / path).read_bytes()) and (lines := split(old)):
-            for _ in range(pick.randint(1, 3)):
+            for _ in range(pick.randint(1, places)):
                 lines.insert(pick.randrange(len(lines)), b"// Added: %d\n" % pick.randrange(10**6))
             contents[path] = b"".join(lines)
         if len(contents) == count:
@@ -74,7 +74,7 @@ def medians(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
 
 
 def one_file(root: Path, size: str) -> None:
-    contents, small = edited(root, regular_files(root), 1), root.with_name("small")
+    contents, small = edited(root, regular_files(root), 1, places=1), root.with_name("small")
     for path in contents:
         (small / path).parent.mkdir(parents=True)
         (small / path).write_bytes((root / path).read_bytes())
