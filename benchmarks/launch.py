@@ -5,6 +5,7 @@ request. With the path of another source tree, each is compared with that tree's
 """
 
 import compileall
+import math
 import os
 import resource
 import statistics
@@ -12,18 +13,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from benchmarks.measure import duration, is_quick, median_seconds, report, report_ratio
+from benchmarks.measure import duration, is_quick, report, report_ratio
 from tests.support.model_server import ModelServer, Scripted, say
 from tests.support.project import Bench
 
-T = TypeVar("T")
-LAUNCH = "Launch to first request"
 OURS = Path(__file__).parents[1]
 IMPORTS = "import asyncio, typer, docker, httpx, yaml, structlog; from pydantic import BaseModel"
 
@@ -36,19 +35,40 @@ class Cost(NamedTuple):
 class Program:
     """The llmfun of one source tree, with a project and a data folder of its own."""
 
-    def __init__(self, tree: Path, bench: Bench, arrivals: list[float]) -> None:
-        self._bench, self._arrivals = bench, arrivals
+    def __init__(self, tree: Path, bench: Bench) -> None:
+        self._bench, self._pid = bench, 0
+        self._arrivals: list[Cost] = []
         self._variables = {"PYTHONPATH": os.pathsep.join(map(str, (tree, tree / "sandbox")))}
 
     def run(self, *arguments: str) -> Cost:
-        start, cpu = time.perf_counter(), _cpu_of_children()
-        self._bench.run(*arguments, env=self._variables)
-        return Cost(time.perf_counter() - start, _cpu_of_children() - cpu)
+        return cost_of(lambda: self._bench.run(*arguments, env=self._variables))
 
-    def until_request(self) -> float:
+    def until_request(self) -> Cost:
         start = time.perf_counter()
-        self.run("-p", "Go", "--new")
-        return self._arrivals[-1] - start
+        with self._bench.start("-p", "Go", "--new", env=self._variables) as process:
+            self._pid = process.pid
+            _, errors = process.communicate()
+        assert not process.returncode, errors
+        arrival = self._arrivals.pop()
+        return arrival._replace(wall=arrival.wall - start)
+
+    def reply(self, _request: object) -> Scripted:
+        self._arrivals.append(Cost(time.perf_counter(), _cpu_so_far(self._pid)))
+        return say("Hi")
+
+
+def _cpu_so_far(pid: int) -> float:
+    """Returns a running process's CPU time. Only Linux tells it so, and elsewhere it is NaN."""
+    if sys.platform != "linux":
+        return math.nan
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def cost_of(run_process: Callable[[], object]) -> Cost:
+    start, cpu = time.perf_counter(), _cpu_of_children()
+    run_process()
+    return Cost(time.perf_counter() - start, _cpu_of_children() - cpu)
 
 
 def _cpu_of_children() -> float:
@@ -59,47 +79,36 @@ def _cpu_of_children() -> float:
 @contextmanager
 def program_of(tree: Path) -> Iterator[Program]:
     """Yields a program that is compiled, as an installed one is, and whose chat session holds one edit."""
-    arrivals: list[float] = []
-
-    def reply(_: object) -> Scripted:
-        arrivals.append(time.perf_counter())
-        return say("Hi")
-
     for package in ("llmfun", "sandbox"):
         compileall.compile_dir(tree / package, quiet=1)
-    with tempfile.TemporaryDirectory() as folder, ModelServer(reply) as server:
-        bench = Bench(Path(folder)).write({"main.py": "one = 1\n"}).use(server)
-        try:
-            program = Program(tree, bench, arrivals)
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder)).write({"main.py": "one = 1\n"})
+        program = Program(tree, bench)
+        with ModelServer(program.reply) as server, ExitStack() as stack:
+            stack.callback(bench.use(server).clean_up)
             program.until_request()
             program.run("-p", "!echo 'two = 2' >> main.py")
             yield program
-        finally:
-            bench.clean_up()
 
 
-def import_libraries() -> float:
-    return median_seconds(lambda: subprocess.run([sys.executable, "-c", IMPORTS], check=True), 1)
+def import_libraries() -> Cost:
+    return cost_of(lambda: subprocess.run([sys.executable, "-c", IMPORTS], check=True))
 
 
-def alternating(works: list[Callable[[], T]]) -> list[list[T]]:
-    """Runs the works in turn, again and again. Returns the results of each."""
+def medians(works: Iterable[Callable[[], Cost]]) -> list[Cost]:
+    """Runs the works in turn, again and again. Returns the median cost of each."""
+    works = list(works)
     rounds = [[work() for work in works] for _ in range(3 if is_quick() else 11)]
-    return [list(results) for results in zip(*rounds, strict=True)]
+    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
 
 
-def report_against(name: str, times: list[list[float]], at_most: float) -> None:
-    ours, *other = map(statistics.median, times)
-    if other:
-        report_ratio(f"{name}, against the other tree's", ours, other[0], at_most)
-    else:
-        report(name, duration(ours))
-
-
-def compare(name: str, programs: list[Program], arguments: list[str], at_most: float) -> None:
-    costs = alternating([partial(program.run, *arguments) for program in programs])
-    report_against(name, [[cost.wall for cost in each] for each in costs], at_most)
-    report_against(f"{name}, in CPU time", [[cost.cpu for cost in each] for each in costs], at_most)
+def compare(name: str, costs: list[Cost], at_most: float) -> None:
+    ours, *others = costs
+    if not others:
+        report(name, f"{duration(ours.wall)}, and {duration(ours.cpu)} of CPU time")
+    for other in others:
+        report_ratio(f"{name}, against the other tree's", ours.wall, other.wall, at_most)
+        report_ratio("The same in CPU time", ours.cpu, other.cpu, at_most)
 
 
 def main() -> None:
@@ -108,12 +117,12 @@ def main() -> None:
         sys.exit("Give at most one path: that of a checkout of llmfun.")
     with ExitStack() as stack:
         programs = [stack.enter_context(program_of(tree)) for tree in trees]
-        compare("`diff`", programs, ["diff"], 0.5)
-        *launches, imports = alternating([*(each.until_request for each in programs), import_libraries])
-        report_ratio(f"{LAUNCH} against the imports", *map(statistics.median, (launches[0], imports)), 2)
-        if launches[1:]:
-            report_against(LAUNCH, launches, 0.67)
-        compare("A `!command` in a new chat session", programs, ["-p", "!true", "--new"], 1)
+        compare("`diff`", medians(partial(each.run, "diff") for each in programs), 0.5)
+        *launches, imports = medians([*(each.until_request for each in programs), import_libraries])
+        compare("Launch to first request", launches, 0.67)
+        report_ratio("Launch to first request against the imports", launches[0].wall, imports.wall, 2)
+        commands = medians(partial(each.run, "-p", "!true", "--new") for each in programs)
+        compare("A `!command` in a new chat session", commands, 1)
 
 
 if __name__ == "__main__":
