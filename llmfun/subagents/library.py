@@ -18,6 +18,7 @@ from llmfun.models.select import choose_model
 from llmfun.safefs import lies_in, read_inside
 from llmfun.subagents.roles import DEFAULT_ROLE, Role
 from llmfun.text import decode_document
+from llmfun.tools.registry import MCP_PREFIX
 
 Shelf = Literal["pipelines", "roles"]
 _HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."
@@ -62,7 +63,9 @@ class Library:
 
     def _check(self, role: Role, document: Document) -> None:
         known = [*self._tool_names(), *_OWN_TOOLS]
-        for name in (name for name in role.tools or () if name not in known):
+        for name in (
+            name for name in role.tools or () if name not in known and not name.startswith(MCP_PREFIX)
+        ):
             advice = (
                 f"Did you mean {close}?" if (close := nearest(name, known)) else "Correct it or remove it."
             )

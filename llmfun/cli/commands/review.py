@@ -27,7 +27,7 @@ class _ReviewSettings(SettingOptions):
 
 
 @common.hiding("check", "protect", "allow_test_changes", "attempts", "receipt")
-@common.hiding("verify", "in_place", "expose", "output_schema")
+@common.hiding("verify", "in_place", "expose", "output_schema", "mcp_config")
 @common.command
 def review(
     project: ProjectOptions,
@@ -97,6 +97,7 @@ def _refuse_unfit(run: RunOptions, base: str) -> None:
         ("--verify", run.verify, "A review makes no changes to verify"),
         ("--in-place", run.in_place, "A review always runs on copies of the two commits"),
         ("--expose", run.expose, "A review shows no port of the branch's code"),
+        ("--mcp-config", run.mcp_config, "A review gives a stranger's branch no MCP server to steer"),
         ("--output-schema", run.output_schema, "A review has its own shape, which --format json prints"),
     ):
         if given:
