@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from llmfun import logs
 from llmfun.cancellation import CANCELLED
-from llmfun.cancellation import stop_if_cancelled as stop_if_cancelled
 from llmfun.errors import BudgetSpent, ModelError
 
 T = TypeVar("T")

@@ -1,5 +1,6 @@
 """Diagnostics. They go through structlog, which is slow to import and so is loaded for the first of them."""
 
+import sys
 from collections.abc import Callable, MutableMapping
 from typing import Any, NamedTuple, NoReturn
 
@@ -38,11 +39,12 @@ def send_logs_to(show: Callable[[str, str], object], is_verbose: Callable[[], bo
     """Sends each log message and its level to `show`. Debug, info and tracebacks need `is_verbose`."""
     global _waiting
     _waiting = _Sink(show, is_verbose)
-    load_structlog()
+    if "structlog" in sys.modules:
+        load_structlog()
 
 
 def load_structlog() -> None:
-    """Imports and configures structlog now. Call it before any code that uses structlog directly."""
+    """Puts `send_logs_to` into effect now. Call it before any code that uses structlog directly."""
     global _waiting
     if not (sink := _waiting):
         return

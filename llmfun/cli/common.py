@@ -145,9 +145,3 @@ def project_paths(root: Path, paths: list[str] | None) -> list[str]:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=str))
-
-
-def on_stop_signal(stop: Callable[[int], object]) -> None:
-    from llmfun.cli import stopping
-
-    stopping.on_stop_signal(stop)
