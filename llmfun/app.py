@@ -38,9 +38,6 @@ from llmfun.environments.service_catalog import ServiceCatalog
 from llmfun.events import MAIN_AGENT, Event, EventBus, Notice
 from llmfun.invocation import Invocation
 from llmfun.memory.store import Memory
-from llmfun.memory_agents.agents import MemoryAgents
-from llmfun.memory_agents.maintenance import Maintenance
-from llmfun.memory_agents.runner import MemoryAgentRunner
 from llmfun.metrics.monitor import FILE_NAME as MONITOR_FILE
 from llmfun.metrics.monitor import Monitor
 from llmfun.models.allowance import Allowance
@@ -72,6 +69,7 @@ from llmfun.workarea.shell import offering_shells
 
 if TYPE_CHECKING:  # Detection, the check and schemas are slow to import.
     from llmfun.check.checker import Checker
+    from llmfun.memory_agents.agents import MemoryAgents
     from llmfun.setup.files import ProjectFiles
     from llmfun.setup.resolve import RunSetup
     from llmfun.tools.mcp_client.servers import McpServers
@@ -369,11 +367,15 @@ class App:
         runner.after_turn.append(index_evicted)
 
     @asynccontextmanager
-    async def memory_agents(self, runner: SessionRunner) -> AsyncIterator[MemoryAgents | None]:
+    async def memory_agents(self, runner: SessionRunner) -> AsyncIterator["MemoryAgents | None"]:
         """Runs the memory agents of an interactive front end. Yields None if the settings turn them off."""
         if self.config.no_memory or not self.config.memory_agents:
             yield None
             return
+        from llmfun.memory_agents.agents import MemoryAgents
+        from llmfun.memory_agents.maintenance import Maintenance
+        from llmfun.memory_agents.runner import MemoryAgentRunner
+
         folder, interval = self.project.store_dir / "memory_agents", self.config.consolidation_interval
         agents = MemoryAgents(
             MemoryAgentRunner(runner, self.build_agent),
