@@ -69,4 +69,4 @@ class Activity:
         if tool:
             return f"Running {tool}"
         earlier = next(filter(None, self._tools.values()), None)
-        return f"Waiting for an earlier call of {earlier}" if earlier else "Updating the workarea"
+        return f"Waiting for an earlier call of {earlier}" if earlier else "Preparing the workarea"

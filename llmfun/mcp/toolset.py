@@ -10,12 +10,14 @@ from llmfun import logs
 from llmfun.agent.broker import HISTORY_TAGS, filtered
 from llmfun.agent.conflicts import ConflictNews
 from llmfun.agent.turn import Opening, Turn
+from llmfun.aio import stop_all
 from llmfun.app import App
 from llmfun.chat import Json, SessionId, ToolCall, ToolSchema
 from llmfun.config.sections.tools import NameFilter
 from llmfun.errors import LlmfunError
 from llmfun.mcp.progress import Activity, Report
 from llmfun.tools.registry import Tool, ToolContext, ToolResult
+from llmfun.workarea.base import Workarea
 
 _TASK = "Work by an MCP client"
 
@@ -36,6 +38,7 @@ class Toolset:
         self._app = app
         self._session, self._new = session, new
         self._opened: tuple[Turn, ToolContext] | None = None
+        self._starting: asyncio.Task[object] | None = None
         self._conflicts: ConflictNews | None = None
         self._opening, self._writing = asyncio.Lock(), asyncio.Lock()
         self._activity = Activity(app)
@@ -46,15 +49,19 @@ class Toolset:
         """Runs one call. Those that write run one at a time, in the order in which they came."""
         call = ToolCall(f"mcp{next(self._numbers)}", tool.name, json.dumps(arguments))
         async with self._activity.reporting(call.id, report) if report else nullcontext():
-            return await self._run(tool, call)
+            return await self._run(tool, call, _uses_default_sandbox(tool, arguments))
 
     async def close(self) -> None:
+        if self._starting:
+            await stop_all([self._starting])
         await self._closing.aclose()
 
-    async def _run(self, tool: Tool, call: ToolCall) -> ToolResult:
+    async def _run(self, tool: Tool, call: ToolCall, needs_sandbox: bool) -> ToolResult:
         try:
             async with self._writing if tool.writes else nullcontext():
                 turn, context = await self._ready()
+                if needs_sandbox:
+                    await self._start_sandbox(context.workarea)
                 try:
                     news = await self._conflicts.take() if self._conflicts else ""
                     result = (await self._app.dispatcher.dispatch(call, lambda _: tool, context)).result
@@ -71,6 +78,13 @@ class Toolset:
         await _settle(self._opened[0])
         return self._opened
 
+    async def _start_sandbox(self, workarea: Workarea) -> None:
+        """Setup outlasts a cancelled call. If it began anew, an impatient client would never see it end."""
+        task = self._starting
+        if task is None or (task.done() and (task.cancelled() or task.exception())):
+            task = self._starting = asyncio.create_task(workarea.sandbox())
+        await asyncio.shield(task)
+
     async def _open(self) -> tuple[Turn, ToolContext]:
         async with AsyncExitStack() as stack:
             session = self._app.choose_session(self._session, new=self._new)
@@ -82,6 +96,11 @@ class Toolset:
             self._closing = stack.pop_all()
         context = self._app.tool_context(runner.workarea, session.id)
         return turn, replace(context, turn=turn.id, for_model=False)
+
+
+def _uses_default_sandbox(tool: Tool, arguments: Json) -> bool:
+    """`loadSkill` needs one only to copy a skill's files in."""
+    return tool.side == "sandbox" and tool.name != "loadSkill" and not arguments.get("environmentTag")
 
 
 async def _settle(turn: Turn) -> None:

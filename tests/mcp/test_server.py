@@ -57,7 +57,7 @@ async def test_a_client_works_in_a_container_and_the_user_applies(bench, mode):
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_a_long_call_reports_progress_through_setup_a_queue_and_its_command(bench, mode):
-    first, second = [], []
+    given_up, first, second = [], [], []
 
     def start(command, reports):
         async def note(progress, total, message):
@@ -68,17 +68,32 @@ async def test_a_long_call_reports_progress_through_setup_a_queue_and_its_comman
     async def reported(reports, text):
         await eventually(lambda: any(text in message for _, message in reports))
 
-    setup = "sleep 3; echo installed > ~/mark"  # Longer than the time between two reports.
+    setup = "echo began >> ~/mark; sleep 3"  # Longer than the time between two reports.
     async with connect(bench, "--setup-command", setup, mode=mode) as client:
+        impatient = start("true", given_up)
+        await reported(given_up, "$ echo began")
+        impatient.cancel()
         running = start(r"printf 'one\n\033[1mtwo\a\n'; sleep 600", first)
-        await reported(first, "$ sleep 3")
         queued = start("cat ~/mark", second)
         await reported(first, r"Running executeCommand: two\x07")
         await reported(second, "Waiting for an earlier call of executeCommand")
         running.cancel()
-        assert "installed" in (await queued).content[0].text
+        assert (await queued).content[0].text.count("began") == 1  # Setup outlasted the first call.
     seconds = [progress for progress, _ in first]
     assert seconds == sorted(set(seconds))
+
+
+async def test_a_signal_ends_the_server_during_setup(bench):
+    with bench.start("mcp", "--stdio", "--setup-command", "sleep 600", stdin=-1) as process:
+        ask(process, "initialize", protocolVersion="2024-11-05", **HELLO)
+        send(process, "notifications/initialized")
+        call = {"name": "readFile", "arguments": {"path": "a"}, "_meta": {"progressToken": "t"}}
+        send(process, "tools/call", 2, **call)
+        report = next(json.loads(line) for line in process.stdout if "sleep 600" in line)
+        assert (report["method"], report["params"]["progressToken"]) == ("notifications/progress", "t")
+        process.terminate()
+    assert process.returncode == 143
+    await eventually(lambda: owned_by(bench.data_dir)[0] == [])
 
 
 async def test_a_client_gets_results_that_are_not_adapted_to_a_model(bench):
