@@ -18,6 +18,8 @@ _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 def shell_line(command: str | Sequence[StrPath]) -> str:
     """Returns a line of shell as it is, and a list of words as the line that runs it."""
+    if isinstance(command, bytes | os.PathLike):
+        raise TypeError(f"The command must be a str or a list of words, not {type(command).__name__}.")
     if isinstance(command, str):
         line, size = command, len(os.fsencode(command))
     else:

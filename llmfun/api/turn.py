@@ -128,6 +128,7 @@ async def run_turn(
             result = TurnResult(**vars(await runner.run_turn(task)))
             pin = await in_thread_to_the_end(Pin.of, runner.changes)  # First, so it is never the newer one.
             patch = await in_thread_to_the_end(runner.changes.patch)
+            settings["dataDir"] = str(app.config.data_dir)  # The program may change its folder or variables.
             result._delivery = _Delivery(app.project.root, settings, runner.session.id, pin, patch)
     app.bus.emit(result)
     return result

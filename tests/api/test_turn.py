@@ -81,6 +81,13 @@ async def test_a_result_is_out_of_date_once_its_session_goes_on(checkout, later)
     assert (git(checkout, "status", "-s"), git(checkout, "branch"), result.patch) == ("", "* main\n", patch)
 
 
+async def test_a_result_is_applied_from_any_folder(checkout, monkeypatch):
+    monkeypatch.chdir(checkout.folder)
+    result = await turn(checkout, write("b", "1\n"), settings={"dataDir": "data"})
+    monkeypatch.chdir(checkout.root)
+    assert await result.apply() == ("b",)
+
+
 async def test_the_users_edits_are_merged_and_a_conflict_writes_nothing(checkout):
     edit = "sed -i 's/^0$/agent/' a.txt; touch b"
     result = await turn(checkout, call("executeCommand", command=edit))
