@@ -320,10 +320,12 @@ class App:
     ) -> AsyncIterator[SessionRunner]:
         """Locks and opens a chat session. With `activate`, later commands use it, and shells can join it.
 
-        A caller that gives the model no task turns `checked` off, and the check's settings play no part.
+        A caller that gives the model no task turns `checked` off, and has no check and no MCP server.
         """
         async with AsyncExitStack() as stack:
             stack.enter_context(session.held())
+            if not checked:
+                self.mcp_servers = None
             command = self.check.command if checked else None
             receipt = self.check.receipt_path if command else None
             history = History(session.history_path, last_turn=session.meta.read().last_turn)
