@@ -27,7 +27,8 @@ from llmfun.safefs import locked, set_aside, write_atomically
 _MARK = b"\xf7blob\x00\x9c\x1e"  # Lets a rebuild find the next record after a damaged one.
 _HEAD = struct.Struct(">8s32sQ")
 
-Spans = dict[bytes, tuple[int, int]]  # Offset and size, by digest.
+Spans = dict[bytes, int]  # By digest: offset * `_SPAN_BASE` + size. A pair would take thrice the memory.
+_SPAN_BASE = 1 << 64
 
 CHUNK_BYTES = 1 << 20
 _PACK = FileFormat("contents", 1)
@@ -73,11 +74,11 @@ class PackWriter:
         return digest
 
     def _note(self, digest: bytes, size: int) -> None:
-        self.added[digest] = (self.end + _HEAD.size, size)
+        self.added[digest] = (self.end + _HEAD.size) * _SPAN_BASE + size
         self.end += _HEAD.size + size
 
 
-def intact_records(pack: mmap.mmap) -> Iterator[tuple[bytes, tuple[int, int]]]:
+def intact_records(pack: mmap.mmap) -> Iterator[tuple[bytes, int]]:
     position = 0
     while 0 <= (position := pack.find(_MARK, position)) <= len(pack) - _HEAD.size:
         _, digest, size = _HEAD.unpack_from(pack, position)
@@ -85,7 +86,7 @@ def intact_records(pack: mmap.mmap) -> Iterator[tuple[bytes, tuple[int, int]]]:
         with memoryview(pack)[start : start + size] as data:
             intact = len(data) == size and hashlib.sha256(data).digest() == digest
         if intact:
-            yield digest, (start, size)
+            yield digest, start * _SPAN_BASE + size
         position = start + size if intact else position + 1
 
 
@@ -226,7 +227,7 @@ class BlobStore:
 
     def known_size(self, digest: bytes) -> int:
         """Returns a blob's size, or 0 if the store did not have it at the last `refresh`."""
-        return self._spans.get(digest, (0, 0))[1]
+        return self._spans.get(digest, 0) % _SPAN_BASE
 
     @contextmanager
     def _alone(self) -> Iterator[bool]:
@@ -294,15 +295,16 @@ class BlobStore:
         self._held.callback(os.close, self._descriptor)
 
     def _span(self, digest: bytes) -> tuple[int, int]:
+        """Returns a blob's offset and size."""
         if span := self._spans.get(digest):
-            return span
+            return divmod(span, _SPAN_BASE)
         with self._locked():
             self._catch_up()
             if digest not in self._spans:
                 self._rebuild_index()
             if digest not in self._spans:
                 raise self._lost()
-            return self._spans[digest]
+            return divmod(self._spans[digest], _SPAN_BASE)
 
     def _catch_up(self) -> None:
         try:
@@ -324,9 +326,12 @@ class BlobStore:
                 self._spans, start = {}, len(_INDEX.header)
             index.seek(start)
             data = index.read((status.st_size - start) // _INDEX_ROW.size * _INDEX_ROW.size)
-        spans = {digest: (offset, size) for digest, offset, size in _INDEX_ROW.iter_unpack(data)}
-        if max(map(sum, spans.values()), default=0) > os.fstat(self._descriptor).st_size:
-            raise Damaged("it points past the end of the pack")
+        spans = {}
+        pack_bytes = os.fstat(self._descriptor).st_size
+        for digest, offset, size in _INDEX_ROW.iter_unpack(data):
+            if offset + size > pack_bytes:
+                raise Damaged("it points past the end of the pack")
+            spans[digest] = offset * _SPAN_BASE + size
         self._spans.update(spans)
         self._index_read = (status.st_ino, start + len(data))
 
@@ -364,5 +369,5 @@ def file_chunks(file: BinaryIO) -> Iterator[bytes]:
 def _encode(spans: Spans) -> bytes:
     rows = bytearray()
     for digest, span in spans.items():
-        rows += _INDEX_ROW.pack(digest, *span)
+        rows += _INDEX_ROW.pack(digest, *divmod(span, _SPAN_BASE))
     return bytes(rows)
