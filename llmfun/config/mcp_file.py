@@ -33,6 +33,7 @@ _IDLE = {
     *("autoapprove", "alwaysallow", "trust", "description", "name", "source", "gallery", "version"),
     *("dev", "icon", "comment", "watchpaths"),
 }
+_SYNTAX = "Check the commas and the brackets, and that each text is in plain double quotes."
 _LEAST_MILLISECONDS = 1000  # Some clients count `timeout` in seconds, and others in milliseconds.
 
 
@@ -60,7 +61,7 @@ def parse_mcp_file(text: str, path: Path) -> McpFile:
         + (f" Did you mean {key.suggestion}?" if key.suggestion else "")
         for key in normaliser.unknown[:20]
     )
-    return McpFile(servers, tuple(warnings))
+    return McpFile(servers, tuple(warnings) if servers else (f"{path} names no MCP server.",))
 
 
 def _json(text: str, path: Path) -> Any:
@@ -79,9 +80,10 @@ def _json(text: str, path: Path) -> Any:
         value = json.loads((text.strip() and text) or "{}", object_pairs_hook=without_repeats)
         json.dumps([[[[value]]]], ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
+        advice = "Remove the Markdown fence." if text[error.pos :].startswith("```") else _SYNTAX
+        reason = error.msg.removesuffix(" at")
         raise ConfigError(
-            f"{path}, line {error.lineno}: this is not valid JSON ({error.msg.removesuffix(' at')}). "
-            "Check the commas, the brackets and that each text is in plain double quotes."
+            f"{path}, line {error.lineno}: this is not valid JSON ({reason}). {advice}"
         ) from None
     except (ValueError, RecursionError):
         raise ConfigError(f"{path} nests too deep, or holds half a character. Correct it.") from None

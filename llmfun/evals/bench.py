@@ -55,6 +55,7 @@ async def open_bench(
             (invocation.project.store_dir / PACKAGE_CACHE).symlink_to(packages)
         outputs = [own.data_dir, *([out] if out else [])]
         app = await stack.enter_async_context(App(invocation, outputs, models, allowance))
+        app.mcp_servers = None  # A run shares nothing with other runs.
         app.bus.subscribe(listener)
         workarea = await stack.enter_async_context(app.throwaway())
         yield AppBench(workarea, app.egress, app)

@@ -1,0 +1,66 @@
+"""Servers that `uvx` and `npx` name. Their toolchains, and the Python ones, are downloaded."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support.mcp_clients import TOKEN, Run
+from tests.support.model_server import call
+from tests.support.network import mirror_addresses
+from tests.support.registries import npm_package, registry
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+NODE_SERVER = """#!/usr/bin/env node
+const results = {
+  'initialize': {protocolVersion: '2025-03-26', capabilities: {}, serverInfo: {name: 'a', version: '1'}},
+  'tools/list': {tools: [{name: 'list', inputSchema: {type: 'object'}}]},
+  'tools/call': {content: [{type: 'text', text: require('fs').readdirSync(process.argv[2]).join()}]},
+};
+require('readline').createInterface({input: process.stdin}).on('line', line => {
+  const {id, method} = JSON.parse(line), result = results[method];
+  const reply = result ? {result} : {error: {code: -32601, message: 'unknown'}};
+  if (id !== undefined) console.log(JSON.stringify({jsonrpc: '2.0', id, ...reply}));
+});
+"""
+
+
+def test_the_real_git_and_time_servers(bench):
+    bench.write({"a.txt": "one\n"})
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "The first commit"]):
+        author = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
+        subprocess.run(["git", *author, *words], cwd=bench.root, check=True)
+    servers = {
+        "git": {"command": "uvx", "args": ["mcp-server-git", "--repository", str(bench.root)]},
+        "time": {"command": "uvx", "args": ["mcp-server-time"], "env": {"SOME_TOKEN": TOKEN}},
+    }
+    bench.configure(mcpServers=servers, sandboxConfig={"packageRegistries": mirror_addresses()})
+    zones = {"source_timezone": "UTC", "target_timezone": "Asia/Tokyo"}
+    steps = [
+        call("writeFile", path="a.txt", content="two\n"),
+        call("mcp__git__git_diff_unstaged", repo_path="/workarea"),
+        call("mcp__git__git_log", repo_path="/workarea"),
+        call("mcp__time__convert_time", time="12:00", **zones),
+        call("executeCommand", command="pip download --retries 0 --no-deps -d /tmp mcp-server-time"),
+    ]
+    run = Run(bench, steps)
+    assert "Installing mcp-server-git" in run.notices and "left out" not in run.notices
+    assert "+two" in run.texts[1] and "The first commit" in run.texts[2] and "T21:00:00+09:00" in run.texts[3]
+    assert "was blocked" in run.texts[4]  # The install opened no registry to the agent.
+
+    again = Run(bench, steps[2:4], "--new")
+    assert "Installing" not in again.notices and [each["ok"] for each in again.results] == [True, True]
+
+
+def test_a_projects_npx_server_is_downloaded_only_with_setup(bench):
+    entry = {"command": "npx", "args": ["-y", "lister@1", "."]}
+    bench.write({".mcp.json": json.dumps({"mcpServers": {"files": entry}}), "a.txt": ""}).run(
+        "config", "trust"
+    )
+    manifest = {"name": "lister", "version": "1.0.0", "bin": {"list-files": "index.js"}}
+    with registry(lambda path, url: npm_package(manifest, NODE_SERVER, path, url)) as (url, asked):
+        steps, variables = [call("mcp__files__list")], {"NPM_CONFIG_REGISTRY": url}
+        assert "To download that, add --setup" in Run(bench, steps, env=variables).notices and asked == []
+        assert Run(bench, steps, "--new", "--setup", env=variables).texts[0].endswith(".mcp.json,a.txt")
+    assert Run(bench, steps, "--new").results[0]["ok"]
