@@ -18,7 +18,7 @@ from llmfun.metrics.monitor import Monitor
 from llmfun.sessions.history import History
 from llmfun.tools.dispatch import BadCall
 from llmfun.tools.edits import ApplyPatch
-from llmfun.tools.registry import Parameters, Tool, ToolContext, ToolResult, tool
+from llmfun.tools.registry import MCP_PREFIX, Parameters, Tool, ToolContext, ToolResult, tool
 from llmfun.tools.variants.names import PLANNERS, RELATED, folded
 from llmfun.tools.variants.resolve import CALL_TOOL, resolve
 
@@ -58,6 +58,12 @@ class Broker:
         for each in filtered(await self._late() if self._late else (), self._filter, keep=self._always):
             self.tools.setdefault(each.name, each)
         self.awaits_tools = False
+
+    @property
+    def hides_every_server(self) -> bool:
+        """True if there are MCP tools, and the model is too small to be shown any."""
+        theirs = [each for name, each in self.tools.items() if name.startswith(MCP_PREFIX)]
+        return self.small and bool(theirs) and not any(map(_suits_a_small_model, theirs))
 
     @property
     def visible(self) -> list[Tool]:
@@ -144,6 +150,7 @@ class Broker:
             return "None is needed: keep your plan in your replies, and go on."
         usable = visible if self.small else list(self.tools)
         related = [each for each in RELATED.get(folded(name), ()) if each in usable]
+        related += [each for each in usable if each.startswith(MCP_PREFIX) and each.endswith(f"__{name}")]
         if nearest := related or get_close_matches(name[:80], usable, n=1, cutoff=0.75):
             return f"Did you mean {' or '.join(self.tools[each].signature for each in nearest)}?"
         return f"Use one of: {', '.join(visible)}."
@@ -200,8 +207,10 @@ class ListToolTags(Parameters):
 
 
 def _tags(context: ToolContext) -> str:
-    told = context.config.tool_broker.tool_tag_descriptions
-    return ", ".join(f"{tag} ({told[tag]})" if tag in told else tag for tag in context.service(Broker).tags)
+    tags = context.service(Broker).tags
+    told = {tag: "MCP server" for tag, tools in tags.items() if tools[0].name.startswith(MCP_PREFIX)}
+    told |= context.config.tool_broker.tool_tag_descriptions
+    return ", ".join(f"{tag} ({told[tag]})" if tag in told else tag for tag in tags)
 
 
 @tool(lambda context: f"Get more tools by activating a tag: {_tags(context)}.", side="host")

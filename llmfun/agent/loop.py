@@ -117,8 +117,7 @@ class AgentLoop:
             async with self._turn.running(opening, self.budget, start_sandbox=True, first=first):
                 await self._turn.user_edits()
                 if self._broker.awaits_tools:
-                    await self._turn.settled()
-                    await self._broker.load()
+                    await self._load_tools()
                 await self._give(opening.inputs)
                 while not (outcome := await self._step()):
                     pass
@@ -126,6 +125,16 @@ class AgentLoop:
             return outcome
         except LlmfunError as error:
             return Outcome.of_error(error, self._verification)
+
+    async def _load_tools(self) -> None:
+        await self._turn.settled()  # A server beside the workarea needs its files.
+        await self._broker.load()
+        await self._window.measure()
+        if self._broker.hides_every_server:
+            text = (
+                "A small model gets only the MCP tools that toolBroker.neverHideTools names. Add some there."
+            )
+            self._context.emit(Notice(text, "warning"))
 
     async def _give(self, inputs: Sequence[Input]) -> None:
         """Adds the inputs as an entry of their own, so that nothing takes them for the user's words."""

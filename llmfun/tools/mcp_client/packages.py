@@ -60,6 +60,7 @@ class Installation:
         key = digest_of(
             (program.runtime, program.packages, program.options, bool(program.argv[0])),
             (sandbox.image_recipe, environment.toolchains, environment.options.user),
+            sorted(environment.variables.items()),
             sorted(set(settings.pass_env)),  # An installer may write one to a file.
         )
         folder = workarea.changes.project.store_dir / _CACHE / server.name

@@ -39,6 +39,7 @@ async def test_the_sdks_server_gets_the_users_headers_and_its_results_are_masked
         entry = {"type": written, "url": url, "headers": {"Authorization": "Bearer ${MY_TOKEN}"}}
         async with connected(bench, [], sums=entry) as call:
             assert (await call("mcp__sums__add", a=2, b=3)).text.endswith("]\n5")
+            assert "Did you mean mcp__sums__add(a, b)?" in (await call("add")).text
             assert not (await call("mcp__sums__add", a="two", b=3)).ok
             assert (await call("mcp__sums__whoami")).text.endswith("You are [masked:MY_TOKEN].")
     assert {each["authorization"] for each in requests} == {f"Bearer {TOKEN}"}
