@@ -160,7 +160,7 @@ def test_attempts_get_only_the_remote_tools_that_read(bench):
     with sdk_server("http") as (url, _), ModelServer(step) as model:
         bench.use(model).configure(mcpServers={"sums": {"url": url}, "small": IN_PROJECT})
         events = bench.events("-p", "Go.", "--attempts", "2", "--check", "test -e made")
-    outcomes = {(each["name"], each["ok"]) for each in events if each["type"] == "tool_finished"}
+    outcomes = {(each["tool"], each["ok"]) for each in events if each["type"] == "tool_finished"}
     assert outcomes == {("mcp__sums__add", False), ("mcp__sums__whoami", True), ("mcp__small__write", True)}
     assert events[-1]["changedFiles"] == ["made"]
 
