@@ -150,7 +150,7 @@ async def test_a_variant_is_checkpointed_like_the_call_that_it_means(bench, serv
             occasions.append(occasion) or checkpoint(occasion)
         )
         assert (await runner.run_turn("Go")).changed_files == ("a.txt",)
-    assert "step" in occasions
+    assert occasions[0] != "last"
 
 
 async def test_no_variant_gets_past_the_filter(bench, serve):

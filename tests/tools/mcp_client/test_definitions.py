@@ -226,6 +226,13 @@ def test_a_strangers_branch_supplies_no_server(bench):
     assert list(named) == ["ours"] and named["ours"].entry.args == ("none",)
 
 
+def test_a_broken_file_refuses_a_task_but_not_a_command(bench):
+    bench.without_container().configure(mcpConfig="absent.json", model="any", baseUrl="http://127.0.0.1:9/v1")
+    assert "absent.json cannot be read" in bench.run("-p", "Go.", expect=2).stderr
+    bench.run("-p", "!touch made")
+    bench.run("undo")
+
+
 def test_a_run_with_no_usable_server_does_not_load_the_sdk(bench):
     bench.write({".mcp.json": servers_file(time=TIME)})
     code = (
