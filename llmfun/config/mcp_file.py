@@ -20,6 +20,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[]}}])")
 _SECTIONS = ("mcpservers", "servers", "contextservers", "mcp")
+_TELLING_KEYS = ("command", "url", "serverUrl", "httpUrl", "image", "disabled")
 _RENAMED = {
     **dict.fromkeys(("serverurl", "httpurl"), "url"),
     **dict.fromkeys(("enabledtools", "tools"), "includeTools"),
@@ -93,9 +94,9 @@ def _json(text: str, path: Path) -> Any:
 def _entries(document: Any, path: Path) -> dict[str, Any]:
     """Finds the map of servers. It may be the whole file, or lie in VS Code's `mcp.servers`."""
     for _ in range(2):
-        if isinstance(document, dict) and not all(map(_is_entry, document.values())):
-            named = [key for section in _SECTIONS for key in document if fold(key) == section]
-            document = (document[named[0]] or {}) if named else document
+        if isinstance(document, dict):
+            named = (document[key] or {} for name in _SECTIONS for key in document if fold(key) == name)
+            document = next((each for each in named if not _is_entry(each)), document)
     if isinstance(document, dict):
         entries = {name: entry for name, entry in document.items() if not _is_remark(name)}
         if all(isinstance(entry, dict) for entry in entries.values()):
@@ -106,7 +107,9 @@ def _entries(document: Any, path: Path) -> dict[str, Any]:
 
 
 def _is_entry(value: object) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("command", value.get("url")), str | list)
+    """Tells a server that is named like a section from that section, which holds only maps."""
+    items = value.items() if isinstance(value, dict) else ()
+    return any(key in _TELLING_KEYS and not isinstance(item, dict) for key, item in items)
 
 
 def _is_remark(key: str) -> bool:

@@ -2,10 +2,10 @@
 
 import os
 import select
-from contextlib import suppress
 
+from llmfun_worker.exec.stdin import feed_input
 from llmfun_worker.protocol import STDERR, STDOUT, RunStdioRequest, TerminalReply
-from llmfun_worker.runtime.calls import Call, Cancelled
+from llmfun_worker.runtime.calls import Call
 from llmfun_worker.runtime.processes import Process
 
 DRAIN_READS = 64
@@ -16,9 +16,7 @@ def run_stdio(request: RunStdioRequest, call: Call) -> TerminalReply:
     process = call.supervisor.spawn(request.argv, request.variables, "helper")
     call.on_cancel(process.kill)
     try:
-        stdin = os.dup(process.stdin)
-        process.end_input()
-        call.supervisor.in_background(lambda: _forward_input(call, stdin))
+        feed_input(process, call)
         _forward_output(call, process)
         return TerminalReply(exit_code=process.wait())
     finally:
@@ -39,11 +37,3 @@ def _forward_output(call: Call, process: Process) -> None:
             else:
                 poll.unregister(descriptor)
         reads_left -= process.exit_code is not None
-
-
-def _forward_input(call: Call, descriptor: int) -> None:
-    # Either error means that the program is gone, which the operation's reply reports.
-    with suppress(Cancelled, OSError), open(descriptor, "wb") as stdin:
-        while piece := call.read():
-            stdin.write(piece)
-            stdin.flush()

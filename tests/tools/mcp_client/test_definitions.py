@@ -61,6 +61,11 @@ def test_other_clients_files_give_the_same_server(text, tmp_path):
     assert file.servers["time"].model_copy(update={"type": None}) == McpServerConfig(**TIME)
 
 
+def test_a_server_may_have_the_name_of_a_section(tmp_path):
+    servers = {"mcp": {**TIME, "env": {}}, "servers": {"image": "llmfun/base"}, "off": {"disabled": True}}
+    assert list(parse_mcp_file(servers_file(**servers), tmp_path).servers) == list(servers)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -10,7 +10,7 @@ from llmfun.chat import ToolCall
 from llmfun.events import Notice
 from tests.support import small_mcp_server
 from tests.support.mcp_clients import TOKEN, sdk_server
-from tests.support.network import QuietHandler, serving
+from tests.support.network import QuietHandler, private_tls, serving
 
 
 @asynccontextmanager
@@ -127,14 +127,17 @@ async def test_a_projects_file_cannot_name_this_machine(bench, host):
     assert "is a private address" in notices(events) and state == {}
 
 
-async def test_a_projects_server_is_reached_at_the_address_that_was_checked(bench, monkeypatch):
-    """Loopback stands in for a public address here."""
+async def test_a_projects_server_is_reached_at_the_address_that_was_checked(bench, monkeypatch, tmp_path):
+    """Loopback stands in for a public address."""
     from llmfun.tools.mcp_client import remote
 
     monkeypatch.setattr(remote, "is_public", lambda _: True)
-    with sdk_server("http") as (url, requests):
+    tls = private_tls(tmp_path, monkeypatch)  # Its certificate has another name.
+    with sdk_server("http") as (url, requests), serving(older_server({}), tls) as port:
         url = url.replace("127.0.0.1", "localhost")
-        bench.write({".mcp.json": json.dumps({"mcpServers": {"sums": {"url": url}}})})
-        async with connected(bench.configure(mcpConfig=str(bench.root / ".mcp.json")), []) as call:
+        servers = {"sums": {"url": url}, "other": {"url": f"https://localhost:{port}/"}}
+        bench.write({".mcp.json": json.dumps(servers)}).configure(mcpConfig=str(bench.root / ".mcp.json"))
+        async with connected(bench, events := []) as call:
             assert (await call("mcp__sums__add", a=2, b=3)).ok
     assert {each["host"] for each in requests} == {url.split("/")[2]}
+    assert "certificate is not valid for 'localhost'" in notices(events)
