@@ -238,6 +238,11 @@ def test_a_broken_file_refuses_a_task_but_not_a_command(bench):
     bench.run("undo")
 
 
+@pytest.mark.parametrize("command", [("review", "--base", "HEAD"), ("skills", "test")], ids=" ".join)
+def test_work_that_gets_no_server_refuses_the_flag(bench, command):
+    assert "Leave out --mcp-config" in bench.run(*command, "--mcp-config", "a.json", expect=2).stderr
+
+
 def test_a_run_with_no_usable_server_does_not_load_the_sdk(bench):
     bench.write({".mcp.json": servers_file(time=TIME)})
     code = (

@@ -39,6 +39,7 @@ _REFUSED = (
     "receipt",
     "output_schema",
     "instructions_from",
+    "mcp_config",
 )
 
 
@@ -205,6 +206,8 @@ def _load(name: str, project: ProjectOptions, flags: RunOptions) -> "Invocation"
         raise UsageError(f"{reason}, and takes no --output-schema. Leave it out.")
     if flags.instructions_from:
         raise UsageError(f"`skills {name}` tries the skills that are on disk. Leave out --instructions-from.")
+    if flags.mcp_config:
+        raise UsageError(f"`skills {name}` gives its runs no MCP server. Leave out --mcp-config.")
     return for_trials(project, flags)
 
 
