@@ -6,10 +6,7 @@ from contextlib import suppress
 
 from llmfun.changes.blobs import naming
 from llmfun.changes.snapshot import Edits, Snapshot, TreeEntry
-from llmfun.project.inline_tests import alters_inline_tests, may_hold_tests
 from llmfun.project.paths import listed
-from llmfun.project.rust_tests import MAX_BYTES
-from llmfun.project.tests import TestPaths
 
 _MAX_RUST_BYTES = 1 << 20  # In all, as it is slow to read. Past it, any edit below the first test counts.
 
@@ -30,7 +27,11 @@ def changed_tests(base: Snapshot, edits: Edits, read: Callable[[bytes], bytes]) 
     def before(path: str) -> bytes:
         return data(path, (edits[path].old or edits[path].new) if path in edits else base.get(path))
 
+    # These are slow to import, and a run has no use for them before its end.
     from llmfun.project import manifests
+    from llmfun.project.inline_tests import alters_inline_tests, may_hold_tests
+    from llmfun.project.rust_tests import MAX_BYTES
+    from llmfun.project.tests import TestPaths
 
     paths, found, rust_left = TestPaths(base, before), {}, _MAX_RUST_BYTES
     for path, (old, new) in edits.items():
