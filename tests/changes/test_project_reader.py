@@ -7,15 +7,13 @@ import pytest
 
 from tests.support.projects import Link, agent_edits, begin_turn, read_tree, write_tree
 
-NAMES = ["a", "b", "a.conflict", "d", "d/e", "d/f", ".env", ".gitignore", "tests/t", "src/lib.rs", "src/m.rs"]
+NAMES = ["a", "b", "a.conflict", "d", "d/e", "d/f", ".env", ".gitignore", "tests/t"]
 CONTENTS = [None, None, "1\n2\n3\n", "one\n2\n3\n", "1\n2\nthree\n", b"\0", b"\0\0", "b\n", Link("b")]
 
 
 def some_edits(pick, present):
     """Returns edits to a tree with the paths `present`, in which `d` is a file or a folder, but not both."""
     edits = {name: pick.choice(CONTENTS) for name in pick.sample(NAMES, 4)}
-    if pick.random() < 0.3:
-        edits["src/lib.rs"] = "#[cfg(test)]\nmod m;\n"
     if edits.get("d"):
         edits |= {"d/e": None, "d/f": None}
     elif edits.get("d/e") or edits.get("d/f"):
@@ -31,7 +29,7 @@ def facts(found):
 @pytest.mark.parametrize("seed", range(40))
 def test_diff_is_the_same_as_after_a_look_at_every_file(start, root, seed):
     pick = random.Random(seed)
-    changes = start(dict.fromkeys(["a", "b", "d/e", "tests/t", "src/lib.rs", "src/m.rs"], "1\n2\n3\n"))
+    changes = start(dict.fromkeys(["a", "b", "d/e", "tests/t"], "1\n2\n3\n"))
     for turn in (2, 3, 4):
         begin_turn(changes, turn)
         with changes.state() as state:
@@ -41,6 +39,13 @@ def test_diff_is_the_same_as_after_a_look_at_every_file(start, root, seed):
         skipping = facts(changes.diff())
         changes.flow_in()
         assert skipping == facts(changes.diff())
+
+
+def test_a_module_that_the_user_has_since_declared_a_test_is_called_out(start, root):
+    changes = start({"src/lib.rs": "mod m;\n", "src/m.rs": "fn a() {}\n"})
+    agent_edits(changes, {"src/m.rs": "fn b() {}\n"})
+    write_tree(root, {"src/lib.rs": "#[cfg(test)]\nmod m;\n"})
+    assert [file.test_change for file in changes.diff().files] == ["it changes tests or their data"]
 
 
 def test_an_edit_to_another_file_is_not_read_until_the_next_turn(start, root):
