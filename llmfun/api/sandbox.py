@@ -7,6 +7,7 @@ import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from llmfun.api.command_line import (
     MAKE_ROOM,
@@ -36,6 +37,7 @@ class ProjectSandbox:
 
     def __init__(self, workarea: Workarea) -> None:
         self._open_workarea: Workarea | None = workarea
+        self._writing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def run(
         self,
@@ -80,7 +82,8 @@ class ProjectSandbox:
     async def write_file(self, path: StrPath, data: str | bytes) -> None:
         """Writes any file in the container, and makes its folders. Raises the `OSError` that `open` would."""
         name, content = _path(path), _bytes_of(data, "The data")
-        async with opened(await self._workarea.sandbox(), UploadRequest(path=name)) as channel:
+        alone = self._writing.setdefault(os.path.normpath(name), asyncio.Lock())  # Or their bytes would mix.
+        async with alone, opened(await self._workarea.sandbox(), UploadRequest(path=name)) as channel:
             await send_all(channel, content)
             _raise_any_error(await channel.reply(), name)
 

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from llmfun import logs
 from llmfun.aio import in_thread_to_the_end
@@ -12,10 +14,15 @@ from llmfun.api.command_line import shell_line
 from llmfun.api.opening import Observer, Settings, open_app
 from llmfun.app import App
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.pinned import Pin, PinnedChanges
+from llmfun.changes.pinned import LazyPatch, Pin, PinnedChanges
 from llmfun.changes.snapshot import Edits
-from llmfun.errors import UsageError
+from llmfun.config.sections.models import ModelSettings
+from llmfun.config.shapes import fold, spellings_of
+from llmfun.errors import LlmfunError, UsageError
 from llmfun.events import Check, Result
+
+# These can hold keys, which a pickled result must not. Neither a check nor an apply reads them.
+_SERVER_SETTINGS = {*spellings_of(ModelSettings), fold("embedConfig"), fold("mcpServers")}
 
 
 @dataclass(frozen=True)
@@ -26,18 +33,34 @@ class _Delivery:
     settings: Settings
     session_id: str
     pin: Pin
-    patch: bytes
+    patch: LazyPatch
+
+    @classmethod
+    def of(cls, app: App, settings: Settings, session_id: str, changes: ChangeSet) -> Self:
+        """Waits for a lock."""
+        kept = {
+            key: each for key, each in settings.items() if fold(key.split(".")[0]) not in _SERVER_SETTINGS
+        }
+        kept["dataDir"] = str(app.config.data_dir)  # The program may change its folder or variables.
+        pin = Pin.of(changes)  # First, so it is never the newer one.
+        return cls(app.project.root, kept, session_id, pin, LazyPatch(changes))
 
 
 class TurnResult(Result):
     """The `Result` that `run_turn` returns. It adds no field, so it is the same event with the same JSON."""
 
-    _delivery: _Delivery
+    __slots__ = ("_left",)  # So that `vars` gives only the event's fields.
+    _left: _Delivery | str  # Or else why there is none.
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if isinstance(other, Result) else NotImplemented
+
+    __hash__ = Result.__hash__
 
     @property
     def patch(self) -> bytes:
         """The chat session's unapplied changes when the turn ended, as `git apply` takes them."""
-        return self._delivery.patch
+        return bytes(self._delivery.patch)
 
     async def run_check(
         self,
@@ -86,8 +109,16 @@ class TurnResult(Result):
         async with self._app() as app:
             return await in_thread_to_the_end(write, app)
 
+    @property
+    def _delivery(self) -> _Delivery:
+        left: _Delivery | str = getattr(self, "_left", "Use the very one that `run_turn` returned.")
+        if isinstance(left, str):
+            raise UsageError(f"This result has no patch. {left}")
+        return left
+
     def _app(self, settings: Settings | None = None, observer: Observer | None = None) -> App:
-        return open_app(self._delivery.project, {**self._delivery.settings, **(settings or {})}, observer)
+        own = deepcopy(self._delivery.settings)  # A dotted key is written into a section that is given whole.
+        return open_app(self._delivery.project, {**own, **(settings or {})}, observer)
 
     @contextmanager
     def _changes(self, app: App) -> Iterator[ChangeSet]:
@@ -121,16 +152,18 @@ async def run_turn(
     """
     if not task.strip():
         raise UsageError("The task is blank. Say what the agent should do.")
-    settings = dict(settings or {})
     async with open_app(project, settings, observer) as app:
         app.check_settings()
         async with app.open_session(app.choose_session(session, new=True)) as runner:
-            result = TurnResult(**vars(await runner.run_turn(task)))
-            pin = await in_thread_to_the_end(Pin.of, runner.changes)  # First, so it is never the newer one.
-            patch = await in_thread_to_the_end(runner.changes.patch)
-            settings["dataDir"] = str(app.config.data_dir)  # The program may change its folder or variables.
-            result._delivery = _Delivery(app.project.root, settings, runner.session.id, pin, patch)
-    app.bus.emit(result)
+            event = await runner.run_turn(task)
+            result = TurnResult(**vars(event))
+            try:
+                result._left = await in_thread_to_the_end(
+                    _Delivery.of, app, settings or {}, runner.session.id, runner.changes
+                )
+            except LlmfunError as error:  # The turn has run, so its result must not be lost.
+                result._left = str(error)
+    app.bus.emit(event)
     return result
 
 

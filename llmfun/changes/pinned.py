@@ -10,7 +10,7 @@ from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.commits import CommitRecord
 from llmfun.changes.diff import FileDiff
 from llmfun.changes.log import ChangeState, LogRecord
-from llmfun.changes.review import ReviewedDiff, Select
+from llmfun.changes.review import ReviewedDiff, Select, patch_of
 from llmfun.changes.snapshot import Edits
 from llmfun.config.schema import Config
 from llmfun.errors import ApplyRefused
@@ -34,6 +34,23 @@ class Pin:
         with changes.state() as state:
             commits = CommitRecord.load(changes.state_dir).standing(state.undone).values()
             return cls(state.edits(), _in_conflict(state), tuple(commit.key for commit in commits))
+
+
+class LazyPatch:
+    """A patch that is built on first use, which is slow for large files. It outlives the blob store."""
+
+    def __init__(self, changes: ChangeSet) -> None:
+        """Copies both versions of each changed file. Waits for a lock."""
+        with changes.state() as state:
+            self._edits, self._conflicts = state.edits(), dict(state.conflicts)
+        digests = {entry.digest for edit in self._edits.values() for entry in edit if entry}
+        self._held: dict[bytes, bytes] | bytes = {digest: changes.blobs.read(digest) for digest in digests}
+
+    def __bytes__(self) -> bytes:
+        if isinstance(held := self._held, dict):
+            files = [FileDiff(*item, held.__getitem__) for item in self._edits.items()]
+            held = self._held = b"".join(patch_of(files, self._conflicts))
+        return held
 
 
 class PinnedChanges(ChangeSet):

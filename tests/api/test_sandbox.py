@@ -99,6 +99,20 @@ async def test_input_that_is_not_read_holds_nothing_up(bench):
         assert int((await sandbox.run(count)).stdout) < threads + 8
 
 
+async def test_writes_to_one_file_do_not_mix_and_a_cancelled_transfer_holds_nothing_up(bench):
+    large, small = b"a" * (8 << 20), b"b" * (2 << 20)
+    async with open_sandbox(bench.root) as sandbox:
+        await asyncio.gather(sandbox.write_file("a", large), sandbox.write_file("./a", small))
+        assert hashlib.md5(await sandbox.read_file("a")).digest() == hashlib.md5(small).digest()
+        for transfer in (sandbox.write_file("b", large), sandbox.read_file("a")):
+            task = asyncio.create_task(transfer)
+            await sandbox.run("true")
+            task.cancel()
+            await asyncio.wait([task])
+        await sandbox.write_file("b", "new")
+        assert await sandbox.read_file("b") == b"new"
+
+
 async def test_50_mb_of_data_and_1_mb_of_arguments_work(bench):
     data = random.Random(1).randbytes(50 << 20)
     digest = hashlib.md5(data).hexdigest()

@@ -1,4 +1,7 @@
+import asyncio
+import dataclasses
 import pickle
+import shutil
 import subprocess
 
 import pytest
@@ -6,6 +9,8 @@ import structlog
 
 import llmfun
 from llmfun import LlmfunError
+from llmfun.changes.diff import FileDiff
+from llmfun.changes.pinned import LazyPatch
 from tests.support.model_server import ModelServer, call, say
 
 TEXT = "".join(f"{number}\n" for number in range(20))
@@ -44,7 +49,7 @@ async def test_a_result_gives_its_patch_and_is_checked_and_applied(bench):
     bench.write({"a.py": "ONE = 0\n", "test_a.py": "import a\n\n\ndef test_one():\n    assert a.ONE == 1\n"})
     events = []
     result = await turn(bench, write("a.py", "ONE = 1\n"), observer=events.append)
-    assert events[-1] is result and isinstance(result, llmfun.Result)
+    assert events[-1] == result and type(events[-1]) is llmfun.Result
     assert result.patch.decode() == bench.run("diff").stdout
 
     result = pickle.loads(pickle.dumps(result))
@@ -55,6 +60,52 @@ async def test_a_result_gives_its_patch_and_is_checked_and_applied(bench):
     assert await result.apply() == ("a.py",)
     assert (bench.root / "a.py").read_text() == "ONE = 1\n" and b"+ONE = 1" in result.patch
     await refused(result.apply(), "out of date")
+
+
+async def test_a_result_is_still_a_plain_value_and_holds_no_key(checkout):
+    with ModelServer([say("Done")]) as server:
+        model = {"modelName": "m", "server": {"url": server.root, "apiKey": "the-secret-key"}}
+        settings = {"code_models": [model]}
+        result = await llmfun.run_turn("Go", project=checkout.root, settings=settings)
+    plain = llmfun.Result(**vars(result))
+    assert (result.answer, plain, {plain}) == ("Done", result, {result})
+    assert dataclasses.asdict(result) == dataclasses.asdict(plain)
+    assert b"the-secret-key" not in (pickled := pickle.dumps(result))
+    assert await pickle.loads(pickled).apply() == ()
+    other = dataclasses.replace(result, answer="Other")
+    assert other != result
+    await refused(other.apply(), "Use the very one that `run_turn` returned", 2)
+
+
+async def test_a_patch_is_built_only_when_read_and_outlives_the_stored_data(checkout, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr(FileDiff, "patch")
+        result = await turn(checkout, call("executeCommand", command="mv a.txt b.txt; echo 1 > c"))
+    shown = checkout.run("diff").stdout
+    shutil.rmtree(checkout.data_dir)
+    assert result.patch.decode() == shown and "+++ b/b.txt" in shown
+
+
+async def test_a_damaged_store_costs_the_patch_but_not_the_result(checkout, monkeypatch):
+    def after_damage(changes):
+        pack = next(checkout.data_dir.rglob("contents/pack"))
+        pack.write_bytes(pack.read_bytes().replace(b"unique words", b"broken words"))
+        return LazyPatch(changes)
+
+    monkeypatch.setattr("llmfun.api.turn.LazyPatch", after_damage)
+    result = await turn(checkout, write("b", "unique words\n"))
+    assert result.answer == "Done"
+    await refused(result.apply(), "has no patch.*damaged", 2)
+
+
+async def test_of_calls_at_the_same_time_only_one_applies(checkout):
+    result = await turn(checkout, write("b", "1\n"), settings={"agent": {"maxSteps": 9}})
+    guarded = result.run_check("test -e b", settings={"agent.protect": ["b"]})
+    assert not (await guarded).passed
+    checks = await asyncio.gather(*(result.run_check("test -e b") for _ in range(2)))
+    assert [check.passed for check in checks] == [True, True]  # The first one's settings did not stay.
+    outcomes = await asyncio.gather(*(result.apply() for _ in range(4)), return_exceptions=True)
+    assert (outcomes.count(("b",)), str(outcomes).count("out of date")) == (1, 3)
 
 
 async def test_a_check_protects_the_tests_and_sees_only_the_patch(bench):
