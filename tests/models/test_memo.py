@@ -64,3 +64,11 @@ async def test_a_step_encodes_only_the_last_messages(monkeypatch):
         await link.ask(*history, memo=memo)
     assert len(link.server.visits[-1].content) > 50_000
     assert sum(sizes) < 10_000
+
+
+async def test_a_nudge_that_takes_the_place_of_a_reply_joins_the_result_before_it():
+    memo, steps = Memo(), [[asked(name), result(name)] for name in "abc"]
+    async with connect(Claude(), server={"type": "anthropic"}) as link:
+        await link.ask(TASK, *steps[0], *steps[1], *steps[2], memo=memo)
+        await link.ask(TASK, *steps[0], TASK, *steps[1], *steps[2], memo=memo)
+    assert [turn["role"] for turn in link.sent["messages"]] == ["user", *["assistant", "user"] * 3]

@@ -27,16 +27,21 @@ def rendered(history: Sequence[Message], memo: Memo, render: Render, *settings: 
     start = next((at for at in range(end) if history[at].role == "assistant"), None)
     if start is None:
         return render(history, *settings)
-    middle = memo.fold(_Encoded, history[start:end], render, settings)
+    middle = memo.fold(_Encoded, history[start : end + 1], render, settings)
     return [*render(history[:start], *settings), middle.content, *render(history[end:], *settings)]
 
 
 class _Encoded:
+    """All but the last of its messages. That one is a reply, which nothing before it can join."""
+
     def __init__(self, render: Render, settings: tuple[object, ...]) -> None:
         self._render, self._settings, self.content = render, settings, b""
+        self._last: list[Message] = []
 
     def extend(self, items: Sequence[Message]) -> None:
-        parts = (self.content, _json(self._render(items, *self._settings))[1:-1])
+        pending = [*self._last, *items]
+        self._last = [pending.pop()]
+        parts = (self.content, _json(self._render(pending, *self._settings))[1:-1])
         self.content = b",".join(filter(None, parts))
 
 
