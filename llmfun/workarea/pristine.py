@@ -5,9 +5,6 @@ with it, the workarea is filled from the host instead.
 """
 
 import asyncio
-import json
-import shlex
-from array import array
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -15,71 +12,25 @@ from pathlib import Path
 
 from llmfun import logs
 from llmfun.aio import in_abandonable_thread, in_thread_to_the_end, to_the_end
-from llmfun.changes.capture import captured_status
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.snapshot import Snapshot, decode, delta_between, encode
-from llmfun.changes.storage import FileFormat
-from llmfun.config.sections.workarea import MEGABYTE
+from llmfun.changes.snapshot import Snapshot
 from llmfun.environments.environment import Environment
-from llmfun.errors import LlmfunError, SandboxError, StoreError, ToolError
+from llmfun.errors import LlmfunError, SandboxError, ToolError
 from llmfun.events import Emit
 from llmfun.project.git import checkout_at
 from llmfun.project.git_files import UnreadableGit
 from llmfun.sandbox.backend import PristineStore
-from llmfun.sandbox.base import Command, Sandbox, WorkareaId
+from llmfun.sandbox.base import Sandbox, WorkareaId
 from llmfun.sandbox.launcher import Launcher
-from llmfun.workarea.git import HeadStart, update_git
-from llmfun.workarea.pristine_git import GitOrigin, git_origins, is_in_scope
-from llmfun.workarea.times import NOW, times_in_new_copy
-from llmfun.workarea.wire import delta_records, file_records, upload
-from llmfun_worker.protocol import REMOVED, GitStatusRequest, TreePlaceRequest, TreeSealRequest
+from llmfun.workarea.git import HeadStart
+from llmfun.workarea.pristine_copy import Inheritance, PristineCopy, fill, seal_of, size_on_disk
+from llmfun.workarea.wire import file_records, upload
+from llmfun_worker.protocol import REMOVED, GitStatusRequest, TreePlaceRequest
 
 MIN_FILES = 2000  # A smaller project is copied in less time than a container takes to start.
 _INDEX_BYTES_PER_FILE = 100
 _MAX_DRIFT = 0.2  # The share of its files that may be out of date before a copy is replaced.
-_BLOCK = 4096
-_SEAL_SECONDS = 900
-_CACHE = FileFormat("pristine", 1)
 _MOUNT_FAILURES = ("mount", "read-only file system", "cannot write to")
-
-
-@dataclass(frozen=True)
-class PristineCopy:
-    """What the host knows of a copy. It is a cache: without it, the copy is made again."""
-
-    name: str
-    seal: str
-    git: dict[str, GitOrigin]
-    has_baseline: bool  # If so, its `.git` holds these very files.
-    files: Snapshot
-    times: list[int]  # In the order of `files`.
-
-    def save(self, file: Path) -> None:
-        head = json.dumps([self.name, self.seal, self.git, self.has_baseline]).encode()
-        _CACHE.save(file, b"".join((head, b"\n", encode(self.files), array("q", self.times).tobytes())))
-
-    @classmethod
-    def load(cls, file: Path) -> "PristineCopy | None":
-        if not (data := _CACHE.load(file)):
-            return None
-        name, seal, git, has_baseline = json.loads(data[: (start := data.index(b"\n") + 1)])
-        files, end = decode(data, start)
-        return cls(
-            name,
-            seal,
-            {folder: GitOrigin(*origin) for folder, origin in git.items()},
-            has_baseline,
-            {path: entry for path, entry in files.items() if entry},
-            array("q", data[end:]).tolist(),
-        )
-
-
-@dataclass(frozen=True)
-class Inheritance:
-    """What a new workarea holds before its first push."""
-
-    files: Snapshot
-    misdated: list[str]  # Those whose modification time is no longer the project's.
 
 
 @dataclass
@@ -97,8 +48,7 @@ class PristineStart:
 
     async def open(self) -> tuple[Sandbox, Inheritance | None]:
         store = await self.launcher.pristine_store(self.environment, self.workarea)
-        is_review = self.changes.listing and self.changes.listing.baseline_tag
-        if not store or is_review or not await in_abandonable_thread(store.is_new):
+        if not store or self._is_review or not await in_abandonable_thread(store.is_new):
             return await self._open(), None
         if name := await asyncio.to_thread(store.current):
             if opened := await self._open_over(store, name):
@@ -134,9 +84,9 @@ class PristineStart:
         try:
             if await in_thread_to_the_end(store.lay_over, name):
                 sandbox = await self._open()
-                seal = await sandbox.call(TreeSealRequest(), timeout=_SEAL_SECONDS)
+                seal = await seal_of(sandbox)
                 copy, inheritance = await judging
-                is_unfit = not copy or copy.seal != seal.digest
+                is_unfit = not copy or copy.seal != seal
                 if copy and inheritance and not is_unfit:
                     await _remove_unusable_git(sandbox, copy)
                     await asyncio.to_thread(store.keep)
@@ -162,36 +112,27 @@ class PristineStart:
         self, store: PristineStore, name: str, known: PristineCopy | None
     ) -> tuple[PristineCopy | None, Inheritance | None]:
         """Returns the copy unless it must be retired, and what it gives if that is of use here."""
-        copy = known or await asyncio.to_thread(self._load, store)
+        copy = known or await asyncio.to_thread(PristineCopy.load, self._file(store))
         await self.base_taken.wait()
         if not copy or copy.name != name:
             return None, None
         return await asyncio.to_thread(self._compare, copy)
 
     def _compare(self, copy: PristineCopy) -> tuple[PristineCopy | None, Inheritance | None]:
-        changes, files, listing = self.changes, copy.files, self.changes.listing
-        if not listing or listing.baseline_tag:  # A review's base is not the checkout's.
+        if not self.changes.listing or self._is_review:
             return copy, None
-        with changes.state() as state:
-            head = dict(state.head)
-            gone = [path for path in files if path not in head]
-            if any(path in state.withheld or changes.ignores(state, path) for path in gone):
-                return None, None
-        if not is_in_scope(changes, copy.git):
+        if copy.holds_too_much(self.origin):
             return None, None
-        if copy.has_baseline:
-            with self.origin.state() as state:
-                if state.base != files:
-                    return copy, None
-        times = times_in_new_copy(listing, head)
-        dated = zip(files, copy.times, strict=True)
-        misdated = [path for path, time in dated if times.get(path, NOW) not in (time, NOW)]
-        if (
-            len(delta_between(files, head).keys() | misdated) > _MAX_DRIFT * len(files)
-            and self._worth_copying()
-        ):
-            return copy, None
-        return copy, Inheritance(files, misdated)
+        with self.origin.state() as state:
+            if copy.has_baseline and state.base != copy.files:
+                return copy, None
+        inheritance = copy.inheritance(self.changes)
+        return copy, None if inheritance.drift > _MAX_DRIFT and self._worth_copying() else inheritance
+
+    @property
+    def _is_review(self) -> bool:
+        """A review's base is not the checkout's."""
+        return bool(self.changes.listing and self.changes.listing.baseline_tag)
 
     def _looks_large(self) -> bool:
         """Guesses from git's index, before the project has been read, or from the listing once it has."""
@@ -209,7 +150,7 @@ class PristineStart:
         """Returns head if it is large and holds only the user's own files, and else no files."""
         with self.changes.state() as state:
             head = dict(state.head) if len(state.head) >= MIN_FILES and not state.changed else {}
-        if not head or not (listing := self.changes.listing) or listing.baseline_tag:
+        if not head or not self.changes.listing or self._is_review:
             return {}
         with self.origin.state() as state:
             return head if state.base == head else {}
@@ -230,19 +171,19 @@ class PristineStart:
                 await asyncio.to_thread(made.save, self._file(store))
                 await in_thread_to_the_end(store.publish, made.name)
                 copy = made
-        except (LlmfunError, UnreadableGit, OSError) as error:  # A lasting cause stops the plain copy too.
+        except (LlmfunError, OSError) as error:  # A lasting cause stops the plain copy too.
             logs.info(f"No pristine copy was made: {error}")
         finally:
             closing = asyncio.create_task(self._close_filler(store, filler, None if copy else target.name))
             if not copy:
                 await to_the_end(closing)
-        if not copy:
-            await asyncio.to_thread(store.pause)
-            return None
         try:
-            return await self._open_over(store, copy.name, copy)
+            opened = await self._open_over(store, copy.name, copy) if copy else None
         finally:
             await to_the_end(closing)
+        if not opened and not self._is_review:
+            await asyncio.to_thread(store.pause)
+        return opened
 
     async def _close_filler(self, store: PristineStore, filler: Sandbox | None, failed: str | None) -> None:
         if filler:
@@ -252,41 +193,13 @@ class PristineStart:
                 await asyncio.to_thread(store.retire, failed)
 
     async def _fill(self, store: PristineStore, name: str, filler: Sandbox) -> PristineCopy | None:
-        changes, generation = self.changes, filler.generation
-        if not (files := await asyncio.to_thread(self._worth_copying)):
-            return None
-        origins = await asyncio.to_thread(git_origins, changes)
-        if not await asyncio.to_thread(lambda: store.reserve(name, self._size(files, len(origins)))):
-            return None
-        times = await asyncio.to_thread(times_in_new_copy, changes.listing, files)
-        await upload(filler, TreePlaceRequest(), delta_records(files, changes.blobs, times))
-        await update_git(changes, filler, self.emit, self.git_head_start)
-        status = await filler.call(GitStatusRequest(folders=list(origins)))
-        if not all(status.stamps.values()) or origins != await asyncio.to_thread(git_origins, changes):
-            return None  # Git failed, or the checkout moved meanwhile.
-        for folder, origin in origins.items():
-            staged = await filler.run(Command(f"git -C {shlex.quote(folder)} diff --cached --quiet"))
-            origins[folder] = origin if staged.exit_code else origin._replace(index_status="")
-        seal = await filler.call(TreeSealRequest(), timeout=_SEAL_SECONDS)
-        if filler.generation != generation:  # Its volume may have been replaced too.
-            return None
-        has_baseline = not all(status.objects.values())
-        return PristineCopy(name, seal.digest, origins, has_baseline, files, list(times.values()))
-
-    def _size(self, files: Snapshot, repositories: int) -> int:
-        """Counts each file in whole blocks, and each history at its limit."""
-        listing, limits = self.changes.listing, self.changes.config.workarea_config
-        statuses = (captured_status(listing, path) for path in files) if listing else ()
-        blocks = sum(status.size // _BLOCK + 1 for status in statuses if status)
-        return blocks * _BLOCK + repositories * limits.max_history_mb * MEGABYTE
+        files = await asyncio.to_thread(self._worth_copying)
+        if files and await asyncio.to_thread(lambda: store.reserve(name, size_on_disk(self.changes, files))):
+            return await fill(name, filler, self.changes, files, self.git_head_start, self.emit)
+        return None
 
     def _file(self, store: PristineStore) -> Path:
         return self.changes.project.store_dir / f"pristine-{store.slot.removeprefix('llmfun-')}.cache"
-
-    def _load(self, store: PristineStore) -> PristineCopy | None:
-        with suppress(StoreError, OSError):
-            return PristineCopy.load(self._file(store))
-        return None
 
 
 async def _remove_unusable_git(sandbox: Sandbox, copy: PristineCopy) -> None:

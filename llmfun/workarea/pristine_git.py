@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from llmfun.changes.changeset import ChangeSet
 from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
-from llmfun.project.git_commits import raw_id, read_commit
 from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_store import ObjectReader
 from llmfun.workarea.git_view import CheckoutView
 
 _MAX_NEW_COMMITS = 2000  # A checkout that has moved further gets a new pristine copy.
@@ -27,7 +25,7 @@ class GitOrigin(NamedTuple):
 def git_origins(changes: ChangeSet) -> dict[str, GitOrigin]:
     """Describes the project's checkouts as they are now, by folder. Raises `UnreadableGit`."""
     origins, limits, listing = {}, changes.config.workarea_config, changes.listing
-    for folder, checkout in _checkouts(changes).items():
+    for folder, checkout in checkouts_of(changes).items():
         view = CheckoutView.of(checkout)
         scope = (
             (str(checkout.root), limits.hide, limits.max_history_mb, listing and listing.hides_tracked),
@@ -46,7 +44,7 @@ def is_in_scope(changes: ChangeSet, then: Mapping[str, GitOrigin]) -> bool:
     An origin has an `index_status` only if something was staged in it.
     """
     try:
-        now, checkouts = git_origins(changes), _checkouts(changes)
+        now, checkouts = git_origins(changes), checkouts_of(changes)
         return now.keys() == then.keys() and all(
             _follows(checkouts[folder], old, now[folder]) for folder, old in then.items()
         )
@@ -54,7 +52,7 @@ def is_in_scope(changes: ChangeSet, then: Mapping[str, GitOrigin]) -> bool:
         return False
 
 
-def _checkouts(changes: ChangeSet) -> dict[str, Checkout]:
+def checkouts_of(changes: ChangeSet) -> dict[str, Checkout]:
     root = changes.project.root
     if not (outer := enclosing_checkout(root)):
         return {}
@@ -72,16 +70,18 @@ def _follows(checkout: Checkout, old: GitOrigin, new: GitOrigin) -> bool:
     if not old.branches.keys() <= new.branches.keys():
         return False
     moves = {(tip, new.branches[name]) for name, tip in old.branches.items() if tip != new.branches[name]}
-    if not moves:
-        return True
+    return all(_reaches(checkout, tip, was) for was, tip in moves)
+
+
+def _reaches(checkout: Checkout, tip: str, commit: str) -> bool:
+    from llmfun.project.git_commits import raw_id, read_commit  # Most runs need not load these.
+    from llmfun.project.git_store import ObjectReader
+
     with ObjectReader(checkout.common_dir, checkout.id_bytes()) as reader:
-        return all(_reaches(reader, raw_id(reader, tip), raw_id(reader, was)) for was, tip in moves)
-
-
-def _reaches(reader: ObjectReader, tip: bytes, wanted: bytes) -> bool:
-    pending, seen = deque([tip]), {tip}
-    while pending and wanted not in seen and len(seen) < _MAX_NEW_COMMITS:
-        parents = set(read_commit(reader, pending.popleft()).parents) - seen
-        seen |= parents
-        pending += parents
+        pending, wanted = deque([raw_id(reader, tip)]), raw_id(reader, commit)
+        seen = set(pending)
+        while pending and wanted not in seen and len(seen) < _MAX_NEW_COMMITS:
+            parents = set(read_commit(reader, pending.popleft()).parents) - seen
+            seen |= parents
+            pending += parents
     return wanted in seen

@@ -20,7 +20,7 @@ from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.commits import CommitSync
 from llmfun.workarea.git import ignored_deletions, without_lost_modes
 from llmfun.workarea.ignored import IgnoredFiles
-from llmfun.workarea.pristine import Inheritance
+from llmfun.workarea.pristine_copy import Inheritance
 from llmfun.workarea.scan import MAX_LEFT_OUT, Scan, ScanResult
 from llmfun.workarea.times import times_in_new_copy, times_in_used_copy
 from llmfun.workarea.wire import delta_records, file_records, upload

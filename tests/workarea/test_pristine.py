@@ -16,10 +16,11 @@ from llmfun.sandbox.docker.pristine import DockerPristineStore
 from llmfun.sandbox.docker.volumes import list_volumes
 from llmfun.sandbox.launcher import Backends
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
-from llmfun.workarea import pristine, sync
+from llmfun.workarea import pristine, pristine_copy, sync
 from llmfun.workarea.pristine_git import git_origins, is_in_scope
 from tests.support.projects import Link, Script, commit, git, open_changes, open_workarea, step, write_tree
 from tests.support.sandboxes import BASE, base_image, remove_leftovers
+from tests.workarea.test_workarea import become, random_tree
 
 TREE = {f"src/{number}.txt": b"file %d\n" % number for number in range(40)} | {
     "run": Script(b"true\n"),
@@ -133,6 +134,22 @@ async def test_a_clean_workarea_holds_exactly_base_and_the_patch(bench, tmp_path
     assert len(bench.volumes("layer")) == 2
 
 
+async def test_any_change_of_the_project_gives_the_files_of_a_plain_copy(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr(pristine, "MIN_FILES", 1)
+    monkeypatch.setattr(pristine, "_MAX_DRIFT", 99)
+    pick, tree, copies = random.Random(3), {}, set()
+    bench.root = write_tree(tmp_path / "folder", {})
+    listing = "find . -mindepth 1 -printf '%p %y %m %l' ! -type d -printf ' %T@' , -printf '\\0' | sort -z"
+    line = f"({listing}; {LIST}) | od -c"
+    for number in range(3):
+        for _ in range(3):
+            become(bench.root, tree := random_tree(pick, tree))
+        laid = await bench.run(f"laid-{number}", line)
+        copies.update(bench.volumes("pristine"))
+    assert laid == await bench.run("plain", line, sandbox_config={"pristine_limit_mb": 0})
+    assert len(copies) == 1
+
+
 @pytest.mark.parametrize("how", ["ignored", "amended"])
 async def test_a_copy_that_holds_what_no_longer_goes_in_is_replaced(bench, root, how):
     write_tree(root, {"notes": b"a secret\n"})
@@ -201,7 +218,7 @@ async def test_a_workarea_is_a_plain_copy_if_it_cannot_have_a_pristine_one(bench
         raise ToolError("No space left on device.")
 
     if fault == "full disk":
-        monkeypatch.setattr(pristine, "upload", full)
+        monkeypatch.setattr(pristine_copy, "upload", full)
     elif fault == "no overlay":
         monkeypatch.setattr(layers, "_FLAGS", "redirect_dir=unknown")
     settings = {"pristine_limit_mb": 1} if fault == "limit" else {}

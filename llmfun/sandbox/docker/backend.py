@@ -88,7 +88,8 @@ class DockerBackend(Backend):
         for name in removed:
             owner.forget(name)
         toolchains = self._store(owner).sweep(expiry_days)
-        pristine = PristineVolumes(self._engine, owner).sweep(expiry_days) if copies else 0
+        limit = self.config.sandbox_config.pristine_limit_mb << 20
+        pristine = PristineVolumes(self._engine, owner).sweep(expiry_days, limit) if copies else 0
         return {"containers": len(stranded), "volumes": len(removed) + toolchains + pristine}
 
     def examine(self, environment: Environment, report: Report) -> bool:

@@ -52,10 +52,10 @@ class PristineVolumes:
             for name, record in records.items() - before.items():
                 write_atomically(self._folder / name, json.dumps(asdict(record)).encode(), durable=False)
 
-    def sweep(self, expiry_days: float) -> int:
-        """Removes those that are retired, abandoned or expired. Returns the count."""
+    def sweep(self, expiry_days: float, limit: int) -> int:
+        """Removes those that are retired, abandoned, expired or past the limit. Returns the count."""
         with self.editing() as records:
-            return self.remove_unwanted(records, expiry_days)
+            return self.remove_unwanted(records, expiry_days, limit)
 
     def remove_unwanted(self, records: dict[str, _Record], expiry_days: float, room: int = -1) -> int:
         """Spares those that a workarea lies over. With `room`, the least used go until the rest fit in it."""

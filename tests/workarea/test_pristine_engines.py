@@ -1,0 +1,100 @@
+"""Pristine copies on other engines, and under `kill -9`."""
+
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+
+from llmfun.environments.environment import ContainerOptions
+from llmfun.workarea import pristine
+from tests.support.daemons import BASE_IMAGE, own_daemon, own_podman
+from tests.support.projects import commit, git, open_changes, open_workarea, step
+from tests.support.sandboxes import BASE, eventually, owned_by, remove_leftovers
+
+pytestmark = pytest.mark.slow
+
+TREE = {f"src/{number}": b"%d\n" % number for number in range(50)}
+# It counts the files, the layers, and the files in those. `ls` fails under older versions of gVisor.
+PROBE = """git status -s; cat src/1; echo src/* | wc -w
+    grep -c /.llmfun-.*/0 /proc/mounts; cat /.llmfun-*/0/src/1 | wc -l"""
+
+
+@pytest.fixture
+def checkout(root, monkeypatch):
+    monkeypatch.setattr(pristine, "MIN_FILES", 10)
+    git(root, "init")
+    commit(root, TREE)
+    return root
+
+
+@contextmanager
+def using(engine, monkeypatch):
+    with engine as daemon:
+        daemon.load_base_image()
+        for name, value in daemon.variables.items():
+            monkeypatch.setenv(name, value)
+        yield daemon
+
+
+def copies_on(daemon):
+    return daemon.docker("volume", "ls", "-q", "--filter", "label=llmfun.kind=pristine").stdout.split()
+
+
+@pytest.mark.parametrize("kind", ["runsc", "podman"])
+async def test_each_chat_session_gets_the_project_and_nothing_of_the_last(
+    checkout, data_dir, monkeypatch, kind
+):
+    runtimes = {"runsc": {"path": shutil.which("runsc"), "runtimeArgs": ["--network=none"]}}
+    engine = own_daemon(tls=True, runtimes=runtimes) if kind == "runsc" else own_podman()
+    environment = replace(BASE, options=ContainerOptions(runtime="runsc" if kind == "runsc" else None))
+    count, seen = int(kind != "podman"), set()
+    with using(engine, monkeypatch) as daemon:
+        for name in ("one", "two"):
+            changes = open_changes(checkout, data_dir, name, sandbox_config={"base_image": BASE_IMAGE})
+            async with open_workarea(changes, environment, name=name) as workarea:
+                assert await step(workarea, PROBE) == f"1\n{len(TREE)}\n{count}\n0\n"
+                await step(workarea, "echo edited > src/1; git mv src moved")
+            seen.update(copies_on(daemon))
+
+    assert len(seen) == count
+
+
+FILLER = """
+import asyncio, os, pathlib, sys
+from llmfun.workarea import pristine, pristine_copy
+from tests.support.projects import open_changes, open_workarea
+from tests.support.sandboxes import BASE
+
+def half(delta, *rest, records=pristine_copy.delta_records):
+    yield from records(dict(list(delta.items())[: len(delta) // 2]), *rest)
+    os.kill(os.getpid(), 9)
+
+async def main():
+    async with open_workarea(open_changes(*map(pathlib.Path, sys.argv[1:])), BASE) as workarea:
+        await workarea.sandbox()
+
+pristine.MIN_FILES, pristine_copy.delta_records = 10, half
+asyncio.run(main())
+"""
+
+
+async def test_a_copy_whose_filler_was_killed_is_never_used_and_is_removed(checkout, data_dir, pytestconfig):
+    def copies():
+        return [name for name in owned_by(data_dir)[1] if name.endswith("-pristine")]
+
+    try:
+        command = [sys.executable, "-c", FILLER, checkout, data_dir]
+        assert subprocess.run(command, cwd=pytestconfig.rootpath).returncode == -9
+        await eventually(lambda: not owned_by(data_dir)[0])
+        (unfinished,) = copies()
+
+        async with open_workarea(open_changes(checkout, data_dir), BASE) as workarea:
+            assert await step(workarea, PROBE) == f"1\n{len(TREE)}\n1\n0\n"
+
+        (finished,) = copies()
+        assert finished != unfinished
+    finally:
+        remove_leftovers(data_dir)
