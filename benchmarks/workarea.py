@@ -38,6 +38,7 @@ from llmfun.tools.files import grep_files
 from llmfun.tools.registry import ToolContext
 from llmfun.workarea.base import Workarea
 from llmfun.workarea.copied import CopiedWorkarea
+from llmfun_worker.protocol import Occasion
 from tests.support.sandboxes import base_image
 
 _NEEDLE = r"needle_\d+_here"
@@ -95,9 +96,9 @@ def tar_into_docker(root: Path, image: str) -> float:
         return median_seconds(lambda: shell(f"tar -c . | docker cp - {container}:/copy", root), 1)
 
 
-async def checkpoint_after_edit(workarea: Workarea) -> float:
+async def checkpoint_after_edit(workarea: Workarea, occasion: Occasion) -> float:
     await (await workarea.sandbox()).run(Command(f"echo edit >> {_EDITED}"))
-    return await median_seconds_async(workarea.checkpoint, 1)
+    return await median_seconds_async(lambda: workarea.checkpoint(occasion), 1)
 
 
 def status_after_edit(root: Path) -> float:
@@ -152,10 +153,14 @@ async def measure(count: int) -> None:
 
 
 async def compare_steps(workarea: Workarea, root: Path, size: str) -> None:
-    pairs = [(await checkpoint_after_edit(workarea), status_after_edit(root)) for _ in range(11)]
-    assert workarea.changes.changed_paths() == (_EDITED,)
-    ours, baseline = (statistics.median(times) for times in zip(*pairs, strict=True))
-    report_ratio(f"Checkpoint, against `git status`: {size}", ours, baseline, 3)
+    occasions: dict[str, Occasion] = {"A step's checkpoint": "quick", "A full scan": "step"}
+    for name, occasion in occasions.items():
+        pairs = [
+            (await checkpoint_after_edit(workarea, occasion), status_after_edit(root)) for _ in range(11)
+        ]
+        assert workarea.changes.changed_paths() == (_EDITED,)
+        ours, baseline = (statistics.median(times) for times in zip(*pairs, strict=True))
+        report_ratio(f"{name}, against `git status`: {size}", ours, baseline, 3)
     ripgrep = median_seconds(lambda: shell(f"exec rg -n {shlex.quote(_NEEDLE)} .", root), 7)
     report_ratio(f"grepFiles, against the host's ripgrep: {size}", await grep(workarea), ripgrep, 1.5)
 
