@@ -194,9 +194,10 @@ class PristineStart:
 
     async def _fill(self, store: PristineStore, name: str, filler: Sandbox) -> PristineCopy | None:
         files = await asyncio.to_thread(self._worth_copying)
-        if files and await asyncio.to_thread(lambda: store.reserve(name, size_on_disk(self.changes, files))):
-            return await fill(name, filler, self.changes, files, self.git_head_start, self.emit)
-        return None
+        size = await asyncio.to_thread(size_on_disk, self.changes, files)
+        if not files or not await asyncio.to_thread(store.reserve, name, size):
+            return None
+        return await fill(name, filler, self.changes, files, self.git_head_start, self.emit)
 
     def _file(self, store: PristineStore) -> Path:
         return self.changes.project.store_dir / f"pristine-{store.slot.removeprefix('llmfun-')}.cache"
