@@ -8,7 +8,7 @@ import io
 import os
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -98,9 +98,7 @@ class _Reached:
     @cached_property
     def _lists(self) -> list[bytes]:
         history = self.history
-        return [
-            b"".join(sorted(ids)) for ids in (history.tips, history.shallow, history.objects, self.extras)
-        ]
+        return [*map(_sorted_ids, (history.tips, history.shallow, history.objects, self.extras))]
 
     @property
     def name(self) -> str:
@@ -251,6 +249,12 @@ class _Selection:
             is_needed = entry.mode != GITLINK and not entry.flags & (SKIP_WORKTREE | INTENT_TO_ADD)
             if is_needed and entry.id not in self._reader:
                 raise MissingObject(entry.id)
+
+
+def _sorted_ids(ids: Iterable[bytes]) -> bytes:
+    joined = io.BytesIO()  # `bytes.join` would take 80 bytes more for each id.
+    joined.writelines(sorted(ids))
+    return joined.getvalue()
 
 
 def _leaves_checkout(path: str) -> bool:
