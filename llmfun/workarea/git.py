@@ -70,9 +70,12 @@ class HeadStart:
 
     def take(self, request: "PackRequest") -> "HistoryPacker | None":
         """Returns the packer, which the caller must close, if it was begun for that very request."""
-        if not (packer := self._packer) or packer.request != request:
+        if not (packer := self._packer) or packer.request.root != request.root:
             return None
         self._packer = None
+        if packer.request != request:
+            packer.close()
+            return None
         return packer
 
     def close(self) -> None:
