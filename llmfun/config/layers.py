@@ -12,10 +12,10 @@ from pydantic import ValidationError
 
 from llmfun.config.guards import CHECK, PROTECT, guard_meant, guard_named, why_no_command
 from llmfun.config.normalise import Normaliser, UnknownKey
-from llmfun.config.problems import explain
+from llmfun.config.problems import explain, is_secret
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
-from llmfun.config.shapes import dotted, fields_of, find_key, nearest
+from llmfun.config.shapes import dotted, fields_of, find_key, homes_of, nearest
 from llmfun.config.upstream import Settings, migrate, why_no_effect
 from llmfun.config.yamlfile import Document, parse_yaml
 from llmfun.config.yamltree import KeyPath, leaves
@@ -135,7 +135,20 @@ def _unknown_key_warnings(document: Document, keys: list[UnknownKey]) -> list[st
     summary = (
         [f"{document.name}: these keys of upstream llmfun have no effect here: {listed}."] if idle else []
     )
-    return summary + [document.describe_unknown(key) for key in keys if not why_no_effect(key.path)]
+    unknown = (key for key in keys if not why_no_effect(key.path))
+    return summary + [document.describe_unknown(key, _where_it_belongs(key)) for key in unknown]
+
+
+def _where_it_belongs(key: UnknownKey) -> str:
+    """Returns advice for a real key in the wrong section, or written with dots. Otherwise returns ""."""
+    words = str(key.path[-1]).split(".")
+    found = find_key(Config, words)
+    homes = [(found[0][:-1], found[0][-1])] if found else homes_of(Config, words[-1])
+    if not homes:
+        return ""
+    places = " or ".join(f"inside `{dotted(home)}:`" if home else "at the top level" for home, _ in homes)
+    is_typo = key.suggestion and nearest(words[-1], [key.suggestion], cutoff=0.8)
+    return f"Write `{homes[0][1]}:` {places}." + (f" Or did you mean {key.suggestion}?" if is_typo else "")
 
 
 def variable_layers(environ: Mapping[str, str], project: Path | None) -> list[Layer]:
@@ -172,10 +185,14 @@ def _as_variable(key: str) -> str:
 def _unknown_variable_warnings(name: str) -> tuple[str, ...]:
     """Warns only of a likely typo, since `apiKeyEnv` may name a variable with our prefix."""
     word = name.removeprefix(_PREFIX)
-    if "__" in word:
-        return (f"{name} names no setting and has no effect. `llmfun config show` lists the settings.",)
     known = [*_OTHER_VARIABLES, *map(_as_variable, fields_of(Config))]
-    close = None if word in known else nearest(word, known, cutoff=0.8)
+    if word in known:
+        return ()
+    homes = [] if is_secret(word) else homes_of(Config, word.rpartition("__")[2])
+    close = f" or {_PREFIX}".join(_as_variable(dotted((*home, key))) for home, key in homes)
+    if "__" in word and not close:
+        return (f"{name} names no setting and has no effect. `llmfun config show` lists the settings.",)
+    close = close or nearest(word, known, cutoff=0.8) or ""
     return (f"{name} names no setting and has no effect. Did you mean {_PREFIX}{close}?",) if close else ()
 
 

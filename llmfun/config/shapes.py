@@ -2,13 +2,16 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import AliasChoices, BaseModel
 from pydantic.fields import FieldInfo
+
+_MOST_HOMES = 3
 
 
 def fold(key: object) -> str:
@@ -89,3 +92,49 @@ def find_key(model: type[BaseModel], words: Sequence[str]) -> tuple[tuple[str, .
         return (key,), field
     found = next(filter(None, (find_key(inner, words[1:]) for inner in models_in(field.annotation))), None)
     return ((key, *found[0]), found[1]) if found else None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One part of a key's path: a section's key, a map's own key, or a list's index."""
+
+    key: str | int
+    annotation: Any
+    section: type[BaseModel] | None = None
+
+    def matches(self, written: str) -> bool:
+        return self.key == (spellings_of(self.section).get(fold(written)) if self.section else written)
+
+
+def step_into(annotation: Any, word: str) -> Step | None:
+    """Returns what `word` names inside a value of this type, or None if it names nothing."""
+    for model in models_in(annotation):
+        if key := spellings_of(model).get(fold(word)):
+            return Step(key, fields_of(model)[key].annotation, model)
+    if (item := item_type(annotation)) and re.fullmatch("[0-9]{1,9}", word):
+        return Step(int(word), item)
+    kind = Any if annotation is Any else value_type(annotation)
+    return Step(word, kind) if kind and word else None
+
+
+def keys_of(model: type[BaseModel]) -> Iterator[str]:
+    """Yields the dotted key of each setting that is not a section."""
+    for key, field in fields_of(model).items():
+        inner = [f"{key}.{each}" for section in models_in(field.annotation) for each in keys_of(section)]
+        yield from dict.fromkeys(inner or [key])
+
+
+def homes_of(model: type[BaseModel], word: str) -> list[tuple[tuple[str, ...], str]]:
+    """Returns the outermost sections that have a key, each with the key's proper spelling."""
+    level: list[tuple[tuple[str, ...], type[BaseModel]]] = [((), model)]
+    while level:
+        found = [(path, key) for path, one in level if (key := spellings_of(one).get(fold(word)))]
+        if found:
+            return found[:_MOST_HOMES]
+        level = [
+            ((*path, key), inner)
+            for path, one in level
+            for key, field in fields_of(one).items()
+            for inner in models_in(field.annotation)
+        ]
+    return []

@@ -71,8 +71,10 @@ class Document:
             raise ConfigError(f"{self.where(path)}: {dotted(path)} is given in two spellings. Remove one.")
         return data
 
-    def describe_unknown(self, key: UnknownKey) -> str:
-        advice = f"Did you mean {key.suggestion}?" if key.suggestion else "Correct it or remove it."
+    def describe_unknown(self, key: UnknownKey, advice: str = "") -> str:
+        advice = advice or (
+            f"Did you mean {key.suggestion}?" if key.suggestion else "Correct it or remove it."
+        )
         return f"{self.where(key.path)}: {dotted(key.path)} is not a known key and has no effect. {advice}"
 
     @cached_property

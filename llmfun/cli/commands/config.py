@@ -1,4 +1,4 @@
-"""`llmfun config`: show the settings in force, start a settings file, and trust a project's."""
+"""`llmfun config`: show the settings in force, start or change a settings file, and trust a project's."""
 
 import json
 import os
@@ -11,14 +11,14 @@ import typer
 from llmfun.cli import common
 from llmfun.cli.options import Json, ProjectOptions, RunOptions
 from llmfun.cli.render import print_data, say
-from llmfun.errors import ConfigError, UsageError
+from llmfun.errors import ConfigError, LlmfunError, UsageError
 from llmfun.text import decode_document, printable
 
 if TYPE_CHECKING:
     from llmfun.config.layers import Layer
     from llmfun.config.trust import TrustRecord
 
-app = typer.Typer(help="Show, start and trust settings.", no_args_is_help=True)
+app = typer.Typer(help="Show, change and trust settings.", no_args_is_help=True)
 
 
 @app.command()
@@ -59,6 +59,55 @@ def init(
     path = _root(project) / PROJECT_FILE if local else project.config or user_config_file()
     write_starter(path)
     print(printable(f"Wrote {path}. Edit it{', then run `llmfun config trust`' if local else ''}."))
+
+
+def _complete_key(incomplete: str) -> list[str]:
+    from llmfun.config.schema import Config
+    from llmfun.config.shapes import keys_of
+
+    return [key for key in keys_of(Config) if key.startswith(incomplete)]
+
+
+@app.command("set", context_settings={"allow_interspersed_args": False})
+@common.command
+def set_(
+    project: ProjectOptions,
+    key: Annotated[
+        str,
+        typer.Argument(metavar="KEY", help="Such as model, or agent.maxSteps.", autocompletion=_complete_key),
+    ],
+    values: Annotated[
+        list[str], typer.Argument(metavar="VALUE...", help="Several make a list. '' means the default.")
+    ],
+) -> None:
+    """Change one setting in your own file, or in the one that --config names. Flags go before the key."""
+    from llmfun.config.assignment import Assignment
+    from llmfun.config.display import masked
+    from llmfun.config.loader import user_config_file
+    from llmfun.config.problems import holds_secret
+    from llmfun.config.shapes import dotted
+    from llmfun.config.trust import PROJECT_FILE
+    from llmfun.safefs import locate
+
+    change, file = Assignment.parse(key, values), user_config_file()
+    if project.config:  # A project's link must not lead the write elsewhere.
+        file = Path(os.path.abspath(os.path.expanduser(project.config)))
+        for root in (Path.cwd(), project.workarea or Path.cwd()):
+            if not Path.home().is_relative_to(root := root.resolve()):
+                locate(file, root)
+    change.save(file)
+    name, shown = dotted(change.path), masked(change.value, any(map(holds_secret, change.path)))
+    print(printable(f"Wrote {_setting(name, shown)} to {file}."))
+    if file.name == PROJECT_FILE:
+        say("The change ends any trust in this file. Read it, then run `llmfun config trust`.")
+    try:
+        origin = common.load(project).loaded.origin(change.path)
+    except LlmfunError as error:
+        say(f"warning: {error}")
+        return
+    layer, _, source = origin.partition(": ")
+    if layer in ("variable", "project"):
+        say(f"warning: {name} is overridden here by {source}.")
 
 
 @app.command()
