@@ -1,11 +1,12 @@
-"""The `llmfun` program: the table of commands, and the one place where errors become exit codes."""
+"""The `llmfun` program: it loads the named command, and is the one place where errors become exit codes."""
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
+from llmfun.cli.arguments import COMMANDS, GROUPS, command_first
 from llmfun.cli.log_guard import guard_streams
 from llmfun.cli.render import say, show_diagnostics
 from llmfun.cli.signals import Signalled, raise_on_signal
@@ -15,26 +16,16 @@ from llmfun.errors import ExitCode, LlmfunError
 if TYPE_CHECKING:
     import typer
 
-# Each command has a module of the same name in commands/, and a run imports only that one. The module holds
-# a function of the same name, or for a group of subcommands, a Typer `app`.
-COMMANDS = (
-    *("agent", "diff", "apply", "discard", "undo", "shell", "cp", "exec", "setup", "check", "review"),
-    *("publish", "sessions", "pipeline", "batch", "mcp", "config", "images", "rag", "skills"),
-    *("tool_metrics", "prune", "doctor"),
-)
-_GROUPS = {"sessions", "pipeline", "config", "images", "rag", "skills"}
 _RUNS = ("agent", "pipeline", "review")
-_SHARED_WITH_VALUE = {"-w", "--workarea", "-c", "--config"}
-_SHARED_SWITCHES = {"-v", "--verbose", "--trusted-config", "--no-cwd-config"}
 
 
-def build(names: Iterable[str] = COMMANDS) -> "typer.Typer":
+def build(names: Sequence[str] = COMMANDS) -> "typer.Typer":
     from llmfun.cli.root import root_app  # Typer is imported only after `tune_process`.
 
-    app = root_app()
+    app = root_app(add_completion=names == COMMANDS)
     for name in names:
         module = import_module(f"llmfun.cli.commands.{name}")
-        if name in _GROUPS:
+        if name in GROUPS:
             app.add_typer(module.app, name=name)
         else:
             app.command(name)(getattr(module, name))
@@ -43,7 +34,7 @@ def build(names: Iterable[str] = COMMANDS) -> "typer.Typer":
 
 def main() -> None:
     tune_process()
-    arguments = _command_first(sys.argv[1:])
+    arguments = command_first(sys.argv[1:])
     _prepare_streams()
     try:
         _dispatch(arguments)
@@ -77,24 +68,12 @@ def _prepare_streams() -> None:
 def _dispatch(arguments: list[str]) -> None:
     if arguments[0] in _RUNS:
         raise_on_signal()
-    if arguments[0] in COMMANDS:
+    if arguments[0] in COMMANDS and arguments[0] != "help" and not os.environ.get("_LLMFUN_COMPLETE"):
         show_diagnostics(verbose=False)
         app = build(arguments[:1])
-    else:  # Help, and the hint for a misspelt command, need them all.
+    else:  # Help, completion and the hint for a misspelt command need them all.
         app = build(() if arguments[0] == "--version" else COMMANDS)
     app(arguments, prog_name="llmfun")
-
-
-def _command_first(arguments: Sequence[str]) -> list[str]:
-    """Puts `agent` first if no command is named, and moves shared flags from before a command to after it."""
-    index = 0
-    while index < len(arguments) and arguments[index].split("=")[0] in _SHARED_WITH_VALUE | _SHARED_SWITCHES:
-        index += 2 if arguments[index] in _SHARED_WITH_VALUE else 1
-    shared, rest = list(arguments[:index]), list(arguments[index:])
-    if not rest or (rest[0].startswith("-") and rest[0] not in {"-h", "--help", "--version"}):
-        return ["agent", *arguments]
-    words = 2 if rest[0] in _GROUPS and rest[1:] and not rest[1].startswith("-") else 1
-    return [*rest[:words], *shared, *rest[words:]]
 
 
 def _report_early_end(

@@ -1,20 +1,31 @@
-"""The program without its commands: its help, and `--version`."""
+"""The program without its commands: which one a line means, its help, completion and `--version`."""
 
-from typing import Annotated
+import atexit
+import shlex
+from collections.abc import Sequence
+from difflib import get_close_matches
+from itertools import takewhile
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup, TyperOption
+
+from llmfun.cli.arguments import command_first, split_shared
+from llmfun.errors import UsageError
 
 _HELP = """A coding agent that works on a copy of your project, inside a container.
 
-Run a task with `llmfun -p "TASK"`, review it with `llmfun diff`, and take it with `llmfun apply`.
-With no command, `agent` runs: see `llmfun agent --help`.
+Run a task with `llmfun -p "TASK"`, review it with `llmfun diff`, and take it with `llmfun apply`. \
+`llmfun` alone opens the interactive agent, and `llmfun help agent` lists the flags of both.
 """
 
 
-def root_app() -> typer.Typer:
+def root_app(*, add_completion: bool) -> typer.Typer:
     app = typer.Typer(
+        cls=_Program,
         help=_HELP,
-        add_completion=False,
+        add_completion=add_completion,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
@@ -22,8 +33,60 @@ def root_app() -> typer.Typer:
     return app
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+class _Program(TyperGroup):
+    """Typer parses resiliently only to complete a line, which has not been through `command_first`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:
+            shared, rest = split_shared(args)
+            args = command_first(args) if rest or len(args) < shared else []
+        _name_values(self, ctx)
+        if "--install-completion" in args and not ctx.resilient_parsing:
+            atexit.register(_finish_zsh_script)
+        return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: Any, incomplete: str) -> list[Any]:
+        offers = super().shell_complete(ctx, incomplete)
+        if incomplete.startswith("-"):
+            agent = self.commands["agent"]
+            offers += agent.shell_complete(typer.Context(agent), incomplete)
+        return list({offer.value: offer for offer in offers}.values())
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if not ctx.resilient_parsing and args[0] not in self.commands:
+            _refuse_task(args, list(self.commands))
+        return super().resolve_command(ctx, args)
+
+
+def _refuse_task(arguments: Sequence[str], commands: Sequence[str]) -> None:
+    """Shows how to give a task that was typed in a command's place. Typer answers a misspelt command."""
+    words = list(takewhile(lambda word: not word.startswith("-"), arguments))
+    if not words or (len(words[0].split()) < 2 and get_close_matches(words[0], commands, cutoff=0.7)):
+        return
+    line = shlex.join(["llmfun", "-p", " ".join(words), *arguments[len(words) :]])
+    raise UsageError(
+        f"There is no such command. `llmfun help` lists them. To run this as a task, add -p:\n  {line}"
+    )
+
+
+def _name_values(command: Any, ctx: Any) -> None:
+    """Keeps Python's types, such as `<bool>`, out of the help for flags."""
+    for option in command.get_params(ctx):
+        if isinstance(option, TyperOption) and option.metavar is None:
+            option.metavar = "" if option.is_flag else str(option.name).upper()
+    for inner in getattr(command, "commands", {}).values():
+        _name_values(inner, ctx)
+
+
+def _finish_zsh_script() -> None:
+    """Typer's script only defines its function when zsh first loads it, so the first Tab would do nothing."""
+    script = Path.home() / ".zfunc" / "_llmfun"
+    if script.is_file() and (text := script.read_text()).endswith("compdef _llmfun_completion llmfun"):
+        script.write_text(f"{text}\n_llmfun_completion\n")
+
+
+def _print_version(ctx: typer.Context, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
         from importlib.metadata import version
 
         print(f"llmfun {version('llmfun')}")

@@ -1,5 +1,11 @@
-"""A command's help offers only flags that it takes."""
+"""The help, and what a newcomer is told for a line that names no command."""
 
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from llmfun.cli.main import build
 from tests.support.references import commands, visible
 
 
@@ -9,3 +15,30 @@ def test_a_review_offers_none_of_the_flags_that_it_refuses():
     assert refused <= offered["llmfun agent"]
     assert not refused & offered["llmfun review"]
     assert {"--base", "--setup", "--max-cost"} <= offered["llmfun review"]
+
+
+def test_help_shows_each_commands_page_and_no_flag_shows_a_python_type():
+    app = build()
+    for words in [[], *(name.split()[1:] for name, _ in commands())]:
+        page = CliRunner().invoke(app, ["help", *words], prog_name="llmfun").stdout
+        assert f"Usage: {' '.join(['llmfun', *words])} " in page
+        assert not re.search(r" --\S+ .*<(bool|str|int|float|Path|list\S*)>", page), words
+
+
+def test_help_is_the_page_of_the_flag_and_runs_nothing(bench):
+    assert (
+        bench.run("help", "config", "set").stdout.strip() == bench.run("config", "set", "-h").stdout.strip()
+    )
+    assert "`llmfun exec` has no command `ls`" in bench.run("help", "exec", "ls", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        (["fix the tests"], "\n  llmfun -p 'fix the tests'\n"),
+        (["-w", ".", "fix", "the", "[tests]", "--setup"], "llmfun -p 'fix the [tests]'"),
+        (["aply"], "Did you mean 'apply'?"),
+    ],
+)
+def test_a_task_in_a_commands_place_is_shown_the_right_form(bench, line, advice):
+    assert advice in bench.run(*line, expect=2).stderr
