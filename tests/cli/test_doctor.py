@@ -5,6 +5,9 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+from llmfun.models.embedded import extra
 from llmfun.sandbox.docker.engine import Engine
 from tests.support.sandboxes import base_image, owned_by
 
@@ -43,3 +46,20 @@ def test_bad_settings_are_exit_2(tmp_path):
 def test_a_missing_image_is_reported_and_not_pulled(tmp_path):
     code, findings = doctor(tmp_path, "--image", "127.0.0.1:9/missing:1")
     assert (code, findings["image"][0]) == (0, "warning") and "sandbox" not in findings
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [("openai:gpt-5", "OPENAI_API_KEY is not set"), ("absent.gguf", ""), ("no-server", "")],
+)
+def test_it_says_plainly_when_no_model_is_usable(bench, model, cause):
+    done = bench.without_container().run("doctor", "--model", model, env={"OPENAI_API_KEY": ""})
+    assert "warning model     No model is usable" in done.stdout and cause in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("No model is usable")
+
+
+def test_a_model_that_is_yet_to_be_downloaded_is_a_warning(tmp_path):
+    offline = {"DOCKER_HOST": f"unix://{tmp_path}/missing.sock", "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    verdict, detail = doctor(tmp_path, **offline)[1]["model"]
+    assert verdict == "warning"
+    assert ("The first task downloads it" if extra.is_installed() else "No model is usable") in detail

@@ -30,6 +30,11 @@ TRIAL_SECONDS = 120
 EMBEDDED_TRIAL_SECONDS = 1800  # It may have to be downloaded first.
 TRIAL_PATIENCE_SECONDS = 5
 _NO_PIP = 99
+_NO_MODEL = "No model is usable, so no task can run."
+_NOT_DOWNLOADED = (
+    ", is not on this machine yet. The first task downloads it, which can be gigabytes. "
+    "For another: llmfun config set model PROVIDER:NAME"
+)
 # A wheel runs no code when it is downloaded, and `-I` keeps a mounted project's modules out.
 _DOWNLOAD = (
     f"cd /tmp; python3 -I -c 'import pip' || exit {_NO_PIP}; python3 -I -m pip download --quiet --no-deps "
@@ -65,6 +70,8 @@ async def doctor(
             await _check_sandbox(config, invocation.project.root, report)
     if as_json:
         common.print_json([asdict(finding) for finding in report.findings])
+    elif any(finding.detail.startswith(_NO_MODEL) for finding in report.findings):
+        print(f"\n{_NO_MODEL} Fix the warning above, or choose one: llmfun config set model PROVIDER:NAME")
     return report.exit_code
 
 
@@ -173,21 +180,23 @@ def _free_bytes(data_dir: Path) -> int:
 
 async def _check_model(config: "Config", report: _Report, will_try: bool) -> None:
     """Reports the model. Having none is only a warning: some commands need none, and a run can name one."""
+    from llmfun.models.embedded.hub import is_on_disk
     from llmfun.models.remote.address import shown
     from llmfun.models.select import choose_model, known_model, open_model
 
     try:
         chosen = choose_model(config)
         model = open_model(chosen, config, ProgressPrinter())
+        await model.close()
+        is_here = bool(chosen.server) or is_on_disk(model.name)
     except LlmfunError as error:
         if will_try:
             raise
-        report.note("model", str(error), fine=False)
+        report.note("model", f"{_NO_MODEL} {error}", fine=False)
         return
-    await model.close()
     where = f"at {shown(chosen.server.url)}" if chosen.server else "embedded"
     untried = ", which was not contacted. --try-model tries it" if chosen.server and not will_try else ""
-    report.note("model", f"{model.name}, {where}{untried}")
+    report.note("model", f"{model.name}, {where}{untried}{'' if is_here else _NOT_DOWNLOADED}", is_here)
     if chosen.server and not chosen.price and (known := known_model(chosen)).price:
         rates = f"${known.price.input:g} in and ${known.price.output:g} out for a million tokens"
         report.note("price", f"{rates}, as models.dev listed it on {known.date}")

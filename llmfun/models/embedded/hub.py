@@ -46,19 +46,33 @@ def fetch_gguf(name: str, emit: Emit) -> Path:
     """Returns the file for a `.gguf` path or a Hugging Face `OWNER/NAME[:QUANTIZATION]`. It blocks."""
     if name.lower().endswith(".gguf"):
         return _existing_file(name)
-    match = _NAME.fullmatch(name)
-    if not match:
-        raise UsageError(
-            f"{name!r} is not a model that llmfun can run by itself. Give a path that ends in .gguf or a "
-            "Hugging Face name such as HuggingFaceTB/SmolLM2-1.7B-Instruct, or name a server with --base-url."
-        )
-    entry = user_cache_dir() / "models" / f"{name.replace('/', '--').replace(':', '@')}.gguf"
+    match, entry = _hub_name(name), _cache_entry(name)
     if not entry.exists():
         with _explained(name), _sole_fetcher(entry, name, emit):
             if not entry.exists():
                 _fill(entry, _list(match["repository"]), match["quantization"], emit)
     # llama.cpp finds the other parts of a split model by the first part's real name.
     return entry.readlink() if entry.is_symlink() else entry
+
+
+def is_on_disk(name: str) -> bool:
+    """Returns False if `fetch_gguf` would download the model. Raises `UsageError` if it would refuse it."""
+    if name.lower().endswith(".gguf"):
+        return bool(_existing_file(name))
+    return _cache_entry(_hub_name(name)[0]).exists()
+
+
+def _hub_name(name: str) -> re.Match[str]:
+    if not (match := _NAME.fullmatch(name)):
+        raise UsageError(
+            f"{name!r} is not a model that llmfun can run by itself. Give a path that ends in .gguf or a "
+            "Hugging Face name such as HuggingFaceTB/SmolLM2-1.7B-Instruct, or name a server with --base-url."
+        )
+    return match
+
+
+def _cache_entry(name: str) -> Path:
+    return user_cache_dir() / "models" / f"{name.replace('/', '--').replace(':', '@')}.gguf"
 
 
 def choose_gguf(files: Sequence[str], quantization: str | None, repository: str) -> list[str]:
