@@ -22,7 +22,7 @@ from llmfun.changes.left_out import has_source, with_reasons
 from llmfun.chat import Image, Message, ToolCall
 from llmfun.config.prompts import Prompts
 from llmfun.errors import ExitCode, LlmfunError, ToolError
-from llmfun.events import Notice, Nudged, Verification, Verified
+from llmfun.events import Notice, Nudged, Progress, Verification, Verified
 from llmfun.models.base import Model, Reply
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import Command
@@ -385,6 +385,7 @@ def _ends_in_a_value(message: Message) -> bool:
 async def verify(line: str, context: ToolContext) -> Verification:
     """Runs a check in the sandbox. Only a command that exits by itself, with status 0, passes."""
     sandbox = await context.workarea.sandbox()
+    context.emit(Progress("Verifying", f"$ {line}"))
     try:
         result = await sandbox.run(Command(stopping_on_failure(line), max_output=output_bytes(context)))
     except ToolError as error:
@@ -392,5 +393,7 @@ async def verify(line: str, context: ToolContext) -> Verification:
     else:
         passed = result.exit_code == 0 and result.ending == "exited"
         check = Verification(line, passed, result.exit_code, format_result(result, context.result_bytes))
+    finally:
+        context.emit(Progress("Verifying", finished=True))
     context.emit(Verified(check))
     return check

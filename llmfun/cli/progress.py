@@ -70,7 +70,7 @@ class ProgressPrinter:
     def _is_repeat(self, event: Event) -> bool:
         """Spots setup's steps and warnings, which come again from each of a check's workareas."""
         match event:
-            case events.Progress(task="Checking"):
+            case events.Progress(task="Checking" | "Verifying"):
                 return False
             case events.Notice(level="warning") | events.Progress(done=None, finished=False):
                 is_repeat = event in self._said
@@ -118,6 +118,8 @@ def _activity(event: Event) -> str:
             return _one_line(f"> {tool} {arguments}")
         case events.ToolFinished(ok=False, text=text):
             return _one_line(f"  failed: {text.removeprefix('error: ')}")
+        case events.ToolFinished(exit_code=int(code), seconds=seconds):
+            return f"  exit {code}, in {seconds:.1f} s"
         case events.AttemptDiscarded(reason):
             parts = re.split(r" (?=Trying again in \S+ s\.$)", f"Retrying: {reason}")
             return " ".join(map(_one_line, parts))  # A long reason must not hide the wait.

@@ -78,7 +78,7 @@ def _outcome(card: Card) -> str:
     elif card.diff:
         styles = [line.style for line in _diff_lines(card.diff)]
         parts.append(f"+{styles.count('green')} -{styles.count('red')}")
-    elif card.state == "failed" and card.exit_code:
+    elif card.exit_code is not None:
         parts.append(f"exit {card.exit_code}")
     elif card.state == "ok" and not card.is_command:
         parts.append(counted(len(card.result.splitlines()), "line"))

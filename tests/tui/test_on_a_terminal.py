@@ -1,4 +1,7 @@
 import signal
+import time
+
+import pytest
 
 from tests.support.model_server import ModelServer, say, slow
 from tests.tui.terminal import on_terminal
@@ -82,3 +85,19 @@ def test_the_full_screen_app_shows_warnings_and_keeps_the_work_on_a_signal(proje
         assert terminal.exit_code() == 143
     _, _, after_leaving_the_screen = terminal.output.rpartition(b"\x1b[?1049l")
     assert b"Not applied yet: 1 changed file." in after_leaving_the_screen
+
+
+@pytest.mark.parametrize("flags", [(), ("--plain",)])
+def test_what_is_typed_while_the_app_starts_is_kept(project, flags):
+    with ModelServer(numbered()) as server, on_terminal(project.use(server), *flags) as terminal:
+        terminal.type("first tasx\x7fk é\rsecond")
+        typed = "second"
+        while b"\x1b[?2004h" not in terminal.output:  # The keys go on until the front end has the terminal.
+            typed += (key := str(len(typed) % 10))
+            terminal.type(key)
+            terminal.read(0)
+            time.sleep(0.05)
+        terminal.type("\r")
+        terminal.until(lambda: len(server.requests) == 1 + len(flags))
+    # The app takes an early Enter for a new line, and the REPL sends the line.
+    assert "\n".join(tasks(server)).endswith(f"first task é\n{typed}")

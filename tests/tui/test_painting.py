@@ -108,9 +108,9 @@ def test_a_card_shows_the_end_of_live_output_and_unfolds_to_all_of_it():
     ("text", "ok", "exit_code", "expected"),
     [
         ("Exit code 3.\nlive", True, 3, "✗ $ make  exit 3\n  │ live"),
-        ("Exit code 0.\no\nstderr:\ne", True, 0, "✓ $ make\n  │ o\n  │ stderr:\n  │ e"),
+        ("Exit code 0.\no\nstderr:\ne", True, 0, "✓ $ make  exit 0\n  │ o\n  │ stderr:\n  │ e"),
         ("Exit code 0.\nfine", True, 3, "✗ $ make  exit 3\n  │ Exit code 0.\n  │ fine"),
-        ("Exit code 1.\nbroken", True, 0, "✓ $ make\n  │ Exit code 1.\n  │ broken"),
+        ("Exit code 1.\nbroken", True, 0, "✓ $ make  exit 0\n  │ Exit code 1.\n  │ broken"),
         ("Exit code 0.\nslow", False, 137, "✗ $ make\n  │ Exit code 0.\n  │ slow"),
     ],
 )
@@ -149,7 +149,7 @@ async def test_a_users_command_looks_the_same_when_it_is_read_back(project, line
 @pytest.mark.parametrize(
     ("result", "expected"),
     [
-        ("Exit code 0.\nout", "✓ $ make\n  │ out"),
+        ("Exit code 0.\nout", "✓ $ make  exit 0\n  │ out"),
         ("Exit code 2.\nExit code 0.", "✗ $ make  exit 2\n  │ Exit code 0."),
         ("Timed out: stopped.\nout", "✗ $ make\n  │ Timed out: stopped.\n  │ out"),
     ],

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from rich.color import Color
 from rich.terminal_theme import TerminalTheme
+from textual import events
 from textual.app import App
 from textual.screen import Screen
 from textual.theme import Theme
@@ -81,6 +82,13 @@ class ChatApp(App[None]):
 
     def on_mount(self) -> None:
         self.run_worker(self._keep_painted())
+
+    async def on_event(self, event: events.Event) -> None:
+        # What was typed during the start arrives before Textual has given the input its focus.
+        chat = self.screen if isinstance(event, events.Key | events.Paste) and self.screen_stack else None
+        if isinstance(chat, ChatScreen) and not chat.focused:
+            chat.set_focus(chat.composer)
+        await super().on_event(event)
 
     async def show_diff(self, paths: Sequence[str]) -> None:
         # Reading a diff records it as shown, so read it only if it will be displayed.
