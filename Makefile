@@ -18,6 +18,8 @@ test: images
 	scripts/need git-lfs
 	scripts/need jq
 	scripts/need curl
+	scripts/need zsh
+	scripts/need fish
 	$(BIN)/pytest -q -n 2 -m "not slow and not models"
 
 test-slow: images .venv/.cluster .tools/ci
