@@ -30,9 +30,10 @@ class HistoryPacker:
         self.request = request
         self._child: subprocess.Popen[bytes] | None = None
         with ExitStack() as stack:
-            self._spool: BinaryIO = stack.enter_context(
+            spool = stack.enter_context(
                 tempfile.TemporaryFile(buffering=_BUFFER_BYTES, dir=request.cache.parent)
             )
+            self._spool = cast(BinaryIO, spool)
             if in_child:
                 self._outcome = stack.enter_context(tempfile.TemporaryFile(dir=request.cache.parent))
                 with suppress(OSError):  # A thread can do the same work.
