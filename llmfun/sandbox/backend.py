@@ -36,6 +36,7 @@ class ImageDefaults:
     command: tuple[str, ...] = ()
     folder: str = ""
     volumes: tuple[str, ...] = ()
+    entrypoint: tuple[str, ...] = ()  # The start of `command`, which stays when arguments are given.
 
 
 class PristineStore(ABC):

@@ -120,8 +120,8 @@ class DockerBackend(Backend):
         image = self._images.ensure(environment)
         with self._engine.doing("examine the image"):
             config = self._engine.client.images.get(image).attrs["Config"] or {}
-        command = (*(config.get("Entrypoint") or ()), *(config.get("Cmd") or ()))
-        return ImageDefaults(command, config.get("WorkingDir") or "", tuple(config.get("Volumes") or ()))
+        entrypoint, rest, volumes = (tuple(config.get(key) or ()) for key in ("Entrypoint", "Cmd", "Volumes"))
+        return ImageDefaults((*entrypoint, *rest), config.get("WorkingDir") or "", volumes, entrypoint)
 
     def close(self) -> None:
         self._engine.close()
