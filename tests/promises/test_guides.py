@@ -51,7 +51,7 @@ def test_a_report_becomes_a_pull_request(reader, tmp_path, request):
     reader.configure(modelDefaults={"price": {"input": 1, "output": 1}})
     forge = GitHubMock(tmp_path / "remote")
     request.addfinalizer(forge.stop)
-    where = {"FORGE": "github", "FORGE_URL": forge.url, "REPO": forge.repo, "REMOTE": str(forge.remote)}
+    where = {"FORGE_URL": forge.url, "REPO": forge.repo, "REMOTE": str(forge.remote)}
     with ModelServer(FIX) as server:
         follow("guide-ci.md", reader.use(server), **where, **forge.variables)
     assert "could withdraw 11" in json.dumps(server.requests[0])
