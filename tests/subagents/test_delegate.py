@@ -2,6 +2,7 @@
 
 import asyncio
 
+from llmfun.changes.changeset import ChangeSet
 from llmfun.errors import SandboxError
 from llmfun.events import AgentChanged, FilesChanged
 from llmfun.workarea.base import Workarea
@@ -66,6 +67,21 @@ async def test_depth_and_count_are_bounded_and_nesting_cannot_starve_the_pool(pr
         assert (await runner.run_turn("go")).changed_files == ("deep.txt",)
     assert "There is no tool named 'delegate'" in cast.told("grandchild")
     assert "may delegate 2 tasks" in cast.told("main") and len(cast.requests["main"]) == 4
+
+
+async def test_in_place_a_subagents_first_checkpoint_has_its_new_file(project, cast, monkeypatch):
+    found, capture = [], ChangeSet.capture_as_head
+
+    def watched(changes):
+        capture(changes)
+        found.append(changes.read("new.txt") == b"new" or not (project.root / "new.txt").exists())
+
+    monkeypatch.setattr(ChangeSet, "capture_as_head", watched)
+    project.configure(sandboxConfig={"inPlace": True})
+    cast.play(main=delegating("<a>"), a=[call("writeFile", path="new.txt", content="new"), say("ok")])
+    async with project.runner() as runner:
+        assert (await runner.run_turn("go")).changed_files == ("new.txt",)
+    assert set(found) == {True}
 
 
 async def test_a_subagent_spends_the_budget_of_its_parent(project, cast):

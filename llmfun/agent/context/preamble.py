@@ -52,13 +52,15 @@ class Preamble:
 
         Call it as the turn begins. An earlier listing would miss the user's edits since.
         """
+        workarea = self._spec.workarea
         is_current = not (self._facts or self._kept or self._reading.locked())
 
         async def prepare() -> None:
             await self.prepare()
             listing = self._facts and self._facts.overview and self._facts.overview.take_listing()
-            if is_current and listing:
-                self._spec.workarea.changes.offered = listing
+            # A fork reads no project as its turn begins. In place, a later checkpoint would use the listing.
+            if is_current and listing and workarea.changes is workarea.origin:
+                workarea.changes.offered = listing
 
         return prepare
 
