@@ -133,6 +133,7 @@ async def test_commands_run_in_the_toolboxs_bash(context):
         ("LC_ALL=en_US.UTF-8; [[ a < B ]] && echo sorted; LC_ALL=; [[ a < B ]] || echo back", {}),
         ("cd . && sh -c 'echo $SHLVL; kill -SEGV $$'", {}),
         ("sleep 0 & env | grep -c -e LOCPATH -e ^SHELL", {}),
+        ("true \\&& env | grep -c -e LOCPATH -e ^SHELL", {}),
         ("set -e; false && true; echo on; (false; echo no); echo no", {}),
         ("false || cat <<END\n$LINENO\nEND\nnonesuch", {}),
         ("# A comment.", {}),

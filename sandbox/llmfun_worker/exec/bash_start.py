@@ -17,7 +17,7 @@ _LOCALES = f"{TOOLBOX}/locale"
 # With `;` in place of `&&`, bash would no longer let the last program of `a && b` take its place.
 _PREFIX = "unset LOCPATH && export -n SHELL && "
 # A line would send the prefix to the background with its first command, or could tell that it is there.
-_MINDS_A_PREFIX = re.compile(r"\A(?![\w./])|(?<![&>|])&(?![&>])|\$\{?_|BASH_|PIPESTATUS")
+_MINDS_A_PREFIX = re.compile(r"\A(?![\w./])|(?<![&>|])&(?![&>])|\\[&>|]&|\$\{?_|BASH_|PIPESTATUS")
 _CHOSEN = re.compile(r"LC_|(LOCPATH|SHELL)\Z")
 
 
