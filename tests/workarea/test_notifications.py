@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from llmfun.workarea import pristine
 from llmfun_worker.tree import inotify, watch
 from tests.support.projects import agent_edits, begin_turn, open_changes, open_workarea, write_tree
 from tests.support.sandboxes import BASE, HOST, output_of, remove_leftovers
@@ -176,6 +177,50 @@ async def test_in_a_container_a_step_relies_on_notifications_and_a_turn_ends_wit
         assert changes.read("probe") == b"more\n"
     finally:
         remove_leftovers(data_dir)
+
+
+ON_AN_OVERLAY = [
+    "echo 4 >> a/b/a",  # This copies up the file and both folders, which are watched already.
+    "echo 5 > a/b/new; chmod +x b",
+    "mv filler moved",
+    "echo 6 > moved/1; rm moved/2",
+    "mv a moved/; mkdir -p a/b; echo 7 > a/b/a",
+    "echo 8 > moved/a/a; echo 9 > a/b/a",
+    "mv moved out",
+    "echo 10 > out/3; mv out filler",
+    "ln filler/4 c; echo 11 > c",
+    "echo 12 > c; rm -r filler/a; mkdir filler/a",
+    "echo 13 > filler/a/a; mv filler/5 filler/6",
+    f"setsid python3 mapper.py > /dev/null 2>&1 & {wait_for('wrote1.log')}",
+]
+
+
+async def test_notifications_are_used_and_miss_nothing_over_a_pristine_copy(start, data_dir, monkeypatch):
+    monkeypatch.setattr(pristine, "MIN_FILES", 10)
+    changes = start({**PROJECT, "data": "0", "mapper.py": MAPPER})
+    hashes = "find . -path ./out -prune -o -type f ! -name '*.log' -printf '%P\\0' | xargs -0 sha256sum"
+    try:
+        async with watched(changes, BASE) as workarea:
+            assert await quick_step(workarea, "stat -fc %T .") == "overlayfs\n"
+            for line in ON_AN_OVERLAY:
+                rows = (await quick_step(workarea, f"set -e; {line}; {hashes}")).splitlines()
+                with changes.state() as state:
+                    head = {f"{entry.digest.hex()}  {path}" for path, entry in state.head.items()}
+                assert head == set(rows), line
+            assert await relies_on_notifications(workarea)
+            await quick_step(workarea, f"touch go1.log; {wait_for('wrote2.log')}")
+            await workarea.end_turn(1)
+        assert (changes.read("probe"), changes.read("data")) == (b"more\n", b"2")
+    finally:
+        remove_leftovers(data_dir)
+
+
+async def test_a_write_that_no_event_reports_is_merged_and_not_overwritten_by_a_push(start):
+    changes = start({**PROJECT, "probe": "1\n2\n3\n"})
+    async with watched(changes) as workarea:
+        assert await relies_on_notifications(workarea)
+        agent_edits(changes, {"probe": "one\n2\n3\n"})
+        assert await quick_step(workarea, "cat probe") == "one\n2\n3\nmore\n"
 
 
 async def test_a_write_through_one_name_is_found_under_the_others(start):
