@@ -2,7 +2,7 @@
 
 import atexit
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from itertools import takewhile
 from pathlib import Path
@@ -54,13 +54,18 @@ class _Program(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if not ctx.resilient_parsing and args[0] not in self.commands:
-            _refuse_task(args, list(self.commands))
+            _refuse_task(args, self.commands)
         return super().resolve_command(ctx, args)
 
 
-def _refuse_task(arguments: Sequence[str], commands: Sequence[str]) -> None:
+def _refuse_task(arguments: Sequence[str], commands: Mapping[str, Any]) -> None:
     """Shows how to give a task that was typed in a command's place. Typer answers a misspelt command."""
     words = list(takewhile(lambda word: not word.startswith("-"), arguments))
+    if len(words) == 1:
+        groups = (name for name, group in commands.items() if words[0] in getattr(group, "commands", ()))
+        meant = ["--version"] if words == ["version"] else [f"{name} {words[0]}" for name in groups]
+        if lines := " or ".join(f"`llmfun {each}`" for each in meant):
+            raise UsageError(f"There is no such command. Did you mean {lines}?")
     if not words or (len(words[0].split()) < 2 and get_close_matches(words[0], commands, cutoff=0.7)):
         return
     line = shlex.join(["llmfun", "-p", " ".join(words), *arguments[len(words) :]])

@@ -37,8 +37,11 @@ def test_help_is_the_page_of_the_flag_and_runs_nothing(bench):
     [
         (["fix the tests"], "\n  llmfun -p 'fix the tests'\n"),
         (["-w", ".", "fix", "the", "[tests]", "--setup"], "llmfun -p 'fix the [tests]'"),
+        (["init"], "Did you mean `llmfun config init`?"),
+        (["version"], "Did you mean `llmfun --version`?"),
+        (["--model", "absent.gguf", "diff"], "`diff` is taken as the task"),
         (["aply"], "Did you mean 'apply'?"),
     ],
 )
 def test_a_task_in_a_commands_place_is_shown_the_right_form(bench, line, advice):
-    assert advice in bench.run(*line, expect=2).stderr
+    assert advice in bench.without_container().run(*line, expect=2).stderr

@@ -7,7 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from llmfun.cli import common
+from llmfun.cli.arguments import COMMANDS
 from llmfun.cli.options import ProjectOptions, RunOptions, SessionRef, TaskOptions
+from llmfun.cli.render import say
 from llmfun.errors import UsageError
 
 
@@ -50,6 +52,8 @@ def agent(
         ]:
             if clash:
                 raise UsageError(f"{names} cannot be used together. Leave one out.")
+        if words and len(words) == 1 and words[0] in COMMANDS:
+            say(f"warning: `{words[0]}` is taken as the task. For the command, put it before the flags.")
         text = read_task(prompt, files, invocation) or " ".join(words or ())
         if not text.strip():
             raise UsageError('There is no task. Give one with -p "TASK", or run llmfun on a terminal.')

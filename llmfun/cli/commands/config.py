@@ -77,7 +77,7 @@ def set_(
         typer.Argument(metavar="KEY", help="Such as model, or agent.maxSteps.", autocompletion=_complete_key),
     ],
     values: Annotated[
-        list[str], typer.Argument(metavar="VALUE...", help="Several make a list. '' means the default.")
+        list[str], typer.Argument(metavar="VALUE", help="Several make a list. '' means the default.")
     ],
 ) -> None:
     """Change one setting in your own file, or in the one that --config names. Flags go before the key."""
