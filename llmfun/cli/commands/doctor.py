@@ -66,6 +66,8 @@ async def doctor(
             await _find_check(invocation, report)
         with report.checking("schema"):
             _check_schema(invocation, report)
+        with report.checking("mcp"):
+            _list_mcp_servers(invocation, report)
         with report.checking("sandbox"):
             await _check_sandbox(config, invocation.project.root, report)
     if as_json:
@@ -120,6 +122,17 @@ def _check_schema(invocation: "Invocation", report: _Report) -> None:
 
     if App(invocation).output_schema:
         report.note("schema", f"{invocation.config.agent.output_schema} can be used")
+
+
+def _list_mcp_servers(invocation: "Invocation", report: _Report) -> None:
+    from llmfun.tools.mcp_client.definitions import defined_servers
+
+    def tell(event: Event) -> None:
+        if isinstance(event, Notice):
+            report.note("mcp", event.text, fine=event.level == "info")
+
+    for server in defined_servers(invocation, tell):
+        report.note("mcp", f"{server.name}, which was not started, is {server.place}.")
 
 
 async def _check_sandbox(config: "Config", project: Path, report: _Report) -> None:
