@@ -149,3 +149,32 @@ def test_a_projects_file_loses_its_trust_and_its_link_is_not_followed(bench, tmp
     os.symlink(tmp_path / "outside", bench.root / "link.yaml")
     assert "leads out" in bench.run("config", "set", "-c", "link.yaml", "model", "b", expect=2).stderr
     assert not (tmp_path / "outside").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            "",
+            "# None yet",
+            "---\n",
+            "null\n",
+            "{}",
+            "agent:\n# Later\n",
+            "agent: ~  # No\n",
+            "model: a\n...\n",
+        ),
+        '{\n  "model": "😀",\n  "agent": {\n    "maxTime": 9\n  }\n}\n',
+        "  model: a\n  agent:\n     maxSteps:\t5\n",
+        "tui: {maxWidth: &n 80}\nagent:\n  maxSteps: *n\n",
+        "x: &x {maxSteps: 5}\nagent:\n  <<: *x\n",
+        "agent:\n  verify: >-\n    make\n    all\n\nmodel: a\n",
+        "agent: {maxSteps: , maxTime: 9,}",
+    ],
+)
+def test_any_layout_takes_the_value(run, project, user_file, text):
+    user_file.write_text(text)
+    expected = load_config(project=project).config.model_dump()
+    expected["agent"]["max_steps"] = 7
+    run("agent.maxSteps", "7")
+    assert load_config(project=project).config.model_dump() == expected
