@@ -140,9 +140,13 @@ class _Selection:
     def pack(self, spool: BinaryIO) -> PackedHistory:
         request, limit = self._request, self._request.max_history_bytes
         setting = request.shallow, limit, request.hide, request.prefix, request.id_bytes
-        before = _Reached.load(
-            request.cache, key := hashlib.sha256(ascii(setting).encode()).digest(), request.id_bytes
-        )
+        key = hashlib.sha256(ascii(setting).encode()).digest()
+        # What was last sent whole is kept apart, since new workareas go on from a pristine copy that has it.
+        whole = request.cache.with_suffix(".whole.cache")
+        before = _Reached.load(request.cache, key, request.id_bytes)
+        if request.already_sent not in ("", before.name):
+            first = _Reached.load(whole, key, request.id_bytes)
+            before = first if first.name == request.already_sent else before
         sent = before.history.objects | before.extras if before.name == request.already_sent else set()
         packer, failure = ObjectPacker(self._reader, spool, request.root, self._blobs), HistoryTooLarge()
         for history, counts in self._histories(before.history):
@@ -161,6 +165,8 @@ class _Selection:
             self._check_index_blobs()
         if reached.name != before.name:
             reached.save(request.cache, key)
+        if not request.already_sent:
+            reached.save(whole, key)
         stopped = request.stopped.items()
         return PackedHistory(
             name=reached.name,
