@@ -140,8 +140,8 @@ async def test_commands_run_in_the_toolboxs_bash(context):
         ("echo (", {}),
         ("echo | (", {}),
         ("echo $SHELL; printenv SHELL", {"SHELL": "/bin/mine"}),
-        ("""expr 'a\\ "$b"' : "(.*)'" '|' ''""", {}),
-        ('expr "$USER" : "`echo .`*"', {}),
+        ("sh -c 'kill -9 $$'", {}),
+        ('printenv "SHLVL" _', {}),
     ],
 )
 async def test_a_quicker_start_changes_nothing_that_bash_does(context, line, variables):

@@ -14,8 +14,8 @@ from llmfun_worker.runtime.supervisor import Supervisor
 
 # With -p, bash reads neither BASH_ENV nor SHELLOPTS, so a command has the variables that a check has.
 _BASH = ("bash", "--norc", "-pc")
-# A program with literal arguments means the same to every shell, and sh starts in a third of bash's time.
-_PLAIN = re.compile(r"""(\w[\w.+-]*)(?: (?:[\w./=:,@%+ -]|'[ -&(-~]*'|"[ !#%-\[\]-_a-~]*")*)?""", re.ASCII)
+# A program with plain arguments means the same to every shell, and sh starts in a third of bash's time.
+_PLAIN = re.compile(r"(\w[\w.+-]*)(?: [\w./=:,@%+ -]*)?", re.ASCII)
 _ALSO_BUILT_IN = ("echo", "printf", "test", "kill", "time", "pwd", "cd", "type", "ulimit", "umask", "command")
 _MOST_LOG_BYTES = 1 << 20
 _PREFIX = 'eval "$LLMFUN_TRAPS"; '  # On the command's first line, so that errors name the right lines.
