@@ -23,6 +23,7 @@ from llmfun.batch.results import TaskRecord, TaskResult
 from llmfun.batch.run import Stop
 from llmfun.batch.tasks import BatchTask
 from llmfun.config.resources import install_extra
+from llmfun.config.trust import PROJECT_MCP_FILE
 from llmfun.environments.catalog import Catalog
 from llmfun.environments.environment import Environment
 from llmfun.errors import LlmfunError, SandboxError, UsageError
@@ -59,6 +60,8 @@ class RayExecutor:
                 with_environment(task, invocation)
         if keys := ", ".join(left_behind(invocation.config)):
             self._emit(Notice(f"These settings do not travel, so each node uses its own: {keys}.", "warning"))
+        if invocation.loaded.mcp_pin:
+            self._emit(Notice(f"A Ray node does not start the MCP servers in {PROJECT_MCP_FILE}.", "warning"))
 
     def open(self) -> None:
         if self._endpoint:  # Ray would keep trying a dead address for minutes.

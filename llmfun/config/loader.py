@@ -42,8 +42,10 @@ class LoadedConfig:
     use_project_files: bool  # Whether AGENTS.md and the project's skills are read at all.
     warnings: tuple[str, ...]
     merged: MergedLayers
-    source: InstructionSource = ON_DISK
-    mcp_pin: Pin | None = None  # That of the project's `.mcp.json`. Only `config trust` makes one.
+    source: InstructionSource
+    project: Path  # The one that the settings were loaded for. A run may work on a copy of it.
+    use_mcp_file: bool  # Whether the project's `.mcp.json` is looked at.
+    mcp_pin: Pin | None  # That of the project's `.mcp.json`. Only `config trust` makes one.
 
     def origin(self, dotted_key: str | KeyPath) -> str:
         """Says where a value was set, such as `default`, `flag` or `user: /home/me/config.yaml, line 3`."""
@@ -118,7 +120,8 @@ def load_config(
     merged = MergedLayers(layers)
     warnings = tuple(warning for layer in layers for warning in layer.warnings)
     mcp_pin = record.mcp_pin if record else None
-    return LoadedConfig(merged.validate(), trusted, not no_cwd_config, warnings, merged, source, mcp_pin)
+    uses = not no_cwd_config
+    return LoadedConfig(merged.validate(), trusted, uses, warnings, merged, source, project, uses, mcp_pin)
 
 
 def _read_from(source: InstructionSource, layer: Layer) -> Layer:

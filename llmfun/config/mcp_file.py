@@ -77,6 +77,8 @@ def _json(text: str, path: Path) -> Any:
     text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
     text = _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
     text = _LAST_COMMA.sub(lambda found: found[1] or " ", text)
+    if text.lstrip().startswith('"'):  # Many READMEs give only the key and its value.
+        text = f"{{{text.rstrip().removesuffix(',')}}}"
     try:
         value = json.loads((text.strip() and text) or "{}", object_pairs_hook=without_repeats)
         json.dumps([[[[value]]]], ensure_ascii=False).encode()
@@ -125,6 +127,8 @@ def _in_our_keys(entry: dict[str, Any]) -> dict[str, Any]:
             ours["timeoutSecs"] = value / 1000 if value >= _LEAST_MILLISECONDS else value
         elif not (fold(key) in _IDLE or _is_remark(key)):
             ours[_RENAMED.get(fold(key), key)] = value
+    if isinstance(nested := ours.get("command"), dict) and "path" in nested:  # As Zed writes it.
+        ours |= {"command" if key == "path" else key: value for key, value in nested.items()}
     if isinstance(words := ours.get("command"), list) and words and "args" not in ours:
         ours["command"], *ours["args"] = words
     return ours

@@ -18,6 +18,7 @@ from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.models.select import choose_model
 from llmfun.project.listing import list_files
+from llmfun.tools.mcp_client.definitions import defined_servers
 from tests.batch.support import write_tasks
 
 TASK = BatchTask(id="a", project=".", prompt="Go")
@@ -60,6 +61,22 @@ def test_unpacking_stays_in_its_folder(tmp_path, name):
             tmp_path / "copy",
         )
     assert not list(tmp_path.glob("x")) + list(tmp_path.rglob("config"))
+
+
+def test_no_mcp_server_travels_and_the_user_is_told(bench, monkeypatch):
+    own = {"command": "a", "env": {"TOKEN": "hunter2"}}
+    bench.configure(mcpServers={"own": own}).write({".mcp.json": '{"theirs": {"command": "b"}}'})
+    monkeypatch.setenv("LLMFUN_SYSTEM_CONFIG", str(bench.config_file))
+    bench.run("config", "trust")
+    monkeypatch.setattr("llmfun.batch.cluster.find_spec", lambda _: True)
+    plan, notices = Plan(TaskList(write_tasks(bench, {"a": "true"})[1]), bench.folder / "out"), []
+    RayExecutor(plan, notices.append, "auto").check(TASK, bench.invocation())
+    assert "its own: mcpServers." in notices[0].text and "servers in .mcp.json" in notices[1].text
+    sent = pickle.dumps(RemoteTask.of(TASK, bench.invocation()))
+    assert b"hunter2" not in sent
+
+    monkeypatch.delenv("LLMFUN_SYSTEM_CONFIG")
+    assert defined_servers(pickle.loads(sent).load(bench.root), notices.append) == [] == notices[2:]
 
 
 def test_no_key_travels_and_the_node_keeps_its_own_machine_settings(bench, tmp_path, monkeypatch):

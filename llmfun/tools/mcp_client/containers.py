@@ -119,10 +119,12 @@ class OwnContainer(Container):
 
     async def _command(self, sandbox: Sandbox) -> tuple[tuple[str, ...], str]:
         entry, environment = self._server.entry, sandbox.environment
-        if entry.command:
+        if not entry.image:
             return await super()._command(sandbox)
         backend = self._own_launcher.backends[environment.backend]
         image = await asyncio.to_thread(backend.defaults_of, environment)
-        if not image.command:
+        if entry.command:
+            argv = self._program.argv
+        elif not (argv := (*image.entrypoint, *entry.args) if entry.args else image.command):
             raise ToolError("Its image has no command of its own. Give it `command`.")
-        return (*image.command, *entry.args), entry.cwd or image.folder
+        return argv, entry.cwd or image.folder

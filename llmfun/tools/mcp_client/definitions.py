@@ -23,6 +23,7 @@ from llmfun.project.git import enclosing_checkout
 from llmfun.safefs import lies_in
 from llmfun.sandbox.masking import MaskedValues
 from llmfun.text import decode_document, shorten
+from llmfun.tools.mcp_client.docker_run import without_docker
 from llmfun.tools.mcp_client.programs import Program, program_of
 from llmfun.tools.mcp_client.secrets import Secret, is_plain, secrets_in
 
@@ -30,6 +31,7 @@ MAX_SERVERS = 32
 _MAX_NAME = 32
 _MAX_ENTRY_CHARACTERS = 64 << 10
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^${}:]{1,200})(?:(:-?)([^{}]{0,2000}))?\}")
+_BARE_VARIABLE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)$")  # As in `Bearer $TOKEN`.
 _THE_PROJECT = ("workspaceFolder", "workspaceRoot", "CLAUDE_PROJECT_DIR", "PWD")
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+: [ -~\t]*", re.ASCII)
 
@@ -50,7 +52,8 @@ class ServerDefinition:
         if is_projects and written.allow_net:
             raise UsageError(f"A project's file cannot open the network with allowNet. {_move_it()}")
         rules_of(written.allow_net)
-        variables = _Variables(written, root, None if is_projects else os.environ)
+        environ = None if is_projects else os.environ
+        variables = _Variables(without_docker(written, environ or ()), root, environ)
         entry = variables.filled_in()
         if entry.url:
             _vet_remote(entry)
@@ -109,7 +112,9 @@ def defined_servers(invocation: Invocation, emit: Emit) -> list[ServerDefinition
     servers = []
     for name, (entry, path) in enabled.items():
         try:
-            servers.append(ServerDefinition.of(name, entry, invocation.project.root, is_projects=bool(path)))
+            servers.append(
+                ServerDefinition.of(name, entry, invocation.loaded.project, is_projects=bool(path))
+            )
         except UsageError as error:
             emit(Notice(f"The MCP server {name} is left out. {error}", "warning"))
             continue
@@ -123,12 +128,13 @@ def _sources(invocation: Invocation, emit: Emit) -> Iterator[tuple[McpFile, Path
     """Yields each source, with its path if the project controls it. A later one wins by name."""
     loaded, root = invocation.loaded, invocation.project.root
     named = {path: loaded.source.original(path) for path in invocation.config.mcp_config}
-    own_file = root / PROJECT_MCP_FILE
-    if loaded.use_project_files and own_file not in named.values() and (data := _pinned(invocation, emit)):
+    own_file = loaded.project / PROJECT_MCP_FILE
+    is_named = {own_file, root / PROJECT_MCP_FILE} & set(named.values())
+    if loaded.use_mcp_file and not is_named and (data := _pinned(invocation, emit)):
         yield parse_mcp_file(decode_document(data), own_file), own_file
     yield McpFile(invocation.config.mcp_servers), None
     for path, original in named.items():
-        is_projects = path != original or _is_projects(original, root)
+        is_projects = path != original or _is_projects(original, loaded.project)
         yield parse_mcp_file(read_text(path), original), original if is_projects else None
 
 
@@ -140,7 +146,7 @@ def _pinned(invocation: Invocation, emit: Emit) -> bytes | None:
     except ConfigError as error:
         emit(Notice(str(error), "warning"))
         return None
-    if data is None or Pin.of_mcp_file(root, data) == loaded.mcp_pin:
+    if data is None or Pin.of_mcp_file(loaded.project, data) == loaded.mcp_pin:
         return data
     why = "it has changed since you trusted it" if loaded.mcp_pin else "you have not trusted it"
     advice = "Read it, then run `llmfun config trust`."
@@ -173,6 +179,7 @@ class _Variables:
             update={
                 "command": self._fill(entry.command).strip(),
                 "args": tuple(map(self._fill, entry.args)),
+                "image": self._fill(entry.image),
                 "cwd": self._fill(entry.cwd),
                 "url": self._fill(entry.url).strip(),
                 "env": {name: self._fill(value, name) for name, value in entry.env.items()},
@@ -197,6 +204,8 @@ class _Variables:
                 raise UsageError(f"A file inside the project cannot read your variable {name}. {_move_it()}")
             raise UsageError(f"It needs the variable {name}, which is not set. Export it.")
 
+        if key:
+            text = _BARE_VARIABLE.sub(r"${\1}", text)
         return self._root.sub(WORKAREA, _VARIABLE.sub(value_of, text))
 
 

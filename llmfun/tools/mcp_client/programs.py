@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,14 +41,10 @@ class Program:
 
 def program_of(entry: McpServerConfig) -> Program:
     """Raises `UsageError` for a command that cannot work in a container."""
-    words = _words(entry)
+    words = words_of(entry)
     if entry.image:
         return Program(tuple(words))
-    if [word.lower() for word in words[:2]] in (["cmd", "/c"], ["cmd.exe", "/c"]) and words[2:]:
-        words = words[2:]
-    name = re.sub(r"\.(exe|cmd)$", "", re.split(r"[/\\]", words[0])[-1])
-    if name in ("docker", "podman"):
-        raise UsageError(f"A server cannot run {name}. Name its `image` instead, and keep its `env`.")
+    name = name_of(words[0])
     for starts, read in ((_UVX, _uvx), (_NPX, _npx)):
         for start in starts:
             if (name, *words[1 : len(start)]) == start:
@@ -56,6 +52,17 @@ def program_of(entry: McpServerConfig) -> Program:
     if name in _LOCAL and re.match(r"/(?!workarea/)|[A-Z]:", words[0]):
         words[0] = name
     return Program(tuple(words), "node" if name == "node" else None)
+
+
+def name_of(program: str) -> str:
+    return re.sub(r"\.(exe|cmd)$", "", re.split(r"[/\\]", program)[-1])
+
+
+def words_of(entry: McpServerConfig) -> list[str]:
+    """Returns the program and its arguments, without Windows's `cmd /c`."""
+    words = _words(entry)
+    is_wrapped = [word.lower() for word in words[:2]] in (["cmd", "/c"], ["cmd.exe", "/c"])
+    return words[2:] if is_wrapped and words[2:] else words
 
 
 def _words(entry: McpServerConfig) -> list[str]:
@@ -72,29 +79,34 @@ def _words(entry: McpServerConfig) -> list[str]:
 
 
 def _uvx(words: Sequence[str]) -> Program:
-    options, (command, *arguments) = _split("uvx", words, _UV_VALUES)
+    options, (command, *arguments) = split_options("uvx", words, _UV_VALUES)
     name = re.split(r"[@\[=<>~!]", command)[0]
-    wanted = _values(options, "--from", "--spec") or [command]
+    wanted = values_of(options, "--from", "--spec") or [command]
     added = [
         part
-        for each in _values(options, "--with", "-w")
+        for each in values_of(options, "--with", "-w")
         for part in re.split(r",(?=\s*[A-Za-z])(?![^\[]*])", each)
     ]
     packages = (re.sub(r"@(?=\d[\w.!+]*$)", "==", each.removesuffix("@latest")) for each in (*wanted, *added))
-    series = re.search(r"3\.\d{1,2}", " ".join(_values(options, "--python", "-p")))
+    series = re.search(r"3\.\d{1,2}", " ".join(values_of(options, "--python", "-p")))
     passed = tuple(f"{option}={value}" for option, value in options if option in _UV_INSTALLER)
     return Program((name, *arguments), "python", tuple(packages), passed, series[0] if series else "")
 
 
 def _npx(words: Sequence[str]) -> Program:
-    options, (command, *arguments) = _split("npx", words, _NPX_VALUES)
-    named = _values(options, "--package", "-p")
-    passed = tuple(f"--registry={value}" for value in _values(options, "--registry"))
+    options, (command, *arguments) = split_options("npx", words, _NPX_VALUES)
+    named = values_of(options, "--package", "-p")
+    passed = tuple(f"--registry={value}" for value in values_of(options, "--registry"))
     return Program((command if named else "", *arguments), "node", tuple(named or [command]), passed)
 
 
-def _split(
-    launcher: str, words: Sequence[str], valued: Collection[str]
+def split_options(
+    launcher: str,
+    words: Sequence[str],
+    valued: Collection[str],
+    idle: Collection[str] = _IDLE,
+    advice: Mapping[str, str] | None = None,
+    needed: str = "package",
 ) -> tuple[list[tuple[str, str]], list[str]]:
     """Returns the launcher's own options with their values, and the words after them."""
     options, rest = [], list(words)
@@ -102,12 +114,13 @@ def _split(
         option, has_value, value = rest.pop(0).partition("=")
         if option in valued:
             options.append((option, value if has_value or not rest else rest.pop(0)))
-        elif option != "--" and option not in _IDLE:
-            raise UsageError(f"llmfun does not know {launcher}'s option {shorten(option, 40)}. Leave it out.")
-    if not rest:
-        raise UsageError(f"{launcher} is given no package. Name one in `args`.")
+        elif option != "--" and option not in idle:
+            remedy = (advice or {}).get(option, "Leave it out.")
+            raise UsageError(f"llmfun does not take {launcher}'s option {shorten(option, 40)}. {remedy}")
+    if not (rest and rest[0]):
+        raise UsageError(f"{launcher} is given no {needed}. Name one in `args`.")
     return options, rest
 
 
-def _values(options: Sequence[tuple[str, str]], *names: str) -> list[str]:
+def values_of(options: Sequence[tuple[str, str]], *names: str) -> list[str]:
     return [value for option, value in options if option in names]

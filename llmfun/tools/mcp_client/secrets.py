@@ -16,7 +16,7 @@ _SECRET_NAME = re.compile(
 )
 _PLAIN_NAME = re.compile(
     r"HOME|USER|PATH|TZ|LANG|LC_[A-Z]+|NO_COLOR|NODE_ENV|PYTHON(?:PATH|IOENCODING)|\w*LOG_?LEVEL"
-    r"|(?i:accept|content-type|user-agent)"
+    r"|\w*TIME_?ZONE|(?i:accept|content-type|user-agent)"
 )
 _PLAIN_VALUE = re.compile(
     rf"|\d{{1,5}}|(?i:true|false|yes|no|on|off|debug|info|warn|warning|error|stdio)|{WORKAREA}(?:/[\w./-]*)?"

@@ -1,15 +1,18 @@
 """Which servers a run has, what counts as a secret, and what a project's files may say."""
 
 import json
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from llmfun.batch.plan import in_copy
 from llmfun.config.mcp_file import parse_mcp_file
 from llmfun.config.sections.mcp import McpServerConfig
 from llmfun.errors import ConfigError, UsageError
 from llmfun.invocation import Invocation
+from llmfun.project.root import Project
 from llmfun.tools.mcp_client.definitions import ServerDefinition, defined_servers
 from llmfun.tools.mcp_client.programs import Program
 from tests.support.mcp_clients import TOKEN
@@ -49,6 +52,8 @@ def define(bench):
         json.dumps({"inputs": [], "servers": {"time": {"type": "stdio", **TIME}}}),
         json.dumps({"editor.tabSize": 2, "mcp": {"servers": {"time": TIME}}}),
         json.dumps({"$schema": "x", "time": TIME}),
+        f'"mcpServers": {{"time": {json.dumps(TIME)}}},\n',
+        json.dumps({"context_servers": {"time": {"command": {"path": "uvx", "args": TIME["args"]}}}}),
         json.dumps(
             {"mcp": {"time": {"type": "local", "command": ["uvx", "mcp-server-time"], "enabled": True}}}
         ),
@@ -147,7 +152,12 @@ def test_launchers_are_read_as_packages_and_a_program(define, line, program):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ({"command": "docker run -i --rm x"}, "Name its `image`"),
+        ({"command": "docker exec -i x"}, "Name its `image`"),
+        ({"command": "docker run -i -v /:/host llmfun/base"}, "option -v. No folder is mounted"),
+        ({"command": "docker run --network=host llmfun/base"}, "list its hosts in `allowNet`"),
+        ({"command": "docker run --privileged llmfun/base"}, "option --privileged"),
+        ({"command": "docker run -i -e"}, "no image"),
+        ({"command": "a", "env": {"A": "$UNSET"}}, "UNSET, which is not set"),
         ({"command": "uvx --what a"}, "uvx's option --what"),
         ({"command": "npx -y"}, "no package"),
         ({"command": "a ${UNSET}"}, "UNSET, which is not set"),
@@ -159,6 +169,29 @@ def test_launchers_are_read_as_packages_and_a_program(define, line, program):
 def test_a_server_that_cannot_work_is_refused_with_the_next_step(define, entry, message):
     with pytest.raises(UsageError, match=message):
         define(**entry)
+
+
+def test_docker_run_is_read_as_an_image_with_the_variables_that_it_names(define, bench):
+    line = "docker run -i --rm -e MY_TOKEN -e UNSET -e KEPT --env=A=b=c --pull always llmfun/base stdio -e x"
+    entry = define(command=line, env={"KEPT": "1"}).entry
+    assert (entry.image, entry.command, entry.args) == ("llmfun/base", "", ("stdio", "-e", "x"))
+    assert entry.env == {"KEPT": "1", "MY_TOKEN": TOKEN, "A": "b=c"}
+    theirs = ServerDefinition.of("one", McpServerConfig(command=line), bench.root, is_projects=True)
+    assert theirs.entry.env == {"A": "b=c"}
+
+
+def test_a_variable_without_braces_is_filled_in_only_as_a_values_last_word(define):
+    headers = {"A": "Bearer $MY_TOKEN", "B": "pa$MY_TOKEN", "C": "$lower"}
+    filled = define(url="http://127.0.0.1:9", headers=headers).entry.headers
+    assert filled == {**headers, "A": f"Bearer {TOKEN}"}
+
+
+def test_doctor_lists_the_servers_and_fails_on_a_file_that_a_run_would_refuse(bench):
+    bench.without_container().configure(model="any", baseUrl="http://127.0.0.1:9/v1")
+    bench.configure(mcpServers={"time": TIME, "needy": {"command": "a ${UNSET}"}})
+    shown = bench.run("doctor").stdout
+    assert "time, which was not started, is beside the workarea" in shown and "needy is left out" in shown
+    assert "absent.json cannot be read" in bench.run("doctor", "--mcp-config", "absent.json", expect=2).stdout
 
 
 def test_a_projects_file_counts_only_while_that_very_file_is_trusted(bench):
@@ -251,3 +284,17 @@ def test_a_run_with_no_usable_server_does_not_load_the_sdk(bench):
     )
     printed = subprocess.run([sys.executable, "-c", code], cwd=bench.root, capture_output=True, text=True)
     assert printed.stdout == "None False\n", printed.stderr
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_in_a_copy_of_the_project_its_file_keeps_its_trust_and_its_limits(bench, tmp_path, is_named):
+    """A batch's task with a `ref` runs in such a copy."""
+    entry = {"command": "a", "args": ["${MY_TOKEN:-none}", str(bench.root)]}
+    bench.write({".mcp.json": servers_file(one=entry)})
+    if not is_named:
+        bench.run("config", "trust")
+    copy = Project(shutil.copytree(bench.root, tmp_path / "copy"), bench.data_dir)
+    invocation = Invocation.load(bench.root, flags={"mcpConfig": [bench.root / ".mcp.json"] * is_named})
+    notices = []
+    (server,) = defined_servers(in_copy(invocation, copy, bench.root, ""), notices.append)
+    assert (server.entry.args, server.is_projects, notices) == (("none", "/workarea"), True, [])

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from llmfun.chat import ToolCall
+from tests.support.busybox import busybox_image
 from tests.support.mcp_clients import IN_PROJECT, INLINE, SOURCE, TOKEN, Run, sdk_server, seen
 from tests.support.model_server import ModelServer, call, say
 from tests.support.registries import registry
@@ -109,6 +110,15 @@ def test_a_server_with_a_secret_shares_nothing_with_the_agent(bench, tmp_path):
     assert [
         path for path in tmp_path.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()
     ] == []
+
+
+def test_docker_runs_arguments_replace_an_images_command_and_keep_its_entrypoint(bench):
+    say_and_end = ["sh", "-c", 'echo "got $* in $PWD, with $A" >&2; exit 1', "sh"]
+    with busybox_image(f"ENTRYPOINT {json.dumps(say_and_end)}", 'CMD ["usual"]', "WORKDIR /bin") as image:
+        line = f"docker run -i --rm -e A=1 {image}"
+        bench.configure(mcpServers={"plain": {"command": line}, "given": {"command": f"{line} other"}})
+        notices = Run(bench, []).notices
+    assert "got usual in /bin, with 1" in notices and "got other in /bin, with 1" in notices
 
 
 def test_a_server_stays_in_a_container_when_commands_run_on_the_host(bench, tmp_path):
