@@ -308,7 +308,7 @@ class ApplyJournal:
             self._last_apply.touch(0o600)
         except OSError as error:
             raise ApplyRefused(
-                f"Applying stopped part way: {error.strerror} ({shown(str(error.filename))}). "
+                f"Applying stopped part way: {error.strerror} ({shown(str(error.filename or plan.root))}). "
                 "Fix that; the next llmfun command in this project will finish the job."
             ) from error
         return skipped

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 # Syncing a file system also waits for other programs' writes, so a few files are synced one by one.
 MANY_FILES = 100
 _FIRST_LINUX = (5, 17)  # Before it, `syncfs` could keep a failed write to itself.
-# The magic numbers of ext4, XFS, Btrfs, F2FS and overlayfs. FUSE, for one, does not pass `syncfs` on.
-_FILE_SYSTEMS = frozenset({0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x794C7630})
+# The magic numbers of ext4, XFS, Btrfs and F2FS. FUSE, for one, does not pass `syncfs` on, and overlayfs
+# reports no write that failed before the call.
+_FILE_SYSTEMS = frozenset({0xEF53, 0x58465342, 0x9123683E, 0xF2F52010})
 
 
 class SyncBatch:

@@ -84,3 +84,16 @@ def test_an_edit_during_the_sync_is_seen_though_it_keeps_the_size_and_the_time(c
     with pytest.raises(ApplyRefused, match="folder0/file: it has changed"):
         changes.apply()
     assert read_tree(root) == BEFORE | {"folder0/file": b"own"}
+
+
+def test_a_last_sync_that_fails_names_the_project_and_the_next_command_finishes(changes, root, monkeypatch):
+    def fail_after_the_renames(_):
+        if (root / "new").exists():
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    with monkeypatch.context() as patch, pytest.raises(ApplyRefused) as refusal:
+        patch.setattr(durable, "has_syncfs", lambda _: True)
+        patch.setattr(durable, "_syncfs", fail_after_the_renames)
+        changes.apply()
+    assert f"stopped part way: Input/output error ({root})" in str(refusal.value)
+    assert (changes.diff().files, changes.changed_paths(), read_tree(root)) == ((), (), AFTER)
