@@ -4,7 +4,7 @@ It needs no Docker, and is safe across threads and processes. Its methods wait f
 calls them on a thread. Paths are relative to the project.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -296,7 +296,8 @@ class ChangeSet:
         `markers` accepts conflicts as they stand. `unattended` means that nobody has reviewed anything.
         Changes that were made in place are yielded unchecked, since the project holds them already.
         """
-        with self._previewing() as (state, flow_in):
+        # `apply` records this look as base, which must never mix old and new versions of the user's files.
+        with self._previewing(whole=True) as (state, flow_in):
             select, changed = selector(state, paths, CommitRecord.load(self.state_dir).paths), state.edits()
             edits = {path: changed[path] for path in select(changed)}
             conflicts, files = select(state.conflicts), file_diffs(edits, self.blobs.read)
@@ -396,9 +397,13 @@ class ChangeSet:
             return tuple(sorted(state.conflicts.keys() - before))
 
     @contextmanager
-    def _previewing(self) -> Iterator[tuple[ChangeState, LogRecord | None]]:
-        """Yields the state that taking in the user's edits would give, and the record that would do it."""
-        with self.journal.project_lock(), self._user_edits(only_looking=True) as (state, record):
+    def _previewing(self, *, whole: bool = False) -> Iterator[tuple[ChangeState, LogRecord | None]]:
+        """Yields the state that taking in the user's edits would give, and the record that would do it.
+
+        Without `whole`, they are right only about the work, and the record must not be appended.
+        """
+        look = self._look_at_all if whole else self._look_at_work
+        with self.journal.project_lock(), self._user_edits(look) as (state, record):
             yield (state.after(record) if record else state), record
 
     @contextmanager
@@ -435,19 +440,26 @@ class ChangeSet:
             return tuple(sorted(state.conflicts.keys() - before))
 
     @contextmanager
-    def _user_edits(self, *, only_looking: bool = False) -> Iterator[tuple[ChangeState, LogRecord | None]]:
-        """Locks the log, and yields the record that takes in the user's edits, or None if there are none."""
+    def _user_edits(
+        self, look: Callable[[ChangeState], ProjectReader] | None = None
+    ) -> Iterator[tuple[ChangeState, LogRecord | None]]:
+        """Locks the log, and yields the record that takes in the user's edits, or None if there are none.
+
+        `look` chooses the reader for a preview, on which no work begins.
+        """
         with self.state() as state:
             follows_project = not (state.forked or state.in_place)
         if not follows_project:
             with self._log.writing() as state:
                 yield state, None
             return
-        whole = None if only_looking else self._capture()
+        if not look:
+            seen, listing = self._capture()
+            self.listing = listing
         with self._log.writing() as state:
-            # With the log locked, so that no checkpoint adds work on a file that was skipped.
-            seen, listing = whole or self._capture_for_work(state)
-            withheld, self.listing = listing.withheld, listing if whole else self.listing
+            if look:  # With the log locked, so that no checkpoint adds work on a file that was skipped.
+                seen, listing = look(state).read(self.project, self.config, self.blobs)
+            withheld = listing.withheld
             checkout = enclosing_checkout(self.project.root)
             position = (
                 GitPosition(checkout.branch() or "", checkout.head() or "") if checkout else GitPosition()
@@ -470,9 +482,11 @@ class ChangeSet:
             offered = None
         return reader.read(self.project, self.config, self.blobs, offered)
 
-    def _capture_for_work(self, state: ChangeState) -> tuple[Snapshot, Listing]:
-        reader = ProjectReader.of_work(state, self._private, CommitRecord.load(self.state_dir).paths)
-        return reader.read(self.project, self.config, self.blobs)
+    def _look_at_all(self, state: ChangeState) -> ProjectReader:
+        return ProjectReader.of_all(state, self._private)
+
+    def _look_at_work(self, state: ChangeState) -> ProjectReader:
+        return ProjectReader.of_work(state, self._private, CommitRecord.load(self.state_dir).paths)
 
     @contextmanager
     def _merger(self) -> Iterator[Merger]:

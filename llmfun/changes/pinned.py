@@ -65,8 +65,8 @@ class PinnedChanges(ChangeSet):
         self._reviewed = _NoDiffNeeded(project.store_dir, self.state_dir)
 
     @contextmanager
-    def _previewing(self) -> Iterator[tuple[ChangeState, LogRecord | None]]:
-        with super()._previewing() as (state, flow_in):
+    def _previewing(self, *, whole: bool = False) -> Iterator[tuple[ChangeState, LogRecord | None]]:
+        with super()._previewing(whole=whole) as (state, flow_in):
             if Pin.of(self) != self._pin:
                 raise ApplyRefused(
                     "This result is out of date: since its turn, the chat session's changes were applied, "

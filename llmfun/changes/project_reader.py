@@ -10,6 +10,7 @@ from llmfun.changes.log import ChangeState
 from llmfun.changes.snapshot import Delta, Snapshot
 from llmfun.config.schema import Config
 from llmfun.project.listing import Listing, list_files
+from llmfun.project.paths import folders_of
 from llmfun.project.root import Project
 
 
@@ -36,6 +37,7 @@ class ProjectReader(NamedTuple):
         and in naming a conflict's other version. So no edit to their contents can alter the changes.
         """
         touched = {*state.work, *state.changed, *state.conflicts, *state.conflicts.values(), *committed}
+        touched |= folders_of(touched)  # A file in a folder's way is moved aside, with its contents.
         assumed = state.base.keys() - touched - consulted(state.base, touched)
         return cls.of_all(state, private)._replace(assumed=assumed)
 

@@ -1,11 +1,11 @@
-"""`diff` and `apply` skip the files that the work does not touch, and that never alters what they give."""
+"""`diff` skips the files that the work does not touch, and that never alters what it shows."""
 
 import hashlib
 import random
 
 import pytest
 
-from tests.support.projects import Link, agent_edits, begin_turn, read_tree, write_tree
+from tests.support.projects import Link, agent_edits, begin_turn, commit, git, read_tree, write_tree
 
 NAMES = ["a", "b", "a.conflict", "d", "d/e", "d/f", ".env", ".gitignore", "tests/t"]
 CONTENTS = [None, None, "1\n2\n3\n", "one\n2\n3\n", "1\n2\nthree\n", b"\0", b"\0\0", "b\n", Link("b")]
@@ -48,13 +48,29 @@ def test_a_module_that_the_user_has_since_declared_a_test_is_called_out(start, r
     assert [file.test_change for file in changes.diff().files] == ["it changes tests or their data"]
 
 
-def test_an_edit_to_another_file_is_not_read_until_the_next_turn(start, root):
-    changes = start({"worked": "old", "other": "old"})
-    agent_edits(changes, {"worked": "agent"})
-    write_tree(root, {"other": "user", "added": "new"})
-    changes.diff()
-    changes.apply()
-    assert hashlib.sha256(b"user").digest() not in changes.blobs
+def test_a_file_in_the_way_of_revived_work_is_shown_as_it_is_now(start, root):
+    commit(root, {"a": "a"})
+    changes = start({})
+    agent_edits(changes, {"d/e": "agent"})
+    commit(root, {"d/e": "agent"})
+    write_tree(root, {"d": "first"})
     begin_turn(changes, 2)
-    assert read_tree(root) == {"worked": b"agent", "other": b"user", "added": b"new"}
-    assert (changes.read("other"), changes.changed_paths()) == (b"user", ())
+    git(root, "reset", "HEAD~")
+    write_tree(root, {"d": "second"})
+    assert "d" in changes.diff().conflicts
+    changes.apply(markers=True)
+    assert read_tree(root) == {"a": b"a", "d/e": b"agent", "d.conflict": b"second"}
+
+
+def test_diff_reads_no_other_file_but_apply_gives_a_running_turn_all_of_the_users_edits(start, root):
+    changes = start({"worked": "old", "old_name": "text", "importer": "old_name"})
+    agent_edits(changes, {"worked": "agent"})
+    write_tree(root, {"old_name": None, "new_name": "text", "importer": "new_name"})
+    changes.diff()
+    assert hashlib.sha256(b"new_name").digest() not in changes.blobs
+    changes.apply()
+    assert [changes.read(path) for path in ("old_name", "new_name", "importer")] == [
+        None,
+        b"text",
+        b"new_name",
+    ]
