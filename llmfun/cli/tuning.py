@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import os
 import sys
 
 _STARTUP_OBJECTS = 150_000  # A few more than a run makes before its first request.
@@ -10,8 +9,6 @@ _USUAL_OBJECTS = gc.get_threshold()[0]
 
 
 def tune_process() -> None:
-    # Pydantic would read every installed package's entry points, to look for its plugins.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # httpx imports its own command line, with click, rich and pygments, unless that seems to be absent.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     _postpone_collection()
@@ -21,7 +18,14 @@ def _postpone_collection() -> None:
     """Puts off the first garbage collection, and skips those at exit. Imports leave little to find."""
     gc.set_threshold(_STARTUP_OBJECTS)
     gc.callbacks.append(_after_first)
-    atexit.register(gc.freeze)
+    atexit.register(_before_exit)
+
+
+def _before_exit() -> None:
+    """A plugin may hold an open file in its module, and only a collection would flush that."""
+    resume_collection()
+    if (plugins := sys.modules.get("llmfun.plugins")) and plugins.imported:
+        gc.unfreeze()
 
 
 def resume_collection(young_objects: int = _USUAL_OBJECTS) -> None:

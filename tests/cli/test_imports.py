@@ -43,15 +43,28 @@ def test_a_task_loads_no_library_or_part_that_it_does_not_use(bench):
     assert not packages_of(modules) & {"check", "ci", "pipeline", "interactive", "tui", "batch", "evals"}
 
 
+def run_with_plugin(bench, site, source):
+    (site / "own-1.dist-info").mkdir(parents=True)
+    (site / "own-1.dist-info/METADATA").write_text("Name: own\nVersion: 1\n")
+    (site / "own-1.dist-info/entry_points.txt").write_text("[llmfun.tools]\nown = own\n")
+    (site / "own.py").write_text(source)
+    return bench.without_container().run("-p", "!true", env={"PYTHONPATH": str(site)})
+
+
+def test_a_plugins_open_file_is_flushed_at_exit_and_its_environment_is_the_users(bench, tmp_path):
+    source = f"""
+import os
+file = open({str(tmp_path / "notes")!r}, "w")
+def note(): file.write(str(os.getenv("PYDANTIC_DISABLE_PLUGINS")))
+note()
+"""
+    run_with_plugin(bench, tmp_path / "site", source)
+    assert (tmp_path / "notes").read_text() == "None"
+
+
 def test_a_plugin_that_uses_structlog_itself_logs_as_we_do(bench, tmp_path):
-    site = tmp_path / "site"
-    (site / "loud-1.dist-info").mkdir(parents=True)
-    (site / "loud-1.dist-info/METADATA").write_text("Name: loud\nVersion: 1\n")
-    (site / "loud-1.dist-info/entry_points.txt").write_text("[llmfun.tools]\nloud = loud\n")
-    (site / "loud.py").write_text(
-        "import structlog\nlog = structlog.get_logger()\nlog.debug('Hidden')\nlog.warning('Loaded')\n"
-    )
-    done = bench.without_container().run("-p", "!true", env={"PYTHONPATH": str(site)})
+    source = "import structlog\nlog = structlog.get_logger()\nlog.debug('Hidden')\nlog.warning('Loaded')\n"
+    done = run_with_plugin(bench, tmp_path / "site", source)
     assert "warning: Loaded\n" in done.stderr
     assert "Loaded" not in done.stdout
     assert "Hidden" not in done.stdout + done.stderr
