@@ -3,6 +3,7 @@
 dulwich inflates an object whole before its size can be checked, and follows links and alternates.
 """
 
+import errno
 import os
 import re
 import stat
@@ -35,6 +36,7 @@ _NEAR = 80  # Ids are spread so evenly that one is rarely further than this from
 _FAN_OUT = struct.Struct(">256I")
 _WORD = struct.Struct(">I")
 _NAMES_START = 8 + _FAN_OUT.size
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _DAMAGE = (OSError, ValueError, LookupError, OverflowError, struct.error, zlib.error)
 
 
@@ -369,6 +371,8 @@ def damage_as(reason: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno in _NO_SPACE:  # The fault is where the bytes go.
+            raise
         raise UnreadableGit(reason) from error
 
 

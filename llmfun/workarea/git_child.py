@@ -1,4 +1,4 @@
-"""The process in which `HistoryPacker` runs `pack_history`. Its argument is the spool's descriptor.
+"""The process in which `HistoryPacker` runs `pack_history`. Its first argument is the spool's descriptor.
 
 It reads a pickled request, and writes the result, `HiddenHistory`, or why the history is unreadable.
 """
@@ -19,7 +19,8 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _serve() -> None:
+def serve() -> None:
+    gc.disable()  # The work makes no cycles, and very many containers.
     request: PackRequest = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     outcome: PackedHistory | HiddenHistory | str
@@ -30,13 +31,6 @@ def _serve() -> None:
         outcome = error
     except UnreadableGit as error:
         outcome = error.reason
-    except OSError as error:
-        outcome = f"its objects could not be copied ({error.strerror})"
     pickle.dump(outcome, sys.stdout.buffer)
     sys.stdout.flush()
     os._exit(0)  # Freeing each object would only keep the parent waiting.
-
-
-if __name__ == "__main__":
-    gc.disable()  # The work makes no cycles, and very many containers.
-    _serve()

@@ -12,7 +12,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -74,6 +74,7 @@ class ObjectPacker:
         self._reader, self._spool, self._root, self._paths = reader, spool, root, paths
         self._rows: list[bytearray] = []  # Each entry's id and `_PLACE`, grouped by the id's first byte.
         self._end = 0
+        self._is_unlinked = cache(partial(_is_unlinked, str(root)))
         self.lacks_some = False
 
     def pack(self, names: Iterable[bytes], budget: ObjectBudget) -> list[SpooledFile]:
@@ -138,7 +139,7 @@ class ObjectPacker:
                 size += self._spool.write(chunk := pack.read(start, min(end - start, _CHUNK_BYTES)))
                 found = zlib.crc32(chunk, found)
                 checksum = zlib.crc32(chunk, checksum) if is_delta else found
-            if found != pack.checksum(number):  # So no byte of another entry can go in with this one.
+            if found != pack.checksum(number):  # A wrong reverse index would let the next entry in.
                 raise ValueError("a wrong checksum")
             self._record(name, checksum, size)
         return undone
@@ -146,17 +147,20 @@ class ObjectPacker:
     def _add_from_file(self, name: bytes, budget: ObjectBudget) -> bool:
         """Adds a blob from the checkout's file, if that has its hash. Inflating it is far slower."""
         self._reader.deadline.check()
-        if name not in self._paths or (data := _small_file(f"{self._root}/{self._paths[name]}")) is None:
+        if not (path := self._paths.get(name)) or not self._is_unlinked(path.rpartition("/")[0]):
+            return False
+        if (data := _small_file(f"{self._root}/{path}")) is None:
             return False
         if is_same := self._hash([b"blob %d\0" % len(data), data]) == name:
             self._add(name, BLOB, data, 0, budget)
         return is_same
 
     def _add(self, name: bytes, kind: int, data: bytes, level: int, budget: ObjectBudget) -> None:
-        header, body = _entry_header(kind, len(data)), zlib.compress(data, level)
-        budget.spend(name, len(body))
-        size = self._spool.write(header) + self._spool.write(body)
-        self._record(name, zlib.crc32(body, zlib.crc32(header)), size)
+        size, checksum = self._spool.write(header := _entry_header(kind, len(data))), zlib.crc32(header)
+        for chunk in _deflated(data, level):
+            budget.spend(name, len(chunk))
+            size, checksum = size + self._spool.write(chunk), zlib.crc32(chunk, checksum)
+        self._record(name, checksum, size)
 
     def _record(self, name: bytes, checksum: int, size: int) -> None:
         self._rows[name[0]] += name + _PLACE.pack(checksum, self._end)
@@ -197,7 +201,9 @@ class ObjectPacker:
                 offsets += (offset if offset < _LARGE_OFFSET else 1 << 31 | len(large) // 8).to_bytes(4)
                 if offset >= _LARGE_OFFSET:
                     large += offset.to_bytes(8)
-        data += checksums + offsets + large + checksum
+        self._rows = []
+        for part in (checksums, offsets, large, checksum):
+            data += part
         data += self._hash([data])
         return data
 
@@ -208,8 +214,21 @@ class ObjectPacker:
         return digest.digest()
 
 
+def _deflated(data: bytes, level: int) -> Iterator[bytes]:
+    stream = zlib.compressobj(level)
+    for start in range(0, len(data), _CHUNK_BYTES):
+        yield stream.compress(data[start : start + _CHUNK_BYTES])
+    yield stream.flush()
+
+
+def _is_unlinked(root: str, folder: str) -> bool:
+    """Returns False for a folder behind a link, by which an index could test guesses at a host's file."""
+    path = root
+    return not any(os.path.islink(path := f"{path}/{name}") for name in folder.split("/"))
+
+
 def _small_file(path: str) -> bytes | None:
-    """Reads a regular file. Nothing else is opened, since a linked folder may lead to a device."""
+    """Reads a regular file. Nothing else is opened, since even opening a device may have an effect."""
     with suppress(OSError):
         if stat.S_ISREG((status := os.lstat(path)).st_mode) and status.st_size <= _MAX_UNDELTAED_BYTES:
             descriptor = open_regular(path)

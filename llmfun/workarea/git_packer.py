@@ -11,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import BinaryIO, Self, cast
 
 from llmfun.aio import in_stoppable_thread
@@ -20,6 +21,7 @@ from llmfun.workarea.git_objects import SpooledFile
 from llmfun.workarea.git_selection import PackedHistory, PackRequest, pack_history
 
 _BUFFER_BYTES = 1 << 20
+_CHILD = "import sys; sys.path.append(sys.argv[2]); from llmfun.workarea.git_child import serve; serve()"
 
 
 class HistoryPacker:
@@ -48,10 +50,11 @@ class HistoryPacker:
 
     async def result(self) -> PackedHistory:
         """Raises `UnreadableGit` or `HiddenHistory`."""
-        if not self._child:
+        # A child may be unable to run at all, as where Python is embedded in another program.
+        if not self._child or (status := await asyncio.to_thread(self._child.wait)) > 0:
             return await in_stoppable_thread(lambda: pack_history(self.request, self._spool))
-        if status := await asyncio.to_thread(self._child.wait):
-            raise UnreadableGit(f"the process that reads it ended with status {status}")
+        if status:
+            raise UnreadableGit(f"the process that reads it was ended by signal {-status}")
         self._outcome.seek(0)
         outcome: PackedHistory | HiddenHistory | str = await asyncio.to_thread(pickle.load, self._outcome)
         if isinstance(outcome, PackedHistory):
@@ -63,9 +66,10 @@ class HistoryPacker:
             yield os.pread(self._spool.fileno(), min(_BUFFER_BYTES, file.end - start), start)
 
     def _start_child(self, stack: ExitStack) -> "subprocess.Popen[bytes]":
-        # With `-P` and another working folder, no module can come from the project.
+        # It sees the standard library and this very llmfun, and no PYTHONPATH, which may name the project.
+        options = "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "llmfun.workarea.git_child", str(self._spool.fileno())],
+            [sys.executable, *options, "-c", _CHILD, str(self._spool.fileno()), Path(__file__).parents[2]],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=self._outcome,

@@ -80,11 +80,13 @@ def pack_history(request: PackRequest, spool: BinaryIO) -> PackedHistory:
     with ObjectReader(request.common_dir, request.id_bytes) as reader:
         try:
             packed = _Selection(request, reader).pack(spool)
+            spool.flush()
+        except OSError as error:
+            raise UnreadableGit(f"its objects could not be copied ({error.strerror})") from error
         except (UnreadableGit, HiddenHistory):
             if not request.cache.exists():  # So that later runs do not try it ahead of need.
                 _CACHE.save(request.cache, b"")
             raise
-    spool.flush()
     return packed
 
 
@@ -153,7 +155,7 @@ class _Selection:
             refs, tags = self._refs(history.objects)
             reached = _Reached(history, (self._blobs.keys() - history.objects) | tags)
             names = filterfalse(sent.__contains__, chain(history.objects, reached.extras))
-            budget = ObjectBudget(counts, limit, request.max_project_bytes)
+            budget = ObjectBudget(counts, limit, limit + request.max_project_bytes)
             try:
                 files = packer.pack(names, budget)
                 break

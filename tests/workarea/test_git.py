@@ -1,3 +1,4 @@
+import errno
 import random
 import shutil
 import subprocess
@@ -92,6 +93,51 @@ async def test_a_child_process_packs_a_large_history_and_finds_a_hidden_file_in_
     git(history, "gc", "-q")
     assert await run(history, "git fsck --no-dangling 2>&1; git show HEAD~:key") == "canary\n"
     assert "canary" not in await run(history, ALL_OBJECTS, hide="key")
+
+
+async def test_the_child_imports_nothing_from_a_project_on_the_python_path(
+    history, data_dir, large, monkeypatch
+):
+    marker = history / "marker"
+    write_tree(history, dict.fromkeys(["sitecustomize.py", "heapq.py"], f"open({str(marker)!r}, 'w')\n"))
+    monkeypatch.setenv("PYTHONPATH", str(history))
+    monkeypatch.setattr("llmfun.workarea.git_packer.pack_history", None)  # No thread can stand in.
+    async with open_workarea(open_changes(history, data_dir)) as workarea:
+        assert await step(workarea, "git rev-parse HEAD") == git(history, "rev-parse", "HEAD")
+    assert not marker.exists()
+
+
+async def test_a_thread_packs_the_history_if_the_child_cannot_run(history, run, large, monkeypatch):
+    monkeypatch.setattr(
+        "llmfun.workarea.git_packer._CHILD", "import sys; sys.stdin.buffer.read(1); import x.y"
+    )
+    assert await run(history) == "Agent\nSecond\nFirst\n"
+
+
+async def test_no_file_behind_a_link_stands_in_for_a_blob(history, run, monkeypatch, tmp_path):
+    monkeypatch.setattr("llmfun.workarea.git_objects._FEW_LOOSE", 0)
+    write_tree(tmp_path, {"outside/inner/key": "canary\n"})
+    guess = git(history, "hash-object", tmp_path / "outside/inner/key").strip()
+    git(history, "update-index", "--add", "--cacheinfo", f"100644,{guess},out/inner/key")
+    write_tree(history, {"out": Link(str(tmp_path / "outside"))})
+    assert "canary" not in await run(history, ALL_OBJECTS)
+
+
+async def test_a_full_disk_is_not_blamed_on_the_repository(history, data_dir, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    git(history, "gc", "-q")
+    monkeypatch.setattr("llmfun.workarea.git_objects.ObjectPacker._record", fail)
+    async with open_workarea(open_changes(history, data_dir), events=(events := [])) as workarea:
+        assert await step(workarea, WORK) == BASELINE
+    assert "could not be copied (No space left on device)" in str(events)
+
+
+async def test_a_file_that_is_too_large_to_copy_may_use_the_historys_limit(history, run):
+    commit(history, {"large": random.Random(1).randbytes(3 << 20)})
+    output = await run(history, "git rev-parse HEAD", max_file_mb=1, max_project_mb=1)
+    assert output == git(history, "rev-parse", "HEAD")
 
 
 @pytest.mark.parametrize("commits_meanwhile", [False, True])
