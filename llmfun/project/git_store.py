@@ -79,6 +79,7 @@ class GitPack:
         if index[:8] != b"\xfftOc\0\0\0\2":
             raise ValueError("unknown index format")
         self._path, self._index, self._id_bytes = path, index, id_bytes
+        self._index_bytes = len(index)
         self._fan_out = (0, *_FAN_OUT.unpack_from(index, 8))
         self.count = self._fan_out[-1]
         self._checksums_start = _NAMES_START + self.count * id_bytes
@@ -88,6 +89,17 @@ class GitPack:
         self._window, self._window_start = b"", 0
         self.descriptor = open_regular(path)
         self.size = os.fstat(self.descriptor).st_size
+
+    @cached_property
+    def _index(self) -> bytes:
+        if not (index := read_git_file(self._path.parent, f"{self._path.stem}.idx", self._index_bytes)):
+            raise UnreadableGit("one of its packs was removed while it was read")
+        return index
+
+    def release_index(self) -> None:
+        """Frees the index's memory. It is read again if it is needed."""
+        for name in ("_index", "boundaries"):
+            vars(self).pop(name, None)
 
     def number(self, name: bytes) -> int:
         """Returns an object's position in the index, or -1 if it is not in this pack."""
@@ -248,7 +260,7 @@ class ObjectReader:
         self.deadline.check()
         try:
             place = self.locate(name)
-            return self._packed(*place, limit) if place else self._loose(name, limit)
+            return self.read_at(*place, limit) if place else self._loose(name, limit)
         except _DAMAGE as error:
             raise _damaged(name) from error
 
@@ -297,7 +309,8 @@ class ObjectReader:
         _check_size(len(data), limit)
         return GitObject(_KINDS[header.partition(b" ")[0]], data)
 
-    def _packed(self, pack: GitPack, offset: int, limit: int) -> GitObject:
+    def read_at(self, pack: GitPack, offset: int, limit: int) -> GitObject:
+        """Returns the object at a place in a pack. Call it under `damage_as`."""
         chain: list[tuple[int, PackEntry]] = []
         while not (found := self._cache.get((pack, offset))):
             entry = pack.entry(offset)

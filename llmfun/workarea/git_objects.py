@@ -86,9 +86,11 @@ class ObjectPacker:
         with damage_as("one of its packs is damaged"):
             places, loose = self._locate(names)
             for pack, wanted in places.items():
-                for name in self._copy(pack, wanted, budget):
+                undone = self._copy(pack, wanted, budget)
+                pack.release_index()  # Whole objects are about to need the memory.
+                for name, offset in undone.items():
                     if not self._add_from_file(name, budget):
-                        self._add(name, *self._reader.read(name, _MAX_UNDELTAED_BYTES), 1, budget)
+                        self._add(name, *self._reader.read_at(pack, offset, _MAX_UNDELTAED_BYTES), 1, budget)
         if len(loose) > _FEW_LOOSE:
             loose = [name for name in loose if not self._add_from_file(name, budget)]
         files = self._finish() if any(self._rows) else []
@@ -110,9 +112,12 @@ class ObjectPacker:
                 loose.append(name)
         return {pack: array("Q", sorted(found)) for pack, found in places.items() if found}, loose
 
-    def _copy(self, pack: GitPack, places: Sequence[int], budget: ObjectBudget) -> list[bytes]:
-        """Copies entries, and makes each delta name its base by id. Returns those whose base is not sent."""
-        starts, ends, undone = pack.boundaries, array("Q"), []
+    def _copy(self, pack: GitPack, places: Sequence[int], budget: ObjectBudget) -> dict[bytes, int]:
+        """Copies entries, and makes each delta name its base by id.
+
+        Returns the offsets of the deltas that it left out, because their base is not sent.
+        """
+        starts, ends, undone = pack.boundaries, array("Q"), {}
         for place in places:  # First, so that a history which is over the budget costs no copying.
             ends.append(end := starts[bisect_right(starts, offset := place >> _NUMBER_BITS)])
             budget.spend(pack.name(place & _NUMBER), end - offset)
@@ -128,7 +133,7 @@ class ObjectPacker:
                 entry = pack.entry(offset)
                 base = places[bisect_left(places, entry.base << _NUMBER_BITS, hi=len(places) - 1)]
                 if base >> _NUMBER_BITS != entry.base:
-                    undone.append(name)
+                    undone[name] = offset
                     budget.spend(name, offset - end)
                     continue
                 header = _entry_header(NAMED_DELTA, entry.size) + pack.name(base & _NUMBER)

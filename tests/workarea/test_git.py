@@ -1,11 +1,16 @@
 import errno
+import io
 import random
 import shutil
 import subprocess
 
 import pytest
 
+from llmfun.project.git import checkout_at
+from llmfun.workarea.git import _pack_request
 from llmfun.workarea.git_packer import HistoryPacker
+from llmfun.workarea.git_selection import pack_history
+from llmfun.workarea.git_view import CheckoutView
 from tests.support.checkouts import age
 from tests.support.projects import Link, commit, git, open_changes, open_workarea, step, write_tree
 from tests.support.sandboxes import BASE, HOST
@@ -57,17 +62,17 @@ async def test_only_what_head_reaches_goes_in_and_no_config_or_hooks(history, ru
 
 
 @pytest.mark.parametrize("is_edited", [False, True])
-@pytest.mark.parametrize("is_packed", [False, True])
+@pytest.mark.parametrize("packing", [None, "true", "false"])
 async def test_a_file_stands_in_for_its_blob_only_if_it_is_the_same(
-    history, run, monkeypatch, is_packed, is_edited
+    history, run, monkeypatch, packing, is_edited
 ):
     monkeypatch.setattr("llmfun.workarea.git_objects._FEW_LOOSE", 0)
     monkeypatch.setattr("llmfun.workarea.git_objects._LARGE_OFFSET", 100)  # As in a pack of over 2 GB.
     text = (history / "a").read_text()
     write_tree(history, {"a": text + "canary in a stash\n"})
     git(history, "stash", "-q")
-    if is_packed:
-        git(history, "repack", "-adfq")
+    if packing:
+        git(history, "-c", f"repack.useDeltaBaseOffset={packing}", "repack", "-adfq")
         check = ["git", "cat-file", "--batch-check=%(deltabase)"]
         base = subprocess.check_output(check, input="HEAD:a", cwd=history, text=True)
         assert base == git(history, "rev-parse", "stash:a")
@@ -138,6 +143,19 @@ async def test_a_file_that_is_too_large_to_copy_may_use_the_historys_limit(histo
     commit(history, {"large": random.Random(1).randbytes(3 << 20)})
     output = await run(history, "git rev-parse HEAD", max_file_mb=1, max_project_mb=1)
     assert output == git(history, "rev-parse", "HEAD")
+
+
+def test_each_copy_of_the_first_history_is_sent_only_the_later_objects(history, data_dir):
+    changes, checkout = open_changes(history, data_dir), checkout_at(history)
+    changes.project.store_dir.mkdir(parents=True, exist_ok=True)
+
+    def pack(already_sent):
+        request = _pack_request(changes, checkout, CheckoutView.of(checkout), "", already_sent)
+        return pack_history(request, io.BytesIO())
+
+    first = pack("").name
+    commit(history, {"a": "new\n"})
+    assert [len(pack(first).files) for _ in range(2)] == [3, 3]  # A commit, its tree and a blob.
 
 
 @pytest.mark.parametrize("commits_meanwhile", [False, True])
