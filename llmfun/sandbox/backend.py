@@ -51,7 +51,7 @@ class PristineStore(ABC):
 
     @abstractmethod
     def may_make(self) -> bool:
-        """Returns False if the engine cannot use a copy, or during a `pause`."""
+        """Returns False if the engine cannot use a copy or might keep it for ever, or during a `pause`."""
 
     @abstractmethod
     def pause(self) -> None:

@@ -94,6 +94,13 @@ class ResourceOwner:
         except FileNotFoundError:
             return None
 
+    def age_days(self) -> float:
+        """Returns the days since the data folder's first sandbox."""
+        try:
+            return (time.time() - (self.folder / "scope").stat().st_mtime) / DAY
+        except FileNotFoundError:
+            return 0
+
     def close(self) -> None:
         (self._runs / self.run_id).unlink(missing_ok=True)
         self._sign_of_life.close()

@@ -107,6 +107,7 @@ class CopiedWorkarea(Workarea):
                 sandbox, inheritance = await PristineStart(
                     self._launcher,
                     environment,
+                    self.catalog.all(),
                     self._id,
                     self.changes,
                     self.origin,

@@ -5,6 +5,7 @@ with it, the workarea is filled from the host instead.
 """
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -39,6 +40,7 @@ class PristineStart:
 
     launcher: Launcher
     environment: Environment
+    offered: Sequence[Environment]  # Some of these may share the workarea.
     workarea: WorkareaId
     changes: ChangeSet
     origin: ChangeSet  # The changes whose base is the user's own files.
@@ -47,7 +49,7 @@ class PristineStart:
     emit: Emit
 
     async def open(self) -> tuple[Sandbox, Inheritance | None]:
-        store = await self.launcher.pristine_store(self.environment, self.workarea)
+        store = await self._store()
         if not store or self._is_review or not await in_abandonable_thread(store.is_new):
             return await self._open(), None
         if name := await asyncio.to_thread(store.current):
@@ -66,6 +68,16 @@ class PristineStart:
         if opened := await self._make_and_open(store):
             return opened
         return await self._open(), None
+
+    async def _store(self) -> PristineStore | None:
+        """Returns None unless each environment that shares the workarea may lie over a copy."""
+        ours = self.environment
+        for other in self.offered:
+            is_shared = (other.backend, other.workarea_key) == (ours.backend, ours.workarea_key)
+            may_differ = is_shared and other.options != ours.options
+            if may_differ and not await self.launcher.pristine_store(other, self.workarea):
+                return None
+        return await self.launcher.pristine_store(ours, self.workarea)
 
     async def _open(self) -> Sandbox:
         return await self.launcher.open(self.environment, self.workarea)

@@ -18,6 +18,7 @@ from llmfun.sandbox.docker.volumes import PRISTINE_KIND, WorkareaVolumes, list_v
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
 
 _PAUSE_DAYS = 0.25
+_LASTING_DAYS = 1  # A younger data folder may be a CI job's or a temporary one, which nothing sweeps again.
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,8 @@ class DockerPristineStore(PristineStore):
         return self._owner.idle_days(self._volumes.home.name) is None
 
     def may_make(self) -> bool:
+        if self._workarea.throwaway and self._owner.age_days() < _LASTING_DAYS:
+            return False
         idle = self._owner.idle_days(f"{self.slot}-paused")
         facts = self._engine.facts  # Without root, an overlay cannot rename the folders below it.
         return (idle is None or idle >= _PAUSE_DAYS) and not facts.rootless and not facts.is_podman
