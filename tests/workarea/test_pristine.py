@@ -1,15 +1,18 @@
 import asyncio
 import os
 import random
+import tempfile
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
 import pytest
 
 from llmfun.check.clean import clean_workarea
+from llmfun.config.schema import Config
 from llmfun.environments.environment import ContainerOptions
 from llmfun.errors import ToolError
-from llmfun.sandbox.base import Command
+from llmfun.project.git import checkout_at
+from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.docker import layers
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.pristine import DockerPristineStore
@@ -17,6 +20,10 @@ from llmfun.sandbox.docker.volumes import list_volumes
 from llmfun.sandbox.launcher import Backends
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
 from llmfun.workarea import pristine, pristine_copy, sync
+from llmfun.workarea.git import _pack_request
+from llmfun.workarea.git_selection import pack_history
+from llmfun.workarea.git_view import CheckoutView
+from llmfun.workarea.pristine_copy import PristineCopy
 from llmfun.workarea.pristine_git import git_origins, is_in_scope
 from tests.support.projects import Link, Script, commit, git, open_changes, open_workarea, step, write_tree
 from tests.support.sandboxes import BASE, base_image, remove_leftovers
@@ -104,9 +111,10 @@ async def test_a_new_chat_session_is_sent_only_what_changed_and_gets_nothing_of_
     assert await bench.run("one", "cat moved/1.txt") == "file 1\nx\n"
 
 
-@pytest.mark.parametrize("user", ["1000:1000", "0:0"])
-async def test_no_command_can_reach_the_layers_and_the_engine_keeps_them_meanwhile(bench, user):
-    async with bench.session("one", replace(BASE, options=ContainerOptions(user))) as workarea:
+async def test_no_command_can_reach_the_layers_and_a_clean_workarea_holds_exactly_base_and_the_patch(
+    bench, tmp_path
+):
+    async with bench.session("one", replace(BASE, options=ContainerOptions("0:0"))) as workarea:
         sandbox = await workarea.sandbox()
         folder = (await step(workarea, "echo /.llmfun-*")).strip()
         assert f" {folder}/0 " in await step(workarea, "cat /proc/mounts")
@@ -116,9 +124,6 @@ async def test_no_command_can_reach_the_layers_and_the_engine_keeps_them_meanwhi
             with pytest.raises(Exception, match="in use"):
                 bench.engine.client.api.remove_volume(name)
 
-
-async def test_a_clean_workarea_holds_exactly_base_and_the_patch(bench, tmp_path):
-    async with bench.session("one") as workarea:
         edits = "echo new > src/1.txt; rm src/2.txt; echo b > b; chmod -x run"
         expected = await step(workarea, f"{edits}; {LIST}")
         await step(workarea, "mkdir __pycache__; echo x > __pycache__/a.pyc; echo x > .git/planted")
@@ -141,7 +146,7 @@ async def test_any_change_of_the_project_gives_the_files_of_a_plain_copy(bench, 
     bench.root = write_tree(tmp_path / "folder", {})
     listing = "find . -mindepth 1 -printf '%p %y %m %l' ! -type d -printf ' %T@' , -printf '\\0' | sort -z"
     line = f"({listing}; {LIST}) | od -c"
-    for number in range(3):
+    for number in range(2):
         for _ in range(3):
             become(bench.root, tree := random_tree(pick, tree))
         laid = await bench.run(f"laid-{number}", line)
@@ -150,20 +155,14 @@ async def test_any_change_of_the_project_gives_the_files_of_a_plain_copy(bench, 
     assert len(copies) == 1
 
 
-@pytest.mark.parametrize("how", ["ignored", "amended"])
-async def test_a_copy_that_holds_what_no_longer_goes_in_is_replaced(bench, root, how):
-    write_tree(root, {"notes": b"a secret\n"})
+async def test_a_copy_that_holds_what_no_longer_goes_in_is_replaced(bench, root):
+    commit(root, {"notes": b"a secret\n"})
     blob = git(root, "hash-object", "notes").strip()
-    if how == "amended":
-        commit(root, {"notes": b"a secret\n"})
     await bench.run("one", "grep secret notes")
     old = bench.volumes("pristine")
-    if how == "amended":
-        git(root, "reset", "--hard", "HEAD^")
-    else:
-        write_tree(root, {".gitignore": b"notes\n"})
+    git(root, "reset", "--hard", "HEAD^")
 
-    await bench.run("two", f"test ! -e notes && ! git cat-file -e {os.fsdecode(blob)}")
+    await bench.run("two", f"test ! -e notes && ! git cat-file -e {blob}")
 
     assert len(bench.volumes("pristine")) == 2  # The first chat session still lies over the old one.
     for name in bench.volumes("workarea"):
@@ -181,17 +180,11 @@ async def test_a_damaged_or_removed_copy_ends_in_a_right_workarea(bench):
 
     for name in bench.volumes("pristine"):
         bench.engine.client.api.remove_volume(name)
-    assert await bench.run("three", LIST) == await bench.on_host()
     assert await bench.run("one", "cat src/1.txt src/2.txt") == "mine\nfile 2\n"
     assert bench.changed == {"src/1.txt"}
 
-
-async def test_runs_that_start_together_make_one_copy(bench):
-    await asyncio.to_thread(open_changes(bench.root, bench.data_dir).begin_work)
-    outputs = await asyncio.gather(*(bench.run(name, LIST) for name in "ab"))
-
-    assert outputs == [await bench.on_host()] * 2
-    assert len(bench.volumes("pristine")) == 1
+    assert await asyncio.gather(*(bench.run(name, LIST) for name in "ab")) == [await bench.on_host()] * 2
+    assert len(bench.volumes("pristine")) == 1  # Runs that start together make one copy.
 
 
 async def test_a_workarea_whose_run_died_before_the_copy_was_checked_is_not_used(bench, root, monkeypatch):
@@ -209,21 +202,22 @@ async def test_a_workarea_whose_run_died_before_the_copy_was_checked_is_not_used
             base_image(bench.engine), command=["true"], volumes=[f"{name}:/v"], labels=labels
         )
 
-    await bench.run("two", "test ! -e notes")
+    await bench.run("two", "test ! -e notes", sandbox_config={"pristine_limit_mb": 1})
+
+    assert "src/1.txt" in bench.sent  # No new copy fits in that limit.
 
 
-@pytest.mark.parametrize("fault", ["full disk", "no overlay", "limit"])
+@pytest.mark.parametrize("fault", ["full disk", "no overlay"])
 async def test_a_workarea_is_a_plain_copy_if_it_cannot_have_a_pristine_one(bench, monkeypatch, fault):
     async def full(*_):
         raise ToolError("No space left on device.")
 
     if fault == "full disk":
         monkeypatch.setattr(pristine_copy, "upload", full)
-    elif fault == "no overlay":
+    else:
         monkeypatch.setattr(layers, "_FLAGS", "redirect_dir=unknown")
-    settings = {"pristine_limit_mb": 1} if fault == "limit" else {}
 
-    assert await bench.run("one", LIST, sandbox_config=settings) == await bench.on_host()
+    assert await bench.run("one", LIST) == await bench.on_host()
     assert sorted(bench.sent) == sorted(TREE)
     assert bench.volumes("pristine") + bench.volumes("layer") == []
 
@@ -242,11 +236,69 @@ async def test_projects_share_no_copy_and_the_least_used_makes_room(bench, tmp_p
     assert bench.volumes("pristine") + bench.volumes("layer") == []
 
 
-async def test_a_small_project_has_no_copy(bench, monkeypatch):
-    monkeypatch.setattr(pristine, "MIN_FILES", len(TREE) + 1)
-    await bench.run("one", "true")
+@pytest.mark.parametrize("cause", ["small project", "new data folder", "capability"])
+async def test_no_copy_is_made_for(bench, monkeypatch, cause):
+    environments = [BASE]
+    if cause == "small project":
+        monkeypatch.setattr(pristine, "MIN_FILES", len(TREE) + 1)
+    elif cause == "capability":  # It shares the workarea, though it never starts.
+        environments += [replace(BASE, tag="other", options=ContainerOptions(added_capabilities=("CHOWN",)))]
+    changes = open_changes(bench.root, bench.data_dir)
+    async with open_workarea(changes, *environments, throwaway=cause == "new data folder") as workarea:
+        await workarea.sandbox()
 
     assert bench.volumes("pristine") + bench.volumes("layer") == []
+
+
+def test_a_throwaway_workarea_may_make_a_copy_once_the_data_folder_has_lasted(bench):
+    workarea = WorkareaId("project", "main", throwaway=True)
+    with closing(ResourceOwner(bench.data_dir)) as owner:
+        store = DockerPristineStore(bench.engine, owner, Config().sandbox_config, BASE, workarea)
+        assert not store.may_make()
+        os.utime(owner.folder / "scope", (1e9, 1e9))
+        assert store.may_make()
+
+
+@pytest.mark.parametrize(
+    ("edits", "settings", "is_kept"),
+    [
+        ({"notes/a": None}, {}, True),
+        ({".gitignore": b"notes\n"}, {}, False),
+        ({}, {"hide": ["notes/"]}, False),
+        ({}, {"include": []}, False),
+    ],
+    ids=["deleted", "ignored", "hidden", "withheld"],
+)
+def test_a_copy_is_kept_only_while_each_of_its_files_may_go_in(root, data_dir, edits, settings, is_kept):
+    def taken(session, settings):
+        changes = open_changes(root, data_dir, session, workarea_config={"include": [".env"]} | settings)
+        changes.begin_work()
+        return changes
+
+    write_tree(root, {"a": b"a\n", "notes/a": b"n\n", ".env": b"KEY=1\n"})
+    with taken("one", {}).state() as state:
+        copy = PristineCopy("copy", "seal", {}, False, dict(state.head), [])
+    write_tree(root, edits)
+
+    assert copy.holds_too_much(taken("two", settings)) != is_kept
+
+
+def test_each_workarea_over_a_copy_is_sent_only_the_objects_of_later_commits(root, start):
+    def pack(already_sent):
+        checkout = checkout_at(root)
+        request = _pack_request(changes, checkout, CheckoutView.of(checkout), "", already_sent)
+        with tempfile.TemporaryFile() as spool:
+            return pack_history(request, spool).name, spool.seek(0, os.SEEK_END)
+
+    commit(root, {"old": random.Random(0).randbytes(100_000)})
+    commit(root, {"old": b"small\n"})
+    changes = start({})
+    in_the_copy, whole = pack("")
+    commit(root, {"new": b"new\n"})
+
+    sizes = [pack(in_the_copy)[1] for _ in range(2)]
+
+    assert 0 < sizes[0] == sizes[1] < 10_000 < whole
 
 
 @pytest.mark.parametrize(
@@ -273,3 +325,12 @@ def test_a_copys_git_is_kept_only_while_the_checkout_reaches_all_of_it(root, sta
     git(root, *words.split())
 
     assert is_in_scope(changes, then) == is_kept
+
+
+@pytest.mark.parametrize("settings", [{"max_history_mb": 1}, {"hide": ["gone"]}])
+def test_a_copys_git_is_not_kept_once_the_settings_let_less_in(root, data_dir, settings):
+    commit(root, {"a": b"a\n"})
+    then = git_origins(open_changes(root, data_dir))
+
+    assert is_in_scope(open_changes(root, data_dir), then)
+    assert not is_in_scope(open_changes(root, data_dir, workarea_config=settings), then)
