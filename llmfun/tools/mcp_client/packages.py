@@ -57,13 +57,15 @@ class Installation:
     ) -> None:
         self._server, self._program, self._sandbox = server, program, sandbox
         environment, settings = sandbox.environment, workarea.changes.config.sandbox_config
+        # Servers that name the same packages share them, unless only one is beside the workarea.
+        wanted = digest_of(program.runtime, program.packages, program.options, server.is_beside_workarea)
         key = digest_of(
-            (program.runtime, program.packages, program.options, bool(program.argv[0])),
+            (wanted, program.runtime == "node" and not program.argv[0]),
             (sandbox.image_recipe, environment.toolchains, environment.options.user),
             sorted(environment.variables.items()),
             sorted(set(settings.pass_env)),  # An installer may write one to a file.
         )
-        folder = workarea.changes.project.store_dir / _CACHE / server.name
+        folder = workarea.changes.project.store_dir / _CACHE / wanted
         self._cache = SetupCache(folder, key, settings.disk_limit_mb << 20)
         self._name = f".mcp-server-{key}"
         self._folder = f"{HOME}/{self._name}"
@@ -80,7 +82,9 @@ class Installation:
         return (self._program.argv[0] or f"{self._folder}/{_NPM_PROGRAM}", *self._program.argv[1:])
 
     async def ensure(self, launcher: Launcher, emit: Emit) -> None:
-        if (await self._sandbox.run(Command(f"test -e {self._folder}/done"))).exit_code:
+        async with self._cache.lock():  # Another server may be filling the same folder.
+            if not (await self._sandbox.run(Command(f"test -e {self._folder}/done"))).exit_code:
+                return
             try:
                 await self._restore(launcher, emit)
             except CacheLost:
@@ -88,9 +92,8 @@ class Installation:
             await self._sandbox.run(Command(f": > {self._folder}/done"))
 
     async def _restore(self, launcher: Launcher, emit: Emit) -> None:
-        async with self._cache.lock():
-            if not self._cache.is_filled:
-                await self._fill_cache(launcher, emit)
+        if not self._cache.is_filled:
+            await self._fill_cache(launcher, emit)
         await self._sandbox.run(Command(f"rm -rf {self._folder}"))
         await self._cache.restore(self._sandbox, CacheUnpackRequest())
 

@@ -45,8 +45,8 @@ class RemoteLink:
         )
         if self._uses_sse:
             opened = sse_client(
-                entry.url, httpx_client_factory=lambda **_: http, max_sse_event_size=MAX_MESSAGE_BYTES
-            )  # type: ignore[arg-type]
+                entry.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_MESSAGE_BYTES
+            )
             async with opened as streams:
                 yield streams
         else:

@@ -114,7 +114,7 @@ def _strict(given: Json) -> dict[str, Any]:
 
     choices = [resolved(part) for key in _COMBINERS for part in root.get(key, ())]
     always = [root, resolved(root), *map(resolved, root.get("allOf", ()))]
-    properties = {
+    properties: dict[str, Any] = {
         key: {} if isinstance(part, bool) else part
         for each in (*choices, *always)
         for key, part in each.get("properties", {}).items()

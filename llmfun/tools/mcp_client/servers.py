@@ -24,10 +24,10 @@ from llmfun.tools.registry import MCP_PREFIX, Parameters, ShapedTool, Tool, Tool
 from llmfun.workarea.base import Workarea
 
 _MAX_WARNING = 3000
-_MISSING = re.compile("No such file|no program|: not found|Cannot find module|No module named")
+_MISSING = re.compile("No such file|no program|: not found|Cannot find module|No module named|does not exist")
 _NO_HOST_FILES = (
     "It runs in a container, which has none of this machine's programs, packages or other folders. "
-    "If it is a published package, start it with uvx or npx."
+    "Write . for the project's folder, and start a published package with uvx or npx."
 )
 
 

@@ -31,9 +31,10 @@ def test_the_real_git_and_time_servers(bench):
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "The first commit"]):
         author = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
         subprocess.run(["git", *author, *words], cwd=bench.root, check=True)
+    both = ["--from", "mcp-server-git", "--with", "mcp-server-time"]  # One install then serves the two.
     servers = {
-        "git": {"command": "uvx", "args": ["mcp-server-git", "--repository", str(bench.root)]},
-        "time": {"command": "uvx", "args": ["mcp-server-time"], "env": {"SOME_TOKEN": TOKEN}},
+        "git": {"command": "uvx", "args": [*both, "mcp-server-git", "--repository", str(bench.root)]},
+        "time": {"command": "uvx", "args": [*both, "mcp-server-time"]},
     }
     bench.configure(mcpServers=servers, sandboxConfig={"packageRegistries": mirror_addresses()})
     zones = {"source_timezone": "UTC", "target_timezone": "Asia/Tokyo"}
@@ -45,22 +46,19 @@ def test_the_real_git_and_time_servers(bench):
         call("executeCommand", command="pip download --retries 0 --no-deps -d /tmp mcp-server-time"),
     ]
     run = Run(bench, steps)
-    assert "Installing mcp-server-git" in run.notices and "left out" not in run.notices
+    assert run.notices.count("Installing mcp-server-git") == 1 and "left out" not in run.notices
     assert "+two" in run.texts[1] and "The first commit" in run.texts[2] and "T21:00:00+09:00" in run.texts[3]
     assert "was blocked" in run.texts[4]  # The install opened no registry to the agent.
-
-    again = Run(bench, steps[2:4], "--new")
-    assert "Installing" not in again.notices and [each["ok"] for each in again.results] == [True, True]
 
 
 def test_a_projects_npx_server_is_downloaded_only_with_setup(bench):
     entry = {"command": "npx", "args": ["-y", "lister@1", "."]}
-    bench.write({".mcp.json": json.dumps({"mcpServers": {"files": entry}}), "a.txt": ""}).run(
-        "config", "trust"
-    )
+    servers = {"files": entry, "apart": {**entry, "env": {"SOME_TOKEN": TOKEN}}}
+    bench.write({".mcp.json": json.dumps({"mcpServers": servers}), "a.txt": ""}).run("config", "trust")
     manifest = {"name": "lister", "version": "1.0.0", "bin": {"list-files": "index.js"}}
     with registry(lambda path, url: npm_package(manifest, NODE_SERVER, path, url)) as (url, asked):
-        steps, variables = [call("mcp__files__list")], {"NPM_CONFIG_REGISTRY": url}
-        assert "To download that, add --setup" in Run(bench, steps, env=variables).notices and asked == []
-        assert Run(bench, steps, "--new", "--setup", env=variables).texts[0].endswith(".mcp.json,a.txt")
-    assert Run(bench, steps, "--new").results[0]["ok"]
+        steps, variables = [call("mcp__files__list"), call("mcp__apart__list")], {"NPM_CONFIG_REGISTRY": url}
+        assert "To download that, add --setup" in Run(bench, [], env=variables).notices and asked == []
+        assert Run(bench, steps, "--setup", env=variables).texts[0].endswith(".mcp.json,a.txt")
+    cached = Run(bench, steps[1:], "--new")
+    assert cached.results[0]["ok"] and "a.txt" not in cached.texts[0]
