@@ -2,8 +2,9 @@
 
 import os
 import re
+import shlex
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,11 @@ from typing import Any, Literal, Self, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
+from llmfun.config.display import masked
 from llmfun.config.guards import CHECK, why_no_command
 from llmfun.config.layers import MergedLayers, file_layer
 from llmfun.config.normalise import Normaliser
+from llmfun.config.problems import holds_secret
 from llmfun.config.resources import user_data_dir
 from llmfun.config.schema import Config
 from llmfun.config.shapes import (
@@ -21,6 +24,7 @@ from llmfun.config.shapes import (
     alternatives,
     dotted,
     fields_of,
+    fold,
     homes_of,
     item_type,
     models_in,
@@ -29,7 +33,7 @@ from llmfun.config.shapes import (
     value_type,
 )
 from llmfun.config.upstream import CONFIG_VERSION
-from llmfun.config.yamledit import with_value
+from llmfun.config.yamledit import value_at, with_value
 from llmfun.config.yamlfile import parse_yaml
 from llmfun.config.yamltree import KeyPath, plain_value
 from llmfun.errors import ConfigError, UsageError
@@ -37,6 +41,12 @@ from llmfun.safefs import locked, read_regular, write_atomically
 from llmfun.text import decode_document
 
 _HOW_TO_LIST = "`llmfun config show` lists the settings."
+
+
+@dataclass(frozen=True)
+class Saved:
+    replaced: Any  # The value that the file had, if any.
+    made_private: bool
 
 
 @dataclass(frozen=True)
@@ -64,23 +74,52 @@ class Assignment:
             raise _no_setting(unknown.path, unknown.suggestion)
         return cls(tuple(steps), value)
 
-    def save(self, file: Path) -> None:
+    def shown(self, value: Any) -> Any:
+        """Returns a value of this setting with its secrets masked."""
+        return masked(value, any(map(holds_secret, self.path)))
+
+    def save(self, file: Path) -> Saved:
         """Writes the value if the file is valid with it. Through a link, it writes the link's target."""
         target = Path(os.path.realpath(file))
         with locked(user_data_dir() / "config.lock"):
-            if exists := os.path.lexists(target):
-                old, mode = read_regular(target), stat.S_IMODE(target.stat().st_mode)
+            if status := target.stat() if os.path.lexists(target) else None:
+                old, mode = read_regular(target), stat.S_IMODE(status.st_mode)
             else:
                 old, mode = f"configVersion: {CONFIG_VERSION}\n".encode(), 0o600
-            if exists and not (mode & stat.S_IWUSR and os.access(target, os.W_OK)):
+            if status and not (mode & stat.S_IWUSR and os.access(target, os.W_OK)):
                 raise UsageError(f"{target} is read-only. Make it writable, or edit what it is made from.")
             try:
                 new = with_value(old, str(file), self.steps, self.value)
                 MergedLayers([file_layer("user", file, decode_document(new), None)]).validate()
             except ConfigError as error:
                 raise ConfigError(f"{error}\nNothing was written.") from None
+            replaced = value_at(parse_yaml(decode_document(old), str(file)).data, self.steps)
+            self._refuse_to_drop_keys(replaced)
+            made_private = bool(mode & 0o077) and self.shown(self.value) != self.value
             write_atomically(target, new)
-            target.chmod(mode)
+            if status:
+                with suppress(PermissionError):  # Only root can give a file away.
+                    os.chown(target, status.st_uid, status.st_gid)
+            target.chmod(mode & 0o700 if made_private else mode)
+        return Saved(replaced, made_private)
+
+    def _refuse_to_drop_keys(self, replaced: Any) -> None:
+        """Layers merge key by key, so nobody expects a typed map to remove the file's other keys."""
+        if dropped := next(_missing_keys(replaced, self.value, self.path), None):
+            raise UsageError(
+                f"This would remove {dotted(dropped)}. Set one key at a time, or first empty the section: "
+                f"llmfun config set {shlex.quote(dotted(self.path))} ''"
+            )
+
+
+def _missing_keys(old: Any, new: Any, path: KeyPath) -> Iterator[KeyPath]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        given = {fold(key): value for key, value in new.items()}
+        for key, value in old.items():
+            if fold(key) in given:
+                yield from _missing_keys(value, given[fold(key)], (*path, key))
+            elif value is not None:
+                yield (*path, key)
 
 
 def _steps(key: str) -> list[Step]:

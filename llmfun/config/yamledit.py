@@ -53,6 +53,16 @@ def with_value(data: bytes, name: str, steps: Sequence[Step], value: object) -> 
     )
 
 
+def value_at(data: Any, steps: Sequence[Step]) -> Any:
+    """Returns what a parsed file holds for a setting, or None."""
+    for step in steps:
+        if not isinstance(data, dict | list):
+            return None
+        pairs = data.items() if isinstance(data, dict) else enumerate(data)
+        data = next((value for key, value in pairs if step.matches(key)), None)
+    return data
+
+
 def _decoded(data: bytes) -> tuple[bytes, str, str]:
     """Returns the byte order mark, the encoding, and the text with its own line ends."""
     mark = next((mark for mark in _MARKS if data.startswith(mark)), b"")

@@ -132,6 +132,33 @@ def test_a_new_file_is_private_and_a_key_is_not_shown(run, user_file):
     assert "hunter2" in user_file.read_text() and user_file.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.parametrize(
+    "words", [["visionModel.server.apiKey", "hunter2"], ["baseUrl", "http://me:hunter2@127.0.0.1:9/v1"]]
+)
+def test_a_secret_makes_a_readable_file_private(run, user_file, words):
+    user_file.write_text("model: a\n")
+    user_file.chmod(0o644)
+    assert "only you can read" in run(*words).stderr
+    assert user_file.stat().st_mode & 0o777 == 0o600
+    assert "hunter2" not in run(words[0], "").output
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="Only root can give a file away.")
+def test_root_leaves_a_file_with_its_owner(run, user_file):
+    user_file.write_text("model: a\n")
+    os.chown(user_file, 1234, 2345)
+    run("model", "b")
+    assert (user_file.stat().st_uid, user_file.stat().st_gid) == (1234, 2345)
+
+
+def test_no_value_goes_without_a_word(run, user_file):
+    user_file.write_text(text := "Agent: {max_steps: 5, check: make, protect: [a, b]}\n")
+    with pytest.raises(LlmfunError, match=r"would remove agent\.check"):
+        run("agent", "{maxSteps: 3}")
+    assert user_file.read_text() == text
+    assert 'It replaces agent.protect: ["a", "b"]' in run("agent.protect", "c").stdout
+
+
 def test_it_says_what_overrides_the_value(run, project, monkeypatch):
     assert not run("model", "a").stderr
     (project / ".llmfun.yaml").write_text("model: theirs")

@@ -77,14 +77,12 @@ def set_(
         typer.Argument(metavar="KEY", help="Such as model, or agent.maxSteps.", autocompletion=_complete_key),
     ],
     values: Annotated[
-        list[str], typer.Argument(metavar="VALUE", help="Several make a list. '' means the default.")
+        list[str], typer.Argument(metavar="VALUE...", help="Several make a list. '' means the default.")
     ],
 ) -> None:
     """Change one setting in your own file, or in the one that --config names. Flags go before the key."""
     from llmfun.config.assignment import Assignment
-    from llmfun.config.display import masked
     from llmfun.config.loader import user_config_file
-    from llmfun.config.problems import holds_secret
     from llmfun.config.shapes import dotted
     from llmfun.config.trust import PROJECT_FILE
     from llmfun.safefs import locate
@@ -95,9 +93,12 @@ def set_(
         for root in (Path.cwd(), project.workarea or Path.cwd()):
             if not Path.home().is_relative_to(root := root.resolve()):
                 locate(file, root)
-    change.save(file)
-    name, shown = dotted(change.path), masked(change.value, any(map(holds_secret, change.path)))
-    print(printable(f"Wrote {_setting(name, shown)} to {file}."))
+    saved, name = change.save(file), dotted(change.path)
+    print(printable(f"Wrote {_setting(name, change.shown(change.value))} to {file}."))
+    if saved.replaced not in (None, change.value):
+        print(printable(f"It replaces {_setting(name, change.shown(saved.replaced))}"))
+    if saved.made_private:
+        say("The file now holds a secret, so only you can read it.")
     if file.name == PROJECT_FILE:
         say("The change ends any trust in this file. Read it, then run `llmfun config trust`.")
     try:
