@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup, TyperOption
+from typer.core import TyperArgument, TyperGroup, TyperOption
 
 from llmfun.cli.arguments import command_first, split_shared
 from llmfun.errors import UsageError
@@ -40,7 +40,7 @@ class _Program(TyperGroup):
         if ctx.resilient_parsing:
             shared, rest = split_shared(args)
             args = command_first(args) if rest or len(args) < shared else []
-        _name_values(self, ctx)
+        name_values(self, ctx)
         if "--install-completion" in args and not ctx.resilient_parsing:
             atexit.register(_finish_zsh_script)
         return super().parse_args(ctx, args)
@@ -74,13 +74,30 @@ def _refuse_task(arguments: Sequence[str], commands: Mapping[str, Any]) -> None:
     )
 
 
-def _name_values(command: Any, ctx: Any) -> None:
-    """Keeps Python's types, such as `<bool>`, out of the help for flags."""
-    for option in command.get_params(ctx):
-        if isinstance(option, TyperOption) and option.metavar is None:
-            option.metavar = "" if option.is_flag else str(option.name).upper()
+class _Argument(TyperArgument):
+    """Typer has no switch for an argument's type column, nor for its own brackets in the usage line."""
+
+    def display_type_rich(self, ctx: Any) -> None:
+        return None
+
+    def get_usage_pieces(self, ctx: Any) -> list[str]:
+        return [str(self.metavar)]
+
+
+def name_values(command: Any, ctx: Any) -> None:
+    """Keeps Python's types, such as `<bool>`, out of the help. A flag with fixed choices shows them."""
+    for each in command.get_params(ctx):
+        name = str(each.name).upper()
+        if isinstance(each, TyperArgument):
+            each.__class__ = _Argument
+            name = name if each.required else f"[{name}]"
+            each.metavar = each.metavar or name + "..." * (each.nargs != 1)
+        elif isinstance(each, TyperOption) and each.metavar is None:
+            choices = each.type_descriptor.choices or ()
+            name = "|".join(str(getattr(choice, "value", choice)) for choice in choices) or name
+            each.metavar = "" if each.is_flag else name
     for inner in getattr(command, "commands", {}).values():
-        _name_values(inner, ctx)
+        name_values(inner, ctx)
 
 
 def _finish_zsh_script() -> None:

@@ -17,12 +17,16 @@ def test_a_review_offers_none_of_the_flags_that_it_refuses():
     assert {"--base", "--setup", "--max-cost"} <= offered["llmfun review"]
 
 
-def test_help_shows_each_commands_page_and_no_flag_shows_a_python_type():
+def test_help_shows_each_commands_page_and_nothing_shows_a_python_type():
     app = build()
     for words in [[], *(name.split()[1:] for name, _ in commands())]:
         page = CliRunner().invoke(app, ["help", *words], prog_name="llmfun").stdout
         assert f"Usage: {' '.join(['llmfun', *words])} " in page
-        assert not re.search(r" --\S+ .*<(bool|str|int|float|Path|list\S*)>", page), words
+        assert not re.search(r"<(bool|str|int|float|Path|list\S*)>|Usage: .*(\[\[|\{)", page), words
+
+
+def test_a_flag_with_fixed_choices_shows_them():
+    assert "github|gitlab|gitea" in CliRunner().invoke(build(), ["help", "publish"]).stdout
 
 
 def test_help_is_the_page_of_the_flag_and_runs_nothing(bench):

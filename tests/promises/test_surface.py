@@ -12,7 +12,7 @@ import llmfun
 from llmfun import events
 from llmfun.chat import Usage
 from llmfun.errors import ExitCode
-from tests.support.references import commands
+from tests.support.references import commands, program
 
 SURFACE = Path(__file__).with_name("surface.json")
 
@@ -49,6 +49,7 @@ def surface():
     values = (Usage, events.Verification, llmfun.CommandResult, llmfun.Check)
     return {
         "commands": {name: " ".join(names_in(command)) for name, command in commands()},
+        "program": " ".join(names_in(program())),
         "exit codes": {code.name: code.value for code in ExitCode},
         "events": {kind.type: fields_of(kind) for kind in vars(events).values() if hasattr(kind, "type")},
         "values": {kind.__name__: fields_of(kind) for kind in values},

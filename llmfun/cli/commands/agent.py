@@ -18,7 +18,9 @@ def agent(
     project: ProjectOptions,
     run: RunOptions,
     files: TaskOptions,
-    words: Annotated[list[str] | None, Argument(help="The task, as -p takes it.", show_default=False)] = None,
+    words: Annotated[
+        list[str] | None, Argument(help="The task, in place of -p. Put it after a flag.", show_default=False)
+    ] = None,
     prompt: Annotated[
         str | None, Option("-p", "--prompt", metavar="TEXT", help="The task. With -, read standard input.")
     ] = None,

@@ -51,7 +51,7 @@ class DatabaseOptions(SettingOptions):
 
 @dataclass(frozen=True)
 class PathOptions:
-    paths: Annotated[list[Path] | None, Argument(metavar="PATH...", help="Files or folders.")] = None
+    paths: Annotated[list[Path] | None, Argument(metavar="[PATH]...", help="Files or folders.")] = None
     path: Annotated[list[Path] | None, Option("--path", metavar="PATH", help="The same as a PATH.")] = None
     include: Annotated[
         list[str] | None, Option("-i", "--include", metavar="REGEX", help="Only paths that match.")
@@ -181,7 +181,7 @@ def list_sources(
 @app.command()
 @common.command
 def query(
-    text: Annotated[list[str], Argument(metavar="TEXT", help="Any words. Put -- before a leading dash.")],
+    text: Annotated[list[str], Argument(metavar="TEXT...", help="Any words. Put -- before a leading dash.")],
     database: DatabaseOptions,
     project: ProjectOptions,
     mode: Annotated[Mode, Option(case_sensitive=False, help="Rank by words, meaning or both.")] = Mode.HYBRID,

@@ -38,7 +38,7 @@ def review(
     ],
     format: Annotated[
         Literal["text", "json", "sarif", "markdown"],
-        Option(metavar="text|json|sarif|markdown", help="What standard output gets."),
+        Option(help="How to print the review."),
     ] = "text",
     fail_on: Annotated[
         Literal["low", "medium", "high", "critical"] | None,

@@ -27,7 +27,7 @@ OptionalRef = Annotated[str | None, Argument(help=f"{_REF} Default: the active o
 @app.command("list")
 @common.command
 def list_sessions(project: ProjectOptions, as_json: Json = False) -> None:
-    """List them, most recently used first. A star marks the active one."""
+    """List the chat sessions, most recently used first. A star marks the active one."""
     store = common.load(project).sessions
     active, rows = store.active(), store.listing()
     active_id = active and active.id
@@ -53,7 +53,7 @@ def show(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Print one, as Markdown."""
+    """Print a chat session as Markdown."""
     from llmfun.sessions.history import History
 
     session = common.load(project).sessions.find(ref)
@@ -70,7 +70,7 @@ def show(
 def rename(
     project: ProjectOptions, ref: Ref, title: Annotated[list[str], Argument(help="The new title.")]
 ) -> None:
-    """Give one a new title."""
+    """Give a chat session a new title."""
     common.load(project).sessions.find(ref).rename(" ".join(title))
 
 
@@ -81,7 +81,7 @@ async def delete(
     ref: Ref,
     force: Annotated[bool, Option("--force", help="Delete it even if it has unapplied changes.")] = False,
 ) -> None:
-    """Delete one, with its history, its changes and its volumes."""
+    """Delete a chat session, with its history, its changes and its volumes."""
     from llmfun.aio import in_abandonable_thread
     from llmfun.changes.changeset import ChangeSet
     from llmfun.project.paths import listed
@@ -125,9 +125,12 @@ def export(
         Literal["json", "markdown"] | None,
         Option("--format", help="Default: markdown for an .md file, else json.", case_sensitive=False),
     ] = None,
-    out: Annotated[Path | None, Option("-o", "--out", help="Default: standard output.")] = None,
+    out: Annotated[
+        Path | None,
+        Option("-o", "--out", metavar="FILE", help="Where to write it. Default: standard output."),
+    ] = None,
 ) -> None:
-    """Write one in upstream llmfun's format, or as Markdown."""
+    """Write a chat session in upstream llmfun's format, or as Markdown."""
     from llmfun.safefs import write_output
     from llmfun.sessions.upstream import export_json
 

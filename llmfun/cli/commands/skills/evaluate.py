@@ -94,15 +94,22 @@ def evaluate(
         str | None, Option(metavar="DIR|REF", help="Compare with this version of the skill, not with none.")
     ] = None,
     no_baseline: Annotated[bool, Option("--no-baseline", help="Run with the skill only.")] = False,
-    repeats: Annotated[int, Option(metavar="N", min=1, max=100, help="Runs of each case on each side.")] = 3,
+    repeats: Annotated[
+        int,
+        Option(metavar="N", min=1, max=100, help="How often to run each case, with and without the skill."),
+    ] = 3,
     jobs: Annotated[
         int | None, Option("-j", "--jobs", metavar="N", min=1, max=64, help="Runs at once. Default: 4.")
     ] = None,
     cases: CaseNames = None,
     triggers: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="A trigger set. Default: those in the skill's folder.")
+        list[Path] | None,
+        Option(metavar="FILE", help="Queries that should or should not load the skill. Default: its own."),
     ] = None,
-    only: Annotated[Literal["cases", "triggers"] | None, Option(help="Leave out the other kind.")] = None,
+    only: Annotated[
+        Literal["cases", "triggers"] | None,
+        Option(help="Run only the prompt cases, or only the trigger queries."),
+    ] = None,
     preload: Annotated[
         bool, Option("--preload", help="Put the skill in the prompt, so that the model need not load it.")
     ] = False,

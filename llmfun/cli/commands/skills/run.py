@@ -28,7 +28,9 @@ def run(
     script: Annotated[str, Argument(metavar="SCRIPT", help="One of its scripts.")],
     args: Annotated[
         list[str] | None,
-        Argument(metavar="[ARGS]...", help="The script's. Put -- first if any is also a flag here."),
+        Argument(
+            metavar="[ARGS]...", help="The script's arguments. Put -- first if any is also a flag here."
+        ),
     ] = None,
     source: Annotated[
         Path | None,
