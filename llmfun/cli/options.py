@@ -34,7 +34,9 @@ class ProjectOptions:
     workarea: Annotated[
         Path | None, _flag(_PROJECT, "-w --workarea", "The project. Default: the current folder.", "DIR")
     ] = None
-    config: Annotated[Path | None, _flag(_PROJECT, "-c --config", "A settings file.", "FILE")] = None
+    config: Annotated[
+        Path | None, _flag(_PROJECT, "-c --config", "A settings file, in place of .llmfun.yaml.", "FILE")
+    ] = None
     trusted_config: Annotated[
         bool, _flag(_PROJECT, "--trusted-config", "Load the project's .llmfun.yaml, this once.")
     ] = False
@@ -79,7 +81,12 @@ class SandboxOptions(SettingOptions):
     )
     allow_net: Annotated[
         list[str] | None,
-        _flag(_SANDBOX, "--allow-net", "Let commands reach a host, or 'packages'.", "HOST[:PORT]"),
+        _flag(
+            _SANDBOX,
+            "--allow-net",
+            "Let commands reach a host. 'packages' is the package registries.",
+            "HOST[:PORT]",
+        ),
     ] = _sets("sandboxConfig.allowNet")
     setup: Annotated[
         bool, _flag(_SANDBOX, "--setup", "Install what the project needs, from the package registries.")
@@ -119,7 +126,7 @@ class SandboxOptions(SettingOptions):
 @dataclass(frozen=True)
 class CheckOptions(SandboxOptions):
     protect: Annotated[
-        list[str] | None, _flag(_CHECK, "--protect", "More paths that count as tests.", "GLOB")
+        list[str] | None, _flag(_CHECK, "--protect", "More paths that the check treats as tests.", "GLOB")
     ] = _sets("agent.protect")
     allow_test_changes: Annotated[
         bool, _flag(_CHECK, "--allow-test-changes", "Judge a patch by its own tests alone.")
@@ -141,7 +148,12 @@ class RunOptions(CheckOptions):
     ] = _sets("agent.receipt")
     model: Annotated[
         str | None,
-        _flag(_RUN, "--model", "PROVIDER:NAME, a name at --base-url, a .gguf file or a hub name.", "NAME"),
+        _flag(
+            _RUN,
+            "--model",
+            "PROVIDER:NAME, a name at --base-url, a .gguf file or a Hugging Face name.",
+            "NAME",
+        ),
     ] = _sets("model")
     base_url: Annotated[
         str | None, _flag(_RUN, "--base-url", "An OpenAI-compatible endpoint, ending in /v1.", "URL")
@@ -159,9 +171,9 @@ class RunOptions(CheckOptions):
     max_tokens: Annotated[
         int | None, _flag(_RUN, "--max-tokens", "The most tokens, in and out, in a turn.", "N", min=1)
     ] = _sets("agent.maxTokens")
-    max_time: Annotated[float | None, _flag(_RUN, "--max-time", "The longest turn.", "SECONDS")] = _sets(
-        "agent.maxTime"
-    )
+    max_time: Annotated[
+        float | None, _flag(_RUN, "--max-time", "The most time that a turn may take.", "SECONDS")
+    ] = _sets("agent.maxTime")
     max_cost: Annotated[
         float | None, _flag(_RUN, "--max-cost", "The most that a turn, or a whole batch, may cost.", "USD")
     ] = _sets("agent.maxCost")

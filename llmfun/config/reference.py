@@ -17,8 +17,10 @@ from llmfun.config.upstream import NO_EFFECT
 
 _INTRODUCTION = """# Settings
 
-Every key, generated from the schema by `python -m llmfun.config.reference`.
-[Configuration](configuration.md) says where the keys go and which layer wins."""
+This page lists every setting. A key under a heading such as `agent` is written `agent.maxSteps` for
+`llmfun config set`, and is nested under `agent:` in a file. [Configuration](configuration.md) says where the
+files go and which one wins, and [Commands](commands.md) explains the flags.
+`make docs` generates this page."""
 _TYPE_NAMES = {bool: "true/false", int: "whole number", float: "number", str: "text", Path: "path"}
 _HEAD = ("| Key | Type | Default | Meaning |", "|---|---|---|---|")
 

@@ -18,9 +18,13 @@ from llmfun.config.sections.workarea import WorkareaConfig
 
 
 class Config(ModelSettings, KnowledgeSettings, SkillSettings):
-    data_dir: Path = Field(default_factory=user_data_dir, description="Holds one folder per project.")
+    data_dir: Path = Field(
+        default_factory=user_data_dir, description="Where chat sessions and changes are stored."
+    )
     work_area: Path | None = Field(None, description="The project, as `-w`.")
-    instructions_from: str | None = Field(None, min_length=1, description="As `--instructions-from`.")
+    instructions_from: str | None = Field(
+        None, min_length=1, description="The commit to take instructions from, as `--instructions-from`."
+    )
     prompt_dir: Paths = Field((), description="Folders whose prompt files replace the shipped ones.")
     agent_prompt: str = Field("SYSTEM.md", description="The prompt file that the system prompt starts with.")
     memory_agents: bool = Field(

@@ -21,13 +21,19 @@ class AgentConfig(Section):
         None, gt=0, allow_inf_nan=False, description="US dollars per turn, or per batch, as `--max-cost`."
     )
     output_schema: Path | None = Field(None, description="The answer's JSON Schema, as `--output-schema`.")
-    verify: CheckCommand | None = Field(None, min_length=1, description="As `--verify`.")
+    verify: CheckCommand | None = Field(
+        None, min_length=1, description="A command that must pass in the agent's workarea, as `--verify`."
+    )
     verify_attempts: int = Field(3, gt=0, description="How often `verify` may fail before the turn does.")
-    check: CheckCommand | None = Field(None, min_length=1, description="As `--check`: a command, or `auto`.")
-    check_rounds: int = Field(3, gt=0, description="How often the check may be red before the turn fails.")
+    check: CheckCommand | None = Field(
+        None, min_length=1, description="A command that the patch must pass, or `auto`, as `--check`."
+    )
+    check_rounds: int = Field(3, gt=0, description="How often the check may fail before the turn does.")
     check_timeout: float = Field(1800, ge=0, description="Seconds for each run of a check. 0 is no limit.")
     protect: GuardPatterns = Field((), description="More paths that count as tests, as `--protect`.")
-    allow_test_changes: bool = Field(False, description="As `--allow-test-changes`.")
+    allow_test_changes: bool = Field(
+        False, description="Judge a patch by its own tests alone, as `--allow-test-changes`."
+    )
     attempts: int = Field(1, gt=0, le=16, description="Attempts at each task, as `--attempts`. At most 16.")
     attempt_models: Items = Field((), description="The models that attempts use in turn. Default: the run's.")
     stop_at_first_pass: bool = Field(False, description="Keep the first attempt to pass, and stop the rest.")
@@ -39,7 +45,7 @@ class AgentConfig(Section):
         description="Small-model mode. `auto`: for the embedded model, and windows up to 8,192 tokens.",
     )
     require_task_done: bool = Field(
-        False, description="Only `taskDone` ends a turn; other replies are nudged."
+        False, description="Only `taskDone` ends a turn. After a plain reply, the model is told to go on."
     )
     titles: bool = Field(True, description="Ask the summary model for each chat session's title.")
 

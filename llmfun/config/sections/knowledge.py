@@ -38,7 +38,9 @@ class EmbedConfig(Section):
     n_batch: int | None = Field(None, ge=32, description="Lowers `chunkSize` to a server's batch size.")
     dimensions: int = Field(0, ge=0, description="If set, vectors of another size are refused.")
     query_prefix: str | None = Field(None, description="Put before each query. Default: by the model's name.")
-    document_prefix: str | None = Field(None, description="Put before each chunk. Default: likewise.")
+    document_prefix: str | None = Field(
+        None, description="Put before each chunk. Default: by the model's name."
+    )
 
     @property
     def is_remote(self) -> bool:
@@ -91,7 +93,7 @@ class RagConfig(Section):
     )
     max_chunks: int = Field(1_000_000, gt=0, description="A database with this many takes no more.")
     max_agent_chunks: int = Field(
-        20_000, gt=0, description="The most that agents may load. Past it, their oldest sources go."
+        20_000, gt=0, description="The most chunks that agents may index. Past it, their oldest sources go."
     )
     max_dialogue_turns: int = Field(
         5000, gt=0, description="How many turns of a chat session stay searchable."
@@ -99,13 +101,17 @@ class RagConfig(Section):
 
 
 class MemoryConfig(Section):
-    max_topics: int = Field(200, gt=0, description="Past it, the least recently used topics are archived.")
+    max_topics: int = Field(
+        200, gt=0, description="The most topics. Past it, the least recently used are archived."
+    )
     max_topic_bytes: int = Field(32 << 10, gt=0, le=1 << 19, description="A longer topic is refused.")
-    max_archived: int = Field(200, ge=0, description="Past it, the oldest archived topics are deleted.")
+    max_archived: int = Field(
+        200, ge=0, description="The most archived topics. Past it, the oldest are deleted."
+    )
 
 
 class KnowledgeSettings(Section):
-    no_memory: bool = Field(False, description="As `--no-memory`.")
+    no_memory: bool = Field(False, description="Neither read nor write memory, as `--no-memory`.")
     memory_area: Paths = Field(
         (), description="Memory folders; the first is written to. Default: per project."
     )
@@ -144,5 +150,5 @@ class SkillSettings(Section):
     )
     max_manifest_skills: int = Field(200, ge=0, description="The most skills that the prompt lists.")
     max_always_apply_tokens: int = Field(
-        4000, ge=0, description="What the bodies of always-apply skills may take together; 0 is no cap."
+        4000, ge=0, description="Tokens for all always-apply skills together; 0 is no limit."
     )

@@ -23,7 +23,9 @@ class ContainerLimits(Section):
     memory_limit_mb: int = Field(4096, ge=32, description="Memory for one container, `/tmp` included.")
     process_limit: int = Field(2048, ge=32, description="Processes and threads in one container.")
     tmp_limit_mb: int = Field(1024, ge=1, description="The size of `/tmp`, and that of `/var/tmp`.")
-    disk_limit_mb: int = Field(20_480, ge=1, description="A workarea's size with its HOME. It is polled.")
+    disk_limit_mb: int = Field(
+        20_480, ge=1, description="Disk space for a workarea and its HOME. It is checked at intervals."
+    )
     pristine_limit_mb: int = Field(
         8192, ge=0, description="All pristine copies of large projects together. 0 makes none."
     )
@@ -35,9 +37,11 @@ class ContainerLimits(Section):
 
 class SandboxConfig(ContainerLimits):
     default_environment: str | None = Field(
-        None, description="As `--env`. Default: by the project's language."
+        None, description="The environment, as `--env`. Default: by the project's language."
     )
-    image: str | None = Field(None, description="As `--image`. It wins over `defaultEnvironment`.")
+    image: str | None = Field(
+        None, description="An image to run in, as `--image`. It overrides `defaultEnvironment`."
+    )
     platform: Annotated[str, AfterValidator(platform_of)] | None = Field(
         None, description="For your own images, such as `linux/amd64`. Default: DOCKER_DEFAULT_PLATFORM."
     )
@@ -45,7 +49,9 @@ class SandboxConfig(ContainerLimits):
         None, description="Environments that add to the shipped ones, or replace them by tag."
     )
     user_execution_environments_file: Path | None = Field(
-        None, description="Wins by tag. Default: execution_environments.yaml in your settings folder."
+        None,
+        description="Your own environments, which replace others of the same tag. "
+        "Default: execution_environments.yaml in your settings folder.",
     )
     default_options: dict[str, Strings] = Field(
         {}, description="Groups of `docker run` arguments for every container environment."
@@ -54,7 +60,7 @@ class SandboxConfig(ContainerLimits):
         False, description="Permit container options that weaken the sandbox. A project cannot set this."
     )
     allow_net: Words = Field((), description="Hosts that commands may reach, as `--allow-net`.")
-    package_registries: Words = Field((), description="More hosts for `--allow-net packages` to stand for.")
+    package_registries: Words = Field((), description="More hosts that `--allow-net packages` allows.")
     forward: Words = Field(
         (), description="TCP services, as `[LOCAL_PORT:]HOST:PORT`, to offer on the container's loopback."
     )
@@ -62,16 +68,20 @@ class SandboxConfig(ContainerLimits):
     service_definitions: dict[str, ServiceDefinition] = Field({}, description="Your own services, by name.")
     expose: Words = Field((), description="Ports to show on this machine's loopback, as `--expose`.")
     ca_bundle: Path | None = Field(
-        None, description="Extra certificates for commands to trust. Default: SSL_CERT_FILE and its kin."
+        None,
+        description="Extra certificates for commands to trust. Default: from variables such as SSL_CERT_FILE.",
     )
     pass_env: Words = Field((), description="Host variables that commands get, as `--pass-env`.")
     setup: bool | None = Field(
-        None, description="As `--setup`. `false` also turns off the hint, and the app's offer."
+        None,
+        description="Install what the project needs, as `--setup`. `false` also stops llmfun suggesting it.",
     )
     setup_commands: Strings = Field((), description="More steps for setup, as `--setup-command`.")
     packages: Words = Field((), description="System packages to add to the image, as `--package`.")
-    in_place: bool = Field(False, description="As `--in-place`.")
-    allow_host_environment: bool = Field(False, description="As `--allow-host-environment`.")
+    in_place: bool = Field(False, description="Work on the project itself, as `--in-place`.")
+    allow_host_environment: bool = Field(
+        False, description="Permit environments with no container, as `--allow-host-environment`."
+    )
     base_image: str | None = Field(None, description="A prebuilt image to use instead of building `base`.")
     debian_mirror: str | None = Field(None, description="The mirror's URL when `base` comes from mmdebstrap.")
     max_output_bytes: int = Field(30_000, ge=256, description="How much of a command's output is kept.")

@@ -20,6 +20,6 @@ class NameFilter(Section):
 
 
 class ToolBrokerConfig(Section):
-    enabled: bool = Field(True, description="Hide tagged tools until the model asks for them.")
+    enabled: bool = Field(True, description="Hide the less common tools until the model asks for their tag.")
     tool_tag_descriptions: dict[str, str] = Field({}, description="What the model is told about each tag.")
     never_hide_tools: Words = Field(("taskDone",), description="Always visible, whatever `toolFilter` says.")
