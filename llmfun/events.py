@@ -5,7 +5,8 @@ Text in an event may come from the model or the project. Pass it through `printa
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, ClassVar, Literal
 
@@ -235,6 +236,23 @@ class Result(Event):
 
 
 Emit = Callable[[Event], None]
+
+
+@contextmanager
+def progress(emit: Emit, task: str, detail: str = "") -> Iterator[str]:
+    """Reports the start of slow work, and its end, however the block ends. Yields the task."""
+    emit(Progress(task, detail))
+    try:
+        yield task
+    finally:
+        emit(Progress(task, finished=True))
+
+
+def without_file_changes(emit: Emit) -> Emit:
+    """Returns the emitter for a fork or a clean workarea, whose files are not the chat session's changes."""
+    return lambda event: None if isinstance(event, FilesChanged) else emit(event)
+
+
 Listener = Callable[[Event], object]
 
 

@@ -1,13 +1,17 @@
-"""What the model is told of the check: its rules, the failures on base, and why a patch is red."""
+"""Judges an agent's work by `--check` and `--verify`, and words the rules and the outcome for the model."""
 
 import asyncio
 import re
 from typing import TYPE_CHECKING
 
 from llmfun.config.prompts import Prompts
-from llmfun.errors import UsageError
+from llmfun.errors import ExitCode, ToolError, UsageError
+from llmfun.events import Verification, Verified, progress
 from llmfun.project.paths import listed
+from llmfun.sandbox.base import Command, succeeded
+from llmfun.sandbox.commands import stopping_on_failure
 from llmfun.text import cut_middle
+from llmfun.tools.commands import format_result, output_bytes
 from llmfun.tools.registry import ToolContext
 
 if TYPE_CHECKING:
@@ -79,3 +83,18 @@ async def feedback(verdict: "Verdict", context: ToolContext, prompts: Prompts) -
         notes.append(prompts.render("check/only_there.md", causes=" ".join(causes)))
     output = _for_model(run.setup_error or run.output, context.result_bytes)
     return prompts.render("check/failed.md", command=verdict.command, notes=" ".join(notes), output=output)
+
+
+async def verify(line: str, context: ToolContext) -> Verification:
+    """Runs `--verify` in the agent's own sandbox. Only a command that exits by itself, with 0, passes."""
+    sandbox = await context.workarea.sandbox()
+    with progress(context.emit, "Verifying", f"$ {line}"):
+        try:
+            result = await sandbox.run(Command(stopping_on_failure(line), max_output=output_bytes(context)))
+        except ToolError as error:
+            check = Verification(line, False, ExitCode.FAILED, str(error))
+        else:
+            output = format_result(result, context.result_bytes)
+            check = Verification(line, succeeded(result), result.exit_code, output)
+    context.emit(Verified(check))
+    return check

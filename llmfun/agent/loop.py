@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from llmfun.agent.broker import Broker
 from llmfun.agent.budget import Budget
-from llmfun.agent.checking import failures_on_base, feedback, judge_work
+from llmfun.agent.checking import failures_on_base, feedback, judge_work, verify
 from llmfun.agent.conflicts import ConflictNews
 from llmfun.agent.context.client import ModelClient
 from llmfun.agent.context.preamble import Preamble
@@ -22,12 +22,10 @@ from llmfun.changes.left_out import has_source, with_reasons
 from llmfun.chat import Image, Message, ToolCall
 from llmfun.config.prompts import Prompts
 from llmfun.errors import ExitCode, LlmfunError, ToolError
-from llmfun.events import Notice, Nudged, Progress, Verification, Verified
+from llmfun.events import Notice, Nudged, Verification
 from llmfun.models.base import Model, Reply
 from llmfun.project.paths import listed
-from llmfun.sandbox.base import Command
-from llmfun.sandbox.commands import stopping_on_failure
-from llmfun.tools.commands import execute_command, format_result, output_bytes, user_command
+from llmfun.tools.commands import execute_command, user_command
 from llmfun.tools.dispatch import BadCall, Dispatched, Dispatcher
 from llmfun.tools.registry import CompactNow, EndTurn, Tool, ToolContext, WrongOutput
 from llmfun.tools.turn import task_done
@@ -380,20 +378,3 @@ def _ends_in_a_value(message: Message) -> bool:
     if message.calls:
         return message.calls[-1].name == task_done.name
     return message.content.lstrip().startswith(("{", "[")) or "```json" in message.content
-
-
-async def verify(line: str, context: ToolContext) -> Verification:
-    """Runs a check in the sandbox. Only a command that exits by itself, with status 0, passes."""
-    sandbox = await context.workarea.sandbox()
-    context.emit(Progress("Verifying", f"$ {line}"))
-    try:
-        result = await sandbox.run(Command(stopping_on_failure(line), max_output=output_bytes(context)))
-    except ToolError as error:
-        check = Verification(line, False, ExitCode.FAILED, str(error))
-    else:
-        passed = result.exit_code == 0 and result.ending == "exited"
-        check = Verification(line, passed, result.exit_code, format_result(result, context.result_bytes))
-    finally:
-        context.emit(Progress("Verifying", finished=True))
-    context.emit(Verified(check))
-    return check

@@ -19,13 +19,12 @@ from llmfun.check.startup import what_is_missing
 from llmfun.check.status import ending_that_cannot_fail
 from llmfun.check.verdict import Verdict
 from llmfun.errors import UsageError
-from llmfun.events import Checked, Emit, Event, FilesChanged, Notice, Progress
+from llmfun.events import Checked, Emit, Notice, progress, without_file_changes
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import OnOutput
 from llmfun.workarea.base import Workarea
 
 T = TypeVar("T")
-_CHECKING = "Checking"
 
 
 class Checker:
@@ -104,11 +103,8 @@ class Checker:
             return self.latest
         if self.latest and self.latest.passed:  # It must not vouch for this patch, if this run is stopped.
             self.latest = None
-        emit(Progress(_CHECKING, f"$ {self.command}"))
-        try:
+        with progress(emit, "Checking", f"$ {self.command}"):
             self.latest = verdict = await self._judge(base, edits, emit, on_output)
-        finally:
-            emit(Progress(_CHECKING, finished=True))
         if unprotected := verdict.protection.unprotected:
             text = f"Some tests inside {listed(unprotected)}, such as doctests, cannot be put back."
             emit(Notice(f"{text} Review the changes to them.", "warning"))
@@ -202,7 +198,7 @@ class Checker:
         return replace(run, output=self._mask(run.output), report=report, setup_error=setup_error)
 
     async def _clean_workarea(self, folder: Path, base: Snapshot, head: Snapshot) -> Workarea:
-        clean = await clean_workarea(self._workarea, folder, base, head, self._forward)
+        clean = await clean_workarea(self._workarea, folder, base, head, without_file_changes(self._emit))
         environment = clean.current
         if clean.after_own_setup:
             self._warn(
@@ -217,10 +213,6 @@ class Checker:
         if text not in self._warned:
             self._warned.add(text)
             self._emit(Notice(text, "warning"))
-
-    def _forward(self, event: Event) -> None:
-        if not isinstance(event, FilesChanged):
-            self._emit(event)
 
     def _base(self) -> Snapshot:
         with self._workarea.changes.state() as state:

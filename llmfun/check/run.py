@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from llmfun.check.report import ReportReader, TestReport
 from llmfun.check.status import hides_failure, line_to_run
 from llmfun.errors import LlmfunError
-from llmfun.sandbox.base import Command, OnOutput, Sandbox, Stream
+from llmfun.sandbox.base import Command, OnOutput, Sandbox, Stream, whole_output
 from llmfun.setup.steps import SetupFailed
 from llmfun.workarea.base import Workarea
 from llmfun_worker.protocol import Ending
@@ -53,7 +53,7 @@ async def run_command(
             on_output(stream, data)
 
     result = await sandbox.run(Command(line_to_run(command, sandbox.environment.shell[0]), timeout), read)
-    output = "\n".join(filter(None, (result.stdout.rstrip(), result.stderr.rstrip(), *result.notes)))
+    output = whole_output(result)
     report = reader.report()
     hid_failure = not result.exit_code and hides_failure(command, report)
     return CheckRun(result.exit_code, output, result.seconds, result.ending, report, hid_failure=hid_failure)

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from llmfun.agent.budget import Budget
-from llmfun.agent.checking import feedback, judge_work
-from llmfun.agent.loop import Agent, verify
+from llmfun.agent.checking import feedback, judge_work, verify
+from llmfun.agent.loop import Agent
 from llmfun.agent.spec import Outcome
 from llmfun.check.checker import Checker
 from llmfun.errors import LlmfunError

@@ -50,6 +50,16 @@ class CommandResult:
     notes: tuple[str, ...] = ()  # Sentences for the model: blocked hosts, surviving children, limits hit.
 
 
+def succeeded(result: CommandResult) -> bool:
+    """Returns True if the command exited by itself, with status 0."""
+    return not result.exit_code and result.ending == "exited"
+
+
+def whole_output(result: CommandResult) -> str:
+    """Returns both streams and the notes as one text."""
+    return "\n".join(filter(None, (result.stdout.rstrip(), result.stderr.rstrip(), *result.notes)))
+
+
 class Channel(Protocol[ReplyT_co]):
     """One operation's two byte streams, each with its own flow control."""
 

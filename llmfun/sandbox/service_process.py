@@ -8,7 +8,7 @@ from llmfun.aio import stop_all, to_the_end
 from llmfun.environments.environment import Environment
 from llmfun.environments.service_catalog import Service
 from llmfun.errors import LlmfunError, SandboxError, ToolError
-from llmfun.events import Emit, Notice, Progress
+from llmfun.events import Emit, Notice, progress
 from llmfun.sandbox.backend import ImageDefaults
 from llmfun.sandbox.base import Command, CommandResult, Sandbox, Stream, WorkareaId
 from llmfun.text import printable
@@ -96,11 +96,8 @@ class ServiceProcess:
         command = Command(_in_folder(image.folder, argv), timeout=0, max_output=256, sampled=True)
         server = asyncio.create_task(sandbox.run(command, self._keep))
         try:
-            self._host.emit(Progress(task))
-            try:
+            with progress(self._host.emit, task):
                 await self._await_readiness(sandbox, server, image)
-            finally:
-                self._host.emit(Progress(task, finished=True))
             self._server, self._has_served = sandbox, True
             self._settled.set()
             await asyncio.wait([server])

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from llmfun.errors import ToolError
-from llmfun.events import Emit, Notice, Progress
+from llmfun.events import Emit, Notice, Progress, progress
 from llmfun.sandbox.base import Egress, Sandbox
 from llmfun.setup.cache import CACHE_ERRORS, SetupCache
 from llmfun.setup.plan import Sourced
@@ -76,15 +76,12 @@ class _Preparation:
         state = await self._sandbox.call(SetupStateRequest())
         if state.done == self._key:
             return
-        self._emit(Progress(self._task))
-        try:
+        with progress(self._emit, self._task):
             await self._sandbox.call(SetupMarkRequest(done="unfinished"))
             # Installers embed absolute paths, which differ for each workarea that is not in a container.
             cache = self._cache if state.fresh and self._environment.is_confined else None
             if await (self._through_cache(cache, pristine) if cache else self._run_commands()):
                 await self._sandbox.call(SetupMarkRequest(done=self._key))
-        finally:
-            self._emit(Progress(self._task, finished=True))
 
     def warn(self, text: str) -> None:
         self._emit(Notice(f"The setup of {self._environment.tag} {text}", "warning"))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from llmfun.environments.environment import WORKAREA
 from llmfun.errors import ToolError
 from llmfun.events import Emit, Notice, Progress
-from llmfun.sandbox.base import Command, CommandResult, Sandbox
+from llmfun.sandbox.base import Command, CommandResult, Sandbox, succeeded
 from llmfun.setup.plan import Sourced
 from llmfun.text import cut_middle, shorten
 from llmfun_worker.protocol import SURVIVORS
@@ -75,7 +75,7 @@ async def run_steps(
     for step in steps:
         emit(Progress(task, f"$ {step.value}"))
         result = await sandbox.run(Command(step.value, sandbox.environment.setup.timeout, _KEPT_BYTES))
-        if result.exit_code or result.ending != "exited":
+        if not succeeded(result):
             if not step.optional:
                 raise SetupFailed(step, result, advice)
             is_complete = False

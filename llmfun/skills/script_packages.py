@@ -13,7 +13,7 @@ from llmfun.environments.hosts import PACKAGES
 from llmfun.errors import ToolError
 from llmfun.events import Notice, Progress
 from llmfun.project.paths import listed
-from llmfun.sandbox.base import Command, CommandResult, Sandbox, Stream
+from llmfun.sandbox.base import Command, Sandbox, Stream, succeeded
 from llmfun.setup.cache import CACHE_ERRORS, CacheLost, SetupCache, digest_of
 from llmfun.setup.plan import Installed, Sourced
 from llmfun.setup.steps import SetupFailed
@@ -141,9 +141,9 @@ class Installation(ABC):
             line = f"mkdir -p {self._beside_manifest} && {self._install()}"
             install = Command(line, own.setup.timeout, 64 << 10)
             result = await sandbox.run(install, self._show)
-            if not _worked(result):
+            if not succeeded(result):
                 # The environment's own setup may have installed them, or said where they are.
-                if own.setup.commands and not self._online and _worked(await site.sandbox.run(install)):
+                if own.setup.commands and not self._online and succeeded(await site.sandbox.run(install)):
                     return False
                 raise ToolError(self._failure(SetupFailed(Sourced("", ""), result, _OPEN * self._online)))
             try:
@@ -221,7 +221,3 @@ class NodeInstallation(Installation):
         modules = f"{self._folder}/node_modules"
         link = f"{self._beside_manifest}/node_modules"
         return f'ln -sfn {modules} {link}; export PATH={modules}/.bin:"$PATH"'
-
-
-def _worked(result: CommandResult) -> bool:
-    return not result.exit_code and result.ending == "exited"

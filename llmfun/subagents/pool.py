@@ -14,7 +14,7 @@ from llmfun.agent.spec import AgentSpec
 from llmfun.aio import to_the_end
 from llmfun.config.sections.agent import SubagentsConfig
 from llmfun.errors import ToolError
-from llmfun.events import MAIN_AGENT, AgentChanged, Emit, Event, FilesChanged
+from llmfun.events import MAIN_AGENT, AgentChanged, Emit, Event, without_file_changes
 from llmfun.sessions.history import History
 from llmfun.sessions.store import ChatSession
 from llmfun.subagents.fork import Fork, ForkResult
@@ -94,10 +94,9 @@ class AgentPool:
 
     def emitter(self, name: str) -> Emit:
         def emit(event: Event) -> None:
-            if not isinstance(event, FilesChanged):  # A fork's edits count only once they are merged.
-                self.emit(replace(event, agent=name) if event.agent == MAIN_AGENT else event)
+            self.emit(replace(event, agent=name) if event.agent == MAIN_AGENT else event)
 
-        return emit
+        return without_file_changes(emit)
 
     def _agent(self, spec: SubagentSpec, history: History, workarea: Workarea, parent: AgentSpec) -> Agent:
         role = spec.role

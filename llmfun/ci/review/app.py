@@ -22,7 +22,7 @@ from llmfun.ci.review.tools import TOOLS, ReviewState
 from llmfun.egress.expose import ExposedPorts
 from llmfun.environments.catalog import Catalog
 from llmfun.errors import UsageError
-from llmfun.events import Event, FilesChanged, Notice
+from llmfun.events import Notice, without_file_changes
 from llmfun.invocation import Invocation
 from llmfun.project.listing import Listing
 from llmfun.project.paths import listed
@@ -108,10 +108,7 @@ class ReviewApp(App):
 
     @asynccontextmanager
     async def _at(self, side: Side, origin: Workarea) -> AsyncIterator[Workarea]:
-        def emit(event: Event) -> None:
-            if not isinstance(event, FilesChanged):
-                self.bus.emit(event)
-
+        emit = without_file_changes(self.bus.emit)
         base = self.branch.base
         wanted = self.branch.head if side == "head" else base
         with self.scratch_folder() as folder:

@@ -8,7 +8,7 @@ from llmfun.ci.review.diff import Side
 from llmfun.config.sections.review import ReviewConfig
 from llmfun.errors import ToolError
 from llmfun.events import Emit, Notice, Progress
-from llmfun.sandbox.base import Command
+from llmfun.sandbox.base import Command, whole_output
 from llmfun.setup.steps import SetupFailed
 from llmfun.text import cut_middle, printable, shorten, uncoloured
 from llmfun.workarea.base import Workarea
@@ -56,7 +56,7 @@ class Reproducer:
                 result = await sandbox.run(Command(command, timeout))
         except ToolError as error:
             return self._outcome(1, str(error), "Its sandbox was lost.")
-        output = "\n".join(filter(None, (result.stdout.rstrip(), result.stderr.rstrip(), *result.notes)))
+        output = whole_output(result)
         problem = None
         if result.ending == "timeout":
             problem = f"It was stopped after {timeout:g} seconds (review.commandTimeout)."

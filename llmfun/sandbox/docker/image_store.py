@@ -20,7 +20,7 @@ from docker.errors import NotFound
 from llmfun.config.resources import user_cache_dir
 from llmfun.environments.hosts import address_of
 from llmfun.errors import SandboxError
-from llmfun.events import Emit, Notice, Progress
+from llmfun.events import Emit, Notice, Progress, progress
 from llmfun.safefs import locked
 from llmfun.sandbox.docker.credentials import Credentials
 from llmfun.sandbox.docker.engine import Engine, engine_errors
@@ -180,15 +180,6 @@ def one_at_a_time(name: str, emit: Emit, work: str) -> Iterator[None]:
             with progress(emit, f"Waiting for another run to {work}"):
                 stack.enter_context(locked(path))
         yield
-
-
-@contextmanager
-def progress(emit: Emit, task: str) -> Iterator[str]:
-    emit(Progress(task))
-    try:
-        yield task
-    finally:
-        emit(Progress(task, finished=True))
 
 
 def _error_in(message: Mapping[str, Any]) -> str:

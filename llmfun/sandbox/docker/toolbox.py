@@ -3,10 +3,9 @@
 import hashlib
 
 from llmfun.errors import SandboxError
-from llmfun.events import Emit
+from llmfun.events import Emit, progress
 from llmfun.sandbox.client.bundle import TOOLBOX_SCRIPT
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.image_store import progress
 from llmfun.sandbox.docker.volumes import Volume, create_volume, helper_container
 from llmfun.sandbox.owner import KIND_LABEL, ResourceOwner
 from llmfun.text import printable

@@ -16,10 +16,10 @@ from docker.types import Mount
 from llmfun.config.schema import Config
 from llmfun.environments.conda import PackageSet
 from llmfun.errors import SandboxError
-from llmfun.events import Emit, Notice, Progress
+from llmfun.events import Emit, Notice, Progress, progress
 from llmfun.sandbox.conda.download import Machine, downloaded, remove_leftovers
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.image_store import one_at_a_time, progress
+from llmfun.sandbox.docker.image_store import one_at_a_time
 from llmfun.sandbox.docker.volumes import Volume, create_volume, helper_container, remove_volume
 from llmfun.sandbox.owner import DAY, KIND_LABEL, ResourceOwner
 
