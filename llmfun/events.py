@@ -248,6 +248,11 @@ def progress(emit: Emit, task: str, detail: str = "") -> Iterator[str]:
         emit(Progress(task, finished=True))
 
 
+def usage_json(usage: Usage) -> dict[str, Any]:
+    """Returns the usage as events, receipts and reports write it."""
+    return dict(_plain(usage))
+
+
 def without_file_changes(emit: Emit) -> Emit:
     """Returns the emitter for a fork or a clean workarea, whose files are not the chat session's changes."""
     return lambda event: None if isinstance(event, FilesChanged) else emit(event)

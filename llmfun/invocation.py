@@ -98,6 +98,9 @@ class Invocation:
     def config(self) -> Config:
         return self.loaded.config
 
+    def with_config(self, config: Config) -> "Invocation":
+        return replace(self, loaded=replace(self.loaded, config=config))
+
     @property
     def instructions_root(self) -> Path:
         """The folder that the project's AGENTS.md, skills and roles are read from."""

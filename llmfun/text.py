@@ -47,6 +47,11 @@ def shorten(text: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """Returns a number with its noun, as in `1 file` and `1,200 files`."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
 def _encode(text: str) -> bytes:
     return text.encode(errors="replace")
 

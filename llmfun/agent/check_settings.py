@@ -30,14 +30,9 @@ class CheckSettings:
 
     def detected_command(self) -> str | None:
         """Returns the test command that the project's own files give, or None. It reads the project."""
-        from llmfun.check.command import command_without_setup, usual_command
+        from llmfun.check.command import command_without_setup
 
-        if planned := self.planned_command():
-            return planned
-        files = self.project_files()
-        return command_without_setup(files) or usual_command(
-            files.paths, lambda path: files.text(path).encode()
-        )
+        return self.planned_command() or command_without_setup(self.project_files())
 
     def default_command(self) -> str | None:
         """Returns the command of a check that was given none: the setting's, or else the detected one."""

@@ -1,7 +1,5 @@
 """Holds a task's line to what the user's flags and settings allow. A line can narrow that, never widen it."""
 
-from dataclasses import replace
-
 from llmfun.batch.tasks import BatchTask
 from llmfun.config.schema import Config
 from llmfun.config.sections.models import ModelConfig
@@ -51,7 +49,7 @@ def with_model(task: BatchTask, invocation: Invocation) -> Invocation:
                 f"the model {task.model} {why}. List it in codeModels in your settings, "
                 "or name another model at the server of --model."
             )
-    return _with_config(invocation, config)
+    return invocation.with_config(config)
 
 
 def with_environment(task: BatchTask, invocation: Invocation) -> Invocation:
@@ -67,7 +65,7 @@ def with_environment(task: BatchTask, invocation: Invocation) -> Invocation:
             f"a line cannot choose {task.environment or task.image}, which has {', '.join(gained)}. "
             f"Put such tasks in a batch of their own, and run it with {what}."
         )
-    return _with_config(invocation, config)
+    return invocation.with_config(config)
 
 
 def _gains(wanted: Environment, usual: Environment) -> list[str]:
@@ -85,7 +83,3 @@ def _endpoint(model: ModelConfig) -> tuple[object, ...] | None:
     if not (server := model.server):
         return None
     return (server.url, server.api_key, server.api_key_env, server.api_key_command, server.headers)
-
-
-def _with_config(invocation: Invocation, config: Config) -> Invocation:
-    return replace(invocation, loaded=replace(invocation.loaded, config=config))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from llmfun.changes.readable import common_ends
 
+_HEADING = b"GIT binary patch\n"
 _LINE_BYTES = 52
 _LENGTHS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _MIN_SHARED = 1024  # A delta that saves less is not worth its instructions.
@@ -20,7 +21,12 @@ def binary_patch(old: bytes, new: bytes) -> bytes:
         hunks = [_hunk(b"literal", new), _hunk(b"literal", old)]
     else:
         hunks = [_hunk(b"delta", b"".join(_delta(*pair, head, tail))) for pair in ((old, new), (new, old))]
-    return b"".join([b"GIT binary patch\n", *hunks])
+    return b"".join([_HEADING, *hunks])
+
+
+def has_binary_part(patch: bytes) -> bool:
+    """Returns True if the patch packs a file's contents, so that a search of its text would miss them."""
+    return b"\n" + _HEADING in patch
 
 
 def _delta(source: bytes, target: bytes, head: int, tail: int) -> Iterator[bytes]:

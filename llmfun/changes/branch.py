@@ -13,7 +13,7 @@ from llmfun.changes.approval import Approved
 from llmfun.changes.branch_trees import BranchTrees, capped
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.diff import FileDiff
-from llmfun.changes.render import Line, counted
+from llmfun.changes.render import Line
 from llmfun.changes.render_series import subject
 from llmfun.changes.series import Series
 from llmfun.changes.snapshot import Edit, Edits
@@ -26,6 +26,7 @@ from llmfun.project.git_store import Deadline, ObjectReader
 from llmfun.project.git_trees import ObjectBuilder, signature
 from llmfun.project.git_writer import BranchTaken, RepositoryWriter, check_branch_name
 from llmfun.project.paths import listed, shown
+from llmfun.text import counted
 
 _SUBJECT_WIDTH = 72
 _DEADLINE_SECONDS = 600

@@ -5,7 +5,6 @@ Git's filters cannot run on the host, so a file gets its checked-out form only w
 
 import hashlib
 import os
-import re
 import stat
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +18,7 @@ from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.project.commit_files import CommitFiles, CommittedFile
 from llmfun.project.git import Checkout
+from llmfun.project.git_blobs import LFS_POINTER
 from llmfun.project.git_commits import FOLDER, GITLINK
 from llmfun.project.git_index import IndexEntry
 from llmfun.project.git_revisions import checkout_for, reading, submodule_with
@@ -31,7 +31,6 @@ from llmfun.safefs import read_regular
 SUBMODULE = "it is a submodule, and the checkout lacks that commit of it"
 _SECONDS = 300
 _SPARE_FOLDERS = 1000
-_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\nsize \d+\n")
 
 
 @dataclass
@@ -125,7 +124,7 @@ class _Taker:
             if self._bytes > limits.max_project_mb * MEGABYTE:
                 raise _too_large(commit, f"{limits.max_project_mb:,} MB", "maxProjectMb")
             snapshot.files[path] = TreeEntry(kind_of(file.mode), self._writer.add(data))
-            if _LFS_POINTER.fullmatch(data):
+            if LFS_POINTER.fullmatch(data):
                 snapshot.lfs_pointers.add(path)
 
 
@@ -141,11 +140,11 @@ class _CheckedOutForms:
         data, indexed = self._files.read(file, self._limit), self._index.get(path)
         if data is None or not (indexed and stat.S_ISREG(file.mode) and stat.S_ISREG(indexed.mode)):
             return data
-        if not (self._converts or _LFS_POINTER.fullmatch(data)):
+        if not (self._converts or LFS_POINTER.fullmatch(data)):
             return data
         is_same = self._converts and indexed.id == file.id
         # The index has the size on disk, so most files are known to be plain without opening them.
-        if is_same and indexed.stat.size == len(data) and not _LFS_POINTER.fullmatch(data):
+        if is_same and indexed.stat.size == len(data) and not LFS_POINTER.fullmatch(data):
             return data
         on_disk = self._root / path
         with suppress(OSError, UnsafeFile):
@@ -160,7 +159,7 @@ class _CheckedOutForms:
 
     def _converted_like(self, data: bytes, own: bytes, indexed: IndexEntry) -> bytes:
         """Gives `data` the conversion that made `own`, the file on disk, if that is one we know."""
-        if pointer := _LFS_POINTER.fullmatch(data):
+        if pointer := LFS_POINTER.fullmatch(data):
             return own if hashlib.sha256(own).hexdigest() == pointer[1].decode() else data
         if b"\r" in data or b"\0" in data or not own.count(b"\n") == own.count(b"\r\n") > 0:
             return data

@@ -1,6 +1,5 @@
 """The difference between two versions of a file, and how to write it as a patch that `git apply` takes."""
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from llmfun.changes.blobs import naming
 from llmfun.changes.lines import LineChange, Lines, compare, split
 from llmfun.changes.readable import readable
 from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, TreeEntry
+from llmfun.project.git_blobs import blob_id
 from llmfun.text import revealed
 
 MODES = {FILE: "100644", EXECUTABLE: "100755", LINK: "120000"}
@@ -108,9 +108,7 @@ def _compared(old: bytes, new: bytes) -> tuple[list[Hunk] | None, str]:
 
 def _id(entry: TreeEntry | None, data: bytes) -> str:
     """Returns git's full object id, which it needs for a binary patch and for `--3way`."""
-    blob = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
-    blob.update(data)
-    return blob.hexdigest() if entry else "0" * 40
+    return blob_id(data).hex() if entry else "0" * 40
 
 
 def _modes(old: TreeEntry | None, new: TreeEntry | None) -> str:

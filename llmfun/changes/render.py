@@ -8,6 +8,7 @@ from llmfun.changes.renames import with_renames
 from llmfun.changes.review import Diff
 from llmfun.changes.snapshot import EXECUTABLE, LINK
 from llmfun.project.paths import shown
+from llmfun.text import counted
 
 Style = Literal["", "bold", "dim", "red", "green", "cyan", "yellow"]  # As rich names them.
 _STYLES: dict[bytes, Style] = {b"+": "green", b"-": "red", b"\\": "dim", b" ": ""}
@@ -77,10 +78,6 @@ def note_lines(diff: Diff) -> Iterator[Line]:
     yield from call_out_lines(diff.files)
     if diff.in_place and diff.files:
         yield Line("These changes were made with --in-place: the project already holds them.", "yellow")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _section(title: str, reasons: Mapping[str, str], style: Style) -> Iterator[Line]:

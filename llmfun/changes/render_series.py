@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from llmfun.changes.render import Line, counted, file_lines
+from llmfun.changes.render import Line, file_lines
 from llmfun.changes.series import Series
 from llmfun.project.paths import listed
-from llmfun.text import revealed
+from llmfun.text import counted, revealed
 
 
 def series_lines(series: Series, *, contents: bool = True) -> Iterator[Line]:

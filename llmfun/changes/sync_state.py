@@ -28,10 +28,6 @@ class SyncState:
     def of_head(cls, state: ChangeState) -> "SyncState":
         return cls(state.version)
 
-    @classmethod
-    def of_base(cls, state: ChangeState) -> "SyncState":
-        return cls(state.version, {path: state.base.get(path) for path in state.changed})
-
     @property
     def match(self) -> Match | None:
         """The form that the log stores. None with an overlay, which would be mistaken for agent edits."""

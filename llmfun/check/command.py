@@ -16,12 +16,13 @@ _BUILD_FILES = (
 _MAKE_TARGET = re.compile(rb"^(test|check)\s*:(?!=)", re.M)
 
 
-def command_without_setup(files: ProjectFiles) -> str:
-    """Returns the detected command, after the build if that needs nothing installed. It may be empty."""
+def command_without_setup(files: ProjectFiles) -> str | None:
+    """Returns the detected command, after the build if that needs nothing installed, or else the usual one."""
     from llmfun.setup.resolve import detected_plan  # Detection is slow to import.
 
     plan = detected_plan(files)
-    return all_of(plan.tests and (*(() if plan.install else plan.build), *plan.tests))
+    detected = all_of(plan.tests and (*(() if plan.install else plan.build), *plan.tests))
+    return detected or usual_command(files.paths, lambda path: files.text(path).encode())
 
 
 def usual_command(paths: Iterable[str], read: Callable[[str], bytes | None]) -> str | None:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 
 from llmfun.check.tree import BaseTree
+from llmfun.config.problems import first_problem
 from llmfun.config.schema import Config
 from llmfun.config.section import Section
 from llmfun.errors import UsageError
@@ -184,8 +185,7 @@ def parse_receipt(data: bytes, path: Path) -> Receipt:
     try:
         return Receipt.model_validate(document)
     except ValidationError as error:
-        first = error.errors()[0]
-        where, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        where, problem = first_problem(error)
         raise UsageError(f"The receipt {path} is damaged at {where}: {problem}. Get a new copy.") from None
 
 

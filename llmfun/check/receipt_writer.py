@@ -9,6 +9,7 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
+from llmfun.changes.binary_patch import has_binary_part
 from llmfun.changes.diff import FileDiff
 from llmfun.changes.renames import with_renames
 from llmfun.changes.snapshot import Edits
@@ -30,7 +31,7 @@ from llmfun.check.tree import base_tree
 from llmfun.config.schema import Config
 from llmfun.egress.gateway import EgressGateway
 from llmfun.errors import LlmfunError, UsageError
-from llmfun.events import Emit, Notice, Result
+from llmfun.events import Emit, Notice, Result, usage_json
 from llmfun.project.paths import listed, shown
 from llmfun.safefs import write_output
 from llmfun.setup.plan import SetupPlan
@@ -38,7 +39,6 @@ from llmfun.workarea.base import Workarea
 
 Json = dict[str, object]
 _NOT_JUDGED = "The turn ended before this patch was judged."
-_BINARY = b"\nGIT binary patch\n"
 
 
 def require_fit_command(command: str, config: Config, root: Path) -> None:
@@ -94,8 +94,8 @@ class ReceiptWriter:
                 "allowed": self.egress.contacted,
                 "blocked": result.blocked_hosts,
             },
-            "models": [{"name": _model_name(name), **_usage(used)} for name, used in by_model.items()],
-            "usage": _usage(result.usage),
+            "models": [{"name": _model_name(name), **usage_json(used)} for name, used in by_model.items()],
+            "usage": usage_json(result.usage),
         }
         document = {
             "format": FORMAT,
@@ -126,7 +126,7 @@ class ReceiptWriter:
         read, pieces = self.workarea.changes.blobs.read, []
         for file in with_renames([FileDiff(*item, read) for item in edits.items()]):
             pieces.append(piece := file.patch())
-            packed = map(file.data, file.edit) if _BINARY in piece else ()
+            packed = map(file.data, file.edit) if has_binary_part(piece) else ()
             for data in (piece, os.fsencode(f"{file.source} {file.path}"), *packed):
                 if found := self._redactor.secret_in(data):
                     name = shown(self._redactor.redacted(file.path))
@@ -177,15 +177,6 @@ def _run(run: CheckRun | None) -> Json | None:
         "tests": run.report.ran,
         "failures": run.report.failures[:MAX_NAMED],
         "seconds": round(run.seconds, 3),
-    }
-
-
-def _usage(usage: Usage) -> Json:
-    return {
-        "inputTokens": usage.input_tokens,
-        "outputTokens": usage.output_tokens,
-        "cachedTokens": usage.cached_tokens,
-        "cost": usage.cost,
     }
 
 

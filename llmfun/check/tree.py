@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,6 +14,7 @@ from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.diff import MODES
 from llmfun.changes.snapshot import LINK, Edit, Edits, Snapshot, TreeEntry
 from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
+from llmfun.project.git_blobs import LFS_POINTER, blob_id
 from llmfun.project.git_files import UnreadableGit
 from llmfun.project.git_index import SKIP_WORKTREE, IndexEntry
 from llmfun.project.git_store import ObjectReader, damage_as
@@ -23,7 +23,6 @@ from llmfun.project.paths import folders_of
 T = TypeVar("T")
 _KINDS = {int(mode, 8): kind for kind, mode in MODES.items()}
 _LFS_VERSION = "https://git-lfs.github.com/spec/v1"
-_LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:[0-9a-f]{64}\nsize \d+\n")
 
 
 @dataclass
@@ -86,7 +85,7 @@ def _compare(tree: BaseTree, base: Snapshot, root: Path, checkout: Checkout, blo
             if entry.kind != LINK and not (keeps_links if stat.S_ISLNK(indexed.mode) else keeps_modes):
                 entry = entry._replace(kind=_KINDS.get(indexed.mode, entry.kind))
             data = blobs.read(entry.digest)
-            if _LFS_POINTER.fullmatch(data):
+            if LFS_POINTER.fullmatch(data):
                 tree.lfs_pointers.add(path)
             is_indexed = any(_is_blob(form, indexed) for form in (data, _lfs_pointer(entry, len(data))))
             if not is_indexed and (lf := _without_added_crs(data)) and _is_blob(lf, indexed):
@@ -144,10 +143,7 @@ def _without_added_crs(data: bytes) -> bytes | None:
 
 
 def _is_blob(data: bytes, indexed: IndexEntry) -> bool:
-    blob = hashlib.new("sha1" if len(indexed.id) == 20 else "sha256", usedforsecurity=False)
-    blob.update(b"blob %d\0" % len(data))
-    blob.update(data)
-    return blob.digest() == indexed.id
+    return blob_id(data, len(indexed.id)) == indexed.id
 
 
 def _lfs_pointer(entry: TreeEntry, size: int) -> bytes:

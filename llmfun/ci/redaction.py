@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from llmfun.changes.binary_patch import has_binary_part
 from llmfun.changes.changeset import ChangeSet
 from llmfun.check.redaction import Redactor
 from llmfun.ci.publication import (
@@ -21,8 +22,6 @@ from llmfun.ci.publication import (
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError
 from llmfun.events import Result
-
-_BINARY = b"\nGIT binary patch\n"
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ def secret_in_changes(changes: ChangeSet, patch: bytes, redactor: Redactor) -> s
     """Names a secret that the patch holds, also in a packed file or a quoted name, or returns None."""
     with changes.state() as state:
         edits = state.edits()
-    packed = (each for edit in edits.values() for each in edit if each and _BINARY in patch)
+    packed = (each for edit in edits.values() for each in edit if each and has_binary_part(patch))
     found = (redactor.secret_in(changes.blobs.read(entry.digest)) for entry in packed)
     names = "\0".join(edits).encode(errors="surrogateescape")
     return redactor.secret_in(patch) or redactor.secret_in(names) or next(filter(None, found), None)

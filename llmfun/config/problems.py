@@ -85,3 +85,9 @@ def _found(value: object, path: KeyPath) -> str:
     if any(map(holds_secret, path)):
         return "something else"
     return repr(value[:60]) if isinstance(value, str) else str(value).lower()
+
+
+def first_problem(error: ValidationError) -> tuple[str, str]:
+    """Returns the dotted place and the text of the first problem, for a file that a program wrote."""
+    first = error.errors()[0]
+    return ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")

@@ -146,7 +146,7 @@ def _isolated(invocation: Invocation) -> Invocation:
     primary = config.rag_primary.model_copy(update={"path": None, "description": ""})
     sandbox = config.sandbox_config.model_copy(update={"allow_host_environment": False})
     update = {"no_memory": True, "rag_primary": primary, "rag_secondary": {}, "sandbox_config": sandbox}
-    return replace(invocation, loaded=replace(invocation.loaded, config=config.model_copy(update=update)))
+    return invocation.with_config(config.model_copy(update=update))
 
 
 def _suite(skill: Skill, options: Options, invocation: Invocation) -> Suite:

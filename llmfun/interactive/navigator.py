@@ -10,7 +10,6 @@ from llmfun.agent.session import SessionRunner
 from llmfun.aio import in_thread_to_the_end
 from llmfun.app import App
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.render import counted
 from llmfun.chat import Entry, SessionId
 from llmfun.errors import UsageError
 from llmfun.interactive.blocks import Block
@@ -22,6 +21,7 @@ from llmfun.models.base import Model
 from llmfun.sessions.history import recent_entries
 from llmfun.sessions.jsonfile import Fields, JsonFile
 from llmfun.sessions.store import ChatSession
+from llmfun.text import counted
 
 T = TypeVar("T")
 _PAGE = 50

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from llmfun.changes.branch import BranchRequest, apply_to_branch
-from llmfun.changes.render import Line, call_out_lines, counted
+from llmfun.changes.render import Line, call_out_lines
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.navigator import Navigator
 from llmfun.interactive.transcript import Transcript
 from llmfun.project.paths import listed
+from llmfun.text import counted
 
 
 class ReviewActions:

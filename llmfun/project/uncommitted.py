@@ -1,6 +1,5 @@
 """Says which of a project's files differ from the commit that is checked out. It runs no git."""
 
-import hashlib
 import os
 import re
 import stat
@@ -13,6 +12,7 @@ from llmfun.cancellation import stop_if_cancelled
 from llmfun.errors import UnsafeFile
 from llmfun.project.commit_files import CommitFiles, CommittedFile
 from llmfun.project.git import Checkout
+from llmfun.project.git_blobs import blob_id
 from llmfun.project.git_commits import GITLINK
 from llmfun.project.git_files import read_git_file
 from llmfun.project.git_index import MAX_BYTES, SKIP_WORKTREE, IndexEntry
@@ -82,11 +82,9 @@ def _is_known_clean(status: FileStatus, entry: IndexEntry | None, blob: bytes, i
 def _differs(path: Path, status: FileStatus, blob: bytes) -> bool:
     """Takes CRLF for git's own conversion if the commit has the same text with LF."""
     stop_if_cancelled()
-    algorithm = "sha256" if len(blob) == 32 else "sha1"
     with suppress(OSError, UnsafeFile):
         data = (
             os.fsencode(os.readlink(path)) if stat.S_ISLNK(status.mode) else read_regular(path, status.size)
         )
-        forms = (b"blob %d\0%s" % (len(each), each) for each in (data, data.replace(b"\r\n", b"\n")))
-        return all(hashlib.new(algorithm, form, usedforsecurity=False).digest() != blob for form in forms)
+        return all(blob_id(form, len(blob)) != blob for form in (data, data.replace(b"\r\n", b"\n")))
     return True

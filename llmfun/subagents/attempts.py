@@ -16,7 +16,6 @@ from llmfun.agent.loop import Agent, AgentLoop
 from llmfun.agent.spec import Outcome
 from llmfun.agent.turn import Opening
 from llmfun.aio import stop_all, to_the_end
-from llmfun.changes.render import counted
 from llmfun.changes.snapshot import Edits
 from llmfun.chat import Image, Message
 from llmfun.check.checker import Checker
@@ -29,7 +28,7 @@ from llmfun.subagents.fork import Fork
 from llmfun.subagents.pool import AgentPool
 from llmfun.subagents.ranking import Rank, Tier, rank_of, tier_of, with_base_tests
 from llmfun.subagents.roles import EVERYWHERE
-from llmfun.text import shorten
+from llmfun.text import counted, shorten
 
 _DETAIL_CHARACTERS = 120
 _PROBE_TOKENS = 16

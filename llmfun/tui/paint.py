@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from llmfun.changes.render import Line, Style, counted
+from llmfun.changes.render import Line, Style
 from llmfun.interactive.blocks import DIFF_STYLES, Answer, Block, Card, Note, Reasoning, Said
+from llmfun.text import counted
 from llmfun.tui.markdown import markdown_rows
 from llmfun.tui.rows import Row, chopped, indented, one_line, span, wrapped
 

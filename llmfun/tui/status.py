@@ -1,7 +1,7 @@
 """Paints the status line, and the state of each of the other agents."""
 
-from llmfun.changes.render import counted
 from llmfun.interactive.view import MARKS, Status, Watched
+from llmfun.text import counted
 from llmfun.tui.rows import Row, one_line, span
 
 _CROWDED = 0.8

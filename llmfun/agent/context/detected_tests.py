@@ -23,7 +23,7 @@ def detected_test_command(root: Path, paths: Collection[str], cache: Path) -> st
 
 def _detect(root: Path, paths: Collection[str]) -> tuple[str, dict[str, bytes]]:
     """Returns the command and each read file's digest. A file past the limits counts as empty."""
-    from llmfun.check.command import command_without_setup, usual_command
+    from llmfun.check.command import command_without_setup
     from llmfun.setup.files import ProjectFiles
 
     read: dict[str, bytes] = {}
@@ -36,8 +36,7 @@ def _detect(root: Path, paths: Collection[str]) -> tuple[str, dict[str, bytes]]:
             read[path] = _read(root, path)
         return read.get(path, b"")
 
-    files = ProjectFiles(paths, within_limits)
-    command = command_without_setup(files) or usual_command(paths, lambda path: files.text(path).encode())
+    command = command_without_setup(ProjectFiles(paths, within_limits))
     return command or "", {path: _digest(data) for path, data in read.items()}
 
 

@@ -1,10 +1,9 @@
 """What publishing needs from a forge. It has no way to approve, to merge, or to change a branch's history."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, NamedTuple
 from urllib.parse import quote
 
 from llmfun.ci.forges.http import Api
@@ -69,12 +68,6 @@ class FileChange:
     old: GitEntry | None
     new: GitEntry | None
     content: bytes
-
-
-def blob_id(content: bytes, commit: str) -> str:
-    """Returns git's id for a file, by the hash that the repository of `commit` uses."""
-    name: Literal["sha1", "sha256"] = "sha1" if len(commit) == 40 else "sha256"
-    return hashlib.new(name, b"blob %d\0%s" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
 def segment(text: str) -> str:

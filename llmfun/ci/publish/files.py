@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from llmfun.ci.forges.base import FileChange, Forge, blob_id
+from llmfun.ci.forges.base import FileChange, Forge
 from llmfun.ci.publication import MAX_CONTENT_BYTES, Proposal, ProposedFile
 from llmfun.ci.publish.screening import RUN_BY_CI, called_out_by_content, called_out_by_name
 from llmfun.ci.publish.steps import Refused
 from llmfun.errors import UsageError
+from llmfun.project.git_blobs import blob_id
 from llmfun.project.git_trees import GitEntry
 from llmfun.project.paths import fold, folders_of, listed, parents, shown
 
@@ -140,7 +141,8 @@ def _decoded(file: ProposedFile, commit: str) -> FileChange:
         raise UsageError(
             f"The proposal is damaged: the content of {shown(file.path)} is not base64. Get a new copy."
         ) from None
-    return FileChange(file.path, None, GitEntry(int(file.mode, 8), blob_id(content, commit)), content)
+    entry = GitEntry(int(file.mode, 8), blob_id(content, len(commit) // 2).hex())
+    return FileChange(file.path, None, entry, content)
 
 
 def _refuse(reasons: Mapping[str, str | None]) -> None:

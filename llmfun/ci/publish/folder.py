@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from llmfun.check.receipt import MAX_RECEIPT_BYTES
 from llmfun.ci.publication import FILE_NAME, FORMAT, RECEIPT_NAME, VERSION, Publication
+from llmfun.config.problems import first_problem
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.safefs import read_regular
 from llmfun.text import decode_document
@@ -32,8 +33,7 @@ def read_publication(folder: Path) -> Publication:
     try:
         return Publication.model_validate(document)
     except ValidationError as error:
-        first = error.errors()[0]
-        where, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        where, problem = first_problem(error)
         raise UsageError(f"{path} is damaged{where and ' at '}{where}: {problem}. {_ADVICE}") from None
 
 

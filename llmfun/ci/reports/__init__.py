@@ -19,7 +19,7 @@ def _json(review: Review) -> str:
     findings = [
         {
             **finding.model_dump(mode="json", by_alias=True),
-            "reproduced": bool(finding.reproduction and finding.reproduction.reproduced),
+            "reproduced": wording.is_reproduced(finding),
         }
         for finding in wording.ranked(review.findings)
     ]

@@ -9,7 +9,7 @@ from llmfun.ci.reports.fitting import Writer, fitted, folded, joined
 from llmfun.ci.reports.receipt import receipt_blocks
 from llmfun.events import Check, Result, Verification
 from llmfun.project.paths import shown
-from llmfun.text import uncoloured
+from llmfun.text import counted, uncoloured
 
 SUMMARY_LIMIT = 1_000_000  # GitHub refuses a job's summary of over 1 MiB.
 _MAX_LISTED = 50
@@ -80,7 +80,7 @@ def run_summary(result: Result, limit: int = SUMMARY_LIMIT) -> str:
             _judged("Verify", result.verify, text) if result.verify else "",
             joined("### Answer", text.paragraphs(result.answer)) if result.answer.strip() else "",
             _names(
-                f"### {wording.counted(len(result.changed_files), 'changed file')}",
+                f"### {counted(len(result.changed_files), 'changed file')}",
                 result.changed_files,
                 text,
             )

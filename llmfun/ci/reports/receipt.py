@@ -4,11 +4,10 @@ from typing import Annotated
 
 from pydantic import Field, StrictBool, ValidationError
 
-from llmfun.ci.reports import wording
 from llmfun.ci.reports.fitting import Writer, joined
 from llmfun.config.section import Section
 from llmfun.project.paths import listed
-from llmfun.text import decode_document
+from llmfun.text import counted, decode_document
 
 _Count = Annotated[int, Field(gt=-(1 << 31), lt=1 << 31)]
 
@@ -69,4 +68,4 @@ def _result(run: _Run) -> str:
 
 
 def _tests(run: _Run) -> str:
-    return "not counted" if run.tests is None else wording.counted(run.tests, "test")
+    return "not counted" if run.tests is None else counted(run.tests, "test")

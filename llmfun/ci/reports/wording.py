@@ -5,13 +5,10 @@ from collections.abc import Iterable
 
 from llmfun.ci.publication import SEVERITIES, CommandRun, Finding, Reproduction, Review
 from llmfun.project.paths import shown
+from llmfun.text import counted
 
 CALLED_OUT = "Read these changed files yourself"
 NOT_REVIEWED = "not reviewed"  # It begins the reason for a file that the model did not see.
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from itertools import count
 
 from llmfun.ci.publication import MAX_FINDINGS, SEVERITIES, Finding
+from llmfun.ci.reports.wording import is_reproduced
 from llmfun.ci.review.diff import ChangedFile, NumberedDiff, Side
 from llmfun.environments.environment import in_workarea
 from llmfun.errors import ToolError
@@ -40,7 +41,7 @@ class Findings:
         """Returns the most severe first, and among those the reproduced ones."""
 
         def rank(finding: Finding) -> tuple[int, bool, str, int]:
-            reproduced = bool(finding.reproduction and finding.reproduction.reproduced)
+            reproduced = is_reproduced(finding)
             return -SEVERITIES.index(finding.severity), not reproduced, finding.path, finding.start_line
 
         return tuple(sorted(self._by_number.values(), key=rank))

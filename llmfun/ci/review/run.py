@@ -12,7 +12,6 @@ from llmfun.agent.loop import Agent, AgentLoop
 from llmfun.agent.spec import Outcome
 from llmfun.agent.turn import Opening
 from llmfun.changes.blobs import BlobStore
-from llmfun.changes.render import counted
 from llmfun.changes.storage import store_errors
 from llmfun.ci.publication import MAX_SUMMARY, MAX_TEXT, SEVERITIES, Finding, Review, Severity
 from llmfun.ci.redaction import Masker
@@ -25,6 +24,7 @@ from llmfun.errors import ExitCode
 from llmfun.events import Emit, Notice, Result
 from llmfun.invocation import Invocation
 from llmfun.project.paths import listed, shown
+from llmfun.text import counted
 
 _MAX_UNREAD_NAMED = 20
 _WORK_IS_KEPT = "The work is kept: run again, or raise"

@@ -30,8 +30,9 @@ def apply(
 ) -> None:
     """Write the agent's changes to the project: all of those named, or none."""
     from llmfun.changes.branch import BranchRequest, apply_to_branch
-    from llmfun.changes.render import Line, call_out_lines, counted
+    from llmfun.changes.render import Line, call_out_lines
     from llmfun.project.paths import shown
+    from llmfun.text import counted
 
     request = BranchRequest.of(branch, squash, message)
     changes = common.open_changes(project, session)

@@ -10,8 +10,9 @@ from llmfun.cli.render import paint
 @common.command
 def discard(project: ProjectOptions, paths: Paths = None, session: SessionRef = None) -> None:
     """Drop the agent's changes. The project is not touched."""
-    from llmfun.changes.render import Line, counted
+    from llmfun.changes.render import Line
     from llmfun.project.paths import shown
+    from llmfun.text import counted
 
     changes = common.open_changes(project, session)
     dropped = changes.discard(common.project_paths(changes.project.root, paths))

@@ -10,7 +10,7 @@ from llmfun.cli.render import say
 @common.command
 async def undo(project: ProjectOptions, session: SessionRef = None) -> None:
     """Take back the last turn: its edits and its messages. Repeat to go further."""
-    from llmfun.changes.render import counted
+    from llmfun.text import counted
 
     async with (
         common.opened(project) as app,

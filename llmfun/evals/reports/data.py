@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
-from llmfun.chat import Usage
 from llmfun.evals.results import Arm, Run
 from llmfun.evals.statistics import Estimate
 from llmfun.evals.summary import CaseRuns, Evaluation, QueryRuns
+from llmfun.events import usage_json
 from llmfun.text import cut_middle
 
 VERSION = 1
@@ -30,8 +30,8 @@ def to_json(evaluation: Evaluation) -> Json:
         "finishedRuns": len(evaluation.runs()),
         "seconds": evaluation.seconds,
         "cost": evaluation.cost,
-        "usage": _usage(evaluation.usage),
-        "judgeUsage": _usage(evaluation.judge_usage),
+        "usage": usage_json(evaluation.usage),
+        "judgeUsage": usage_json(evaluation.judge_usage),
         "verdict": evaluation.verdict,
         "difference": {
             "passRate": _estimate(evaluation.gain),
@@ -84,7 +84,7 @@ def _graded_run(run: Run) -> Json:
         "passed": None if run.error else run.passed,
         "grades": list(map(asdict, run.grades)),
         **_run(run),
-        "judgeUsage": _usage(run.judge_usage),
+        "judgeUsage": usage_json(run.judge_usage),
         "outputs": {
             file.path: (text := file.text) and cut_middle(text, _FILE_TEXT_BYTES) for file in run.outputs
         },
@@ -97,19 +97,10 @@ def _run(run: Run) -> Json:
         "loaded": run.loaded,
         "steps": run.steps,
         "seconds": run.seconds,
-        "usage": _usage(run.usage),
+        "usage": usage_json(run.usage),
         "answer": run.answer,
         "transcript": run.transcript,
         "activity": run.activity.to_json(),
-    }
-
-
-def _usage(usage: Usage) -> Json:
-    return {
-        "inputTokens": usage.input_tokens,
-        "outputTokens": usage.output_tokens,
-        "cachedTokens": usage.cached_tokens,
-        "cost": usage.cost,
     }
 
 

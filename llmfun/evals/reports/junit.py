@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from llmfun.evals.reports import wording
 from llmfun.evals.results import Run
 from llmfun.evals.summary import CaseRuns, Evaluation, QueryRuns, reaches
-from llmfun.text import printable, shorten
+from llmfun.text import counted, printable, shorten
 
 
 def to_junit(evaluation: Evaluation) -> str:
@@ -58,7 +58,7 @@ def _add_query(suite: Element, query: QueryRuns, number: int) -> None:
 def _has_result(test: Element, runs: Sequence[Run], graded: int) -> bool:
     """Marks a test whose runs had an error, or were never made, and returns False for it."""
     if errors := [run.error.message for run in runs if run.error]:
-        _add(test, "error", f"{wording.count(len(errors), 'run')} ended in an error.", "\n\n".join(errors))
+        _add(test, "error", f"{counted(len(errors), 'run')} ended in an error.", "\n\n".join(errors))
     elif not graded:
         _add(test, "skipped", "The evaluation stopped before this.")
     return bool(graded and not errors)

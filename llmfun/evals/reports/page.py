@@ -10,7 +10,7 @@ from llmfun.evals.reports import wording
 from llmfun.evals.results import Arm, Grade, Output, Run
 from llmfun.evals.summary import Evaluation
 from llmfun.skills.activity import CAVEAT
-from llmfun.text import cut_middle, revealed
+from llmfun.text import counted, cut_middle, revealed
 
 # Escaping keeps text inert. This policy is a second line of defence.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
@@ -103,8 +103,8 @@ def _runs(evaluation: Evaluation, runs: Mapping[Arm, Sequence[Run]], *, is_query
 def _run(run: Run, is_query: bool) -> Iterator[str]:
     facts = [] if run.loaded is None else ["skill loaded" if run.loaded else "skill not loaded"]
     facts += [
-        wording.count(run.steps, "step"),
-        wording.count(run.usage.total_tokens, "token"),
+        counted(run.steps, "step"),
+        counted(run.usage.total_tokens, "token"),
         f"{run.seconds:.1f} s",
     ]
     mark = _tag("b", "Error ", class_="error") if run.error else "" if is_query else _mark(run.passed)
@@ -143,7 +143,7 @@ def _output(file: Output) -> str:
     if (text := file.text) is not None:
         body = _tag("pre", cut_middle(text, _SHOWN_BYTES))
     name, href = file.path.rpartition("/")[2], f"data:application/octet-stream;base64,{encoded}"
-    link = _tag("a", f"Save ({wording.count(len(file.data), 'byte')})", download=name, href=href)
+    link = _tag("a", f"Save ({counted(len(file.data), 'byte')})", download=name, href=href)
     return _tag("details", _tag("summary", file.path), body, link, **({"open": ""} if kind else {}))
 
 

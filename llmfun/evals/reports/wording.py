@@ -7,7 +7,7 @@ from llmfun.evals.results import Arm, Run
 from llmfun.evals.statistics import Estimate, Tally
 from llmfun.evals.summary import CaseRuns, Evaluation, Gate, Side, graded
 from llmfun.project.paths import listed
-from llmfun.text import shorten
+from llmfun.text import counted, shorten
 
 Table = list[list[str]]  # The first row has the headings.
 MODEL_JUDGED = "model-judged"
@@ -20,19 +20,13 @@ _VERDICTS = {
 }
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def heading(evaluation: Evaluation) -> str:
-    sizes = [count(len(evaluation.cases), "case")] if evaluation.cases else []
+    sizes = [counted(len(evaluation.cases), "case")] if evaluation.cases else []
     sizes += (
-        [count(len(evaluation.queries), "trigger query", "trigger queries")] if evaluation.queries else []
+        [counted(len(evaluation.queries), "trigger query", "trigger queries")] if evaluation.queries else []
     )
     preloaded = " The skill was put in the prompt." * evaluation.preloaded
-    return (
-        f"{' and '.join(sizes)}, {count(evaluation.repeats, 'run')} each, with {evaluation.model}.{preloaded}"
-    )
+    return f"{' and '.join(sizes)}, {counted(evaluation.repeats, 'run')} each, with {evaluation.model}.{preloaded}"
 
 
 def verdict(evaluation: Evaluation) -> str:
@@ -93,7 +87,7 @@ def queries(evaluation: Evaluation) -> Table:
 
 def tally(result: Tally, runs: Sequence[Run], mark: str = "") -> str:
     errors = len(runs) - result[1]
-    return f"{result[0]}/{result[1]}{mark}" + (f", {count(errors, 'error')}" if errors else "")
+    return f"{result[0]}/{result[1]}{mark}" + (f", {counted(errors, 'error')}" if errors else "")
 
 
 def percent(estimate: Estimate | None) -> str:
@@ -116,7 +110,7 @@ def gate(each: Gate) -> str:
 def stop(evaluation: Evaluation) -> str:
     if not evaluation.stopped:
         return ""
-    done = f"{len(evaluation.runs()):,} of {count(evaluation.planned, 'run')}"
+    done = f"{len(evaluation.runs()):,} of {counted(evaluation.planned, 'run')}"
     return f"The evaluation stopped after {done}, as {evaluation.stopped.message}."
 
 
@@ -130,7 +124,7 @@ def notes(evaluation: Evaluation) -> Iterator[str]:
     side = evaluation.side("skill")
     if side.loaded < side.runs:
         yield (
-            f"The skill was not loaded in {side.runs - side.loaded} of its {count(side.runs, 'run')}. They "
+            f"The skill was not loaded in {side.runs - side.loaded} of its {counted(side.runs, 'run')}. They "
             "count all the same. --preload measures its instructions apart from its description."
         )
     if easy := [case.name for case in evaluation.cases if evaluation.baseline and _always_passes(case)]:
@@ -149,7 +143,7 @@ def notes(evaluation: Evaluation) -> Iterator[str]:
         yield "The judge saw only the names of binary and very large files. Grade those with a `check`."
     errors = Counter(shorten(run.error.message, 300) for run in evaluation.runs() if run.error)
     for message, number in errors.most_common(5):
-        yield f"Left out of the rates, {count(number, 'run')} with this error: {message}"
+        yield f"Left out of the rates, {counted(number, 'run')} with this error: {message}"
     yield from evaluation.notes
     judge = f", and the judge {tokens:,}" if (tokens := evaluation.judge_usage.total_tokens) else ""
     cost = "" if evaluation.cost is None else f", for ${evaluation.cost:.4f}"

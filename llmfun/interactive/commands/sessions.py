@@ -2,11 +2,12 @@
 
 import asyncio
 
-from llmfun.changes.render import Line, counted
+from llmfun.changes.render import Line
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.registry import command
 from llmfun.interactive.session_list import UNTITLED
+from llmfun.text import counted
 
 
 @command("List the chat sessions.", timing="at once")

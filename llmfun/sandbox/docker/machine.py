@@ -37,7 +37,6 @@ def machine_of(
     except (OSError, ValueError):
         architecture, minor = _probe(engine, owner, toolbox, image)
         with suppress(OSError):  # The record only saves the next run a container.
-            record.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(record, f"{architecture} {minor}".encode())
     baseline = next((each for each in _BASELINES if each <= minor), None)
     if architecture in _SUBDIRS and baseline:

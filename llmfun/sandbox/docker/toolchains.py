@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from docker.errors import APIError, NotFound
+from docker.errors import APIError
 from docker.types import Mount
 
 from llmfun.config.schema import Config
@@ -20,7 +20,8 @@ from llmfun.events import Emit, Notice, Progress, progress
 from llmfun.sandbox.conda.download import Machine, downloaded, remove_leftovers
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.image_store import one_at_a_time
-from llmfun.sandbox.docker.volumes import Volume, create_volume, helper_container, remove_volume
+from llmfun.sandbox.docker.layers import inspect_volume
+from llmfun.sandbox.docker.volumes import Volume, create_volume, helper_container, list_volumes, remove_volume
 from llmfun.sandbox.owner import DAY, KIND_LABEL, ResourceOwner
 
 TOOLCHAIN_KIND = "toolchain"
@@ -71,10 +72,8 @@ class ToolchainStore:
         """Removes unfinished sets, and those that this data folder has stopped using. Returns the count."""
         remove_leftovers(index_too=not expiry_days)
         days = max(expiry_days, EXPIRY_DAYS) if expiry_days else 0
-        with self._engine.doing("list volumes"):
-            found = self._engine.client.api.volumes(filters={"label": f"{KIND_LABEL}={TOOLCHAIN_KIND}"})
         removed = 0
-        for name, labels in ((volume["Name"], volume["Labels"]) for volume in found["Volumes"] or ()):
+        for name, labels in list_volumes(self._engine, f"{KIND_LABEL}={TOOLCHAIN_KIND}").items():
             if _CONTENTS not in labels:
                 removed += self._is_abandoned(name, labels) and remove_volume(self._engine, name)
             elif (idle := self._owner.idle_days(name)) is not None and idle >= days:
@@ -138,11 +137,8 @@ class ToolchainStore:
         return found
 
     def _labels(self, volume: str) -> Mapping[str, str]:
-        with self._engine.doing("look up a volume"):
-            try:
-                return self._engine.client.api.inspect_volume(volume)["Labels"] or {}
-            except NotFound:
-                return {}
+        labels: Mapping[str, str] = inspect_volume(self._engine, volume).get("Labels", {})
+        return labels
 
 
 class ToolchainMounts:

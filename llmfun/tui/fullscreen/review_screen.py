@@ -11,7 +11,7 @@ from textual.containers import Container
 from textual.screen import Screen
 
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.render import Line, counted, file_lines
+from llmfun.changes.render import Line, file_lines
 from llmfun.changes.render_series import series_lines
 from llmfun.errors import LlmfunError, UsageError
 from llmfun.interactive.navigator import Navigator
@@ -19,6 +19,7 @@ from llmfun.interactive.reports import diff_notes
 from llmfun.interactive.review import ReviewActions
 from llmfun.interactive.transcript import for_the_chat
 from llmfun.project.paths import listed, shown
+from llmfun.text import counted
 from llmfun.tui.fullscreen.composer import Composer
 from llmfun.tui.fullscreen.widgets import Pager, Picker, Strips, key_hints
 from llmfun.tui.rows import Row, chopped, one_line, span, wrapped

@@ -12,11 +12,10 @@ from prompt_toolkit.key_binding import KeyPress
 from prompt_toolkit.keys import Keys
 from rich.console import Console
 
-from llmfun.changes.render import counted
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.questions import Question
 from llmfun.interactive.session_list import Listed
-from llmfun.text import printable
+from llmfun.text import counted, printable
 from llmfun.tui.repl.printer import Printer
 from llmfun.tui.repl.prompt import LineEditor
 from llmfun.tui.rows import span

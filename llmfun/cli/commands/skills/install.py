@@ -169,10 +169,10 @@ def pack(
     """Validate skills, and pack each as NAME.skill: a zip archive without secrets, junk or tests."""
     import hashlib
 
-    from llmfun.changes.render import counted
     from llmfun.safefs import write_output
     from llmfun.skills.install import pack as packing
     from llmfun.skills.targets import find_targets
+    from llmfun.text import counted
 
     invocation = common.load(project)
     root = invocation.project.root

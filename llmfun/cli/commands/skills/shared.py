@@ -41,7 +41,7 @@ def for_trials(project: ProjectOptions, flags: SandboxOptions) -> "Invocation":
     invocation = common.load(project, flags)
     sandbox = invocation.config.sandbox_config.model_copy(update={"in_place": False})
     config = invocation.config.model_copy(update={"sandbox_config": sandbox, "no_memory": True})
-    return replace(invocation, loaded=replace(invocation.loaded, config=config))
+    return invocation.with_config(config)
 
 
 def under_flags(flags: SandboxOptions, skill: "Skill") -> "Skill":

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile, takewhile
 
+from llmfun.setup.ecosystems.folders import entering
 from llmfun.setup.ecosystems.workflows import simple_commands
 from llmfun.setup.files import Data, ProjectFiles
 from llmfun.setup.plan import Sourced
@@ -150,7 +151,7 @@ def shell_line(command: Words, folder: str, unset: list[str]) -> str:
     is_pattern = any(flag in command for flag in ("-p", "--pattern", "-k"))
     line = shlex.join(command) if is_pattern else line
     line = f"env -u {' -u '.join(unset)} {line}" if unset else line
-    return f"cd {shlex.quote(f'./{folder}')} && {line}" if folder else line
+    return entering(folder, line)
 
 
 def _program(command: Words) -> Words:
