@@ -16,7 +16,7 @@ from llmfun.check.build_files import make_recipes
 from llmfun.check.reader import SnapshotReader
 from llmfun.project.data import Data
 from llmfun.project.manifests import LINTERS, Uses
-from llmfun.setup.ecosystems.workflows import simple_commands
+from llmfun.setup.shell import simple_commands
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")  # In make's order.
 _MAX_SCRIPTS = 200

@@ -23,9 +23,9 @@ from llmfun.egress.dialer import Dialer
 from llmfun.egress.mirrors import Mirrors, user_mirrors
 from llmfun.egress.own_servers import no_proxy, own_server_relay
 from llmfun.egress.policy import Blocked, EgressPolicy, Grant
-from llmfun.egress.proxy import ProxySession
 from llmfun.egress.refusals import in_full
 from llmfun.egress.registries import image_registries, registry_rules
+from llmfun.egress.session import ProxySession
 from llmfun.egress.tunnel import Handler, Tunnel
 from llmfun.environments.environment import Environment
 from llmfun.environments.hosts import PACKAGES, Rule, Target, forward_of, rules_of

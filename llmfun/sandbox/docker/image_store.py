@@ -1,17 +1,14 @@
-"""Pulls or builds images, or makes them with mmdebstrap, and reports progress. Every call blocks."""
+"""Pulls or builds images, and reports progress. Every call blocks."""
 
 import hashlib
 import os
 import re
-import shutil
-import subprocess
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from docker import APIClient
@@ -20,14 +17,14 @@ from docker.errors import NotFound
 from llmfun.config.resources import user_cache_dir
 from llmfun.environments.hosts import address_of
 from llmfun.errors import SandboxError
-from llmfun.events import Emit, Notice, Progress, progress
+from llmfun.events import Emit, Progress, progress
 from llmfun.safefs import locked
 from llmfun.sandbox.docker.credentials import Credentials
 from llmfun.sandbox.docker.engine import Engine, engine_errors
 from llmfun.text import uncoloured
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-_LOG_LINES = 12
+LOG_LINES = 12
 _THREAD_LOCKS: dict[str, threading.Lock] = {}
 _BUILDKIT_SYNTAX = re.compile(
     r"^\s*(RUN|COPY|ADD)\b(?:.*\\\r?\n)*?.*?\s"
@@ -35,20 +32,6 @@ _BUILDKIT_SYNTAX = re.compile(
     re.I | re.M,
 )
 _BUILDKIT_ERROR = re.compile(r"BuildKit|unknown (flag|instruction)|failed: .*<<", re.I)
-
-SUITE = "bookworm"
-OFFICIAL = f"debian:{SUITE}-slim"
-_REPOSITORY = "llmfun/debian-root"
-BOOTSTRAPPED = f"{_REPOSITORY}:{SUITE}"
-_SLIM = (
-    "--aptopt=Acquire::Languages none",
-    "--dpkgopt=force-unsafe-io",
-    "--dpkgopt=path-exclude=/usr/share/doc/*",
-    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
-    "--dpkgopt=path-exclude=/usr/share/locale/*",
-    "--dpkgopt=path-exclude=/usr/share/man/*",
-    "--dpkgopt=path-include=/usr/share/man/man[0-9]",
-)
 
 
 class ImageStore:
@@ -125,7 +108,7 @@ class ImageStore:
         self, reference: str, dockerfile: Path, arguments: dict[str, str], platform: str | None
     ) -> None:
         name = reference.rpartition(":")[0]
-        log: deque[str] = deque(maxlen=_LOG_LINES)
+        log: deque[str] = deque(maxlen=LOG_LINES)
         failure = f"The image {name} cannot be built from {dockerfile}"
         with progress(self.emit, f"Building {name}") as task, engine_errors(failure):
             for message in self.api.build(
@@ -204,52 +187,3 @@ def _count_bytes(layers: dict[str, tuple[int, int]], message: Mapping[str, Any])
         layers[layer] = (detail.get("current", 0), detail["total"])
     elif message.get("status") == "Download complete" and layer in layers:
         layers[layer] = (layers[layer][1], layers[layer][1])
-
-
-def ensure_debian_root(store: ImageStore, mirror: str | None) -> str:
-    """Returns the id of the base image's parent: from a registry, or from mmdebstrap if none answers."""
-    if found := store.find(OFFICIAL) or store.find(BOOTSTRAPPED):
-        return found
-    try:
-        return store.obtain(OFFICIAL, lambda: store.pull(OFFICIAL))
-    except SandboxError as error:
-        if not shutil.which("mmdebstrap"):
-            raise SandboxError(
-                f"{error}\nWithout a registry, llmfun can make the image from Debian's packages: install "
-                "mmdebstrap and debian-archive-keyring. Or name a prebuilt image in sandboxConfig.baseImage."
-            ) from error
-    store.emit(Notice(f"No registry has {OFFICIAL}, so mmdebstrap is making it. This happens once."))
-    return store.obtain(BOOTSTRAPPED, lambda: _bootstrap(store, mirror))
-
-
-def _bootstrap(store: ImageStore, mirror: str | None) -> None:
-    options = ["--variant=apt", "--format=tar", *_SLIM, *_date_checks()]
-    command = ["mmdebstrap", *options, SUITE, "-", *([mirror] if mirror else [])]
-    with progress(store.emit, "Making a Debian root") as task, tempfile.TemporaryFile() as archive:
-        _run(command, archive, store, task)
-        archive.seek(0)
-        store.emit(Progress(task, "importing"))
-        with engine_errors("The Debian root cannot be imported"):
-            store.api.import_image(archive, _REPOSITORY, SUITE)
-
-
-def _run(command: list[str], output: IO[bytes], store: ImageStore, task: str) -> None:
-    log: deque[str] = deque(maxlen=_LOG_LINES)
-    with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE, errors="replace", cwd="/"
-    ) as process:
-        for line in process.stderr or ():
-            log.append(line)
-            store.emit(Progress(task, line.strip().removeprefix("I: ")[:100]))
-    if process.returncode:
-        raise SandboxError(
-            f"mmdebstrap could not make a Debian root:\n{''.join(log)}Name a mirror that answers in "
-            "sandboxConfig.debianMirror, or a prebuilt image in sandboxConfig.baseImage."
-        )
-
-
-def _date_checks() -> list[str]:
-    """Returns the host's apt date checks as mmdebstrap options, as an offline mirror's indexes expire."""
-    command = ["apt-config", "dump", "Acquire::Check-Valid-Until", "Acquire::Check-Date"]
-    settings = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-    return [f"--aptopt={line}" for line in settings.splitlines()]

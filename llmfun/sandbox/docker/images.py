@@ -15,8 +15,9 @@ from llmfun.config.sections.sandbox import platform_of
 from llmfun.environments.environment import Environment
 from llmfun.errors import ConfigError, SandboxError
 from llmfun.events import Emit
+from llmfun.sandbox.docker.debian_root import ensure_debian_root
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.image_store import ImageStore, ensure_debian_root
+from llmfun.sandbox.docker.image_store import ImageStore
 
 _FOLDER = RESOURCES / "images"
 _SHIPPED_PREFIX = "llmfun/"

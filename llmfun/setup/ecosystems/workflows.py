@@ -1,8 +1,6 @@
 """What a project's GitHub workflows say about its tests: the commands, the variables and the services."""
 
 import re
-import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from llmfun.environments.services import ServiceSpec
@@ -10,10 +8,10 @@ from llmfun.setup.ecosystems.allowlist import with_variables
 from llmfun.setup.ecosystems.service_images import PORTS, SERVICES, service_for
 from llmfun.setup.files import Data, ProjectFiles
 from llmfun.setup.plan import SetupPlan, Sourced
+from llmfun.setup.shell import simple_commands
 from llmfun.text import shorten
 
 MAX_WORKFLOWS = 40
-MAX_LINE = 2000
 _EXPRESSION = re.compile(r"\$\{\{[^{}]*\}\}")
 _SERVICE_ACTION = re.compile(r"[\w.-]+/(?:[\w.]+-)*(redis|postgres|postgresql)(?:-[\w.]+)*@")
 _INPUTS = {
@@ -102,24 +100,6 @@ def _newest(job: Job, text: str) -> str:
     values = [value for table in (matrix, *matrix["include"]) for value in table[found[1]].texts]
     newest = max(values, key=lambda value: [*map(int, re.findall("[0-9]+", value[:200]))], default=found[0])
     return text.replace(found[0], newest, 1)
-
-
-def simple_commands(script: str) -> Iterator[tuple[str, ...]]:
-    """Splits a shell script into the words of its commands, without expanding anything."""
-    for line in script.replace("\\\n", " ").splitlines():
-        lexer = shlex.shlex(line if len(line) <= MAX_LINE else "", posix=True, punctuation_chars=";&|")
-        lexer.whitespace_split = True
-        try:
-            tokens = list(lexer)
-        except ValueError:  # A quote that spans lines is part of no command that detection knows.
-            continue
-        words: list[str] = []
-        for token in (*tokens, ";"):
-            if token.strip(";&|") or not token:
-                words += [token] if words or token not in ("then", "else", "do") else []
-            elif words:
-                yield tuple(words)
-                words = []
 
 
 def _job(path: str, name: str, job: Data, workflow: Data) -> Job:

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from itertools import dropwhile, takewhile
 
 from llmfun.setup.ecosystems.folders import entering
-from llmfun.setup.ecosystems.workflows import simple_commands
 from llmfun.setup.files import Data, ProjectFiles
 from llmfun.setup.plan import Sourced
+from llmfun.setup.shell import simple_commands
 
 MAX_SCANNED_TESTS = 300
 Words = tuple[str, ...]
