@@ -17,7 +17,7 @@ _MAKE_TARGET = re.compile(rb"^(test|check)\s*:(?!=)", re.M)
 
 
 def command_without_setup(files: ProjectFiles) -> str | None:
-    """Returns the detected command, after the build if that needs nothing installed, or else the usual one."""
+    """Returns the detected command, after the build if that needs nothing installed, or the usual one."""
     from llmfun.setup.resolve import detected_plan  # Detection is slow to import.
 
     plan = detected_plan(files)

@@ -8,6 +8,7 @@ from typer import Option
 from llmfun.cli import common
 from llmfun.cli.options import Paths, ProjectOptions, SessionRef
 from llmfun.cli.render import paint
+from llmfun.text import counted
 
 
 @common.command
@@ -32,7 +33,6 @@ def apply(
     from llmfun.changes.branch import BranchRequest, apply_to_branch
     from llmfun.changes.render import Line, call_out_lines
     from llmfun.project.paths import shown
-    from llmfun.text import counted
 
     request = BranchRequest.of(branch, squash, message)
     changes = common.open_changes(project, session)

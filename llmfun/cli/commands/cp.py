@@ -8,6 +8,7 @@ from typer import Argument, Option
 from llmfun.cli import common
 from llmfun.cli.options import ProjectOptions, SandboxOptions, SessionRef
 from llmfun.cli.render import say
+from llmfun.text import counted
 
 
 @common.command
@@ -21,7 +22,6 @@ async def cp(
 ) -> None:
     """Copy build output, or anything else that the diff leaves out, from the workarea."""
     from llmfun.changes.render import note_lines
-    from llmfun.text import counted
     from llmfun.workarea.export import copy_out
 
     target = Path(destination)

@@ -5,6 +5,7 @@ import sys
 from llmfun.cli import common
 from llmfun.cli.options import Paths, ProjectOptions, SessionRef
 from llmfun.cli.render import paint
+from llmfun.text import counted
 
 
 @common.command
@@ -12,7 +13,6 @@ def discard(project: ProjectOptions, paths: Paths = None, session: SessionRef = 
     """Drop the agent's changes. The project is not touched."""
     from llmfun.changes.render import Line
     from llmfun.project.paths import shown
-    from llmfun.text import counted
 
     changes = common.open_changes(project, session)
     dropped = changes.discard(common.project_paths(changes.project.root, paths))

@@ -5,12 +5,12 @@ import asyncio
 from llmfun.cli import common
 from llmfun.cli.options import ProjectOptions, SessionRef
 from llmfun.cli.render import say
+from llmfun.text import counted
 
 
 @common.command
 async def undo(project: ProjectOptions, session: SessionRef = None) -> None:
     """Take back the last turn: its edits and its messages. Repeat to go further."""
-    from llmfun.text import counted
 
     async with (
         common.opened(project) as app,

@@ -25,8 +25,9 @@ def heading(evaluation: Evaluation) -> str:
     sizes += (
         [counted(len(evaluation.queries), "trigger query", "trigger queries")] if evaluation.queries else []
     )
+    runs = counted(evaluation.repeats, "run")
     preloaded = " The skill was put in the prompt." * evaluation.preloaded
-    return f"{' and '.join(sizes)}, {counted(evaluation.repeats, 'run')} each, with {evaluation.model}.{preloaded}"
+    return f"{' and '.join(sizes)}, {runs} each, with {evaluation.model}.{preloaded}"
 
 
 def verdict(evaluation: Evaluation) -> str:

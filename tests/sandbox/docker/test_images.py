@@ -15,7 +15,7 @@ from llmfun.environments.environment import Environment
 from llmfun.errors import SandboxError
 from llmfun.events import Progress
 from llmfun.sandbox.base import Command
-from llmfun.sandbox.docker import image_store
+from llmfun.sandbox.docker import debian_root
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.image_store import ImageStore
 from llmfun.sandbox.docker.images import Images
@@ -119,15 +119,15 @@ async def test_packages_are_installed_over_the_image(ensure, images):
 
 @pytest.fixture
 def no_debian(engine, registry, events, monkeypatch):
-    monkeypatch.setattr(image_store, "OFFICIAL", f"{registry}/debian")
-    monkeypatch.setattr(image_store, "BOOTSTRAPPED", "llmfun/absent:absent")
+    monkeypatch.setattr(debian_root, "OFFICIAL", f"{registry}/debian")
+    monkeypatch.setattr(debian_root, "BOOTSTRAPPED", "llmfun/absent:absent")
     return ImageStore(engine, events.append)
 
 
 def test_with_no_registry_and_no_mmdebstrap_the_error_says_what_to_install(no_debian, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(SandboxError, match=r"install mmdebstrap .*baseImage"):
-        image_store.ensure_debian_root(no_debian, None)
+        debian_root.ensure_debian_root(no_debian, None)
 
 
 @pytest.fixture
@@ -147,17 +147,17 @@ def test_the_root_that_mmdebstrap_prints_is_imported_once_with_progress(
     no_debian, mmdebstrap, events, tmp_path, monkeypatch
 ):
     name = f"llmfun-test-root-{secrets.token_hex(4)}"
-    monkeypatch.setattr(image_store, "_REPOSITORY", name)
-    monkeypatch.setattr(image_store, "BOOTSTRAPPED", f"{name}:{image_store.SUITE}")
+    monkeypatch.setattr(debian_root, "_REPOSITORY", name)
+    monkeypatch.setattr(debian_root, "BOOTSTRAPPED", f"{name}:{debian_root.SUITE}")
     with tarfile.open(archive := tmp_path / "root.tar", "w") as root:
         root.addfile(tarfile.TarInfo(name))
     mmdebstrap(f"echo 'I: unpacking' >&2; cat '{archive}'")
-    image = image_store.ensure_debian_root(no_debian, None)
+    image = debian_root.ensure_debian_root(no_debian, None)
     try:
         assert no_debian.api.inspect_image(image)["RootFS"]["Layers"] == [digest(archive.read_bytes())]
         assert Progress("Making a Debian root", "unpacking") in events
         mmdebstrap("exit 1")
-        assert image_store.ensure_debian_root(no_debian, None) == image
+        assert debian_root.ensure_debian_root(no_debian, None) == image
     finally:
         no_debian.api.remove_image(image, force=True)
 
@@ -167,7 +167,7 @@ def test_a_failure_of_mmdebstrap_is_shown_with_the_mirror_setting(no_debian, mmd
     with pytest.raises(
         SandboxError, match=r'--aptopt=Old "ok"; bookworm - http://example.org\n.*debianMirror'
     ):
-        image_store.ensure_debian_root(no_debian, "http://example.org")
+        debian_root.ensure_debian_root(no_debian, "http://example.org")
 
 
 def test_the_images_command_builds_and_lists(tmp_path, images):

@@ -14,7 +14,7 @@ from llmfun.cli.commands.skills.shared import Targets, all_skills
 from llmfun.cli.options import ProjectOptions
 from llmfun.cli.render import paint, say
 from llmfun.errors import ApplyRefused, ExitCode, LlmfunError, UsageError
-from llmfun.text import printable, shorten
+from llmfun.text import counted, printable, shorten
 
 if TYPE_CHECKING:
     from llmfun.environments.hosts import Rule
@@ -172,7 +172,6 @@ def pack(
     from llmfun.safefs import write_output
     from llmfun.skills.install import pack as packing
     from llmfun.skills.targets import find_targets
-    from llmfun.text import counted
 
     invocation = common.load(project)
     root = invocation.project.root
