@@ -69,7 +69,7 @@ class SandboxConfig(ContainerLimits):
     expose: Words = Field((), description="Ports to show on this machine's loopback, as `--expose`.")
     ca_bundle: Path | None = Field(
         None,
-        description="Extra certificates for commands to trust. Default: from variables such as SSL_CERT_FILE.",
+        description="Extra certificates for commands to trust. Default: SSL_CERT_FILE and the like.",
     )
     pass_env: Words = Field((), description="Host variables that commands get, as `--pass-env`.")
     setup: bool | None = Field(
