@@ -2,6 +2,7 @@
 
 import errno
 import os
+import subprocess
 import time
 
 import pytest
@@ -97,3 +98,17 @@ def test_a_last_sync_that_fails_names_the_project_and_the_next_command_finishes(
         changes.apply()
     assert f"stopped part way: Input/output error ({root})" in str(refusal.value)
     assert (changes.diff().files, changes.changed_paths(), read_tree(root)) == ((), (), AFTER)
+
+
+@pytest.mark.slow
+def test_each_file_is_synced_on_an_overlay_mount_where_syncfs_hides_failed_writes(tmp_path):
+    lower, upper, work, merged = (tmp_path / name for name in ("lower", "upper", "work", "merged"))
+    for folder in (lower, upper, work, merged):
+        folder.mkdir()
+    options = f"lowerdir={lower},upperdir={upper},workdir={work}"
+    subprocess.run(["mount", "-t", "overlay", "-o", options, "none", merged], check=True)
+    try:
+        with (merged / "file").open("wb") as file:
+            assert not durable.has_syncfs(file.fileno())
+    finally:
+        subprocess.run(["umount", merged], check=True)
