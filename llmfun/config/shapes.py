@@ -102,7 +102,7 @@ class Step:
     annotation: Any
     section: type[BaseModel] | None = None
 
-    def matches(self, written: str) -> bool:
+    def matches(self, written: object) -> bool:
         return self.key == (spellings_of(self.section).get(fold(written)) if self.section else written)
 
 
