@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.log import ChangeState
+from llmfun.changes.state import ChangeState
 from llmfun.config.prompts import Prompts
 from llmfun.project.paths import shown
 

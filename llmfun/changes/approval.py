@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from llmfun.changes.diff import FileDiff
-from llmfun.changes.log import ChangeState, LogRecord
 from llmfun.changes.review import Select, named_call_outs
 from llmfun.changes.snapshot import Edits
+from llmfun.changes.state import ChangeState, LogRecord
 from llmfun.changes.work import GitPosition
 from llmfun.errors import ApplyRefused
 from llmfun.project.paths import listed, shown

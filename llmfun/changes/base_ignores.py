@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from llmfun.changes.blobs import BlobStore
-from llmfun.changes.log import ChangeState
 from llmfun.changes.snapshot import LINK, Delta
+from llmfun.changes.state import ChangeState
 from llmfun.config.sections.workarea import WorkareaConfig
 from llmfun.project.ignore import IgnoreRules
 from llmfun.project.paths import folders_of

@@ -18,7 +18,7 @@ from llmfun.changes.collect import Collector, beyond_undo
 from llmfun.changes.commits import AgentCommit, CommitRecord
 from llmfun.changes.diff import FileDiff
 from llmfun.changes.left_out import check_complete
-from llmfun.changes.log import LOG_NAME, ChangeLog, ChangeState, LogRecord, Match
+from llmfun.changes.log import LOG_NAME, ChangeLog
 from llmfun.changes.merge import Merger
 from llmfun.changes.moves import checkpoint_record, flow_in_record, fork_record, undo_records
 from llmfun.changes.project_reader import ProjectReader
@@ -32,6 +32,7 @@ from llmfun.changes.snapshot import (
     delta_between,
     selected,
 )
+from llmfun.changes.state import ChangeState, LogRecord, Match
 from llmfun.changes.storage import store_errors
 from llmfun.changes.sync_state import SyncState
 from llmfun.changes.taken import TakenWork

@@ -11,8 +11,9 @@ from pathlib import Path
 from llmfun import logs
 from llmfun.changes.blobs import BlobStore
 from llmfun.changes.commits import COMMITS_NAME, CommitRecord
-from llmfun.changes.log import LOG_NAME, ChangeLog, ChangeState, LogRecord
+from llmfun.changes.log import LOG_NAME, ChangeLog
 from llmfun.changes.snapshot import TreeEntry
+from llmfun.changes.state import ChangeState, LogRecord
 from llmfun.changes.storage import store_errors
 from llmfun.config.schema import Config
 from llmfun.config.sections.workarea import MEGABYTE

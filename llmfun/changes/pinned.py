@@ -9,9 +9,9 @@ from typing import Self
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.commits import CommitRecord
 from llmfun.changes.diff import FileDiff
-from llmfun.changes.log import ChangeState, LogRecord
 from llmfun.changes.review import ReviewedDiff, Select, patch_of
 from llmfun.changes.snapshot import Edits
+from llmfun.changes.state import ChangeState, LogRecord
 from llmfun.config.schema import Config
 from llmfun.errors import ApplyRefused
 from llmfun.project.paths import listed

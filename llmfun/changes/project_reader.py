@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 from llmfun.changes.blobs import BlobStore
 from llmfun.changes.capture import capture
 from llmfun.changes.changed_tests import consulted
-from llmfun.changes.log import ChangeState
 from llmfun.changes.snapshot import Delta, Snapshot
+from llmfun.changes.state import ChangeState
 from llmfun.config.schema import Config
 from llmfun.project.listing import Listing, list_files
 from llmfun.project.paths import folders_of

@@ -10,10 +10,10 @@ from pathlib import Path
 from llmfun.changes.callouts import call_out
 from llmfun.changes.changed_tests import changed_tests
 from llmfun.changes.diff import FileDiff
-from llmfun.changes.log import ChangeState
 from llmfun.changes.renames import with_renames
 from llmfun.changes.series import Series
 from llmfun.changes.snapshot import Edit, Edits, selected
+from llmfun.changes.state import ChangeState
 from llmfun.changes.storage import FileFormat
 from llmfun.errors import ApplyRefused, UsageError
 from llmfun.project.paths import is_under, listed, parents, shown

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from itertools import chain
 
-from llmfun.changes.log import ChangeState, Match
 from llmfun.changes.snapshot import Delta, Edit, Edits, Snapshot, update
+from llmfun.changes.state import ChangeState, Match
 
 
 @dataclass(frozen=True)

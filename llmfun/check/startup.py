@@ -259,7 +259,7 @@ class _Failure:
 
     @cached_property
     def _files(self) -> "ProjectFiles":
-        from llmfun.workarea.provision import base_files  # Detection is slow to import.
+        from llmfun.workarea.project_files import base_files
 
         return base_files(self._workarea.origin)
 

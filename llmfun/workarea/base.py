@@ -18,8 +18,8 @@ from typing import Protocol, Self
 from llmfun.aio import in_stoppable_thread, in_thread_to_the_end
 from llmfun.changes.blobs import CHUNK_BYTES
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.log import ChangeState
 from llmfun.changes.snapshot import EXECUTABLE, FILE, Delta, edits_to, encode
+from llmfun.changes.state import ChangeState
 from llmfun.environments.catalog import Catalog
 from llmfun.environments.environment import Environment, in_workarea
 from llmfun.errors import ToolError

@@ -7,16 +7,16 @@ from contextlib import ExitStack
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.collect import room_in_store
 from llmfun.changes.commits import MAX_COMMITS, AgentCommit, CommitRecord
-from llmfun.changes.log import ChangeState
 from llmfun.changes.series import same_but_for_crlf
 from llmfun.changes.snapshot import Edit, TreeEntry
+from llmfun.changes.state import ChangeState
 from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import ToolError, WorkerLost
 from llmfun.events import Emit, Notice
 from llmfun.project.paths import flaw, link_escapes
 from llmfun.sandbox.base import Sandbox
 from llmfun.text import printable, shorten
-from llmfun.workarea.scan import FileReceiver
+from llmfun.workarea.receiver import FileReceiver
 from llmfun.workarea.wire import ProtocolViolation, opened, read_records
 from llmfun_worker.protocol import COMMIT, FileRecord, GitCommits, GitCommitsRequest, GitRewindRequest
 

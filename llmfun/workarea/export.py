@@ -16,7 +16,7 @@ from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.project.paths import flaw, link_escapes, listed, names_git, shown
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.base import Workarea
-from llmfun.workarea.scan import FileReceiver
+from llmfun.workarea.receiver import FileReceiver
 from llmfun.workarea.wire import ProtocolViolation, opened, read_records
 from llmfun_worker.protocol import TreeExportRequest
 

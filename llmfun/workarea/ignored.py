@@ -7,8 +7,8 @@ from functools import cached_property
 from llmfun import logs
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.left_out import IGNORED_FOLDER, IGNORED_SOURCE, MADE_BY_SETUP, UNIGNORED
-from llmfun.changes.log import ChangeState
 from llmfun.changes.snapshot import Delta
+from llmfun.changes.state import ChangeState
 from llmfun.errors import UsageError
 from llmfun.project.ignore import BUILT_IN_IGNORES, IGNORE_FILE, IgnoreRules
 from llmfun.project.paths import flaw

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
-from llmfun.changes.blobs import BlobStore
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.snapshot import LINK, Snapshot, encode
+from llmfun.changes.snapshot import Snapshot, encode
 from llmfun.environments.environment import Environment
 from llmfun.environments.hosts import PACKAGES
-from llmfun.errors import StoreError, UnsafeFile
+from llmfun.errors import StoreError
 from llmfun.events import Emit, Notice, Progress
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import Command, Sandbox
@@ -20,12 +19,13 @@ from llmfun.sandbox.launcher import Launcher
 from llmfun.setup.additions import add_dependencies
 from llmfun.setup.cache import CacheLost, SetupCache, digest_of
 from llmfun.setup.detect import fetches, removed_packages
-from llmfun.setup.files import MAX_FILE_BYTES, ProjectFiles
+from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import SetupPlan
 from llmfun.setup.prepare import is_lock_file
 from llmfun.setup.steps import SetupFailed, naming, run_steps
 from llmfun.text import shorten
 from llmfun.workarea.base import Workarea
+from llmfun.workarea.project_files import snapshot_files
 from llmfun_worker.protocol import (
     CacheBeginRequest,
     CachePackRequest,
@@ -274,11 +274,6 @@ async def _marker(sandbox: Sandbox, name: str) -> str:
     return (await sandbox.call(SetupStateRequest(name=name))).done
 
 
-def base_files(changes: ChangeSet) -> ProjectFiles:
-    with changes.state() as state:
-        return snapshot_files(dict(state.base), changes.blobs)
-
-
 def _manifests(workarea: Workarea) -> tuple[ProjectFiles, ProjectFiles | None]:
     """Returns the project's own files, and the workarea's if they differ."""
     with workarea.origin.state() as state:
@@ -287,12 +282,3 @@ def _manifests(workarea: Workarea) -> tuple[ProjectFiles, ProjectFiles | None]:
         head = dict(state.head)
     blobs = workarea.changes.blobs
     return snapshot_files(base, blobs), None if head == base else snapshot_files(head, blobs)
-
-
-def snapshot_files(snapshot: Snapshot, blobs: BlobStore) -> ProjectFiles:
-    def read(path: str) -> bytes:
-        if blobs.size(snapshot[path].digest) > MAX_FILE_BYTES:
-            raise UnsafeFile(f"it is larger than {MAX_FILE_BYTES >> 20} MB.")
-        return blobs.read(snapshot[path].digest)
-
-    return ProjectFiles([path for path, entry in snapshot.items() if entry.kind != LINK], read)

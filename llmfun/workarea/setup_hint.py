@@ -12,7 +12,7 @@ def files_that_need_setup(changes: ChangeSet) -> str:
 
     def detect() -> tuple[str, dict[str, bytes]]:
         from llmfun.setup.resolve import detected_plan, needed_by
-        from llmfun.workarea.provision import snapshot_files
+        from llmfun.workarea.project_files import snapshot_files
 
         files = snapshot_files(base, changes.blobs)
         return needed_by(detected_plan(files)), {path: base[path].digest for path in files.consulted}

@@ -10,15 +10,15 @@ from itertools import chain
 
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.left_out import IGNORED_DELETION, with_reasons
-from llmfun.changes.log import ChangeState, LogRecord
 from llmfun.changes.snapshot import Delta, Snapshot, TreeEntry, delta_between
+from llmfun.changes.state import ChangeState, LogRecord
 from llmfun.changes.sync_state import SyncState
 from llmfun.errors import WorkerLost
 from llmfun.events import Emit, Notice
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.commits import CommitSync
-from llmfun.workarea.git import ignored_deletions, without_lost_modes
+from llmfun.workarea.git_side_effects import ignored_deletions, without_lost_modes
 from llmfun.workarea.ignored import IgnoredFiles
 from llmfun.workarea.pristine_copy import Inheritance
 from llmfun.workarea.scan import MAX_LEFT_OUT, Scan, ScanResult

@@ -6,10 +6,10 @@ import pytest
 
 from llmfun.changes.blobs import BlobStore
 from llmfun.changes.changed_tests import changed_tests
-from llmfun.changes.log import ChangeState
 from llmfun.changes.render import diff_lines
 from llmfun.changes.review import Diff
 from llmfun.changes.snapshot import FILE, Edit, TreeEntry
+from llmfun.changes.state import ChangeState
 from tests.support.model_server import ModelServer, call, say
 
 PROJECT = {

@@ -31,7 +31,7 @@ from llmfun.sessions.store import SessionStore
 from llmfun.tools.registry import tools_in
 from llmfun.tools.turn import request_compression
 from llmfun.workarea.base import Workarea
-from llmfun.workarea.provision import snapshot_files
+from llmfun.workarea.project_files import snapshot_files
 
 
 class ReviewApp(App):
