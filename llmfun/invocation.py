@@ -11,7 +11,7 @@ from llmfun.config.loader import LoadedConfig, instructions_ref, load_config, us
 from llmfun.config.schema import Config
 from llmfun.config.upstream import WORKAREA_FOLDERS
 from llmfun.errors import UsageError
-from llmfun.project.git import enclosing_checkout
+from llmfun.project.git.checkout import enclosing_checkout
 from llmfun.project.root import Project, find_project
 from llmfun.sessions.store import SessionStore
 

@@ -19,12 +19,12 @@ from llmfun.changes.series import Series
 from llmfun.changes.snapshot import Edit, Edits
 from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import ApplyRefused, UnsafeFile, UsageError
-from llmfun.project.git import enclosing_checkout
-from llmfun.project.git_config import GitConfig
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_store import Deadline, ObjectReader
-from llmfun.project.git_trees import ObjectBuilder, signature
-from llmfun.project.git_writer import BranchTaken, RepositoryWriter, check_branch_name
+from llmfun.project.git.checkout import enclosing_checkout
+from llmfun.project.git.config import GitConfig
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.store import Deadline, ObjectReader
+from llmfun.project.git.trees import ObjectBuilder, signature
+from llmfun.project.git.writer import BranchTaken, RepositoryWriter, check_branch_name
 from llmfun.project.paths import listed, shown
 from llmfun.text import counted
 

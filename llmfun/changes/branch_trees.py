@@ -12,13 +12,13 @@ from llmfun.changes.lines import is_text, merge_text
 from llmfun.changes.series import same_but_for_crlf
 from llmfun.changes.snapshot import LINK, Edit, Edits, TreeEntry
 from llmfun.errors import ApplyRefused
-from llmfun.project.git import Checkout
-from llmfun.project.git_attributes import Attributes
-from llmfun.project.git_config import GitConfig, user_git_folder
-from llmfun.project.git_files import read_git_file, read_own
-from llmfun.project.git_fsck import fsck_objection
-from llmfun.project.git_store import BLOB
-from llmfun.project.git_trees import GitEntry, ObjectBuilder, PathClash, object_id
+from llmfun.project.git.attributes import Attributes
+from llmfun.project.git.checkout import Checkout
+from llmfun.project.git.config import GitConfig, user_git_folder
+from llmfun.project.git.files import read_git_file, read_own
+from llmfun.project.git.fsck import fsck_objection
+from llmfun.project.git.store import BLOB
+from llmfun.project.git.trees import GitEntry, ObjectBuilder, PathClash, object_id
 from llmfun.project.paths import flaw, link_escapes, parents, shown
 from llmfun.safefs import read_regular
 

@@ -39,7 +39,7 @@ from llmfun.changes.taken import TakenWork
 from llmfun.changes.work import FileVersion, GitPosition
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError
-from llmfun.project.git import enclosing_checkout
+from llmfun.project.git.checkout import enclosing_checkout
 from llmfun.project.listing import Listing, inside
 from llmfun.project.paths import listed
 from llmfun.project.root import Project

@@ -16,12 +16,12 @@ from llmfun.changes.snapshot import TreeEntry
 from llmfun.config.schema import Config
 from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import UnsafeFile, UsageError
-from llmfun.project.commit_files import CommitFiles, CommittedFile
-from llmfun.project.git import Checkout
-from llmfun.project.git_blobs import LFS_POINTER
-from llmfun.project.git_commits import FOLDER, GITLINK
-from llmfun.project.git_index import IndexEntry
-from llmfun.project.git_revisions import checkout_for, reading, submodule_with
+from llmfun.project.git.blobs import LFS_POINTER
+from llmfun.project.git.checkout import Checkout
+from llmfun.project.git.commit_files import CommitFiles, CommittedFile
+from llmfun.project.git.commits import FOLDER, GITLINK
+from llmfun.project.git.index import IndexEntry
+from llmfun.project.git.revisions import checkout_for, reading, submodule_with
 from llmfun.project.ignore import IgnoreRules
 from llmfun.project.listing import inside
 from llmfun.project.paths import flaw

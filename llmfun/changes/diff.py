@@ -12,7 +12,7 @@ from llmfun.changes.blobs import naming
 from llmfun.changes.lines import LineChange, Lines, compare, split
 from llmfun.changes.readable import readable
 from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, TreeEntry
-from llmfun.project.git_blobs import blob_id
+from llmfun.project.git.blobs import blob_id
 from llmfun.text import revealed
 
 MODES = {FILE: "100644", EXECUTABLE: "100755", LINK: "120000"}

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, TreeEntry
 from llmfun.changes.work import FileVersion, GitPosition, Layer
-from llmfun.project.git import Checkout, enclosing_checkout
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_store import BLOB, Deadline, ObjectReader
-from llmfun.project.git_trees import GitEntry, ObjectBuilder, object_id
+from llmfun.project.git.checkout import Checkout, enclosing_checkout
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.store import BLOB, Deadline, ObjectReader
+from llmfun.project.git.trees import GitEntry, ObjectBuilder, object_id
 
 Work = Mapping[str, tuple[Layer, ...]]
 

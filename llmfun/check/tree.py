@@ -13,11 +13,11 @@ from llmfun.changes.blobs import BlobStore
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.diff import MODES
 from llmfun.changes.snapshot import LINK, Edit, Edits, Snapshot, TreeEntry
-from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
-from llmfun.project.git_blobs import LFS_POINTER, blob_id
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_index import SKIP_WORKTREE, IndexEntry
-from llmfun.project.git_store import ObjectReader, damage_as
+from llmfun.project.git.blobs import LFS_POINTER, blob_id
+from llmfun.project.git.checkout import Checkout, checkout_at, enclosing_checkout
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.index import SKIP_WORKTREE, IndexEntry
+from llmfun.project.git.store import ObjectReader, damage_as
 from llmfun.project.paths import folders_of
 
 T = TypeVar("T")

@@ -16,10 +16,10 @@ from llmfun.ci.publication import MAX_CONTENT_BYTES, MAX_FILES, MAX_PATH, MAX_SU
 from llmfun.ci.redaction import Masker
 from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import LlmfunError, UnsafeFile
-from llmfun.project.git import enclosing_checkout
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_store import Deadline, ObjectReader
-from llmfun.project.git_trees import ObjectBuilder
+from llmfun.project.git.checkout import enclosing_checkout
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.store import Deadline, ObjectReader
+from llmfun.project.git.trees import ObjectBuilder
 from llmfun.project.paths import listed, shown
 from llmfun.text import shorten
 

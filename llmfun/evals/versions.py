@@ -10,8 +10,8 @@ from llmfun.config.schema import Config
 from llmfun.errors import UsageError
 from llmfun.evals.bench import write_files
 from llmfun.evals.suite import trigger_files
-from llmfun.project.commit_export import CommitExport
-from llmfun.project.git_revisions import checkout_for, resolve_commit
+from llmfun.project.git.commit_export import CommitExport
+from llmfun.project.git.revisions import checkout_for, resolve_commit
 from llmfun.project.paths import listed
 from llmfun.safefs import locate
 from llmfun.skills.files import files_of

@@ -16,9 +16,9 @@ from llmfun.config.schema import Config
 from llmfun.config.source import CopiedInstructions
 from llmfun.config.trust import PROJECT_SKILL_FOLDERS, dockerfiles_in
 from llmfun.errors import UnsafeFile, UsageError
-from llmfun.project.commit_export import MAX_FILE_BYTES, MAX_PATHS, CommitExport
-from llmfun.project.commit_files import CommitFiles
-from llmfun.project.git_revisions import checkout_for, reading, resolve_commit
+from llmfun.project.git.commit_export import MAX_FILE_BYTES, MAX_PATHS, CommitExport
+from llmfun.project.git.commit_files import CommitFiles
+from llmfun.project.git.revisions import checkout_for, reading, resolve_commit
 from llmfun.project.guides import folders_above
 from llmfun.project.hidden import hidden_patterns
 from llmfun.project.instruction_files import GUIDES, READ_BY_DEFAULT

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from llmfun import logs
 from llmfun.errors import UnsafeFile, UsageError
-from llmfun.project.git import Checkout
-from llmfun.project.git_config import GitConfig, user_git_folder
+from llmfun.project.git.checkout import Checkout
+from llmfun.project.git.config import GitConfig, user_git_folder
 from llmfun.project.paths import shown
 from llmfun.safefs import read_regular
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from llmfun import logs
 from llmfun.config.loader import LoadedConfig
 from llmfun.errors import LlmfunError
-from llmfun.project.git import enclosing_checkout
+from llmfun.project.git.checkout import enclosing_checkout
 from llmfun.project.instruction_files import GUIDES
 from llmfun.project.paths import shown
 from llmfun.project.secrets import Withheld

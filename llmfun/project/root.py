@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from llmfun.errors import StoreError, UsageError
-from llmfun.project.git import enclosing_checkout
+from llmfun.project.git.checkout import enclosing_checkout
 
 _PROJECTS = "projects"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
-from llmfun.project.git import enclosing_checkout
+from llmfun.project.git.checkout import enclosing_checkout
 from llmfun.project.secrets import Withheld
 from llmfun.safefs import lies_in, locate
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from llmfun.cancellation import stop_if_cancelled
 from llmfun.errors import UnsafeFile
-from llmfun.project.commit_files import CommitFiles, CommittedFile
-from llmfun.project.git import Checkout
-from llmfun.project.git_blobs import blob_id
-from llmfun.project.git_commits import GITLINK
-from llmfun.project.git_files import read_git_file
-from llmfun.project.git_index import MAX_BYTES, SKIP_WORKTREE, IndexEntry
-from llmfun.project.git_revisions import reading
+from llmfun.project.git.blobs import blob_id
+from llmfun.project.git.checkout import Checkout
+from llmfun.project.git.commit_files import CommitFiles, CommittedFile
+from llmfun.project.git.commits import GITLINK
+from llmfun.project.git.files import read_git_file
+from llmfun.project.git.index import MAX_BYTES, SKIP_WORKTREE, IndexEntry
+from llmfun.project.git.revisions import reading
 from llmfun.project.listing import FileStatus, Listing
 from llmfun.project.paths import flaw, parents
 from llmfun.safefs import read_regular

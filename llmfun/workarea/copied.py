@@ -15,7 +15,7 @@ from llmfun.events import Notice
 from llmfun.project.paths import folders_of, parents
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.base import Workarea
-from llmfun.workarea.git import HeadStart, update_git
+from llmfun.workarea.git.scratch import HeadStart, update_git
 from llmfun.workarea.pristine import PristineStart
 from llmfun.workarea.pristine_copy import Inheritance
 from llmfun.workarea.sync import WorkareaSync

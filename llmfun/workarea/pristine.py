@@ -18,12 +18,12 @@ from llmfun.changes.snapshot import Snapshot
 from llmfun.environments.environment import Environment
 from llmfun.errors import LlmfunError, SandboxError, ToolError
 from llmfun.events import Emit
-from llmfun.project.git import checkout_at
-from llmfun.project.git_files import UnreadableGit
+from llmfun.project.git.checkout import checkout_at
+from llmfun.project.git.files import UnreadableGit
 from llmfun.sandbox.backend import PristineStore
 from llmfun.sandbox.base import Sandbox, WorkareaId
 from llmfun.sandbox.launcher import Launcher
-from llmfun.workarea.git import HeadStart
+from llmfun.workarea.git.scratch import HeadStart
 from llmfun.workarea.pristine_copy import Inheritance, PristineCopy, fill, seal_of, size_on_disk
 from llmfun.workarea.wire import file_records, upload
 from llmfun_worker.protocol import REMOVED, GitStatusRequest, TreePlaceRequest

@@ -17,7 +17,7 @@ from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import StoreError
 from llmfun.events import Emit
 from llmfun.sandbox.base import Command, Sandbox
-from llmfun.workarea.git import HeadStart, update_git
+from llmfun.workarea.git.scratch import HeadStart, update_git
 from llmfun.workarea.pristine_git import GitOrigin, checkouts_of, git_origins, is_in_scope
 from llmfun.workarea.times import NOW, times_in_new_copy
 from llmfun.workarea.wire import delta_records, upload

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from llmfun.changes.changeset import ChangeSet
-from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
-from llmfun.project.git_files import UnreadableGit
-from llmfun.workarea.git_view import CheckoutView
+from llmfun.project.git.checkout import Checkout, checkout_at, enclosing_checkout
+from llmfun.project.git.files import UnreadableGit
+from llmfun.workarea.git.view import CheckoutView
 
 _MAX_NEW_COMMITS = 2000  # A checkout that has moved further gets a new pristine copy.
 
@@ -74,8 +74,8 @@ def _follows(checkout: Checkout, old: GitOrigin, new: GitOrigin) -> bool:
 
 
 def _reaches(checkout: Checkout, tip: str, commit: str) -> bool:
-    from llmfun.project.git_commits import raw_id, read_commit  # Most runs need not load these.
-    from llmfun.project.git_store import ObjectReader
+    from llmfun.project.git.commits import raw_id, read_commit  # Most runs need not load these.
+    from llmfun.project.git.store import ObjectReader
 
     with ObjectReader(checkout.common_dir, checkout.id_bytes()) as reader:
         pending, wanted = deque([raw_id(reader, tip)]), raw_id(reader, commit)

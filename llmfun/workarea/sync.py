@@ -18,7 +18,7 @@ from llmfun.events import Emit, Notice
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.commits import CommitSync
-from llmfun.workarea.git_side_effects import ignored_deletions, without_lost_modes
+from llmfun.workarea.git.side_effects import ignored_deletions, without_lost_modes
 from llmfun.workarea.ignored import IgnoredFiles
 from llmfun.workarea.pristine_copy import Inheritance
 from llmfun.workarea.scan import MAX_LEFT_OUT, Scan, ScanResult

@@ -18,12 +18,12 @@ from llmfun.changes.lines import compare, merge_text, split
 from llmfun.changes.render import file_lines
 from llmfun.changes.snapshot import FILE, Edit, TreeEntry
 from llmfun.errors import ToolError
-from llmfun.project.git_attributes import Attributes
-from llmfun.project.git_config import parse_config
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_index import read_index
-from llmfun.project.git_refs import Refs
-from llmfun.project.git_store import ObjectReader
+from llmfun.project.git.attributes import Attributes
+from llmfun.project.git.config import parse_config
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.index import read_index
+from llmfun.project.git.refs import Refs
+from llmfun.project.git.store import ObjectReader
 from llmfun.project.paths import flaw
 from llmfun.project.patterns import Patterns
 from llmfun.sandbox.client.connection import Connection

@@ -9,7 +9,7 @@ from llmfun.app import App
 from llmfun.config.loader import load_config, trust_project
 from llmfun.errors import UsageError
 from llmfun.invocation import Invocation
-from llmfun.project import commit_export
+from llmfun.project.git import commit_export
 from llmfun.project.guides import Guides
 from llmfun.project.instruction_files import READ_BY_DEFAULT, is_instruction_file
 from llmfun.project.root import Project

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from llmfun.errors import UnsafeFile
-from llmfun.project.git_attributes import Attributes
+from llmfun.project.git.attributes import Attributes
 from tests.support.projects import commit, git, write_tree
 
 CONTENTS = [

@@ -10,10 +10,10 @@ import zlib
 import pytest
 
 from llmfun.aio import in_stoppable_thread
-from llmfun.project.git import checkout_at
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_store import COMMIT, ObjectReader
-from llmfun.workarea.git_history import HistoryWalk
+from llmfun.project.git.checkout import checkout_at
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.store import COMMIT, ObjectReader
+from llmfun.workarea.git.history import HistoryWalk
 from tests.support.projects import Link, commit, git, write_tree
 
 NAME = bytes(range(20))

@@ -7,12 +7,12 @@ from itertools import combinations
 import pytest
 
 from llmfun.errors import UsageError
-from llmfun.project import git_merge_base
-from llmfun.project.git import checkout_at
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_merge_base import HistoryCutOff, best_common_commit
-from llmfun.project.git_revisions import merge_base
-from llmfun.project.git_store import ObjectReader
+from llmfun.project.git import merge_base as git_merge_base
+from llmfun.project.git.checkout import checkout_at
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.merge_base import HistoryCutOff, best_common_commit
+from llmfun.project.git.revisions import merge_base
+from llmfun.project.git.store import ObjectReader
 from tests.support.checkouts import begin
 from tests.support.git_objects import commit_of, tree
 

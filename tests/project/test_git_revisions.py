@@ -10,9 +10,9 @@ from itertools import count, product
 import pytest
 
 from llmfun.errors import UsageError
-from llmfun.project.git import checkout_at
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_revisions import merge_base, resolve_commit
+from llmfun.project.git.checkout import checkout_at
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.revisions import merge_base, resolve_commit
 from tests.support.checkouts import begin, cloned, released
 from tests.support.git_objects import commit_of, store, tree
 from tests.support.projects import Link, commit, git, write_tree

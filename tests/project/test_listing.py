@@ -5,7 +5,7 @@ import pytest
 
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError
-from llmfun.project.git import checkout_at
+from llmfun.project.git.checkout import checkout_at
 from llmfun.project.listing import list_files
 from llmfun.project.patterns import Patterns
 from llmfun.project.root import Project

@@ -1,8 +1,8 @@
 import pytest
 
 from llmfun.config.schema import Config
-from llmfun.project.commit_files import CommitFiles
-from llmfun.project.git import checkout_at
+from llmfun.project.git.checkout import checkout_at
+from llmfun.project.git.commit_files import CommitFiles
 from llmfun.project.listing import list_files
 from llmfun.project.uncommitted import uncommitted
 from tests.support.projects import commit, git, write_tree

@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
-from llmfun.project.git import checkout_at
-from llmfun.workarea.git import _pack_request
-from llmfun.workarea.git_packer import HistoryPacker
-from llmfun.workarea.git_selection import pack_history
-from llmfun.workarea.git_view import CheckoutView
+from llmfun.project.git.checkout import checkout_at
+from llmfun.workarea.git.packer import HistoryPacker
+from llmfun.workarea.git.scratch import _pack_request
+from llmfun.workarea.git.selection import pack_history
+from llmfun.workarea.git.view import CheckoutView
 from tests.support.checkouts import age
 from tests.support.projects import Link, commit, git, open_changes, open_workarea, step, write_tree
 from tests.support.sandboxes import BASE, HOST
@@ -39,7 +39,7 @@ def history(root):
 @pytest.fixture
 def large(monkeypatch):
     """Has every repository treated as a large one is."""
-    monkeypatch.setattr("llmfun.workarea.git._SMALL_INDEXES_BYTES", 0)
+    monkeypatch.setattr("llmfun.workarea.git.scratch._SMALL_INDEXES_BYTES", 0)
 
 
 @pytest.mark.parametrize("packing", [None, "true", "false"])
@@ -66,8 +66,8 @@ async def test_only_what_head_reaches_goes_in_and_no_config_or_hooks(history, ru
 async def test_a_file_stands_in_for_its_blob_only_if_it_is_the_same(
     history, run, monkeypatch, packing, is_edited
 ):
-    monkeypatch.setattr("llmfun.workarea.git_objects._FEW_LOOSE", 0)
-    monkeypatch.setattr("llmfun.workarea.git_objects._LARGE_OFFSET", 100)  # As in a pack of over 2 GB.
+    monkeypatch.setattr("llmfun.workarea.git.objects._FEW_LOOSE", 0)
+    monkeypatch.setattr("llmfun.workarea.git.objects._LARGE_OFFSET", 100)  # As in a pack of over 2 GB.
     text = (history / "a").read_text()
     write_tree(history, {"a": text + "canary in a stash\n"})
     git(history, "stash", "-q")
@@ -106,7 +106,7 @@ async def test_the_child_imports_nothing_from_a_project_on_the_python_path(
     marker = history / "marker"
     write_tree(history, dict.fromkeys(["sitecustomize.py", "heapq.py"], f"open({str(marker)!r}, 'w')\n"))
     monkeypatch.setenv("PYTHONPATH", str(history))
-    monkeypatch.setattr("llmfun.workarea.git_packer.pack_history", None)  # No thread can stand in.
+    monkeypatch.setattr("llmfun.workarea.git.packer.pack_history", None)  # No thread can stand in.
     async with open_workarea(open_changes(history, data_dir)) as workarea:
         assert await step(workarea, "git rev-parse HEAD") == git(history, "rev-parse", "HEAD")
     assert not marker.exists()
@@ -114,13 +114,13 @@ async def test_the_child_imports_nothing_from_a_project_on_the_python_path(
 
 async def test_a_thread_packs_the_history_if_the_child_cannot_run(history, run, large, monkeypatch):
     monkeypatch.setattr(
-        "llmfun.workarea.git_packer._CHILD", "import sys; sys.stdin.buffer.read(1); import x.y"
+        "llmfun.workarea.git.packer._CHILD", "import sys; sys.stdin.buffer.read(1); import x.y"
     )
     assert await run(history) == "Agent\nSecond\nFirst\n"
 
 
 async def test_no_file_behind_a_link_stands_in_for_a_blob(history, run, monkeypatch, tmp_path):
-    monkeypatch.setattr("llmfun.workarea.git_objects._FEW_LOOSE", 0)
+    monkeypatch.setattr("llmfun.workarea.git.objects._FEW_LOOSE", 0)
     write_tree(tmp_path, {"outside/inner/key": "canary\n"})
     guess = git(history, "hash-object", tmp_path / "outside/inner/key").strip()
     git(history, "update-index", "--add", "--cacheinfo", f"100644,{guess},out/inner/key")
@@ -133,7 +133,7 @@ async def test_a_full_disk_is_not_blamed_on_the_repository(history, data_dir, mo
         raise OSError(errno.ENOSPC, "No space left on device")
 
     git(history, "gc", "-q")
-    monkeypatch.setattr("llmfun.workarea.git_objects.ObjectPacker._record", fail)
+    monkeypatch.setattr("llmfun.workarea.git.objects.ObjectPacker._record", fail)
     async with open_workarea(open_changes(history, data_dir), events=(events := [])) as workarea:
         assert await step(workarea, WORK) == BASELINE
     assert "could not be copied (No space left on device)" in str(events)
@@ -269,8 +269,8 @@ async def test_git_takes_a_cut_history_for_a_partial_clone_and_says_why(history,
 
 
 async def test_a_history_of_many_objects_is_whole_if_it_is_within_the_limit(history, run, monkeypatch):
-    monkeypatch.setattr("llmfun.workarea.git_selection._FEW_OBJECTS", 0)
-    monkeypatch.setattr("llmfun.workarea.git_selection._RECENT_COMMITS", 0)
+    monkeypatch.setattr("llmfun.workarea.git.selection._FEW_OBJECTS", 0)
+    monkeypatch.setattr("llmfun.workarea.git.selection._RECENT_COMMITS", 0)
     git(history, "gc", "-q")
     assert "line 0" in await run(history, "git show HEAD~:a")
 

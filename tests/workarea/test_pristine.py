@@ -11,7 +11,7 @@ from llmfun.check.clean import clean_workarea
 from llmfun.config.schema import Config
 from llmfun.environments.environment import ContainerOptions
 from llmfun.errors import ToolError
-from llmfun.project.git import checkout_at
+from llmfun.project.git.checkout import checkout_at
 from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.docker import layers
 from llmfun.sandbox.docker.engine import Engine
@@ -20,9 +20,9 @@ from llmfun.sandbox.docker.volumes import list_volumes
 from llmfun.sandbox.launcher import Backends
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
 from llmfun.workarea import pristine, pristine_copy, sync
-from llmfun.workarea.git import _pack_request
-from llmfun.workarea.git_selection import pack_history
-from llmfun.workarea.git_view import CheckoutView
+from llmfun.workarea.git.scratch import _pack_request
+from llmfun.workarea.git.selection import pack_history
+from llmfun.workarea.git.view import CheckoutView
 from llmfun.workarea.pristine_copy import PristineCopy
 from llmfun.workarea.pristine_git import git_origins, is_in_scope
 from tests.support.projects import Link, Script, commit, git, open_changes, open_workarea, step, write_tree

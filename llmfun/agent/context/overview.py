@@ -14,7 +14,7 @@ from llmfun.config.prompts import Prompts
 from llmfun.config.schema import Config
 from llmfun.environments.languages import TOOLCHAINS
 from llmfun.errors import LlmfunError, UsageError
-from llmfun.project.git import enclosing_checkout
+from llmfun.project.git.checkout import enclosing_checkout
 from llmfun.project.ignore import IgnoreRules
 from llmfun.project.listing import Listing, list_files
 from llmfun.project.paths import shown

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 from urllib.parse import quote
 
 from llmfun.ci.forges.http import Api
-from llmfun.project.git_trees import GitEntry
+from llmfun.project.git.trees import GitEntry
 
 MARKER = "<!-- llmfun:"  # Each of llmfun's comments starts with it.
 MAX_BODY_BYTES = 60_000  # GitHub's limit is the lowest: 65,536 characters.

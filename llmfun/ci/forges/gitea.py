@@ -18,7 +18,7 @@ from llmfun.ci.forges.base import (
 )
 from llmfun.ci.forges.http import ForgeError, Json, page_numbers
 from llmfun.ci.forges.repos_api import ReposApi
-from llmfun.project.git_trees import GitEntry
+from llmfun.project.git.trees import GitEntry
 
 MAX_PATCH_BYTES = 8 << 20  # Gitea takes seconds for 5 MB, and minutes for 25.
 _FILE_START = re.compile(rb"^diff --git ", re.M)

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 from llmfun.ci.forges.base import Comment, Diff, FileChange, FilePatch, InlineComment, PullRequest
 from llmfun.ci.forges.http import ForgeError, Json
 from llmfun.ci.forges.repos_api import ReposApi
-from llmfun.project.git_trees import GitEntry
+from llmfun.project.git.trees import GitEntry
 
 _FULL_PAGES = {"per_page": 100}
 _MAX_INLINE_BYTES = 100_000  # Of a file that goes in the tree's request, which saves it one of its own.

@@ -16,7 +16,7 @@ from llmfun.ci.forges.base import (
     segment,
 )
 from llmfun.ci.forges.http import ForgeError, Json
-from llmfun.project.git_trees import GitEntry
+from llmfun.project.git.trees import GitEntry
 
 _FULL_PAGES = {"per_page": 100}
 _DIFF_PAGES = {"per_page": 30}  # Some versions fail on larger ones.

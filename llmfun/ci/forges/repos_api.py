@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from llmfun.ci.forges.base import Comment, Forge, PullRequest, Repository
 from llmfun.ci.forges.http import ForgeError, Json
-from llmfun.project.git_trees import GitEntry
+from llmfun.project.git.trees import GitEntry
 
 
 class ReposApi(Forge):

@@ -11,8 +11,8 @@ from llmfun.ci.publication import MAX_CONTENT_BYTES, Proposal, ProposedFile
 from llmfun.ci.publish.screening import RUN_BY_CI, called_out_by_content, called_out_by_name
 from llmfun.ci.publish.steps import Refused
 from llmfun.errors import UsageError
-from llmfun.project.git_blobs import blob_id
-from llmfun.project.git_trees import GitEntry
+from llmfun.project.git.blobs import blob_id
+from llmfun.project.git.trees import GitEntry
 from llmfun.project.paths import fold, folders_of, listed, parents, shown
 
 MAX_FOLDERS = 300  # Each takes up to three requests, and a job on GitHub gets 1,000 in an hour.

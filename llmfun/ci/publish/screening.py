@@ -6,7 +6,7 @@ from collections.abc import Callable
 from llmfun.changes.callouts import call_out
 from llmfun.changes.snapshot import EXECUTABLE, FILE, Edit, TreeEntry
 from llmfun.ci.forges.base import FileChange
-from llmfun.project.git_trees import GitEntry
+from llmfun.project.git.trees import GitEntry
 from llmfun.project.instruction_files import is_instruction_file
 from llmfun.project.paths import flaw, fold
 from llmfun.project.patterns import Patterns

@@ -11,8 +11,8 @@ from llmfun.changes.snapshot import Edit
 from llmfun.ci.review import history
 from llmfun.ci.review.diff import NumberedDiff, is_generated
 from llmfun.invocation import Invocation
-from llmfun.project.git import Checkout
-from llmfun.project.git_revisions import checkout_for, merge_base, reading, resolve_commit
+from llmfun.project.git.checkout import Checkout
+from llmfun.project.git.revisions import checkout_for, merge_base, reading, resolve_commit
 from llmfun.project.instruction_files import is_instruction_file
 from llmfun.project.paths import fold, parents
 from llmfun.project.root import Project

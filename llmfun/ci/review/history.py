@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from llmfun.project.commit_files import CommitFiles
-from llmfun.project.git import Checkout
-from llmfun.project.git_commits import FOLDER, GITLINK, raw_id, read_commit
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_revisions import peeled
-from llmfun.project.git_store import ObjectReader
+from llmfun.project.git.checkout import Checkout
+from llmfun.project.git.commit_files import CommitFiles
+from llmfun.project.git.commits import FOLDER, GITLINK, raw_id, read_commit
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.revisions import peeled
+from llmfun.project.git.store import ObjectReader
 from llmfun.text import cut_middle, revealed
 
 MAX_MESSAGES = 50

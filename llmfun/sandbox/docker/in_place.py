@@ -9,7 +9,7 @@ from pathlib import Path
 
 from llmfun.environments.environment import WORKAREA, ContainerOptions, Environment, Mount
 from llmfun.errors import SandboxError, UnsafeFile
-from llmfun.project.git import checkout_at
+from llmfun.project.git.checkout import checkout_at
 from llmfun.safefs import read_regular
 from llmfun.sandbox.client.worker import Link
 from llmfun.sandbox.docker.engine import EngineFacts

@@ -19,7 +19,7 @@ from llmfun.environments.hosts import Target, rules_of
 from llmfun.errors import ConfigError, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.invocation import Invocation
-from llmfun.project.git import enclosing_checkout
+from llmfun.project.git.checkout import enclosing_checkout
 from llmfun.safefs import lies_in
 from llmfun.sandbox.masking import MaskedValues
 from llmfun.text import decode_document, shorten

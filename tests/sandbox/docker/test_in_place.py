@@ -8,7 +8,7 @@ import pytest
 
 from llmfun.environments.environment import Mount
 from llmfun.errors import SandboxError
-from llmfun.project.git import checkout_at
+from llmfun.project.git.checkout import checkout_at
 from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.docker import containers
 from llmfun.sandbox.docker.engine import Engine

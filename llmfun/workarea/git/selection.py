@@ -17,14 +17,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from llmfun.changes.storage import FileFormat
-from llmfun.project.git_commits import FOLDER, GITLINK, raw_id, tree_files
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_index import INTENT_TO_ADD, MAX_ENTRIES, SKIP_WORKTREE, IndexEntry, read_index
-from llmfun.project.git_store import TAG, MissingObject, ObjectReader, damage_as
+from llmfun.project.git.commits import FOLDER, GITLINK, raw_id, tree_files
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.index import INTENT_TO_ADD, MAX_ENTRIES, SKIP_WORKTREE, IndexEntry, read_index
+from llmfun.project.git.store import TAG, MissingObject, ObjectReader, damage_as
 from llmfun.project.paths import flaw, folders_of
 from llmfun.project.patterns import Patterns
-from llmfun.workarea.git_history import MAX_COMMITS, HiddenHistory, History, HistoryWalk
-from llmfun.workarea.git_objects import (
+from llmfun.workarea.git.history import MAX_COMMITS, HiddenHistory, History, HistoryWalk
+from llmfun.workarea.git.objects import (
     MAX_PACKED_OBJECTS,
     HistoryTooLarge,
     ObjectBudget,

@@ -17,8 +17,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_store import (
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.store import (
     BLOB,
     NAMED_DELTA,
     OFFSET_DELTA,

@@ -2,7 +2,7 @@
 
 import re
 
-from llmfun.project.git_attributes import MAX_LINE_BYTES
+from llmfun.project.git.attributes import MAX_LINE_BYTES
 from llmfun.project.paths import fold
 
 _MAX_BYTES = 1 << 20

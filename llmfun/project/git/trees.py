@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from llmfun.project.git_config import GitConfig
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_store import BLOB, COMMIT, KIND_NAMES, TREE, ObjectReader
+from llmfun.project.git.config import GitConfig
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.store import BLOB, COMMIT, KIND_NAMES, TREE, ObjectReader
 from llmfun.project.paths import fold, shown
 
 _ID_BYTES = 20

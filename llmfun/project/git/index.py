@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from llmfun.project.git_files import UnreadableGit, read_git_file
-from llmfun.project.git_store import offset_number
+from llmfun.project.git.files import UnreadableGit, read_git_file
+from llmfun.project.git.store import offset_number
 
 MAX_ENTRIES = 1_000_000
 MAX_BYTES = 128 << 20

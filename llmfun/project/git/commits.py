@@ -7,9 +7,9 @@ from functools import cache
 from os import fsdecode
 from typing import NamedTuple
 
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_index import MAX_PATH, MAX_PATH_BYTES
-from llmfun.project.git_store import COMMIT, TREE, ObjectReader
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.index import MAX_PATH, MAX_PATH_BYTES
+from llmfun.project.git.store import COMMIT, TREE, ObjectReader
 
 FOLDER, GITLINK = 0o40000, 0o160000
 

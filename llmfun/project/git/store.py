@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from llmfun.cancellation import stop_if_cancelled
-from llmfun.project.git_files import UnreadableGit, read_git_file
+from llmfun.project.git.files import UnreadableGit, read_git_file
 
 COMMIT, TREE, BLOB, TAG, OFFSET_DELTA, NAMED_DELTA = 1, 2, 3, 4, 6, 7
 KIND_NAMES = {COMMIT: b"commit", TREE: b"tree", BLOB: b"blob", TAG: b"tag"}

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from llmfun.errors import UnsafeFile, UsageError
-from llmfun.project.git import Checkout
-from llmfun.project.git_refs import MAX_BYTES, is_ref_name
+from llmfun.project.git.checkout import Checkout
+from llmfun.project.git.refs import MAX_BYTES, is_ref_name
 from llmfun.project.paths import parents, shown
 from llmfun.safefs import read_regular
 

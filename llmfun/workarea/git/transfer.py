@@ -9,16 +9,16 @@ from contextlib import suppress
 
 from llmfun.changes.blobs import file_chunks
 from llmfun.changes.capture import captured_status
-from llmfun.project.git_commits import tree_files, tree_of
-from llmfun.project.git_files import UnreadableGit, resolve
-from llmfun.project.git_index import INTENT_TO_ADD, KEPT_FLAGS, SKIP_WORKTREE, STAGE
-from llmfun.project.git_refs import SYMBOLIC
-from llmfun.project.git_store import BLOB, ObjectReader
+from llmfun.project.git.commits import tree_files, tree_of
+from llmfun.project.git.files import UnreadableGit, resolve
+from llmfun.project.git.index import INTENT_TO_ADD, KEPT_FLAGS, SKIP_WORKTREE, STAGE
+from llmfun.project.git.refs import SYMBOLIC
+from llmfun.project.git.store import BLOB, ObjectReader
 from llmfun.project.listing import Listing
 from llmfun.project.paths import parents
-from llmfun.workarea.git_packer import HistoryPacker
-from llmfun.workarea.git_selection import PackedHistory
-from llmfun.workarea.git_view import CheckoutView
+from llmfun.workarea.git.packer import HistoryPacker
+from llmfun.workarea.git.selection import PackedHistory
+from llmfun.workarea.git.view import CheckoutView
 from llmfun_worker.protocol import GIT_CLEAN, GIT_MODIFIED, GIT_UNSURE
 
 _LFS_POINTER = re.compile(rb"version \S+\noid sha256:([0-9a-f]{64})\nsize \d+\n")

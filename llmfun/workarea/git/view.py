@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llmfun.project.excludes import excludes_file
-from llmfun.project.git import Checkout
-from llmfun.project.git_config import GitConfig, user_git_folder
-from llmfun.project.git_files import read_git_file, read_own
-from llmfun.project.git_refs import SYMBOLIC, Refs, is_ref_name
+from llmfun.project.git.checkout import Checkout
+from llmfun.project.git.config import GitConfig, user_git_folder
+from llmfun.project.git.files import read_git_file, read_own
+from llmfun.project.git.refs import SYMBOLIC, Refs, is_ref_name
 
 _COPIED_SETTINGS = re.compile(
     r"""core\.(?:safecrlf|filemode|symlinks|ignorecase|quotepath|abbrev|whitespace|sparsecheckout(?:cone)?)

@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 
 from llmfun import logs
-from llmfun.project.git_config import GitConfig, RepositoryPlace, parse_config, read_config
-from llmfun.project.git_files import UnreadableGit, read_git_file, read_line, resolve
-from llmfun.project.git_index import IndexEntry, read_index
-from llmfun.project.git_refs import Refs
+from llmfun.project.git.config import GitConfig, RepositoryPlace, parse_config, read_config
+from llmfun.project.git.files import UnreadableGit, read_git_file, read_line, resolve
+from llmfun.project.git.index import IndexEntry, read_index
+from llmfun.project.git.refs import Refs
 
 _BRANCHES = "refs/heads/"
 _SECOND = 1_000_000_000

@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from llmfun.errors import UsageError
-from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
-from llmfun.project.git_commits import raw_id, read_commit
-from llmfun.project.git_files import UnreadableGit, read_git_file
-from llmfun.project.git_merge_base import HistoryCutOff, best_common_commit
-from llmfun.project.git_refs import MAX_BYTES, is_ref_name
-from llmfun.project.git_store import COMMIT, TAG, Deadline, MissingObject, ObjectReader
+from llmfun.project.git.checkout import Checkout, checkout_at, enclosing_checkout
+from llmfun.project.git.commits import raw_id, read_commit
+from llmfun.project.git.files import UnreadableGit, read_git_file
+from llmfun.project.git.merge_base import HistoryCutOff, best_common_commit
+from llmfun.project.git.refs import MAX_BYTES, is_ref_name
+from llmfun.project.git.store import COMMIT, TAG, Deadline, MissingObject, ObjectReader
 from llmfun.project.paths import listed, shown
 
 _MAX_LENGTH = 1000

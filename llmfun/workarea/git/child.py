@@ -9,9 +9,9 @@ import pickle
 import sys
 import threading
 
-from llmfun.project.git_files import UnreadableGit
-from llmfun.workarea.git_history import HiddenHistory
-from llmfun.workarea.git_selection import PackedHistory, PackRequest, pack_history
+from llmfun.project.git.files import UnreadableGit
+from llmfun.workarea.git.history import HiddenHistory
+from llmfun.workarea.git.selection import PackedHistory, PackRequest, pack_history
 
 
 def _end_with_parent() -> None:

@@ -3,9 +3,9 @@
 import heapq
 from collections.abc import Collection
 
-from llmfun.project.git_commits import GitCommit, read_commit
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_store import ObjectReader
+from llmfun.project.git.commits import GitCommit, read_commit
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.store import ObjectReader
 
 MAX_LINKS = 500_000  # Commits and their parents, together.
 _SETTLING_STEPS = 50_000

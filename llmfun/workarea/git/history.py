@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from os import fsdecode
 
-from llmfun.project.git_commits import FOLDER, GITLINK, read_commit, split_entry, tree_entries, tree_of
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_index import MAX_PATH, MAX_PATH_BYTES
-from llmfun.project.git_store import MissingObject, ObjectReader
+from llmfun.project.git.commits import FOLDER, GITLINK, read_commit, split_entry, tree_entries, tree_of
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.index import MAX_PATH, MAX_PATH_BYTES
+from llmfun.project.git.store import MissingObject, ObjectReader
 
 MAX_COMMITS = 100_000  # Older ones are cut off, as in a shallow clone.
 MAX_OLD_OBJECTS = 400_000  # Trees and blobs that only earlier commits hold.

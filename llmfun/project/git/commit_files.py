@@ -6,10 +6,10 @@ from os import fsdecode
 from typing import NamedTuple
 
 from llmfun.errors import UsageError
-from llmfun.project.git_commits import FOLDER, GITLINK, read_commit, split_entry, tree_entries
-from llmfun.project.git_files import UnreadableGit
-from llmfun.project.git_index import MAX_PATH_BYTES
-from llmfun.project.git_store import BLOB, MAX_OBJECT_BYTES, ObjectReader, ObjectTooLarge
+from llmfun.project.git.commits import FOLDER, GITLINK, read_commit, split_entry, tree_entries
+from llmfun.project.git.files import UnreadableGit
+from llmfun.project.git.index import MAX_PATH_BYTES
+from llmfun.project.git.store import BLOB, MAX_OBJECT_BYTES, ObjectReader, ObjectTooLarge
 from llmfun.project.paths import names_git, shown
 
 

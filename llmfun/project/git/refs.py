@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from llmfun.project.git_files import UnreadableGit, read_git_file, read_line
-from llmfun.project.git_store import offset_number
+from llmfun.project.git.files import UnreadableGit, read_git_file, read_line
+from llmfun.project.git.store import offset_number
 
 MAX_REFS = 200_000  # In one listing, or in all reftables together.
 MAX_BYTES = 64 << 20

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import BinaryIO, Self, cast
 
 from llmfun.aio import in_stoppable_thread
-from llmfun.project.git_files import UnreadableGit
-from llmfun.workarea.git_history import HiddenHistory
-from llmfun.workarea.git_objects import SpooledFile
-from llmfun.workarea.git_selection import PackedHistory, PackRequest, pack_history
+from llmfun.project.git.files import UnreadableGit
+from llmfun.workarea.git.history import HiddenHistory
+from llmfun.workarea.git.objects import SpooledFile
+from llmfun.workarea.git.selection import PackedHistory, PackRequest, pack_history
 
 _BUFFER_BYTES = 1 << 20
-_CHILD = "import sys; sys.path.append(sys.argv[2]); from llmfun.workarea.git_child import serve; serve()"
+_CHILD = "import sys; sys.path.append(sys.argv[2]); from llmfun.workarea.git.child import serve; serve()"
 
 
 class HistoryPacker:
@@ -69,7 +69,7 @@ class HistoryPacker:
         # It sees the standard library and this very llmfun, and no PYTHONPATH, which may name the project.
         options = "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"
         child = subprocess.Popen(
-            [sys.executable, *options, "-c", _CHILD, str(self._spool.fileno()), Path(__file__).parents[2]],
+            [sys.executable, *options, "-c", _CHILD, str(self._spool.fileno()), Path(__file__).parents[3]],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=self._outcome,

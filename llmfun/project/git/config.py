@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from llmfun.project.git_files import UnreadableGit, read_git_file, read_own, resolve
+from llmfun.project.git.files import UnreadableGit, read_git_file, read_own, resolve
 from llmfun.safefs import MAX_FILE_BYTES
 
 _MAX_FILES = 50

@@ -20,22 +20,22 @@ from llmfun.changes.state import ChangeState
 from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import ToolError, WorkerLost
 from llmfun.events import Emit, Notice
-from llmfun.project.git import Checkout, checkout_at, enclosing_checkout
-from llmfun.project.git_files import UnreadableGit
+from llmfun.project.git.checkout import Checkout, checkout_at, enclosing_checkout
+from llmfun.project.git.files import UnreadableGit
 from llmfun.project.hidden import hidden_patterns
 from llmfun.project.ignore import BUILT_IN_IGNORES
 from llmfun.project.listing import Listing, list_files
 from llmfun.project.paths import folders_of, is_under, shown
 from llmfun.project.patterns import Patterns
 from llmfun.sandbox.base import Sandbox
-from llmfun.workarea.git_view import CheckoutView
+from llmfun.workarea.git.view import CheckoutView
 from llmfun.workarea.wire import file_records, upload
 from llmfun_worker.protocol import GitStatusRequest, GitUpdateRequest
 
 if TYPE_CHECKING:  # An unchanged repository needs none of that code.
-    from llmfun.workarea.git_packer import HistoryPacker
-    from llmfun.workarea.git_selection import PackRequest
-    from llmfun.workarea.git_transfer import HistoryTransfer
+    from llmfun.workarea.git.packer import HistoryPacker
+    from llmfun.workarea.git.selection import PackRequest
+    from llmfun.workarea.git.transfer import HistoryTransfer
 
 _SMALL_INDEXES_BYTES = 500_000
 # A baseline holds the files as they are, so git must convert none of them.
@@ -63,7 +63,7 @@ class HeadStart:
         self._has_begun = True
         with suppress(UnreadableGit, OSError):  # The update meets the same fault, and reports it.
             if (checkout := checkout_at(project.root)) and _is_large(checkout):
-                from llmfun.workarea.git_packer import HistoryPacker
+                from llmfun.workarea.git.packer import HistoryPacker
 
                 request = _pack_request(changes, checkout, CheckoutView.of(checkout), "", "")
                 self._packer = HistoryPacker(request, in_child=True)
@@ -172,9 +172,9 @@ class _ScratchRepository:
 
     async def _history(self, view: CheckoutView, stamp: str, objects: str) -> bool:
         """Sends the history. Returns False if it holds a hidden file."""
-        from llmfun.workarea.git_history import HiddenHistory
-        from llmfun.workarea.git_packer import HistoryPacker
-        from llmfun.workarea.git_transfer import HistoryTransfer
+        from llmfun.workarea.git.history import HiddenHistory
+        from llmfun.workarea.git.packer import HistoryPacker
+        from llmfun.workarea.git.transfer import HistoryTransfer
 
         request = _pack_request(self._changes, self._checkout, view, self._prefix, objects)
         with self._head_start.take(request) or await asyncio.to_thread(
@@ -292,7 +292,7 @@ class _ScratchRepository:
 def _pack_request(
     changes: ChangeSet, checkout: Checkout, view: CheckoutView, prefix: str, already_sent: str
 ) -> "PackRequest":
-    from llmfun.workarea.git_selection import PackRequest
+    from llmfun.workarea.git.selection import PackRequest
 
     limits = changes.config.workarea_config
     return PackRequest(

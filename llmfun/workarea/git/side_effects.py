@@ -6,8 +6,8 @@ from functools import cache
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.snapshot import EXECUTABLE, FILE, Delta, TreeEntry
 from llmfun.errors import UsageError
-from llmfun.project.git import Checkout, enclosing_checkout
-from llmfun.project.git_files import UnreadableGit
+from llmfun.project.git.checkout import Checkout, enclosing_checkout
+from llmfun.project.git.files import UnreadableGit
 from llmfun.project.paths import folders_of, parents
 from llmfun.project.patterns import levels
 

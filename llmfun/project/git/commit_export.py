@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmfun.errors import UsageError
-from llmfun.project.commit_files import CommitFiles, CommittedFile
-from llmfun.project.git import Checkout
-from llmfun.project.git_commits import FOLDER, GITLINK
-from llmfun.project.git_revisions import reading, submodule_with
+from llmfun.project.git.checkout import Checkout
+from llmfun.project.git.commit_files import CommitFiles, CommittedFile
+from llmfun.project.git.commits import FOLDER, GITLINK
+from llmfun.project.git.revisions import reading, submodule_with
 from llmfun.project.paths import flaw, link_escapes, parents, shown
 
 MAX_PATHS = 50_000

@@ -1,0 +1,1 @@
+"""Gives a workarea a scratch `.git`, and packs the history that goes into it."""
