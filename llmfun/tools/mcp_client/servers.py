@@ -8,12 +8,12 @@ from weakref import WeakKeyDictionary
 
 from pydantic import ConfigDict
 
-from llmfun.changes.render import counted
 from llmfun.config.schema import Config
 from llmfun.egress.gateway import EgressGateway
 from llmfun.errors import LlmfunError, ToolError
 from llmfun.events import Emit, Notice, Progress
 from llmfun.sandbox.launcher import Launcher
+from llmfun.text import counted
 from llmfun.tools.mcp_client.containers import Container, OwnContainer
 from llmfun.tools.mcp_client.definitions import ServerDefinition
 from llmfun.tools.mcp_client.remote import RemoteLink
