@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, MutableMapping
+from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 
@@ -24,6 +25,12 @@ def info(message: str, **details: object) -> None:
 
 def warning(message: str, **details: object) -> None:
     _logger().warning(message, **details)
+
+
+@cache
+def warning_once(message: str) -> None:
+    """Logs a warning, unless this process has logged the same one this way."""
+    warning(message)
 
 
 def error(message: str, **details: object) -> None:

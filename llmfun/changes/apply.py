@@ -4,161 +4,31 @@ New versions are first staged beside their targets, which is where a full disk s
 committed. After a crash, the next command removes what was staged, or finishes what was committed.
 """
 
-import hashlib
 import json
 import os
 import secrets
 import stat
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
 from llmfun import logs
 from llmfun.changes.blobs import BlobStore, naming
-from llmfun.changes.capture import disk_chunks, is_settled, kind_of
+from llmfun.changes.disk import Disk
 from llmfun.changes.durable import SyncBatch, synced
+from llmfun.changes.obstacles import check_writable
 from llmfun.changes.snapshot import EXECUTABLE, LINK, Edit, Edits, TreeEntry, decode, encode
 from llmfun.changes.storage import FileFormat, flush_to_disk, store_errors
 from llmfun.errors import ApplyRefused
-from llmfun.project.paths import flaw, fold, folders_of, link_escapes, listed, parents, shown
+from llmfun.project.paths import folders_of, listed, parents, shown
 from llmfun.project.root import Project
 from llmfun.safefs import locked
-
-OTHER = TreeEntry("?", b"")  # A folder or a special file.
 
 JOURNAL_NAME = "apply.journal"
 _COARSE_NS = 2_000_000_000
 _FORMAT = FileFormat("apply", 1)
-
-
-class Disk:
-    """Reads the project on disk, matching names exactly and never following links. It caches listings."""
-
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._listings: dict[str, dict[str, os.DirEntry[str]]] = {}
-        self._folders: set[str] = {""}  # Those that were listed, and so are known to be real ones.
-        self._hashed: dict[tuple[int, ...], TreeEntry] = {}  # By the file's status.
-        self._began_ns = time.time_ns()
-
-    def again(self) -> "Disk":
-        """Returns a fresh view, which reads a file a second time only if its status has changed."""
-        disk = Disk(self.root)
-        disk._hashed = self._hashed
-        return disk
-
-    def names(self, folder: str) -> dict[str, os.DirEntry[str]]:
-        """Returns a folder's entries by name. Anything but a real folder has none."""
-        if folder not in self._listings:
-            # From the top down, so that no depth of folders deepens the stack.
-            missing = takewhile(lambda each: each not in self._listings, (folder, *parents(folder), ""))
-            for level in reversed(dict.fromkeys(missing)):
-                if self.is_folder(level):
-                    self._listings[level] = {each.name: each for each in os.scandir(f"{self.root}/{level}")}
-                    self._folders.add(level)
-                else:
-                    self._listings[level] = {}
-        return self._listings[folder]
-
-    def find(self, path: str) -> os.DirEntry[str] | None:
-        folder, _, name = path.rpartition("/")
-        return self.names(folder).get(name)
-
-    def is_folder(self, path: str) -> bool:
-        if path in self._folders:
-            return True
-        return (found := self.find(path)) is not None and found.is_dir(follow_symlinks=False)
-
-    def nearest_folder(self, path: str) -> str:
-        while not self.is_folder(path := path.rpartition("/")[0]):
-            pass
-        return path
-
-    def entry(self, path: str) -> TreeEntry | None:
-        if not (found := self.find(path)):
-            return None
-        status = found.stat(follow_symlinks=False)
-        mode = status.st_mode
-        key = (status.st_dev, status.st_ino, mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        if entry := self._hashed.get(key):
-            return entry
-        if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
-            return OTHER
-        digest = hashlib.sha256()
-        for chunk in disk_chunks(found.path, mode):
-            digest.update(chunk)
-        entry = TreeEntry(kind_of(mode), digest.digest())
-        if status.st_ino and is_settled(status.st_ctime_ns, self._began_ns):
-            self._hashed[key] = entry
-        return entry
-
-
-class _Check:
-    def __init__(self, disk: Disk, edits: Edits, read: Callable[[bytes], bytes]) -> None:
-        self._disk, self._read = disk, read
-        self._is_writable = cache(lambda folder: os.access(f"{disk.root}/{folder}", os.W_OK | os.X_OK))
-        self._removed = {path for path, edit in edits.items() if not edit.new}
-        self._spellings: dict[str, dict[str, set[str]]] = {}
-
-    def obstacle(self, path: str, edit: Edit) -> str | None:
-        """Returns why the edit cannot be written safely, or None if it can."""
-        try:
-            return flaw(path) or next(self._problems(path, edit), None)
-        except OSError as error:
-            return f"it cannot be checked ({error.strerror})"
-
-    def _problems(self, path: str, edit: Edit) -> Iterator[str]:
-        if not edit.old:
-            yield from self._in_the_way(path)
-        elif self._disk.entry(path) != edit.old:
-            yield "it has changed on the disk"
-        if edit.new and edit.new.kind == LINK and self._leads_out(path, edit.new):
-            yield "it is a link that leads outside the project"
-        if not self._is_writable(self._disk.nearest_folder(path)):
-            yield "its folder is not writable"
-
-    def _in_the_way(self, path: str) -> Iterator[str]:
-        if self._disk.find(path) and not self._vanishes(path):
-            yield "it is new, but something of that name is on the disk (it may be ignored or withheld)"
-        for folder in parents(path):
-            if self._disk.find(folder) and not self._disk.is_folder(folder) and folder not in self._removed:
-                yield f"{shown(folder)} is a link or a file on the disk, not a folder"
-        for level in (path, *parents(path)):
-            if not self._disk.find(level) and (twin := self._twin(level)):
-                yield f"{shown(level)} differs only in case or accents from {shown(twin)}"
-
-    def _vanishes(self, path: str) -> bool:
-        """Returns True if the removals leave nothing at `path` except empty folders."""
-        pending = [path]
-        for each in pending:
-            if self._disk.is_folder(each):
-                pending += [f"{each}/{name}" for name in self._disk.names(each)]
-            elif each not in self._removed:
-                return False
-        return True
-
-    def _twin(self, path: str) -> str | None:
-        """Returns a name, on disk or also new, that differs from `path` only in case or accents."""
-        folder, slash, name = path.rpartition("/")
-        if folder not in self._spellings:
-            self._spellings[folder] = {}
-            for present in self._disk.names(folder):
-                self._spellings[folder].setdefault(fold(present), set()).add(present)
-        spellings = self._spellings[folder].setdefault(fold(name), set())
-        spellings.add(name)
-        twins = (folder + slash + other for other in sorted(spellings - {name}))
-        return next((twin for twin in twins if not self._vanishes(twin)), None)
-
-    def _leads_out(self, path: str, link: TreeEntry) -> bool:
-        target = os.fsdecode(self._read(link.digest))
-        if link_escapes(path, target):
-            return True
-        named = os.path.normpath(os.path.join(os.path.dirname(path), target))
-        return not Path(os.path.realpath(self._disk.root / named)).is_relative_to(self._disk.root)
 
 
 @dataclass(frozen=True)
@@ -204,7 +74,7 @@ class ApplyJournal:
     def write(self, root: Path, edits: Edits, state_dir: Path | None = None) -> None:
         """Writes the edits, or raises `ApplyRefused`. Call `done` once the change log has them."""
         disk, name = Disk(root), f".llmfun-{secrets.token_hex(4)}"
-        self._check(disk, edits)
+        check_writable(disk, edits, self._blobs.read)
         new = enumerate(path for path, edit in edits.items() if edit.new)
         staged = {
             path: os.path.join(disk.nearest_folder(path), f"{name}-{number}.tmp") for number, path in new
@@ -230,16 +100,6 @@ class ApplyJournal:
         """Call it under the project's lock. It allows for a file system whose times are coarse."""
         return self._last_apply.exists() and self._last_apply.stat().st_mtime_ns > time_ns - _COARSE_NS
 
-    def _check(self, disk: Disk, edits: Edits) -> None:
-        check = _Check(disk, edits, self._blobs.read)
-        if found := [(path, why) for path, edit in edits.items() if (why := check.obstacle(path, edit))]:
-            lines = [f"  {shown(path)}: {reason}" for path, reason in found[:20]]
-            more = [f"  and {len(found) - 20:,} more"] if len(found) > 20 else []
-            advice = (
-                "Move what is in the way, or leave those paths out (`llmfun discard PATH` drops a change)."
-            )
-            raise ApplyRefused("\n".join(["Nothing was written.", *lines, *more, advice]))
-
     def _stage(self, plan: _Plan, disk: Disk) -> None:
         try:
             _FORMAT.save(self._path, plan.encode(), durable=True)
@@ -250,7 +110,8 @@ class ApplyJournal:
                         with naming(path):
                             self._stage_file(f"{plan.root}/{plan.staged[path]}", new, replaced, batch)
             self._blobs.flush()
-            self._check(disk.again(), plan.edits)  # Staging takes a while, and the user may be typing.
+            # Staging takes a while, and the user may be typing.
+            check_writable(disk.again(), plan.edits, self._blobs.read)
             _FORMAT.save(self._path, replace(plan, committed=True).encode(), durable=True)
             flush_to_disk(self._path.parent)
         except OSError as error:

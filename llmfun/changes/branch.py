@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from llmfun.changes.approval import Approved
-from llmfun.changes.branch_trees import BranchTrees, capped
+from llmfun.changes.branch_trees import BranchTrees
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.diff import FileDiff
 from llmfun.changes.render import Line
@@ -25,7 +25,7 @@ from llmfun.project.git.files import UnreadableGit
 from llmfun.project.git.store import Deadline, ObjectReader
 from llmfun.project.git.trees import ObjectBuilder, signature
 from llmfun.project.git.writer import BranchTaken, RepositoryWriter, check_branch_name
-from llmfun.project.paths import listed, shown
+from llmfun.project.paths import capped, listed, shown
 from llmfun.text import counted
 
 _SUBJECT_WIDTH = 72

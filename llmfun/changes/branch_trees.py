@@ -14,24 +14,17 @@ from llmfun.changes.snapshot import LINK, Edit, Edits, TreeEntry
 from llmfun.errors import ApplyRefused
 from llmfun.project.git.attributes import Attributes
 from llmfun.project.git.checkout import Checkout
+from llmfun.project.git.commits import GITLINK
 from llmfun.project.git.config import GitConfig, user_git_folder
 from llmfun.project.git.files import read_git_file, read_own
 from llmfun.project.git.fsck import fsck_objection
 from llmfun.project.git.store import BLOB
 from llmfun.project.git.trees import GitEntry, ObjectBuilder, PathClash, object_id
-from llmfun.project.paths import flaw, link_escapes, parents, shown
+from llmfun.project.paths import capped, flaw, link_escapes, parents, prefix_of, shown
 from llmfun.safefs import read_regular
 
-_SUBMODULE = 0o160000
-_MAX_LISTED = 20
 _DEPENDS = "it depends on edits of yours that are not committed"
 _LABELS = ("", "")  # No merge with markers is kept.
-
-
-def capped(lines: list[str]) -> list[str]:
-    """Returns the first lines of a long list, and a count of the rest."""
-    more = [f"and {len(lines) - _MAX_LISTED:,} more"] if len(lines) > _MAX_LISTED else []
-    return [*lines[:_MAX_LISTED], *more]
 
 
 class DoesNotFit(ApplyRefused):
@@ -57,7 +50,7 @@ class BranchTrees:
     ) -> None:
         self._root, self._checkout, self._builder = root, checkout, builder
         self._edits, self._blobs = edits, blobs
-        self._prefix = "" if root == checkout.root else f"{root.relative_to(checkout.root)}/"
+        self._prefix = prefix_of(root, checkout.root)
         self.also_edited: set[str] = set()  # The paths whose edits were lifted off uncommitted ones.
         self.start = builder.tree_of(head) if head else None
         own = config.trusted().get("core.attributesFile")
@@ -115,7 +108,7 @@ class BranchTrees:
         if problem := flaw(full):
             yield problem
         levels = dict(self._builder.along(self.start, full))
-        if any(entry.mode == _SUBMODULE for entry in levels.values()) or any(
+        if any(entry.mode == GITLINK for entry in levels.values()) or any(
             os.path.lexists(self._root / folder / ".git") for folder in parents(path)
         ):
             yield "it lies in a submodule or another checkout, which needs a commit of its own"

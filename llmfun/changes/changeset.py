@@ -120,11 +120,6 @@ class ChangeSet:
             edits, conflicts = state.edits(), dict(state.conflicts)
         return b"".join(patch_of((FileDiff(*item, self.blobs.read) for item in edits.items()), conflicts))
 
-    def conflicts(self) -> dict[str, str]:
-        """Returns the open conflicts, each with the path of its other version if there is one."""
-        with self.state() as state:
-            return dict(state.conflicts)
-
     # The user's edits, and turns.
 
     def flow_in(self) -> tuple[str, ...]:

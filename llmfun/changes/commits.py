@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from llmfun.changes.snapshot import Edit, Edits, Snapshot, TreeEntry
+from llmfun.changes.snapshot import Edit, Edits, Snapshot, entry_text, parse_entry
 from llmfun.changes.storage import FileFormat
 
 COMMITS_NAME = "commits.record"
@@ -167,11 +167,8 @@ class CommitRecord:
 
 
 def _encoded(edits: Edits) -> dict[str, list[str | None]]:
-    return {path: [e.kind + e.digest.hex() if e else None for e in edit] for path, edit in edits.items()}
+    return {path: [entry_text(e) or None for e in edit] for path, edit in edits.items()}
 
 
 def _decoded(edits: Mapping[str, Sequence[str | None]]) -> Edits:
-    return {
-        path: Edit(*(TreeEntry(text[0], bytes.fromhex(text[1:])) if text else None for text in pair))
-        for path, pair in edits.items()
-    }
+    return {path: Edit(*map(parse_entry, pair)) for path, pair in edits.items()}

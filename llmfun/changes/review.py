@@ -12,7 +12,7 @@ from llmfun.changes.changed_tests import changed_tests
 from llmfun.changes.diff import FileDiff
 from llmfun.changes.renames import with_renames
 from llmfun.changes.series import Series
-from llmfun.changes.snapshot import Edit, Edits, selected
+from llmfun.changes.snapshot import Edit, Edits, entry_text, selected
 from llmfun.changes.state import ChangeState
 from llmfun.changes.storage import FileFormat
 from llmfun.errors import ApplyRefused, UsageError
@@ -169,4 +169,4 @@ class ReviewedDiff:
 
 
 def _fingerprint(edit: Edit) -> str:
-    return " ".join(entry.kind + entry.digest.hex() if entry else "-" for entry in edit)
+    return " ".join(entry_text(entry) or "-" for entry in edit)

@@ -71,6 +71,15 @@ def selected(paths: Iterable[str], names: Collection[str]) -> list[str]:
     return [path for path in paths if path in wanted or not wanted.isdisjoint(parents(path))]
 
 
+def entry_text(entry: TreeEntry | None) -> str:
+    """Returns an entry as stored JSON holds it: its kind, then its digest in hex. None is empty."""
+    return entry.kind + entry.digest.hex() if entry else ""
+
+
+def parse_entry(text: str | None) -> TreeEntry | None:
+    return TreeEntry(text[0], bytes.fromhex(text[1:])) if text else None
+
+
 def encode(delta: Delta) -> bytes:
     names = os.fsencode("\0".join(delta))
     kinds = "".join(entry.kind if entry else _ABSENT for entry in delta.values()).encode()

@@ -7,7 +7,17 @@ from copy import copy
 from dataclasses import dataclass, field, fields
 from typing import Literal, NamedTuple, TypeVar
 
-from llmfun.changes.snapshot import Delta, Edit, Edits, TreeEntry, decode, encode, update
+from llmfun.changes.snapshot import (
+    Delta,
+    Edit,
+    Edits,
+    TreeEntry,
+    decode,
+    encode,
+    entry_text,
+    parse_entry,
+    update,
+)
 from llmfun.changes.storage import Damaged
 from llmfun.changes.work import FileVersion, GitPosition, Layer
 from llmfun.project.paths import folders_of
@@ -74,7 +84,7 @@ class LogRecord:
         """Returns a line of JSON, then both deltas in binary. A delta that both share is written once."""
         values = {item.name: getattr(self, item.name) for item in fields(self)}
         facts = {name: value for name, value in values.items() if name not in ("base", "head")}
-        facts["merged"] = {path: list(map(_entry_text, edit)) for path, edit in self.merged.items()}
+        facts["merged"] = {path: list(map(entry_text, edit)) for path, edit in self.merged.items()}
         shared = self.head is self.base
         line = json.dumps({**facts, "same": shared}).encode()
         return b"".join((line, b"\n", encode(self.base), encode({} if shared else self.head)))
@@ -86,21 +96,13 @@ class LogRecord:
             facts = json.loads(data[:line_end])
             facts["matches"] = {image: pair and Match(*pair) for image, pair in facts["matches"].items()}
             merged = facts.get("merged", {})
-            facts["merged"] = {path: Edit(*map(_parse_entry, edit)) for path, edit in merged.items()}
+            facts["merged"] = {path: Edit(*map(parse_entry, edit)) for path, edit in merged.items()}
             facts["position"] = facts.get("position") and GitPosition(*facts["position"])
             base, base_end = decode(data, line_end + 1)
             head = base if facts.pop("same") else decode(data, base_end)[0]
             return cls(base, head, **facts)
         except (ValueError, TypeError, KeyError, struct.error) as error:
             raise Damaged("a step cannot be read") from error
-
-
-def _entry_text(entry: TreeEntry | None) -> str:
-    return entry.kind + entry.digest.hex() if entry else ""
-
-
-def _parse_entry(text: str) -> TreeEntry | None:
-    return TreeEntry(text[0], bytes.fromhex(text[1:])) if text else None
 
 
 @dataclass

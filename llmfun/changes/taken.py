@@ -16,6 +16,7 @@ from llmfun.project.git.checkout import Checkout, enclosing_checkout
 from llmfun.project.git.files import UnreadableGit
 from llmfun.project.git.store import BLOB, Deadline, ObjectReader
 from llmfun.project.git.trees import GitEntry, ObjectBuilder, object_id
+from llmfun.project.paths import prefix_of
 
 Work = Mapping[str, tuple[Layer, ...]]
 
@@ -83,8 +84,7 @@ class TakenWork:
 
     @cached_property
     def _prefix(self) -> str:
-        top = self._checkout.root if self._checkout else self._root
-        return "".join(f"{name}/" for name in self._root.relative_to(top).parts)
+        return prefix_of(self._root, self._checkout.root) if self._checkout else ""
 
     def _changed_ns(self, path: str) -> int | None:
         with suppress(OSError):

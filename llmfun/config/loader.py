@@ -10,7 +10,7 @@ from llmfun.config.layers import Layer, MergedLayers, file_layer, flag_layer, va
 from llmfun.config.resources import RESOURCES, user_config_dir
 from llmfun.config.schema import Config
 from llmfun.config.shapes import fold
-from llmfun.config.source import HOW_TO_TRUST_A_COMMIT, ON_DISK, InstructionSource
+from llmfun.config.source import ON_DISK, InstructionSource
 from llmfun.config.trust import (
     MCP_ROLE,
     PROJECT_FILE,
@@ -21,16 +21,13 @@ from llmfun.config.trust import (
     is_read,
     read_project_file,
 )
+from llmfun.config.user_only import without_user_only_keys
 from llmfun.config.yamlfile import read_text
 from llmfun.config.yamltree import KeyPath
 from llmfun.errors import ConfigError, UsageError
 from llmfun.safefs import lies_in
 
-_USER_ONLY = ("allowUnsafeOptions", "allowHostEnvironment")  # In sandboxConfig.
-_USER_ONLY_IN_A_SERVER = ("apiKeyCommand", "headers")
-_MCP_KEYS = ("mcpServers", "mcpConfig")
 _REF = "instructionsFrom"
-_HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."
 
 EXAMPLE = RESOURCES / "config" / "example.yaml"
 
@@ -197,7 +194,9 @@ def _named_layers(
         return []
     path = Path(os.path.abspath(os.path.expanduser(config_file)))
     layer = file_layer("--config", path, read_text(source.require(path)), project)
-    return [_without_user_only_keys(layer) if project and lies_in(project, path) else layer]
+    return [
+        without_user_only_keys(layer, user_config_file()) if project and lies_in(project, path) else layer
+    ]
 
 
 def _project_layer(
@@ -205,7 +204,7 @@ def _project_layer(
 ) -> tuple[Layer, bool]:
     """Returns the project's layer, and True if its skills are trusted. An untrusted file is never parsed."""
     path, nothing = project / PROJECT_FILE, Layer("project", {})
-    advice = HOW_TO_TRUST_A_COMMIT if source.label else _HOW_TO_TRUST
+    advice = source.how_to_trust
     if flagged:
         text = None if replaced else read_project_file(project, source)
         return nothing if text is None else _trusted_layer(project, text), True
@@ -225,66 +224,12 @@ def _project_layer(
 
 
 def _trusted_layer(project: Path, text: str) -> Layer:
-    layer = _without_user_only_keys(file_layer("project", project / PROJECT_FILE, text, project))
+    layer = file_layer("project", project / PROJECT_FILE, text, project)
+    layer = without_user_only_keys(layer, user_config_file())
     if layer.paths.get(("workArea",), project) == project:
         return layer
     warning = f"{layer.source(('workArea',))}: workArea has no effect in a project's own file. Use -w."
     return replace(layer, settings=layer.settings | {"workArea": None}, warnings=(*layer.warnings, warning))
-
-
-def _without_user_only_keys(layer: Layer) -> Layer:
-    """Drops the keys that a project's file may switch off but never on, with a warning for each."""
-    layer = _without_mcp_servers(_without_credentials(layer))
-    sandbox = layer.settings.get("sandboxConfig")
-    if not isinstance(sandbox, dict):
-        return layer
-    refused = [key for key in _USER_ONLY if sandbox.get(key, False) is not False]
-    warnings = [
-        f"{layer.source(('sandboxConfig', key))}: sandboxConfig.{key} has no effect in a file inside "
-        f"the project. Set it in {user_config_file()}."
-        for key in refused
-    ]
-    kept = {key: value for key, value in sandbox.items() if key not in refused}
-    return replace(
-        layer, settings=layer.settings | {"sandboxConfig": kept}, warnings=(*layer.warnings, *warnings)
-    )
-
-
-def _without_mcp_servers(layer: Layer) -> Layer:
-    """Drops the keys whose servers could be given any variable, and any host."""
-    warnings = [
-        f"{layer.source((key,))}: {key} has no effect in a file inside the project. "
-        f"Put the servers in {PROJECT_MCP_FILE}, or in {user_config_file()}."
-        for key in _MCP_KEYS
-        if layer.settings.get(key)
-    ]
-    settings = {key: value for key, value in layer.settings.items() if key not in _MCP_KEYS}
-    paths = {key: path for key, path in layer.paths.items() if key[0] not in _MCP_KEYS}
-    return replace(layer, settings=settings, paths=paths, warnings=(*layer.warnings, *warnings))
-
-
-def _without_credentials(layer: Layer) -> Layer:
-    """Drops each `apiKeyCommand` and `headers`, which could run a program or send any variable.
-
-    Trust does not cover them, since they are masked in what the user is shown.
-    """
-    warnings = list(layer.warnings)
-
-    def kept(value: Any, path: KeyPath) -> Any:
-        if isinstance(value, list):
-            return [kept(item, (*path, index)) for index, item in enumerate(value)]
-        if not isinstance(value, dict):
-            return value
-        refused = [key for key in _USER_ONLY_IN_A_SERVER if path[-1:] == ("server",) and value.get(key)]
-        warnings.extend(
-            f"{layer.source((*path, key))}: {key} has no effect in a file inside the project. "
-            f"Move this model to {user_config_file()}."
-            for key in refused
-        )
-        return {key: kept(item, (*path, key)) for key, item in value.items() if key not in refused}
-
-    settings = kept(layer.settings, ())
-    return replace(layer, settings=settings, warnings=tuple(warnings))
 
 
 def write_starter(path: Path) -> None:

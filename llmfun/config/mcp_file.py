@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from llmfun.config.jsonc import plain_json
 from llmfun.config.normalise import Normaliser
 from llmfun.config.problems import explain
 from llmfun.config.section import Section
@@ -16,9 +17,6 @@ from llmfun.config.shapes import dotted, fold
 from llmfun.errors import ConfigError
 from llmfun.text import shorten
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[]}}])")
 _SECTIONS = ("mcpservers", "servers", "contextservers", "mcp")
 _TELLING_KEYS = ("command", "url", "serverUrl", "httpUrl", "image", "disabled")
 _RENAMED = {
@@ -74,9 +72,7 @@ def _json(text: str, path: Path) -> Any:
             found[key] = value
         return found
 
-    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
-    text = _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
-    text = _LAST_COMMA.sub(lambda found: found[1] or " ", text)
+    text = plain_json(re.sub(r"\r\n?", "\n", text.lstrip("\ufeff")))
     if text.lstrip().startswith('"'):  # Many READMEs give only the key and its value.
         text = f"{{{text.rstrip().removesuffix(',')}}}"
     try:

@@ -1,7 +1,6 @@
 """Prompt files: the user's `promptDir` first, then the shipped ones."""
 
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from string import Template
 
@@ -27,15 +26,10 @@ class Prompts:
                 text = data.decode() if path.is_relative_to(_SHIPPED) else decode_text(data)
                 return Template(text).safe_substitute(values).strip()
         if ours := PROMPT_NAMES.get(Path(name).name):
-            _warn_once(
+            logs.warning_once(
                 f"Upstream llmfun's prompt file {name} was not found, so {ours} is used. "
                 "Remove that setting, or put the file in promptDir."
             )
             return self.render(ours, **values)
         searched = ", ".join(map(str, self._folders))
         raise ConfigError(f"The prompt file {name} is not in {searched}. Create it, or correct promptDir.")
-
-
-@cache
-def _warn_once(text: str) -> None:
-    logs.warning(text)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from llmfun.errors import UsageError
 
+_HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."
 # `config trust` would pin the checkout's files, which are the ones in doubt.
 HOW_TO_TRUST_A_COMMIT = "If you trust the commit that instructions come from, pass --trusted-config."
 
@@ -14,6 +15,10 @@ class InstructionSource:
     """Reads every file where it is. Each reader of instructions asks a source for the path to open."""
 
     label = ""  # Names the commit, if the files come from one.
+
+    @property
+    def how_to_trust(self) -> str:
+        return HOW_TO_TRUST_A_COMMIT if self.label else _HOW_TO_TRUST
 
     def place(self, path: Path) -> Path:
         """Returns the path that stands for `path`, without making sure that it has been copied."""

@@ -1,7 +1,6 @@
 """Reads the ignore file that git's `core.excludesFile` names, wherever the setting comes from."""
 
 import os
-from functools import cache
 from pathlib import Path
 
 from llmfun import logs
@@ -25,7 +24,7 @@ def excludes_file(checkout: Checkout | None, config: GitConfig, *, any_name: boo
     setting = config.find(_KEY)
     file = _located(folder, setting.value) if setting else own
     if not any_name and file != own and os.path.isfile(file) and not _is_named_for_ignoring(file):
-        _warn_once(
+        logs.warning_once(
             f"The repository's core.excludesFile, {shown(str(file))}, keeps files out of the workarea, but "
             "does not cover those that the agent makes. For that, put `ignore` or `exclude` in its name."
         )
@@ -51,8 +50,3 @@ def _located(folder: Path, named: str) -> Path:
 
 def _is_named_for_ignoring(file: Path) -> bool:
     return any(word in file.name.lower() for word in ("ignore", "exclude"))
-
-
-@cache
-def _warn_once(text: str) -> None:
-    logs.warning(text)

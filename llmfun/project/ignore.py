@@ -14,7 +14,7 @@ from llmfun.project.excludes import read_ignore_file as read_ignore_file
 from llmfun.project.git.checkout import Checkout, checkout_at, enclosing_checkout
 from llmfun.project.git.config import read_config
 from llmfun.project.hidden import hidden_patterns
-from llmfun.project.paths import folder_of, folders_of, shown
+from llmfun.project.paths import folder_of, folders_of, prefix_of, shown
 from llmfun.project.patterns import OutOfTime, Patterns, levels
 from llmfun.safefs import MAX_FILE_BYTES
 
@@ -149,9 +149,9 @@ class IgnoreRules:
         if checkout:
             for folder in root.parents[: len(root.parts) - len(checkout.root.parts)]:
                 file = folder / IGNORE_FILE
-                files.append((read_ignore_file(file), str(file), _lead(folder, root)))
-            files.append((checkout.excludes(), ".git/info/exclude", _lead(checkout.root, root)))
-        lead = _lead(checkout.root, root) if checkout else ""
+                files.append((read_ignore_file(file), str(file), prefix_of(root, folder)))
+            files.append((checkout.excludes(), ".git/info/exclude", prefix_of(root, checkout.root)))
+        lead = prefix_of(root, checkout.root) if checkout else ""
         excludes = excludes_file(checkout, config, any_name=not self._for_workarea)
         files.append((excludes, "core.excludesFile", lead))
         layers = [self._layer(data, source, ignore_case)._replace(lead=lead) for data, source, lead in files]
@@ -199,7 +199,3 @@ def _past_limit(problem: str, source: str) -> UsageError:
         f"Cannot tell which files are ignored: the project's ignore files {problem}. "
         f"The limit was reached in {shown(source)}. Shorten or remove that file."
     )
-
-
-def _lead(folder: Path, root: Path) -> str:
-    return "".join(f"{name}/" for name in root.relative_to(folder).parts)

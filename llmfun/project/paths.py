@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 
 _MAX_PATH_BYTES = 1024  # The limit on macOS, the lower of the two hosts'.
 _MAX_NAME_BYTES = 255
@@ -50,6 +51,11 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
+def prefix_of(folder: PurePath, top: PurePath) -> str:
+    """Returns the path from `top` down to `folder`, with a trailing slash. It is empty if they are one."""
+    return "".join(f"{name}/" for name in folder.relative_to(top).parts)
+
+
 def folder_of(path: str) -> str:
     """Returns the folder that holds a file or a folder, with a trailing slash. It is empty at the top."""
     return path[: path.rfind("/", 0, -1) + 1]
@@ -77,3 +83,8 @@ def shown(path: str) -> str:
 def listed(paths: Sequence[str], limit: int = 8) -> str:
     more = f" and {len(paths) - limit:,} more" if len(paths) > limit else ""
     return ", ".join(map(shown, paths[:limit])) + more
+
+
+def capped(lines: Sequence[str], limit: int = 20) -> list[str]:
+    """Returns the first lines of a long list, and a count of the rest."""
+    return [*lines[:limit], *([f"and {len(lines) - limit:,} more"] if len(lines) > limit else [])]

@@ -18,7 +18,7 @@ from llmfun.project.git.files import read_git_file
 from llmfun.project.git.index import MAX_BYTES, SKIP_WORKTREE, IndexEntry
 from llmfun.project.git.revisions import reading
 from llmfun.project.listing import FileStatus, Listing
-from llmfun.project.paths import flaw, parents
+from llmfun.project.paths import flaw, parents, prefix_of
 from llmfun.safefs import read_regular
 
 MAX_FILES = 20_000
@@ -33,7 +33,7 @@ def uncommitted(root: Path, checkout: Checkout, commit: str, listing: Listing) -
     """
     if len(listing.files) > MAX_FILES:
         return None
-    prefix = "".join(f"{name}/" for name in root.relative_to(checkout.root).parts)
+    prefix = prefix_of(root, checkout.root)
     entries = checkout.index()
     index = {each.path[len(prefix) :]: each for each in entries if each.path.startswith(prefix)}
     committed: Mapping[str, CommittedFile | IndexEntry] = index

@@ -9,7 +9,6 @@ from typing import Literal
 from llmfun import logs
 from llmfun.config.resources import RESOURCES, user_config_dir
 from llmfun.config.shapes import nearest
-from llmfun.config.source import HOW_TO_TRUST_A_COMMIT
 from llmfun.config.trust import PROJECT_AGENT_FOLDERS
 from llmfun.config.yamlfile import Document, parse_yaml, read_text, read_yaml
 from llmfun.errors import ConfigError, UnsafeFile, UsageError
@@ -21,7 +20,6 @@ from llmfun.text import decode_document
 from llmfun.tools.registry import MCP_PREFIX
 
 Shelf = Literal["pipelines", "roles"]
-_HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."
 _SUFFIXES = (".yaml", ".yml")
 _OWN_TOOLS = ("taskDone", "pipelineOutput", "delegate", "listToolTags", "toolSearch", "requestCompression")
 
@@ -83,7 +81,7 @@ class Library:
                 raise found
             return found
         if self._invocation.loaded.use_project_files and (path := _files(self._folder(shelf)).get(key)):
-            advice = HOW_TO_TRUST_A_COMMIT if self._source.label else _HOW_TO_TRUST
+            advice = self._source.how_to_trust
             self._warn_once(
                 f"{self._source.original(path)} was skipped, as the project is not trusted, or has changed "
                 f"since you trusted it. {advice}"

@@ -6,8 +6,8 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
-from llmfun.changes.apply import OTHER, Disk
 from llmfun.changes.changeset import ChangeSet
+from llmfun.changes.disk import OTHER, Disk
 from llmfun.changes.merge import Merger
 from llmfun.changes.review import Diff, file_diffs
 from llmfun.changes.snapshot import Edit, TreeEntry, clashes

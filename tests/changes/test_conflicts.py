@@ -13,6 +13,11 @@ from llmfun.errors import ApplyRefused
 from tests.support.projects import agent_edits, begin_turn, commit, git, open_changes, read_tree, write_tree
 
 
+def conflicts_in(changes):
+    with changes.state() as state:
+        return dict(state.conflicts)
+
+
 @pytest.fixture
 def conflicted(start, root):
     """Returns changes in their second turn, in which the agent's and the user's edits conflict."""
@@ -54,13 +59,13 @@ KINDS = [
 @pytest.mark.parametrize("applied", [False, True])
 def test_undoing_a_resolution_opens_the_conflict_again(conflicted, root, agent, user, resolution, applied):
     changes = conflicted(agent, user)
-    before = changes.conflicts(), changes.read("f"), changes.read("f.conflict")
+    before = conflicts_in(changes), changes.read("f"), changes.read("f.conflict")
     agent_edits(changes, resolution)
-    assert (changes.conflicts(), changes.read("f.conflict")) == ({}, None)
+    assert (conflicts_in(changes), changes.read("f.conflict")) == ({}, None)
     if applied:
         changes.apply()
     assert changes.undo(2) == ("f",)
-    assert (changes.conflicts(), changes.read("f"), changes.read("f.conflict")) == before
+    assert (conflicts_in(changes), changes.read("f"), changes.read("f.conflict")) == before
     with pytest.raises(ApplyRefused, match="conflict"):
         changes.apply()
 
@@ -79,9 +84,9 @@ def test_markers_are_a_conflict_wherever_the_agent_puts_them(conflicted):
     marked = changes.read("f")
     assert b"+<<<<<<< agent" in changes.diff().patch(markers=True)
     agent_edits(changes, {"f": None, "moved": marked})
-    assert set(changes.conflicts()) == {"moved"}
+    assert set(conflicts_in(changes)) == {"moved"}
     agent_edits(changes, {"f": marked, "moved": None})
-    assert set(changes.conflicts()) == {"f"}
+    assert set(conflicts_in(changes)) == {"f"}
     assert b"<<<<<<<" not in changes.patch()
 
 
@@ -92,7 +97,7 @@ def test_a_file_about_gits_markers_can_be_resolved(start, root):
     write_tree(root, {"f": manual + "user\n"})
     assert begin_turn(changes, 2) == ("f",)
     agent_edits(changes, {"f": manual + "both\n"})
-    assert changes.conflicts() == {}
+    assert conflicts_in(changes) == {}
 
 
 @pytest.mark.parametrize("old", [None, "old\n"])
@@ -103,7 +108,7 @@ def test_an_edit_stays_discarded_while_a_command_goes_on_writing_the_file(start,
     changes.discard(["f"])
     checkpoint("f", b"edit\nmore\n")
     checkpoint("f", b"edit\nmore\nand more\n")
-    assert (changes.changed_paths(), changes.conflicts()) == ((), {})
+    assert (changes.changed_paths(), conflicts_in(changes)) == ((), {})
     agent_edits(changes, {"f": "again\n"})
     assert changes.read("f") == b"again\n"
 
@@ -114,7 +119,7 @@ def test_a_late_checkpoint_conflicts_only_while_the_users_edit_lasts(start, root
     write_tree(root, {"f": "user\n"})
     begin_turn(changes, 2)
     checkpoint("f", b"agent\n")
-    assert set(changes.conflicts()) == {"f"}
+    assert set(conflicts_in(changes)) == {"f"}
     write_tree(root, {"f": "old\n"})
     changes.apply()
     assert read_tree(root) == {"f": b"agent\n"}

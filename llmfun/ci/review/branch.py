@@ -14,7 +14,7 @@ from llmfun.invocation import Invocation
 from llmfun.project.git.checkout import Checkout
 from llmfun.project.git.revisions import checkout_for, merge_base, reading, resolve_commit
 from llmfun.project.instruction_files import is_instruction_file
-from llmfun.project.paths import fold, parents
+from llmfun.project.paths import fold, parents, prefix_of
 from llmfun.project.root import Project
 
 _INSTRUCTIONS = "it instructs coding agents"
@@ -53,7 +53,7 @@ class Branch:
     def read(cls, invocation: Invocation, commits: Commits, blobs: BlobStore) -> "Branch":
         """Stores both commits' files. It blocks. Keep the blobs pinned while the result is in use."""
         project, config, source = invocation.project, invocation.config, invocation.loaded.source
-        prefix = "".join(f"{part}/" for part in project.root.relative_to(commits.checkout.root).parts)
+        prefix = prefix_of(project.root, commits.checkout.root)
         with reading(commits.checkout, commits.head) as reader:
             changed = sorted(history.changed_paths(reader, commits.base, commits.head))
             messages = history.messages(reader, commits.base, commits.head)

@@ -18,6 +18,8 @@ from llmfun.events import Result
 from llmfun.text import printable
 
 if TYPE_CHECKING:
+    from llmfun.app import App
+    from llmfun.pipeline.graph import Pipeline
     from llmfun.pipeline.nodes import Approval, ApprovalRequest
 
 _MAX_LINE_BYTES = 4096
@@ -50,8 +52,7 @@ def run(
     from llmfun.cli.oneshot import OneShot, OutputOptions, run_once
     from llmfun.cli.task_input import read_inputs, read_task, reads_stdin
     from llmfun.invocation import Invocation
-    from llmfun.pipeline.graph import Pipeline
-    from llmfun.pipeline.run import refuse_attempts, run_pipeline
+    from llmfun.pipeline.run import run_pipeline
 
     def plan(invocation: Invocation) -> OneShot:
         if new and session:
@@ -63,11 +64,7 @@ def run(
         approve = _ask if sys.stdin.isatty() and not reads_stdin(prompt, files) else None
 
         def check(opened: App) -> None:
-            refuse_attempts(opened.config.agent)
-            opened.check.vet()
-            opened.check_prices()
-            _ = opened.output_schema
-            for role in Pipeline.load(opened.library, pipeline).roles.values():
+            for role in _vetted(opened, pipeline).roles.values():
                 opened.model(role.model)
             if task is None:
                 opened.sessions.find(session)
@@ -109,22 +106,27 @@ def list_pipelines(project: ProjectOptions, as_json: Json = False) -> None:
         print(printable(f"{kind.capitalize()}: {', '.join(names)}"))
 
 
+def _vetted(opened: "App", reference: str) -> "Pipeline":
+    """Loads a pipeline, after raising any error in the settings that would stop its run."""
+    from llmfun.pipeline.graph import Pipeline
+    from llmfun.pipeline.run import refuse_attempts
+
+    refuse_attempts(opened.config.agent)
+    opened.check.vet()
+    opened.check_prices()
+    _ = opened.output_schema
+    return Pipeline.load(opened.library, reference)
+
+
 def _dry_run(
     project: ProjectOptions, flags: RunOptions, reference: str, out: Path | None, *, as_json: bool
 ) -> int:
     """Checks a pipeline and prints its outline. Needs no Docker or model, and makes no chat session."""
     from llmfun.app import App
-    from llmfun.pipeline.graph import Pipeline
     from llmfun.pipeline.report import outline
-    from llmfun.pipeline.run import refuse_attempts
 
     try:
-        opened = App(common.load(project, flags))
-        refuse_attempts(opened.config.agent)
-        opened.check.vet()
-        opened.check_prices()
-        _ = opened.output_schema
-        pipeline = Pipeline.load(opened.library, reference)
+        pipeline = _vetted(App(common.load(project, flags)), reference)
         result = Result("finished", ExitCode.FINISHED, outline(pipeline))
     except LlmfunError as error:
         result = Result("error", error.exit_code, error=str(error))

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from llmfun.config.jsonc import plain_json
 from llmfun.environments.environment import WORKAREA
 from llmfun.setup.ecosystems.allowlist import (
     name_own_image,
@@ -22,9 +23,6 @@ _ON_CREATE = ("onCreateCommand", "updateContentCommand", "postCreateCommand")
 _ON_START = ("postStartCommand", "postAttachCommand")
 _VARIABLES = ("containerEnv", "remoteEnv")
 _START_SECONDS = 60  # Such a command often starts a server, and never ends.
-_STRING = r'"(?:[^"\\]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*+|/\*(?:[^*]|\*(?!/))*+(?:\*/)?", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
 _SUBSTITUTION = re.compile(r"\$\{(?:local[A-Z]|env:|containerEnv:|containerWorkspace|devcontainerId)")
 
 
@@ -61,8 +59,7 @@ def read_definition(files: ProjectFiles, path: str) -> Data:
 
 def _load_commented(text: str) -> Any:
     """Parses JSON that has comments and trailing commas. A number, as in `"PORT": 80`, stays text."""
-    bare = _COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
-    return json.loads(_LAST_COMMA.sub(r"\1", bare), parse_int=str, parse_float=str)
+    return json.loads(plain_json(text), parse_int=str, parse_float=str)
 
 
 def _commands(files: ProjectFiles, path: str, key: str, written: Data) -> Iterator[str]:
