@@ -187,6 +187,19 @@ async def test_a_damaged_or_removed_copy_ends_in_a_right_workarea(bench):
     assert len(bench.volumes("pristine")) == 1  # Runs that start together make one copy.
 
 
+async def test_damaged_records_of_the_copy_and_the_history_are_made_again(bench, data_dir):
+    await bench.run("first", "true")
+    patterns = ("projects/*/pristine-*.cache", "projects/*/git-history-*.cache")
+    caches = [next(data_dir.glob(pattern)) for pattern in patterns]
+    for number, files in enumerate((caches, list(data_dir.glob("sandboxes/pristine/llmfun-*")))):
+        assert files
+        for file in files:
+            file.write_bytes(file.read_bytes()[:-5])
+        assert await bench.run(f"after{number}", f"git fsck --no-progress && {LIST}") == await bench.on_host()
+    await bench.run("last", "true")
+    assert bench.sent == [] and all(file.exists() for file in caches)
+
+
 async def test_a_workarea_whose_run_died_before_the_copy_was_checked_is_not_used(bench, root, monkeypatch):
     write_tree(root, {"notes": b"a secret\n"})
     await bench.run("one", "true")
