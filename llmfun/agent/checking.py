@@ -11,7 +11,7 @@ from llmfun.project.paths import listed
 from llmfun.sandbox.base import Command, succeeded
 from llmfun.sandbox.commands import stopping_on_failure
 from llmfun.text import cut_middle
-from llmfun.tools.commands import format_result, output_bytes
+from llmfun.tools.commands import NO_OUTPUT, format_result, output_bytes
 from llmfun.tools.registry import ToolContext
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def failures_on_base(checker: "Checker", prompts: Prompts) -> str:
 
 
 def _for_model(output: str, room: int) -> str:
-    return cut_middle(_NO_FAILURE.sub("", output), room)
+    return cut_middle(_NO_FAILURE.sub("", output), room) if output.strip() else NO_OUTPUT
 
 
 async def judge_work(checker: "Checker", context: ToolContext) -> "Verdict":

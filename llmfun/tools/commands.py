@@ -24,7 +24,7 @@ _ENDINGS = {
     "out_of_memory": "Out of memory: the command was killed.",
     "disk_limit": "Out of disk: the command was stopped.",
 }
-_EXITED, _NO_OUTPUT = "Exit code {}.", "(no output)"
+_EXITED, NO_OUTPUT = "Exit code {}.", "(no output)"
 _REST = "Output was cut. To see the rest, pipe the command through grep, head or tail."
 _FRAMING_BYTES = 100  # The exit code, the streams' labels, and the marks where they were cut.
 _NOTE_BYTES = 400
@@ -168,13 +168,13 @@ def format_result(result: CommandResult, limit: int | None = None) -> str:
         if size_of(stdout) + size_of(stderr) > room:
             stdout, stderr = _share(stdout, stderr, room - size_of(_REST))
             notes = (*notes, _REST)
-    streams = [stdout, stderr and f"stderr:\n{stderr}"] if stdout or stderr else [_NO_OUTPUT]
+    streams = [stdout, stderr and f"stderr:\n{stderr}"] if stdout or stderr else [NO_OUTPUT]
     return "\n".join(filter(None, (heading, *streams, *notes)))
 
 
 def without_heading(text: str, exit_code: int) -> str:
     """Removes `format_result`'s exit code line, for a front end that shows the code itself."""
-    return text.removeprefix(f"{_EXITED.format(exit_code)}\n").removeprefix(_NO_OUTPUT)
+    return text.removeprefix(f"{_EXITED.format(exit_code)}\n").removeprefix(NO_OUTPUT)
 
 
 def _share(stdout: str, stderr: str, room: int) -> tuple[str, str]:

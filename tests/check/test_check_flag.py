@@ -90,6 +90,10 @@ def test_the_failures_on_base_reach_a_model_that_is_still_at_work(bench, model):
     assert sum(event["type"] == "checked" for event in events) == 1
 
 
+def test_the_model_is_told_that_a_red_check_printed_nothing(bench, model):
+    assert "(no output)" in feedback(bench.write(VALUE).without_container(), model, GREP, sh("touch other"))
+
+
 def test_a_red_check_goes_back_a_bounded_number_of_times_and_nothing_is_applied(bench, model):
     server = model(sh("echo worse > value"), *[DONE] * 9)
     bench.write(VALUE).without_container().configure(agent={"checkRounds": 4})
