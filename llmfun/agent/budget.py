@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from llmfun.chat import Usage
 from llmfun.config.sections.agent import AgentConfig
 from llmfun.errors import BudgetSpent
+from llmfun.text import counted
 
 
 class Budget:
@@ -26,7 +27,7 @@ class Budget:
     def take_step(self) -> None:
         """Counts a request to the model, or raises `BudgetSpent` if no more may be made."""
         if self.steps >= self._limits.max_steps:
-            raise _spent(f"{self._limits.max_steps:,} steps", "--max-steps")
+            raise _spent(counted(self._limits.max_steps, "step"), "--max-steps")
         self.check_tokens()
         self.steps += 1
 
