@@ -48,7 +48,8 @@ def write_index(git: GitCommand, entries: list[HostEntry], hash_name: str) -> in
     """
     extended = any(entry.flags & 0xFFFF for entry in entries)
     parts, unknown = [struct.pack(">4sII", b"DIRC", 3 if extended else 2, len(entries))], 0
-    root = os.fsencode(git.path(""))
+    # An absolute path would pass through the image's file system, which is slow if that is a FUSE mount.
+    root = os.fsencode(os.path.relpath(git.root)) + b"/"
     for entry in entries:
         if (
             entry.mode == _GITLINK
