@@ -4,7 +4,6 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from llmfun import logs
@@ -64,7 +63,9 @@ class Checkout:
         try:
             return [entry.path for entry in self.index()]
         except UnreadableGit as error:
-            _warn_once(f"The files of the checkout {self.root} count as untracked, because {error.reason}.")
+            logs.warning_once(
+                f"The files of the checkout {self.root} count as untracked, because {error.reason}."
+            )
             return []
 
 
@@ -130,8 +131,3 @@ def _own_settings(git_dir: Path) -> dict[str, str]:
         files = (read_git_file(git_dir, name) for name in ("config", "config.worktree"))
         return {key: value for data in files for key, value in parse_config(data)}
     return {}
-
-
-@cache
-def _warn_once(text: str) -> None:
-    logs.warning(text)
