@@ -81,7 +81,8 @@ def _fields(header: str, document: Document) -> dict[str, Any]:
     try:
         for token in yaml.scan(header):
             if reason := _FORBIDDEN_TOKENS.get(type(token)):
-                raise ConfigError(f"{document.name}, line {token.start_mark.line + 1}: {reason}")
+                line = token.start_mark.line + 1 if token.start_mark else 1
+                raise ConfigError(f"{document.name}, line {line}: {reason}")
         fields = yaml.load(header, yaml.BaseLoader)
         _check_indentation(yaml.compose(header, yaml.BaseLoader), document)
     except yaml.MarkedYAMLError as error:
