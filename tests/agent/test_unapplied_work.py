@@ -41,7 +41,7 @@ def test_a_run_that_leaves_a_conflict_fails_and_no_output_holds_markers(conflict
 
 
 async def test_the_last_checkpoint_is_taken_after_one_in_the_background_failed(bench, monkeypatch):
-    async def full_disk():
+    async def full_disk(_occasion):
         monkeypatch.undo()
         raise StoreError("No space left on device.")
 

@@ -104,7 +104,7 @@ def test_every_request_has_a_handler_in_the_worker():
     unhandled = {
         name for name in names if getattr(vars(protocol)[name], "operation", "") not in protocol.HANDLERS
     }
-    assert unhandled == {"WorkerRequest", "FileRequest", "EditRequest", "_PortsRequest"}
+    assert unhandled == {"WorkerRequest", "FileRequest", "EditRequest", "_PathRequest", "_PortsRequest"}
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
