@@ -6,7 +6,7 @@ from collections.abc import Collection
 _FOR_FILES = {
     "dlang": (".d", "dub.json", "dub.sdl"),
     "python": (".py", "pyproject.toml"),
-    "llmfun-self-improve": ("llmfun_worker/protocol.py",),
+    "llmfun-self-improve": ("llmfun_worker/bootstrap.py",),
 }
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from llmfun_worker import protocol
 from llmfun_worker.protocol import WorkerSettings
 
-WORKER_FOLDER = Path(protocol.__file__).parent
+WORKER_FOLDER = Path(protocol.__file__).parents[1]
 TOOLBOX_SCRIPT = WORKER_FOLDER / "fill_toolbox.py"
 _BOOTSTRAP = WORKER_FOLDER / "bootstrap.py"
 _LOAD = "import marshal,sys;bundle=marshal.load(sys.stdin.buffer);exec(bundle['bootstrap']);start(bundle)"

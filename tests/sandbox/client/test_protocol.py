@@ -104,7 +104,7 @@ def test_every_request_has_a_handler_in_the_worker():
     unhandled = {
         name for name in names if getattr(vars(protocol)[name], "operation", "") not in protocol.HANDLERS
     }
-    assert unhandled == {"WorkerRequest", "FileRequest", "EditRequest", "_PathRequest", "_PortsRequest"}
+    assert unhandled == {"WorkerRequest", "FileRequest", "EditRequest"}
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
@@ -130,7 +130,7 @@ def test_an_oversized_or_unfinished_record_is_refused():
 
 @pytest.mark.slow
 def test_mypy_finds_wrong_fields_and_replies_on_both_sides(tmp_path):
-    root = Path(protocol.__file__).parents[2]
+    root = Path(protocol.__file__).parents[3]
     command = [
         sys.executable,
         "-m",
