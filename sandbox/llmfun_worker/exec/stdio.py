@@ -3,25 +3,19 @@
 import os
 import select
 
+from llmfun_worker.exec.attached import DRAIN_READS, attached
 from llmfun_worker.exec.stdin import feed_input
 from llmfun_worker.protocol import STDERR, STDOUT, RunStdioRequest, TerminalReply
 from llmfun_worker.runtime.calls import Call
 from llmfun_worker.runtime.processes import Process
 
-DRAIN_READS = 64
-
 
 @RunStdioRequest.handler
 def run_stdio(request: RunStdioRequest, call: Call) -> TerminalReply:
-    process = call.supervisor.spawn(request.argv, request.variables, "helper")
-    call.on_cancel(process.kill)
-    try:
+    with attached(call, request.argv, request.variables, "helper") as process:
         feed_input(process, call)
         _forward_output(call, process)
         return TerminalReply(exit_code=process.wait())
-    finally:
-        process.kill()
-        process.close()
 
 
 def _forward_output(call: Call, process: Process) -> None:

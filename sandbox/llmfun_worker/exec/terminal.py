@@ -8,26 +8,20 @@ import struct
 import termios
 from contextlib import suppress
 
+from llmfun_worker.exec.attached import DRAIN_READS, attached
 from llmfun_worker.protocol import RESIZE, WINDOW_SIZE, RunTerminalRequest, TerminalReply
 from llmfun_worker.runtime.calls import Call, Cancelled
 from llmfun_worker.runtime.processes import Process
 
-DRAIN_READS = 64
-
 
 @RunTerminalRequest.handler
 def run_terminal(request: RunTerminalRequest, call: Call) -> TerminalReply:
-    process = call.supervisor.spawn(request.argv, request.variables, "terminal")
-    call.on_cancel(process.kill)
-    try:
+    with attached(call, request.argv, request.variables, "terminal") as process:
         _resize(process.stdin, *request.size)
         keyboard = os.dup(process.stdin)
         call.supervisor.in_background(lambda: _forward_input(call, keyboard))
         _forward_output(call, process)
         return TerminalReply(exit_code=process.wait())
-    finally:
-        process.kill()
-        process.close()
 
 
 def _forward_output(call: Call, process: Process) -> None:

@@ -4,15 +4,10 @@ import hashlib
 import os
 import stat
 
-from llmfun_worker.protocol import (
-    AdoptionReply,
-    FileRecordReader,
-    Seal,
-    TreeInheritRequest,
-    TreeSealRequest,
-)
+from llmfun_worker.protocol import AdoptionReply, Seal, TreeInheritRequest, TreeSealRequest
 from llmfun_worker.runtime.calls import Call
 from llmfun_worker.tree.index import INDEX, Status, settled, status_of
+from llmfun_worker.tree.records import received_records
 
 _sealed: dict[str, Status | None] = {}  # Each file's status when the seal was taken.
 
@@ -43,13 +38,11 @@ def tree_seal(request: TreeSealRequest, call: Call) -> Seal:
 
 @TreeInheritRequest.handler
 def tree_inherit(request: TreeInheritRequest, call: Call) -> AdoptionReply:
-    reader, has_seal = FileRecordReader(), bool(_sealed)
+    has_seal = bool(_sealed)
     with INDEX.lock:
         INDEX.clear()
-        while piece := call.read():
-            for record in reader.feed(piece):
-                INDEX.remember(record.path, record.kind.encode() + record.digest, _sealed.get(record.path))
-        reader.end()
+        for record in received_records(call):
+            INDEX.remember(record.path, record.kind.encode() + record.digest, _sealed.get(record.path))
         _sealed.clear()
         INDEX.adopted = has_seal
     return AdoptionReply(adopted=has_seal)

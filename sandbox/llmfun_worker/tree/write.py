@@ -1,6 +1,5 @@
 """Writes the host's files into the workarea, and stores a token by which the host recognises that state."""
 
-import math
 import os
 import stat
 import time
@@ -14,7 +13,6 @@ from llmfun_worker.protocol import (
     AdoptionReply,
     Done,
     FileRecord,
-    FileRecordReader,
     Refusal,
     TreeAdoptRequest,
     TreePlaceRequest,
@@ -24,6 +22,7 @@ from llmfun_worker.protocol import (
 )
 from llmfun_worker.runtime.calls import Call
 from llmfun_worker.tree.index import INDEX, Status, settled, status_of
+from llmfun_worker.tree.records import received_records
 
 
 @TreeStatusRequest.handler
@@ -41,7 +40,7 @@ def tree_status(request: TreeStatusRequest, call: Call) -> TreeStatus:
 def tree_adopt(request: TreeAdoptRequest, call: Call) -> Done:
     with INDEX.lock:
         INDEX.clear()
-        for record in _records(call):
+        for record in received_records(call):
             INDEX.remember(record.path, record.kind.encode() + record.digest, None)
         INDEX.adopted = True
     return Done()
@@ -74,7 +73,7 @@ def tree_place(request: TreePlaceRequest, call: Call) -> Done:
 
 def write_files(call: Call, under: str = "") -> list[tuple[FileRecord, Status | None]]:
     """Writes or removes the files that the host sends. Returns each record, without data, and its status."""
-    writer, stream, written = _Writer(), _records(call), []
+    writer, stream, written = _Writer(), received_records(call), []
     for received in stream:
         record = received._replace(path=f"{under}/{received.path}") if under else received
         try:
@@ -83,13 +82,6 @@ def write_files(call: Call, under: str = "") -> list[tuple[FileRecord, Status | 
             raise Refusal(f"Cannot write {record.path} in the workarea: {error.strerror}.") from error
         written.append((FileRecord(record.kind, record.path, b"", False, record.digest), status))
     return written
-
-
-def _records(call: Call) -> Iterator[FileRecord]:
-    reader = FileRecordReader(max_data=math.inf)
-    while piece := call.read():
-        yield from reader.feed(piece)
-    reader.end()
 
 
 def _token_file(call: Call) -> str:
