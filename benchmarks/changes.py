@@ -19,7 +19,7 @@ from pathlib import Path
 from benchmarks.measure import is_quick, report_ratio
 from benchmarks.repository import describe, git, project, regular_files
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.lines import is_text, split
+from llmfun.changes.diffing.lines import is_text, split
 from llmfun.changes.snapshot import TreeEntry
 from llmfun.changes.sync_state import SyncState
 from llmfun.config.schema import Config

@@ -93,7 +93,7 @@ class TurnResult(Result):
         It writes all or nothing. With `message`, the branch gets one commit instead of the agent's own.
         """
         from llmfun.changes.branch import BranchRequest, apply_to_branch
-        from llmfun.changes.render import call_out_lines
+        from llmfun.changes.reviewing.render import call_out_lines
 
         if branch is None and message is not None:
             raise UsageError("A message is for the commit on a new branch. Give `branch` too.")

@@ -9,12 +9,12 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from llmfun.changes.approval import Approved
 from llmfun.changes.branch_trees import BranchTrees
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.diff import FileDiff
-from llmfun.changes.render import Line
-from llmfun.changes.render_series import subject
+from llmfun.changes.diffing.diff import FileDiff
+from llmfun.changes.reviewing.approval import Approved
+from llmfun.changes.reviewing.render import Line
+from llmfun.changes.reviewing.render_series import subject
 from llmfun.changes.series import Series
 from llmfun.changes.snapshot import Edit, Edits
 from llmfun.config.sections.workarea import MEGABYTE

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from llmfun.changes.blobs import BlobStore, naming
-from llmfun.changes.diff import MODES
-from llmfun.changes.lines import is_text, merge_text
+from llmfun.changes.diffing.diff import MODES
+from llmfun.changes.diffing.lines import is_text, merge_text
 from llmfun.changes.series import same_but_for_crlf
 from llmfun.changes.snapshot import LINK, Edit, Edits, TreeEntry
 from llmfun.errors import ApplyRefused

@@ -10,19 +10,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from llmfun import logs
-from llmfun.changes.apply import ApplyJournal
-from llmfun.changes.approval import Approved, check_conflicts, check_position, check_unattended
+from llmfun.changes.applying.apply import ApplyJournal
 from llmfun.changes.base_ignores import BaseIgnores
 from llmfun.changes.blobs import BlobStore
 from llmfun.changes.collect import Collector, beyond_undo
 from llmfun.changes.commits import AgentCommit, CommitRecord
-from llmfun.changes.diff import FileDiff
+from llmfun.changes.diffing.diff import FileDiff
 from llmfun.changes.left_out import check_complete
 from llmfun.changes.log import LOG_NAME, ChangeLog
-from llmfun.changes.merge import Merger
-from llmfun.changes.moves import checkpoint_record, flow_in_record, fork_record, undo_records
+from llmfun.changes.merging.merge import Merger
+from llmfun.changes.merging.moves import checkpoint_record, flow_in_record, fork_record, undo_records
+from llmfun.changes.merging.taken import TakenWork
 from llmfun.changes.project_reader import ProjectReader
-from llmfun.changes.review import Diff, ReviewedDiff, file_diffs, patch_of, selector
+from llmfun.changes.reviewing.approval import Approved, check_conflicts, check_position, check_unattended
+from llmfun.changes.reviewing.review import Diff, ReviewedDiff, file_diffs, patch_of, selector
 from llmfun.changes.series import Series, build_series
 from llmfun.changes.snapshot import (
     Delta,
@@ -35,7 +36,6 @@ from llmfun.changes.snapshot import (
 from llmfun.changes.state import ChangeState, LogRecord, Match
 from llmfun.changes.storage import store_errors
 from llmfun.changes.sync_state import SyncState
-from llmfun.changes.taken import TakenWork
 from llmfun.changes.work import FileVersion, GitPosition
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError

@@ -8,8 +8,8 @@ from typing import Self
 
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.commits import CommitRecord
-from llmfun.changes.diff import FileDiff
-from llmfun.changes.review import ReviewedDiff, Select, patch_of
+from llmfun.changes.diffing.diff import FileDiff
+from llmfun.changes.reviewing.review import ReviewedDiff, Select, patch_of
 from llmfun.changes.snapshot import Edits
 from llmfun.changes.state import ChangeState, LogRecord
 from llmfun.config.schema import Config

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from llmfun.changes.blobs import BlobStore
 from llmfun.changes.capture import capture
-from llmfun.changes.changed_tests import consulted
+from llmfun.changes.reviewing.changed_tests import consulted
 from llmfun.changes.snapshot import Delta, Snapshot
 from llmfun.changes.state import ChangeState
 from llmfun.config.schema import Config

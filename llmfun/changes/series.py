@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from llmfun.changes.blobs import BlobStore, LostBlob
 from llmfun.changes.commits import AgentCommit
-from llmfun.changes.diff import FileDiff
-from llmfun.changes.lines import has_markers, is_text, merge_text
+from llmfun.changes.diffing.diff import FileDiff
+from llmfun.changes.diffing.lines import has_markers, is_text, merge_text
 from llmfun.changes.snapshot import LINK, Edit, Edits, Snapshot, TreeEntry
 from llmfun.errors import ApplyRefused
 from llmfun.project.paths import listed

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from llmfun.changes.lines import compare
+from llmfun.changes.diffing.lines import compare
 
 _ABOUT_TESTS = re.compile(r"(?<![a-z])(?:py|c|g|unit|run)?(?:test|(?:check|spec)s?\b)|ndebug", re.IGNORECASE)
 _BUILD_WORD = re.compile(

@@ -9,9 +9,9 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
-from llmfun.changes.binary_patch import has_binary_part
-from llmfun.changes.diff import FileDiff
-from llmfun.changes.renames import with_renames
+from llmfun.changes.diffing.binary_patch import has_binary_part
+from llmfun.changes.diffing.diff import FileDiff
+from llmfun.changes.diffing.renames import with_renames
 from llmfun.changes.snapshot import Edits
 from llmfun.chat import Usage
 from llmfun.check.checker import Checker

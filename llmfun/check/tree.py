@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from llmfun.changes.blobs import BlobStore
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.diff import MODES
+from llmfun.changes.diffing.diff import MODES
 from llmfun.changes.snapshot import LINK, Edit, Edits, Snapshot, TreeEntry
 from llmfun.project.git.blobs import LFS_POINTER, blob_id
 from llmfun.project.git.checkout import Checkout, checkout_at, enclosing_checkout

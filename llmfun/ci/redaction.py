@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from llmfun.changes.binary_patch import has_binary_part
 from llmfun.changes.changeset import ChangeSet
+from llmfun.changes.diffing.binary_patch import has_binary_part
 from llmfun.check.redaction import Redactor
 from llmfun.ci.publication import (
     MAX_PATH,

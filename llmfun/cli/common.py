@@ -103,7 +103,7 @@ async def opened(
 def open_changes(project: ProjectOptions, session: str | None) -> "ChangeSet":
     """Opens the changes of the named chat session, or of the active one. It may be running elsewhere."""
     from llmfun.changes.changeset import ChangeSet
-    from llmfun.changes.render import Line
+    from llmfun.changes.reviewing.render import Line
     from llmfun.project.paths import shown
 
     invocation = load(project)

@@ -11,7 +11,7 @@ from llmfun.logs import send_logs_to
 from llmfun.text import printable
 
 if TYPE_CHECKING:
-    from llmfun.changes.render import Line
+    from llmfun.changes.reviewing.render import Line
 
 _STYLE_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from llmfun.changes.render import Line, Style
+from llmfun.changes.reviewing.render import Line, Style
 from llmfun.text import size_of
 from llmfun.tools.commands import EVENT_BYTES, TOTAL_BYTES, without_heading
 

@@ -11,7 +11,7 @@ from typing import Generic, Protocol, TypeVar
 
 from llmfun import logs
 from llmfun.app import App
-from llmfun.changes.render import Line
+from llmfun.changes.reviewing.render import Line
 from llmfun.config.shapes import nearest
 from llmfun.errors import UsageError
 from llmfun.events import Result

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from llmfun.agent.context.tokens import ContextReport
-from llmfun.changes.render import Line, diff_lines, note_lines
-from llmfun.changes.render_series import series_lines
-from llmfun.changes.review import Diff
+from llmfun.changes.reviewing.render import Line, diff_lines, note_lines
+from llmfun.changes.reviewing.render_series import series_lines
+from llmfun.changes.reviewing.review import Diff
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.navigator import Navigator
 from llmfun.interactive.transcript import for_the_chat

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from llmfun.changes.branch import BranchRequest, apply_to_branch
-from llmfun.changes.render import Line, call_out_lines
+from llmfun.changes.reviewing.render import Line, call_out_lines
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.navigator import Navigator
 from llmfun.interactive.transcript import Transcript

@@ -9,7 +9,7 @@ import structlog
 
 from llmfun import logs
 from llmfun.app import App
-from llmfun.changes.render import Style
+from llmfun.changes.reviewing.render import Style
 from llmfun.events import Event
 from llmfun.interactive.commands import changes, general, pipelines, sessions, settings
 from llmfun.interactive.controller import Controller

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from llmfun import events
-from llmfun.changes.render import Line, Style
+from llmfun.changes.reviewing.render import Line, Style
 from llmfun.chat import Entry
 from llmfun.interactive.blocks import Answer, Block, Card, Note, Reasoning, Said
 

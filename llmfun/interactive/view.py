@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from llmfun import events
-from llmfun.changes.render import Style
+from llmfun.changes.reviewing.render import Style
 from llmfun.chat import Entry, Usage
 from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.environments.environment import Environment

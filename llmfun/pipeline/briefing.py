@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from llmfun.agent.checking import check_rules, failures_on_base
 from llmfun.agent.conflicts import conflict_advice, conflict_message
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.diff import FileDiff
+from llmfun.changes.diffing.diff import FileDiff
 from llmfun.check.checker import Checker
 from llmfun.config.prompts import Prompts
 from llmfun.pipeline.definition import Node

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.diff import FileDiff
+from llmfun.changes.diffing.diff import FileDiff
 from llmfun.changes.snapshot import Edit
 from llmfun.check.command import usual_command
 from llmfun.workarea.base import Workarea

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from llmfun.changes.applying.disk import OTHER, Disk
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.diff import FileDiff
-from llmfun.changes.disk import OTHER, Disk
+from llmfun.changes.diffing.diff import FileDiff
 from llmfun.changes.snapshot import Edit
 from llmfun.egress.gateway import EgressGateway
 from llmfun.errors import UsageError

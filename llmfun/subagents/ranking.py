@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
-from llmfun.changes.diff import FileDiff
+from llmfun.changes.diffing.diff import FileDiff
 from llmfun.changes.snapshot import Edits, edits_to
 from llmfun.check.run import CheckRun
 from llmfun.check.verdict import Verdict

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from llmfun.changes.render import Line, Style
+from llmfun.changes.reviewing.render import Line, Style
 from llmfun.interactive.blocks import DIFF_STYLES, Answer, Block, Card, Note, Reasoning, Said
 from llmfun.text import counted
 from llmfun.tui.markdown import markdown_rows

@@ -6,10 +6,10 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import Path
 
+from llmfun.changes.applying.disk import OTHER, Disk
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.disk import OTHER, Disk
-from llmfun.changes.merge import Merger
-from llmfun.changes.review import Diff, file_diffs
+from llmfun.changes.merging.merge import Merger
+from llmfun.changes.reviewing.review import Diff, file_diffs
 from llmfun.changes.snapshot import Edit, TreeEntry, clashes
 from llmfun.environments.environment import in_workarea
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost

@@ -9,7 +9,7 @@ import structlog
 
 import llmfun
 from llmfun import LlmfunError
-from llmfun.changes.diff import FileDiff
+from llmfun.changes.diffing.diff import FileDiff
 from llmfun.changes.pinned import LazyPatch
 from tests.support.model_server import ModelServer, call, say
 

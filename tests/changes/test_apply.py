@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from llmfun.changes.apply import ApplyJournal
-from llmfun.changes.render import file_lines, note_lines, stat_lines
+from llmfun.changes.applying.apply import ApplyJournal
+from llmfun.changes.reviewing.render import file_lines, note_lines, stat_lines
 from llmfun.errors import ApplyRefused
 from tests.support.projects import (
     Link,

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 
 from llmfun.changes.blobs import BlobStore
-from llmfun.changes.changed_tests import changed_tests
-from llmfun.changes.render import diff_lines
-from llmfun.changes.review import Diff
+from llmfun.changes.reviewing.changed_tests import changed_tests
+from llmfun.changes.reviewing.render import diff_lines
+from llmfun.changes.reviewing.review import Diff
 from llmfun.changes.snapshot import FILE, Edit, TreeEntry
 from llmfun.changes.state import ChangeState
 from tests.support.model_server import ModelServer, call, say

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from llmfun.changes.lines import compare, merge_text
+from llmfun.changes.diffing.lines import compare, merge_text
 from llmfun.errors import UsageError
 from tests.support.projects import Link, Script, agent_edits, begin_turn, open_changes, read_tree, write_tree
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from llmfun.changes import merge
 from llmfun.changes.log import LOG_NAME
+from llmfun.changes.merging import merge
 from llmfun.changes.snapshot import FILE, TreeEntry, encode
 from llmfun.changes.storage import framed
 from llmfun.changes.sync_state import SyncState

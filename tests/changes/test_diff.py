@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
-from llmfun.changes import lines
-from llmfun.changes.callouts import call_out
-from llmfun.changes.diff import FileDiff
-from llmfun.changes.lines import compare, merge_text
-from llmfun.changes.renames import with_renames
-from llmfun.changes.render import file_lines
+from llmfun.changes.diffing import lines
+from llmfun.changes.diffing.diff import FileDiff
+from llmfun.changes.diffing.lines import compare, merge_text
+from llmfun.changes.diffing.renames import with_renames
+from llmfun.changes.reviewing.callouts import call_out
+from llmfun.changes.reviewing.render import file_lines
 from llmfun.changes.snapshot import FILE, Edit, TreeEntry
 from tests.support.projects import git, read_tree, write_tree
 

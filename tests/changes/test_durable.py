@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from llmfun.changes import durable
-from llmfun.changes.apply import ApplyJournal
+from llmfun.changes.applying import durable
+from llmfun.changes.applying.apply import ApplyJournal
 from llmfun.errors import ApplyRefused
 from tests.support.projects import agent_edits, read_tree
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from llmfun.changes import apply
+from llmfun.changes.applying import apply
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.collect import collect_garbage
 from llmfun.changes.log import LOG_NAME

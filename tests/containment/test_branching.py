@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from llmfun.changes.render_series import series_comment
+from llmfun.changes.reviewing.render_series import series_comment
 from llmfun.events import Notice
 from llmfun.workarea.wire import file_records
 from tests.containment.canaries import play, shell

@@ -12,10 +12,10 @@ import subprocess
 from contextlib import ExitStack, suppress
 from unittest.mock import Mock
 
-from llmfun.changes.callouts import call_out
-from llmfun.changes.diff import FileDiff
-from llmfun.changes.lines import compare, merge_text, split
-from llmfun.changes.render import file_lines
+from llmfun.changes.diffing.diff import FileDiff
+from llmfun.changes.diffing.lines import compare, merge_text, split
+from llmfun.changes.reviewing.callouts import call_out
+from llmfun.changes.reviewing.render import file_lines
 from llmfun.changes.snapshot import FILE, Edit, TreeEntry
 from llmfun.errors import ToolError
 from llmfun.project.git.attributes import Attributes

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from llmfun import events
-from llmfun.changes.render import Line
+from llmfun.changes.reviewing.render import Line
 from llmfun.chat import Message, Usage
 from llmfun.config.sections.tui import TuiConfig
 from llmfun.interactive.blocks import Answer, Card, Note, Reasoning, Said

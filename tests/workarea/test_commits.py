@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from llmfun.changes.collect import collect_garbage
-from llmfun.changes.render_series import series_comment
+from llmfun.changes.reviewing.render_series import series_comment
 from llmfun.events import Notice
 from tests.support.branches import agent_on, identity, refusal, to_branch  # noqa: F401
 from tests.support.projects import commit, git, open_changes, step, write_tree

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from llmfun.changes.render import note_lines
+from llmfun.changes.reviewing.render import note_lines
 from llmfun.environments.environment import ContainerOptions, Setup
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
 from llmfun.events import FilesChanged, Notice

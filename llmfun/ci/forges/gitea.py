@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from llmfun.changes.binary_patch import binary_patch
+from llmfun.changes.diffing.binary_patch import binary_patch
 from llmfun.ci.forges.base import (
     MARKER,
     Comment,

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from llmfun.changes.callouts import call_out
+from llmfun.changes.reviewing.callouts import call_out
 from llmfun.changes.snapshot import EXECUTABLE, FILE, Edit, TreeEntry
 from llmfun.ci.forges.base import FileChange
 from llmfun.project.git.trees import GitEntry

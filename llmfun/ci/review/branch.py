@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from llmfun.changes.blobs import BlobStore
-from llmfun.changes.changed_tests import changed_tests
 from llmfun.changes.commit_snapshot import CommitSnapshot, snapshot_of_commit
-from llmfun.changes.renames import with_renames
-from llmfun.changes.review import file_diffs
+from llmfun.changes.diffing.renames import with_renames
+from llmfun.changes.reviewing.changed_tests import changed_tests
+from llmfun.changes.reviewing.review import file_diffs
 from llmfun.changes.snapshot import Edit
 from llmfun.ci.review import history
 from llmfun.ci.review.diff import NumberedDiff, is_generated

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from llmfun.changes.callouts import is_unseen_code
-from llmfun.changes.diff import MODES, FileDiff, Hunk, shown_line
+from llmfun.changes.diffing.diff import MODES, FileDiff, Hunk, shown_line
+from llmfun.changes.reviewing.callouts import is_unseen_code
 from llmfun.project.paths import shown
 from llmfun.text import size_of
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from llmfun.changes.diff import shown_line
-from llmfun.changes.lines import split
-from llmfun.changes.readable import as_text
+from llmfun.changes.diffing.diff import shown_line
+from llmfun.changes.diffing.lines import split
+from llmfun.changes.diffing.readable import as_text
 from llmfun.ci.publication import MAX_TEXT, MAX_TITLE, Finding, Reproduction, Severity
 from llmfun.ci.reports import wording
 from llmfun.ci.review.branch import Branch

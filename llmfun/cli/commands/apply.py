@@ -31,7 +31,7 @@ def apply(
 ) -> None:
     """Write the agent's changes to the project: all of those named, or none."""
     from llmfun.changes.branch import BranchRequest, apply_to_branch
-    from llmfun.changes.render import Line, call_out_lines
+    from llmfun.changes.reviewing.render import Line, call_out_lines
     from llmfun.project.paths import shown
 
     request = BranchRequest.of(branch, squash, message)

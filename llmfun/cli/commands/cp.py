@@ -21,7 +21,7 @@ async def cp(
     force: Annotated[bool, Option("--force", help="Replace files that are there already.")] = False,
 ) -> None:
     """Copy build output, or anything else that the diff leaves out, from the workarea."""
-    from llmfun.changes.render import note_lines
+    from llmfun.changes.reviewing.render import note_lines
     from llmfun.workarea.export import copy_out
 
     target = Path(destination)

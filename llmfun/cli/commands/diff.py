@@ -22,8 +22,8 @@ def diff(
     markers: Annotated[bool, Option("--markers", help="Put conflicts in the patch too.")] = False,
 ) -> None:
     """Show what the agent has changed, and so what apply would write."""
-    from llmfun.changes.render import Line, diff_lines, note_lines, stat_lines
-    from llmfun.changes.render_series import series_comment, series_lines
+    from llmfun.changes.reviewing.render import Line, diff_lines, note_lines, stat_lines
+    from llmfun.changes.reviewing.render_series import series_comment, series_lines
 
     if patch and (stat or color):
         raise UsageError("--patch prints only the patch. Leave out --stat and --color.")

@@ -11,7 +11,7 @@ from llmfun.text import counted
 @common.command
 def discard(project: ProjectOptions, paths: Paths = None, session: SessionRef = None) -> None:
     """Drop the agent's changes. The project is not touched."""
-    from llmfun.changes.render import Line
+    from llmfun.changes.reviewing.render import Line
     from llmfun.project.paths import shown
 
     changes = common.open_changes(project, session)

@@ -1,6 +1,6 @@
 """Slash commands for the turn and the program itself."""
 
-from llmfun.changes.render import Line
+from llmfun.changes.reviewing.render import Line
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.commands.pipelines import resume
 from llmfun.interactive.controller import Controller

@@ -3,7 +3,7 @@
 from functools import partial
 
 from llmfun.agent.session import SessionRunner
-from llmfun.changes.render import Line
+from llmfun.changes.reviewing.render import Line
 from llmfun.events import Result
 from llmfun.interactive.blocks import DIFF_STYLES, Note
 from llmfun.interactive.controller import Controller

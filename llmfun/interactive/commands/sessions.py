@@ -2,7 +2,7 @@
 
 import asyncio
 
-from llmfun.changes.render import Line
+from llmfun.changes.reviewing.render import Line
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.registry import command

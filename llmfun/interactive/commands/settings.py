@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from llmfun.app import App
-from llmfun.changes.render import Line
+from llmfun.changes.reviewing.render import Line
 from llmfun.errors import UsageError
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.controller import Controller

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from llmfun.changes.diff import FileDiff
+from llmfun.changes.diffing.diff import FileDiff
 from llmfun.changes.snapshot import EXECUTABLE, FILE, Edit, TreeEntry
 from llmfun.environments.hosts import Rule, Target
 from llmfun.errors import LlmfunError, UsageError

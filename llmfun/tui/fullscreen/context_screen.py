@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.containers import Container
 from textual.screen import Screen
 
-from llmfun.changes.render import Line
+from llmfun.changes.reviewing.render import Line
 from llmfun.interactive.blocks import Note
 from llmfun.interactive.view import View, Watched
 from llmfun.tui.fullscreen.chat_view import ChatView

@@ -11,8 +11,8 @@ from textual.containers import Container
 from textual.screen import Screen
 
 from llmfun.changes.changeset import ChangeSet
-from llmfun.changes.render import Line, file_lines
-from llmfun.changes.render_series import series_lines
+from llmfun.changes.reviewing.render import Line, file_lines
+from llmfun.changes.reviewing.render_series import series_lines
 from llmfun.errors import LlmfunError, UsageError
 from llmfun.interactive.navigator import Navigator
 from llmfun.interactive.reports import diff_notes

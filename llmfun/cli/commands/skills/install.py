@@ -249,7 +249,7 @@ def _show_sources(groups: "Groups") -> None:
 
 def _show_diffs(changes: "list[Change]") -> bool:
     """Prints what would be written. Returns True if there is anything."""
-    from llmfun.changes.render import diff_lines, stat_lines
+    from llmfun.changes.reviewing.render import diff_lines, stat_lines
     from llmfun.skills.install.plan import file_diffs
 
     if files := [file for change in changes for file in file_diffs(change)]:

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from llmfun.changes.diff import FileDiff
-from llmfun.changes.review import Select, named_call_outs
+from llmfun.changes.diffing.diff import FileDiff
+from llmfun.changes.reviewing.review import Select, named_call_outs
 from llmfun.changes.snapshot import Edits
 from llmfun.changes.state import ChangeState, LogRecord
 from llmfun.changes.work import GitPosition

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from llmfun.changes.render import Line, file_lines
+from llmfun.changes.reviewing.render import Line, file_lines
 from llmfun.changes.series import Series
 from llmfun.project.paths import listed
 from llmfun.text import counted, revealed

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from llmfun.changes.callouts import call_out
-from llmfun.changes.changed_tests import changed_tests
-from llmfun.changes.diff import FileDiff
-from llmfun.changes.renames import with_renames
+from llmfun.changes.diffing.diff import FileDiff
+from llmfun.changes.diffing.renames import with_renames
+from llmfun.changes.reviewing.callouts import call_out
+from llmfun.changes.reviewing.changed_tests import changed_tests
 from llmfun.changes.series import Series
 from llmfun.changes.snapshot import Edit, Edits, entry_text, selected
 from llmfun.changes.state import ChangeState

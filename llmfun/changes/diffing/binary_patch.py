@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from llmfun.changes.readable import common_ends
+from llmfun.changes.diffing.readable import common_ends
 
 _HEADING = b"GIT binary patch\n"
 _LINE_BYTES = 52

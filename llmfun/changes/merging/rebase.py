@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from llmfun.changes.blobs import naming
-from llmfun.changes.lines import split
-from llmfun.changes.merge import FLOW_IN, REPLAY, Merger, MergeResult, place
-from llmfun.changes.replay import replay_text
+from llmfun.changes.diffing.lines import split
+from llmfun.changes.merging.merge import FLOW_IN, REPLAY, Merger, MergeResult, place
+from llmfun.changes.merging.replay import replay_text
 from llmfun.changes.snapshot import Edit, Snapshot, TreeEntry
 from llmfun.changes.work import FileVersion, Layer
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from llmfun.changes.binary_patch import binary_patch
 from llmfun.changes.blobs import naming
-from llmfun.changes.lines import LineChange, Lines, compare, split
-from llmfun.changes.readable import readable
+from llmfun.changes.diffing.binary_patch import binary_patch
+from llmfun.changes.diffing.lines import LineChange, Lines, compare, split
+from llmfun.changes.diffing.readable import readable
 from llmfun.changes.snapshot import EXECUTABLE, FILE, LINK, Edit, TreeEntry
 from llmfun.project.git.blobs import blob_id
 from llmfun.text import revealed

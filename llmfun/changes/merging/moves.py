@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-from llmfun.changes.merge import CHECKPOINT, SUBAGENT, UNDO, Merger, Sides
-from llmfun.changes.rebase import rebase
+from llmfun.changes.merging.merge import CHECKPOINT, SUBAGENT, UNDO, Merger, Sides
+from llmfun.changes.merging.rebase import rebase
+from llmfun.changes.merging.taken import TakenWork, Work
 from llmfun.changes.snapshot import Edits, Snapshot, delta_between
 from llmfun.changes.state import ChangeState, LogRecord
-from llmfun.changes.taken import TakenWork, Work
 from llmfun.changes.work import GitPosition
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from llmfun.changes.lines import Lines, compare, merge_text, split
+from llmfun.changes.diffing.lines import Lines, compare, merge_text, split
 
 _WORD = re.compile(rb"\w+|\S")
 

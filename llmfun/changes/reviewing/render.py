@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from llmfun.changes.diff import MODES, FileDiff, Hunk, shown_line
-from llmfun.changes.renames import with_renames
-from llmfun.changes.review import Diff
+from llmfun.changes.diffing.diff import MODES, FileDiff, Hunk, shown_line
+from llmfun.changes.diffing.renames import with_renames
+from llmfun.changes.reviewing.review import Diff
 from llmfun.changes.snapshot import EXECUTABLE, LINK
 from llmfun.project.paths import shown
 from llmfun.text import counted

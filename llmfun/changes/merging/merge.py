@@ -9,7 +9,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from llmfun.changes.blobs import naming
-from llmfun.changes.lines import is_text, merge_text
+from llmfun.changes.diffing.lines import is_text, merge_text
 from llmfun.changes.snapshot import LINK, Delta, Edit, Edits, Snapshot, TreeEntry, clashes
 from llmfun.changes.work import FileVersion
 from llmfun.project.paths import folders_of

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 
 from llmfun.changes.blobs import naming
-from llmfun.changes.lines import MAX_TEXT_BYTES
-from llmfun.changes.readable import as_text, is_utf16, readable
+from llmfun.changes.diffing.lines import MAX_TEXT_BYTES
+from llmfun.changes.diffing.readable import as_text, is_utf16, readable
 from llmfun.changes.snapshot import EXECUTABLE, LINK, Edit, TreeEntry
 from llmfun.project.data import load_toml
 from llmfun.project.paths import fold, folder_of

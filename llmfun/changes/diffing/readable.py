@@ -3,7 +3,7 @@
 import codecs
 from typing import NamedTuple
 
-from llmfun.changes.lines import MAX_TEXT_BYTES
+from llmfun.changes.diffing.lines import MAX_TEXT_BYTES
 
 _CONTROLS = bytes({*range(32), 127} - set(b"\t\n\f\r\x1b"))
 _LONG_LINE = 100_000

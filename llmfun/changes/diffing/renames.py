@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, product
 
-from llmfun.changes.diff import FileDiff
-from llmfun.changes.lines import split
+from llmfun.changes.diffing.diff import FileDiff
+from llmfun.changes.diffing.lines import split
 from llmfun.changes.snapshot import LINK, Edit, TreeEntry
 from llmfun.project.paths import is_under
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
-from llmfun.changes.disk import Disk
+from llmfun.changes.applying.disk import Disk
 from llmfun.changes.snapshot import LINK, Edit, Edits, TreeEntry
 from llmfun.errors import ApplyRefused
 from llmfun.project.paths import capped, flaw, fold, link_escapes, parents, shown

@@ -15,10 +15,10 @@ from itertools import takewhile
 from pathlib import Path
 
 from llmfun import logs
+from llmfun.changes.applying.disk import Disk
+from llmfun.changes.applying.durable import SyncBatch, synced
+from llmfun.changes.applying.obstacles import check_writable
 from llmfun.changes.blobs import BlobStore, naming
-from llmfun.changes.disk import Disk
-from llmfun.changes.durable import SyncBatch, synced
-from llmfun.changes.obstacles import check_writable
 from llmfun.changes.snapshot import EXECUTABLE, LINK, Edit, Edits, TreeEntry, decode, encode
 from llmfun.changes.storage import FileFormat, flush_to_disk, store_errors
 from llmfun.errors import ApplyRefused

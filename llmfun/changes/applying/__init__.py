@@ -1,0 +1,1 @@
+"""Writes edits to the project's checkout, all or nothing."""

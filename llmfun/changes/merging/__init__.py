@@ -1,0 +1,1 @@
+"""Works out head: merges edits, and lays the unapplied work over the project as it is now."""
