@@ -57,6 +57,7 @@ class ProgressPrinter:
     def __init__(self, *, quiet: bool = False) -> None:
         self._quiet = quiet
         self._progress_shown: dict[str, float] = {}
+        self._started: dict[str, float] = {}
         self._said: set[Event] = set()
         self._red: set[str] = set()  # The agents whose last line was a red check.
 
@@ -88,12 +89,16 @@ class ProgressPrinter:
     def _progress(self, event: Event) -> str:
         if not isinstance(event, events.Progress):
             return ""
-        if event.finished:
-            return f"{event.task}: ended" if self._progress_shown.pop(event.task, None) else ""
+        now = time.monotonic()
+        started = self._started.setdefault(event.task, now)
+        if event.finished:  # Work that failed ends in the same way, so the line claims no success.
+            del self._started[event.task]
+            was_shown = self._progress_shown.pop(event.task, None)
+            return f"{event.task} took {now - started:.1f} s" if was_shown else ""
         if event.detail.startswith("$ "):  # Each of setup's commands is shown, so that a wait has its cause.
             self._progress_shown.pop(event.task, None)
             return _one_line(f"{event.task}: {event.detail[2:]}")
-        now, shown = time.monotonic(), self._progress_shown.get(event.task)
+        shown = self._progress_shown.get(event.task)
         if shown and now - shown < _SECONDS_BETWEEN_PROGRESS_LINES:
             return ""
         self._progress_shown[event.task] = now

@@ -1,7 +1,10 @@
 """What a one-shot run prints while it works."""
 
 import re
+from types import SimpleNamespace
 
+from llmfun.cli import progress
+from llmfun.events import Progress
 from tests.support.model_server import ModelServer, call, say
 
 
@@ -11,3 +14,19 @@ def test_each_commands_exit_code_and_a_running_verify_are_shown(bench):
         shown = bench.without_container().use(server).run("-p", "Go", "--verify", "test -d .").stderr
     assert re.findall(r"(?m)^> executeCommand .*\n  exit (\d+), in ", shown) == ["0", "3"]
     assert "Verifying: test -d .\nVerify passed" in shown
+
+
+def test_slow_work_ends_with_the_time_since_its_first_line(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=iter([10, 40, 42.5, 50, 51]).__next__))
+    show, task = progress.ProgressPrinter(), "Installing dependencies"
+    for details in (["$ npm ci", "from the cache"], ["again"]):
+        for detail in details:
+            show(Progress(task, detail))
+        show(Progress(task, finished=True))
+    assert capsys.readouterr().err.splitlines() == [
+        "Installing dependencies: npm ci",
+        "Installing dependencies from the cache",
+        "Installing dependencies took 32.5 s",
+        "Installing dependencies again",
+        "Installing dependencies took 1.0 s",
+    ]
