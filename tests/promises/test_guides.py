@@ -2,10 +2,14 @@
 
 import json
 import re
+import shlex
 
 import pytest
 
 from llmfun.config.resources import RESOURCES
+from tests.cli.test_doctor import doctor
+from tests.cli.test_doctor_trial import model as sound_model
+from tests.promises.test_docs import DOCS, examples
 from tests.support.forges.github import GitHubMock
 from tests.support.guides import follow, shows
 from tests.support.model_server import ModelServer, call, say
@@ -38,12 +42,38 @@ def test_a_page_may_leave_out_only_what_it_marks(shown, is_true):
     assert shows(shown, "a b\nc\n") == is_true
 
 
+def exported(page):
+    """Returns the variables that a page's `sh` blocks export."""
+    lines = [shlex.split(line) for code in examples(page, "sh") for line in code.splitlines()]
+    return dict(word.split("=", 1) for first, *words in lines if first == "export" for word in words)
+
+
+def test_a_guides_only_lines_that_are_not_run_set_the_readers_own_variables():
+    blocks = [code for page in DOCS.glob("guide-*.md") for code in examples(page, "sh")]
+    lines = [line for code in blocks for line in code.splitlines()]
+    assert lines and [line for line in lines if not re.fullmatch(r"export( \w+=[\w:/@.-]+)+", line)] == []
+
+
+@pytest.mark.parametrize("page", [RESOURCES / "README.md", DOCS / "guide-fix.md"], ids=lambda page: page.name)
+def test_the_variables_for_a_model_choose_one_that_has_a_key_and_a_price(page, tmp_path):
+    """Without `--try-model`, `doctor` does not contact the provider."""
+    _, found = doctor(tmp_path, **exported(page), DOCKER_HOST=f"unix://{tmp_path}/missing.sock")
+    assert (found["model"][0], found["price"][0]) == ("ok", "ok")
+
+
 @pytest.mark.slow
 def test_a_bug_becomes_a_checked_patch_on_a_branch(reader):
-    with ModelServer(FIX) as server:
+    trial, fix = sound_model(), iter(FIX)
+
+    def answer(request):
+        return next(fix) if "Fix the failing test" in json.dumps(request) else trial(request)
+
+    with ModelServer(answer) as server:
         follow("guide-fix.md", reader.use(server))
-    assert GUARD in git(reader.root / "bank", "show", "fix:account.py")
-    assert GUARD not in (reader.root / "bank/account.py").read_text()
+    bank = reader.root / "bank"
+    assert GUARD not in (bank / "account.py").read_text()
+    git(bank, "merge", "fix")
+    assert GUARD in (bank / "account.py").read_text()
 
 
 @pytest.mark.slow
@@ -52,6 +82,7 @@ def test_a_report_becomes_a_pull_request(reader, tmp_path, request):
     forge = GitHubMock(tmp_path / "remote")
     request.addfinalizer(forge.stop)
     where = {"FORGE_URL": forge.url, "REPO": forge.repo, "REMOTE": str(forge.remote)}
+    assert where.keys() == exported(DOCS / "guide-ci.md").keys()
     with ModelServer(FIX) as server:
         follow("guide-ci.md", reader.use(server), **where, **forge.variables)
     assert "could withdraw 11" in json.dumps(server.requests[0])
