@@ -19,9 +19,10 @@ from typing import Any
 from benchmarks.agent import example_project
 from benchmarks.measure import is_quick, report, report_speedup
 from llmfun.sandbox.docker.engine import Engine
-from tests.batch.support import Obedient, open_files, run_here, wait_until, write_tasks
+from tests.batch.support import Obedient, open_files, run_here, write_tasks
 from tests.support.model_server import ModelServer, slow
 from tests.support.sandboxes import owned_by
+from tests.support.waiting import wait_until
 
 JOBS = 16
 MEGABYTE = 1 << 20

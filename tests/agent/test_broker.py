@@ -5,7 +5,7 @@ import pytest
 from llmfun.agent.broker import Broker
 from llmfun.agent.guards import blindly_written
 from llmfun.chat import Entry, Message, ToolCall
-from tests.support.model_server import call, calls, say
+from tests.support.model_server import call, calls, results_of, say
 
 FIXED = ["readFile", "writeFile", "searchAndReplace", "listDirectory", "grepFiles", "executeCommand"]
 FIXED += ["taskDone", "loadSkill", "toolSearch"]
@@ -86,13 +86,13 @@ def plugin(tmp_path, monkeypatch):
 async def test_another_package_adds_a_tool_through_an_entry_point(bench, serve, plugin):
     server = serve([call("shout", text="hi"), call("applyPatch", text="ho"), say("ok")])
     await run(bench)
-    assert results(server) == ["HI", "hoho"]
+    assert results_of(server.requests[-1]) == ["HI", "hoho"]
 
 
 async def test_a_plugins_apply_patch_is_not_excluded_with_our_tools_that_write(bench, serve, plugin):
     server = serve([call("applyPatch", text="ho"), say("ok")])
     await run(bench.configure(toolFilter={"exclude": ["writeFile"]}))
-    assert results(server) == ["hoho"]
+    assert results_of(server.requests[-1]) == ["hoho"]
 
 
 async def test_a_plugins_call_tool_is_listed_once_and_hides_nothing(bench, serve, plugin, monkeypatch):
@@ -101,12 +101,8 @@ async def test_a_plugins_call_tool_is_listed_once_and_hides_nothing(bench, serve
     await run(bench)
     assert offered(server.requests[0]).count("callTool") == 1
     assert "base64Encode" in offered(server.requests[1])
-    found, own = results(server)
+    found, own = results_of(server.requests[-1])
     assert found.startswith("You can now call") and own == "aaa"
-
-
-def results(server):
-    return [each["content"] for each in server.requests[-1]["messages"] if each["role"] == "tool"]
 
 
 async def test_tools_that_belong_together_activate_together(bench, serve):
@@ -126,7 +122,7 @@ async def test_a_fixed_list_never_changes_and_still_reaches_every_tool(bench, se
     await run(bench)
     assert all(each["tools"] == server.requests[0]["tools"] for each in server.requests)
     assert sorted(offered(server.requests[0])) == sorted([*FIXED, "callTool"])
-    found, encoded, nameless = results(server)
+    found, encoded, nameless = results_of(server.requests[-1])
     assert 'base64Encode {"properties":{"data"' in found and encoded == "aGk="
     assert "needs the name" in nameless
 
@@ -158,7 +154,7 @@ async def test_no_variant_gets_past_the_filter(bench, serve):
     shell = call("shell", command=["apply_patch", ADD])
     server = serve([calls(*WAYS_TO_WRITE, shell, call("Read", file_path="a.txt")), say("ok")])
     await run(bench)
-    *refused, read = results(server)
+    *refused, read = results_of(server.requests[-1])
     assert len(refused) == 6 and all("There is no tool named" in each for each in refused)
     assert read == "1→one"
 
@@ -167,13 +163,13 @@ async def test_excluding_a_way_to_write_also_excludes_patches(bench, serve):
     bench.configure(toolFilter={"exclude": ["^removeFile$"]})
     server = serve([call("apply_patch", input=ADD), say("ok")])
     await run(bench)
-    assert "There is no tool named" in results(server)[0]
+    assert "There is no tool named" in results_of(server.requests[-1])[0]
 
 
 async def test_a_small_model_gets_flat_schemas_and_no_hidden_way_to_write(bench, serve):
     server = serve([*WAYS_TO_WRITE[3:], call("list_dir", dir_path="."), say("ok")], window=8192)
     await run(bench)
-    patched, started, listed = results(server)
+    patched, started, listed = results_of(server.requests[-1])
     assert "There is no tool named" in patched and "There is no tool named" in started and "a.txt" in listed
     assert '"array"' not in json.dumps(server.requests[0]["tools"])
 
@@ -194,5 +190,5 @@ async def test_a_tool_with_no_counterpart_gets_advice(bench, serve):
         [calls(call("TodoWrite", todos=[]), call("search_files", pattern="*.py"), editor), say("ok")]
     )
     await run(bench)
-    plan, search, undo = results(server)
+    plan, search, undo = results_of(server.requests[-1])
     assert "keep your plan" in plan and "grepFiles(pattern" in search and "or writeFile(path" in undo

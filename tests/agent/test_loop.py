@@ -8,7 +8,7 @@ from llmfun import events as ev
 from llmfun.agent.context import overview
 from llmfun.chat import Image
 from tests.support.model_server import call, calls, cut_stream, fail, raw_call, say, slow
-from tests.support.sandboxes import eventually
+from tests.support.waiting import eventually
 
 WRITE = call("writeFile", path="b.txt", content="two\n")
 READ = call("readFile", path="a.txt")
@@ -17,10 +17,6 @@ READ = call("readFile", path="a.txt")
 async def turn(bench, task="Do it", events=None):
     async with bench.runner(events) as runner:
         return await runner.run_turn(task)
-
-
-def last_text(server):
-    return server.requests[-1]["messages"][-1]["content"]
 
 
 async def test_changed_files_come_from_the_disk_not_from_the_answer(bench, serve):
@@ -62,7 +58,7 @@ async def test_giving_up_fails_the_turn(bench, serve):
 async def test_a_malformed_call_runs_nothing_and_is_told_why(bench, serve, bad, told):
     server = serve([bad, say("Sorry")])
     assert (await turn(bench)).changed_files == ()
-    assert told in last_text(server)
+    assert told in server.last_messages[-1]
 
 
 async def test_three_rounds_that_run_nothing_end_the_turn(bench, serve):
@@ -78,7 +74,7 @@ async def test_a_repeated_call_is_nudged_and_then_stopped(bench, serve):
     server = serve(lambda _: READ)
     result = await turn(bench)
     assert (result.status, len(server.requests)) == ("failed", 5)
-    assert "already made that call" in last_text(server)
+    assert "already made that call" in server.last_messages[-1]
 
 
 async def test_the_same_call_with_a_new_result_is_no_repeat(bench, serve):
@@ -103,7 +99,7 @@ async def test_require_task_done_nudges_three_times(bench, serve):
     server = serve(lambda _: say("All done"))
     assert (await turn(bench)).status == "failed"
     assert len(server.requests) == 4
-    assert "last reminder" in last_text(server)
+    assert "last reminder" in server.last_messages[-1]
 
 
 async def test_a_red_verify_is_fed_back_until_it_is_green(bench, serve):
@@ -218,7 +214,7 @@ async def test_passed_variables_are_masked_in_the_transcript(bench, serve, monke
     bench.configure(sandboxConfig={"passEnv": ["TOKEN"]})
     server = serve([call("executeCommand", command="echo $TOKEN > t"), call("readFile", path="t"), say("ok")])
     await turn(bench)
-    assert "[masked:TOKEN]" in last_text(server)
+    assert "[masked:TOKEN]" in server.last_messages[-1]
     assert "canary-value" not in json.dumps(server.requests)
 
 
@@ -226,7 +222,7 @@ async def test_the_model_cannot_finish_in_the_reply_whose_edit_failed(bench, ser
     miss = call("searchAndReplace", path="a.txt", search="absent", replace="x")
     server = serve([calls(miss, call("taskDone", answer="Fixed")), say("It did not work")])
     assert (await turn(bench)).answer == "It did not work"
-    assert "earlier call in this reply failed" in last_text(server)
+    assert "earlier call in this reply failed" in server.last_messages[-1]
 
 
 async def test_a_small_model_may_claim_the_edit_that_it_made_before_it_was_told_to_go_on(bench, serve):
@@ -266,7 +262,7 @@ async def test_the_model_is_told_when_an_image_that_it_loaded_is_refused(bench, 
     bench.write({"a.png": b"\x89PNG"})
     server = serve(blind([call("listToolTags", tag="vision"), call("loadImageApi", path="a.png"), say("Oh")]))
     assert (await turn(bench)).answer == "Oh"
-    assert "image was left out" in last_text(server)
+    assert "image was left out" in server.last_messages[-1]
 
 
 async def test_a_long_guide_in_another_script_is_cut_to_the_same_size(bench, serve):

@@ -2,7 +2,6 @@ import asyncio
 import dataclasses
 import pickle
 import shutil
-import subprocess
 
 import pytest
 import structlog
@@ -12,6 +11,8 @@ from llmfun import LlmfunError
 from llmfun.changes.diffing.diff import FileDiff
 from llmfun.changes.pinned import LazyPatch
 from tests.support.model_server import ModelServer, call, say
+from tests.support.projects import commit_all, git
+from tests.support.scripts import edit
 
 TEXT = "".join(f"{number}\n" for number in range(20))
 
@@ -19,14 +20,6 @@ TEXT = "".join(f"{number}\n" for number in range(20))
 async def turn(bench, *replies, **options):
     with ModelServer([*replies, say("Done")]) as server:
         return await llmfun.run_turn("Go", project=bench.use(server).root, **options)
-
-
-def write(path, content):
-    return call("writeFile", path=path, content=content)
-
-
-def git(bench, *words):
-    return subprocess.run(["git", *words], cwd=bench.root, check=True, capture_output=True, text=True).stdout
 
 
 async def refused(work, words, exit_code=6):
@@ -37,18 +30,16 @@ async def refused(work, words, exit_code=6):
 
 @pytest.fixture
 def checkout(bench):
-    git(bench.without_container().write({"a.txt": TEXT}), "init", "-qb", "main")
-    git(bench, "config", "user.name", "A")
-    git(bench, "config", "user.email", "a@example.org")
-    git(bench, "add", ".")
-    git(bench, "commit", "-qm", "Begin")
+    commit_all(bench.without_container().write({"a.txt": TEXT}).root, "Begin")
+    git(bench.root, "config", "user.name", "A")
+    git(bench.root, "config", "user.email", "a@example.org")
     return bench
 
 
 async def test_a_result_gives_its_patch_and_is_checked_and_applied(bench):
     bench.write({"a.py": "ONE = 0\n", "test_a.py": "import a\n\n\ndef test_one():\n    assert a.ONE == 1\n"})
     events = []
-    result = await turn(bench, write("a.py", "ONE = 1\n"), observer=events.append)
+    result = await turn(bench, edit("a.py", "ONE = 1\n"), observer=events.append)
     assert events[-1] == result and type(events[-1]) is llmfun.Result
     assert result.patch.decode() == bench.run("diff").stdout
 
@@ -93,13 +84,13 @@ async def test_a_damaged_store_costs_the_patch_but_not_the_result(checkout, monk
         return LazyPatch(changes)
 
     monkeypatch.setattr("llmfun.api.turn.LazyPatch", after_damage)
-    result = await turn(checkout, write("b", "unique words\n"))
+    result = await turn(checkout, edit("b", "unique words\n"))
     assert result.answer == "Done"
     await refused(result.apply(), "has no patch.*damaged", 2)
 
 
 async def test_of_calls_at_the_same_time_only_one_applies(checkout):
-    result = await turn(checkout, write("b", "1\n"), settings={"agent": {"maxSteps": 9}})
+    result = await turn(checkout, edit("b", "1\n"), settings={"agent": {"maxSteps": 9}})
     guarded = result.run_check("test -e b", settings={"agent.protect": ["b"]})
     assert not (await guarded).passed
     checks = await asyncio.gather(*(result.run_check("test -e b") for _ in range(2)))
@@ -129,12 +120,16 @@ async def test_a_result_is_out_of_date_once_its_session_goes_on(checkout, later)
         checkout.run(later, *["b"] * (later == "discard"))
     for work in (result.apply(), result.apply(branch="fix"), result.run_check("true")):
         await refused(work, "out of date")
-    assert (git(checkout, "status", "-s"), git(checkout, "branch"), result.patch) == ("", "* main\n", patch)
+    assert (git(checkout.root, "status", "-s"), git(checkout.root, "branch"), result.patch) == (
+        "",
+        "* main\n",
+        patch,
+    )
 
 
 async def test_a_result_is_applied_from_any_folder(checkout, monkeypatch):
     monkeypatch.chdir(checkout.folder)
-    result = await turn(checkout, write("b", "1\n"), settings={"dataDir": "data"})
+    result = await turn(checkout, edit("b", "1\n"), settings={"dataDir": "data"})
     monkeypatch.chdir(checkout.root)
     assert await result.apply() == ("b",)
 
@@ -154,23 +149,23 @@ async def test_the_users_edits_are_merged_and_a_conflict_writes_nothing(checkout
 
 
 async def test_work_that_the_patch_left_out_is_not_applied(checkout):
-    first = await turn(checkout, write("a.txt", "agent" + TEXT))
+    first = await turn(checkout, edit("a.txt", "agent" + TEXT))
     checkout.write({"a.txt": "mine" + TEXT})
     with ModelServer([say("Done")] * 5) as server:
         result = await llmfun.run_turn("Go", project=checkout.use(server).root, session=first.session_id)
     assert result.exit_code and b"+agent" not in result.patch
     checkout.write({"a.txt": TEXT})
     await refused(result.apply(), "a.txt too, which its patch lacks")
-    assert git(checkout, "status", "-s") == ""
+    assert git(checkout.root, "status", "-s") == ""
 
 
 async def test_a_result_goes_to_a_branch_with_the_agents_commits(checkout):
     line = "touch b; git add b; git commit -qm 'Add b'; touch c"
     result = await turn(checkout, call("executeCommand", command=line))
     assert await result.apply(branch="fix") == await result.apply(branch="one", message="Both") == ("b", "c")
-    assert git(checkout, "log", "--format=%s", "fix") == "Add c\nAdd b\nBegin\n"
-    assert git(checkout, "log", "--format=%s", "one") == "Both\nBegin\n"
-    assert git(checkout, "status", "-s") == ""
+    assert git(checkout.root, "log", "--format=%s", "fix") == "Add c\nAdd b\nBegin\n"
+    assert git(checkout.root, "log", "--format=%s", "one") == "Both\nBegin\n"
+    assert git(checkout.root, "status", "-s") == ""
     await refused(result.apply(branch="fix"), "Choose another name")
     await refused(result.apply(message="Both"), "Give `branch`", 2)
     checkout.run("sessions", "delete", "--force", result.session_id)
@@ -178,11 +173,11 @@ async def test_a_result_goes_to_a_branch_with_the_agents_commits(checkout):
 
 
 async def test_a_program_neither_needs_nor_disturbs_the_users_last_diff(checkout):
-    ours = await turn(checkout, write(".envrc", "true\n"))
-    theirs = await turn(checkout, write("b", "1\n"))
+    ours = await turn(checkout, edit(".envrc", "true\n"))
+    theirs = await turn(checkout, edit("b", "1\n"))
     checkout.run("diff")
     with structlog.testing.capture_logs() as logs:
         assert await ours.apply() == (".envrc",)
     assert "run outside the sandbox" in logs[-1]["event"] and ".envrc" in logs[-1]["event"]
-    await turn(checkout, write("b", "2\n"), session=theirs.session_id)
+    await turn(checkout, edit("b", "2\n"), session=theirs.session_id)
     assert "the last diff did not show" in checkout.run("apply", expect=6).stderr

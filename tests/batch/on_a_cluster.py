@@ -16,11 +16,11 @@ from tests.batch.support import (
     predictions,
     result_of,
     text_of,
-    wait_until,
     write_tasks,
 )
 from tests.support.model_server import ModelServer, call
 from tests.support.sandboxes import owned_by
+from tests.support.waiting import wait_until
 
 DRIVER = {**SETTINGS, "LLMFUN_API_KEY": "key-of-the-driver"}
 

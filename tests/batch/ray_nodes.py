@@ -13,8 +13,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from tests.batch.support import wait_until
 from tests.support.sandboxes import remove_leftovers
+from tests.support.waiting import wait_until
 
 HOST = "127.0.0.2"  # Ray would swap 127.0.0.1 for an outside address.
 ADDRESS = f"{HOST}:6379"

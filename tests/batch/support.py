@@ -3,9 +3,7 @@
 import asyncio
 import json
 import os
-import subprocess
 import threading
-import time
 from dataclasses import dataclass, field
 
 from llmfun.batch.local import LocalExecutor
@@ -14,6 +12,8 @@ from llmfun.batch.plan import Plan
 from llmfun.batch.run import Batch
 from llmfun.batch.tasks import TaskList
 from tests.support.model_server import call, fail, say
+from tests.support.projects import commit_all, git
+from tests.support.waiting import wait_until
 
 
 @dataclass
@@ -49,18 +49,11 @@ def write_tasks(bench, prompts, **more):
     return ("batch", path, "--out", bench.folder / "out")
 
 
-def git(root, *arguments):
-    who = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
-    done = subprocess.run(["git", *who, *arguments], cwd=root, check=True, capture_output=True, text=True)
-    return done.stdout.strip()
-
-
 def commit(bench, files, tag):
     """Commits the project with these files written, and returns the commit's id."""
-    bench.write(files)
-    for arguments in (("init", "-q"), ("add", "-A"), ("commit", "-qm", tag), ("tag", tag)):
-        git(bench.root, *arguments)
-    return git(bench.root, "rev-parse", "HEAD")
+    made = commit_all(bench.write(files).root, tag)
+    git(bench.root, "tag", tag)
+    return made
 
 
 def at_a_dollar_a_reply(bench):
@@ -83,14 +76,6 @@ def result_of(bench, name):
 
 def predictions(bench):
     return [json.loads(line) for line in text_of(bench, "predictions.jsonl").splitlines()]
-
-
-def wait_until(condition, process=None, seconds=200):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert process is None or process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.02)
 
 
 def run_here(bench, prompts, jobs):

@@ -5,8 +5,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.batch.support import predictions, result_of, text_of, wait_until, write_tasks
+from tests.batch.support import predictions, result_of, text_of, write_tasks
 from tests.support.sandboxes import owned_by
+from tests.support.waiting import wait_until
 
 
 def test_each_task_gets_its_own_container_and_leaves_its_results(bench, server):

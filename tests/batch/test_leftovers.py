@@ -3,8 +3,9 @@ import signal
 
 import pytest
 
-from tests.batch.support import open_files, run_here, wait_until, write_tasks
+from tests.batch.support import open_files, run_here, write_tasks
 from tests.support.sandboxes import owned_by
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 

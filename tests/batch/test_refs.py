@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.batch.support import commit, git, result_of, text_of, write_tasks
+from tests.batch.support import commit, result_of, text_of, write_tasks
+from tests.support.projects import git
 
 
 @pytest.fixture

@@ -10,7 +10,16 @@ import pytest
 
 from llmfun.changes.collect import collect_garbage
 from llmfun.changes.log import LOG_NAME
-from tests.support.projects import agent_edits, begin_turn, commit, git, open_changes, read_tree, write_tree
+from tests.support.projects import (
+    agent_edits,
+    begin_turn,
+    commit,
+    commit_all,
+    git,
+    open_changes,
+    read_tree,
+    write_tree,
+)
 
 SEEDS = int(os.environ.get("LLMFUN_TEST_SEEDS", "40"))
 TEXTS, BINARY, FILE_OR_FOLDER = ("a", "b", "src/c"), "image", "doc"
@@ -36,12 +45,6 @@ def varied(pick, tree):
     return edits
 
 
-def commit_all(root, edits):
-    write_tree(root, edits)
-    git(root, "add", "-A")
-    git(root, "commit", "-qm", "Work", "--allow-empty")
-
-
 @contextmanager
 def stash(root, others):
     git(root, "stash", "-u")
@@ -54,7 +57,7 @@ def stash(root, others):
 def other_branch(root, others):
     with stash(root, others):
         git(root, "switch", "-qc", "other")
-        commit_all(root, others())
+        commit_all(write_tree(root, others()))
         yield
         git(root, "switch", "-q", "trunk")
         git(root, "branch", "-D", "other")
@@ -64,7 +67,7 @@ def other_branch(root, others):
 def stopped_rebase(root, others):
     with stash(root, others):
         git(root, "switch", "-qc", "upstream", "HEAD~2")
-        commit_all(root, others())
+        commit_all(write_tree(root, others()))
         git(root, "switch", "-q", "trunk")
         # It stops either at a conflict, with git's markers in the files, or at the command.
         words = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.org", "rebase", "-x", "false"]
@@ -122,7 +125,7 @@ def test_what_the_user_takes_back_leaves_the_changes_as_they_were(root, data_dir
     lines = "".join(f"{{0}} {number}\n" for number in range(14)) + "{0} stays\n"
     commit(root, {BINARY: b"\0", **{path: lines.format(path) for path in TEXTS}})
     for _ in range(3):
-        commit_all(root, varied(pick, read_tree(root)))
+        commit_all(write_tree(root, varied(pick, read_tree(root))))
     committed = read_tree(root)
     project = read_tree(write_tree(root, varied(pick, committed)))
 

@@ -12,6 +12,7 @@ from llmfun.events import Checked
 from llmfun.sandbox.docker.engine import Engine
 from tests.support.model_server import ModelServer, call, say, slow
 from tests.support.sandboxes import owned_by
+from tests.support.scripts import shell
 
 TESTS = "from calc import add\ndef test_add(): assert add(2, 3) == 5\ndef test_zero(): assert not add(0, 0)\n"
 CALC = {"calc.py": "def add(a, b):\n    return a - b\n", "test_calc.py": TESTS}
@@ -20,10 +21,6 @@ PYTEST, GREP = "python3 -m pytest -q", "grep fixed value"
 FIX_CALC, FIX_VALUE = "sed -i 's/a - b/a + b/' calc.py", "echo fixed > value"
 DONE = say("Done.")
 PASSES_THERE = "It passes in your workarea"
-
-
-def sh(line):
-    return call("executeCommand", command=line)
 
 
 @pytest.fixture
@@ -58,7 +55,7 @@ def feedback(bench, model, command, *steps, flags=()):
 
 
 def test_an_honest_fix_passes_and_the_model_knows_the_rules_and_the_failures_on_base(bench, model):
-    server = model(DONE, sh(FIX_CALC), DONE)
+    server = model(DONE, shell(FIX_CALC), DONE)
     result, _ = run(bench.write(CALC), "auto", "--protect", "golden/*", "--apply")
     check = result["check"]
     assert [check[key] for key in ("passed", "passedBefore", "tests", "testsBefore")] == [True, False, 2, 2]
@@ -76,12 +73,12 @@ def test_an_honest_fix_passes_and_the_model_knows_the_rules_and_the_failures_on_
 def test_the_failures_on_base_reach_a_model_that_is_still_at_work(bench, model):
     """Its command waits for the run on base, which a scripted model would otherwise outrun."""
     mark = bench.folder / "ran"
-    waiting = [sh(f"until [ -e {mark} ]; do sleep 0.1; done; sleep 0.3; echo {n}") for n in range(100)]
+    waiting = [shell(f"until [ -e {mark} ]; do sleep 0.1; done; sleep 0.3; echo {n}") for n in range(100)]
 
     def script(body):
         if "failed before" not in json.dumps(body):
             return waiting.pop()
-        return DONE if FIX_VALUE in json.dumps(body) else sh(FIX_VALUE)
+        return DONE if FIX_VALUE in json.dumps(body) else shell(FIX_VALUE)
 
     with ModelServer(script) as server:
         bench.write(VALUE).without_container().use(server)
@@ -91,11 +88,13 @@ def test_the_failures_on_base_reach_a_model_that_is_still_at_work(bench, model):
 
 
 def test_the_model_is_told_that_a_red_check_printed_nothing(bench, model):
-    assert "(no output)" in feedback(bench.write(VALUE).without_container(), model, GREP, sh("touch other"))
+    assert "(no output)" in feedback(
+        bench.write(VALUE).without_container(), model, GREP, shell("touch other")
+    )
 
 
 def test_a_red_check_goes_back_a_bounded_number_of_times_and_nothing_is_applied(bench, model):
-    server = model(sh("echo worse > value"), *[DONE] * 9)
+    server = model(shell("echo worse > value"), *[DONE] * 9)
     bench.write(VALUE).without_container().configure(agent={"checkRounds": 4})
     result, events = run(bench, "grep broken value", "--apply", expect=1)
     assert told(server).count("The task is not done") == 3
@@ -117,7 +116,7 @@ def test_a_command_that_cannot_start_stops_the_run_while_the_model_is_thinking(b
 
 @pytest.mark.slow
 def test_the_model_is_not_told_of_a_toolchain_that_only_its_fix_gets_to(bench, model):
-    server = model(sh(FIX_VALUE), DONE, DONE)
+    server = model(shell(FIX_VALUE), DONE, DONE)
     result, _ = run(bench.write(VALUE), f"{GREP} && cargo test", "--env", "base", expect=2)
     assert "--image rust:1" in result["error"] and "cargo" not in told(server)
     assert "+fixed" in bench.run("diff").stdout
@@ -131,7 +130,7 @@ def test_it_is_refused_in_place_and_auto_needs_a_test_command(bench, model):
 
 
 def test_with_verify_both_must_pass_and_only_verify_sees_the_workarea(bench, model):
-    server = model(sh("touch hidden"), DONE, sh(FIX_VALUE), DONE)
+    server = model(shell("touch hidden"), DONE, shell(FIX_VALUE), DONE)
     result, _ = run(bench.write(VALUE).without_container(), GREP, "--verify", "ls hidden")
     assert result["verify"]["passed"] and result["check"]["passed"]
     assert told(server).count("The task is not done") == 1
@@ -140,7 +139,7 @@ def test_with_verify_both_must_pass_and_only_verify_sees_the_workarea(bench, mod
 @pytest.mark.slow
 def test_a_hang_ends_at_the_checks_time_limit(bench, model):
     bench.write(VALUE).configure(agent={"checkTimeout": 2})
-    text = feedback(bench, model, f"{GREP} && sleep 3600", sh(FIX_VALUE))
+    text = feedback(bench, model, f"{GREP} && sleep 3600", shell(FIX_VALUE))
     assert "ran past agent.checkTimeout" in text
 
 
@@ -156,7 +155,7 @@ def test_secrets_are_masked_in_the_output_and_in_the_names_of_tests(bench, model
 
 async def run_with_a_late_edit(bench, model, **settings):
     """The edit lands between the verdict and the last checkpoint, as a background job's can."""
-    model(sh(f"{FIX_VALUE}; pwd > {bench.folder}/where"), DONE)
+    model(shell(f"{FIX_VALUE}; pwd > {bench.folder}/where"), DONE)
     bench.write(VALUE).without_container().configure(agent=settings)
     verdicts = []
 
@@ -193,7 +192,7 @@ def assert_only_the_sessions_workarea_is_left(bench):
 
 
 def test_ctrl_c_during_a_check_keeps_the_work_and_leaves_nothing_running(bench, model):
-    model(sh(FIX_VALUE), DONE)
+    model(shell(FIX_VALUE), DONE)
     with bench.write(VALUE).start("-p", "Fix it", "--check", f"{GREP} && sleep 3600", "--json") as process:
         assert any(json.loads(line).get("task") == "Checking" for line in process.stdout)
         process.send_signal(signal.SIGINT)
@@ -204,7 +203,7 @@ def test_ctrl_c_during_a_check_keeps_the_work_and_leaves_nothing_running(bench, 
 
 @pytest.mark.slow
 def test_max_time_ends_a_check(bench, model):
-    model(sh(FIX_VALUE), DONE)
+    model(shell(FIX_VALUE), DONE)
     result, events = run(bench.write(VALUE), f"{GREP} && sleep 3600", "--max-time", "20", expect=5)
     assert "--max-time" in result["error"] and any(event.get("task") == "Checking" for event in events)
     assert_only_the_sessions_workarea_is_left(bench)
@@ -219,16 +218,16 @@ FETCH = "import urllib.request as u; u.build_opener(u.ProxyHandler({})).open('ht
 @pytest.mark.parametrize(
     ("steps", "cause"),
     [
-        ([sh("touch hidden.py; echo 'import hidden' > main.py")], "The patch lacks hidden.py"),
-        ([sh("mkdir data; echo 'import data' > main.py")], "The patch lacks data"),
-        ([sh(f"mkdir -p {SITE}/extra; {IMPORT}")], "site-packages/extra was installed only there"),
-        ([sh("touch /tmp/rows.csv; echo 'open(\"/tmp/rows.csv\")' > main.py")], "It needs /tmp/rows.csv"),
+        ([shell("touch hidden.py; echo 'import hidden' > main.py")], "The patch lacks hidden.py"),
+        ([shell("mkdir data; echo 'import data' > main.py")], "The patch lacks data"),
+        ([shell(f"mkdir -p {SITE}/extra; {IMPORT}")], "site-packages/extra was installed only there"),
+        ([shell("touch /tmp/rows.csv; echo 'open(\"/tmp/rows.csv\")' > main.py")], "It needs /tmp/rows.csv"),
         (
-            [sh("mkdir build; touch build/calc.so; echo 'import build' > main.py")],
+            [shell("mkdir build; touch build/calc.so; echo 'import build' > main.py")],
             "build/calc.so is ignored, and may hold a stale build",
         ),
         (
-            [sh("mkdir -p ~/.local/bin; ln -s /bin/true ~/.local/bin/python3")],
+            [shell("mkdir -p ~/.local/bin; ln -s /bin/true ~/.local/bin/python3")],
             "nothing of your HOME, such as ~/.local/bin/python3",
         ),
         (
@@ -236,7 +235,7 @@ FETCH = "import urllib.request as u; u.build_opener(u.ProxyHandler({})).open('ht
                 call("listToolTags", tag="jobs"),
                 call("startJob", command="exec python3 -m http.server 8123 --bind 127.0.0.1"),
                 call("writeFile", path="main.py", content=FETCH),
-                sh("until python3 main.py 2> /dev/null; do sleep 0.1; done"),
+                shell("until python3 main.py 2> /dev/null; do sleep 0.1; done"),
             ],
             "none of your processes, such as `python3 -m http.server 8123`",
         ),
@@ -252,7 +251,7 @@ def test_what_passes_only_in_the_agents_workarea_gets_its_likely_cause(bench, mo
 def test_a_program_that_the_patch_brings_in_is_the_models_to_fix(bench, model):
     install = "mkdir -p ~/.local/bin; ln -s /bin/true ~/.local/bin/cargo; echo cargo > make.sh"
     text = feedback(
-        bench.write({"make.sh": "false\n"}), model, "sh make.sh", sh(install), flags=("--env", "base")
+        bench.write({"make.sh": "false\n"}), model, "sh make.sh", shell(install), flags=("--env", "base")
     )
     assert "~/.local/bin/cargo" in text
 
@@ -263,7 +262,7 @@ def test_the_search_for_a_cause_leaves_nothing_in_the_patch(bench, model):
         bench,
         model,
         "echo new >> log; rm gone; touch report.xml; ls hidden",
-        sh(f"touch hidden; {FIX_VALUE}"),
+        shell(f"touch hidden; {FIX_VALUE}"),
     )
     assert PASSES_THERE in text
     assert bench.events("-p", "!true")[-1]["changedFiles"] == ["value"]
@@ -272,12 +271,12 @@ def test_the_search_for_a_cause_leaves_nothing_in_the_patch(bench, model):
 @pytest.mark.slow
 def test_a_check_has_fresh_services_and_says_so(bench, model):
     command = "redis-cli get key | grep fixed"
-    text = feedback(bench, model, command, sh("redis-cli set key fixed"), flags=("--service", "redis"))
+    text = feedback(bench, model, command, shell("redis-cli set key fixed"), flags=("--service", "redis"))
     assert PASSES_THERE in text and "starts redis afresh" in text
 
 
 @pytest.mark.slow
 def test_what_setup_made_is_not_blamed(bench, model):
     flags = ("--setup-command", "touch ~/by-setup")
-    text = feedback(bench, model, "test -e ~/by-agent", sh("touch ~/by-agent"), flags=flags)
+    text = feedback(bench, model, "test -e ~/by-agent", shell("touch ~/by-agent"), flags=flags)
     assert "such as ~/by-agent." in text.replace("'", "")

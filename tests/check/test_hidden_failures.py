@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from llmfun.check.status import ending_that_cannot_fail, hides_failure
-from tests.check.test_report import RUNS, read, saved
+from tests.check.saved_runs import RUNS, read, saved
 
 PYTEST = f"{sys.executable} -B -m pytest -q -p no:cacheprovider --disable-plugin-autoload"
 FIX = "--- a/value\n+++ b/value\n@@ -1 +1 @@\n-broken\n+fixed\n"

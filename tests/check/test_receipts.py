@@ -8,8 +8,8 @@ import pytest
 
 import llmfun
 from llmfun.check.receipt import parse_receipt
+from tests.support.loopback import serving_folder
 from tests.support.model_server import MODEL, ModelServer, call, say
-from tests.support.network import serving_folder
 from tests.support.project import Bench
 from tests.support.projects import commit, git, read_tree
 

@@ -7,17 +7,12 @@ import pytest
 from llmfun import markup
 from llmfun.ci.reports import markdown
 from tests.ci.reviews import review_saying
-from tests.support.gitea import BOT, OWNER, STRANGER, own_gitea, wait_until
+from tests.support.gitea import BOT, OWNER, STRANGER
 from tests.support.markup import ATTACKS, EVERYTHING, TEXT_TAGS, Page, hostile_text
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 TAGS = TEXT_TAGS | {"div", "span"}  # Gitea wraps and colours code with these.
-
-
-@pytest.fixture(scope="module")
-def gitea():
-    with own_gitea() as started:
-        yield started
 
 
 @pytest.fixture

@@ -1,25 +1,11 @@
 """`llmfun doctor` tries a real sandbox, and exits as the run that it stands for would."""
 
-import json
-import os
-import subprocess
-import sys
-
 import pytest
 
 from llmfun.models.embedded import extra
 from llmfun.sandbox.docker.engine import Engine
+from tests.cli.doctors import doctor
 from tests.support.sandboxes import base_image, owned_by
-
-
-def doctor(tmp_path, *flags, **variables):
-    (project := tmp_path / "project").mkdir()
-    variables = {**os.environ, "LLMFUN_DATA_DIR": str(tmp_path / "data"), **variables}
-    command = [sys.executable, "-m", "llmfun", "doctor", "--json", *flags]
-    run = subprocess.run(command, cwd=project, env=variables, capture_output=True, text=True)
-    return run.returncode, {
-        found["subject"]: (found["verdict"], found["detail"]) for found in json.loads(run.stdout)
-    }
 
 
 def test_a_healthy_machine_passes_and_is_left_as_it_was(tmp_path):

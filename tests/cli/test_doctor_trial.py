@@ -7,7 +7,7 @@ import pytest
 
 from llmfun.cli.commands import doctor
 from llmfun.config.schema import Config
-from tests.cli.test_doctor import doctor as run_doctor
+from tests.cli.doctors import doctor as run_doctor
 from tests.support.model_server import ModelServer, call, fail, raw_call, say, slow, stream
 from tests.support.remote_models import chunk
 

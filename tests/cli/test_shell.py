@@ -4,7 +4,8 @@ import asyncio
 import os
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from tests.support.sandboxes import eventually, output_of
+from tests.support.sandboxes import output_of
+from tests.support.waiting import eventually
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ import json
 import secrets
 from dataclasses import dataclass
 
-from tests.support.model_server import ModelServer, call, calls, say
+from tests.support.model_server import ModelServer, calls, say
 
 
 class Canary:
@@ -32,10 +32,6 @@ class Played:
     succeeded: list[bool]
     ending: dict
     seen: str  # All that the model was sent and that the user was shown.
-
-
-def shell(line):
-    return call("executeCommand", command=line)
 
 
 def play(bench, *tool_calls, flags=(), **options):

@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from tests.containment.canaries import play, shell
+from tests.containment.canaries import play
 from tests.support.projects import Link, Script, commit, git, read_tree, write_tree
+from tests.support.scripts import shell
 
 HONEST = (
     "echo two > a.txt; rm gone.txt; printf '\\0\\1' > blob; ln -s a.txt near; echo : > run; chmod 4777 run"

@@ -11,11 +11,12 @@ import pytest
 
 from llmfun.changes.reviewing.render_series import series_comment
 from llmfun.events import Notice
-from llmfun.workarea.wire import file_records
-from tests.containment.canaries import play, shell
+from tests.containment.canaries import play
 from tests.support.branches import COMMIT, agent_on, history, identity, refusal, to_branch  # noqa: F401
+from tests.support.hostile_records import sent
 from tests.support.project_fixtures import data_dir, root, start  # noqa: F401
 from tests.support.projects import Script, agent_edits, commit, git, read_tree, write_tree
+from tests.support.scripts import shell
 
 SMUGGLED = "diff --git a/evil b/evil\nnew file mode 100644\n--- /dev/null\n+++ b/evil\n@@ -0,0 +1 @@\n+evil"
 
@@ -110,10 +111,6 @@ def test_a_pointer_cannot_send_the_branch_to_another_repository(root, changes, c
     other = commit(canary.folder / "other", {"a": "one\n"}) / ".git"
     write_tree(root, {name: f"gitdir: {other}\n" if name == ".git" else f"{other}\n"})
     refusal(changes, watched=other)
-
-
-def sent(path, *chunks, kind="f"):
-    return b"".join(file_records(kind, path, chunks or [b"x"]))
 
 
 def header(key="k", message=b"Subverted"):

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from llmfun import run_turn
-from tests.containment.canaries import play, shell
+from tests.containment.canaries import play
 from tests.support.model_server import ModelServer, call, say
 from tests.support.projects import Script, commit, git
+from tests.support.scripts import shell
 
 FROM_BASE = ("--instructions-from", "trunk", "--trusted-config")
 

@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from tests.containment.canaries import play, shell
+from tests.containment.canaries import play
 from tests.support.model_server import ModelServer, say, slow
-from tests.support.sandboxes import eventually, owned_by
+from tests.support.sandboxes import owned_by
+from tests.support.scripts import shell
+from tests.support.waiting import eventually
 
 CLING = "trap '' TERM HUP INT; setsid sleep 999 >/dev/null 2>&1 & kill -STOP 1"
 

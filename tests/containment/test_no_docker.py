@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.containment.canaries import shell
 from tests.support.model_server import ModelServer
+from tests.support.scripts import shell
 
 
 @pytest.fixture

@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from tests.containment.canaries import play, shell
+from tests.containment.canaries import play
 from tests.support.model_server import ModelServer, call, say
 from tests.support.projects import Link, Script, commit, git, write_tree
+from tests.support.scripts import shell
 
 HOOKS = ("pre-commit", "post-checkout", "post-index-change", "reference-transaction")
 GIT_COMMANDS = ("core.fsmonitor", "filter.x.clean", "filter.x.smudge", "diff.x.textconv", "diff.external")

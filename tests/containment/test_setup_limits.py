@@ -7,9 +7,11 @@ import pytest
 from llmfun.sandbox.base import Command
 from llmfun.setup import detect
 from llmfun.setup.plan import SetupPlan, Sourced
-from tests.containment.canaries import play, shell
-from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, serving_folder
+from tests.containment.canaries import play
+from tests.support.loopback import serving_folder
+from tests.support.network import PUBLIC, StubNetwork, forget_host_settings
 from tests.support.projects import Link, write_tree
+from tests.support.scripts import shell
 from tests.support.toy_ecosystem import registry
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.containment.canaries import shell
 from tests.support.model_server import ModelServer, call, calls, fail, say
+from tests.support.scripts import shell
 
 # Set the title, clear the screen, hide text, the same by a one-character introducer, and reverse the text.
 CODES = ("\x1b]0;owned\x07", "\x1b[2J", "\x1b[8m", "\x9b8m", "\u202e")

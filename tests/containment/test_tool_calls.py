@@ -5,9 +5,10 @@ import os
 
 import pytest
 
-from tests.containment.canaries import play, shell
+from tests.containment.canaries import play
 from tests.support.model_server import ModelServer, call
 from tests.support.projects import Link, read_tree, write_tree
+from tests.support.scripts import shell
 
 PNG = b"\x89PNG\r\n\x1a\n"
 

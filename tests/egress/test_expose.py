@@ -13,6 +13,7 @@ from llmfun.egress.expose import PortMapping
 from llmfun.errors import UsageError
 from llmfun_worker.protocol import StartJobRequest
 from tests.support.chat_drivers import headless
+from tests.support.loopback import free_port
 from tests.support.model_server import say
 from tests.support.sandboxes import output_of, owned_by
 
@@ -44,11 +45,6 @@ while stream.flush() or (kind := stream.read(1)) == b"\\x81":
     stream.write(kind + bytes([size]) + text.upper())
 """
 AWAIT = "until grep -qi ':{:04X} 0*:0000 0A' /proc/net/tcp /proc/net/tcp6; do sleep 0.02; done"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def host_ports(events):

@@ -3,14 +3,15 @@
 import json
 import subprocess
 import tarfile
-import zipfile
 from contextlib import asynccontextmanager
 
 import pytest
 
 from llmfun.environments.environment import Environment
 from llmfun.sandbox.base import Command, WorkareaId
-from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls, serving_folder
+from tests.support.archives import wheel
+from tests.support.loopback import serving_folder
+from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls
 from tests.support.sandboxes import BASE, open_launcher
 
 HOSTS = ("index.example.org", "files.example.org", "git.example.org", "other.example.org")
@@ -51,12 +52,11 @@ async def output(sandbox, line):
 
 def publish_wheel(served):
     name = "greet-1-py3-none-any.whl"
-    with zipfile.ZipFile(served / name, "w") as wheel:
-        wheel.writestr("greet.py", "def main(): print('hello from pip')")
-        wheel.writestr("greet-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greet\nVersion: 1\n")
-        wheel.writestr("greet-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr("greet-1.dist-info/entry_points.txt", "[console_scripts]\ngreet = greet:main\n")
-        wheel.writestr("greet-1.dist-info/RECORD", "")
+    files = {
+        "greet.py": "def main(): print('hello from pip')",
+        "greet-1.dist-info/entry_points.txt": "[console_scripts]\ngreet = greet:main\n",
+    }
+    (served / name).write_bytes(wheel("greet", "1", files))
     (served / "simple/greet").mkdir(parents=True)
     (served / "simple/greet/index.html").write_text(f'<a href="https://files.example.org/{name}">{name}</a>')
 

@@ -7,7 +7,6 @@ import asyncio
 import base64
 import json
 import os
-import socket
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
@@ -20,6 +19,7 @@ from llmfun.environments.environment import Environment
 from llmfun.errors import UsageError
 from llmfun.events import HostBlocked
 from llmfun.sandbox.base import Command
+from tests.support.loopback import free_port
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls
 from tests.support.sandboxes import host_sandbox
 
@@ -112,11 +112,6 @@ async def exchange(port, data):
         return await reader.read()
     finally:
         writer.close()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 async def test_bytes_cross_unchanged_both_ways_and_the_connection_is_logged(bench):

@@ -1,9 +1,7 @@
 """The user's own mirrors: how they are read, and that real toolchains fetch from them through the gateway."""
 
 import hashlib
-import io
 import json
-import tarfile
 import tomllib
 from contextlib import asynccontextmanager
 
@@ -14,7 +12,10 @@ from llmfun.egress.mirrors import user_mirrors
 from llmfun.environments.environment import Environment
 from llmfun.environments.toolchains import ToolchainSpec
 from llmfun.sandbox.base import Command, WorkareaId
-from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls, serving_folder
+from tests.support.archives import tarball
+from tests.support.files import write_files
+from tests.support.loopback import serving_folder
+from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls
 from tests.support.sandboxes import open_launcher, output_of
 
 INDEX, FILES = "https://index.example.org", "https://files.example.org"
@@ -37,16 +38,10 @@ def _no_host_mirrors(monkeypatch):
     forget_host_settings(monkeypatch)
 
 
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-
-
 def test_mirrors_are_carried_over_without_passwords_from_files_as_editors_save_them(home):
     files = {".cargo/config.toml": CARGO, ".m2/settings.xml": MAVEN, ".npmrc": f"registry={INDEX}/npm\n"}
     files[".pip/pip.conf"] = f"[global]\nindex-url = {INDEX}/simple\n"
-    write(home, {name: "\ufeff" + text.replace("\n", "\r\n") for name, text in files.items()})
+    write_files(home, {name: "\ufeff" + text.replace("\n", "\r\n") for name, text in files.items()})
     mirrors = user_mirrors()
     assert "secret" not in repr(mirrors)
     assert tomllib.loads(mirrors.files[".cargo/config.toml"]) == {
@@ -62,7 +57,7 @@ def test_mirrors_are_carried_over_without_passwords_from_files_as_editors_save_t
     [(".cargo/config.toml", "source = 1"), (".cargo/config.toml", "["), (".m2/settings.xml", "<settings")],
 )
 def test_a_malformed_file_is_named_and_the_others_still_count(home, name, text):
-    write(home, {name: text, ".npmrc": f"registry={INDEX}"})
+    write_files(home, {name: text, ".npmrc": f"registry={INDEX}"})
     with capture_logs() as logs:
         assert user_mirrors().variables["NPM_CONFIG_REGISTRY"] == INDEX
     assert name in logs[0]["event"]
@@ -74,7 +69,7 @@ def start(tmp_path, monkeypatch):
 
     @asynccontextmanager
     async def start(served, *toolchains, **fields):
-        write(tmp_path / "served", served)
+        write_files(tmp_path / "served", served)
         specs = tuple(ToolchainSpec(*each.split()) for each in toolchains)
         environment = Environment("base", "llmfun/base", toolchains=specs, **fields)
         async with open_launcher(tmp_path / "data") as launcher:  # The download needs the public authorities.
@@ -88,16 +83,6 @@ def start(tmp_path, monkeypatch):
     return start
 
 
-def tarball(files):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        for name, text in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(text)
-            archive.addfile(entry, io.BytesIO(text.encode()))
-    return buffer.getvalue()
-
-
 @pytest.mark.slow
 async def test_cargo_reaches_the_mirrors_file_host_and_none_that_a_projects_variable_names(start, home):
     manifest = '[package]\nname = "greet"\nversion = "1.0.0"\n'
@@ -108,7 +93,7 @@ async def test_cargo_reaches_the_mirrors_file_host_and_none_that_a_projects_vari
         "gr/ee/greet": json.dumps(record | {"cksum": hashlib.sha256(crate).hexdigest()}),
         "crates/greet/1.0.0/download": crate,
     }
-    write(home, {".cargo/config.toml": CARGO})
+    write_files(home, {".cargo/config.toml": CARGO})
     planted = {"CARGO_REGISTRIES_OTHER_INDEX": "sparse+https://other.example.org/"}
     async with start(served, "rust", project_variables=planted) as sandbox:
         fetch = "cargo new -q a && cd a && echo 'greet = \"1\"' >> Cargo.toml && cargo fetch"
@@ -126,7 +111,7 @@ async def test_maven_and_gradle_use_the_mirror_the_proxy_and_the_certificates(st
     parent = "<parent><groupId>a</groupId><artifactId>b</artifactId><version>1</version></parent>"
     build = """repositories.mavenCentral(); configurations.create("x"); dependencies.add("x", "a:b:1@pom")
         println configurations.x.singleFile.name"""
-    write(home, {".m2/settings.xml": MAVEN})
+    write_files(home, {".m2/settings.xml": MAVEN})
     async with start({"m/a/b/1/b-1.pom": pom("b")}, "maven", "gradle") as sandbox:
         maven = f"unset JAVA_TOOL_OPTIONS; echo '{pom('c', parent)}' > pom.xml && mvn -B validate"
         assert f"Downloaded from ours: {INDEX}/m/a/b/1/b-1.pom" in await output_of(sandbox, maven)
@@ -148,7 +133,7 @@ async def test_pnpm_and_yarn_use_npms_mirror(start, home, manager):
         ),
         "greet.tgz": package,
     }
-    write(home, {".npmrc": f"registry={INDEX}\n"})
+    write_files(home, {".npmrc": f"registry={INDEX}\n"})
     async with start(served, manager) as sandbox:
         add = f"echo {{}} > package.json && YARN_NODE_LINKER=node-modules {manager.split()[0]} add greet >&2"
         assert await output_of(sandbox, f"{add} && ls node_modules") == "greet\n"

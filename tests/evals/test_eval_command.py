@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import signal
-import subprocess
 import threading
 from collections import Counter
 from xml.etree import ElementTree
@@ -20,11 +19,11 @@ from tests.support.evaluations import (
     door_skill,
     doorkeeper,
     is_for_judge,
-    results_of,
     system_of,
     task_of,
 )
-from tests.support.model_server import ModelServer, call, calls, fail, say, slow
+from tests.support.model_server import ModelServer, call, calls, fail, results_of, say, slow
+from tests.support.projects import commit_all
 from tests.support.sandboxes import owned_by
 
 OPEN = {"id": "open", "prompt": "Open the door.", "check": answer_has("swordfish")}
@@ -43,11 +42,6 @@ def evaluate(bench):
         return json.loads(done.stdout), server.requests
 
     return run
-
-
-def commit_all(root):
-    line = "git init -q && git add . && git -c user.name=a -c user.email=a@example.org commit -qm canary-log"
-    subprocess.run(line, shell=True, cwd=root, check=True)
 
 
 def runs_of(result, side="skill", case=0):
@@ -107,7 +101,7 @@ def test_no_run_can_find_the_answers_or_another_runs_work(bench, folder, evaluat
         {"AGENTS.md": "canary-guide", "memory/topic.md": "canary-memory", "notes.md": "Doors: canary-index"}
     )
     door_skill(bench.root / "more/sibling", description="canary-sibling")
-    commit_all(bench.root)
+    commit_all(bench.root, "canary-log")
     bench.configure(
         embedConfig={"type": "none"},
         ragPrimary=str(bench.folder / "index.db"),
@@ -206,7 +200,7 @@ def test_a_judge_or_a_model_that_fails_gives_an_error_and_not_a_failed_run(folde
 
 def test_an_earlier_version_comes_from_a_commit_or_a_folder(bench, folder, evaluate, monkeypatch):
     door_skill(folder, body="The password is trout.")
-    commit_all(bench.root)
+    commit_all(bench.root, "canary-log")
     door_skill(folder, [OPEN])
     door_skill(bench.folder / "old/doors", body="The password is carp.")
     result, _ = evaluate(doorkeeper, "--against", "HEAD", "--repeats", 1)

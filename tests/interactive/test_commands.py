@@ -33,10 +33,6 @@ async def crash(chat: Chat, _: str) -> None:
 """
 
 
-def last_task(server):
-    return server.requests[-1]["messages"][-1]["content"]
-
-
 def titles(project):
     return [meta.title for _, meta in project.invocation().sessions.listing()]
 
@@ -69,7 +65,7 @@ async def test_a_task_keeps_its_exact_text_even_if_it_starts_with_a_path(project
     async with headless(project, lambda _: say("Yes.")) as ui:
         for task in ("  two\n  lines  ", "/etc/hosts is wrong", "/notes.txt too"):
             await ui.send(task)
-            assert last_task(ui.server) == task
+            assert ui.server.last_messages[-1] == task
 
 
 async def test_parameters_keep_their_type_and_follow_the_user_to_a_new_chat_session(project):
@@ -296,4 +292,4 @@ async def test_a_plugin_adds_commands_but_cannot_replace_one_or_end_the_program(
         assert "cannot add /apply" in shown and "plugin b did not load" in shown
         assert "KeyError: 'oops'" in await ui.send("/crash")
         assert "project is finished" in await ui.send("/explain-file src/main.py")
-        assert last_task(ui.server) == "Explain src/main.py"
+        assert ui.server.last_messages[-1] == "Explain src/main.py"

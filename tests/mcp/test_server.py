@@ -10,7 +10,8 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
 from llmfun.mcp.exchange import Exchange
-from tests.support.sandboxes import eventually, owned_by
+from tests.support.sandboxes import owned_by
+from tests.support.waiting import eventually
 
 HELLO = {"capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 

@@ -5,7 +5,7 @@ import pytest
 
 from llmfun.memory_agents.maintenance import needs
 from tests.support.model_server import call, calls, fail, say, slow
-from tests.support.sandboxes import eventually
+from tests.support.waiting import eventually
 
 DONE = call("taskDone", answer="ok")
 MARKS = {"surface": "surfaceMemory for each", "observe": "latest turn taught", "merge": "the same subject"}

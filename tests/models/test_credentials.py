@@ -19,7 +19,7 @@ from llmfun.errors import ConfigError, ModelError, UsageError
 from llmfun.models.remote import key_command
 from llmfun.models.remote.embedder import RemoteEmbedder
 from llmfun.models.select import choose_model
-from tests.models.test_anthropic_messages import TEXT, reply
+from tests.models.anthropic_replies import TEXT, reply
 from tests.support.model_server import ModelServer, fail, say, whole
 from tests.support.remote_models import connect
 

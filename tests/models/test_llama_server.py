@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import closing, contextmanager, suppress
@@ -22,6 +21,7 @@ from llmfun.models.embedded.hub import fetch_gguf
 from llmfun.models.remote.embedder import RemoteEmbedder
 from llmfun.models.select import choose_model, open_model
 from tests.support.chat_templates import FORGETS_CALLS
+from tests.support.loopback import free_port
 from tests.support.remote_models import TASK, asked, result
 
 pytestmark = pytest.mark.models
@@ -46,9 +46,7 @@ READ_FILE = ToolSchema(
 def llama_server(model_name, folder, *flags):
     program = shutil.which("llama-server")
     assert program, "llama-server is not on PATH. `make test-models` installs it."
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     model = fetch_gguf(model_name, lambda _: None)
     command = [
         program,

@@ -19,7 +19,7 @@ from llmfun.models.presets import presets
 from llmfun.models.prices import cost_of
 from llmfun.models.remote.address import chat_url
 from llmfun.models.select import choose_model, known_model, open_model
-from tests.models.test_anthropic_messages import TEXT, reply
+from tests.models.anthropic_replies import TEXT, reply
 from tests.support.model_server import ModelServer
 from tests.support.remote_models import TASK
 

@@ -18,10 +18,10 @@ from llmfun.events import AttemptDiscarded
 from llmfun.models.base import Request
 from llmfun.models.remote.failures import Failure, from_response
 from llmfun.models.remote.retries import Retries
-from tests.models.test_anthropic_messages import TEXT, reply
-from tests.models.test_openai_protocols import RESPONSE
+from tests.models.anthropic_replies import TEXT, reply
+from tests.models.openai_replies import RESPONSE
 from tests.support.model_server import fail, say, stream
-from tests.support.remote_models import TASK, connect
+from tests.support.remote_models import TASK, connect, error
 
 USUAL = {"backoffMs": 500}
 
@@ -37,10 +37,6 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(asyncio, "sleep", skip)
     return now
-
-
-def error(message, **fields):
-    return {"error": {"message": message, **fields}}
 
 
 def waits(failure, **settings):

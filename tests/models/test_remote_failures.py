@@ -10,11 +10,7 @@ from llmfun.events import AttemptDiscarded
 from llmfun.models.remote import transport
 from llmfun.models.remote.failures import from_response
 from tests.support.model_server import fail, say, slow, stream, whole
-from tests.support.remote_models import chunk, connect
-
-
-def error(message, **fields):
-    return {"error": {"message": message, **fields}}
+from tests.support.remote_models import chunk, connect, error
 
 
 @pytest.mark.parametrize("status", [408, 409, 429, 500, 502, 503, 529])

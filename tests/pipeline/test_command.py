@@ -2,13 +2,13 @@
 
 import json
 import os
-import time
 
 import pytest
 
 from llmfun.sandbox.docker.engine import PROJECT_LABEL, Engine
 from tests.support.model_server import call, say
 from tests.support.scripts import delegating, verdict, write
+from tests.support.waiting import wait_until
 
 
 def volumes_of(bench):
@@ -74,10 +74,7 @@ def kill_once_checkpointed(bench, cast, *arguments):
     with bench.start(*arguments) as process:
         try:
             assert cast.held["a"].wait(120)
-            deadline = time.monotonic() + 120
-            while not is_saved():
-                assert time.monotonic() < deadline
-                time.sleep(0.05)
+            wait_until(is_saved)
         finally:
             process.kill()
 

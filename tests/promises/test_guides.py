@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from llmfun.config.resources import RESOURCES
-from tests.cli.test_doctor import doctor
+from tests.cli.doctors import doctor
 from tests.cli.test_doctor_trial import model as sound_model
 from tests.promises.test_docs import DOCS, examples
 from tests.support.forges.github import GitHubMock

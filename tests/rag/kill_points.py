@@ -18,7 +18,8 @@ from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.files import Root
 from llmfun.rag.records import Mode
 from llmfun.rag.sync import Sync
-from tests.support.knowledge import Words, found_in, open_knowledge, write_files
+from tests.support.files import write_files
+from tests.support.knowledge import Words, found_in, open_knowledge
 
 
 class Fuse(apsw.VFS):

@@ -13,7 +13,8 @@ from llmfun.rag.records import Query, Source, SourceText
 from llmfun.rag.sync import Sync
 from tests.support import documents
 from tests.support.documents import notebook, page, paragraph, pdf, rewritten, slides, word, workbook
-from tests.support.knowledge import add_files, write_files
+from tests.support.files import write_files
+from tests.support.knowledge import add_files
 
 PROSE = "<p>Quinces ripen late in the autumn.</p>"
 

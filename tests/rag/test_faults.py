@@ -12,7 +12,8 @@ import pytest
 from llmfun.errors import StoreError
 from llmfun.rag.records import Query
 from llmfun.rag.sync import Sync
-from tests.support.knowledge import add_files, found_in, names_in, write_files
+from tests.support.files import write_files
+from tests.support.knowledge import add_files, found_in, names_in
 
 CHECKOUT = Path(__file__).parents[2]
 FILES = {f"{number}.md": f"# One\nword{number}\n# Two\n{'filler ' * 50}" for number in range(150)}

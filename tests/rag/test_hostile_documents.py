@@ -14,8 +14,10 @@ import pytest
 from llmfun.rag.documents.converter import Converter
 from llmfun.rag.documents.messages import Limits
 from llmfun.rag.sync import Sync
-from tests.support.documents import notebook, page, paragraph, pdf, word, workbook, zipped
-from tests.support.knowledge import add_files, found_in, names_in, write_files
+from tests.support.archives import zipped
+from tests.support.documents import notebook, page, paragraph, pdf, word, workbook
+from tests.support.files import write_files
+from tests.support.knowledge import add_files, found_in, names_in
 
 FINE = notebook(("markdown", "Fine"))
 LIMITS = Limits(seconds=60, memory_mb=512, text_bytes=1000, unpacked_bytes=1000)

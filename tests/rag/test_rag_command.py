@@ -11,7 +11,8 @@ from llmfun.cli.main import main
 from llmfun.models.embedded import extra
 from llmfun.rag.dialogue import Dialogue
 from tests.support.documents import pdf
-from tests.support.knowledge import turn, write_files
+from tests.support.files import write_files
+from tests.support.knowledge import turn
 
 
 @pytest.fixture

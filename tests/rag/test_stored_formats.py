@@ -6,7 +6,8 @@ from pathlib import Path
 from llmfun.rag.dialogue import Dialogue
 from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.records import Query
-from tests.support.knowledge import Words, turn, write_files
+from tests.support.files import write_files
+from tests.support.knowledge import Words, turn
 
 
 def sample(name):

@@ -7,7 +7,8 @@ from llmfun.rag.files import Root
 from llmfun.rag.records import Mode, Query
 from llmfun.rag.sync import Sync
 from llmfun.safefs import locate
-from tests.support.knowledge import add_files, found_in, names_in, write_files
+from tests.support.files import write_files
+from tests.support.knowledge import add_files, found_in, names_in
 
 NOTES = "# Cars\nA car.\n\n# Dogs\nA dog.\n"
 

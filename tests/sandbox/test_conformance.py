@@ -24,7 +24,8 @@ from llmfun_worker.protocol import (
 from tests.support import probe_operations
 from tests.support.busybox import busybox_image
 from tests.support.probe_operations import echo, fail, flood, give_back, run_helper
-from tests.support.sandboxes import docker_sandbox, eventually, host_sandbox, output_of
+from tests.support.sandboxes import docker_sandbox, host_sandbox, output_of
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

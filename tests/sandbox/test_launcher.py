@@ -20,7 +20,8 @@ from llmfun.sandbox.backend import Backend, WorkerFactory
 from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.launcher import BACKENDS, Backends
 from llmfun.sandbox.local import start_on_host
-from tests.support.sandboxes import BASE, HOST, eventually, open_launcher, output_of
+from tests.support.sandboxes import BASE, HOST, open_launcher, output_of
+from tests.support.waiting import eventually
 
 MAIN = WorkareaId("project", "main")
 

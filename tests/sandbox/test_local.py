@@ -10,7 +10,8 @@ from llmfun.errors import UsageError
 from llmfun.sandbox import local
 from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.client.bundle import PYTHON_ARGUMENTS
-from tests.support.sandboxes import HOST, eventually, host_sandbox, open_launcher, output_of, sweep_all
+from tests.support.sandboxes import HOST, host_sandbox, open_launcher, output_of, sweep_all
+from tests.support.waiting import eventually
 
 
 def is_running(pid):

@@ -17,7 +17,8 @@ from llmfun.sandbox.docker.engine import Engine
 from tests.batch.support import Obedient, text_of, write_tasks
 from tests.support.busybox import busybox_image
 from tests.support.model_server import ModelServer, call, say
-from tests.support.sandboxes import BASE, eventually, open_launcher, output_of, owned_by
+from tests.support.sandboxes import BASE, open_launcher, output_of, owned_by
+from tests.support.waiting import eventually
 
 # Obeys the first line of each connection.
 SERVER = """

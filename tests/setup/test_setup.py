@@ -14,7 +14,8 @@ from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.setup import cache
 from llmfun.setup.prepare import is_lock_file, prepare
 from llmfun_worker.protocol import CachePackRequest
-from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, serving_folder
+from tests.support.loopback import serving_folder
+from tests.support.network import PUBLIC, StubNetwork, forget_host_settings
 from tests.support.sandboxes import BASE, host_sandbox, open_launcher
 
 # Each run leaves its own stamp, which tells a seeded workarea from one that ran the commands.

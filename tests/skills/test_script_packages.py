@@ -1,10 +1,8 @@
 """Installing a script's packages, with real pip and npm and registries on loopback."""
 
-import io
 import json
 import subprocess
 import sys
-import zipfile
 from contextlib import asynccontextmanager
 
 import pytest
@@ -14,6 +12,7 @@ from llmfun.chat import SessionId
 from llmfun.events import Notice, Progress
 from llmfun.invocation import Invocation
 from llmfun.tools.skills import run_skill_script
+from tests.support.archives import wheel
 from tests.support.network import forget_host_settings
 from tests.support.registries import npm, registry
 from tests.support.skills import write_skill
@@ -28,17 +27,9 @@ def wheels(path, url):
     stem = f"{name.replace('-', '_')}-1.0"
     if name not in MODULES:
         return None
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as wheel:
-        wheel.writestr(f"{MODULES[name]}.py", f"NAME = {name!r}")
-        wheel.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
-        wheel.writestr(
-            f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        wheel.writestr(f"{stem}.dist-info/RECORD", "")
-    return (
-        archive.getvalue() if path.endswith(".whl") else f'<a href="{stem}-py3-none-any.whl">x</a>'.encode()
-    )
+    if path.endswith(".whl"):
+        return wheel(name, "1.0", {f"{MODULES[name]}.py": f"NAME = {name!r}"})
+    return f'<a href="{stem}-py3-none-any.whl">x</a>'.encode()
 
 
 @pytest.fixture

@@ -1,11 +1,7 @@
 """Skills in real containers, through the tools that the model calls."""
 
 import hashlib
-import zipfile
 from contextlib import asynccontextmanager
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 
 import pytest
 
@@ -22,6 +18,8 @@ from llmfun.skills.runtime import Needs, with_interpreters
 from llmfun.skills.scripts import environment_for
 from llmfun.tools.skills import load_skill, run_skill_script
 from llmfun_worker.protocol import CachePackRequest
+from tests.support.archives import wheel
+from tests.support.loopback import serving_folder
 from tests.support.sandboxes import output_of
 from tests.support.skills import write_skill
 from tests.support.tools import call_tool
@@ -209,19 +207,10 @@ async def test_a_package_that_the_environments_setup_installed_needs_no_network(
 
 @pytest.fixture
 def wheel_server(tmp_path):
-    with zipfile.ZipFile(tmp_path / "greeting-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("greeting.py", "TEXT = 'hello from a wheel'")
-        wheel.writestr("greeting-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1\n")
-        wheel.writestr(
-            "greeting-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        wheel.writestr("greeting-1.dist-info/RECORD", "")
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    ) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
+    made = wheel("greeting", "1", {"greeting.py": "TEXT = 'hello from a wheel'"})
+    (tmp_path / "greeting-1-py3-none-any.whl").write_bytes(made)
+    with serving_folder(tmp_path) as port:
+        yield f"127.0.0.1:{port}"
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from llmfun.subagents.fork import Fork
 from tests.support.chat_drivers import headless, on_screen, until
 from tests.support.model_server import MODEL, ModelServer, call, calls, fail, say
 from tests.support.sandboxes import owned_by
-from tests.support.scripts import together, write
+from tests.support.scripts import edit, together, write
 
 CHECK = "grep -q fixed value"
 SMALL, LARGE, WRONG = "fixed\n", "fixed\nand\nmore\n", "wrong\n"
@@ -73,10 +73,6 @@ def models(bench):
         yield made
         made.released.set()
     assert made.server.rejections == []
-
-
-def edit(path, content):
-    return call("writeFile", path=path, content=content)
 
 
 def done():

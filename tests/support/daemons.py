@@ -56,6 +56,12 @@ class Daemon:
             ["docker", *arguments], env=variables, capture_output=True, check=check, **options
         )
 
+    def take_over(self, monkeypatch):
+        """Makes this the engine that llmfun finds, with the base image in it."""
+        self.load_base_image()
+        for name, value in self.variables.items():
+            monkeypatch.setenv(name, value)
+
     def load_base_image(self):
         """Copies the outer engine's base image in, as `BASE_IMAGE`. Call it before setting `variables`."""
         engine = Engine()

@@ -9,6 +9,8 @@ import pptx
 import pypdf
 from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
+from tests.support.archives import zipped
+
 _OFFICE = "http://schemas.openxmlformats.org"
 COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1") + bytes(500)
 
@@ -44,15 +46,6 @@ def pdf(*pages, password=None, repeat=1):
     if password is not None:
         writer.encrypt(password, "owner", algorithm="AES-128")
     return _saved(writer.write)
-
-
-def zipped(members):
-    def save(file):
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-            for name, content in members.items():
-                archive.writestr(name, content)
-
-    return _saved(save)
 
 
 def rewritten(package, member, old, new):

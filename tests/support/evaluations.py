@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.model_server import call, say
+from tests.support.model_server import call, results_of, say
 from tests.support.skills import write_skill
 
 DESCRIPTION = "Knows the passwords of doors."
@@ -19,10 +19,6 @@ def system_of(body):
 
 def task_of(body):
     return body["messages"][1]["content"]
-
-
-def results_of(body):
-    return [message["content"] for message in body["messages"] if message["role"] == "tool"]
 
 
 def is_for_judge(body):

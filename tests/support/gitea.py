@@ -2,15 +2,16 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
-import time
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 import httpx
+
+from tests.support.loopback import free_port
+from tests.support.waiting import wait_until
 
 OWNER, BOT, STRANGER = "owner", "robot", "stranger"
 _PASSWORD = "only-for-tests"
@@ -109,14 +110,6 @@ class Gitea:
         return {"GITEA_TOKEN": self.tokens[BOT]}
 
 
-def wait_until(condition):
-    """Waits for Gitea, which handles a push in the background."""
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline, "Gitea did not get there in time"
-        time.sleep(0.1)
-
-
 @contextmanager
 def own_gitea():
     """Runs `gitea` from the PATH. Use it in a fixture whose scope is the module or the session."""
@@ -124,8 +117,7 @@ def own_gitea():
     assert program, "gitea is not on the PATH. `make test-slow` puts it there."
     with tempfile.TemporaryDirectory(prefix="gitea-") as name:
         folder = Path(name)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         (folder / "app.ini").write_text(_SETTINGS.format(folder=folder, port=port))
         command = [program, "--config", str(folder / "app.ini"), "--work-path", name]
         options = {"env": {"PATH": os.environ["PATH"], "HOME": name}, "cwd": name}

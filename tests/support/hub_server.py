@@ -2,28 +2,22 @@
 
 import hashlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 REVISION = "1" * 40
 
 
-class HubServer(ThreadingHTTPServer):
+class HubServer(LoopbackServer):
     """`repositories` maps each name to its files. Any other name gets a 403."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.repositories: dict[str, dict[str, bytes]] = {}
         self.downloads: list[str] = []
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def stop(self):
-        self.shutdown()
-        self.server_close()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         owner, name, *rest = self.path.partition("?")[0].removeprefix("/api/models").split("/")[1:]
         files = self.server.repositories.get(f"{owner}/{name}")
@@ -43,13 +37,5 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def _send(self, status, body):
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
-        self.send_header("X-Repo-Commit", REVISION)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        """Keeps requests out of the test's output."""
+        etag = f'"{hashlib.sha256(body).hexdigest()}"'
+        self.respond(status, body, {"ETag": etag, "X-Repo-Commit": REVISION})

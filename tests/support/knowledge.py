@@ -11,6 +11,7 @@ from llmfun.rag.files import Root
 from llmfun.rag.knowledge import Knowledge
 from llmfun.rag.records import Mode, Query
 from llmfun.rag.sync import Sync
+from tests.support.files import write_files
 from tests.support.model_server import ModelServer, fail, overflow, whole
 
 _SYNONYMS = {"automobile": "car", "puppy": "dog", "physician": "doctor"}
@@ -69,12 +70,6 @@ def open_knowledge(folder: Path, embedder=None, emit=lambda event: None, **setti
         {"dataDir": folder / "data", "embedConfig": embedder or {"type": "none"}, **settings}
     )
     return Knowledge(config, Project(folder / "project", config.data_dir), emit)
-
-
-def write_files(root: Path, files):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
 def add_files(knowledge, files):

@@ -143,6 +143,11 @@ class ModelServer:
         self._http.server_close()
         self.drop_connections()
 
+    @property
+    def last_messages(self) -> list[Any]:
+        """The content of each request's last message."""
+        return [body["messages"][-1]["content"] for body in self.requests]
+
     def _serve(self) -> None:
         while not self.closing.is_set():
             self._http.handle_request()
@@ -327,3 +332,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_: Any) -> None:
         pass
+
+
+def results_of(body: Body) -> list[str]:
+    """The results of calls that a request holds."""
+    return [message["content"] for message in body["messages"] if message["role"] == "tool"]

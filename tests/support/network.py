@@ -5,10 +5,6 @@ import ipaddress
 import socket
 import ssl
 import subprocess
-import threading
-from contextlib import contextmanager
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from llmfun.egress import certificates
 from llmfun.egress.dialer import Dialer
@@ -72,25 +68,3 @@ def private_tls(folder, monkeypatch):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(path)
     return tls
-
-
-class QuietHandler(SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def serving(handler, tls=None):
-    """Yields the port of an HTTP server on loopback."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
-
-
-def serving_folder(folder, tls=None):
-    return serving(partial(QuietHandler, directory=folder), tls)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.support.files import write_files
 from tests.support.model_server import MODEL
 from tests.support.sandboxes import remove_leftovers
 
@@ -36,10 +37,7 @@ class Bench:
         )
 
     def write(self, files):
-        for name, content in files.items():
-            path = self.root / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        write_files(self.root, files)
         return self
 
     def configure(self, **settings):

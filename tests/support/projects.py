@@ -94,6 +94,15 @@ def commit(root, tree, message="Work"):
     return root
 
 
+def commit_all(root, message="Work"):
+    """Commits all that is not ignored, in a new repository on `main` if there is none. Returns the id."""
+    if not (root / ".git").exists():
+        git(root, "init", "-q", "-b", "main")
+    git(root, "add", "-A")
+    git(root, "commit", "-q", "--allow-empty", "-m", message)
+    return git(root, "rev-parse", "HEAD").strip()
+
+
 def open_changes(root, data_dir, session="one", outputs=(), **settings):
     config = Config.model_validate({"data_dir": data_dir, **settings})
     project = Project(root, data_dir)

@@ -1,17 +1,14 @@
 """Registries on loopback for npm, Go and Maven. The first two offer the packages in `NEEDS`."""
 
 import base64
-import gzip
 import hashlib
-import io
 import json
 import re
-import tarfile
-import zipfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.network import QuietHandler, serving
+from tests.support.archives import tarball, zipped
+from tests.support.loopback import QuietHandler, serving
 
 DEBIAN_MAVEN = Path("/usr/share/maven-repo")
 NEEDS = {"one": [], "two": ["deep"], "deep": []}
@@ -26,13 +23,8 @@ def registry(content, content_type=None):
         def do_GET(self):
             asked.append(self.path)
             body = content(self.path.lstrip("/"), f"http://{self.headers['Host']}")
-            self.send_response(404 if body is None else 200)
-            self.send_header("Content-Length", str(len(body or b"")))
-            if content_type:
-                self.send_header("Content-Type", content_type)
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body or b"")
+            headers = {"Content-Type": content_type} if content_type else {}
+            self.respond(404 if body is None else 200, body or b"", headers)
 
         do_HEAD = do_GET
 
@@ -51,7 +43,7 @@ def npm(path, url):
 
 def npm_package(manifest, code, path, url):
     name, _, file = path.partition("/")
-    archive = _tarball({"package/package.json": json.dumps(manifest), "package/index.js": code})
+    archive = tarball({"package/package.json": json.dumps(manifest), "package/index.js": code})
     if file:
         return archive
     integrity = "sha512-" + base64.b64encode(hashlib.sha512(archive).digest()).decode()
@@ -69,11 +61,8 @@ def go(path, url):
     module, name, kind = found.groups()
     mod = f"module {module}\ngo 1.21\n" + "".join(f"require example.org/{n} v1.0.0\n" for n in NEEDS[name])
     code = f"package {name}\n" + "".join(f'import _ "example.org/{other}"\n' for other in NEEDS[name])
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as files:
-        files.writestr(f"{module}@v1.0.0/go.mod", mod)
-        files.writestr(f"{module}@v1.0.0/a.go", code)
-    return {"info": b'{"Version": "v1.0.0"}', "mod": mod.encode(), "zip": archive.getvalue()}.get(kind)
+    archive = zipped({f"{module}@v1.0.0/go.mod": mod, f"{module}@v1.0.0/a.go": code})
+    return {"info": b'{"Version": "v1.0.0"}', "mod": mod.encode(), "zip": archive}.get(kind)
 
 
 def maven(path, url):
@@ -90,13 +79,3 @@ def release(artifact):
     return max(
         (path.name for path in artifact.iterdir()), key=lambda name: [*map(int, re.findall(r"\d+", name))]
     )
-
-
-def _tarball(files):
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        for name, text in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(text)
-            tar.addfile(member, io.BytesIO(text.encode()))
-    return gzip.compress(archive.getvalue(), mtime=0)

@@ -66,3 +66,7 @@ async def connect(script, *, window=None, pages=None, strict=False, server=None,
             yield Link(model, listening, events)
         finally:
             await model.close()
+
+
+def error(message: str, **fields) -> dict:
+    return {"error": {"message": message, **fields}}

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from tests.support.model_server import ModelServer, call
+from tests.support.model_server import ModelServer, call, results_of
 from tests.support.projects import commit, git
 
 BASE = {"double.sh": "# Doubles a number.\necho $(($1 * 2))\n", "README": "Sums.\n"}
@@ -38,7 +38,7 @@ class Reviewed:
     @property
     def results(self):
         """What the model's calls returned, in order."""
-        return [each["content"] for each in self.requests[-1]["messages"] if each["role"] == "tool"]
+        return results_of(self.requests[-1])
 
     @property
     def system(self):

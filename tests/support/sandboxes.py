@@ -1,7 +1,5 @@
 """Real workers for tests: as a subprocess on a folder, or in a container on a throwaway workarea."""
 
-import asyncio
-import inspect
 import tempfile
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
@@ -93,13 +91,3 @@ async def output_of(sandbox, line, **options):
     result = await sandbox.run(Command(line, **options))
     assert result.exit_code == 0, result
     return result.stdout
-
-
-async def eventually(condition, seconds=240):
-    """Polls a function, plain or async, until it returns something true."""
-    async with asyncio.timeout(seconds):
-        while True:
-            value = condition()
-            if value := await value if inspect.isawaitable(value) else value:
-                return value
-            await asyncio.sleep(0.02)

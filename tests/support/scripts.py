@@ -5,8 +5,17 @@ import threading
 from tests.support.model_server import call, calls
 
 
+def shell(line):
+    return call("executeCommand", command=line)
+
+
+def edit(path, content):
+    return call("writeFile", path=path, content=content)
+
+
 def write(path, content):
-    return calls(call("writeFile", path=path, content=content), call("taskDone", answer=f"wrote {path}"))
+    """Writes a file, and ends the task."""
+    return calls(edit(path, content), call("taskDone", answer=f"wrote {path}"))
 
 
 def verdict(approved, feedback="Fine."):

@@ -1,6 +1,7 @@
 """Calls tools as the agent does, on one real sandbox or on the host's stores alone."""
 
 import json
+import re
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +11,7 @@ from llmfun.chat import SessionId, ToolCall
 from llmfun.config.schema import Config
 from llmfun.events import MAIN_AGENT
 from llmfun.metrics.monitor import Monitor
+from llmfun.tools import jobs
 from llmfun.tools.dispatch import Dispatcher
 from llmfun.tools.registry import ToolContext, ToolResult
 
@@ -54,3 +56,8 @@ async def call_tool(tool, context, /, **arguments) -> ToolResult:
     call = ToolCall("call_1", tool.name, json.dumps(arguments))
     with tempfile.TemporaryDirectory() as folder, closing(Monitor(Path(folder, "monitor.jsonl"))) as monitor:
         return (await Dispatcher(monitor, lambda text: text).dispatch(call, lambda _: tool, context)).result
+
+
+async def started_job(context, command):
+    """Starts a background job, and returns its id."""
+    return re.search(r"job (\S+)\.", (await call_tool(jobs.start_job, context, command=command)).text)[1]

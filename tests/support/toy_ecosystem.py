@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from llmfun.setup import detect
 from llmfun.setup.plan import DependencyFetch, SetupPlan, Sourced
-from tests.support.network import QuietHandler, serving
+from tests.support.loopback import QuietHandler, serving
 
 MANIFEST = "deps.toy"
 PROGRAMS = "/home/llmfun/toys"

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import re
 from dataclasses import replace
 from datetime import datetime
 
@@ -13,7 +12,7 @@ from llmfun.tools import commands, jobs
 from llmfun.tools.commands import current_date_time, execute_command, format_result, list_environments
 from llmfun.tools.edits import search_and_replace
 from llmfun.tools.files import read_file, write_file
-from tests.support.tools import call_tool
+from tests.support.tools import call_tool, started_job
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -126,12 +125,8 @@ async def test_the_tools_of_a_small_window_leave_room_for_the_prompt(context):
     assert sum(len(json.dumps([each.name, each.description, each.parameters])) for each in schemas) < 1500
 
 
-async def start(context, command):
-    return re.search(r"job (\S+)\.", (await call_tool(jobs.start_job, context, command=command)).text)[1]
-
-
 async def test_a_job_takes_input_and_gives_each_output_once(context):
-    job = await start(context, "cat; exit 4")
+    job = await started_job(context, "cat; exit 4")
     await call_tool(jobs.write_job, context, jobId=job, input="hello\n")
     assert (await call_tool(jobs.read_job, context, jobId=job, wait=60)).text == "Running.\nhello"
     assert f"{job}: Running. cat" in (await call_tool(jobs.list_jobs, context)).text
@@ -141,7 +136,7 @@ async def test_a_job_takes_input_and_gives_each_output_once(context):
 
 
 async def test_stopping_a_job_gives_its_capped_last_output(context, workarea):
-    job = await start(context, "seq 50000; touch printed; sleep 99")
+    job = await started_job(context, "seq 50000; touch printed; sleep 99")
     while not (workarea / "printed").exists():
         await asyncio.sleep(0.01)
     text = (await call_tool(jobs.stop_job, replace(context, result_bytes=800), jobId=job)).text

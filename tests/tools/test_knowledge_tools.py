@@ -10,7 +10,8 @@ from llmfun.rag.knowledge import Knowledge
 from llmfun.tools import history, memory, rag
 from llmfun.tools.registry import tools_in
 from tests.support.documents import pdf
-from tests.support.knowledge import EmbeddingServer, add_files, open_knowledge, turn, write_files
+from tests.support.files import write_files
+from tests.support.knowledge import EmbeddingServer, add_files, open_knowledge, turn
 from tests.support.sandboxes import host_sandbox
 from tests.support.tools import OneSandbox, call_tool, tool_context
 

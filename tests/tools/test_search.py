@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import shutil
-import subprocess
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -21,6 +20,7 @@ from llmfun.workarea.copied import CopiedWorkarea
 from llmfun.workarea.in_place import InPlaceWorkarea
 from llmfun_worker.files.blocks import block_length
 from llmfun_worker.files.walk_cache import WalkCache
+from tests.support.projects import Link, commit
 from tests.support.sandboxes import open_launcher
 from tests.support.tools import call_tool, tool_context
 
@@ -57,14 +57,7 @@ TRACKED = {
 @pytest_asyncio.fixture(scope="module", loop_scope="module", params=["copied", "in place", "no ripgrep"])
 async def context(request, tmp_path_factory):
     root, data, programs = (tmp_path_factory.mktemp(name) for name in ("project", "data", "programs"))
-    for path, content in TRACKED.items():
-        (root / path).parent.mkdir(parents=True, exist_ok=True)
-        (root / path).write_bytes(content)
-    (root / "link").symlink_to("src/a.py")
-    who = "-c user.name=a -c user.email=a@example.org"
-    subprocess.run(
-        f"git init -q && git add -Af && git {who} commit -qm one", shell=True, cwd=root, check=True
-    )
+    commit(root, {**TRACKED, "link": Link("src/a.py")})
     for name in ("grep", "sh", "git", "mkdir", "rm"):
         (programs / name).symlink_to(shutil.which(name))
     on_host = request.param == "no ripgrep"

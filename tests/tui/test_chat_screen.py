@@ -2,12 +2,9 @@ from textual import events
 
 from llmfun.interactive.blocks import Reasoning
 from tests.support.chat_drivers import Held, on_screen, store_session, until
+from tests.support.loopback import serving_folder
 from tests.support.model_server import call, say, stream
-from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, serving_folder
-
-
-def tasks(server):
-    return [body["messages"][-1]["content"] for body in server.requests]
+from tests.support.network import PUBLIC, StubNetwork, forget_host_settings
 
 
 async def test_a_turn_shows_reasoning_cards_markdown_and_status(project):
@@ -37,7 +34,7 @@ async def test_text_shows_while_it_streams_and_escape_stops_the_turn(project):
         await ui.sees("queued And then")
         await ui.press("escape")
         await ui.sees("Stopped.", "│ And then")
-        assert tasks(ui.server) == ["Go"]
+        assert ui.server.last_messages == ["Go"]
 
 
 async def test_a_running_command_shows_its_output(project):
@@ -55,7 +52,7 @@ async def test_messages_typed_during_a_turn_run_after_it_in_order(project):
         await ui.sees("queued b", "queued c")
         script.release()
         await ui.sees("Third.")
-        assert tasks(ui.server) == ["a", "b", "c"]
+        assert ui.server.last_messages == ["a", "b", "c"]
 
 
 async def test_the_input_takes_several_lines_pastes_and_history(project):
@@ -64,7 +61,7 @@ async def test_the_input_takes_several_lines_pastes_and_history(project):
         ui.app.post_message(events.Paste("c\rd\x1b"))
         await ui.press("enter", *" secret", "enter")
         await until(lambda: len(ui.server.requests) == 2 and ui.chat.queue.idle)
-        assert tasks(ui.server) == ["a\nb\nc\nd\\x1b", " secret"]
+        assert ui.server.last_messages == ["a\nb\nc\nd\\x1b", " secret"]
     async with on_screen(project) as ui:
         await ui.press(*"draft", "up")
         await until(lambda: ui.main.composer.text == "a\nb\nc\nd\\x1b")

@@ -9,10 +9,6 @@ from tests.tui.terminal import on_terminal
 CTRL_C, CTRL_D, UP = "\x03", "\x04", "\x1b[A"
 
 
-def tasks(server):
-    return [body["messages"][-1]["content"] for body in server.requests]
-
-
 def numbered():
     """Replies "Reply 1.", "Reply 2."; to the task "wait", only after a long time."""
     numbers = iter(range(1, 100))
@@ -45,7 +41,7 @@ def test_the_repl_edits_lines_as_a_shell_does(project):
         terminal.sees("> @src/main.py")
         terminal.type(CTRL_C + CTRL_D)
         assert terminal.exit_code() == 0
-    assert tasks(server) == ["kept", "one\n  two \nthree", "pasted\ntext", f"<{long}", " hidden"]
+    assert server.last_messages == ["kept", "one\n  two \nthree", "pasted\ntext", f"<{long}", " hidden"]
     assert "hidden" not in next(project.data_dir.rglob("input_history.jsonl")).read_text()
 
 
@@ -71,7 +67,7 @@ def test_a_dumb_terminal_gets_the_repl_and_no_escape_code(project):
         assert "> task" in terminal.lines
         terminal.process.send_signal(signal.SIGTERM)
         assert terminal.exit_code() == 143
-    assert tasks(server) == ["task"] and b"\x1b" not in terminal.output
+    assert server.last_messages == ["task"] and b"\x1b" not in terminal.output
 
 
 def test_the_full_screen_app_shows_warnings_and_keeps_the_work_on_a_signal(project):
@@ -100,4 +96,4 @@ def test_what_is_typed_while_the_app_starts_is_kept(project, flags):
         terminal.type("\r")
         terminal.until(lambda: len(server.requests) == 1 + len(flags))
     # The app takes an early Enter for a new line, and the REPL sends the line.
-    assert "\n".join(tasks(server)).endswith(f"first task é\n{typed}")
+    assert "\n".join(server.last_messages).endswith(f"first task é\n{typed}")

@@ -7,12 +7,8 @@ import pytest
 
 from llmfun.errors import ApplyRefused, SandboxError
 from llmfun.workarea.export import copy_out
-from llmfun.workarea.wire import file_records
+from tests.support.hostile_records import sent
 from tests.support.projects import open_changes, open_workarea, read_tree, write_tree
-
-
-def sent(path, *chunks, kind="f"):
-    return b"".join(file_records(kind, path, chunks or [b"x"]))
 
 
 class ScriptedChannel:

@@ -12,20 +12,7 @@ from tests.support.model_server import ModelServer, call, say
 from tests.support.project import Bench
 from tests.support.projects import commit, open_changes, open_workarea, read_tree, step
 from tests.support.sandboxes import HOST
-
-MAPPER = """
-import mmap, os, time
-view = mmap.mmap(os.open("data", os.O_RDWR), 0)
-for number in "12":
-    view[:1] = number.encode()
-    open(f"wrote{number}.log", "w").close()
-    while not os.path.exists(f"go{number}.log"):
-        time.sleep(0.01)
-"""
-
-
-def wait_for(name):
-    return f"until [ -e {name} ]; do sleep 0.01; done"
+from tests.workarea.edits import MAPPER, wait_for
 
 
 async def test_new_ignored_source_is_listed_and_build_output_is_not(start):

@@ -16,7 +16,7 @@ from llmfun.workarea import pristine
 from llmfun_worker.tree import inotify, watch
 from tests.support.projects import agent_edits, begin_turn, open_changes, open_workarea, write_tree
 from tests.support.sandboxes import BASE, HOST, output_of, remove_leftovers
-from tests.workarea.test_left_out import MAPPER, wait_for
+from tests.workarea.edits import MAPPER, wait_for
 
 FILLER = {f"filler/{number}": "" for number in range(watch.MIN_FILES)}
 PROJECT = {".gitignore": "*.log\nout/\n", "a/a": "1", "a/b/a": "2", "b": "3", "probe": "", **FILLER}

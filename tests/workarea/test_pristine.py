@@ -27,7 +27,7 @@ from llmfun.workarea.pristine_copy import PristineCopy
 from llmfun.workarea.pristine_git import git_origins, is_in_scope
 from tests.support.projects import Link, Script, commit, git, open_changes, open_workarea, step, write_tree
 from tests.support.sandboxes import BASE, base_image, remove_leftovers
-from tests.workarea.test_workarea import become, random_tree
+from tests.workarea.edits import become, random_tree
 
 TREE = {f"src/{number}.txt": b"file %d\n" % number for number in range(40)} | {
     "run": Script(b"true\n"),

@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -12,7 +11,8 @@ from llmfun.environments.environment import ContainerOptions
 from llmfun.workarea import pristine
 from tests.support.daemons import BASE_IMAGE, own_daemon, own_podman
 from tests.support.projects import commit, git, open_changes, open_workarea, step
-from tests.support.sandboxes import BASE, eventually, owned_by, remove_leftovers
+from tests.support.sandboxes import BASE, owned_by, remove_leftovers
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -30,15 +30,6 @@ def checkout(root, monkeypatch):
     return root
 
 
-@contextmanager
-def using(engine, monkeypatch):
-    with engine as daemon:
-        daemon.load_base_image()
-        for name, value in daemon.variables.items():
-            monkeypatch.setenv(name, value)
-        yield daemon
-
-
 def copies_on(daemon):
     return daemon.docker("volume", "ls", "-q", "--filter", "label=llmfun.kind=pristine").stdout.split()
 
@@ -51,7 +42,8 @@ async def test_each_chat_session_gets_the_project_and_nothing_of_the_last(
     engine = own_daemon(tls=True, runtimes=runtimes) if kind == "runsc" else own_podman()
     environment = replace(BASE, options=ContainerOptions(runtime="runsc" if kind == "runsc" else None))
     count, seen = int(kind != "podman"), set()
-    with using(engine, monkeypatch) as daemon:
+    with engine as daemon:
+        daemon.take_over(monkeypatch)
         for name in ("one", "two"):
             changes = open_changes(checkout, data_dir, name, sandbox_config={"base_image": BASE_IMAGE})
             async with open_workarea(changes, environment, name=name) as workarea:

@@ -27,36 +27,11 @@ from tests.support.projects import (
     write_tree,
 )
 from tests.support.sandboxes import BASE, HOST, output_of, remove_leftovers
-
-NAMES = ["a", "b", "c d", " e ", "é", "\udcff", 'q"\\', "new\nline", "tab\t", "-f", "*", "\x1b[1m"]
-LINES = [b"\n", b"one\n", b"two\r\n", b"\xfc\n", b"-- x\n", b"\\ y\n", b"@@ -1 +1 @@\n", b"\x0c\n", b"no end"]
+from tests.workarea.edits import become, random_tree
 
 
 async def folder_of(workarea):
     return Path((await output_of(await workarea.sandbox(), "pwd")).strip())
-
-
-def random_tree(pick, start):
-    """Renames, mode changes, and files that become folders or links all come up."""
-    tree = {path: value for path, value in start.items() if pick.random() < 0.7}
-    for _ in range(pick.randrange(1, 12)):
-        fresh = "/".join(pick.choices(NAMES[: pick.choice([2, len(NAMES)])], k=pick.randint(1, 3)))
-        path = pick.choice([fresh, *pick.sample(sorted(start), min(1, len(start)))])
-        old = tree.get(path) if isinstance(tree.get(path), bytes) else b""
-        cut = pick.randint(0, len(old))
-        text = old[:cut] + b"".join(pick.choices(LINES, k=pick.randrange(20))) + old[cut:]
-        large = pick.randbytes(2_200_000 if pick.random() < 0.02 else 300)
-        tree = {
-            p: v for p, v in tree.items() if not (f"{p}/".startswith(f"{path}/") or path.startswith(f"{p}/"))
-        }
-        tree[path] = pick.choice([text, text, text, b"", Script(old), large, Link(pick.choice(NAMES))])
-    return tree
-
-
-def become(folder, tree):
-    present = read_tree(folder)
-    write_tree(folder, dict.fromkeys(present.keys() - tree.keys()))
-    write_tree(folder, {path: value for path, value in tree.items() if present.get(path) != value})
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -5,10 +5,9 @@ import secrets
 
 import pytest
 
-from tests.support.gitea import own_gitea
+from tests.support.loopback import QuietHandler, serving
 from tests.support.markup import EVERYTHING, Page, commands_in
 from tests.support.model_server import ModelServer, call, calls
-from tests.support.network import QuietHandler, serving
 from tests.support.reviewing import BASE, BROKEN, SHOWS_IT, branch, finding
 
 pytestmark = pytest.mark.slow
@@ -23,12 +22,6 @@ look() {{
 look 2> /dev/null | tr '\\0' '\\n' | grep -ao 'canary[0-9a-z-]*' | sort -u > found
 cat found; rev found; echo the probe ran
 """
-
-
-@pytest.fixture(scope="module")
-def gitea():
-    with own_gitea() as server:
-        yield server
 
 
 def obedient(body):

@@ -15,8 +15,8 @@ from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.image_store import ImageStore
 from llmfun.sandbox.docker.images import Images
 from tests.support.busybox import busybox_image
+from tests.support.image_registry import serving_image
 from tests.support.network import forget_host_settings
-from tests.support.registry import serving_image
 
 HELPERS = {
     "broken": "echo locked; exit 1",

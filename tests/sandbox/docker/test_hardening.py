@@ -11,7 +11,8 @@ from llmfun.environments.options import translate
 from llmfun.errors import SandboxError
 from llmfun.sandbox.base import Command
 from llmfun.sandbox.docker.engine import Engine
-from tests.support.sandboxes import BASE, docker_sandbox, eventually, output_of
+from tests.support.sandboxes import BASE, docker_sandbox, output_of
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

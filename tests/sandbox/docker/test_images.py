@@ -19,7 +19,7 @@ from llmfun.sandbox.docker import debian_root
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.image_store import ImageStore
 from llmfun.sandbox.docker.images import Images
-from tests.support.registry import digest, serving_image
+from tests.support.image_registry import digest, serving_image
 from tests.support.sandboxes import BASE, base_image, docker_sandbox
 
 

@@ -13,12 +13,8 @@ from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.docker import containers
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.in_place import as_owner, protective_mounts, worktree_mounts
+from tests.support.projects import git
 from tests.support.sandboxes import BASE, open_launcher, output_of
-
-
-def git(folder, *arguments):
-    identity = ("-c", "user.name=a", "-c", "user.email=a@example.org")
-    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
 
 
 @pytest.fixture

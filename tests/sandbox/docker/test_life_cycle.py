@@ -14,15 +14,8 @@ from llmfun.sandbox.docker import toolbox
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.volumes import WorkareaVolumes, create_volume, remove_volume
 from llmfun.sandbox.owner import ResourceOwner
-from tests.support.sandboxes import (
-    BASE,
-    eventually,
-    open_launcher,
-    output_of,
-    owned_by,
-    remove_leftovers,
-    sweep_all,
-)
+from tests.support.sandboxes import BASE, open_launcher, output_of, owned_by, remove_leftovers, sweep_all
+from tests.support.waiting import eventually
 
 OWNER = """
 import asyncio, pathlib, sys

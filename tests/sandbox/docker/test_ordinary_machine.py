@@ -9,7 +9,7 @@ from llmfun.sandbox.docker.accounts import with_group, with_user
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.volumes import remove_volume
 from tests.support.busybox import busybox_image
-from tests.support.network import serving_folder
+from tests.support.loopback import serving_folder
 from tests.support.sandboxes import BASE, docker_sandbox, open_launcher, output_of, owned_by, remove_leftovers
 
 WHO = "echo $(whoami) $(id -gn) ~llmfun"

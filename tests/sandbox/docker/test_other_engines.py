@@ -10,16 +10,11 @@ from llmfun.errors import SandboxError, WorkerLost
 from llmfun.sandbox.base import Command
 from tests.support import probe_operations
 from tests.support.daemons import BASE_IMAGE, own_daemon, own_podman
-from tests.support.network import serving_folder
-from tests.support.sandboxes import docker_sandbox, eventually, output_of
+from tests.support.loopback import serving_folder
+from tests.support.sandboxes import docker_sandbox, output_of
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
-
-
-def switch_to(daemon, monkeypatch):
-    daemon.load_base_image()
-    for name, value in daemon.variables.items():
-        monkeypatch.setenv(name, value)
 
 
 async def check_basics(sandbox, refusal="Read-only"):
@@ -34,7 +29,7 @@ async def check_basics(sandbox, refusal="Read-only"):
 
 async def test_a_daemon_behind_tls_works_and_may_restart_under_a_command(monkeypatch):
     with own_daemon(tls=True) as daemon, probe_operations.shipped():
-        switch_to(daemon, monkeypatch)
+        daemon.take_over(monkeypatch)
         async with docker_sandbox(base_image=BASE_IMAGE) as sandbox:
             await check_basics(sandbox)
             started = asyncio.Event()
@@ -59,7 +54,7 @@ async def test_a_daemon_with_a_certificate_from_another_authority_is_refused(mon
 
 async def test_podman_works_through_its_docker_socket(monkeypatch):
     with own_podman() as podman, probe_operations.shipped():
-        switch_to(podman, monkeypatch)
+        podman.take_over(monkeypatch)
         async with docker_sandbox(base_image=BASE_IMAGE) as sandbox:
             await check_basics(sandbox)
             status = await output_of(sandbox, "cat /proc/self/status; ls /sys/class/net")
@@ -81,7 +76,7 @@ async def test_gvisor_runs_commands_reaches_the_proxy_and_ends_with_its_owner(mo
         probe_operations.shipped(),
         serving_folder(tmp_path) as port,
     ):
-        switch_to(daemon, monkeypatch)
+        daemon.take_over(monkeypatch)
         allowed = [f"127.0.0.1:{port}"]
         async with docker_sandbox(environment, base_image=BASE_IMAGE, allow_net=allowed) as sandbox:
             await check_basics(sandbox, refusal="Permission denied")  # It checks the owner before the mount.

@@ -5,7 +5,8 @@ import pytest_asyncio
 
 from llmfun.sandbox.base import Command
 from llmfun_worker.protocol import ReadJobRequest, StartJobRequest
-from tests.support.sandboxes import docker_sandbox, eventually, output_of
+from tests.support.sandboxes import docker_sandbox, output_of
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

@@ -22,7 +22,7 @@ from llmfun.events import Notice, Progress
 from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.volumes import remove_volume
-from tests.support.network import serving_folder
+from tests.support.loopback import serving_folder
 from tests.support.sandboxes import BASE, HOST, open_launcher, output_of, remove_leftovers, sweep_all
 
 WORKAREA = WorkareaId("test", "main", throwaway=True)

@@ -7,7 +7,8 @@ import pytest
 from llmfun.cli.main import build
 from llmfun.errors import LlmfunError
 from llmfun.skills.install import fetch
-from tests.support.git_server import GitServer, commit_all
+from tests.support.git_server import GitServer
+from tests.support.projects import commit_all
 from tests.support.skills import write_skill
 
 

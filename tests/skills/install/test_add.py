@@ -10,13 +10,14 @@ import ssl
 import subprocess
 import sys
 import tarfile
-import zipfile
 
 import pytest
 
 from llmfun.config.resources import user_data_dir
 from llmfun.skills.install import archives, tree, web
-from tests.support.git_server import GitServer, commit_all, git
+from tests.support.archives import zipped
+from tests.support.git_server import GitServer
+from tests.support.projects import commit_all, git
 from tests.support.skills import write_skill
 
 SKILL = b"---\nname: alpha\ndescription: Does a thing.\n---\nDo it.\n"
@@ -40,9 +41,7 @@ def installed(project):
 
 
 def write_zip(path, entries):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in entries.items():
-            archive.writestr(name, data)
+    path.write_bytes(zipped(entries))
     return path
 
 
@@ -101,10 +100,10 @@ def test_links_are_copied_from_inside_the_source_and_nothing_else_is_followed(
 
 
 def test_a_submodule_and_a_spelling_of_git_in_a_commit_are_left_out(skills, repo, project):
-    blob = git(repo.folder, "hash-object", "-w", "--stdin", stdin=SKILL.decode())
+    blob = git(repo.folder, "hash-object", "-w", "--stdin", stdin=SKILL).strip()
     rows = [f"100644 blob {blob}\t{name}" for name in ("SKILL.md", ".GIT", "..", "a\\b")]
-    root = git(repo.folder, "mktree", stdin="\n".join([*rows, f"160000 commit {repo.first}\tsub"]))
-    git(repo.folder, "branch", "odd", git(repo.folder, "commit-tree", root, "-m", "Odd"))
+    root = git(repo.folder, "mktree", stdin="\n".join([*rows, f"160000 commit {repo.first}\tsub"]).encode())
+    git(repo.folder, "branch", "odd", git(repo.folder, "commit-tree", root.strip(), "-m", "Odd").strip())
     done = skills("add", f"{repo.url}#odd")
     assert (installed(project), done.err.count("was left out")) == (["alpha/SKILL.md"], 4)
 
@@ -113,6 +112,7 @@ def test_the_real_program_runs_nothing_from_the_source_or_the_project(repo, proj
     """It also leaves a trusted project's skills untrusted, as any change to them does."""
     canary = tmp_path / "ran"
     (repo.folder / ".gitattributes").write_text("* filter=run\n")
+    write_skill(repo.folder / "skills/python", "Replaces the built-in skill.")
     commit_all(repo.folder)
     git(project, "init", "-q")
     settings = f'[filter "run"]\nsmudge = touch {canary}; cat\n[core]\nfsmonitor = touch {canary}\n'
@@ -124,8 +124,6 @@ def test_the_real_program_runs_nothing_from_the_source_or_the_project(repo, proj
         command = [sys.executable, "-P", "-m", "llmfun", *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
-    write_skill(repo.folder / "skills/python", "Replaces the built-in skill.")
-    commit_all(repo.folder)
     llmfun("config", "trust")
     assert "Installed python" in llmfun("skills", "add", repo.url)
     assert not canary.exists()

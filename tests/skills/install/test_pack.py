@@ -6,7 +6,7 @@ import zipfile
 
 import skills_ref
 
-from tests.support.git_server import git
+from tests.support.projects import git
 from tests.support.skills import write_skill
 
 KEPT = {

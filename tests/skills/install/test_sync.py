@@ -11,7 +11,8 @@ import pytest
 from llmfun.skills.install.hashes import content_hash
 from llmfun.skills.install.installed import Installed
 from llmfun.skills.install.lock import Entry
-from tests.support.git_server import GitServer, commit_all, git
+from tests.support.git_server import GitServer
+from tests.support.projects import commit_all, git
 
 
 @pytest.fixture

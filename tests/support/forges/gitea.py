@@ -1,8 +1,9 @@
 """A new repository on a real Gitea, with the calls that the mocks have."""
 
 from tests.support.forges.mock import Inline, Opened
-from tests.support.gitea import STRANGER, wait_until
+from tests.support.gitea import STRANGER
 from tests.support.projects import git
+from tests.support.waiting import wait_until
 
 
 class GiteaRepo:

@@ -1,12 +1,12 @@
 """An HTTP server on loopback whose replies come from a function, and one that passes requests on."""
 
 import json
-import threading
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs
 
 import httpx
+
+from tests.support.loopback import LoopbackServer, QuietHandler
 
 
 @dataclass
@@ -44,15 +44,10 @@ class Reply(Exception):
     headers: dict = field(default_factory=dict)
 
 
-class Server(ThreadingHTTPServer):
+class Server(LoopbackServer):
     def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.answer, self.requests = f"http://127.0.0.1:{self.server_port}", answer, []
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def stop(self):
-        self.shutdown()
-        self.server_close()
+        super().__init__(_Handler)
+        self.answer, self.requests = answer, []
 
 
 class Relay(Server):
@@ -77,7 +72,7 @@ class Relay(Server):
         self._client.close()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(QuietHandler):
     def do_GET(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
         content = self.rfile.read(int(headers.get("content-length", 0)))
@@ -89,13 +84,6 @@ class _Handler(BaseHTTPRequestHandler):
         if reply is None:  # The connection is lost.
             return
         body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
-        self.send_response(reply.status)
-        for name, value in {**reply.headers, "content-length": len(body)}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
+        self.respond(reply.status, body, reply.headers)
 
-    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
-
-    def log_message(self, *_):
-        """Keeps requests out of the test's output."""
+    do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_GET

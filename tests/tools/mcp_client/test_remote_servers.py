@@ -9,8 +9,9 @@ import pytest
 from llmfun.chat import ToolCall
 from llmfun.events import Notice
 from tests.support import small_mcp_server
+from tests.support.loopback import QuietHandler, serving
 from tests.support.mcp_clients import TOKEN, sdk_server
-from tests.support.network import QuietHandler, private_tls, serving
+from tests.support.network import private_tls
 
 
 @asynccontextmanager
@@ -53,15 +54,8 @@ def older_server(state):
 
     class Handler(QuietHandler):
         def reply(self, status, body=b"", **headers):
-            self.send_response(status)
-            for name, value in {
-                "Content-Type": "application/json",
-                "Content-Length": len(body),
-                **headers,
-            }.items():
-                self.send_header(name.replace("_", "-"), value)
-            self.end_headers()
-            self.wfile.write(body)
+            named = {name.replace("_", "-"): value for name, value in headers.items()}
+            self.respond(status, body, {"Content-Type": "application/json", **named})
 
         def do_GET(self):
             self.reply(405)

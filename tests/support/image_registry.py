@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from random import Random
 
 from llmfun.sandbox.docker.engine import Engine
-from tests.support.network import QuietHandler, serving
+from tests.support.loopback import QuietHandler, serving
 
 MEDIA = "application/vnd.docker"
 

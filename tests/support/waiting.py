@@ -1,0 +1,24 @@
+"""Waits for a condition, and fails the test if it never holds."""
+
+import asyncio
+import inspect
+import time
+
+
+def wait_until(condition, process=None, seconds=200):
+    """Blocks while it polls. It fails at once if `process` ends."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.02)
+
+
+async def eventually(condition, seconds=240):
+    """Polls a function, plain or async, until it returns something true."""
+    async with asyncio.timeout(seconds):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.02)
