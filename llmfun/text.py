@@ -56,6 +56,11 @@ def _encode(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
+def encodable(text: str) -> str:
+    """Escapes lone surrogates, which file names and JSON can hold but UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def uncoloured(text: str) -> str:
     return _COLOUR.sub("", text)
 

@@ -10,7 +10,7 @@ MAX_PORTS = 16
 MAX_VARIABLES = 64
 MAX_VALUE = 1024
 # One label only, so that no service can stand in for a host on the internet. A number would be an address.
-_HOST_NAME = re.compile(r"(?!localhost$|ip6-)[a-z][a-z0-9_-]{0,62}", re.ASCII | re.IGNORECASE)
+HOST_NAME = re.compile(r"(?!localhost$|ip6-)[a-z][a-z0-9_-]{0,62}", re.ASCII | re.IGNORECASE)
 _VERSION = re.compile(r"(?:[0-9]{1,8}(?:\.[0-9]{1,8}){0,3})?")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,127}")
 
@@ -37,7 +37,7 @@ class ServiceSpec:
         if len(self.ports) > MAX_PORTS or not all(0 < port < 65536 for port in self.ports):
             raise ValueError(f"a service takes at most {MAX_PORTS} more ports, each from 1 to 65535")
         for name in (self.name, *self.aliases):
-            if not _HOST_NAME.fullmatch(name):
+            if not HOST_NAME.fullmatch(name):
                 raise ValueError(
                     f"{name[:70]!r} cannot name a service: use a letter, then up to 62 letters, digits, "
                     "- and _, and not localhost"

@@ -15,6 +15,7 @@ from llmfun.chat import ToolSchema
 from llmfun.mcp.exchange import Exchange, converse
 from llmfun.mcp.stdio import Wire
 from llmfun.mcp.toolset import Toolset
+from llmfun.text import encodable
 from llmfun.tools.dependencies import install_dependencies
 from llmfun.tools.registry import Tool, ToolResult
 
@@ -35,7 +36,7 @@ async def serve(
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named {request.name[:80]!r}.")
 
         async def report(seconds: float, message: str) -> None:  # It does nothing unless the client asked.
-            await context.session.report_progress(seconds, message=_encodable(message))
+            await context.session.report_progress(seconds, message=encodable(message))
 
         return _content(await toolset.call(by_name[request.name], request.arguments or {}, report))
 
@@ -84,9 +85,5 @@ def _describe(tool: Tool, schema: ToolSchema) -> types.Tool:
 
 def _content(result: ToolResult) -> types.CallToolResult:
     images = (types.ImageContent(data=image.base64, mime_type=image.media_type) for image in result.images)
-    text = types.TextContent(text=_encodable(result.text))
+    text = types.TextContent(text=encodable(result.text))
     return types.CallToolResult(content=[text, *images], is_error=not result.ok)
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

@@ -10,7 +10,6 @@ from typing import Any
 
 from llmfun.project.data import Data, load_toml
 
-Settings = dict[str, Any]  # By a name for the user. An absent setting and an empty one are the same.
 UNREADABLE = (ValueError, SyntaxError, RecursionError, MemoryError)
 # Their settings count only if the command runs them.
 LINTERS = frozenset(

@@ -2,16 +2,13 @@
 
 import json
 from collections.abc import Callable
-from typing import Literal
 
 from llmfun.ci.publication import Review
 from llmfun.ci.reports import markdown, sarif, terminal, wording
 
-Format = Literal["text", "json", "markdown", "sarif"]
-
 
 def render(review: Review, format: str) -> str:
-    """Returns the review in one of the formats of `Format`, with a line end."""
+    """Returns the review as text, JSON, Markdown or SARIF, with a line end."""
     return _RENDERERS[format](review) + "\n"
 
 

@@ -3,7 +3,7 @@
 from llmfun.ci.publication import MAX_FILES, MAX_PATH, MAX_TITLE, CalledOut
 from llmfun.ci.reports.wording import NOT_REVIEWED
 from llmfun.ci.review.branch import Branch
-from llmfun.text import shorten
+from llmfun.text import encodable, shorten
 
 
 def called_out(branch: Branch, *, is_complete: bool) -> tuple[CalledOut, ...]:
@@ -33,4 +33,4 @@ def called_out(branch: Branch, *, is_complete: bool) -> tuple[CalledOut, ...]:
 
 def published(path: str) -> str:
     """Returns a path as a review can hold it: valid Unicode, and not too long."""
-    return path.encode(errors="backslashreplace").decode()[:MAX_PATH]
+    return encodable(path)[:MAX_PATH]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from llmfun.environments.service_catalog import usual_variables
-from llmfun.environments.services import MAX_PORTS, ServiceSpec, merged
+from llmfun.environments.services import HOST_NAME, MAX_PORTS, ServiceSpec, merged
 from llmfun.project.paths import listed
 from llmfun.setup.ecosystems.allowlist import literal
 from llmfun.setup.files import Data
@@ -14,7 +14,6 @@ from llmfun.setup.plan import SetupPlan, Sourced
 SERVICES = {"postgres": "postgres", "postgresql": "postgres", "redis": "redis", "valkey": "redis"}
 PARAMETERS = ("POSTGRES_USER", "POSTGRES_PASSWORD", "POSTGRES_DB")
 PORTS = {"postgres": 5432, "redis": 6379}
-_HOST_NAME = re.compile(r"(?!localhost$|ip6-)[a-z][a-z0-9_-]{0,62}", re.ASCII | re.IGNORECASE)
 _MAPPING = re.compile(r"(?:(?:.*:)?([0-9]{0,5}):)?([0-9]{1,5})(?:/tcp)?")
 _OLDEST = {"postgres": 12, "redis": 6}  # An older version becomes this one.
 
@@ -27,7 +26,7 @@ def service_for(
     if not (name := SERVICES.get(repository)):
         return None
     major = re.match(r"[0-9]{1,2}(?![0-9])", tag) if repository != "valkey" else None
-    aliases = (host_name,) if host_name != name and _HOST_NAME.fullmatch(host_name) else ()
+    aliases = (host_name,) if host_name != name and HOST_NAME.fullmatch(host_name) else ()
     given = {key: text[:200] for key, text in variables if key in PARAMETERS and text.isprintable()}
     published = {port for entry in ports if (port := published_port(entry, name))} - {PORTS[name]}
     return ServiceSpec(

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from llmfun.chat import Entry, ToolCall
+from llmfun.text import encodable
 from llmfun.tools.registry import Tool
 from llmfun.tools.variants import names
 from llmfun.tools.variants.names import folded
@@ -76,7 +77,7 @@ def _is_users(tool: Tool) -> bool:
 
 def _dumped(arguments: object) -> str:
     """Returns JSON that people can read. Only half of a character is escaped, as no file can store it."""
-    return json.dumps(arguments, ensure_ascii=False).encode(errors="backslashreplace").decode()
+    return encodable(json.dumps(arguments, ensure_ascii=False))
 
 
 def _strictly(text: str) -> object:
