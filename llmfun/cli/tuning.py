@@ -4,6 +4,8 @@ import atexit
 import gc
 import sys
 
+from llmfun.cli.dataclass_cache import cache_dataclass_methods
+
 _STARTUP_OBJECTS = 150_000  # A few more than a run makes before its first request.
 _USUAL_OBJECTS = gc.get_threshold()[0]
 
@@ -12,6 +14,7 @@ def tune_process() -> None:
     # httpx imports its own command line, with click, rich and pygments, unless that seems to be absent.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     _postpone_collection()
+    cache_dataclass_methods()
 
 
 def _postpone_collection() -> None:
