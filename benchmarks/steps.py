@@ -30,7 +30,12 @@ async def timed_steps(bench: Bench, script: Iterable[Scripted]) -> tuple[list[fl
     """Runs one turn. Returns the seconds between each two replies, and the result."""
     times: list[float] = []
     replies = iter([*script, canned({"content": "Done"})])
-    with ModelServer([], pages={"/v1/chat/completions": lambda: next(replies)}) as server:
+
+    def reply() -> Scripted:
+        server.visits.clear()  # Keeping a long turn's requests takes 250 MB, and ever more time.
+        return next(replies)
+
+    with ModelServer([], pages={"/v1/chat/completions": reply}) as server:
         async with bench.use(server).app() as app, app.open_session(app.choose_session()) as runner:
             app.bus.subscribe(
                 lambda event: times.append(time.perf_counter()) if isinstance(event, Replied) else None

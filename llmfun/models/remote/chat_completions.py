@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from llmfun.chat import Json, Message, ToolCall, ToolSchema, Usage
@@ -50,7 +51,7 @@ class ChatCompletion(Attempt):
         }
 
     def _messages(self, history: Sequence[Message]) -> list[Body]:
-        if any(message.images and message.role == "tool" for message in history):
+        if any(message.role == "tool" for message in filter(attrgetter("images"), history)):
             history = alternate(list(_lift_images(history)), strict=self.target.dialect.strict_turns)
         messages = [{"role": "system", "content": self.request.system}] if self.request.system else []
         messages += rendered(history, self.request.memo, _wire_messages, self.target.dialect)

@@ -1,7 +1,7 @@
 """Writes a request's body as JSON. The messages that an earlier request had are not written again."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from llmfun.chat import Json, Message
@@ -13,8 +13,8 @@ Render = Callable[..., list[dict[str, Any]]]
 
 def encode(body: Json) -> bytes:
     """Encodes a request's body. Bytes in one of its lists are items that are encoded already."""
-    fields = (_json(key) + b":" + _list_or_json(value) for key, value in body.items())
-    return b"{%s}" % b",".join(fields)
+    fields = ([_json(key), b":", *_pieces(value)] for key, value in body.items())
+    return b"".join([b"{", *_with_commas(fields), b"}"])  # A long conversation is copied only here.
 
 
 def rendered(history: Sequence[Message], memo: Memo, render: Render, *settings: object) -> list[Any]:
@@ -45,10 +45,18 @@ class _Encoded:
         self.content = b",".join(filter(None, parts))
 
 
-def _list_or_json(value: Any) -> bytes:
+def _pieces(value: Any) -> list[bytes]:
     if isinstance(value, list) and any(isinstance(item, bytes) for item in value):
-        return b"[%s]" % b",".join(item if isinstance(item, bytes) else _json(item) for item in value)
-    return _json(value)
+        return [
+            b"[",
+            *_with_commas([item if isinstance(item, bytes) else _json(item)] for item in value),
+            b"]",
+        ]
+    return [_json(value)]
+
+
+def _with_commas(parts: Iterable[list[bytes]]) -> list[bytes]:
+    return [piece for part in parts for piece in (b",", *part)][1:]
 
 
 def _json(value: Any) -> bytes:
