@@ -65,6 +65,7 @@ class PlanProvisioner:
         self._folders = (*plan.cached, *(_USUAL_FOLDERS if self._requested else ()))
         self._is_named = naming(self._requested)
         self._failures: dict[str, Exception] = {}  # By key, so that each fork does not try again.
+        self._just_installed = False  # If so, the next unpacking is only the end of that work.
 
     async def start_early(self, workarea: Workarea, sandbox: Sandbox, emit: Emit) -> None:
         if not self.plan.install:
@@ -160,7 +161,9 @@ class PlanProvisioner:
 
         async def unpack() -> str:
             cache = await self._filled(caches, emit)
-            emit(Progress(_INSTALLING, "from the cache"))
+            if not self._just_installed:
+                emit(Progress(_INSTALLING, "from the cache"))
+            self._just_installed = False
             await cache.restore(sandbox, request)
             return cache.key
 
@@ -181,10 +184,12 @@ class PlanProvisioner:
             if failure := self._failures.get(caches[0].key):
                 raise failure
             try:
-                return await self._install(emit)
+                installed = await self._install(emit)
             except (SetupFailed, StoreError) as error:
                 self._failures[caches[0].key] = error
                 raise
+            self._just_installed = True
+            return installed
 
     async def _install(self, emit: Emit) -> SetupCache:
         async with self._open_copy(_online(self.environment)) as copy:

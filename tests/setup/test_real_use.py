@@ -35,7 +35,8 @@ def test_the_app_offers_setup_on_a_terminal(bench):
 def test_setup_is_repeated_once_the_volumes_are_gone(bench):
     bench.write(DEVCONTAINER)
     with ModelServer([]) as server:
-        bench.use(server).run("--setup", "-p", "!echo mine | tee new > ~/left")
+        first = bench.use(server).run("--setup", "-p", "!echo mine | tee new > ~/left")
+        assert "from the cache" not in first.stderr
         bench.clean_up()
         done = bench.run("--setup", "-p", "!cat ~/tool new; ! ls ~/left")
     assert "42nd\nmine" in done.stdout and "from the cache" in done.stderr
