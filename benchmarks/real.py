@@ -6,26 +6,21 @@
   with `.git`, which `git status` needs, and for the files alone. The runs alternate.
 - A step is the time between two replies of an instant model, each of which has a tracked file edited. It
   includes HTTP, the history and the checkpoint. The baseline is one `docker exec true`.
-- Memory is the largest sum over llmfun and its child processes, in two more runs. It is their proportional
-  set size, sampled every 10 ms.
+- Memory is measured in two more runs, as `runs.py` describes.
 """
 
 import asyncio
 import os
 import re
 import shlex
-import shutil
 import statistics
 import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
-
-import psutil
 
 from benchmarks.measure import is_quick, median_seconds, report, report_ratio, report_speedup
 from benchmarks.repository import describe, project, regular_files
+from benchmarks.runs import peak_megabytes, without_data
 from benchmarks.steps import canned_call, mini_swe_agent_step, timed_steps
 from llmfun.sandbox.docker.engine import Engine
 from tests.support.project import Bench
@@ -58,29 +53,6 @@ def git_status(bench: Bench, *flags: str) -> float:
     return seconds
 
 
-def peak_megabytes(bench: Bench, *flags: str) -> float:
-    peak = 0
-    with bench.start("-p", "!git status", *flags, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with suppress(psutil.NoSuchProcess):
-                family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
-                sizes = (each.memory_full_info() for each in family)
-                peak = max(peak, sum(getattr(size, "pss", size.rss) for size in sizes))
-            time.sleep(0.01)
-    assert process.returncode == 0
-    return peak / 1e6
-
-
-@contextmanager
-def without_data(root: Path) -> Iterator[Bench]:
-    bench = Bench(root.parent).configure(sandboxConfig={"defaultEnvironment": "base"})
-    try:
-        yield bench
-    finally:
-        bench.clean_up()
-        shutil.rmtree(bench.data_dir, ignore_errors=True)
-
-
 def compare_runs(root: Path, image: str) -> None:
     rounds = []
     for _ in range(1 if is_quick() else 5):
@@ -92,8 +64,7 @@ def compare_runs(root: Path, image: str) -> None:
     for name, seconds, target in (("A first run", first, 1.5), ("A new chat session", second, 0.7)):
         report_ratio(f"{name}, against copying with `.git`", seconds, whole, target)
         report_ratio(f"{name}, against copying the files alone", seconds, files, target)
-    with without_data(root) as bench:
-        peak = max(peak_megabytes(bench), peak_megabytes(bench, "--new"))
+    peak = peak_megabytes(root)
     report("Peak host memory", f"{peak:.0f} MB", "under 150 MB at 13,000 files", peak < 150)
 
 

@@ -1,16 +1,16 @@
 """Copying a project in, checkpoints and grep, each beside the plain tool for the job.
 
 The project is generated from a seed: distinct text files of skewed sizes, about 9 KB on average, in nested
-folders. Each size runs in a process of its own, so that its peak memory is its own.
+folders.
 
 - Copy-in runs from an empty data folder to the end of a first command, so it includes storing base and
   starting the container. The baseline is `tar | docker cp` into a new volume of an existing container.
 - A checkpoint follows a one-file edit. The baseline is `git status` after the same edit, with a fresh index.
 - Git history is what one commit adds to copying in. Past `maxHistoryMb` it becomes a baseline commit.
+- Memory is that of the real program on that checkout, as `runs.py` describes.
 """
 
 import asyncio
-import resource
 import shlex
 import statistics
 import subprocess
@@ -23,6 +23,7 @@ from pathlib import Path
 
 from benchmarks.measure import duration, is_quick, median_seconds, median_seconds_async, report, report_ratio
 from benchmarks.repository import generate
+from benchmarks.runs import peak_megabytes
 from llmfun.changes.changeset import ChangeSet
 from llmfun.chat import SessionId
 from llmfun.config.schema import Config
@@ -148,7 +149,7 @@ async def measure(count: int) -> None:
         async with agent_on(root) as workarea:
             report(f"Git history adds: {size}", duration(max(0, await first_command(workarea) - ours)))
             await compare_steps(workarea, root, size)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        peak = peak_megabytes(root)
     report(f"Peak host memory: {size}", f"{peak:.0f} MB", "under 300 MB", peak < 300)
 
 
@@ -167,12 +168,9 @@ async def compare_steps(workarea: Workarea, root: Path, size: str) -> None:
 
 def main() -> None:
     """With a number for an argument, it measures a project of that many files."""
-    counts = [int(word) for word in sys.argv[1:] if word.isdigit()] or [1000] * is_quick()
-    if counts:
-        asyncio.run(measure(counts[0]))
-        return
-    for count in (11_000, 110_000):
-        subprocess.run([sys.executable, "-m", "benchmarks.workarea", str(count)], check=True)
+    counts = [int(word) for word in sys.argv[1:] if word.isdigit()]
+    for count in counts or ([1000] if is_quick() else [11_000, 110_000]):
+        asyncio.run(measure(count))
 
 
 if __name__ == "__main__":
