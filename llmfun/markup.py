@@ -1,4 +1,4 @@
-"""Puts untrusted text into Markdown so that it shows as it was written, and does nothing.
+"""Puts untrusted text into Markdown, or a JUnit report, so that it shows as it was written, and does nothing.
 
 Forges find mentions, references and links after rendering, so a backslash does not stop them. A code span
 does, so each word that could mean something goes into one. Bots read the raw text, so what they obey is also
@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, takewhile
 
-from llmfun.text import revealed
+from llmfun.text import printable, revealed
 
 JOINER = "\u2060"  # It has no width, and no pattern takes it for a space or a letter.
 
@@ -200,3 +200,12 @@ def _span(text: str, in_cell: bool) -> str:
 
 def _ticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def junit_text(text: str) -> str:
+    """Spells out the characters that XML forbids, any of which makes a CI system drop the whole report.
+
+    It also splits the mark with which Jenkins and GitLab are told to attach a file to a report.
+    """
+    text = re.sub(r"\[\[(?=ATTACHMENT)", rf"\g<0>{JOINER}", printable(text), flags=re.IGNORECASE)
+    return text.replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")

@@ -1,7 +1,6 @@
 """A batch's results as a table, as JUnit XML, and as predictions for SWE-bench."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -101,13 +100,13 @@ def _case(name: str, result: TaskResult | None) -> Element:
     if facts := _properties(result):
         properties = SubElement(case, "properties")
         for key, value in facts.items():
-            SubElement(properties, "property", name=key, value=_xml_text(value))
+            SubElement(properties, "property", name=key, value=markup.junit_text(value))
     if tag := _JUNIT_TAGS.get(result.status):
-        problem = SubElement(case, tag, type=result.status, message=_xml_text(reason(result)))
+        problem = SubElement(case, tag, type=result.status, message=markup.junit_text(reason(result)))
         details = (result.error, *(judged.output for judged in (result.verify, result.check) if judged))
-        problem.text = _xml_text("\n\n".join(filter(None, details)))
+        problem.text = markup.junit_text("\n\n".join(filter(None, details)))
     if result.answer:
-        SubElement(case, "system-out").text = _xml_text(result.answer)
+        SubElement(case, "system-out").text = markup.junit_text(result.answer)
     return case
 
 
@@ -118,12 +117,3 @@ def _properties(result: TaskResult) -> dict[str, str]:
         found["check.command"] = check.command
         found |= {f"check.{key}": json.dumps(value) for key, value in facts.items() if value is not None}
     return found
-
-
-def _xml_text(text: str) -> str:
-    """Replaces the characters that XML forbids, any of which makes a CI system drop the whole report.
-
-    It also splits the mark with which Jenkins and GitLab are told to attach a file to a report.
-    """
-    text = re.sub(r"\[\[(?=ATTACHMENT)", rf"\g<0>{markup.JOINER}", printable(text), flags=re.IGNORECASE)
-    return re.sub("[\ufffe\uffff]", "\ufffd", text)

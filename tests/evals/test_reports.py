@@ -50,6 +50,11 @@ def evaluation_with(text):
     return Evaluation("doors", text, text, text, 1, False, Gates(0.5), cases, queries, [text])
 
 
+def test_a_run_cannot_have_a_file_attached_to_the_junit_report():
+    report = to_junit(evaluation_with("[[ATTACHMENT|/etc/hostname]]"))
+    assert "ATTACHMENT|/etc/hostname" in report and "[[ATTACHMENT" not in report
+
+
 def test_control_codes_are_spelled_out_for_a_terminal_and_for_xml():
     evaluation = evaluation_with(text := "\x1b[2J\x00\ud800\uffff\u202e]]></failure><b>&")
     assert not re.search("[\x1b\x00\ud800\u202e]", to_text(evaluation) + to_html(evaluation))

@@ -6,7 +6,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from llmfun.evals.reports import wording
 from llmfun.evals.results import Run
 from llmfun.evals.summary import CaseRuns, Evaluation, QueryRuns, reaches
-from llmfun.text import counted, printable, shorten
+from llmfun.markup import junit_text
+from llmfun.text import counted, shorten
 
 
 def to_junit(evaluation: Evaluation) -> str:
@@ -67,15 +68,10 @@ def _has_result(test: Element, runs: Sequence[Run], graded: int) -> bool:
 def _test(suite: Element, group: str, name: str, runs: Sequence[Run] = ()) -> Element:
     seconds = f"{sum(run.seconds for run in runs):.3f}"
     return SubElement(
-        suite, "testcase", classname=f"{suite.get('name')}.{group}", name=_legal(name), time=seconds
+        suite, "testcase", classname=f"{suite.get('name')}.{group}", name=junit_text(name), time=seconds
     )
 
 
 def _add(test: Element, tag: str, message: str, detail: str = "") -> None:
-    attributes = {} if tag == "system-out" else {"message": _legal(message)}
-    SubElement(test, tag, attributes).text = _legal(detail or message)
-
-
-def _legal(text: str) -> str:
-    """Spells out the characters that XML cannot hold, even escaped."""
-    return printable(text).replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")
+    attributes = {} if tag == "system-out" else {"message": junit_text(message)}
+    SubElement(test, tag, attributes).text = junit_text(detail or message)
