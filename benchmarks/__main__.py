@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 # `rag`, `coding`, `check` and `checkouts` are run by hand, as they need a data set, a model or a folder.
-BENCHMARKS = ("sandbox", "tools", "agent", "launch", "mcp", "workarea", "real", "changes", "tui", "batch")
+BENCHMARKS = ("sandbox", "agent", "launch", "mcp", "workarea", "real", "changes", "tui", "batch")
 
 
 def main() -> None:

@@ -9,14 +9,13 @@ for the disk.
 
 import os
 import random
-import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from benchmarks.measure import is_quick, report_ratio
+from benchmarks.measure import is_quick, medians, report_ratio
 from benchmarks.repository import describe, git, project, regular_files
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.diffing.lines import is_text, split
@@ -69,10 +68,6 @@ def timed(root: Path, *command: str, output: str = "output") -> float:
         return time.perf_counter() - start
 
 
-def medians(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    return statistics.median(ours for ours, _ in pairs), statistics.median(other for _, other in pairs)
-
-
 def one_file(root: Path, size: str) -> None:
     contents, small = edited(root, regular_files(root), 1, places=1), root.with_name("small")
     for path in contents:
@@ -87,7 +82,8 @@ def one_file(root: Path, size: str) -> None:
         for _ in range(3 if is_quick() else 11)
     ]
     assert root.with_name("output").read_bytes() == root.with_name("expected").read_bytes() != b""
-    report_ratio(f"`diff` of one file, against the same in a one-file project: {size}", *medians(pairs), 1.5)
+    ours, baseline = medians(pairs)
+    report_ratio(f"`diff` of one file, against the same in a one-file project: {size}", ours, baseline, 1.5)
 
 
 def many_files(root: Path, size: str) -> None:
@@ -103,8 +99,10 @@ def many_files(root: Path, size: str) -> None:
         applies.append((our_apply, timed(root, "git", "apply", "../patch")))
         assert all((root / path).read_bytes() == data for path, data in contents.items())
         git(root, "checkout", "--", ".")
-    report_ratio(f"`diff` of {len(contents):,} files, against `git diff`: {size}", *medians(diffs), 3)
-    report_ratio(f"`apply` of {len(contents):,} files, against `git apply`: {size}", *medians(applies), 3)
+    ours, baseline = medians(diffs)
+    report_ratio(f"`diff` of {len(contents):,} files, against `git diff`: {size}", ours, baseline, 3)
+    ours, baseline = medians(applies)
+    report_ratio(f"`apply` of {len(contents):,} files, against `git apply`: {size}", ours, baseline, 3)
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ import compileall
 import math
 import os
 import resource
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.measure import duration, is_quick, report, report_ratio
+from benchmarks.measure import duration, is_quick, medians, report, report_ratio
 from tests.support.model_server import ModelServer, Scripted, say
 from tests.support.project import Bench
 
@@ -95,11 +94,11 @@ def import_libraries() -> Cost:
     return cost_of(lambda: subprocess.run([sys.executable, "-c", IMPORTS], check=True))
 
 
-def medians(works: Iterable[Callable[[], Cost]]) -> list[Cost]:
+def median_costs(works: Iterable[Callable[[], Cost]]) -> list[Cost]:
     """Runs the works in turn, again and again. Returns the median cost of each."""
     works = list(works)
     rounds = [[work() for work in works] for _ in range(3 if is_quick() else 11)]
-    return [Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
+    return [Cost(*medians(costs)) for costs in zip(*rounds, strict=True)]
 
 
 def compare(name: str, costs: list[Cost], at_most: float) -> None:
@@ -117,11 +116,11 @@ def main() -> None:
         sys.exit("Give at most one path: that of a checkout of llmfun.")
     with ExitStack() as stack:
         programs = [stack.enter_context(program_of(tree)) for tree in trees]
-        compare("`diff`", medians(partial(each.run, "diff") for each in programs), 0.5)
-        *launches, imports = medians([*(each.until_request for each in programs), import_libraries])
+        compare("`diff`", median_costs(partial(each.run, "diff") for each in programs), 0.5)
+        *launches, imports = median_costs([*(each.until_request for each in programs), import_libraries])
         compare("Launch to first request", launches, 0.67)
         report_ratio("Launch to first request against the imports", launches[0].wall, imports.wall, 2)
-        commands = medians(partial(each.run, "-p", "!true", "--new") for each in programs)
+        commands = median_costs(partial(each.run, "-p", "!true", "--new") for each in programs)
         compare("A `!command` in a new chat session", commands, 1)
 
 

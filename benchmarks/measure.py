@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 
 def is_quick() -> bool:
@@ -27,6 +27,11 @@ async def median_seconds_async(work: Callable[[], Awaitable[object]], runs: int)
         await work()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def medians(rounds: Iterable[Sequence[float]]) -> list[float]:
+    """Takes the figures of several works that ran in turns. Returns each work's median."""
+    return [statistics.median(figures) for figures in zip(*rounds, strict=True)]
 
 
 def duration(seconds: float) -> str:

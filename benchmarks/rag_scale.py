@@ -65,7 +65,7 @@ def recall(
     return statistics.mean(shares)
 
 
-def medians(queries: Sequence[str], *ways: Callable[[str], object]) -> list[float]:
+def query_seconds(queries: Sequence[str], *ways: Callable[[str], object]) -> list[float]:
     """The ways take turns, so that a busy moment costs them all alike."""
     times: list[list[float]] = [[] for _ in ways]
     for query in queries:
@@ -94,7 +94,7 @@ def main() -> None:
             f"{recall(knowledge, texts, vectors, asked):.3f}",
         )
         plain = Plain(texts, vectors, str(Path(knowledge.project.root, "plain.sqlite3")))
-        near, scan, hybrid, both = medians(
+        near, scan, hybrid, both = query_seconds(
             list(asked),
             lambda query: knowledge.search(Query.of(query, Mode.VECTOR, 10)),
             lambda query: plain.vector(asked[query], 10),

@@ -18,7 +18,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmarks.measure import is_quick, median_seconds, report, report_ratio, report_speedup
+from benchmarks.measure import is_quick, median_seconds, medians, report, report_ratio, report_speedup
 from benchmarks.repository import describe, project, regular_files
 from benchmarks.runs import peak_megabytes, without_data
 from benchmarks.steps import canned_call, mini_swe_agent_step, timed_steps
@@ -60,7 +60,7 @@ def compare_runs(root: Path, image: str) -> None:
             first, second = git_status(bench), git_status(bench, "--new")
         baselines = [copy_and_start(root, image, with_git=with_git) for with_git in (True, False)]
         rounds.append((first, second, *baselines))
-    first, second, whole, files = map(statistics.median, zip(*rounds, strict=True))
+    first, second, whole, files = medians(rounds)
     for name, seconds, target in (("A first run", first, 1.5), ("A new chat session", second, 0.7)):
         report_ratio(f"{name}, against copying with `.git`", seconds, whole, target)
         report_ratio(f"{name}, against copying the files alone", seconds, files, target)

@@ -16,7 +16,7 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from benchmarks.measure import duration, is_quick, median_seconds_async, report, report_speedup
+from benchmarks.measure import duration, is_quick, median_seconds_async, medians, report, report_speedup
 from llmfun.app import App
 from llmfun.chat import SessionId, ToolCall
 from llmfun.invocation import Invocation
@@ -55,7 +55,7 @@ async def compare(name: str, ours: Work, baseline: Work, at_least: float) -> Non
         (await median_seconds_async(ours, CALLS_PER_ROUND), await median_seconds_async(baseline, 1))
         for _ in range(ROUNDS)
     ]
-    our_time, their_time = map(statistics.median, zip(*rounds, strict=True))
+    our_time, their_time = medians(rounds)
     report_speedup(name, our_time, their_time, at_least)
 
 

@@ -12,16 +12,24 @@ folders.
 
 import asyncio
 import shlex
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import duration, is_quick, median_seconds, median_seconds_async, report, report_ratio
+from benchmarks.measure import (
+    duration,
+    is_quick,
+    median_seconds,
+    median_seconds_async,
+    medians,
+    report,
+    report_ratio,
+)
 from benchmarks.repository import generate
 from benchmarks.runs import peak_megabytes
 from llmfun.changes.changeset import ChangeSet
@@ -109,13 +117,27 @@ def status_after_edit(root: Path) -> float:
     )
 
 
-async def grep(workarea: Workarea) -> float:
+async def compare_grep(workarea: Workarea, root: Path, size: str) -> None:
     context = ToolContext(
         workarea.changes.config, workarea, lambda event: None, SessionId(""), "main", 30_000
     )
-    parameters = grep_files.parameters.model_validate({"pattern": _NEEDLE})
-    assert "needle_5_here" in str(await grep_files.function(parameters, context))
-    return await median_seconds_async(lambda: grep_files.function(parameters, context), 7)
+    search = partial(grep_files.function, grep_files.parameters.model_validate({"pattern": _NEEDLE}), context)
+    line = f"exec rg -n {shlex.quote(_NEEDLE)} ."
+    on_host = partial(shell, line, root)
+    in_workarea = partial((await workarea.sandbox()).run, Command(line))
+    assert str(await search()).count("needle_") == on_host().count("needle_") == 10
+    assert (await in_workarea()).stdout.count("needle_") == 10
+    rounds = [
+        (
+            await median_seconds_async(search, 1),
+            median_seconds(on_host, 1),
+            await median_seconds_async(in_workarea, 1),
+        )
+        for _ in range(9)
+    ]
+    ours, host, inside = medians(rounds)
+    report_ratio(f"grepFiles, against the host's ripgrep: {size}", ours, host, 1.5)
+    report(f"Ripgrep alone, in the workarea: {size}", duration(inside))
 
 
 def refusal(root: Path) -> float:
@@ -142,13 +164,14 @@ async def measure(count: int) -> None:
         image, root = await warm_up(Path(folder, "small")), Path(folder, "project")
         size = f"{count:,} files, {generate(root, count) / 1e6:,.0f} MB"
         pairs = [(await copy_in(root), tar_into_docker(root, image)) for _ in range(3)]
-        ours, baseline = (statistics.median(times) for times in zip(*pairs, strict=True))
+        ours, baseline = medians(pairs)
         report_ratio(f"First command, against `tar \\| docker cp`: {size}", ours, baseline, 1.5)
         report(f"Refusing a project past the limit: {size}", duration(refusal(root)))
         shell(f"git init -q && git add -A && {_GIT} commit -qm First && git repack -adq --window=0", root)
         async with agent_on(root) as workarea:
             report(f"Git history adds: {size}", duration(max(0, await first_command(workarea) - ours)))
             await compare_steps(workarea, root, size)
+            await compare_grep(workarea, root, size)
         peak = peak_megabytes(root)
     report(f"Peak host memory: {size}", f"{peak:.0f} MB", "under 300 MB", peak < 300)
 
@@ -160,10 +183,8 @@ async def compare_steps(workarea: Workarea, root: Path, size: str) -> None:
             (await checkpoint_after_edit(workarea, occasion), status_after_edit(root)) for _ in range(11)
         ]
         assert workarea.changes.changed_paths() == (_EDITED,)
-        ours, baseline = (statistics.median(times) for times in zip(*pairs, strict=True))
+        ours, baseline = medians(pairs)
         report_ratio(f"{name}, against `git status`: {size}", ours, baseline, 3)
-    ripgrep = median_seconds(lambda: shell(f"exec rg -n {shlex.quote(_NEEDLE)} .", root), 7)
-    report_ratio(f"grepFiles, against the host's ripgrep: {size}", await grep(workarea), ripgrep, 1.5)
 
 
 def main() -> None:
