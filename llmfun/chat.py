@@ -20,6 +20,13 @@ class ToolSchema:
     description: str
     parameters: Json
 
+    @property
+    def signature(self) -> str:
+        """Such as `readFile(path, offset?)`."""
+        required = self.parameters.get("required", ())
+        names = (name if name in required else f"{name}?" for name in self.parameters.get("properties", ()))
+        return f"{self.name}({', '.join(names)})"
+
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:

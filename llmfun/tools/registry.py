@@ -130,9 +130,7 @@ class Tool:
 
     @property
     def signature(self) -> str:
-        required = self.json_schema.get("required", ())
-        names = (name if name in required else f"{name}?" for name in self.json_schema.get("properties", ()))
-        return f"{self.name}({', '.join(names)})"
+        return ToolSchema(self.name, "", self.json_schema).signature
 
     @cached_property
     def simple(self) -> "Tool":

@@ -1,4 +1,4 @@
-"""Streams files to and from the worker, as the records that its `protocol.py` defines."""
+"""Streams files to and from the worker, as the records that its protocol defines."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping

@@ -23,7 +23,7 @@ class JsonCall(ChatCompletion):
     """
 
     def __init__(self, target: ModelTarget, request: Request, emit: Emit) -> None:
-        listing = target.prompts.render("JSON_CALLS.md", tools="\n".join(map(_signature, request.tools)))
+        listing = target.prompts.render("JSON_CALLS.md", tools="\n".join(map(_listed, request.tools)))
         system = f"{request.system}\n\n{listing}".lstrip()
         super().__init__(target, replace(request, system=system, tools=()), emit)
         self._schema = _call_schema(request.tools)
@@ -47,10 +47,8 @@ class JsonCall(ChatCompletion):
         return super().message(origin)
 
 
-def _signature(tool: ToolSchema) -> str:
-    required = tool.parameters.get("required", ())
-    names = (name if name in required else f"{name}?" for name in tool.parameters.get("properties", ()))
-    return f"- {tool.name}({', '.join(names)}): {tool.description}"
+def _listed(tool: ToolSchema) -> str:
+    return f"- {tool.signature}: {tool.description}"
 
 
 def _call_schema(tools: Sequence[ToolSchema]) -> Json:

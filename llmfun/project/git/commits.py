@@ -1,4 +1,4 @@
-"""Parses git's commits and trees, within limits on their size."""
+"""Parses git's commits, tags and trees, within limits on their size."""
 
 import re
 from binascii import unhexlify
@@ -14,6 +14,7 @@ from llmfun.project.git.store import COMMIT, TREE, ObjectReader
 FOLDER, GITLINK = 0o40000, 0o160000
 
 _MAX_PARENTS = 1000
+_TAGGED = re.compile(rb"object ([0-9a-f]{40,64})\n")
 
 
 class GitCommit(NamedTuple):
@@ -35,6 +36,11 @@ def raw_id(reader: ObjectReader, digits: str) -> bytes:
     if len(digits) != 2 * reader.id_bytes:
         raise UnreadableGit("it names an object by an id of the wrong length")
     return bytes.fromhex(digits)
+
+
+def tagged_id(reader: ObjectReader, tag: bytes) -> bytes | None:
+    """Returns the id of the object that an annotated tag is for, or None if the tag is damaged."""
+    return raw_id(reader, found[1].decode()) if (found := _TAGGED.match(tag)) else None
 
 
 def tree_of(reader: ObjectReader, commit: bytes) -> bytes:

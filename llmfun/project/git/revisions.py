@@ -13,7 +13,7 @@ from pathlib import Path
 
 from llmfun.errors import UsageError
 from llmfun.project.git.checkout import Checkout, checkout_at, enclosing_checkout
-from llmfun.project.git.commits import raw_id, read_commit
+from llmfun.project.git.commits import raw_id, read_commit, tagged_id
 from llmfun.project.git.files import UnreadableGit, read_git_file
 from llmfun.project.git.merge_base import HistoryCutOff, best_common_commit
 from llmfun.project.git.refs import MAX_BYTES, is_ref_name
@@ -25,7 +25,6 @@ _MAX_NESTED_TAGS = 20
 _STEP = re.compile(r"\^\{(?:commit)?\}|([~^])([0-9]{0,9})")
 _REVISION = re.compile(rf"(?P<name>[^~^]+)(?P<steps>(?:{_STEP.pattern})*+)")
 _DIGITS = re.compile("[0-9a-fA-F]{4,64}")
-_TAGGED = re.compile(rb"object ([0-9a-f]{40,64})\n")
 _HEADS = ("HEAD", "FETCH_HEAD", "ORIG_HEAD", "MERGE_HEAD")
 _USUAL_BRANCHES = ("main", "master", "trunk", "develop")
 
@@ -69,9 +68,9 @@ def peeled(reader: ObjectReader, name: bytes) -> bytes | None:
     """Follows annotated tags. Returns None if they do not end at a commit."""
     for _ in range(_MAX_NESTED_TAGS):
         kind, data = reader.read(name)
-        if kind != TAG or not (tagged := _TAGGED.match(data)):
+        if kind != TAG or not (tagged := tagged_id(reader, data)):
             return name if kind == COMMIT else None
-        name = raw_id(reader, tagged[1].decode())
+        name = tagged
     raise UnreadableGit(f"it has a tag that is more than {_MAX_NESTED_TAGS} tags deep")
 
 

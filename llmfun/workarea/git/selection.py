@@ -6,7 +6,6 @@ A large repository is read in a child process, so this module imports little, an
 import hashlib
 import io
 import os
-import re
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from llmfun.changes.storage import FileFormat
-from llmfun.project.git.commits import FOLDER, GITLINK, raw_id, tree_files
+from llmfun.project.git.commits import FOLDER, GITLINK, raw_id, tagged_id, tree_files
 from llmfun.project.git.files import UnreadableGit
 from llmfun.project.git.index import INTENT_TO_ADD, MAX_ENTRIES, SKIP_WORKTREE, IndexEntry, read_index
 from llmfun.project.git.store import TAG, MissingObject, ObjectReader, damage_as
@@ -37,7 +36,6 @@ _FEW_OBJECTS = 120_000
 _SHALLOW_DEPTHS = (10_000, 1000, 100, 10, 0)
 _CACHE = FileFormat("git-history", 1)
 _CACHE_HEADER = struct.Struct(">32s?4I")  # The key, `is_partial`, and the lengths of four lists of ids.
-_TAGGED = re.compile(rb"object ([0-9a-f]{40,64})\n")
 
 
 @dataclass(frozen=True)
@@ -245,10 +243,10 @@ class _Selection:
         tags: list[bytes] = []
         while name not in objects:
             kind, data = self._reader.read(name, 1 << 20)
-            if kind != TAG or len(tags) > 10 or not (tagged := _TAGGED.match(data)):
+            if kind != TAG or len(tags) > 10 or not (tagged := tagged_id(self._reader, data)):
                 return None
             tags.append(name)
-            name = raw_id(self._reader, tagged[1].decode())
+            name = tagged
         return tags
 
     def _check_index_blobs(self) -> None:
