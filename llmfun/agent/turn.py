@@ -23,6 +23,9 @@ from llmfun.workarea.base import Workarea
 
 T = TypeVar("T")
 
+# Loading Docker's SDK would slow the first request down, and no model answers in this many seconds.
+_REQUEST_HEAD_START = 0.05
+
 
 @dataclass(frozen=True)
 class Opening:
@@ -136,7 +139,7 @@ class Turn:
             if first:
                 await first()
             if start_sandbox:
-                workarea.start()
+                workarea.start(_REQUEST_HEAD_START if first else 0)
             await workarea.begin_turn(self.id)
         finally:
             self._has_user_edits.set()

@@ -110,9 +110,9 @@ class Workarea(ABC):
         self.current = self.catalog.get(tag)
         return self.current
 
-    def start(self) -> None:
+    def start(self, delay: float = 0) -> None:
         """Starts the current environment's container, without waiting. `sandbox` reports any failure."""
-        self._start(self.current)
+        self._start(self.current, delay)
 
     async def sandbox(self, tag: str | None = None) -> Sandbox:
         """Returns the environment's sandbox, set up and with its files at head."""
@@ -263,10 +263,14 @@ class Workarea(ABC):
     async def _launch(self, environment: Environment) -> Sandbox:
         return await self._launcher.open(environment, self._id)
 
-    def _start(self, environment: Environment) -> asyncio.Task[Sandbox]:
+    def _start(self, environment: Environment, delay: float = 0) -> asyncio.Task[Sandbox]:
+        async def launch() -> Sandbox:
+            await asyncio.sleep(delay)
+            return await self._launch(environment)
+
         task = self._opening.get(environment.tag)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
-            task = self._opening[environment.tag] = asyncio.create_task(self._launch(environment))
+            task = self._opening[environment.tag] = asyncio.create_task(launch())
         return task
 
     async def _open(self, environment: Environment) -> Sandbox:
