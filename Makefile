@@ -9,7 +9,7 @@ export PATH := $(BIN):$(PATH):$(LLAMA)/bin:$(CI_TOOLS)/bin
 # The tests start llmfun hundreds of times, which without bytecode takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-models fuzz lint docs bench images
+.PHONY: demo test test-slow test-models fuzz lint docs bench images slow-test-tools
 
 demo: .venv/.local images
 	sh examples/demo.sh
@@ -20,15 +20,18 @@ test: images
 	scripts/need curl
 	scripts/need zsh
 	scripts/need fish
-	$(BIN)/pytest -q -n 2 -m "not slow and not models"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow and not models"
 
-test-slow: images .venv/.cluster .tools/ci
+# Many of these wait for a download or a time limit, so there are more workers than two cores need.
+test-slow: .venv/.cluster slow-test-tools
+	$(BIN)/pytest -q -n 3 --dist worksteal --durations=10 -m "slow and not models"
+
+slow-test-tools: images .tools/ci
 	scripts/need podman
 	scripts/need runsc
 	scripts/need chromium
 	scripts/need /usr/share/maven-repo/org/apache/maven/plugins/maven-dependency-plugin $(MAVEN_REPOSITORY)
-	$(BIN)/llmfun images build --all
-	$(BIN)/pytest -q -n 2 --durations=10 -m "slow and not models"
+	$(BIN)/python -m llmfun images build --all
 
 test-models: .venv/.local images
 	command -v llama-server >/dev/null || micromamba create -y -q -p $(LLAMA) -c conda-forge "llama.cpp=*=cpu*"
@@ -54,7 +57,7 @@ bench: .venv/.local .venv/.bench images
 # With no registry to pull Debian from, the base image is made by mmdebstrap.
 images: .venv/.dev
 	-scripts/need mmdebstrap mmdebstrap debian-archive-keyring
-	$(BIN)/llmfun images build base python
+	$(BIN)/python -m llmfun images build base python
 
 .tools/ci:
 	micromamba create -y -q -p $(CI_TOOLS) -c conda-forge gitea actionlint shellcheck zizmor
