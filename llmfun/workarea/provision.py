@@ -65,7 +65,7 @@ class PlanProvisioner:
         self._folders = (*plan.cached, *(_USUAL_FOLDERS if self._requested else ()))
         self._is_named = naming(self._requested)
         self._failures: dict[str, Exception] = {}  # By key, so that each fork does not try again.
-        self._just_installed = False  # If so, the next unpacking is only the end of that work.
+        self._has_installed = False  # If so, the cache is this run's own work, and saved it no download.
 
     async def start_early(self, workarea: Workarea, sandbox: Sandbox, emit: Emit) -> None:
         if not self.plan.install:
@@ -161,9 +161,7 @@ class PlanProvisioner:
 
         async def unpack() -> str:
             cache = await self._filled(caches, emit)
-            if not self._just_installed:
-                emit(Progress(_INSTALLING, "from the cache"))
-            self._just_installed = False
+            emit(Progress(_INSTALLING, "into the workarea" if self._has_installed else "from the cache"))
             await cache.restore(sandbox, request)
             return cache.key
 
@@ -188,7 +186,7 @@ class PlanProvisioner:
             except (SetupFailed, StoreError) as error:
                 self._failures[caches[0].key] = error
                 raise
-            self._just_installed = True
+            self._has_installed = True
             return installed
 
     async def _install(self, emit: Emit) -> SetupCache:

@@ -61,7 +61,12 @@ def test_a_red_second_run_says_what_was_taken_back_and_which_flag_allows_it(benc
 
 def test_a_checks_workareas_do_not_repeat_the_lines_of_setup(bench):
     lines = shown(bench, [FIX, DONE], "--check", GREP, "--setup-command", "touch ~/tool")
-    assert lines.count("Installing dependencies from the cache") == 1
+    installing = [line for line in lines if line.startswith("Installing dependencies")]
+    assert installing[:2] == [
+        "Installing dependencies: touch ~/tool",
+        "Installing dependencies into the workarea",
+    ]
+    assert len(installing) == 3 and installing[2].startswith("Installing dependencies took ")
 
 
 def test_a_run_does_not_say_that_it_waits_for_itself():
