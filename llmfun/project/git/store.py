@@ -216,7 +216,7 @@ class ObjectReader:
         self._folder = common_dir / "objects"
         self._opened: list[GitPack] = []
         self._cache = OrderedDict[tuple[GitPack, int], GitObject]()
-        self._cached_bytes = 0
+        self.cache_bytes, self._cached_bytes = _CACHE_BYTES, 0
 
     def __enter__(self) -> Self:
         return self
@@ -329,12 +329,16 @@ class ObjectReader:
         _check_size(len(found.data), limit)
         return found
 
+    def release_cache(self) -> None:
+        self._cache.clear()
+        self._cached_bytes = 0
+
     def _body(self, pack: GitPack, entry: PackEntry) -> bytes:
         return self._inflate(pack.descriptor, entry.body, entry.size, min(entry.size + 64, 1 << 20))
 
     def _keep(self, pack: GitPack, offset: int, found: GitObject) -> GitObject:
         self._cached_bytes += len(found.data) + 200
-        while self._cache and self._cached_bytes > _CACHE_BYTES:
+        while self._cache and self._cached_bytes > self.cache_bytes:
             self._cached_bytes -= len(self._cache.popitem(last=False)[1].data) + 200
         self._cache[pack, offset] = found
         return found

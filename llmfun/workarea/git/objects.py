@@ -79,6 +79,7 @@ class ObjectPacker:
 
     def pack(self, names: Iterable[bytes], budget: ObjectBudget) -> list[SpooledFile]:
         """Replaces the spool's contents. Raises `HistoryTooLarge` if the objects are over the budget."""
+        self._reader.release_cache()  # It is full of trees, and the copying is when memory is at its peak.
         self._spool.seek(0)
         self._spool.truncate()
         self._rows = [bytearray() for _ in range(256)]

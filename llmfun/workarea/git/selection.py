@@ -33,6 +33,7 @@ from llmfun.workarea.git.objects import (
 
 _RECENT_COMMITS = 1000
 _FEW_OBJECTS = 120_000
+_WHOLE_WALK_CACHE_BYTES = 12 << 20  # Reading every tree goes back to each folder's deltas again and again.
 _SHALLOW_DEPTHS = (10_000, 1000, 100, 10, 0)
 _CACHE = FileFormat("git-history", 1)
 _CACHE_HEADER = struct.Struct(">32s?4I")  # The key, `is_partial`, and the lengths of four lists of ids.
@@ -218,6 +219,8 @@ class _Selection:
         # Reading all the trees of a repository that is far over the limit would take long, and be in vain.
         stored = sum(pack.size for pack in reader.packs)
         may_fit = self._count <= _FEW_OBJECTS or stored <= 2 * request.max_history_bytes
+        if may_fit:
+            reader.cache_bytes = _WHOLE_WALK_CACHE_BYTES
         for recent in (*[MAX_COMMITS] * may_fit, _RECENT_COMMITS, _RECENT_COMMITS // 10):
             yield walk.with_files(recent), self._is_old
         yield walk.with_files(0), (commits := walk.without_files().objects).__contains__
