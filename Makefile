@@ -67,7 +67,14 @@ images: .venv/.dev
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
 
-.venv/.local: export CMAKE_ARGS += -DCMAKE_PROJECT_llama_cpp_INCLUDE=$(CURDIR)/config/llama-build.cmake
+# The compiling is a step of its own, which can run while .venv is in use.
+.tools/wheels/.built: export CMAKE_ARGS += -DCMAKE_PROJECT_llama_cpp_INCLUDE=$(CURDIR)/config/llama-build.cmake
+.tools/wheels/.built: .venv/.dev
+	$(BIN)/pip wheel -q --no-deps -w $(@D) "$$(grep -o 'llama-cpp-python[^"]*' pyproject.toml)"
+	touch $@
+
+.venv/.local: export PIP_FIND_LINKS += .tools/wheels
+.venv/.local: .tools/wheels/.built
 .venv/.local .venv/.cluster .venv/.bench .venv/.fuzz: .venv/.%: .venv/.dev
 	$(BIN)/pip install -q -e ".[$*]"
 	touch $@
