@@ -7,7 +7,7 @@ from llmfun.ci.publication import MAX_TITLE, CommandRun, Reproduction
 from llmfun.ci.review.diff import Side
 from llmfun.config.sections.review import ReviewConfig
 from llmfun.errors import ToolError
-from llmfun.events import Emit, Notice, progress
+from llmfun.events import Emit, Notice, Progress
 from llmfun.sandbox.base import Command, whole_output
 from llmfun.setup.steps import SetupFailed
 from llmfun.text import cut_middle, printable, shorten, uncoloured
@@ -33,16 +33,16 @@ class Reproducer:
             return self._done[command]
         if len(self._done) >= (limit := self.settings.max_commands):
             return not_run(command, f"A review runs at most {limit} commands (review.maxCommands).")
-        # One after the other, since two at once would make slow tests flaky.
-        head, base = await self._report(command, "head"), await self._report(command, "base")
+        try:
+            # One after the other, since two at once would make slow tests flaky.
+            head, base = await self._run(command, "head"), await self._run(command, "base")
+        finally:
+            self._emit(Progress(_TASK, finished=True))
         self._done[command] = Reproduction(command=command, head=head, base=base)
         return self._done[command]
 
-    async def _report(self, command: str, side: Side) -> CommandRun:
-        with progress(self._emit, f"{_TASK} on {side}", f"$ {command}"):
-            return await self._run(command, side)
-
     async def _run(self, command: str, side: Side) -> CommandRun:
+        self._emit(Progress(f"{_TASK} on {side}", f"$ {command}"))
         timeout = self.settings.command_timeout
         try:
             async with self._open_workarea(side) as workarea:

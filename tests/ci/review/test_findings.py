@@ -94,4 +94,3 @@ def test_only_a_command_that_fails_on_head_and_passes_on_base_is_reproduced(benc
     assert "review.commandTimeout" in runs["hang"]["head"]["problem"]
     assert "review.maxCommands" in runs["over the limit"]["head"]["problem"]
     assert all(text in done.results[1] for text in ("Reproduced", "got 6", "got 4"))
-    assert all(f"Reproducing on {side} took" in done.stderr for side in ("head", "base"))
