@@ -20,7 +20,7 @@ test: images
 	scripts/need curl
 	scripts/need zsh
 	scripts/need fish
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow and not models"
+	$(BIN)/pytest -q -n 2 -m "not slow and not models"
 
 # Many of these wait for a download or a time limit, so there are more workers than two cores need.
 test-slow: .venv/.cluster slow-test-tools

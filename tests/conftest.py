@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from llmfun.cli.log_guard import CI_VARIABLES
+from llmfun.models.remote.keys import issued_keys
 
 _CLEARED = ("LLMFUN_", "CI_", "GITHUB_", "GH_", "GITLAB_", "GITEA_", "FORGEJO_")
 
@@ -24,6 +25,11 @@ def home(tmp_path_factory, monkeypatch):
         if name in CI_VARIABLES or name.startswith(_CLEARED) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_key_of_an_earlier_test_is_masked():
+    issued_keys.clear()
 
 
 @pytest.fixture
