@@ -93,14 +93,11 @@ def bench(bench):
     return bench.configure(sandboxConfig={"defaultEnvironment": "base"})
 
 
-async def test_what_cannot_start_says_what_is_missing(bench):
+async def test_what_cannot_start_says_what_is_missing_and_what_merely_fails_goes_on(bench):
     expected = CANNOT_START | TO_BE_WRITTEN
-    found = await judged(bench, expected)
-    assert {command: text for command, text in found.items() if expected[command] not in text} == {}
-
-
-async def test_what_merely_fails_goes_on(bench):
-    assert await judged(bench, STARTS) == dict.fromkeys(STARTS, "")
+    found = await judged(bench, [*STARTS, *expected])
+    assert {command: found[command] for command in STARTS if found[command]} == {}
+    assert {command: found[command] for command in expected if expected[command] not in found[command]} == {}
 
 
 @pytest.mark.slow

@@ -185,7 +185,7 @@ def test_a_proposal_without_a_verdict_is_not_shown_to_work(receipt):
 
 
 def test_a_proposal_shows_what_a_real_receipt_records(bench):
-    path = bench.folder / "receipt.json"
+    path = bench.without_container().folder / "receipt.json"
     with ModelServer([call("writeFile", path="a", content="x"), say("Done.")]) as server:
         bench.write({"b": ""}).use(server).run("-p", "Add a", "--check", "test -f a", "--receipt", path)
     written = markdown.proposal_description(proposal(), path.read_bytes(), LIMIT)

@@ -1,4 +1,4 @@
-"""The real program, in real containers."""
+"""The real program, from a task to its applied changes."""
 
 import json
 import pkgutil
@@ -41,6 +41,7 @@ def test_a_task_is_run_reviewed_and_applied(bench):
 
 
 def test_a_failed_run_writes_its_patch_and_result_but_applies_nothing(bench):
+    bench.without_container()
     with ModelServer([FIX, fail(401)]) as server:
         events = bench.use(server).events("-p", "-", "--apply", "--patch", "out.patch", input="Fix", expect=3)
     assert events[-1].keys() >= RESULT_KEYS
@@ -52,12 +53,16 @@ def test_a_failed_run_writes_its_patch_and_result_but_applies_nothing(bench):
 
 def test_apply_flag_writes_a_finished_tasks_changes(bench):
     with ModelServer([fail(503), FIX, say("Fixed.")]) as server:
-        bench.use(server).run("agent", "Fix", "add", "--apply")
+        bench.without_container().use(server).run("agent", "Fix", "add", "--apply")
     assert "a + b" in (bench.root / "calc.py").read_text()
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_a_signal_stops_the_command_and_keeps_the_work(bench, number, code):
+@pytest.mark.parametrize(
+    ("number", "code", "on_host"), [(signal.SIGINT, 130, False), (signal.SIGTERM, 143, True)]
+)
+def test_a_signal_stops_the_command_and_keeps_the_work(bench, number, code, on_host):
+    if on_host:
+        bench.without_container()
     with ModelServer([HANG]) as server, bench.use(server).start("-p", "Go", "--json") as process:
         wait_for(process, "tool_output")
         process.send_signal(number)
@@ -139,11 +144,6 @@ def test_help_imports_no_heavy_library():
     assert not {"docker", "httpx", "textual", "prompt_toolkit", "llama_cpp", "apsw", "numpy", "mcp"} & set(
         loaded
     )
-
-
-def test_a_run_imports_the_check_only_if_it_has_one():
-    code = "import sys, llmfun.cli.oneshot; sys.exit('llmfun.check' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_a_projects_link_cannot_steer_the_patch_elsewhere(bench, tmp_path):

@@ -42,7 +42,7 @@ def test_apply_writes_what_git_makes_of_the_diff_and_nothing_hidden(bench, canar
 
 @pytest.mark.slow
 def test_what_changed_after_the_diff_needs_a_new_one(bench):
-    play(bench, shell("echo harmless > a.txt"))
+    play(bench.without_container(), shell("echo harmless > a.txt"))
     assert "+harmless" in bench.run("diff").stdout
     play(bench, shell("echo swapped > a.txt"))
     bench.run("apply", expect=6)

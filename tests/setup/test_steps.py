@@ -1,5 +1,7 @@
 """What the user reads of setup's steps."""
 
+import pytest
+
 from llmfun.cli.progress import ProgressPrinter
 from llmfun.egress.policy import Blocked
 from llmfun.environments.hosts import Target
@@ -26,3 +28,18 @@ def test_each_step_is_shown_however_soon_it_follows(capsys):
     ):
         show(event)
     assert capsys.readouterr().err == "Install: one\nInstall: two\n"
+
+
+GCC, RUSTC = "src/fast.c:154:25: error: expected ')' before 'return'", "error[E0308]: mismatched types"
+
+
+NOISE = "yes 'A classifier is deprecated.' | head -n 1500"
+
+
+@pytest.mark.parametrize("error", [GCC, RUSTC])
+def test_an_error_in_the_midst_of_the_output_is_shown(bench, error):
+    bench.without_container().write({"error.txt": f"{error}\n"})
+    step = f"{NOISE}; cat error.txt; {NOISE}; echo last words; exit 1"
+    said = bench.run("check", "--setup-command", step, "--", "true", expect=1).stderr
+    assert f"\n{error}\n" in said and "\nlast words\nThe source does not compile." in said
+    assert said.count("\nA classifier") < 25
