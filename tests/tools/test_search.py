@@ -48,6 +48,8 @@ TRACKED = {
     ".ignore": b"*.js\n",
     "blob": b"\0needle\n",
     "wide": "é=1;".encode() * 9000 + b"late(7);" + b"b=2;" * 200 + b"\n",
+    "dos": b"straw\r\nSTRAW\r\n",
+    "many": b"hay\n" * 100_000,
     "latin": b"caf\xe9 bean\n",
     "code": b"".join(b"item[%d] = f(a|b)\n" % number for number in range(1, 9)),
     "n.ipynb": json.dumps({"cells": [CELL]}, indent=1).encode(),
@@ -71,7 +73,8 @@ async def context(request, tmp_path_factory):
         with pytest.MonkeyPatch.context() as patch:
             if on_host:
                 patch.setenv("PATH", str(programs))
-            await call_tool(execute_command, context, command="mkdir build; echo needle > build/out")
+            ignored = "mkdir build node_modules; echo needle > build/out; echo needle > node_modules/m.js"
+            await call_tool(execute_command, context, command=ignored)
         await workarea.checkpoint()
         yield context
         await workarea.close()
@@ -89,6 +92,8 @@ async def test_paths_and_globs_are_taken_as_people_write_them(context):
         ({"path": "/workarea/"}, FOUND),
         ({"path": "./tools/"}, ["tools/release.sh"]),
         ({"path": "build"}, ["build/out"]),
+        ({"path": "node_modules"}, ["node_modules/m.js"]),
+        ({"path": "/workarea/src/a.py"}, ["src/a.py"]),
         ({"path": "src/*.py"}, python),
         ({"path": "/workarea/src/**/*.py"}, python),
         ({"path": "*/deep/*.py"}, ["src/deep/b.py"]),
@@ -142,6 +147,25 @@ async def test_patterns_are_read_as_they_were_meant(context):
     assert "taken as |" in note and line.startswith("latin:1:")
     assert (await grep(context, r"\<bean\>"))[-1].startswith("latin:1:")
     assert "cannot span lines" in (await grep(context, r"b\)\nitem"))[0]
+
+
+async def test_a_pattern_can_ignore_case_end_before_a_carriage_return_and_look_like_a_flag(context):
+    assert await grep(context, "(?i)stra+w$") == ["dos:1:straw", "dos:2:STRAW"]
+    assert await grep(context, "--version") == ["No matches. Ignored and binary files were not searched."]
+
+
+async def test_a_broken_expression_is_taken_as_text_and_a_broken_glob_is_refused(context):
+    note, line = await grep(context, "8] = f(")
+    assert "plain text" in note and line == "code:8:item[8] = f(a|b)"
+    assert not (await call_tool(files.grep_files, context, pattern="x", glob="[")).ok
+
+
+async def test_matches_and_columns_are_capped(context):
+    lines = await grep(replace(context, result_bytes=600), "hay")
+    assert len("\n".join(lines)) <= 600
+    assert lines[-1].startswith(f"[{len(lines) - 1} of over ")
+    (wide,) = await grep(context, "é=1")
+    assert wide.startswith("wide:1:é=1;") and wide.endswith(" [line cut]")
 
 
 async def test_a_long_result_names_each_path_once_and_can_have_context(context):

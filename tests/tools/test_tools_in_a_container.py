@@ -1,6 +1,5 @@
-"""What depends on the toolbox's Python and ripgrep, on a container's limits, or on a real workarea."""
+"""What depends on the toolbox's Python and bash, on a container's limits, or on a real workarea."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -16,27 +15,16 @@ from llmfun.tools import files
 from llmfun.tools.commands import current_date_time, execute_command
 from llmfun.tools.edits import search_and_replace
 from llmfun.workarea.copied import CopiedWorkarea
-from tests.support.sandboxes import host_sandbox, open_launcher
+from tests.support.sandboxes import open_launcher
 from tests.support.tools import call_tool, tool_context
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-TREE = {
-    ".gitignore": "*.log\n",
-    "b.py": "x\nneedle(1)\n",
-    "a/c.txt": "needle\r\nNEEDLE\r\n",
-    ".hidden": "needle\n",
-    "many.txt": "hay\n" * 100_000,
-    "wide.txt": "straw" * 1000 + "\n",
-}
-
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def project(tmp_path_factory):
+async def context(tmp_path_factory):
     root, data = tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("data")
-    (root / "a").mkdir()
-    for path, text in TREE.items():
-        (root / path).write_text(text)
+    (root / ".gitignore").write_text("*.log\n")
     (data / "environments.yaml").write_text(
         "version: 1\nenvironments:\n"
         "- {tag: small, config: {type: container, image: llmfun/base, options: {03_r: [--memory, 128m]}}}\n"
@@ -46,64 +34,14 @@ async def project(tmp_path_factory):
     async with open_launcher(data, config=config) as launcher:
         changes = ChangeSet(Project(root, data), data / "state", config)
         workarea = CopiedWorkarea(changes, launcher, Catalog.load(config, root), "main", lambda _: None, True)
-        context = tool_context(workarea=workarea, config=config)
-        await call_tool(files.write_file, context, path="node_modules/m.js", content="needle\n")
-        yield root, context
+        yield tool_context(workarea=workarea, config=config)
         await workarea.close()
-
-
-@pytest.fixture
-def context(project):
-    return project[1]
-
-
-async def grep(context, **arguments):
-    return (await call_tool(files.grep_files, context, **arguments)).text.splitlines()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "lines"),
-    [
-        ({"pattern": "ne+dle"}, [".hidden:1:needle", "a/c.txt:1:needle", "b.py:2:needle(1)"]),
-        ({"pattern": "needle", "glob": "*.py"}, ["b.py:2:needle(1)"]),
-        ({"pattern": "(?i)needle$", "path": "a"}, ["a/c.txt:1:needle", "a/c.txt:2:NEEDLE"]),
-        ({"pattern": "needle", "path": "/workarea/b.py"}, ["b.py:2:needle(1)"]),
-        ({"pattern": "needle", "path": "node_modules"}, ["node_modules/m.js:1:needle"]),
-        ({"pattern": "needle", "recursive": False}, [".hidden:1:needle", "b.py:2:needle(1)"]),
-        ({"pattern": "--version"}, ["No matches. Ignored and binary files were not searched."]),
-    ],
-)
-async def test_grep(context, arguments, lines):
-    assert await grep(context, **arguments) == lines
-
-
-async def test_grep_takes_a_broken_expression_as_text_and_says_so(context):
-    note, match = await grep(context, pattern="needle(")
-    assert "plain text" in note
-    assert match == "b.py:2:needle(1)"
-    assert not (await call_tool(files.grep_files, context, pattern="x", glob="[")).ok
-
-
-async def test_grep_caps_matches_and_columns(context):
-    lines = await grep(replace(context, result_bytes=600), pattern="hay")
-    assert len("\n".join(lines)) <= 600
-    assert lines[-1].startswith(f"[{len(lines) - 1} of over ")
-    (wide,) = await grep(context, pattern="straw")
-    assert wide.endswith("straw [line cut]")
-
-
-async def test_grep_works_in_a_host_environment_without_ripgrep(project, tmp_path, monkeypatch):
-    (tmp_path / "grep").symlink_to(shutil.which("grep"))
-    monkeypatch.setenv("PATH", str(tmp_path))
-    async with host_sandbox(project[0]) as sandbox:
-        lines = await grep(tool_context(sandbox), pattern="(?i)NE+DLE", glob="*.py")
-    assert lines == ["b.py:2:needle(1)"]
 
 
 async def test_ignored_paths_are_called_out_and_not_searched(context):
     assert "is ignored" in (await call_tool(files.write_file, context, path="x.log", content="pin\n")).text
     assert "is ignored" not in (await call_tool(files.write_file, context, path="x", content="pin\n")).text
-    assert await grep(context, pattern="^pin") == ["x:1:pin"]
+    assert (await call_tool(files.grep_files, context, pattern="^pin")).text == "x:1:pin"
 
 
 async def test_a_name_that_is_not_utf_8_is_spelled_out(context):
