@@ -28,10 +28,18 @@ UNDOING = [
     f"{SLIP}; git -c core.safecrlf=false stash -q",
     "git add -A 2>/dev/null && git commit -qm Agent --allow-empty && git gc -q && git reset -q --hard HEAD~",
 ]
+# An image adds its own git and programs, and takes away the host's paths. These checkouts could tell.
+IN_THE_IMAGE = [
+    *("reftable_and_sha256", "partial_and_sparse", "split_index", "stopped_merge", "attributes"),
+    *("lfs", "custom_filter", "submodules", "worktree"),
+]
+CASES = [
+    *(pytest.param(name, HOST, id=f"{name}-host") for name in CLEAN | DIRTY),
+    *(pytest.param(name, BASE, id=f"{name}-image", marks=pytest.mark.slow) for name in IN_THE_IMAGE),
+]
 
 
-@pytest.mark.parametrize("where", [HOST, pytest.param(BASE, marks=pytest.mark.slow)], ids=["host", "image"])
-@pytest.mark.parametrize("name", [*CLEAN, *DIRTY])
+@pytest.mark.parametrize(("name", "where"), CASES)
 async def test_git_gives_the_hosts_answers_and_undoes_without_a_trace(name, where, tmp_path, data_dir):
     root = (CLEAN | DIRTY)[name](tmp_path / "checkout") or tmp_path / "checkout"
     if len(name) % 2:  # Git trusts the status of an older file, and reads a newer one.
