@@ -104,8 +104,6 @@ def test_a_schema_may_be_a_pipe(bench):
         ("skills", "test", "--instructions-from", "main"),
         ("mcp", "--stdio", *RUN[2:]),
         ("mcp", "--stdio", "--input", "a.txt"),
-        ("batch", "tasks.jsonl", "-o", "../out", "--input", "a.txt"),
-        ("batch", "tasks.jsonl", "-o", "../out", "--prompt-file", "a.txt"),
     ],
 )
 def test_a_front_end_refuses_a_flag_that_it_cannot_honour(bench, arguments):

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import time
+from email.utils import formatdate
 from types import SimpleNamespace
 
 import pytest
@@ -201,3 +203,32 @@ async def test_a_summary_that_waits_says_so(clock):
     assert [log["event"][-23:] for log in logs if log["log_level"] == "warning"] == [
         "Trying again in 90.0 s."
     ]
+
+
+@pytest.mark.parametrize(
+    ("headers", "body", "seconds"),
+    [
+        ({"retry-after-ms": "250", "retry-after": "9"}, {}, 0.25),
+        ({"retry-after": "9"}, {}, 9),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, {}, 0),
+        ({}, [error("Slow down", details=[{"reason": "x"}, {"retryDelay": "7.5s"}])], 7.5),
+        ({"retry-after": "nan"}, {}, None),
+        ({"retry-after": "-1"}, {}, None),
+        ({"retry-after": "soon"}, {}, None),
+    ],
+)
+def test_the_wait_is_read_from_wherever_the_server_puts_it(headers, body, seconds):
+    assert from_response(429, headers, json.dumps(body).encode()).retry_after == seconds
+
+
+def test_a_date_to_retry_at_becomes_a_wait():
+    headers = {"retry-after": formatdate(time.time() + 86_400, usegmt=True)}
+    assert from_response(429, headers, b"").retry_after == pytest.approx(86_400, rel=0.01)
+
+
+async def test_the_servers_wait_replaces_the_backoff(clock):
+    refusal = fail(429, headers={"retry-after": "0.1"})
+    async with connect([refusal, say("Hi")], server={"backoffMs": 9000}) as link:
+        await link.ask()
+    assert link.emitted(AttemptDiscarded)[0].reason.endswith("Trying again in 0.1 s.")
+    assert clock.seconds == 0.1

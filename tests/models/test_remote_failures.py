@@ -1,7 +1,4 @@
-import json
 import socket
-import time
-from email.utils import formatdate
 
 import pytest
 
@@ -58,35 +55,6 @@ async def test_a_refusal_that_no_adapting_cures_ends():
         with pytest.raises(ModelError, match="stream_options"):
             await link.ask()
     assert len(link.server.requests) == 2
-
-
-@pytest.mark.parametrize(
-    ("headers", "body", "seconds"),
-    [
-        ({"retry-after-ms": "250", "retry-after": "9"}, {}, 0.25),
-        ({"retry-after": "9"}, {}, 9),
-        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, {}, 0),
-        ({}, [error("Slow down", details=[{"reason": "x"}, {"retryDelay": "7.5s"}])], 7.5),
-        ({"retry-after": "nan"}, {}, None),
-        ({"retry-after": "-1"}, {}, None),
-        ({"retry-after": "soon"}, {}, None),
-    ],
-)
-def test_the_wait_is_read_from_wherever_the_server_puts_it(headers, body, seconds):
-    assert from_response(429, headers, json.dumps(body).encode()).retry_after == seconds
-
-
-def test_a_date_to_retry_at_becomes_a_wait():
-    headers = {"retry-after": formatdate(time.time() + 86_400, usegmt=True)}
-    assert from_response(429, headers, b"").retry_after == pytest.approx(86_400, rel=0.01)
-
-
-async def test_the_servers_wait_replaces_the_backoff():
-    async with connect(
-        [fail(429, headers={"retry-after": "0.1"}), say("Hi")], server={"backoffMs": 9000}
-    ) as link:
-        await link.ask()
-    assert link.emitted(AttemptDiscarded)[0].reason.endswith("Trying again in 0.1 s.")
 
 
 def test_the_server_can_ask_for_a_retry_of_any_status():

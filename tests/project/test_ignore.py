@@ -141,3 +141,8 @@ async def test_a_cancelled_listing_stops(slow_project):
     await asyncio.to_thread(began.wait)
     task.cancel()
     assert await ended.get() is asyncio.CancelledError
+
+
+def test_a_pattern_made_to_backtrack_does_not_stall():
+    patterns = Patterns(["*a" * 40 + "b", "**/a/" * 40 + "b"])
+    assert patterns.verdict("a/" * 200 + "a" * 250) is None

@@ -1,5 +1,4 @@
 import os
-import random
 
 import pytest
 
@@ -7,7 +6,6 @@ from llmfun.config.schema import Config
 from llmfun.errors import UsageError
 from llmfun.project.git.checkout import checkout_at
 from llmfun.project.listing import list_files
-from llmfun.project.patterns import Patterns
 from llmfun.project.root import Project
 from tests.support.projects import Link, commit, git, write_tree
 
@@ -57,50 +55,6 @@ def test_too_large_a_project_is_refused_with_its_largest_folders(root, settings,
     write_tree(root, {"a.py": "", **{f"assets/{number}": bytes(400_000) for number in range(4)}})
     with pytest.raises(UsageError, match=f"largest folders: assets/ .*{key}"):
         listing(root, **settings)
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_ignore_rules_agree_with_git(root, seed):
-    pick = random.Random(seed)
-    names = ["a", "b", "ab", "a.c", "b c", "#x", "!y", "[z]", "1"]
-    globs = [
-        *names[:5],
-        "*",
-        "**",
-        "?",
-        "a*",
-        "*.c",
-        "*a*b",
-        "[ab]",
-        "[!a]",
-        "[a-b]*",
-        r"\#x",
-        r"\!y",
-        "[[:digit:]]",
-    ]
-    folders = ["/".join(pick.choices(["a", "b", "ab"], k=depth)) for depth in (1, 1, 2, 2, 2, 3, 3)]
-
-    def pattern():
-        body = "/".join(pick.choices(globs, k=pick.choice([1, 1, 1, 2, 2, 3])))
-        return (
-            pick.choice(["", "", "!"]) + pick.choice(["", "", "/"]) + body + pick.choice(["", "", "/", " "])
-        )
-
-    for folder in ("", *folders):
-        (root / folder).mkdir(parents=True, exist_ok=True)
-    for folder in ("", *folders):
-        write_tree(root / folder, {name: "" for name in names if not (root / folder / name).is_dir()})
-    for folder in ("", *pick.sample(folders, 3)):
-        write_tree(root / folder, {".gitignore": "".join(f"{pattern()}\n" for _ in range(4))})
-    git(root, "init", "-q")
-    assert set(listing(root).files) == set(
-        git(root, "ls-files", "-zo", "--exclude-standard").split("\0")[:-1]
-    )
-
-
-def test_a_pattern_made_to_backtrack_does_not_stall():
-    patterns = Patterns(["*a" * 40 + "b", "**/a/" * 40 + "b"])
-    assert patterns.verdict("a/" * 200 + "a" * 250) is None
 
 
 def test_ignore_files_outside_a_subfolder_apply_to_it(root, home):

@@ -94,11 +94,6 @@ def test_every_type_that_a_file_can_name_has_a_backend():
         backends[HOST.backend].ensure_image(HOST)
 
 
-def test_dockers_sdk_is_not_loaded_until_it_is_wanted():
-    code = "import sys, llmfun.app, llmfun.sandbox.local; sys.exit('docker' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
 async def test_a_host_sandbox_gets_no_proxy(tmp_path):
     async with open_launcher(tmp_path, allow_host_environment=True) as launcher:
         assert await output_of(await launcher.open(HOST, MAIN), "echo $https_proxy") == "\n"

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
 import signal
-from contextlib import asynccontextmanager
+import socket
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 import pytest
@@ -18,7 +20,7 @@ from tests.batch.support import Obedient, text_of, write_tasks
 from tests.support.busybox import busybox_image
 from tests.support.model_server import ModelServer, call, say
 from tests.support.sandboxes import BASE, open_launcher, output_of, owned_by
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, wait_until
 
 # Obeys the first line of each connection.
 SERVER = """
@@ -213,20 +215,37 @@ async def test_the_model_is_told_and_no_container_outlives_kill_9(bench):
     assert told in server.requests[0]["messages"][0]["content"]
 
 
+def ask_from_the_host(port, line):
+    """Returns the store's answer, or "" if the port does not lead to it yet."""
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as peer:
+        peer.sendall(f"{line}\n".encode())
+        return peer.makefile().read()
+    return ""
+
+
 def test_each_task_of_a_batch_has_its_own_service_and_its_own_exposed_port(bench):
     bench.configure(sandboxConfig={"serviceDefinitions": {"store": STORE}}).write({"ask": f'{ASK} "$@"'})
-    prompts = {name: f"sh ask store 'keep {name}' > kept" for name in ("one", "two")}
+    wait = "until sh ask store keep | grep -q visited; do sleep 0.1; done"
+    prompts = {name: f"sh ask store 'keep {name}' > kept; {wait}" for name in ("one", "two")}
     more = {
         "one": {"services": ["store"], "expose": ["0:7000"]},
         "two": {"service": "store", "expose": "0:7000"},
     }
-    with ModelServer(Obedient()) as server:
-        said = (
-            bench.use(server).run(*write_tasks(bench, prompts, **more), "-j", 2, "--expose", "0:7000").stderr
-        )
+    command = (*write_tasks(bench, prompts, **more), "-j", 2, "--expose", "0:7000")
+    announcement = re.compile(r"Task (\w+)'s port 7000 is at http://127.0.0.1:(\d+)")
+    with ModelServer(Obedient()) as server, bench.use(server).start(*command) as process:
+        try:
+            found = filter(None, map(announcement.search, process.stderr))
+            ports = {name: int(port) for name, port in (next(found).groups() for _ in prompts)}
+            for name in prompts:
+                wait_until(lambda name=name: name in ask_from_the_host(ports[name], "keep"), process)
+                ask_from_the_host(ports[name], "keep visited")
+            said = process.communicate()[1]
+        finally:
+            process.terminate()
+    assert process.returncode == 0, said
     for name in prompts:
-        assert f"\n+{name}\n" in text_of(bench, f"{name}/changes.patch")
-        assert f"Task {name}'s port 7000 is at http://127.0.0.1:" in said
+        assert re.search(rf"^\+ *{name}$", text_of(bench, f"{name}/changes.patch"), re.MULTILINE)
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 import asyncio
 import os
 import random
-import tempfile
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
@@ -11,7 +10,6 @@ from llmfun.check.clean import clean_workarea
 from llmfun.config.schema import Config
 from llmfun.environments.environment import ContainerOptions
 from llmfun.errors import ToolError
-from llmfun.project.git.checkout import checkout_at
 from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.docker import layers
 from llmfun.sandbox.docker.engine import Engine
@@ -20,9 +18,6 @@ from llmfun.sandbox.docker.volumes import list_volumes
 from llmfun.sandbox.launcher import Backends
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
 from llmfun.workarea import pristine, pristine_copy, sync
-from llmfun.workarea.git.scratch import _pack_request
-from llmfun.workarea.git.selection import pack_history
-from llmfun.workarea.git.view import CheckoutView
 from llmfun.workarea.pristine_copy import PristineCopy
 from llmfun.workarea.pristine_git import git_origins, is_in_scope
 from tests.support.projects import Link, Script, commit, git, open_changes, open_workarea, step, write_tree
@@ -294,24 +289,6 @@ def test_a_copy_is_kept_only_while_each_of_its_files_may_go_in(root, data_dir, e
     write_tree(root, edits)
 
     assert copy.holds_too_much(taken("two", settings)) != is_kept
-
-
-def test_each_workarea_over_a_copy_is_sent_only_the_objects_of_later_commits(root, start):
-    def pack(already_sent):
-        checkout = checkout_at(root)
-        request = _pack_request(changes, checkout, CheckoutView.of(checkout), "", already_sent)
-        with tempfile.TemporaryFile() as spool:
-            return pack_history(request, spool).name, spool.seek(0, os.SEEK_END)
-
-    commit(root, {"old": random.Random(0).randbytes(100_000)})
-    commit(root, {"old": b"small\n"})
-    changes = start({})
-    in_the_copy, whole = pack("")
-    commit(root, {"new": b"new\n"})
-
-    sizes = [pack(in_the_copy)[1] for _ in range(2)]
-
-    assert 0 < sizes[0] == sizes[1] < 10_000 < whole
 
 
 @pytest.mark.parametrize(

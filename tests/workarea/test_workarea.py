@@ -129,30 +129,21 @@ async def test_a_discard_by_another_process_reaches_the_workarea_and_merges_with
 
 async def test_edits_follow_the_agent_between_images_and_ignored_and_placed_files_stay_out(start):
     # Another user means another workarea, as another image does, and needs no second image.
-    other, twin = (
-        replace(BASE, tag="other", options=ContainerOptions(user="1234:1234")),
-        replace(BASE, tag="twin"),
-    )
+    other = replace(BASE, tag="other", options=ContainerOptions(user="1234:1234"))
+    # This one only spells out the default user, so it shares the first one's workarea.
+    twin = replace(BASE, tag="twin", options=ContainerOptions(user="1000:1000"))
     changes = start({"a": "1"})
     async with open_workarea(changes, BASE, other, twin, throwaway=True) as workarea:
         await workarea.place_folder({"run": (b"echo ran", True)}, ".skill")
         await output_of(await workarea.sandbox(), "printf 2 > a; mkdir node_modules")
         assert await step(workarea, ".skill/run; cat a; ls; printf 3 > a", "other") == "ran\n2a\n"
         assert await step(workarea, "cat a; ls; printf 4 > a", "twin") == "3a\nnode_modules\n"
-    assert (changes.changed_paths(), changes.read("a")) == (("a",), b"4")
-
-
-async def test_an_environment_that_spells_out_the_default_user_shares_the_workarea(start):
-    spelled, changes = (
-        replace(BASE, tag="spelled", options=ContainerOptions(user="1000:1000")),
-        start({"a": "1\n"}),
-    )
-    async with open_workarea(changes, BASE, spelled, throwaway=True) as workarea:
-        for number, tag in enumerate(["base", "spelled", "spelled", "base"], 2):
-            await step(workarea, f"echo {number} > a", tag)
-            assert changes.read("a") == b"%d\n" % number
+        assert (changes.changed_paths(), changes.read("a")) == (("a",), b"4")
+        for number, tag in enumerate(["base", "twin", "twin", "base"], 5):
+            await step(workarea, f"printf {number} > a", tag)
+            assert changes.read("a") == b"%d" % number
         changes.undo(1)
-        assert await step(workarea, "cat a", "spelled") == "1\n"
+        assert await step(workarea, "cat a", "twin") == "1"
     assert changes.changed_paths() == ()
 
 

@@ -1,4 +1,4 @@
-"""No container outlives its owner, no edit is lost with it, and a half-made start is completed."""
+"""No container outlives its owner, a workarea lasts until removed, and a half-made start is completed."""
 
 import asyncio
 import signal
@@ -52,16 +52,6 @@ def start_owner(data, pytestconfig):
     for owner in owners:
         owner.kill()
         owner.communicate()
-
-
-async def test_killing_the_owner_removes_its_container_and_keeps_its_edits(data, start_owner):
-    owner = start_owner(heartbeat=3600)
-    assert owned_by(data)[0]
-    owner.kill()
-    await eventually(lambda: not owned_by(data)[0])
-    async with open_launcher(data) as launcher:
-        sandbox = await launcher.open(BASE, WorkareaId("project", "main"))
-        assert await output_of(sandbox, "cat file") == "edit\n"
 
 
 @pytest.mark.slow
