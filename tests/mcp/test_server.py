@@ -58,8 +58,6 @@ async def test_a_client_works_in_a_container_and_the_user_applies(bench, mode):
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 async def test_a_long_call_reports_progress_through_setup_a_queue_and_its_command(bench, mode):
-    if mode == "legacy":  # Only the protocol differs, so one container is enough.
-        bench.without_container()
     given_up, first, second = [], [], []
 
     def start(command, reports):

@@ -1,7 +1,5 @@
 """What the user reads of setup's steps."""
 
-import pytest
-
 from llmfun.cli.progress import ProgressPrinter
 from llmfun.egress.policy import Blocked
 from llmfun.environments.hosts import Target
@@ -9,6 +7,9 @@ from llmfun.events import Progress
 from llmfun.sandbox.base import CommandResult
 from llmfun.setup.plan import Sourced
 from llmfun.setup.steps import SetupFailed
+
+GCC, RUSTC = "src/fast.c:154:25: error: expected ')' before 'return'", "error[E0308]: mismatched types"
+NOISE = "yes 'A classifier is deprecated.' | head -n 1500"
 
 
 def test_a_failure_names_the_flag_for_what_was_blocked_once_and_last():
@@ -30,16 +31,15 @@ def test_each_step_is_shown_however_soon_it_follows(capsys):
     assert capsys.readouterr().err == "Install: one\nInstall: two\n"
 
 
-GCC, RUSTC = "src/fast.c:154:25: error: expected ')' before 'return'", "error[E0308]: mismatched types"
-
-
-NOISE = "yes 'A classifier is deprecated.' | head -n 1500"
-
-
-@pytest.mark.parametrize("error", [GCC, RUSTC])
-def test_an_error_in_the_midst_of_the_output_is_shown(bench, error):
-    bench.without_container().write({"error.txt": f"{error}\n"})
+def test_a_compilers_error_in_the_midst_of_the_output_is_shown(bench):
+    bench.write({"error.txt": f"{GCC}\n"})
     step = f"{NOISE}; cat error.txt; {NOISE}; echo last words; exit 1"
     said = bench.run("check", "--setup-command", step, "--", "true", expect=1).stderr
-    assert f"\n{error}\n" in said and "\nlast words\nThe source does not compile." in said
+    assert f"\n{GCC}\n" in said and "\nlast words\nThe source does not compile." in said
     assert said.count("\nA classifier") < 25
+
+
+def test_rustcs_error_is_found_too():
+    noise = "A feature is deprecated.\n" * 100
+    text = str(SetupFailed(Sourced("build", "file"), CommandResult(1, "", f"{noise}{RUSTC}\n{noise}", 1), ""))
+    assert f"\n{RUSTC}\n" in text and "The source does not compile." in text
