@@ -50,3 +50,12 @@ def no_lock_is_waited_for_on_the_event_loop(monkeypatch):
     watch(monkeypatch.setattr, offences.append)
     yield
     assert offences[:1] == [], offences[0]
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    """One real Gitea for all tests, each of which makes a repository of its own."""
+    from tests.support.gitea import own_gitea
+
+    with own_gitea() as server:
+        yield server

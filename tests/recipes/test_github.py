@@ -21,19 +21,13 @@ from tests.recipes.project import (
 )
 from tests.support.forges.github import GitHubMock
 from tests.support.forges.server import Reply, Server
-from tests.support.gitea import BOT, own_gitea
+from tests.support.gitea import BOT
 from tests.support.model_server import call, fail
 from tests.support.projects import git
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 LABELLED = {"action": "labeled", "label": {"name": "llmfun"}, "sender": {"type": "User"}}
-
-
-@pytest.fixture(scope="module")
-def gitea():
-    with own_gitea() as server:
-        yield server
 
 
 @pytest.fixture

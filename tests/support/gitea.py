@@ -112,7 +112,7 @@ class Gitea:
 
 @contextmanager
 def own_gitea():
-    """Runs `gitea` from the PATH. Use it in a fixture whose scope is the module or the session."""
+    """Runs `gitea` from the PATH. Tests share one, through the `gitea` fixture."""
     program = shutil.which("gitea")
     assert program, "gitea is not on the PATH. `make test-slow` puts it there."
     with tempfile.TemporaryDirectory(prefix="gitea-") as name:

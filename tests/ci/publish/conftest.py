@@ -4,13 +4,6 @@ from tests.ci.publish.site import Site
 from tests.support.forges.gitea import GiteaRepo
 from tests.support.forges.github import GitHubMock
 from tests.support.forges.gitlab import GitLabMock
-from tests.support.gitea import own_gitea
-
-
-@pytest.fixture(scope="package")
-def gitea():
-    with own_gitea() as server:
-        yield server
 
 
 @pytest.fixture(params=["github", "gitlab", pytest.param("gitea", marks=pytest.mark.slow)])
