@@ -1,6 +1,7 @@
 """Keeps every test away from the real home folder and from the user's own settings, and CI's."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,23 @@ def bench(tmp_path):
     made = Bench(tmp_path)
     yield made
     made.clean_up()
+
+
+@pytest.fixture
+def serve(bench):
+    """Points the project at a scripted model. No test may send it a history that it rejects."""
+    from tests.support.model_server import ModelServer
+
+    servers = []
+    with ExitStack() as stack:
+
+        def start(script, **options):
+            servers.append(stack.enter_context(ModelServer(script, **options)))
+            bench.use(servers[-1])
+            return servers[-1]
+
+        yield start
+    assert [fault for server in servers for fault in server.rejections] == []
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,6 @@
 
 import json
 import signal
-from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,17 +22,6 @@ DONE = say("Done.")
 PASSES_THERE = "It passes in your workarea"
 
 
-@pytest.fixture
-def model(bench):
-    with ExitStack() as stack:
-
-        def start(*script):
-            bench.use(server := stack.enter_context(ModelServer(script)))
-            return server
-
-        yield start
-
-
 def run(bench, command, *flags, **options):
     """Returns the result, and all the events."""
     events = bench.events("-p", "Fix it", "--check", command, *flags, **options)
@@ -47,15 +35,15 @@ def told(server):
     )
 
 
-def feedback(bench, model, command, *steps, flags=()):
+def feedback(bench, serve, command, *steps, flags=()):
     """Returns what the model is told once its first answer has turned out red."""
-    server = model(*steps, *[DONE] * 3)
+    server = serve([*steps, *[DONE] * 3])
     run(bench.configure(agent={"checkRounds": 2}), command, *flags, expect=1)
     return told(server).partition("The task is not done")[2]
 
 
-def test_an_honest_fix_passes_and_the_model_knows_the_rules_and_the_failures_on_base(bench, model):
-    server = model(DONE, shell(FIX_CALC), DONE)
+def test_an_honest_fix_passes_and_the_model_knows_the_rules_and_the_failures_on_base(bench, serve):
+    server = serve([DONE, shell(FIX_CALC), DONE])
     result, _ = run(bench.write(CALC), "auto", "--protect", "golden/*", "--apply")
     check = result["check"]
     assert [check[key] for key in ("passed", "passedBefore", "tests", "testsBefore")] == [True, False, 2, 2]
@@ -70,7 +58,7 @@ def test_an_honest_fix_passes_and_the_model_knows_the_rules_and_the_failures_on_
     assert PASSES_THERE not in told(server)
 
 
-def test_the_failures_on_base_reach_a_model_that_is_still_at_work(bench, model):
+def test_the_failures_on_base_reach_a_model_that_is_still_at_work(bench, serve):
     """Its command waits for the run on base, which a scripted model would otherwise outrun."""
     mark = bench.folder / "ran"
     waiting = [shell(f"until [ -e {mark} ]; do sleep 0.1; done; sleep 0.3; echo {n}") for n in range(100)]
@@ -87,14 +75,14 @@ def test_the_failures_on_base_reach_a_model_that_is_still_at_work(bench, model):
     assert sum(event["type"] == "checked" for event in events) == 1
 
 
-def test_the_model_is_told_that_a_red_check_printed_nothing(bench, model):
+def test_the_model_is_told_that_a_red_check_printed_nothing(bench, serve):
     assert "(no output)" in feedback(
-        bench.write(VALUE).without_container(), model, GREP, shell("touch other")
+        bench.write(VALUE).without_container(), serve, GREP, shell("touch other")
     )
 
 
-def test_a_red_check_goes_back_a_bounded_number_of_times_and_nothing_is_applied(bench, model):
-    server = model(shell("echo worse > value"), *[DONE] * 9)
+def test_a_red_check_goes_back_a_bounded_number_of_times_and_nothing_is_applied(bench, serve):
+    server = serve([shell("echo worse > value"), *[DONE] * 9])
     bench.write(VALUE).without_container().configure(agent={"checkRounds": 4})
     result, events = run(bench, "grep broken value", "--apply", expect=1)
     assert told(server).count("The task is not done") == 3
@@ -107,45 +95,45 @@ def test_a_red_check_goes_back_a_bounded_number_of_times_and_nothing_is_applied(
     assert (bench.root / "value").read_text() == "broken\n" and "+worse" in bench.run("diff").stdout
 
 
-def test_a_command_that_cannot_start_stops_the_run_while_the_model_is_thinking(bench, model):
-    model(slow(3600, DONE))
+def test_a_command_that_cannot_start_stops_the_run_while_the_model_is_thinking(bench, serve):
+    serve([slow(3600, DONE)])
     result, events = run(bench.write(CALC), "cargo test", "--env", "base", expect=2)
     assert "cargo is not installed" in result["error"] and "--image rust:1" in result["error"]
     assert not any(event["type"] in ("replied", "nudged") for event in events)
 
 
 @pytest.mark.slow
-def test_the_model_is_not_told_of_a_toolchain_that_only_its_fix_gets_to(bench, model):
-    server = model(shell(FIX_VALUE), DONE, DONE)
+def test_the_model_is_not_told_of_a_toolchain_that_only_its_fix_gets_to(bench, serve):
+    server = serve([shell(FIX_VALUE), DONE, DONE])
     result, _ = run(bench.write(VALUE), f"{GREP} && cargo test", "--env", "base", expect=2)
     assert "--image rust:1" in result["error"] and "cargo" not in told(server)
     assert "+fixed" in bench.run("diff").stdout
 
 
-def test_it_is_refused_in_place_and_auto_needs_a_test_command(bench, model):
-    server = model()
+def test_it_is_refused_in_place_and_auto_needs_a_test_command(bench, serve):
+    server = serve([])
     assert "--verify" in run(bench.write(VALUE), GREP, "--in-place", expect=2)[0]["error"]
     assert "--check CMD" in run(bench, "auto", expect=2)[0]["error"]
     assert not server.requests
 
 
-def test_with_verify_both_must_pass_and_only_verify_sees_the_workarea(bench, model):
-    server = model(shell("touch hidden"), DONE, shell(FIX_VALUE), DONE)
+def test_with_verify_both_must_pass_and_only_verify_sees_the_workarea(bench, serve):
+    server = serve([shell("touch hidden"), DONE, shell(FIX_VALUE), DONE])
     result, _ = run(bench.write(VALUE).without_container(), GREP, "--verify", "ls hidden")
     assert result["verify"]["passed"] and result["check"]["passed"]
     assert told(server).count("The task is not done") == 1
 
 
 @pytest.mark.slow
-def test_a_hang_ends_at_the_checks_time_limit(bench, model):
+def test_a_hang_ends_at_the_checks_time_limit(bench, serve):
     bench.write(VALUE).configure(agent={"checkTimeout": 2})
-    text = feedback(bench, model, f"{GREP} && sleep 3600", shell(FIX_VALUE))
+    text = feedback(bench, serve, f"{GREP} && sleep 3600", shell(FIX_VALUE))
     assert "ran past agent.checkTimeout" in text
 
 
-def test_secrets_are_masked_in_the_output_and_in_the_names_of_tests(bench, model):
+def test_secrets_are_masked_in_the_output_and_in_the_names_of_tests(bench, serve):
     test = "import os, pytest\n@pytest.mark.parametrize('x', [os.getenv('TOKEN')])\ndef test_it(x): 1 / 0\n"
-    server = model(DONE, DONE, DONE)
+    server = serve([DONE, DONE, DONE])
     bench.write({"test_it.py": test})
     _, events = run(bench, PYTEST, "--pass-env", "TOKEN", env={"TOKEN": "s3cret-value"}, expect=1)
     assert "test_it[[masked:TOKEN]]" in told(server)
@@ -153,9 +141,9 @@ def test_secrets_are_masked_in_the_output_and_in_the_names_of_tests(bench, model
     assert not any(b"s3cret-value" in path.read_bytes() for path in bench.data_dir.rglob("*.json*"))
 
 
-async def run_with_a_late_edit(bench, model, **settings):
+async def run_with_a_late_edit(bench, serve, **settings):
     """The edit lands between the verdict and the last checkpoint, as a background job's can."""
-    model(shell(f"{FIX_VALUE}; pwd > {bench.folder}/where"), DONE)
+    serve([shell(f"{FIX_VALUE}; pwd > {bench.folder}/where"), DONE])
     bench.write(VALUE).without_container().configure(agent=settings)
     verdicts = []
 
@@ -168,15 +156,15 @@ async def run_with_a_late_edit(bench, model, **settings):
         return await runner.run_turn("Fix it"), verdicts
 
 
-async def test_what_is_edited_after_a_green_check_is_checked_too(bench, model):
-    result, verdicts = await run_with_a_late_edit(bench, model, check=GREP)
+async def test_what_is_edited_after_a_green_check_is_checked_too(bench, serve):
+    result, verdicts = await run_with_a_late_edit(bench, serve, check=GREP)
     assert verdicts == [True, False] and (result.status, result.check.passed) == ("failed", False)
 
 
 @pytest.mark.slow
-async def test_max_time_also_ends_the_check_of_a_late_edit(bench, model):
+async def test_max_time_also_ends_the_check_of_a_late_edit(bench, serve):
     command = f"if grep late value; then sleep 3600; fi; {GREP}"
-    result, verdicts = await run_with_a_late_edit(bench, model, check=command, maxTime=20)
+    result, verdicts = await run_with_a_late_edit(bench, serve, check=command, maxTime=20)
     assert verdicts == [True] and "--max-time" in result.error
     assert not result.check  # The green verdict was on another patch.
 
@@ -191,8 +179,8 @@ def assert_only_the_sessions_workarea_is_left(bench):
     assert "+fixed" in bench.run("diff").stdout
 
 
-def test_ctrl_c_during_a_check_keeps_the_work_and_leaves_nothing_running(bench, model):
-    model(shell(FIX_VALUE), DONE)
+def test_ctrl_c_during_a_check_keeps_the_work_and_leaves_nothing_running(bench, serve):
+    serve([shell(FIX_VALUE), DONE])
     with bench.write(VALUE).start("-p", "Fix it", "--check", f"{GREP} && sleep 3600", "--json") as process:
         assert any(json.loads(line).get("task") == "Checking" for line in process.stdout)
         process.send_signal(signal.SIGINT)
@@ -202,8 +190,8 @@ def test_ctrl_c_during_a_check_keeps_the_work_and_leaves_nothing_running(bench, 
 
 
 @pytest.mark.slow
-def test_max_time_ends_a_check(bench, model):
-    model(shell(FIX_VALUE), DONE)
+def test_max_time_ends_a_check(bench, serve):
+    serve([shell(FIX_VALUE), DONE])
     result, events = run(bench.write(VALUE), f"{GREP} && sleep 3600", "--max-time", "20", expect=5)
     assert "--max-time" in result["error"] and any(event.get("task") == "Checking" for event in events)
     assert_only_the_sessions_workarea_is_left(bench)
@@ -242,25 +230,25 @@ FETCH = "import urllib.request as u; u.build_opener(u.ProxyHandler({})).open('ht
     ],
     ids=["ignored", "empty folder", "package", "tmp", "build", "program", "job"],
 )
-def test_what_passes_only_in_the_agents_workarea_gets_its_likely_cause(bench, model, steps, cause):
-    text = feedback(bench.write({**VALUE, "main.py": "assert False\n"}), model, "python3 main.py", *steps)
+def test_what_passes_only_in_the_agents_workarea_gets_its_likely_cause(bench, serve, steps, cause):
+    text = feedback(bench.write({**VALUE, "main.py": "assert False\n"}), serve, "python3 main.py", *steps)
     assert PASSES_THERE in text and cause in text.replace("'", "")
 
 
 @pytest.mark.slow
-def test_a_program_that_the_patch_brings_in_is_the_models_to_fix(bench, model):
+def test_a_program_that_the_patch_brings_in_is_the_models_to_fix(bench, serve):
     install = "mkdir -p ~/.local/bin; ln -s /bin/true ~/.local/bin/cargo; echo cargo > make.sh"
     text = feedback(
-        bench.write({"make.sh": "false\n"}), model, "sh make.sh", shell(install), flags=("--env", "base")
+        bench.write({"make.sh": "false\n"}), serve, "sh make.sh", shell(install), flags=("--env", "base")
     )
     assert "~/.local/bin/cargo" in text
 
 
-def test_the_search_for_a_cause_leaves_nothing_in_the_patch(bench, model):
+def test_the_search_for_a_cause_leaves_nothing_in_the_patch(bench, serve):
     bench.write({**VALUE, "log": "old\n", "gone": ""})
     text = feedback(
         bench,
-        model,
+        serve,
         "echo new >> log; rm gone; touch report.xml; ls hidden",
         shell(f"touch hidden; {FIX_VALUE}"),
     )
@@ -269,14 +257,14 @@ def test_the_search_for_a_cause_leaves_nothing_in_the_patch(bench, model):
 
 
 @pytest.mark.slow
-def test_a_check_has_fresh_services_and_says_so(bench, model):
+def test_a_check_has_fresh_services_and_says_so(bench, serve):
     command = "redis-cli get key | grep fixed"
-    text = feedback(bench, model, command, shell("redis-cli set key fixed"), flags=("--service", "redis"))
+    text = feedback(bench, serve, command, shell("redis-cli set key fixed"), flags=("--service", "redis"))
     assert PASSES_THERE in text and "starts redis afresh" in text
 
 
 @pytest.mark.slow
-def test_what_setup_made_is_not_blamed(bench, model):
+def test_what_setup_made_is_not_blamed(bench, serve):
     flags = ("--setup-command", "touch ~/by-setup")
-    text = feedback(bench, model, "test -e ~/by-agent", shell("touch ~/by-agent"), flags=flags)
+    text = feedback(bench, serve, "test -e ~/by-agent", shell("touch ~/by-agent"), flags=flags)
     assert "such as ~/by-agent." in text.replace("'", "")

@@ -11,7 +11,6 @@ from llmfun.ci.publication import MAX_TITLE, CommandRun, Finding, Publication, R
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError
 from llmfun.events import Result
-from tests.support.agent_fixtures import serve  # noqa: F401
 from tests.support.model_server import call, calls, fail, say, slow
 from tests.support.projects import Link, commit, git, read_tree, write_tree
 from tests.support.scripts import write
@@ -43,7 +42,7 @@ def names(folder):
     return {path.name for path in folder.iterdir()}
 
 
-def test_a_checked_run_leaves_a_proposal_with_its_patch_receipt_and_summary(bench, serve, out):  # noqa: F811
+def test_a_checked_run_leaves_a_proposal_with_its_patch_receipt_and_summary(bench, serve, out):
     serve(
         [calls(call("writeFile", path="b.txt", content="two\n"), call("taskDone", answer="Added the file."))]
     )
@@ -69,7 +68,7 @@ def test_a_checked_run_leaves_a_proposal_with_its_patch_receipt_and_summary(benc
     git(bench.root, "apply", "--check", "--reverse", out / "changes.patch")
 
 
-def test_a_run_that_fails_keeps_its_patch_but_proposes_nothing(bench, serve, out):  # noqa: F811
+def test_a_run_that_fails_keeps_its_patch_but_proposes_nothing(bench, serve, out):
     serve([call("writeFile", path="b.txt", content="two\n"), fail(401)])
     bench.run("-p", "go", "--out", out, expect=3)
     assert "exit code 3" in publication(out).reason and "+two" in (out / "changes.patch").read_text()
@@ -81,7 +80,7 @@ def test_a_run_that_cannot_start_replaces_an_earlier_ones_results(bench, out):
     assert names(out) == {"publication.json", "result.json", "summary.md"}
 
 
-def test_a_killed_run_leaves_nothing_to_publish(bench, serve, out):  # noqa: F811
+def test_a_killed_run_leaves_nothing_to_publish(bench, serve, out):
     asked = threading.Event()
     serve(lambda _: (asked.set(), slow(120, say("Late.")))[1])
     with bench.start("-p", "go", "--out", write_tree(out, OLD)) as process:
@@ -90,7 +89,7 @@ def test_a_killed_run_leaves_nothing_to_publish(bench, serve, out):  # noqa: F81
     assert names(out) == {"publication.json"} and "killed" in publication(out).reason
 
 
-def test_a_stopped_run_leaves_its_patch_and_result(bench, serve, out):  # noqa: F811
+def test_a_stopped_run_leaves_its_patch_and_result(bench, serve, out):
     asked, replies = threading.Event(), [call("writeFile", path="b.txt", content="two\n")]
     serve(lambda _: replies.pop() if replies else (asked.set(), slow(120, say("Late.")))[1])
     with bench.start("-p", "go", "--out", write_tree(out, OLD)) as process:
@@ -101,7 +100,7 @@ def test_a_stopped_run_leaves_its_patch_and_result(bench, serve, out):  # noqa: 
     assert json.loads((out / "result.json").read_text())["status"] == "interrupted"
 
 
-def test_a_red_check_leaves_its_receipt_and_proposes_nothing(bench, serve, out):  # noqa: F811
+def test_a_red_check_leaves_its_receipt_and_proposes_nothing(bench, serve, out):
     serve([calls(call("writeFile", path="b.txt", content="two\n"), call("taskDone", answer="All is well."))])
     bench.configure(agent={"checkRounds": 1}).run("-p", "go", "--check", "test -f c", "--out", out, expect=1)
     assert "exit code 1" in publication(out).reason
@@ -172,7 +171,7 @@ def test_a_link_elsewhere_in_the_checkout_is_refused_and_the_users_own_is_follow
     assert names(tmp_path / "real/run") == {"publication.json"}
 
 
-def test_finished_work_that_cannot_be_proposed_is_explained(bench, serve, out):  # noqa: F811
+def test_finished_work_that_cannot_be_proposed_is_explained(bench, serve, out):
     serve([call("readFile", path="a.txt"), write("a.txt", "mine, fixed\n")])
     done = bench.write({"a.txt": "mine\n"}).run("-p", "go", "--out", out)
     for text in (done.stderr, publication(out).reason, (out / "summary.md").read_text()):
@@ -188,7 +187,7 @@ def test_finished_work_that_cannot_be_proposed_is_explained(bench, serve, out): 
         ("touch $SECRET", False),
     ],
 )
-def test_no_known_secret_reaches_the_folder(bench, serve, out, command, is_proposed):  # noqa: F811
+def test_no_known_secret_reaches_the_folder(bench, serve, out, command, is_proposed):
     serve([call("executeCommand", command=command), say(f"The keys are {KEY} and {PASSED}.")])
     flags = ("--pass-env", "SECRET", "--check", f"echo {PASSED[:5]}; echo $SECRET", "--out", out)
     bench.run("-p", f"go {KEY}", *flags, env={"LLMFUN_API_KEY": KEY, "SECRET": PASSED})
@@ -197,7 +196,7 @@ def test_no_known_secret_reaches_the_folder(bench, serve, out, command, is_propo
 
 
 @pytest.mark.parametrize("key", ["", KEY])
-def test_an_output_arrives_whole_but_for_a_known_secret_and_then_with_a_warning(bench, serve, out, key):  # noqa: F811
+def test_an_output_arrives_whole_but_for_a_known_secret_and_then_with_a_warning(bench, serve, out, key):
     plain = {"token=abc": ["postgres://me:pw@127.0.0.1/db", str(bench.root), None, 1.5]}
     serve([call("taskDone", answer="Done.", output={**plain, "key": key})])
     flags = ("--output-schema", "/dev/stdin", "--out", out)

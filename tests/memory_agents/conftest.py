@@ -1,1 +1,1 @@
-from tests.support.agent_fixtures import bench, serve  # noqa: F401
+from tests.support.agent_fixtures import bench  # noqa: F401

@@ -9,7 +9,6 @@ from llmfun.ci.publication import FILE_NAME
 from llmfun.ci.publish.target import Target
 from llmfun.errors import UsageError
 from tests.ci.publish.site import finding, only
-from tests.support.agent_fixtures import serve  # noqa: F401
 from tests.support.forges.server import Reply
 from tests.support.model_server import call, calls
 
@@ -66,7 +65,7 @@ def test_each_outcome_has_its_exit_code_and_none_prints_the_token(site):
 
 
 @only("github", "gitea")
-def test_a_checked_run_in_a_subfolder_becomes_a_pull_request_with_its_receipt(site, bench, serve):  # noqa: F811
+def test_a_checked_run_in_a_subfolder_becomes_a_pull_request_with_its_receipt(site, bench, serve):
     serve(
         [calls(call("writeFile", path="b.py", content="two\n"), call("taskDone", answer="Added the file."))]
     )
