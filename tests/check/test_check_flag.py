@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from llmfun.agent import budget
 from llmfun.events import Checked
 from llmfun.sandbox.docker.engine import Engine
 from tests.support.model_server import ModelServer, call, say, slow
@@ -141,11 +142,10 @@ def test_secrets_are_masked_in_the_output_and_in_the_names_of_tests(bench, serve
     assert not any(b"s3cret-value" in path.read_bytes() for path in bench.data_dir.rglob("*.json*"))
 
 
-async def run_with_a_late_edit(bench, serve, **settings):
+async def run_with_a_late_edit(bench, serve, verdicts, **settings):
     """The edit lands between the verdict and the last checkpoint, as a background job's can."""
     serve([shell(f"{FIX_VALUE}; pwd > {bench.folder}/where"), DONE])
     bench.write(VALUE).without_container().configure(agent=settings)
-    verdicts = []
 
     def edit(event):
         if isinstance(event, Checked):
@@ -153,18 +153,20 @@ async def run_with_a_late_edit(bench, serve, **settings):
             Path((bench.folder / "where").read_text().strip(), "value").write_text("late\n")
 
     async with bench.runner(SimpleNamespace(append=edit)) as runner:
-        return await runner.run_turn("Fix it"), verdicts
+        return await runner.run_turn("Fix it")
 
 
 async def test_what_is_edited_after_a_green_check_is_checked_too(bench, serve):
-    result, verdicts = await run_with_a_late_edit(bench, serve, check=GREP)
+    result = await run_with_a_late_edit(bench, serve, verdicts := [], check=GREP)
     assert verdicts == [True, False] and (result.status, result.check.passed) == ("failed", False)
 
 
-@pytest.mark.slow
-async def test_max_time_also_ends_the_check_of_a_late_edit(bench, serve):
+async def test_max_time_also_ends_the_check_of_a_late_edit(bench, serve, monkeypatch):
+    verdicts = []
+    # The first verdict uses up all of the budget but a second.
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: 3599 if verdicts else 0))
     command = f"if grep late value; then sleep 3600; fi; {GREP}"
-    result, verdicts = await run_with_a_late_edit(bench, serve, check=command, maxTime=20)
+    result = await run_with_a_late_edit(bench, serve, verdicts, check=command, maxTime=3600)
     assert verdicts == [True] and "--max-time" in result.error
     assert not result.check  # The green verdict was on another patch.
 
