@@ -116,7 +116,7 @@ def test_the_embedded_model_and_one_with_a_list_price_need_no_setting(bench, mod
 @pytest.mark.parametrize("limit", ["0", "-1", "nan", "inf", "1e999"])
 def test_a_limit_that_is_not_a_sum_above_zero_is_refused(bench, serve, limit):
     server = serve([])
-    assert "agent.maxCost must be" in priced(bench).run("-p", "go", f"--max-cost={limit}", expect=2).stderr
+    assert "agent.maxCost must be" in priced(bench).refusal("-p", "go", f"--max-cost={limit}")
     assert server.visits == []
 
 

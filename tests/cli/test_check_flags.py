@@ -26,7 +26,7 @@ def project(tmp_path):
     ],
 )
 def test_a_flag_that_would_be_ignored_is_refused(project, arguments, cause):
-    assert cause in project.run(*arguments, expect=2).stderr
+    assert cause in project.refusal(*arguments)
     assert project.invocation().sessions.listing() == []
 
 

@@ -48,4 +48,4 @@ def test_help_is_the_page_of_the_flag_and_runs_nothing(bench):
     ],
 )
 def test_a_task_in_a_commands_place_is_shown_the_right_form(bench, line, advice):
-    assert advice in bench.without_container().run(*line, expect=2).stderr
+    assert advice in bench.without_container().refusal(*line)

@@ -107,7 +107,7 @@ def test_a_schema_may_be_a_pipe(bench):
     ],
 )
 def test_a_front_end_refuses_a_flag_that_it_cannot_honour(bench, arguments):
-    assert arguments[-2] in bench.run(*arguments, expect=2).stderr
+    assert arguments[-2] in bench.refusal(*arguments)
 
 
 @pytest.mark.parametrize(

@@ -308,7 +308,7 @@ def test_a_small_model_is_refused_unless_the_skill_is_preloaded(bench, folder, e
 )
 def test_a_wrong_flag_is_refused_before_any_run(bench, folder, flags, message):
     door_skill(folder, [OPEN])
-    assert message in bench.run("skills", "eval", *flags, expect=2).stderr
+    assert message in bench.refusal("skills", "eval", *flags)
 
 
 def test_a_prompt_case_fails_if_the_skill_plays_no_part(bench, folder):

@@ -3,20 +3,20 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-import structlog
 
-from llmfun.cli.main import main
 from llmfun.models.embedded import extra
 from llmfun.rag.dialogue import Dialogue
 from tests.support.documents import pdf
 from tests.support.files import write_files
+from tests.support.in_process import run_here
 from tests.support.knowledge import turn
 
 
 @pytest.fixture
-def run(tmp_path, server, monkeypatch, capsys):
+def run(tmp_path, server, monkeypatch):
     """Runs `llmfun rag` in a small project, and gives its exit code, output and errors."""
     settings = {"dataDir": str(tmp_path / "data"), "embedConfig": server.settings()}
     write_files(
@@ -27,13 +27,10 @@ def run(tmp_path, server, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path / "project")
 
     def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["llmfun", "rag", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
+        done = run_here(["rag", *arguments], Path.cwd(), tmp_path / "config.yaml")
+        return done.returncode, done.stdout, done.stderr
 
-    yield run
-    structlog.reset_defaults()
+    return run
 
 
 def listed(run, *arguments):

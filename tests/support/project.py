@@ -85,6 +85,14 @@ class Bench:
         assert "Traceback (most recent call last)" not in stderr, stderr
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
+    def refusal(self, *arguments):
+        """Returns what is said to a wrong command line. Nothing runs, so it needs no process of its own."""
+        from tests.support.in_process import run_here
+
+        done = run_here(arguments, self.root, self.config_file)
+        assert done.returncode == 2, done
+        return done.stderr
+
     def events(self, *arguments, **options):
         return [json.loads(line) for line in self.run(*arguments, "--json", **options).stdout.splitlines()]
 

@@ -134,7 +134,7 @@ def test_a_signal_gives_the_findings_so_far(bench):
     ],
 )
 def test_a_flag_that_a_review_would_ignore_is_refused(bench, flags):
-    assert flags.split()[0] in bench.run("review", "--base", "main", *flags.split(), expect=2).stderr
+    assert flags.split()[0] in bench.refusal("review", "--base", "main", *flags.split())
 
 
 def test_settings_for_runs_that_make_changes_play_no_part(bench):
