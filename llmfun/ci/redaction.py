@@ -99,7 +99,7 @@ def secret_in_changes(changes: ChangeSet, patch: bytes, redactor: Redactor) -> s
     """Names a secret that the patch holds, also in a packed file or a quoted name, or returns None."""
     with changes.state() as state:
         edits = state.edits()
-    packed = (each for edit in edits.values() for each in edit if each and has_binary_part(patch))
+    packed = (each for edit in edits.values() for each in edit if each) if has_binary_part(patch) else ()
     found = (redactor.secret_in(changes.blobs.read(entry.digest)) for entry in packed)
     names = "\0".join(edits).encode(errors="surrogateescape")
     return redactor.secret_in(patch) or redactor.secret_in(names) or next(filter(None, found), None)
