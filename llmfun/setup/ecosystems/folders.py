@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
+from llmfun.environments.environment import WORKAREA
+from llmfun.project.paths import is_under
 from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import SetupPlan, Sourced
 
@@ -50,7 +52,11 @@ def moved(plan: SetupPlan, folder: str) -> SetupPlan:
     def move(kind: str, item: Any) -> Any:
         if not isinstance(item, Sourced):
             return posixpath.join(folder, item)
-        value = entering(folder, item.value) if kind in ("install", "build", "tests") else item.value
+        value = item.value
+        if kind in ("install", "build", "tests"):
+            value = entering(folder, value)
+        elif kind == "programs" and is_under(value, WORKAREA):
+            value = f"{WORKAREA}/{folder}{value.removeprefix(WORKAREA)}"
         return replace(item, value=value, source=posixpath.join(folder, item.source))
 
     kinds = [part.name for part in fields(plan)]
