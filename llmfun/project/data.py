@@ -1,11 +1,14 @@
 """The values in a project's parsed files, which may have any shape."""
 
+import ast
 import re
 import tomllib
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+_MAX_PYTHON_SIZE = 256 << 10  # A syntax tree is several hundred times as large.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
@@ -52,3 +55,14 @@ def load_toml(text: str) -> dict[str, Any]:
     if _DEEP_KEY.search(text):
         raise ValueError("a key has more than 32 parts")
     return tomllib.loads(text)
+
+
+def parse_python(source: str | bytes) -> ast.Module:
+    """Parses a script. Raises `ValueError` if it is malformed or too large."""
+    if len(source) > _MAX_PYTHON_SIZE:
+        raise ValueError(f"it is larger than {_MAX_PYTHON_SIZE >> 10} KB")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Its invalid escapes are not ours to report.
+            return ast.parse(source)
+    except (SyntaxError, MemoryError) as error:
+        raise ValueError(str(error) or "it is nested too deeply") from None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
-from llmfun.project.data import Data, load_toml
+from llmfun.project.data import Data, load_toml, parse_python
 
 UNREADABLE = (ValueError, SyntaxError, RecursionError, MemoryError)
 # Their settings count only if the command runs them.
@@ -16,7 +16,6 @@ LINTERS = frozenset(
     {"mypy", "pyright", "ruff", "flake8", "pylint", "black", "isort", "coverage", "eslint", "biome", "clippy"}
 )
 _MAX_CHARACTERS = 4 << 20
-_MAX_SETUP_PY_CHARACTERS = 256 << 10  # Its syntax tree is several hundred times as large.
 _PLUGIN = "plugin"
 _PLUGIN_GROUPS = ("pytest11", "tox", "hypothesis")
 _TASKS = {"hatch": "envs", "pdm": "scripts", "poe": "tasks", "task": "tasks", "tox": ""}
@@ -182,9 +181,8 @@ def _sections(text: str) -> dict[str, dict[str, str]]:
 def _setup_py(text: str, uses: Uses) -> Iterator[tuple[str, Any]]:
     if "pytest" not in text:
         return
-    if len(text) > _MAX_SETUP_PY_CHARACTERS:
-        raise ValueError("it is too large")
-    nodes = list(ast.walk(ast.parse(text.encode(errors="surrogateescape"))))
+    # As bytes, so that a `coding` line has the effect that it has when the file runs.
+    nodes = list(ast.walk(parse_python(text.encode(errors="surrogateescape"))))
     tables = (zip(node.keys, node.values, strict=True) for node in nodes if isinstance(node, ast.Dict))
     named = [value for pairs in tables for key, value in pairs if getattr(key, "value", "") == "pytest11"]
     yield f"{_PLUGIN} entry point pytest11", [*map(ast.dump, named), *re.findall(r"\bpytest11\b", text)]

@@ -2,7 +2,7 @@
 
 import ast
 
-from llmfun.setup.ecosystems.python.setup_py import parse_python
+from llmfun.project.data import parse_python
 from llmfun.setup.files import ProjectFiles
 
 NOXFILE = "noxfile.py"

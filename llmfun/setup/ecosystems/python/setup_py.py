@@ -1,27 +1,16 @@
 """Reads the literal arguments of the `setup()` call in a setup.py, without running it."""
 
 import ast
-import warnings
 from typing import Any
 
-MAX_CHARACTERS = 256 << 10
+from llmfun.project.data import parse_python
+
 _MAX_STEPS = 50_000
 
 
 def setup_arguments(text: str) -> dict[str, Any]:
     """Returns the arguments by name. Whatever only running the file would tell is None."""
     return _Literals(parse_python(text)).arguments()
-
-
-def parse_python(text: str) -> ast.Module:
-    """Parses a script. Raises ValueError if it is malformed or too large."""
-    if len(text) > MAX_CHARACTERS:
-        raise ValueError(f"it is larger than {MAX_CHARACTERS >> 10} KB")
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Its invalid escapes are not ours to report.
-            return ast.parse(text)
-    except (SyntaxError, MemoryError) as error:
-        raise ValueError(str(error) or "it is nested too deeply") from None
 
 
 class _Literals:
