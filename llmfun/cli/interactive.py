@@ -6,11 +6,10 @@ import sys
 
 from llmfun.app import App
 from llmfun.cli.common import load
-from llmfun.cli.options import ProjectOptions, RunOptions
+from llmfun.cli.options import ProjectOptions, RunOptions, refuse_new_with_session
 from llmfun.cli.render import say
 from llmfun.cli.stopping import on_stop_signal
 from llmfun.cli.tuning import resume_collection
-from llmfun.errors import UsageError
 from llmfun.interactive.controller import Controller
 from llmfun.interactive.startup import open_controller
 
@@ -18,8 +17,7 @@ _YOUNG_OBJECTS = 10_000
 
 
 def interact(project: ProjectOptions, run: RunOptions, session: str | None, *, new: bool, plain: bool) -> int:
-    if new and session:
-        raise UsageError("--new and --session cannot be used together. Leave one out.")
+    refuse_new_with_session(new, session)
     show = _show_lines if plain or os.environ.get("TERM", "") in ("", "dumb", "unknown") else _show_screen
 
     async def work() -> Controller:

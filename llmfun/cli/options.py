@@ -196,3 +196,8 @@ class RunOptions(CheckOptions):
         flags = ("check", "protect", "allow_test_changes", "attempts", "receipt")
         if given := next((flag for flag in flags if getattr(self, flag) not in (None, False, [])), None):
             raise UsageError(f"{reason}, and takes no --{given.replace('_', '-')}. Leave it out.")
+
+
+def refuse_new_with_session(new: bool, session: str | None) -> None:
+    if new and session:
+        raise UsageError("--new and --session cannot be used together. Leave one out.")

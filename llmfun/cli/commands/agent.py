@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from llmfun.cli import common
 from llmfun.cli.arguments import COMMANDS
-from llmfun.cli.options import ProjectOptions, RunOptions, SessionRef, TaskOptions
+from llmfun.cli.options import ProjectOptions, RunOptions, SessionRef, TaskOptions, refuse_new_with_session
 from llmfun.cli.render import say
 from llmfun.errors import UsageError
 
@@ -47,13 +47,10 @@ def agent(
         return interact(project, run, session, new=new, plain=plain)
 
     def plan(invocation: Invocation) -> OneShot:
-        for clash, names in [
-            (new and session, "--new and --session"),
-            (prompt and words, "-p and WORDS"),
-            (files.prompt_file and words, "--prompt-file and WORDS"),
-        ]:
-            if clash:
-                raise UsageError(f"{names} cannot be used together. Leave one out.")
+        refuse_new_with_session(new, session)
+        if words and (prompt or files.prompt_file):
+            flag = "-p" if prompt else "--prompt-file"
+            raise UsageError(f"{flag} and WORDS cannot be used together. Leave one out.")
         if words and len(words) == 1 and words[0] in COMMANDS:
             say(f"warning: `{words[0]}` is taken as the task. For the command, put it before the flags.")
         text = read_task(prompt, files, invocation) or " ".join(words or ())

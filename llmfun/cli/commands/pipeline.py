@@ -10,7 +10,14 @@ import typer
 from typer import Argument, Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, RunOptions, SessionRef, TaskOptions
+from llmfun.cli.options import (
+    Json,
+    ProjectOptions,
+    RunOptions,
+    SessionRef,
+    TaskOptions,
+    refuse_new_with_session,
+)
 from llmfun.cli.progress import print_event_as_json, print_result
 from llmfun.cli.render import say
 from llmfun.errors import ExitCode, LlmfunError, UsageError
@@ -55,8 +62,7 @@ def run(
     from llmfun.pipeline.run import run_pipeline
 
     def plan(invocation: Invocation) -> OneShot:
-        if new and session:
-            raise UsageError("--new and --session cannot be used together. Leave one out.")
+        refuse_new_with_session(new, session)
         task = read_task(prompt, files, invocation)
         if (task is not None or new or restart or files.inputs) and not (task or "").strip():
             raise UsageError('There is no task. Give one with -p "TASK".')
