@@ -1,5 +1,6 @@
 """The values that a conversation is made of, independent of any provider."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NewType
@@ -35,6 +36,15 @@ class ToolCall:
     id: str
     name: str
     arguments: str
+
+
+def parse_arguments(text: str) -> dict[str, Any]:
+    """Returns a call's arguments by name, or {} if the model sent malformed ones."""
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return values if isinstance(values, dict) else {}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,10 @@
 """Detects a turn that makes no progress. Each guard nudges the model first, and then ends the turn."""
 
-import json
 import posixpath
 import re
 from collections.abc import Callable, Collection, Sequence
 
-from llmfun.chat import Entry, Message, ToolCall
+from llmfun.chat import Entry, Message, ToolCall, parse_arguments
 from llmfun.config.prompts import Prompts
 from llmfun.errors import LlmfunError, ModelError
 from llmfun.tools import edits, files
@@ -111,7 +110,4 @@ def _path_in(call: ToolCall) -> str:
 
 def argument_of(call: ToolCall, name: str) -> str:
     """Returns one argument of a call as text, or an empty string if it cannot be read."""
-    try:
-        return str(json.loads(call.arguments)[name])
-    except (ValueError, LookupError, TypeError):
-        return ""
+    return str(parse_arguments(call.arguments).get(name, ""))

@@ -1,12 +1,12 @@
 """The blocks that make up a transcript. Their text is raw, so a front end must escape it for display."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from llmfun.changes.reviewing.render import Line, Style
+from llmfun.chat import parse_arguments
 from llmfun.text import size_of
 from llmfun.tools.commands import EVENT_BYTES, TOTAL_BYTES, without_heading
 
@@ -62,12 +62,7 @@ class Card(Block):
 
     @cached_property
     def values(self) -> dict[str, Any]:
-        """The parsed arguments, or {} if the model sent malformed ones."""
-        try:
-            values = json.loads(self.arguments)
-        except (ValueError, RecursionError):
-            return {}
-        return values if isinstance(values, dict) else {}
+        return parse_arguments(self.arguments)
 
     @property
     def is_command(self) -> bool:

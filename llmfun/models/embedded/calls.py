@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from llmfun.chat import Json, ToolCall, ToolSchema
+from llmfun.chat import ToolCall, ToolSchema, parse_arguments
 from llmfun.models.embedded.json_grammar import (
     JsonValues,
     Rules,
@@ -89,7 +89,7 @@ def render(call: ToolCall, tools: Sequence[ToolSchema]) -> str:
     """Writes a past call as the model would have, so that its evaluated tokens can be reused."""
     known = {p.name: p for tool in tools if tool.name == call.name for p in _parameters(tool)}
     lines = [MARKER + call.name]
-    for name, value in _arguments(call).items():
+    for name, value in parse_arguments(call.arguments).items():
         as_text = isinstance(value, str) and (name not in known or known[name].is_text)
         lines.append(
             f"{name}:{_text(name, value) if as_text else ' ' + json.dumps(value, ensure_ascii=False)}"
@@ -101,15 +101,6 @@ def fenced(lines: str) -> str:
     runs = re.findall("^`{3,}", lines, re.MULTILINE)
     fence = "`" * (max(map(len, runs), default=2) + 1)
     return f"{fence}\n{lines}{fence}"
-
-
-def _arguments(call: ToolCall) -> Json:
-    """Parses a past call's arguments. Returns {} for a malformed call, whose result was an error."""
-    try:
-        arguments = json.loads(call.arguments)
-    except ValueError:
-        return {}
-    return arguments if isinstance(arguments, dict) else {}
 
 
 def _text(name: str, value: str) -> str:
