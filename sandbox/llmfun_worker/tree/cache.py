@@ -20,6 +20,7 @@ from llmfun_worker.protocol import (
     SetupStateRequest,
 )
 from llmfun_worker.runtime.calls import Call
+from llmfun_worker.tree.write import delete
 
 if TYPE_CHECKING:  # Importing it would slow every worker's start.
     from tarfile import TarFile, TarInfo
@@ -85,8 +86,9 @@ def cache_unpack(request: CacheUnpackRequest, call: Call) -> Done:
             path, folder = _path(call, member.name), os.path.dirname(member.name)
             if folder not in folders:
                 continue
-            if folder in request.replacing or (request.overwrite and not os.path.isdir(path)):
-                _remove(path)
+            is_replaced = folder in request.replacing or (request.overwrite and not os.path.isdir(path))
+            if is_replaced and os.path.lexists(path):
+                delete(path)
             with suppress(FileExistsError):
                 _extract(stream, member, path, call)
             if member.isdir() and _is_folder(path):
@@ -115,19 +117,6 @@ def _names(call: Call) -> Iterator[str]:
                 if (name := f"{folder}/{entry.name}") not in _LEFT_OUT and not name.startswith(_MARKER):
                     yield name
                     folders += [name] if entry.is_dir(follow_symlinks=False) else []
-
-
-def _remove(path: str) -> None:
-    import shutil
-
-    if not os.path.lexists(path):
-        return
-    if not _is_folder(path):
-        os.unlink(path)
-        return
-    for folder, _, _ in os.walk(path):  # Go's module cache, for one, is made read-only.
-        os.chmod(folder, 0o700)
-    shutil.rmtree(path)
 
 
 def _add(archive: "TarFile", name: str, path: str, first_names: dict[tuple[int, int], str]) -> None:

@@ -1,5 +1,6 @@
 """Writes the host's files into the workarea, and stores a token by which the host recognises that state."""
 
+import errno
 import os
 import stat
 import time
@@ -171,15 +172,23 @@ def delete(path: str) -> None:
     if not _unlock_folder(path):
         os.unlink(path)
         return
-    pending = [path]
-    while pending:
-        folder = pending.pop()
+    folders = [path]
+    for folder in folders:  # It grows meanwhile.
         for inner in [f"{folder}/{name}" for name in os.listdir(folder)]:
             if _unlock_folder(inner):
-                os.rename(inner, moved := f"{path}/{os.urandom(12).hex()}")
-                pending.append(moved)
+                folders.append(_moved_into(path, inner))
             else:
                 os.unlink(inner)
-        if folder != path:
-            os.rmdir(folder)
-    os.rmdir(path)
+    for folder in reversed(folders):
+        os.rmdir(folder)
+
+
+def _moved_into(top: str, folder: str) -> str:
+    """Returns where the folder is now. An overlay cannot move a lower folder that has a long path."""
+    try:
+        os.rename(folder, moved := f"{top}/{os.urandom(12).hex()}")
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        return folder
+    return moved
