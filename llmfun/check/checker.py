@@ -183,7 +183,7 @@ class Checker:
             if on_output:  # Somebody is watching, and may want its ports.
                 clean.on_open = self._workarea.on_open
             sandbox = await clean.sandbox()
-            if clean.provisioner and not (clean.setup_failure or clean.own_setup_failure):
+            if clean.provisioner and not clean.any_setup_failure:
                 for text in await clean.provisioner.stale_parts(clean, sandbox):
                     self._warn(text)
             plugins = await installed_plugins(sandbox) if clean.provisioner else frozenset()

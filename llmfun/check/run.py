@@ -34,7 +34,7 @@ async def run_check(
 ) -> CheckRun:
     """Sets the workarea up, and runs the command. The workarea must be a new one."""
     sandbox = await workarea.sandbox()
-    if isinstance(failure := workarea.own_setup_failure or workarea.setup_failure, SetupFailed):
+    if isinstance(failure := workarea.any_setup_failure, SetupFailed):
         is_build = bool(workarea.provisioner and failure.step in workarea.provisioner.plan.build)
         return CheckRun(failure.status, failure.output, setup_error=f"Setup {failure}", build_failed=is_build)
     if failure:

@@ -99,6 +99,10 @@ class Workarea(ABC):
         return self._id.mounted is not None
 
     @property
+    def any_setup_failure(self) -> Exception | None:
+        return self.own_setup_failure or self.setup_failure
+
+    @property
     def _has_base(self) -> bool:
         return self._base_taken.is_set()
 

@@ -47,7 +47,7 @@ class Reproducer:
         try:
             async with self._open_workarea(side) as workarea:
                 sandbox = await workarea.sandbox()
-                if isinstance(failure := workarea.own_setup_failure or workarea.setup_failure, SetupFailed):
+                if isinstance(failure := workarea.any_setup_failure, SetupFailed):
                     return self._outcome(failure.status, failure.output, "Setup failed, so it did not run.")
                 if failure:
                     return self._outcome(1, str(failure), "Setup did not finish, so it did not run.")

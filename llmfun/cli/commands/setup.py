@@ -45,7 +45,7 @@ async def setup(
         if not dry_run:
             async with app.throwaway(copied=True) as workarea:
                 await workarea.sandbox()
-            failure = workarea.own_setup_failure or workarea.setup_failure
+            failure = workarea.any_setup_failure
     if as_json:
         common.print_json(_as_json(plan) | {"error": failure and str(failure)})
     elif not (dry_run or failure):
