@@ -74,7 +74,7 @@ class Installation(ABC):
             (site.sandbox.image_recipe, environment.toolchains, environment.options.user),
             sorted(set(settings.pass_env)),  # An installer may write one to a file.
         )
-        # The key covers all that the install sees, so versions of a skill can safely share a folder.
+        # The key covers all that the install sees of a skill, so its versions can safely share a folder.
         folder = site.workarea.changes.project.store_dir / PACKAGE_CACHE / site.skill.name
         self._cache = SetupCache(folder, key, settings.disk_limit_mb << 20, _KEPT_RESULTS)
         self._name = f".skill-packages-{key}"
