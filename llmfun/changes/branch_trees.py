@@ -20,7 +20,7 @@ from llmfun.project.git.files import read_git_file, read_own
 from llmfun.project.git.fsck import fsck_objection
 from llmfun.project.git.store import BLOB
 from llmfun.project.git.trees import GitEntry, ObjectBuilder, PathClash, object_id
-from llmfun.project.paths import capped, flaw, link_escapes, parents, prefix_of, shown
+from llmfun.project.paths import capped, flaw, link_leads_out, parents, prefix_of, shown
 from llmfun.safefs import read_regular
 
 _DEPENDS = "it depends on edits of yours that are not committed"
@@ -123,7 +123,8 @@ class BranchTrees:
                 new = lifted
         if edit.new and (problem := fsck_objection(full, new, is_link=edit.new.kind == LINK)):
             yield problem
-        if edit.new and edit.new != edit.old and edit.new.kind == LINK and self._leads_out(path, new):
+        is_new_link = edit.new and edit.new != edit.old and edit.new.kind == LINK
+        if is_new_link and link_leads_out(self._root, path, os.fsdecode(new)):
             yield "it is a link that leads outside the project"
 
     def _is_committed(self, full: str, entry: TreeEntry | None, data: bytes) -> bool:
@@ -191,12 +192,6 @@ class BranchTrees:
     def _data(self, path: str, entry: TreeEntry | None) -> bytes:
         with naming(path):
             return self._blobs.read(entry.digest) if entry else b""
-
-    def _leads_out(self, path: str, target: bytes) -> bool:
-        named = self._root / os.path.dirname(path) / os.fsdecode(target)
-        return link_escapes(path, os.fsdecode(target)) or not (
-            Path(os.path.realpath(named)).is_relative_to(self._root)
-        )
 
     def _attributes_now(self, full: str) -> bytes:
         """Reads a `.gitattributes` from the disk, and like git falls back on the committed one."""

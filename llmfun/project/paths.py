@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 _MAX_PATH_BYTES = 1024  # The limit on macOS, the lower of the two hosts'.
 _MAX_NAME_BYTES = 255
@@ -43,6 +43,15 @@ def link_escapes(path: str, target: str) -> bool:
     if not target or target.startswith("/") or "\0" in target or len(os.fsencode(target)) >= _MAX_PATH_BYTES:
         return True
     return ups > path.count("/") or ".." in names[ups:] or names_git(target)
+
+
+def link_leads_out(root: Path, path: str, target: str) -> bool:
+    """As `link_escapes`, and also returns True if the target passes through such a link on the disk."""
+    if link_escapes(path, target):
+        return True
+    # The link's own folders will be real ones, whatever the disk has in their place now.
+    named = os.path.normpath(os.path.join(os.path.dirname(path), target))
+    return not Path(os.path.realpath(root / named)).is_relative_to(root)
 
 
 def parents(path: str) -> Iterator[str]:

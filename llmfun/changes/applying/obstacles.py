@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable, Iterator
 from functools import cache
-from pathlib import Path
 
 from llmfun.changes.applying.disk import Disk
 from llmfun.changes.snapshot import LINK, Edit, Edits, TreeEntry
 from llmfun.errors import ApplyRefused
-from llmfun.project.paths import capped, flaw, fold, link_escapes, parents, shown
+from llmfun.project.paths import capped, flaw, fold, link_leads_out, parents, shown
 
 
 def check_writable(disk: Disk, edits: Edits, read: Callable[[bytes], bytes]) -> None:
@@ -77,8 +76,4 @@ class _Check:
         return next((twin for twin in twins if not self._vanishes(twin)), None)
 
     def _leads_out(self, path: str, link: TreeEntry) -> bool:
-        target = os.fsdecode(self._read(link.digest))
-        if link_escapes(path, target):
-            return True
-        named = os.path.normpath(os.path.join(os.path.dirname(path), target))
-        return not Path(os.path.realpath(self._disk.root / named)).is_relative_to(self._disk.root)
+        return link_leads_out(self._disk.root, path, os.fsdecode(self._read(link.digest)))
