@@ -13,6 +13,7 @@ from llmfun.config.upstream import WORKAREA_FOLDERS
 from llmfun.errors import UsageError
 from llmfun.project.git.checkout import enclosing_checkout
 from llmfun.project.root import Project, find_project
+from llmfun.safefs import holds_home, typed_path
 from llmfun.sessions.store import SessionStore
 
 
@@ -135,6 +136,6 @@ def _own(file: Path | None) -> Path | None:
     """Returns a settings file, or None if it lies in a checkout, unless that is one of the home folder."""
     if file is None:
         return None
-    typed = Path(os.path.abspath(os.path.expanduser(file)))
+    typed = typed_path(file)
     checkouts = filter(None, map(enclosing_checkout, (typed.parent, Path(os.path.realpath(typed)).parent)))
-    return file if all(Path.home().is_relative_to(each.root) for each in checkouts) else None
+    return file if all(holds_home(each.root) for each in checkouts) else None

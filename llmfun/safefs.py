@@ -31,6 +31,20 @@ def read_inside(root: Path, path: str | Path, limit: int = MAX_FILE_BYTES) -> by
     return read_regular(target, limit)
 
 
+def holds_home(folder: Path) -> bool:
+    """Returns True if the folder holds the home folder, which makes its files and links the user's own.
+
+    That lifts checks, so a link on the way to the home folder is not resolved to find a match.
+    """
+    return Path.home().is_relative_to(folder)
+
+
+def typed_path(path: str | Path) -> Path:
+    """Makes a path that the user typed absolute, and follows no link."""
+    # `Path.expanduser` would raise for a name such as `~$draft.docx`, which is no user's.
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
 def lies_in(project: Path, path: Path) -> bool:
     """Returns True if the project controls `path`: it or a folder above it resolves into the project."""
     root = os.path.realpath(project)
@@ -39,8 +53,7 @@ def lies_in(project: Path, path: Path) -> bool:
 
 def locate(path: Path, project: Path) -> Path:
     """Resolves a path that the user typed. Raises `UsageError` if a symlink leads it out of the project."""
-    # `Path.expanduser` would raise for a name such as `~$draft.docx`, which is no user's.
-    typed = Path(os.path.abspath(os.path.expanduser(path)))
+    typed = typed_path(path)
     real = Path(os.path.realpath(typed))
     if lies_in(project, typed) and not real.is_relative_to(project):
         raise UsageError(f"{path} leads out of the project through a link. If you mean {real}, name that.")
@@ -83,7 +96,7 @@ def write_output(path: Path, data: bytes, project: Path | None = None) -> None:
 
     No link in the current folder, or in `project`, can lead the write elsewhere.
     """
-    if project and not Path.home().is_relative_to(project):
+    if project and not holds_home(project):
         locate(path.parent, project)
     try:
         if path == Path("/dev/stdout"):
@@ -100,7 +113,7 @@ def write_output(path: Path, data: bytes, project: Path | None = None) -> None:
 
 def _replace_file(path: Path, data: bytes) -> None:
     """Replaces the file instead of opening it, since in an untrusted checkout it may be a symlink."""
-    if not Path.home().is_relative_to(Path.cwd()):
+    if not holds_home(Path.cwd()):
         locate(path.parent, Path.cwd())
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, data, durable=False)

@@ -21,7 +21,7 @@ from llmfun.errors import LlmfunError, UnsafeFile, UsageError
 from llmfun.events import Notice, Result
 from llmfun.invocation import Invocation
 from llmfun.markup import paragraphs
-from llmfun.safefs import lies_in, read_regular, write_output
+from llmfun.safefs import holds_home, lies_in, read_regular, typed_path, write_output
 from llmfun.text import decode_document
 
 RESULT_NAME, SUMMARY_NAME, PATCH_NAME, SARIF_NAME = (
@@ -40,7 +40,7 @@ class OutFolder:
     """Call `begin` before anything can fail, and `write_run` or `write_review` however the run ends."""
 
     def __init__(self, path: Path, project_root: Path) -> None:
-        self.path = Path(os.path.abspath(os.path.expanduser(path)))
+        self.path = typed_path(path)
         self.files = [self.path / name for name in (FILE_NAME, *_OTHERS)]  # For `App`'s `outputs`.
         self._root = project_root
         self._is_ours = False
@@ -147,9 +147,7 @@ class OutFolder:
 
     def _refuse_links(self) -> None:
         """Raises `UsageError` if the way to the folder has a link that a checkout may have brought."""
-        untrusted = [
-            each.resolve() for each in (self._root, Path.cwd()) if not Path.home().is_relative_to(each)
-        ]
+        untrusted = [each.resolve() for each in (self._root, Path.cwd()) if not holds_home(each)]
         for step in filter(os.path.islink, (self.path, *self.path.parents)):
             above = (step.parent.resolve() / step.name).parents
             if any(each in untrusted or os.path.lexists(each / ".git") for each in above):

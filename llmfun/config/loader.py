@@ -25,7 +25,7 @@ from llmfun.config.user_only import without_user_only_keys
 from llmfun.config.yamlfile import read_text
 from llmfun.config.yamltree import KeyPath
 from llmfun.errors import ConfigError, UsageError
-from llmfun.safefs import lies_in
+from llmfun.safefs import lies_in, typed_path
 
 _REF = "instructionsFrom"
 
@@ -64,7 +64,7 @@ class LoadedConfig:
 
 def user_config_file() -> Path:
     named = os.environ.get("LLMFUN_SYSTEM_CONFIG")
-    return Path(os.path.abspath(os.path.expanduser(named))) if named else user_config_dir() / "config.yaml"
+    return typed_path(named) if named else user_config_dir() / "config.yaml"
 
 
 def user_config(config_file: Path | None = None, *, user_file: bool = True) -> Config:
@@ -192,7 +192,7 @@ def _named_layers(
 ) -> list[Layer]:
     if config_file is None:
         return []
-    path = Path(os.path.abspath(os.path.expanduser(config_file)))
+    path = typed_path(config_file)
     layer = file_layer("--config", path, read_text(source.require(path)), project)
     return [
         without_user_only_keys(layer, user_config_file()) if project and lies_in(project, path) else layer

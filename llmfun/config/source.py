@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from llmfun.errors import UsageError
+from llmfun.safefs import typed_path
 
 _HOW_TO_TRUST = "Read it, then run `llmfun config trust` or pass --trusted-config."
 # `config trust` would pin the checkout's files, which are the ones in doubt.
@@ -58,7 +59,7 @@ class CopiedInstructions(InstructionSource):
         self.root, self.folder, self.label = root, Path(os.path.realpath(folder)), label
 
     def place(self, path: Path) -> Path:
-        typed = Path(os.path.abspath(os.path.expanduser(path)))
+        typed = typed_path(path)
         if typed.is_relative_to(self.folder):
             return path
         # Links count only on the way to the root. Those inside it are the checkout's.

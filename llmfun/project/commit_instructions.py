@@ -23,7 +23,7 @@ from llmfun.project.guides import folders_above
 from llmfun.project.hidden import hidden_patterns
 from llmfun.project.instruction_files import GUIDES, READ_BY_DEFAULT
 from llmfun.project.paths import fold, is_under, listed, shown
-from llmfun.safefs import read_regular
+from llmfun.safefs import holds_home, read_regular
 
 _NOISE = (".git", "__pycache__", "node_modules", ".venv", ".DS_Store")
 
@@ -38,7 +38,7 @@ class CommitInstructions(CopiedInstructions):
         weakref.finalize(self, shutil.rmtree, temporary, ignore_errors=True)
         self._top = Path(os.path.realpath(temporary), self.commit[:12])
         # In a checkout of the home folder, the files around the project are the user's own.
-        root = project if Path.home().is_relative_to(self._checkout.root) else self._checkout.root
+        root = project if holds_home(self._checkout.root) else self._checkout.root
         name = self.commit[:12] if self.commit.startswith(ref) else f"{shown(ref)} ({self.commit[:12]})"
         super().__init__(root, self._top / root.relative_to(self._checkout.root), name)
         self.place(project).mkdir(parents=True)

@@ -35,6 +35,7 @@ def folders_above(project: Path) -> list[Path]:
     another user made around the project, as anyone can in /tmp.
     """
     checkout = enclosing_checkout(project)
+    # Unlike `holds_home`, this resolves links, as here a match means that less is read.
     if not checkout or Path(os.path.realpath(Path.home())).is_relative_to(checkout.root):
         return []
     if os.lstat(checkout.root / ".git").st_uid not in (os.getuid(), os.stat(project).st_uid):

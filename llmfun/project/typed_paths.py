@@ -7,13 +7,13 @@ from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.project.git.checkout import enclosing_checkout
 from llmfun.project.secrets import Withheld
-from llmfun.safefs import lies_in, locate
+from llmfun.safefs import holds_home, lies_in, locate, typed_path
 
 
 def read_typed(path: Path, limit: int, project: Path, config: Config) -> bytes:
     """Reads one byte more than `limit` at most, so that a source with no end is no trouble."""
     # It is opened by the name that was typed, since a pipe from `<(...)` has no other.
-    typed = Path(os.path.abspath(os.path.expanduser(path)))
+    typed = typed_path(path)
     try:
         _refuse_planted_link(typed, project, config)
         with typed.open("rb") as file:
@@ -27,7 +27,7 @@ def _refuse_planted_link(typed: Path, project: Path, config: Config) -> None:
     links = [step for step in (typed, *typed.parents) if step.is_symlink()]
     checkouts = filter(None, map(enclosing_checkout, (project, *(link.parent for link in links))))
     for root in dict.fromkeys((project, *(Path(os.path.realpath(each.root)) for each in checkouts))):
-        if Path.home().is_relative_to(root) or not any(lies_in(root, link.parent) for link in links):
+        if holds_home(root) or not any(lies_in(root, link.parent) for link in links):
             continue
         real = locate(typed, root)
         refusal = UsageError(f"{typed} is a link to a private file. If you mean {real}, name that.")

@@ -12,7 +12,7 @@ from llmfun.config.schema import Config
 from llmfun.config.shapes import nearest
 from llmfun.config.source import HOW_TO_TRUST_A_COMMIT
 from llmfun.errors import ConfigError, UsageError
-from llmfun.safefs import lies_in
+from llmfun.safefs import holds_home, lies_in
 from llmfun.skills.discovery import SearchPath, own_paths, project_paths, search
 from llmfun.skills.skill import MAX_DESCRIPTION, Skill, slug
 
@@ -80,7 +80,7 @@ class Skills:
 
 def owned(path: SearchPath, project: Path) -> SearchPath:
     """Marks a search path inside the project as the project's, even when a setting names it."""
-    inside = path.source != "built-in" and not Path.home().is_relative_to(project)
+    inside = path.source != "built-in" and not holds_home(project)
     if inside and os.path.isdir(path.folder) and lies_in(project, path.folder):
         return SearchPath(path.folder, "project", project)
     return path

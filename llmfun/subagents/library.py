@@ -1,6 +1,5 @@
 """Finds pipelines and roles by name: in a trusted project, then the user's config, then the built-ins."""
 
-import os
 from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
@@ -14,7 +13,7 @@ from llmfun.config.yamlfile import Document, parse_yaml, read_text, read_yaml
 from llmfun.errors import ConfigError, UnsafeFile, UsageError
 from llmfun.invocation import Invocation
 from llmfun.models.select import choose_model
-from llmfun.safefs import lies_in, read_inside
+from llmfun.safefs import lies_in, read_inside, typed_path
 from llmfun.subagents.roles import DEFAULT_ROLE, Role
 from llmfun.text import decode_document
 from llmfun.tools.registry import MCP_PREFIX
@@ -41,7 +40,7 @@ class Library:
     def pipeline_file(self, reference: str) -> tuple[str, Document]:
         """Returns a pipeline's name and contents. `reference` is a name, or the path of a file."""
         if "/" in reference or reference.lower().endswith(_SUFFIXES):
-            path = Path(os.path.abspath(os.path.expanduser(reference)))
+            path = typed_path(reference)
             return path.stem, self._read_named(self._invocation.instruction_file(path))
         if not (document := self._find("pipelines", reference)):
             names = ", ".join(self.names("pipelines"))

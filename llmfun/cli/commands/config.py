@@ -85,13 +85,13 @@ def set_(
     from llmfun.config.loader import user_config_file
     from llmfun.config.shapes import dotted
     from llmfun.config.trust import PROJECT_FILE
-    from llmfun.safefs import locate
+    from llmfun.safefs import holds_home, locate, typed_path
 
     change, file = Assignment.parse(key, values), user_config_file()
     if project.config:  # A project's link must not lead the write elsewhere.
-        file = Path(os.path.abspath(os.path.expanduser(project.config)))
+        file = typed_path(project.config)
         for root in (Path.cwd(), project.workarea or Path.cwd()):
-            if not Path.home().is_relative_to(root := root.resolve()):
+            if not holds_home(root := root.resolve()):
                 locate(file, root)
     saved, name = change.save(file), dotted(change.path)
     print(printable(f"Wrote {_setting(name, change.shown(change.value))} to {file}."))

@@ -20,7 +20,7 @@ from llmfun.errors import ConfigError, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.invocation import Invocation
 from llmfun.project.git.checkout import enclosing_checkout
-from llmfun.safefs import lies_in
+from llmfun.safefs import holds_home, lies_in
 from llmfun.sandbox.masking import MaskedValues
 from llmfun.text import decode_document, shorten
 from llmfun.tools.mcp_client.docker_run import without_docker
@@ -160,9 +160,7 @@ def _pinned(invocation: Invocation, emit: Emit) -> bytes | None:
 def _is_projects(path: Path, root: Path) -> bool:
     """Returns True for a file in the project, or in its checkout unless that holds the home folder."""
     checkout = enclosing_checkout(root)
-    return lies_in(
-        checkout.root if checkout and not Path.home().is_relative_to(checkout.root) else root, path
-    )
+    return lies_in(checkout.root if checkout and not holds_home(checkout.root) else root, path)
 
 
 class _Variables:
