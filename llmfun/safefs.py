@@ -2,10 +2,12 @@
 
 import fcntl
 import os
+import re
 import shutil
 import stat
 import sys
 import tempfile
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +17,21 @@ from llmfun.errors import UnsafeFile, UsageError
 
 MAX_FILE_BYTES = 1 << 20
 _DEVICE_FOLDERS = (Path("/dev"), Path("/dev/fd"))
+# HFS+ skips these characters when it compares names.
+_INVISIBLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
+# NTFS also drops trailing dots and spaces, has short names and streams, and splits at a backslash.
+_GIT = re.compile(r"(?:^|[/\\])(?:\.git|git~\d)[. ]*(?:[/\\:]|\Z)")
+
+
+def fold(path: str) -> str:
+    """Normalises a path, so that spellings which a file system treats as one file compare equal."""
+    if path.isascii():
+        return path.lower()
+    return unicodedata.normalize("NFD", _INVISIBLE.sub("", path)).casefold()
+
+
+def names_git(path: str) -> bool:
+    return "git" in (folded := fold(path)) and _GIT.search(folded) is not None
 
 
 def read_inside(root: Path, path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -26,7 +43,7 @@ def read_inside(root: Path, path: str | Path, limit: int = MAX_FILE_BYTES) -> by
     target = Path(os.path.realpath(root / path))
     if not target.is_relative_to(root):
         raise UnsafeFile(f"{path} leads outside {root}, so it was not read.")
-    if any(part.lower() == ".git" for part in target.relative_to(root).parts):
+    if names_git(str(target.relative_to(root))):
         raise UnsafeFile(f"{path} leads into .git, so it was not read.")
     return read_regular(target, limit)
 

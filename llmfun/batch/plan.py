@@ -20,8 +20,8 @@ from llmfun.config.source import ON_DISK, CopiedInstructions
 from llmfun.errors import LlmfunError, UsageError
 from llmfun.invocation import Invocation
 from llmfun.project.git.revisions import checkout_for, resolve_commit
-from llmfun.project.paths import fold
 from llmfun.project.root import Project
+from llmfun.safefs import fold
 from llmfun.text import revealed
 
 

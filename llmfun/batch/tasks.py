@@ -18,7 +18,7 @@ from llmfun.config.sections.models import Effort
 from llmfun.config.shapes import fields_of, nearest, spellings_of
 from llmfun.config.shapes import fold as fold_key
 from llmfun.errors import UsageError
-from llmfun.project.paths import fold as fold_name
+from llmfun.safefs import fold as fold_name
 from llmfun.text import decode_document, paste_advice
 
 MAX_LIST_BYTES = 64 << 20

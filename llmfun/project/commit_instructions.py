@@ -22,8 +22,8 @@ from llmfun.project.git.revisions import checkout_for, reading, resolve_commit
 from llmfun.project.guides import folders_above
 from llmfun.project.hidden import hidden_patterns
 from llmfun.project.instruction_files import GUIDES, READ_BY_DEFAULT
-from llmfun.project.paths import fold, is_under, listed, shown
-from llmfun.safefs import holds_home, read_regular
+from llmfun.project.paths import is_under, listed, shown
+from llmfun.safefs import fold, holds_home, read_regular
 
 _NOISE = (".git", "__pycache__", "node_modules", ".venv", ".DS_Store")
 

@@ -1,8 +1,8 @@
 """Says which paths hold instructions or settings for llmfun, or for another coding agent."""
 
 from llmfun.config.trust import PROJECT_AGENT_FOLDERS, PROJECT_FILE, PROJECT_SKILL_FOLDERS
-from llmfun.project.paths import fold
 from llmfun.project.patterns import Patterns
+from llmfun.safefs import fold
 
 GUIDES = ("AGENTS.md", "CLAUDE.md")  # A folder's guide is the first of these that it has.
 # What llmfun reads without being told to, by paths relative to the project.

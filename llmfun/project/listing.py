@@ -15,8 +15,9 @@ from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import UsageError
 from llmfun.project.git.checkout import Checkout, checkout_at, enclosing_checkout
 from llmfun.project.ignore import IGNORE_FILE, IgnoreRules, looks_secret, read_ignore_file
-from llmfun.project.paths import flaw, folder_of, folders_of, names_git, shown
+from llmfun.project.paths import flaw, folder_of, folders_of, shown
 from llmfun.project.patterns import lower_ascii
+from llmfun.safefs import names_git
 
 SECRET = "it looks like a secret"
 _VIRTUALENV_MARKERS = ("pyvenv.cfg", "conda-meta")

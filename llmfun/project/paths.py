@@ -1,28 +1,13 @@
 """Decides which paths and links are safe to put on the host, and shows any path safely to a person."""
 
 import os
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
+from llmfun.safefs import names_git
+
 _MAX_PATH_BYTES = 1024  # The limit on macOS, the lower of the two hosts'.
 _MAX_NAME_BYTES = 255
-# HFS+ skips these characters when it compares names.
-_INVISIBLE = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
-# NTFS also drops trailing dots and spaces, has short names and streams, and splits at a backslash.
-_GIT = re.compile(r"(?:^|[/\\])(?:\.git|git~\d)[. ]*(?:[/\\:]|\Z)")
-
-
-def fold(path: str) -> str:
-    """Normalises a path, so that spellings which a file system treats as one file compare equal."""
-    if path.isascii():
-        return path.lower()
-    return unicodedata.normalize("NFD", _INVISIBLE.sub("", path)).casefold()
-
-
-def names_git(path: str) -> bool:
-    return "git" in (folded := fold(path)) and _GIT.search(folded) is not None
 
 
 def flaw(path: str) -> str | None:

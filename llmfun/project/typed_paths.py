@@ -7,7 +7,7 @@ from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.project.git.checkout import enclosing_checkout
 from llmfun.project.secrets import Withheld
-from llmfun.safefs import holds_home, lies_in, locate, typed_path
+from llmfun.safefs import holds_home, lies_in, locate, names_git, typed_path
 
 
 def read_typed(path: Path, limit: int, project: Path, config: Config) -> bytes:
@@ -31,7 +31,7 @@ def _refuse_planted_link(typed: Path, project: Path, config: Config) -> None:
             continue
         real = locate(typed, root)
         refusal = UsageError(f"{typed} is a link to a private file. If you mean {real}, name that.")
-        if any(part.lower() == ".git" for part in real.relative_to(root).parts):
+        if names_git(str(real.relative_to(root))):
             raise refusal
         try:
             Withheld(root, config).check(typed)

@@ -15,6 +15,7 @@ from llmfun.project.listing import SECRET, inside, list_files
 from llmfun.project.patterns import levels
 from llmfun.project.root import Project
 from llmfun.rag.records import Skip, storable
+from llmfun.safefs import names_git
 
 # Text that is neither source code nor documentation. An `include` pattern brings it in.
 _GENERATED = re.compile(
@@ -119,6 +120,6 @@ class Selector:
         steps = levels(name.lstrip("/"))
         if storable(name) != name:
             return "unreadable"
-        if ".git" in name.lower().split("/") or (name[0] != "/" and any(map(self._rules.hides, steps))):
+        if names_git(name) or (name[0] != "/" and any(map(self._rules.hides, steps))):
             return "hidden"
         return "secret" if any(map(looks_secret, steps)) and not self._rules.includes(name) else ""

@@ -13,7 +13,8 @@ from llmfun.changes.reviewing.review import Diff, file_diffs
 from llmfun.changes.snapshot import Edit, TreeEntry, clashes
 from llmfun.environments.environment import in_workarea
 from llmfun.errors import ApplyRefused, ToolError, UsageError, WorkerLost
-from llmfun.project.paths import flaw, link_escapes, listed, names_git, shown
+from llmfun.project.paths import flaw, link_escapes, listed, shown
+from llmfun.safefs import names_git
 from llmfun.sandbox.base import Sandbox
 from llmfun.workarea.base import Workarea
 from llmfun.workarea.receiver import FileReceiver

@@ -7,7 +7,8 @@ from functools import cache
 from llmfun.changes.applying.disk import Disk
 from llmfun.changes.snapshot import LINK, Edit, Edits, TreeEntry
 from llmfun.errors import ApplyRefused
-from llmfun.project.paths import capped, flaw, fold, link_leads_out, parents, shown
+from llmfun.project.paths import capped, flaw, link_leads_out, parents, shown
+from llmfun.safefs import fold
 
 
 def check_writable(disk: Disk, edits: Edits, read: Callable[[bytes], bytes]) -> None:

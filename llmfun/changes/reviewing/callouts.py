@@ -10,8 +10,9 @@ from llmfun.changes.diffing.lines import MAX_TEXT_BYTES
 from llmfun.changes.diffing.readable import as_text, is_utf16, readable
 from llmfun.changes.snapshot import EXECUTABLE, LINK, Edit, TreeEntry
 from llmfun.project.data import load_toml
-from llmfun.project.paths import fold, folder_of
+from llmfun.project.paths import folder_of
 from llmfun.project.patterns import Patterns
+from llmfun.safefs import fold
 
 _BY_NAME = {
     "llmfun or another coding agent reads it as settings": """

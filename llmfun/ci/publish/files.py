@@ -13,7 +13,8 @@ from llmfun.ci.publish.steps import Refused
 from llmfun.errors import UsageError
 from llmfun.project.git.blobs import blob_id
 from llmfun.project.git.trees import GitEntry
-from llmfun.project.paths import fold, folders_of, listed, parents, shown
+from llmfun.project.paths import folders_of, listed, parents, shown
+from llmfun.safefs import fold
 
 MAX_FOLDERS = 300  # Each takes up to three requests, and a job on GitHub gets 1,000 in an hour.
 _MAX_LISTED = 20

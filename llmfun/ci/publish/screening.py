@@ -8,8 +8,9 @@ from llmfun.changes.snapshot import EXECUTABLE, FILE, Edit, TreeEntry
 from llmfun.ci.forges.base import FileChange
 from llmfun.project.git.trees import GitEntry
 from llmfun.project.instruction_files import is_instruction_file
-from llmfun.project.paths import flaw, fold
+from llmfun.project.paths import flaw
 from llmfun.project.patterns import Patterns
+from llmfun.safefs import fold
 
 RUN_BY_CI = "CI runs it"  # `call_out` gives this reason too.
 # These matter on a forge. `call_out` has those that also matter on a developer's machine.

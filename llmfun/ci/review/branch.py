@@ -14,8 +14,9 @@ from llmfun.invocation import Invocation
 from llmfun.project.git.checkout import Checkout
 from llmfun.project.git.revisions import checkout_for, merge_base, reading, resolve_commit
 from llmfun.project.instruction_files import is_instruction_file
-from llmfun.project.paths import fold, parents, prefix_of
+from llmfun.project.paths import parents, prefix_of
 from llmfun.project.root import Project
+from llmfun.safefs import fold
 
 _INSTRUCTIONS = "it instructs coding agents"
 _HIDDEN, _OUTSIDE = "workareaConfig.hide covers it", "it lies outside the project"

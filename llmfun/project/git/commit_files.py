@@ -10,7 +10,8 @@ from llmfun.project.git.commits import FOLDER, GITLINK, read_commit, split_entry
 from llmfun.project.git.files import UnreadableGit
 from llmfun.project.git.index import MAX_PATH_BYTES
 from llmfun.project.git.store import BLOB, MAX_OBJECT_BYTES, ObjectReader, ObjectTooLarge
-from llmfun.project.paths import names_git, shown
+from llmfun.project.paths import shown
+from llmfun.safefs import names_git
 
 
 class CommittedFile(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 
 from llmfun.project.git.attributes import MAX_LINE_BYTES
-from llmfun.project.paths import fold
+from llmfun.safefs import fold
 
 _MAX_BYTES = 1 << 20
 # Git also knows these files by the names that NTFS gives them.

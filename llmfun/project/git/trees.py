@@ -12,7 +12,8 @@ from typing import NamedTuple
 from llmfun.project.git.config import GitConfig
 from llmfun.project.git.files import UnreadableGit
 from llmfun.project.git.store import BLOB, COMMIT, KIND_NAMES, TREE, ObjectReader
-from llmfun.project.paths import fold, shown
+from llmfun.project.paths import shown
+from llmfun.safefs import fold
 
 _ID_BYTES = 20
 _TREE_LINE = re.compile(rb"tree ([0-9a-f]{40})\n")

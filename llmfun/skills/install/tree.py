@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from llmfun.errors import ConfigError, UnsafeFile, UsageError
-from llmfun.project.paths import flaw, fold, listed, names_git, parents, shown
-from llmfun.safefs import MAX_FILE_BYTES, read_regular
+from llmfun.project.paths import flaw, listed, parents, shown
+from llmfun.safefs import MAX_FILE_BYTES, fold, names_git, read_regular
 from llmfun.skills.discovery import MAX_DEPTH, NOISE
 from llmfun.skills.files import MAX_BYTES, MAX_FILES, SkillFile
 from llmfun.skills.install.hashes import Files, computed_hash
