@@ -80,6 +80,7 @@ class _Reply:
 
 
 def is_loopback(host: str) -> bool:
+    """Takes no `0.0.0.0` or `NAME.localhost`, since a match lets the token travel over plain HTTP."""
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
     return host == "localhost"

@@ -71,7 +71,7 @@ def open_client(kind: Callable[..., Any], server: ServerConfig) -> Any:
             # Loading the root certificates is most of a client's cost, and plain HTTP has no use for them.
             verify=url.scheme == "https" and server.verify_ssl_cert and httpx.create_ssl_context(),
             # A proxy would take local traffic off the machine.
-            trust_env=not _is_loopback(url.hostname or ""),
+            trust_env=not _is_this_machine(url.hostname or ""),
             timeout=httpx.Timeout(server.timeout_seconds or None, connect=server.connect_timeout_seconds),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=KEEP_ALIVE_SECONDS),
             follow_redirects=False,
@@ -228,7 +228,8 @@ async def _drain(chunks: AsyncIterator[bytes]) -> None:
             await _read_all(chunks)
 
 
-def _is_loopback(host: str) -> bool:
+def _is_this_machine(host: str) -> bool:
+    """Counts `0.0.0.0` too, which local servers print as their address."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
