@@ -94,6 +94,22 @@ def paste_advice(text: str) -> str:
     return " Retype its no-break spaces." if "\xa0" in text else ""
 
 
+class RepeatedKey(ValueError):
+    def __init__(self, key: str) -> None:
+        super().__init__("a key appears twice")
+        self.key = key
+
+
+def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """An `object_pairs_hook` that raises `RepeatedKey`. A person may read one value, and we the other."""
+    found: dict[str, object] = {}
+    for key, value in pairs:
+        if key in found:
+            raise RepeatedKey(key)
+        found[key] = value
+    return found
+
+
 def decode_text(data: bytes) -> str:
     """Decodes free text: UTF-8, UTF-16 with a byte order mark, or Latin-1. CRLF becomes LF."""
     from charset_normalizer import from_bytes  # The import takes 10 ms, which a start may not need.

@@ -5,7 +5,7 @@ import json
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -15,7 +15,7 @@ from llmfun.config.schema import Config
 from llmfun.config.section import Section
 from llmfun.errors import UsageError
 from llmfun.project.paths import listed, shown
-from llmfun.text import decode_document, paste_advice, shorten
+from llmfun.text import decode_document, paste_advice, shorten, without_repeats
 
 FORMAT, VERSION = "llmfun-receipt", 1
 MAX_RECEIPT_BYTES = 32 << 20
@@ -169,7 +169,7 @@ def parse_receipt(data: bytes, path: Path) -> Receipt:
     if not (text := decode_document(data)).strip():
         raise UsageError(f"The receipt {path} is empty, as a run leaves it that ends early. Run that again.")
     try:
-        document = json.loads(text, object_pairs_hook=_without_repeats)
+        document = json.loads(text, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         advice = "For a patch, use --patch." if re.search("^--- ", text, re.M) else "Get a new copy."
         raise UsageError(
@@ -187,10 +187,3 @@ def parse_receipt(data: bytes, path: Path) -> Receipt:
     except ValidationError as error:
         where, problem = first_problem(error)
         raise UsageError(f"The receipt {path} is damaged at {where}: {problem}. Get a new copy.") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Refuses a repeated key, by which a reviewer could be shown one patch while another is checked."""
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("a key appears twice")
-    return found

@@ -20,7 +20,7 @@ from llmfun.project.paths import flaw, is_under, listed
 from llmfun.skills.cases import Case, LoadedCase, load_case, written_files
 from llmfun.skills.files import SkillFile, case_files, read_part
 from llmfun.skills.skill import Skill, is_skill_file, read_skill_text
-from llmfun.text import paste_advice, shorten
+from llmfun.text import RepeatedKey, paste_advice, shorten, without_repeats
 
 EVALS_FILE = "evals/evals.json"
 MAX_ITEMS = 1000
@@ -124,17 +124,13 @@ def _items(file: Path, boundary: Path | None, *keys: str) -> Iterator[tuple[str,
 
 
 def _parse(file: Path, text: str) -> Any:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
-            raise ConfigError(
-                f"{file} has the key {shorten(repeated[0], 60)} twice in one object. Remove one."
-            )
-        return dict(pairs)
-
     if not text.strip("\ufeff \n"):
         raise ConfigError(f"{file} is empty. Fill it in, or remove it.")
     try:
-        return json.loads(text.lstrip("\ufeff"), object_pairs_hook=unique, strict=False)
+        return json.loads(text.lstrip("\ufeff"), object_pairs_hook=without_repeats, strict=False)
+    except RepeatedKey as error:
+        key = shorten(error.key, 60)
+        raise ConfigError(f"{file} has the key {key} twice in one object. Remove one.") from None
     except json.JSONDecodeError as error:
         advice = (
             paste_advice(text)

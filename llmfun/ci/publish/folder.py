@@ -11,7 +11,7 @@ from llmfun.ci.publication import FILE_NAME, FORMAT, RECEIPT_NAME, VERSION, Publ
 from llmfun.config.problems import first_problem
 from llmfun.errors import UnsafeFile, UsageError
 from llmfun.safefs import read_regular
-from llmfun.text import decode_document
+from llmfun.text import decode_document, without_repeats
 
 MAX_PUBLICATION_BYTES = 64 << 20
 _ADVICE = "Name a folder that `--out` wrote, as it wrote it."
@@ -23,7 +23,7 @@ def read_publication(folder: Path) -> Publication:
     if (data := _read(path, MAX_PUBLICATION_BYTES)) is None:
         raise UsageError(f"There is no {path}. {_ADVICE}")
     try:
-        document = json.loads(decode_document(data))
+        document = json.loads(decode_document(data), object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON: {error}. {_ADVICE}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
