@@ -41,7 +41,7 @@ class LoadedConfig:
     merged: MergedLayers
     source: InstructionSource
     project: Path  # The one that the settings were loaded for. A run may work on a copy of it.
-    use_mcp_file: bool  # Whether the project's `.mcp.json` is looked at.
+    use_mcp_file: bool  # Whether `.mcp.json` is looked at. A Ray node reads the other files, but not that.
     mcp_pin: Pin | None  # That of the project's `.mcp.json`. Only `config trust` makes one.
 
     def origin(self, dotted_key: str | KeyPath) -> str:
