@@ -11,8 +11,9 @@ import structlog
 from llmfun.interactive.input_history import InputHistory
 from llmfun.interactive.startup import open_controller
 from llmfun.safefs import locked
-from tests.support.chat_drivers import Held, headless, painted, store_session, until
+from tests.support.chat_drivers import Held, headless, painted, store_session
 from tests.support.model_server import ModelServer, call, fail, say, slow
+from tests.support.waiting import eventually
 
 NAMED = "help quit q exit stop continue compact debug sessions switch new rename delete clear model skills "
 NAMED += "refresh-agent-md env diff apply undo context set plan code"
@@ -175,7 +176,7 @@ async def test_a_chat_session_reopens_as_it_was_left(project):
         await ui.send("!echo out")
         gauge = ui.chat.status.context_tokens
     async with headless(project) as ui:
-        await until(lambda: ui.chat.queue.idle)
+        await eventually(lambda: ui.chat.queue.idle)
         shown = painted(ui.chat.transcript.blocks)
         assert all(text in shown for text in ("Make a", "writeFile a", "+x", "Made it.", "✓ $ echo out"))
         assert shown.endswith("\n  │ out")
@@ -210,7 +211,7 @@ async def test_a_file_lock_held_elsewhere_does_not_hold_up_the_event_loop(projec
             await asyncio.sleep(0.3)
             assert time.monotonic() < deadline
             rescue.cancel()
-        await until(lambda: ui.chat.queue.idle)
+        await eventually(lambda: ui.chat.queue.idle)
     assert titles(project) == ["Named"]
     assert InputHistory(store, str).lines == [*typed, "/rename Named", "/new"]
 
@@ -219,7 +220,7 @@ async def test_stopping_gives_queued_tasks_back_and_drops_a_queued_apply(project
     async with headless(project, Held(say("Never."), say("Went on."))) as ui:
         for line in ("Slow", "Next", "/apply"):
             ui.chat.submit(line)
-        await until(lambda: ui.server.requests)
+        await eventually(lambda: ui.server.requests)
         assert "Not run: /apply" in await ui.send("/stop")
         assert ui.chat.queue.returned == ["Next"] and len(ui.server.requests) == 1
         assert "Went on." in await ui.send("/continue")
@@ -229,11 +230,11 @@ async def test_a_report_that_waits_on_the_server_can_be_stopped_and_leaves_nothi
     with ModelServer([], pages={"/v1/models": slow(200, say(""))}) as server:
         async with project.use(server).app() as app, open_controller(app) as chat:
             chat.submit("/context")
-            await until(lambda: server.visits)
+            await eventually(lambda: server.visits)
             assert chat.stop()
-            await until(lambda: chat.queue.idle)
+            await eventually(lambda: chat.queue.idle)
             chat.submit("/new")
-            await until(lambda: chat.queue.idle)
+            await eventually(lambda: chat.queue.idle)
             assert "warning" not in painted(chat.transcript.blocks)
     assert titles(project) == []
 
@@ -269,7 +270,7 @@ async def test_diagnostics_go_to_the_chat_and_debug_lines_only_on_request(projec
         threading.Thread(target=structlog.get_logger().warning, args=("From a thread.",)).start()
         logging.getLogger("library").error("From a library.")
         expected = ("debug: Wanted.", "warning: From a thread.", "From a library.")
-        await until(lambda: all(text in painted(ui.chat.transcript.blocks) for text in expected))
+        await eventually(lambda: all(text in painted(ui.chat.transcript.blocks) for text in expected))
         assert "Hidden." not in painted(ui.chat.transcript.blocks)
     assert tuple(capsys.readouterr()) == ("", "")
 

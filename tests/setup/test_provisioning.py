@@ -10,11 +10,11 @@ from llmfun.sandbox.base import Command
 from llmfun.setup.plan import Sourced
 from llmfun.setup.steps import naming
 from llmfun.subagents.fork import Fork
-from tests.support.chat_drivers import until
 from tests.support.model_server import ModelServer, call, calls, say
 from tests.support.network import forget_host_settings
 from tests.support.project import Bench
 from tests.support.toy_ecosystem import registry, use_toys
+from tests.support.waiting import eventually
 
 PROJECT = {"deps.toy": "one\n", "source": "v1\n", "build.sh": "cp source binary\n", "test.sh": "cat binary\n"}
 
@@ -193,7 +193,7 @@ async def test_a_build_that_is_cut_short_leaves_nothing_in_the_diff(bench, asked
 
         runner.workarea.on_open = note
         starting = asyncio.create_task(runner.workarea.sandbox())
-        await until(lambda: opened)
+        await eventually(lambda: opened)
         await opened[0].run(Command("until [ -e ~/again ]; do sleep 0.05; done"))
         starting.cancel()
         await asyncio.wait([starting])

@@ -12,8 +12,9 @@ from llmfun.setup import vetting
 from llmfun.setup.plan import SetupPlan, Sourced, all_of
 from llmfun.setup.resolve import settle
 from llmfun.setup.vetting import vetted
-from tests.support.chat_drivers import headless, until
+from tests.support.chat_drivers import headless
 from tests.support.toy_ecosystem import registry, use_toys
+from tests.support.waiting import eventually
 
 TOY = {"deps.toy": "one\n", "main.py": ""}
 
@@ -129,7 +130,7 @@ async def test_the_app_offers_setup_once_and_a_yes_lasts(bench, monkeypatch):
     with registry(bench.write(TOY)) as (url, asked):
         use_toys(monkeypatch, url)
         async with headless(bench) as ui:
-            await until(lambda: ui.chat.questions.open)
+            await eventually(lambda: ui.chat.questions.open)
             assert "not found" in await ui.send("!one") and asked == []
             ui.chat.questions.answer(ui.chat.questions.open[0], True)
             assert "I am one" in await ui.send("!one")
@@ -141,5 +142,5 @@ async def test_a_no_is_not_asked_again(bench, monkeypatch):
     use_toys(monkeypatch, "http://127.0.0.1:9")
     for questions in (1, 0):
         async with headless(bench.write(TOY)) as ui:
-            await until(lambda: ui.chat.queue.idle)
+            await eventually(lambda: ui.chat.queue.idle)
             assert (len(ui.chat.questions.open), ui.chat.app.setup) == (questions, None)

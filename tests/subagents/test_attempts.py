@@ -18,10 +18,11 @@ from llmfun.errors import SandboxError
 from llmfun.events import AgentChanged, Notice
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.subagents.fork import Fork
-from tests.support.chat_drivers import headless, on_screen, until
+from tests.support.chat_drivers import headless, on_screen
 from tests.support.model_server import MODEL, ModelServer, call, calls, fail, say
 from tests.support.sandboxes import owned_by
 from tests.support.scripts import edit, together, write
+from tests.support.waiting import eventually
 
 CHECK = "grep -q fixed value"
 SMALL, LARGE, WRONG = "fixed\n", "fixed\nand\nmore\n", "wrong\n"
@@ -288,7 +289,7 @@ async def test_a_run_that_is_cut_short_keeps_exactly_one_attempt(bench, models, 
     )
     bench.configure(subagents={"maxParallel": 2})
     with bench.start("-p", "Fix it") as process:
-        await until(lambda: all(models.arrived[name].is_set() for name in ("first", "third")))
+        await eventually(lambda: all(models.arrived[name].is_set() for name in ("first", "third")))
         assert not bench.run("diff").stdout  # The forks of a running turn stay as they are.
         process.send_signal(how)
         process.communicate()
@@ -387,9 +388,9 @@ async def test_a_stopped_turn_goes_on_from_the_attempt_that_was_kept(bench, mode
     )
     async with headless(bench, models) as driven:
         driven.chat.submit("Fix it")
-        await until(lambda: all(models.arrived[name].is_set() for name in "ab"))
+        await eventually(lambda: all(models.arrived[name].is_set() for name in "ab"))
         driven.chat.stop()
-        await until(lambda: driven.chat.queue.idle)
+        await eventually(lambda: driven.chat.queue.idle)
         assert "Kept attempt-3 (a), the smallest of the 2 patches that passed: 4 lines" in await driven.send(
             "/continue"
         )
@@ -416,5 +417,5 @@ async def test_the_first_reply_to_an_attempt_gets_the_chat_session_a_title(bench
     models.agent(titles=True)
     async with bench.runner() as runner:
         await runner.run_turn("Fix it")
-        await until(lambda: runner.session.meta.read().titled)
+        await eventually(lambda: runner.session.meta.read().titled)
         assert runner.session.meta.read().title == "OK"

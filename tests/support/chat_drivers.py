@@ -1,8 +1,6 @@
 """Drives the interactive agent in this process: with no screen, or through Textual's pilot."""
 
-import asyncio
 import threading
-import time
 from contextlib import asynccontextmanager
 
 from textual import events
@@ -14,15 +12,9 @@ from llmfun.tui.fullscreen.app import ChatApp
 from llmfun.tui.paint import block_rows
 from llmfun.tui.rows import plain
 from tests.support.model_server import ModelServer
+from tests.support.waiting import eventually
 
 PATIENCE_SECONDS = 90
-
-
-async def until(condition, describe=lambda: "", seconds=PATIENCE_SECONDS):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting\n{describe()}"
-        await asyncio.sleep(0.01)
 
 
 def painted(blocks, width=200):
@@ -68,7 +60,7 @@ class Headless:
         """Gives what the line added to the chat."""
         before = set(self.chat.transcript.blocks)
         self.chat.submit(line)
-        await until(lambda: self.chat.queue.idle)
+        await eventually(lambda: self.chat.queue.idle)
         return painted(block for block in self.chat.transcript.blocks if block not in before)
 
 
@@ -94,10 +86,12 @@ class Screenful(Headless):
         await self.press(*line, "enter")
 
     async def sees(self, *texts):
-        await until(lambda: all(text in self.text for text in texts), lambda: f"{texts} in\n{self.text}")
+        await eventually(
+            lambda: all(text in self.text for text in texts), describe=lambda: f"{texts} in\n{self.text}"
+        )
 
     async def loses(self, text):
-        await until(lambda: text not in self.text, lambda: self.text)
+        await eventually(lambda: text not in self.text, describe=lambda: self.text)
 
 
 @asynccontextmanager

@@ -14,11 +14,15 @@ def wait_until(condition, process=None, seconds=200):
         time.sleep(0.02)
 
 
-async def eventually(condition, seconds=240):
-    """Polls a function, plain or async, until it returns something true."""
-    async with asyncio.timeout(seconds):
-        while True:
-            value = condition()
-            if value := await value if inspect.isawaitable(value) else value:
-                return value
-            await asyncio.sleep(0.02)
+async def eventually(condition, seconds=240, describe=lambda: ""):
+    """Polls a function, plain or async, until it returns something true. A failure shows `describe()`."""
+    try:
+        async with asyncio.timeout(seconds) as timer:
+            while True:
+                value = condition()
+                if value := await value if inspect.isawaitable(value) else value:
+                    return value
+                await asyncio.sleep(0.02)
+    except TimeoutError:
+        assert not timer.expired(), f"it never came about\n{describe()}"
+        raise

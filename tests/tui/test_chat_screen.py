@@ -1,10 +1,11 @@
 from textual import events
 
 from llmfun.interactive.blocks import Reasoning
-from tests.support.chat_drivers import Held, on_screen, store_session, until
+from tests.support.chat_drivers import Held, on_screen, store_session
 from tests.support.loopback import serving_folder
 from tests.support.model_server import call, say, stream
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings
+from tests.support.waiting import eventually
 
 
 async def test_a_turn_shows_reasoning_cards_markdown_and_status(project):
@@ -60,17 +61,17 @@ async def test_the_input_takes_several_lines_pastes_and_history(project):
         await ui.press("a", "ctrl+j", "b", "\\", "enter")
         ui.app.post_message(events.Paste("c\rd\x1b"))
         await ui.press("enter", *" secret", "enter")
-        await until(lambda: len(ui.server.requests) == 2 and ui.chat.queue.idle)
+        await eventually(lambda: len(ui.server.requests) == 2 and ui.chat.queue.idle)
         assert ui.server.last_messages == ["a\nb\nc\nd\\x1b", " secret"]
     async with on_screen(project) as ui:
         await ui.press(*"draft", "up")
-        await until(lambda: ui.main.composer.text == "a\nb\nc\nd\\x1b")
+        await eventually(lambda: ui.main.composer.text == "a\nb\nc\nd\\x1b")
         await ui.press("down")
-        await until(lambda: ui.main.composer.text == "draft")
+        await eventually(lambda: ui.main.composer.text == "draft")
         await ui.press("ctrl+c")
-        await until(lambda: not ui.main.composer.text)
+        await eventually(lambda: not ui.main.composer.text)
         await ui.press("ctrl+d")
-        await until(lambda: ui.chat.exit_code == 0)
+        await eventually(lambda: ui.chat.exit_code == 0)
 
 
 async def test_commands_and_paths_are_completed_but_not_secrets(project):
@@ -80,12 +81,12 @@ async def test_commands_and_paths_are_completed_but_not_secrets(project):
         await ui.press(*"/re")
         await ui.sees("▸ /rename", "/refresh-agent-md")
         await ui.press("down", "enter")
-        await until(lambda: composer.text == "/refresh-agent-md")
+        await eventually(lambda: composer.text == "/refresh-agent-md")
         await ui.press("ctrl+c", *"see @en")
         await ui.sees("▸ @src/menu.py")
         assert ".env" not in ui.text
         await ui.press("tab", *"@mai", "tab")
-        await until(lambda: composer.text == "see @src/menu.py @src/main.py ")
+        await eventually(lambda: composer.text == "see @src/menu.py @src/main.py ")
 
 
 async def test_a_long_chat_session_opens_at_its_end_and_pages_back_to_its_start(project):
@@ -100,7 +101,7 @@ async def test_a_long_chat_session_opens_at_its_end_and_pages_back_to_its_start(
             f"text {number}." for number in range(130)
         ]
         ui.chat.say("News.")
-        await until(lambda: "News." in "".join(part.text for part in ui.main.view.rows[-1]))
+        await eventually(lambda: "News." in "".join(part.text for part in ui.main.view.rows[-1]))
         assert "text 0." in ui.text
 
 
@@ -114,7 +115,7 @@ async def test_the_chat_is_no_wider_than_the_setting_and_can_be_copied(project):
         await ui.pilot.hover(offset=(line.index("copy") + 20, y))
         await ui.pilot.mouse_up(offset=(line.index("copy") + 20, y))
         await ui.press("ctrl+c")
-        await until(lambda: ui.app.clipboard.strip() == "copy this", lambda: ui.app.clipboard)
+        await eventually(lambda: ui.app.clipboard.strip() == "copy this", describe=lambda: ui.app.clipboard)
 
 
 async def test_a_blocked_host_is_allowed_from_the_prompt(bench, tmp_path, monkeypatch):
@@ -126,7 +127,7 @@ async def test_a_blocked_host_is_allowed_from_the_prompt(bench, tmp_path, monkey
             network = StubNetwork({"example.org": [PUBLIC]}, {(PUBLIC, 80): port})
             ui.chat.app.egress.dialer = network.dialer
             ui.chat.submit(fetch)
-            await until(lambda: ui.chat.queue.idle, seconds=280)
+            await eventually(lambda: ui.chat.queue.idle, seconds=280)
             await ui.press("y", "backspace")
             await ui.sees("Let commands reach example.org", "net off")
             assert not network.dialled

@@ -1,8 +1,9 @@
 import json
 import threading
 
-from tests.support.chat_drivers import PATIENCE_SECONDS, Held, on_screen, until
+from tests.support.chat_drivers import PATIENCE_SECONDS, Held, on_screen
 from tests.support.model_server import ModelServer, call, calls, say
+from tests.support.waiting import eventually
 from tests.tui.terminal import on_terminal
 
 GATED = "nodes: [{id: coder, role: coder}, {id: ship, ask: 'Ship it?', needs: coder, retry: coder}]"
@@ -88,7 +89,7 @@ async def test_memory_agents_show_only_on_the_context_screen_with_their_scores(p
     async with on_screen(project.configure(memoryAgents=True), script, size=(120, 40)) as ui:
         ui.chat.app.memory.write("build", "Use ninja.", "main")
         await ui.send("One")
-        await until(lambda: "memory-surface" in ui.chat.view.agents)
+        await eventually(lambda: "memory-surface" in ui.chat.view.agents)
         assert not ui.chat.view.agents_at_work
         may_finish.set()
         await ui.chat.chats.current.memory_agents.idle()

@@ -1,5 +1,6 @@
-from tests.support.chat_drivers import Held, on_screen, store_session, until
+from tests.support.chat_drivers import Held, on_screen, store_session
 from tests.support.model_server import say
+from tests.support.waiting import eventually
 
 
 def titles(project):
@@ -21,7 +22,7 @@ async def test_the_filter_highlights_enter_takes_the_top_one_and_escape_clears(p
         assert "3" in next(line for line in ui.text.split("\n") if "Docs" in line)[:32]
         await ui.press(*"FXlo")
         await ui.loses("Speed")
-        await until(lambda: highlighted(ui) == ["F", "x", "lo"], lambda: highlighted(ui))
+        await eventually(lambda: highlighted(ui) == ["F", "x", "lo"], describe=lambda: highlighted(ui))
         await ui.press("escape")
         await ui.sees("● Speed")
         await ui.press(*"fxlo", "enter")
@@ -66,7 +67,7 @@ async def test_rename_new_and_a_two_step_delete_that_warns_of_unapplied_work(pro
         await ui.sees("Delete")
         assert titles(project) == ["", "Renamed"]
         await ui.press("ctrl+d")
-        await until(lambda: ui.chat.queue.idle and "Renamed" not in ui.text)
+        await eventually(lambda: ui.chat.queue.idle and "Renamed" not in ui.text)
     assert titles(project) == []
 
 
@@ -77,4 +78,4 @@ async def test_the_way_out_that_ctrl_c_names_quits_and_deletes_nothing(project):
         await ui.press("ctrl+c")
         await ui.sees("To leave, press Ctrl+D")
         await ui.press("ctrl+d")
-        await until(lambda: ui.chat.exit_code == 0)
+        await eventually(lambda: ui.chat.exit_code == 0)
