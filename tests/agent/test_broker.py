@@ -6,6 +6,7 @@ from llmfun.agent.broker import Broker
 from llmfun.agent.guards import blindly_written
 from llmfun.chat import Entry, Message, ToolCall
 from tests.support.model_server import call, calls, results_of, say
+from tests.support.plugins import install_plugin
 
 FIXED = ["readFile", "writeFile", "searchAndReplace", "listDirectory", "grepFiles", "executeCommand"]
 FIXED += ["taskDone", "loadSkill", "toolSearch"]
@@ -66,11 +67,7 @@ async def test_tag_descriptions_reach_the_model_and_savings_are_recorded(bench, 
 @pytest.fixture
 def plugin(tmp_path, monkeypatch):
     """Two of its tools have names that llmfun took later."""
-    site = tmp_path / "site"
-    (site / "shouter-1.dist-info").mkdir(parents=True)
-    (site / "shouter-1.dist-info/METADATA").write_text("Name: shouter\nVersion: 1\n")
-    (site / "shouter-1.dist-info/entry_points.txt").write_text("[llmfun.tools]\na = shouter\nb = missing\n")
-    (site / "shouter.py").write_text(
+    source = (
         "from llmfun import Parameters, tool\n"
         "class Shout(Parameters):\n    text: str\n"
         "@tool('Shout.', side='host')\n"
@@ -80,7 +77,9 @@ def plugin(tmp_path, monkeypatch):
         "@tool('Also our own.', side='host')\n"
         "async def call_tool(params: Shout, context):\n    return params.text * 3\n"
     )
-    monkeypatch.syspath_prepend(site)
+    monkeypatch.syspath_prepend(
+        install_plugin(tmp_path / "site", "llmfun.tools", {"shouter": source, "missing": None})
+    )
 
 
 async def test_another_package_adds_a_tool_through_an_entry_point(bench, serve, plugin):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from tests.support.model_server import ModelServer, say
+from tests.support.plugins import install_plugin
 
 NEVER_AT_START = {
     *("structlog", "rich", "click", "pygments", "textual", "prompt_toolkit", "markdown_it"),
@@ -44,10 +45,7 @@ def test_a_task_loads_no_library_or_part_that_it_does_not_use(bench):
 
 
 def run_with_plugin(bench, site, source):
-    (site / "own-1.dist-info").mkdir(parents=True)
-    (site / "own-1.dist-info/METADATA").write_text("Name: own\nVersion: 1\n")
-    (site / "own-1.dist-info/entry_points.txt").write_text("[llmfun.tools]\nown = own\n")
-    (site / "own.py").write_text(source)
+    install_plugin(site, "llmfun.tools", {"own": source})
     return bench.without_container().run("-p", "!true", env={"PYTHONPATH": str(site)})
 
 

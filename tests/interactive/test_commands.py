@@ -13,6 +13,7 @@ from llmfun.interactive.startup import open_controller
 from llmfun.safefs import locked
 from tests.support.chat_drivers import Held, headless, painted, store_session
 from tests.support.model_server import ModelServer, call, fail, say, slow
+from tests.support.plugins import install_plugin
 from tests.support.waiting import eventually
 
 NAMED = "help quit q exit stop continue compact debug sessions switch new rename delete clear model skills "
@@ -278,19 +279,13 @@ async def test_diagnostics_go_to_the_chat_and_debug_lines_only_on_request(projec
 async def test_a_plugin_adds_commands_but_cannot_replace_one_or_end_the_program(
     project, tmp_path, monkeypatch
 ):
-    site = tmp_path / "site"
-    (site / "extra-1.dist-info").mkdir(parents=True)
-    (site / "extra-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: extra\nVersion: 1\n")
-    (site / "extra-1.dist-info/entry_points.txt").write_text(
-        "[llmfun.commands]\na = extra_commands\nb = absent\n"
-    )
-    (site / "extra_commands.py").write_text(PLUGIN)
+    site = install_plugin(tmp_path / "site", "llmfun.commands", {"extra_commands": PLUGIN, "absent": None})
     monkeypatch.syspath_prepend(site)
     async with headless(project, [say("It prints.")]) as ui:
         shown = await ui.send("/help")
         assert "/explain-file PATH" in shown and "Takes a name" not in shown
         shown = painted(ui.chat.transcript.blocks)
-        assert "cannot add /apply" in shown and "plugin b did not load" in shown
+        assert "cannot add /apply" in shown and "plugin absent did not load" in shown
         assert "KeyError: 'oops'" in await ui.send("/crash")
         assert "project is finished" in await ui.send("/explain-file src/main.py")
         assert ui.server.last_messages[-1] == "Explain src/main.py"

@@ -15,6 +15,7 @@ from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
 from llmfun.config.yamlfile import parse_yaml
 from tests.support.model_server import ModelServer, call, say
+from tests.support.plugins import install_plugin
 from tests.support.references import PAGES, commands
 
 DOCS = RESOURCES / "docs"
@@ -111,16 +112,13 @@ def test_the_python_examples_of_a_check_and_of_applying_run(bench):
 
 
 def test_the_example_tool_works_as_a_plugin(bench, tmp_path):
-    info = tmp_path / "site" / "words-1.dist-info"
-    info.mkdir(parents=True)
-    (info / "METADATA").write_text("Name: words\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[llmfun.tools]\nwords = words\n")
-    (info.parent / "words.py").write_text(examples(DOCS / "tool-authoring.md", "python")[0])
+    source = examples(DOCS / "tool-authoring.md", "python")[0]
+    site = install_plugin(tmp_path / "site", "llmfun.tools", {"words": source})
     bench.without_container().write({"a b.txt": "one two three"})
     with ModelServer(
         [call("listToolTags", tag="text"), call("countWords", path="a b.txt"), say("ok")]
     ) as server:
-        bench.use(server).run("-p", "Count", env={"PYTHONPATH": str(info.parent)})
+        bench.use(server).run("-p", "Count", env={"PYTHONPATH": str(site)})
     assert server.requests[-1]["messages"][-1]["content"] == "3"
 
 
