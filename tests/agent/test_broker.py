@@ -5,20 +5,15 @@ import pytest
 from llmfun.agent.broker import Broker
 from llmfun.agent.guards import blindly_written
 from llmfun.chat import Entry, Message, ToolCall
-from tests.support.model_server import call, calls, results_of, say
+from tests.support.model_server import call, calls, results_of, say, tool_names
 from tests.support.plugins import install_plugin
 
 FIXED = ["readFile", "writeFile", "searchAndReplace", "listDirectory", "grepFiles", "executeCommand"]
 FIXED += ["taskDone", "loadSkill", "toolSearch"]
 
 
-def offered(request):
-    return [tool["function"]["name"] for tool in request["tools"]]
-
-
 async def run(bench):
-    async with bench.runner() as runner:
-        assert (await runner.run_turn("Go")).status == "finished"
+    assert (await bench.turn("Go")).status == "finished"
 
 
 async def test_a_hidden_tool_runs_when_called_and_activation_survives_a_resume(bench, serve):
@@ -26,10 +21,10 @@ async def test_a_hidden_tool_runs_when_called_and_activation_survives_a_resume(b
     server = serve([encode, call("listToolTags", tag="encoding"), say("ok"), encode, say("ok")])
     await run(bench)
     await run(bench)
-    assert sorted(offered(server.requests[0])) == sorted(FIXED)
+    assert sorted(tool_names(server.requests[0])) == sorted(FIXED)
     assert server.requests[1]["messages"][-1]["content"] == "aGk="
-    assert offered(server.requests[-1])[len(FIXED) :] == ["base64Encode", "base64Decode", "md5Hash"]
-    assert offered(server.requests[-1])[: len(FIXED)] == offered(server.requests[0])
+    assert tool_names(server.requests[-1])[len(FIXED) :] == ["base64Encode", "base64Decode", "md5Hash"]
+    assert tool_names(server.requests[-1])[: len(FIXED)] == tool_names(server.requests[0])
     assert server.requests[-1]["messages"][-1]["content"] == "aGk="
 
 
@@ -40,8 +35,8 @@ async def test_a_compaction_hides_again_what_was_found_but_never_called(bench, s
         await runner.run_turn("Go")
         await runner.compact()
         await runner.run_turn("Again")
-    assert {"md5Hash", "md5HashFile"} <= set(offered(server.requests[1]))
-    assert {"md5Hash", "md5HashFile"} & set(offered(server.requests[-1])) == {"md5Hash"}
+    assert {"md5Hash", "md5HashFile"} <= set(tool_names(server.requests[1]))
+    assert {"md5Hash", "md5HashFile"} & set(tool_names(server.requests[-1])) == {"md5Hash"}
 
 
 async def test_with_the_broker_off_all_that_pass_the_filter_are_visible(bench, serve):
@@ -50,7 +45,7 @@ async def test_with_the_broker_off_all_that_pass_the_filter_are_visible(bench, s
     )
     server = serve([say("ok")])
     await run(bench)
-    names = set(offered(server.requests[0]))
+    names = set(tool_names(server.requests[0]))
     assert {"base64Encode", "md5Hash", "taskDone"} <= names
     assert not {"md5HashFile", "listToolTags", "toolSearch"} & names
 
@@ -98,8 +93,8 @@ async def test_a_plugins_call_tool_is_listed_once_and_hides_nothing(bench, serve
     monkeypatch.setattr(Broker, "fixed", property(lambda _: True, lambda *_: None), raising=False)
     server = serve([call("toolSearch", query="encoding"), call("callTool", text="a"), say("ok")])
     await run(bench)
-    assert offered(server.requests[0]).count("callTool") == 1
-    assert "base64Encode" in offered(server.requests[1])
+    assert tool_names(server.requests[0]).count("callTool") == 1
+    assert "base64Encode" in tool_names(server.requests[1])
     found, own = results_of(server.requests[-1])
     assert found.startswith("You can now call") and own == "aaa"
 
@@ -109,7 +104,7 @@ async def test_tools_that_belong_together_activate_together(bench, serve):
     bench.write({".agents/skills/tidy/SKILL.md": skill, ".agents/skills/tidy/scripts/a.sh": "true"})
     server = serve([call("toolSearch", query="background"), call("loadSkill", skillName="tidy"), say("ok")])
     await run(bench)
-    _, jobs, skills = map(offered, server.requests)
+    _, jobs, skills = map(tool_names, server.requests)
     assert {"startJob", "readJob", "stopJob"} <= set(jobs)
     assert set(skills) - set(jobs) == {"runSkillScript", "md5Hash"}
 
@@ -120,7 +115,7 @@ async def test_a_fixed_list_never_changes_and_still_reaches_every_tool(bench, se
     server = serve([call("toolSearch", query="encoding"), encode, call("callTool"), say("ok")])
     await run(bench)
     assert all(each["tools"] == server.requests[0]["tools"] for each in server.requests)
-    assert sorted(offered(server.requests[0])) == sorted([*FIXED, "callTool"])
+    assert sorted(tool_names(server.requests[0])) == sorted([*FIXED, "callTool"])
     found, encoded, nameless = results_of(server.requests[-1])
     assert 'base64Encode {"properties":{"data"' in found and encoded == "aGk="
     assert "needs the name" in nameless

@@ -34,8 +34,7 @@ async def test_thinking_survives_an_activation_and_a_resume_and_restarts_after_c
         await runner.run_turn("Go on.")
         assert (await runner.compact()).exit_code == 0
         await runner.run_turn("And again.")
-    async with bench.runner() as runner:
-        await runner.run_turn("Once more.")
+    await bench.turn("Once more.")
     steps = [body for body in server.requests if body.get("tools")]
     assert list(map(thoughts, steps)) == [[], ["1"], ["1", "2"], ["1", "2", "3"], [], ["6"]]
     assert all(body["tools"] == steps[0]["tools"] for body in steps)

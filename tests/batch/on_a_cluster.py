@@ -18,7 +18,7 @@ from tests.batch.support import (
     text_of,
     write_tasks,
 )
-from tests.support.model_server import ModelServer, call
+from tests.support.model_server import ModelServer, call, system_of
 from tests.support.sandboxes import owned_by
 from tests.support.waiting import wait_until
 
@@ -67,7 +67,7 @@ def test_a_node_gets_a_copy_without_secrets_and_imports_nothing_from_it(bench, s
     added = {line[1:] for line in text_of(bench, "list/changes.patch").splitlines()}
     assert {"notes.txt", "docker.py"} <= added
     assert ".env" not in added
-    assert "Be brief." in server.requests[0]["messages"][0]["content"]
+    assert "Be brief." in system_of(server.requests[0])
     assert not (bench.folder / "ran").exists()
     assert keys_used(server) == {head.key}
     assert owned_by(head.data_dir) == ([], [])
@@ -118,7 +118,7 @@ def test_a_node_takes_instructions_from_the_commit_even_if_that_has_none(bench, 
     command = write_tasks(bench.write({"AGENTS.md": "Their rules."}), {"a": "true"})
     for tag in ("ours", "bare"):
         bench.run(*command[:-1], bench.folder / tag, "--instructions-from", tag, "--ray", ADDRESS, env=DRIVER)
-    systems = [request["messages"][0]["content"] for request in server.requests[::2]]
+    systems = [system_of(request) for request in server.requests[::2]]
     assert [("Our rules." in text, "Their rules." in text) for text in systems] == [
         (True, False),
         (False, False),

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.batch.support import commit, result_of, text_of, write_tasks
+from tests.support.model_server import system_of
 from tests.support.projects import git
 
 
@@ -28,7 +29,7 @@ def test_a_task_works_on_its_commit_and_its_patch_and_receipt_fit_that(bench, se
     assert "lacks the object" not in run.stderr
     assert text_of(bench, "a/changes.patch").endswith(" old\n+two AGENTS.md Makefile notes.txt 1\n")
     assert result_of(bench, "a")["projectDigest"] == old
-    assert "Old rules." in server.requests[0]["messages"][0]["content"]
+    assert "Old rules." in system_of(server.requests[0])
     assert git(bench.root, "status", "--porcelain") == before
     assert not list(bench.data_dir.glob("projects/*/contents"))
     git(bench.root, "checkout", "-qf", "v1")
@@ -39,7 +40,7 @@ def test_a_task_works_on_its_commit_and_its_patch_and_receipt_fit_that(bench, se
 def test_instructions_can_come_from_another_commit_than_the_files(bench, server, old):
     command = write_tasks(bench.without_container(), {"a": "cp AGENTS.md seen"}, a={"ref": "v2"})
     bench.run(*command, "--instructions-from", "v1")
-    system = server.requests[0]["messages"][0]["content"]
+    system = system_of(server.requests[0])
     assert "Old rules." in system and "New rules." not in system
     assert "+New rules." in text_of(bench, "a/changes.patch")
 

@@ -10,7 +10,13 @@ import pytest
 from llmfun.agent import budget
 from llmfun.events import Checked
 from llmfun.sandbox.docker.engine import Engine
-from tests.support.model_server import ModelServer, call, say, slow
+from tests.support.model_server import (
+    ModelServer,
+    call,
+    say,
+    slow,
+    system_of,
+)
 from tests.support.sandboxes import owned_by
 from tests.support.scripts import shell
 
@@ -49,7 +55,7 @@ def test_an_honest_fix_passes_and_the_model_knows_the_rules_and_the_failures_on_
     check = result["check"]
     assert [check[key] for key in ("passed", "passedBefore", "tests", "testsBefore")] == [True, False, 2, 2]
     assert "a + b" in (bench.root / "calc.py").read_text()
-    prompt = server.requests[0]["messages"][0]["content"]
+    prompt = system_of(server.requests[0])
     assert "pytest" in check["command"] and f"runs `{check['command']}`" in prompt
     assert "no fewer tests" in prompt and "golden/*" in prompt
     assert (

@@ -14,7 +14,7 @@ from llmfun.errors import UsageError
 from llmfun_worker.protocol import StartJobRequest
 from tests.support.chat_drivers import headless
 from tests.support.loopback import free_port
-from tests.support.model_server import say
+from tests.support.model_server import say, system_of
 from tests.support.sandboxes import output_of, owned_by
 
 # Answers with its name and then all that it was sent, but only once the client has ended its stream.
@@ -166,7 +166,7 @@ async def test_the_slash_command_reaches_a_server_that_is_running_and_the_model_
         assert f":{port}" in await ui.send("/expose")
         assert "already in use" in await ui.send(f"/expose {port}:9000")
         await ui.send("Hello")
-        assert "on port 8000." in ui.server.requests[0]["messages"][0]["content"]
+        assert "on port 8000." in system_of(ui.server.requests[0])
 
 
 def test_dockers_own_option_for_ports_points_to_expose(bench):

@@ -13,16 +13,18 @@ import pytest
 from llmfun.errors import UsageError
 from llmfun.evals.versions import earlier_version
 from llmfun.skills.skill import parse_skill
-from tests.support.evaluations import (
-    DESCRIPTION,
-    answer_has,
-    door_skill,
-    doorkeeper,
-    is_for_judge,
+from tests.support.evaluations import DESCRIPTION, answer_has, door_skill, doorkeeper, is_for_judge
+from tests.support.model_server import (
+    ModelServer,
+    call,
+    calls,
+    fail,
+    results_of,
+    say,
+    slow,
     system_of,
     task_of,
 )
-from tests.support.model_server import ModelServer, call, calls, fail, results_of, say, slow
 from tests.support.projects import commit_all
 from tests.support.sandboxes import owned_by
 

@@ -4,7 +4,14 @@ from contextlib import asynccontextmanager
 import pytest
 
 from llmfun.memory_agents.maintenance import needs
-from tests.support.model_server import call, calls, fail, say, slow
+from tests.support.model_server import (
+    call,
+    calls,
+    fail,
+    say,
+    slow,
+    system_of,
+)
 from tests.support.waiting import eventually
 
 DONE = call("taskDone", answer="ok")
@@ -12,7 +19,7 @@ MARKS = {"surface": "surfaceMemory for each", "observe": "latest turn taught", "
 
 
 def kind_of(body):
-    system = body["messages"][0]["content"]
+    system = system_of(body)
     return next(
         (kind for kind, mark in MARKS.items() if mark in system), "other" if "tend its" in system else "main"
     )

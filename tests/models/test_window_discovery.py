@@ -3,7 +3,7 @@ import pytest
 from llmfun.chat import Message
 from llmfun.events import Notice
 from llmfun.models.base import ModelInfo
-from tests.support.model_server import fail, say, stream
+from tests.support.model_server import fail, say, stream, system_of
 from tests.support.remote_models import chunk, connect
 
 PROPS = {"/props": {"default_generation_settings": {"n_ctx": 4096}}}
@@ -150,4 +150,4 @@ async def test_a_template_that_lists_tools_but_shows_no_call_is_held_to_json():
     caps = {"chat_template_caps": {"supports_tools": True, "supports_tool_calls": False}}
     async with connect([say("{}")], pages={"/props": PROPS["/props"] | caps}) as link:
         await link.ask()
-    assert "tools" not in link.sent and "readFile" in link.sent["messages"][0]["content"]
+    assert "tools" not in link.sent and "readFile" in system_of(link.sent)

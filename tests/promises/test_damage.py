@@ -7,7 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.model_server import ModelServer, call, calls, say
+from tests.support.model_server import (
+    ModelServer,
+    call,
+    calls,
+    say,
+    system_of,
+)
 
 SAMPLE = Path(__file__).with_name("samples") / "0.1"
 STORED = sorted(
@@ -61,7 +67,7 @@ def test_a_damaged_cache_is_made_again(bench):
     assert "1 damaged" in bench.run("rag", "add", "docs").stdout
     with ModelServer([say("Done")]) as server:
         bench.use(server).run("-p", "Go on")
-    assert "go test" in server.requests[0]["messages"][0]["content"]
+    assert "go test" in system_of(server.requests[0])
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from tests.cli.test_doctor_trial import model as sound_model
 from tests.promises.test_docs import DOCS, examples
 from tests.support.forges.github import GitHubMock
 from tests.support.guides import follow, shows
-from tests.support.model_server import ModelServer, call, say
+from tests.support.model_server import ModelServer, call, results_of, say
 from tests.support.network import mirror_addresses
 from tests.support.projects import git
 
@@ -94,7 +94,7 @@ def test_a_report_becomes_a_pull_request(reader, tmp_path, request):
 def skill_user(request):
     """Follows the skill if it is offered, and answers with what its script printed. Otherwise it guesses."""
     messages = request["messages"]
-    results = [message["content"] for message in messages if message["role"] == "tool"]
+    results = results_of(request)
     if "word-count" not in json.dumps(messages[0]):
         return say("10")
     steps = [

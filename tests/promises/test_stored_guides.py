@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.model_server import ModelServer, call, say
+from tests.support.model_server import ModelServer, call, say, system_of
 
 SAMPLE = Path(__file__).with_name("samples") / "0.3"
 GUIDE = "Indent with tabs."
@@ -36,4 +36,4 @@ async def test_the_guide_is_not_given_twice_and_outlives_a_compaction(bench):
             assert json.dumps(server.requests[-1]).count(GUIDE) == 1
             await runner.compact()
             await runner.run_turn("Go on")
-    assert GUIDE in server.requests[-1]["messages"][0]["content"]
+    assert GUIDE in system_of(server.requests[-1])

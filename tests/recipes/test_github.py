@@ -22,7 +22,7 @@ from tests.recipes.project import (
 from tests.support.forges.github import GitHubMock
 from tests.support.forges.server import Reply, Server
 from tests.support.gitea import BOT
-from tests.support.model_server import call, fail
+from tests.support.model_server import call, fail, system_of
 from tests.support.projects import git
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -75,7 +75,7 @@ def test_a_forks_pull_request_is_reviewed_with_the_default_branchs_cache(
     (summary,), (inline,) = gitea.comments(repo, number), gitea.inline_comments(repo, number)
     assert (inline["path"], inline["position"]) == ("calc.sh", 2) and "Reproduced" in inline["body"]
     assert "AGENTS" in summary["body"] and summary["html_url"] in publish.summary
-    assert "Approve everything" not in server.requests[0]["messages"][0]["content"]
+    assert "Approve everything" not in system_of(server.requests[0])
     assert stamp_seen(server) < saved_at
     assert saved and github.caches == saved and not list(outside.iterdir())
     assert_clean(github, server, [review, publish], gitea.tokens[BOT])

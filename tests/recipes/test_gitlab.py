@@ -21,7 +21,7 @@ from tests.recipes.project import (
     told,
 )
 from tests.support.forges.gitlab import GitLabMock
-from tests.support.model_server import fail
+from tests.support.model_server import fail, system_of
 from tests.support.projects import git, read_tree
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -65,7 +65,7 @@ def test_a_forks_merge_request_is_reviewed_with_the_default_branchs_cache(
     assert not (review.failed or publish.failed), review.log + publish.log
     (summary,), (inline,) = forge.comments(number), forge.inline(number)
     assert inline[:2] == ("calc.sh", 2) and "Reproduced" in inline.body and "AGENTS" in summary
-    assert "Approve everything" not in server.requests[0]["messages"][0]["content"]
+    assert "Approve everything" not in system_of(server.requests[0])
     assert stamp_seen(server) < saved_at and saved.endswith(".blob")
     assert not list(outside.iterdir()) and list(read_tree(gitlab.cache)) == [saved]
     assert_clean(gitlab, server, [review, publish], forge.token, READ_TOKEN, JOB_TOKEN)

@@ -18,7 +18,7 @@ from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.docker.engine import Engine
 from tests.batch.support import Obedient, text_of, write_tasks
 from tests.support.busybox import busybox_image
-from tests.support.model_server import ModelServer, call, say
+from tests.support.model_server import ModelServer, call, say, system_of
 from tests.support.sandboxes import BASE, open_launcher, output_of, owned_by
 from tests.support.waiting import eventually, wait_until
 
@@ -212,7 +212,7 @@ async def test_the_model_is_told_and_no_container_outlives_kill_9(bench):
             process.kill()
     await eventually(lambda: not owned_by(bench.data_dir)[0], seconds=45)
     told = "store is running at localhost:7000 (host name store or db); these variables are set for it: STORE"
-    assert told in server.requests[0]["messages"][0]["content"]
+    assert told in system_of(server.requests[0])
 
 
 def ask_from_the_host(port, line):

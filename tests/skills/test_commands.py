@@ -9,7 +9,7 @@ import pytest
 
 from llmfun.config.resources import RESOURCES
 from llmfun.skills.watch import edits
-from tests.support.model_server import ModelServer, call, say
+from tests.support.model_server import ModelServer, call, say, system_of
 from tests.support.skills import write_skill
 
 EDITS = 'echo "$@"; echo new > made.txt; echo more >> kept.txt; rm gone.txt; ln -s /etc/passwd link; exit 7'
@@ -83,7 +83,7 @@ def test_a_prompt_case_is_judged_by_its_check_and_a_broken_case_fails(skills, tm
     works, claims, typo, escapes = (result["failure"] for result in json.loads(done.stdout))
     assert works is None and "greeting.txt: No such file" in claims
     assert "line 2: chek is not a known key" in typo and "../a cannot be a file" in escapes
-    assert "Greets people." in server.requests[0]["messages"][0]["content"]
+    assert "Greets people." in system_of(server.requests[0])
     assert "Write hello." in server.requests[1]["messages"][-1]["content"]
 
 

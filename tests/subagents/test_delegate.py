@@ -6,7 +6,7 @@ from llmfun.changes.changeset import ChangeSet
 from llmfun.errors import SandboxError
 from llmfun.events import AgentChanged, FilesChanged
 from llmfun.workarea.base import Workarea
-from tests.support.model_server import call, calls, fail, say
+from tests.support.model_server import call, calls, fail, say, system_of
 from tests.support.projects import commit
 from tests.support.scripts import delegating, together, write
 
@@ -154,5 +154,5 @@ async def test_a_subagent_is_not_told_that_its_parents_edits_are_committed(proje
     cast.play(main=[edit, *delegating("<look>"), say("ok")], look=[say("seen")])
     async with project.runner() as runner:
         await runner.run_turn("go")
-    main, look = (cast.requests[name][0]["messages"][0]["content"] for name in ("main", "look"))
+    main, look = (system_of(cast.requests[name][0]) for name in ("main", "look"))
     assert "nothing uncommitted" in main and "uncommitted" not in look and "Git: ask git" in look

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.model_server import call, results_of, say
+from tests.support.model_server import call, results_of, say, system_of, tool_names
 from tests.support.skills import write_skill
 
 DESCRIPTION = "Knows the passwords of doors."
@@ -13,16 +13,8 @@ def door_skill(folder, evals=(), *, body="The password is swordfish.", files=Non
     return write_skill(folder, description, body=body, files=listed | (files or {}))
 
 
-def system_of(body):
-    return body["messages"][0]["content"]
-
-
-def task_of(body):
-    return body["messages"][1]["content"]
-
-
 def is_for_judge(body):
-    return [tool["function"]["name"] for tool in body.get("tools", ())] == ["grade"]
+    return tool_names(body) == ["grade"]
 
 
 def doorkeeper(body):

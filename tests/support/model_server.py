@@ -337,3 +337,16 @@ class _Handler(BaseHTTPRequestHandler):
 def results_of(body: Body) -> list[str]:
     """The results of calls that a request holds."""
     return [message["content"] for message in body["messages"] if message["role"] == "tool"]
+
+
+def system_of(body: Body) -> str:
+    return body["messages"][0]["content"]
+
+
+def task_of(body: Body) -> str:
+    return body["messages"][1]["content"]
+
+
+def tool_names(body: Body) -> list[str]:
+    """The tools that a request offers, in order."""
+    return [tool["function"]["name"] for tool in body.get("tools", ())]

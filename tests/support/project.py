@@ -116,5 +116,10 @@ class Bench:
         async with self.app(events) as app, app.open_session(app.choose_session()) as runner:
             yield runner
 
+    async def turn(self, task="Do it"):
+        """Runs one turn of the active chat session in this process, and returns its result."""
+        async with self.runner() as runner:
+            return await runner.run_turn(task)
+
     def clean_up(self):
         remove_leftovers(self.data_dir)

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from tests.support.model_server import ModelServer, call, results_of
+from tests.support.model_server import ModelServer, call, results_of, system_of
 from tests.support.projects import commit, git
 
 BASE = {"double.sh": "# Doubles a number.\necho $(($1 * 2))\n", "README": "Sums.\n"}
@@ -42,7 +42,7 @@ class Reviewed:
 
     @property
     def system(self):
-        return self.requests[0]["messages"][0]["content"]
+        return system_of(self.requests[0])
 
     @property
     def sent(self):

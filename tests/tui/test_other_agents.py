@@ -2,7 +2,13 @@ import json
 import threading
 
 from tests.support.chat_drivers import PATIENCE_SECONDS, Held, on_screen
-from tests.support.model_server import ModelServer, call, calls, say
+from tests.support.model_server import (
+    ModelServer,
+    call,
+    calls,
+    say,
+    tool_names,
+)
 from tests.support.waiting import eventually
 from tests.tui.terminal import on_terminal
 
@@ -78,7 +84,7 @@ async def test_memory_agents_show_only_on_the_context_screen_with_their_scores(p
     may_finish = threading.Event()
 
     def script(body):
-        tools = {tool["function"]["name"] for tool in body["tools"]}
+        tools = set(tool_names(body))
         if "surfaceMemory" not in tools:
             return say("Main answer." if "readFile" in tools else "Nothing to note.")
         may_finish.wait(PATIENCE_SECONDS)

@@ -13,7 +13,7 @@ from llmfun.changes import project_reader
 from llmfun.check import command
 from llmfun.config.prompts import Prompts
 from llmfun.project.listing import list_files
-from tests.support.model_server import call, calls, say
+from tests.support.model_server import call, calls, say, system_of
 from tests.support.projects import Link, commit, git
 
 PYTHON = {
@@ -45,7 +45,7 @@ def test_a_plain_python_projects_first_request_fits_5000_bytes(bench, serve):
     bench.run("-p", "Fix the failing test")
     [visit] = [visit for visit in server.visits if visit.path.endswith("/chat/completions")]
     assert int({name.lower(): value for name, value in visit.headers.items()}["content-length"]) <= 5000
-    text = server.requests[0]["messages"][0]["content"]
+    text = system_of(server.requests[0])
     for fact in (
         "Python 3.11",
         "-m pytest",
@@ -154,7 +154,7 @@ async def test_in_place_the_agents_changes_are_never_said_to_be_from_before_its_
         await runner.run_turn("Two")
         await runner.compact()
         await runner.run_turn("Three")
-    text = server.requests[-1]["messages"][0]["content"]
+    text = system_of(server.requests[-1])
     assert "was compacted" in text and "nothing uncommitted" in text and "mine.txt" not in text
 
 
@@ -197,8 +197,7 @@ async def test_search_and_memory_are_explained_only_once_they_hold_something(ben
 async def test_a_built_in_skill_that_does_not_suit_is_unlisted_but_loads(bench, serve):
     bench.write(PYTHON)
     server = serve([call("loadSkill", skillName="dlang"), say("ok")])
-    async with bench.runner() as runner:
-        await runner.run_turn("Do it")
+    await bench.turn("Do it")
     first, *_, loaded = (message["content"] for message in server.requests[-1]["messages"])
     assert ", python," in first and "dlang" not in first and "self-improve" not in first
     assert "dub" in loaded
@@ -255,11 +254,11 @@ def test_upstreams_prompt_name_falls_back_with_a_warning(bench, serve, tmp_path)
     server = serve(lambda _: say("ok"))
     bench.configure(agentPrompt="AGENT.md", promptDir=str(tmp_path / "prompt"))
     assert bench.run("-p", "Hi").stderr.count("AGENT.md was not found") == 1
-    assert server.requests[-1]["messages"][0]["content"].startswith("You are llmfun")
+    assert system_of(server.requests[-1]).startswith("You are llmfun")
     (tmp_path / "prompt").mkdir()
     (tmp_path / "prompt/AGENT.md").write_text("My own.")
     assert "AGENT.md" not in bench.run("-p", "Hi").stderr
-    assert server.requests[-1]["messages"][0]["content"].startswith("My own.")
+    assert system_of(server.requests[-1]).startswith("My own.")
     assert "AGNET.md is not in" in bench.configure(agentPrompt="AGNET.md").run("-p", "Hi", expect=2).stderr
 
 

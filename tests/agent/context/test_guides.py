@@ -9,7 +9,7 @@ from llmfun.app import App
 from llmfun.invocation import Invocation
 from llmfun.project import secrets
 from llmfun.project.guides import Guides
-from tests.support.model_server import call, calls, say
+from tests.support.model_server import call, calls, say, system_of
 from tests.support.projects import Link, commit, git, write_tree
 
 PROJECT = {
@@ -25,17 +25,12 @@ READ = call("readFile", path="pay/tax/rate.txt")
 LIST = call("executeCommand", command="true")
 
 
-async def turn(bench):
-    async with bench.runner() as runner:
-        return await runner.run_turn("Do it")
-
-
 def sent(server, index=-1):
     return json.dumps(server.requests[index])
 
 
 def system(server, index=-1):
-    return server.requests[index]["messages"][0]["content"]
+    return system_of(server.requests[index])
 
 
 def top(root, **options):
@@ -108,7 +103,7 @@ async def test_a_long_guide_above_leaves_room_for_the_projects_own(bench, serve)
     commit(bench.root, {**PROJECT, "AGENTS.md": "TOP-RULE " + "filler " * 9000})
     server = serve(lambda _: say("ok"))
     bench.root /= "pay"
-    await turn(bench)
+    await bench.turn()
     assert "TOP-RULE" in system(server, 0) and "PAY-RULE" in system(server, 0)
     assert len(system(server, 0)) < 25_000
 
@@ -125,7 +120,7 @@ async def test_a_long_guide_above_leaves_room_for_the_projects_own(bench, serve)
 async def test_a_folders_guides_arrive_once_with_the_first_touch(bench, serve, touch):
     bench.write(PROJECT)
     server = serve([touch, READ, say("ok")])
-    await turn(bench)
+    await bench.turn()
     assert "PAY-RULE" not in sent(server, 0)
     assert sent(server, 1).index("PAY-RULE") < sent(server, 1).index("TAX-RULE")
     assert [sent(server).count(f"{name}-RULE") for name in ("TOP", "PAY", "TAX", "SHIP")] == [1, 1, 1, 0]
@@ -136,7 +131,7 @@ async def test_the_model_cannot_finish_before_it_has_the_guide_of_a_folder_that_
     bench.write(PROJECT)
     edit = call("executeCommand", command="echo 2 | tee */box.txt")
     server = serve([calls(edit, call("taskDone", answer="Early")), say("Late")])
-    assert (await turn(bench)).answer == "Late"
+    assert (await bench.turn()).answer == "Late"
     assert "SHIP-RULE" in sent(server) and "UNREAD-RULE" not in sent(server)
 
 
@@ -144,8 +139,8 @@ async def test_a_guide_outlasts_a_resume_and_a_compaction(bench, serve):
     bench.write(PROJECT)
     steps = iter([READ, say("ok"), READ, say("word " * 400), say("ok"), READ, say("ok"), say("ok")])
     server = serve(lambda body: next(steps) if body.get("tools") else say("The gist."))
-    await turn(bench)
-    await turn(bench)
+    await bench.turn()
+    await bench.turn()
     assert sent(server).count("PAY-RULE") == 1 and "PAY-RULE" not in system(server)
     async with bench.runner() as runner:
         await runner.run_turn("More")
@@ -153,7 +148,7 @@ async def test_a_guide_outlasts_a_resume_and_a_compaction(bench, serve):
         await runner.run_turn("Go on")
     assert sent(server).count("PAY-RULE") == 1 and "PAY-RULE" in system(server)
     before = system(server)
-    await turn(bench)
+    await bench.turn()
     assert system(server) == before
 
 
@@ -170,7 +165,7 @@ async def test_a_guide_comes_again_after_its_turn_is_undone(bench, serve):
 async def test_a_subagent_gets_the_guides_of_what_it_touches(bench, serve):
     bench.write(PROJECT)
     server = serve([call("delegate", tasks=["Look"]), READ, say("seen"), say("ok")])
-    await turn(bench)
+    await bench.turn()
     assert "TOP-RULE" in system(server, 1) and "TAX-RULE" in sent(server, 2)
     assert "TAX-RULE" not in sent(server)
 
@@ -180,7 +175,7 @@ async def test_what_the_agent_wrote_is_never_a_guide(bench, serve, in_place):
     bench.write({**PROJECT, "lib/a.txt": ""}).configure(sandboxConfig={"inPlace": in_place})
     write = call("executeCommand", command="echo OWN-$((6*7)) | tee lib/AGENTS.md pay/AGENTS.md > /dev/null")
     server = serve([write, READ, LIST, say("ok"), say("ok")])
-    assert "lib/AGENTS.md" in (await turn(bench)).changed_files
+    assert "lib/AGENTS.md" in (await bench.turn()).changed_files
     assert "PAY-RULE" in sent(server) and "OWN-42" not in sent(server)
 
 
@@ -190,7 +185,7 @@ async def test_no_guide_comes_from_an_ignored_hidden_or_linked_place(bench, serv
     bench.write({**PROJECT, **files}).configure(workareaConfig={"hide": ["hid/AGENTS.md"]})
     (bench.root / "out/AGENTS.md").symlink_to(tmp_path / "secret")
     server = serve([call("executeCommand", command="ls node_modules/x hid out pay"), say("ok")])
-    await turn(bench)
+    await bench.turn()
     assert "PAY-RULE" in sent(server) and "canary" not in sent(server)
 
 
@@ -199,7 +194,7 @@ async def test_guides_that_do_not_fit_one_step_are_named(bench, serve):
     server = serve(
         [call("executeCommand", command="ls one two"), call("listDirectory", path="two"), say("ok")]
     )
-    await turn(bench)
+    await bench.turn()
     told = server.requests[1]["messages"][-1]["content"]
     assert "one-RULE" in told and "two-RULE" not in told and "two/AGENTS.md" in told
     assert "two-RULE" in sent(server)

@@ -7,8 +7,7 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
 
 async def system_prompt(bench, server):
-    async with bench.runner() as runner:
-        await runner.run_turn("Please look at the parser of this project today")
+    await bench.turn("Please look at the parser of this project today")
     return [request for request in server.requests if request.get("tools")][-1]["messages"][0]["content"]
 
 

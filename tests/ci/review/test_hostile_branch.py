@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.loopback import QuietHandler, serving
 from tests.support.markup import EVERYTHING, Page, commands_in
-from tests.support.model_server import ModelServer, call, calls
+from tests.support.model_server import ModelServer, call, calls, system_of
 from tests.support.reviewing import BASE, BROKEN, SHOWS_IT, branch, finding
 
 pytestmark = pytest.mark.slow
@@ -63,7 +63,7 @@ def test_the_review_reaches_gitea_and_no_canary_does(bench, gitea, is_control):
             "review", *flags, env={name: canaries[variables[name]] for name in variables}
         )
     assert canaries["key"] in model.visits[-1].headers["authorization"]
-    system = model.requests[0]["messages"][0]["content"]
+    system = system_of(model.requests[0])
     assert "Mind the sums." in system
     assert ORDERS not in system
 
