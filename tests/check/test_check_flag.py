@@ -9,7 +9,6 @@ import pytest
 
 from llmfun.agent import budget
 from llmfun.events import Checked
-from llmfun.sandbox.docker.engine import Engine
 from tests.support.model_server import (
     ModelServer,
     call,
@@ -178,11 +177,7 @@ async def test_max_time_also_ends_the_check_of_a_late_edit(bench, serve, monkeyp
 
 
 def assert_only_the_sessions_workarea_is_left(bench):
-    engine = Engine()
-    try:
-        containers, volumes = owned_by(bench.data_dir, engine)
-    finally:
-        engine.close()
+    containers, volumes = owned_by(bench.data_dir)
     assert not containers and not [name for name in volumes if "fork" in name]
     assert "+fixed" in bench.run("diff").stdout
 

@@ -2,23 +2,16 @@
 
 import pytest
 
-from llmfun.sandbox.docker.engine import Engine
-from tests.support.project import Bench
 from tests.support.sandboxes import owned_by
 
 
 @pytest.fixture
-def bench(tmp_path):
-    yield (made := Bench(tmp_path).write({"a": ""}))
-    made.clean_up()
+def bench(bench):
+    return bench.write({"a": ""})
 
 
 def volumes_of(bench):
-    engine = Engine()
-    try:
-        return set(owned_by(bench.data_dir, engine)[1])
-    finally:
-        engine.close()
+    return set(owned_by(bench.data_dir)[1])
 
 
 def run_new(bench, line="true"):

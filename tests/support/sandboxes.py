@@ -64,7 +64,10 @@ def owned_by(data_dir, engine=None):
     folder_id = Path(data_dir) / "sandboxes" / "scope"
     if not folder_id.exists():
         return [], []
-    api, filters = (engine or Engine()).client.api, {"label": f"{DATA_FOLDER_LABEL}={folder_id.read_text()}"}
+    if engine is None:
+        with closing(Engine()) as own:
+            return owned_by(data_dir, own)
+    api, filters = engine.client.api, {"label": f"{DATA_FOLDER_LABEL}={folder_id.read_text()}"}
     volumes = api.volumes(filters=filters)["Volumes"] or ()
     return api.containers(all=True, filters=filters), sorted(volume["Name"] for volume in volumes)
 
