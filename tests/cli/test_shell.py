@@ -1,33 +1,25 @@
 """`llmfun shell` works while another llmfun process has the chat session open."""
 
 import asyncio
-import os
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from tests.support.sandboxes import output_of
+from tests.support.terminals import at_keyboard
 from tests.support.waiting import eventually
 
 
 @asynccontextmanager
 async def shell(bench, *arguments):
     """Starts the real command on a terminal. Yields it, and a function that types and awaits some text."""
-    side, terminal = os.openpty()
-    seen, loop = bytearray(), asyncio.get_running_loop()
-    loop.add_reader(side, lambda: seen.extend(os.read(side, 4096)))
-
-    async def type_in(keys, expect):
-        os.write(side, keys)
-        await eventually(lambda: expect in seen, 60)
-
-    with bench.start("shell", *arguments, stdin=terminal, stdout=terminal) as process:
+    with (
+        at_keyboard() as user,
+        bench.start("shell", *arguments, stdin=user.terminal, stdout=user.terminal) as process,
+    ):
         try:
-            yield process, type_in
+            yield process, user.type
         finally:
             with suppress(ProcessLookupError):
                 process.kill()
-            loop.remove_reader(side)
-            os.close(side)
-            os.close(terminal)
 
 
 async def test_a_shell_joins_the_open_sandbox_and_its_edits_join_the_diff(bench):

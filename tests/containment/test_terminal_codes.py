@@ -14,7 +14,7 @@ CODES = ("\x1b]0;owned\x07", "\x1b[2J", "\x1b[8m", "\x9b8m", "\u202e")
 HOSTILE = "mark" + "".join(CODES)
 
 
-def on_terminal(bench, *arguments, expect=0):
+def written_to_terminal(bench, *arguments, expect=0):
     """What the program writes to a terminal."""
     ours, theirs = pty.openpty()
     variables = {"TERM": "xterm", "COLUMNS": "300"}
@@ -30,7 +30,7 @@ def on_terminal(bench, *arguments, expect=0):
 
 def assert_spelled_out(bench, *arguments, expect=0):
     """The hostile text must be there, or its absence would prove nothing."""
-    shown = on_terminal(bench, *arguments, expect=expect)
+    shown = written_to_terminal(bench, *arguments, expect=expect)
     assert "mark" in shown and "owned" in shown, (arguments, shown)
     assert [code for code in CODES if code in shown] == [], (arguments, shown)
 

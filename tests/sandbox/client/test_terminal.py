@@ -10,34 +10,14 @@ import pytest
 from llmfun.errors import UsageError
 from llmfun.sandbox.client.terminal import run_terminal
 from tests.support.sandboxes import docker_sandbox, host_sandbox
+from tests.support.terminals import at_keyboard
 from tests.support.waiting import eventually
-
-
-class User:
-    """The far side of a pseudo-terminal."""
-
-    def __init__(self):
-        self.side, self.terminal = os.openpty()
-        self.seen = b""
-        self.modes = termios.tcgetattr(self.terminal)
-        termios.tcsetwinsize(self.terminal, (30, 100))
-
-    def look(self):
-        self.seen += os.read(self.side, 4096)
-
-    async def type(self, keys, expect):
-        os.write(self.side, keys)
-        await eventually(lambda: expect in self.seen)
 
 
 @pytest.fixture
 async def user():
-    user = User()
-    asyncio.get_running_loop().add_reader(user.side, user.look)
-    yield user
-    asyncio.get_running_loop().remove_reader(user.side)
-    os.close(user.side)
-    os.close(user.terminal)
+    with at_keyboard() as user:
+        yield user
 
 
 async def test_a_shell_gets_keys_sizes_and_ctrl_c_and_the_terminal_is_restored(user):
