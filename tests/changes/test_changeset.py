@@ -1,9 +1,7 @@
 import os
-import random
 
 import pytest
 
-from llmfun.changes.diffing.lines import compare, merge_text
 from llmfun.errors import UsageError
 from tests.support.projects import Link, Script, agent_edits, begin_turn, open_changes, read_tree, write_tree
 
@@ -137,28 +135,3 @@ def test_an_applied_secret_file_is_withheld_once_the_user_fills_it_in(start, roo
     found = changes.diff()
     changes.flow_in()
     assert (changes.read(".env"), found.files, set(found.withheld)) == (None, (), {".env"})
-
-
-def test_comparing_and_merging_random_texts_loses_nothing():
-    pick = random.Random(1)
-
-    def vary(lines):
-        pieces = (
-            [line] * pick.choice([0, 1, 1, 1, 1, 2]) + [b"%d\n" % pick.randrange(40)] * (pick.random() < 0.1)
-            for line in lines
-        )
-        return [line for piece in pieces for line in piece]
-
-    for _ in range(300):
-        old = [b"%d\n" % pick.randrange(30) for _ in range(pick.randrange(40))]
-        new, rebuilt = vary(old), list(old)
-        for start, end, new_start, new_end in reversed(compare(old, new)):
-            rebuilt[start:end] = new[new_start:new_end]
-        assert rebuilt == new
-        a, b = b"".join(old), b"".join(new)
-        assert (
-            merge_text(a, b, a, ("", ""))
-            == merge_text(a, a, b, ("", ""))
-            == merge_text(a, b, b, ("", ""))
-            == (b, True)
-        )

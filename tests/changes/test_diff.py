@@ -171,3 +171,26 @@ def test_a_file_that_moves_to_where_it_runs_is_shown_whole():
     text = b"echo hidden\n" + b"# filler\n" * 40
     assert "+echo hidden" in view(with_renames(diffs({"notes.txt": text}, {".envrc": text})))
     assert "renamed" in view(with_renames(diffs({".envrc": text}, {"app/.envrc": text})))
+
+
+def test_comparing_and_merging_random_texts_loses_nothing():
+    pick = random.Random(1)
+
+    def vary(lines):
+        pieces = (
+            [line] * pick.choice([0, 1, 1, 1, 1, 2]) + [b"%d\n" % pick.randrange(40)] * (pick.random() < 0.1)
+            for line in lines
+        )
+        return [line for piece in pieces for line in piece]
+
+    for _ in range(300):
+        old = [b"%d\n" % pick.randrange(30) for _ in range(pick.randrange(40))]
+        new = vary(old)
+        assert rebuilt(old, new) == new
+        a, b = b"".join(old), b"".join(new)
+        assert (
+            merge_text(a, b, a, ("", ""))
+            == merge_text(a, a, b, ("", ""))
+            == merge_text(a, b, b, ("", ""))
+            == (b, True)
+        )

@@ -13,7 +13,7 @@ from llmfun.egress.expose import PortMapping
 from llmfun.errors import UsageError
 from llmfun_worker.protocol import StartJobRequest
 from tests.support.chat_drivers import headless
-from tests.support.loopback import free_port
+from tests.support.loopback import exchange, free_port
 from tests.support.model_server import say, system_of
 from tests.support.sandboxes import output_of, owned_by
 
@@ -57,16 +57,6 @@ async def serve(sandbox, address="127.0.0.1", port=8000, name="main:", script=EC
     await output_of(sandbox, AWAIT.format(port))
 
 
-async def ask(port, data=b""):
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    try:
-        writer.write(data)
-        writer.write_eof()
-        return await reader.read()
-    finally:
-        writer.close()
-
-
 @asynccontextmanager
 async def exposing(bench, *mappings):
     events = []
@@ -95,14 +85,14 @@ def test_a_malformed_mapping_or_another_address_is_refused(text):
 async def test_servers_on_any_local_address_answer_on_the_hosts_loopback_alone(bench):
     addresses = {8000: "127.0.0.1", 8001: "0.0.0.0", 8002: "::1"}
     async with exposing(bench, *(f"0:{port}" for port in addresses)) as (_, sandbox, ports, events):
-        assert await ask(ports[8000]) == b""
+        assert await exchange(ports[8000]) == b""
         assert "nothing in the sandbox listens" in events[-1].text
         for port, address in addresses.items():
             await serve(sandbox, address, port, address)
-            assert await ask(ports[port], b"!") == f"{address}!".encode()
+            assert await exchange(ports[port], b"!") == f"{address}!".encode()
         large = random.Random(1).randbytes(8 << 20)
-        assert await ask(ports[8000], large) == b"127.0.0.1" + large
-        answers = await asyncio.gather(*(ask(ports[8001], b" %d" % number) for number in range(300)))
+        assert await exchange(ports[8000], large) == b"127.0.0.1" + large
+        answers = await asyncio.gather(*(exchange(ports[8001], b" %d" % number) for number in range(300)))
         assert answers == [b"0.0.0.0 %d" % number for number in range(300)]
 
         with pytest.raises(ConnectionRefusedError):
@@ -110,7 +100,7 @@ async def test_servers_on_any_local_address_answer_on_the_hosts_loopback_alone(b
         (container,) = owned_by(bench.data_dir)[0]
         assert (container["HostConfig"]["NetworkMode"], container["Ports"]) == ("none", [])
     with pytest.raises(ConnectionRefusedError):
-        await ask(ports[8000])
+        await exchange(ports[8000])
 
 
 async def test_a_websocket_passes(bench):
@@ -127,14 +117,14 @@ async def test_the_port_outlives_a_worker_and_never_leads_to_a_fork(bench):
     async with exposing(bench, "0:8000") as (workarea, sandbox, ports, _):
         fork = workarea.fork(workarea.changes, lambda event: None)
         await serve(await fork.sandbox(), name="fork:")
-        assert await ask(ports[8000]) == b""
+        assert await exchange(ports[8000]) == b""
         await fork.close()
 
         await serve(sandbox, name="first:")
-        assert await ask(ports[8000]) == b"first:"
+        assert await exchange(ports[8000]) == b"first:"
         (await sandbox.connect()).drop("the test dropped it")
         await serve(sandbox, name="second:")
-        assert await ask(ports[8000]) == b"second:"
+        assert await exchange(ports[8000]) == b"second:"
 
 
 def test_a_port_that_is_taken_is_an_error_that_names_the_way_out(bench):
@@ -150,7 +140,7 @@ async def test_exec_shows_a_port_while_its_command_runs(bench):
     with bench.write({"echo.py": ECHO}).start("exec", "--expose", f"{port}:8000", "--", line) as process:
         try:
             assert process.stdout.readline() == "up\n"
-            assert await ask(port, b"hi") == b"exec:hi"
+            assert await exchange(port, b"hi") == b"exec:hi"
         finally:
             process.terminate()
         assert f"http://127.0.0.1:{port}" in process.stderr.read()
@@ -162,7 +152,7 @@ async def test_the_slash_command_reaches_a_server_that_is_running_and_the_model_
         assert "No port is exposed" in await ui.send("/expose")
         await ui.send(f"!python3 echo.py 127.0.0.1 8000 app: >/dev/null 2>&1 & {AWAIT.format(8000)}")
         port = int(re.search(r"http://127.0.0.1:(\d+)", await ui.send("/expose 0:8000"))[1])
-        assert await ask(port, b"hi") == b"app:hi"
+        assert await exchange(port, b"hi") == b"app:hi"
         assert f":{port}" in await ui.send("/expose")
         assert "already in use" in await ui.send(f"/expose {port}:9000")
         await ui.send("Hello")

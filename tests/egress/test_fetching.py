@@ -1,8 +1,6 @@
 """Real package managers in real containers, fetching through the gateway from servers on loopback."""
 
-import json
 import subprocess
-import tarfile
 from contextlib import asynccontextmanager
 
 import pytest
@@ -10,9 +8,11 @@ import pytest
 from llmfun.environments.environment import Environment
 from llmfun.sandbox.base import Command, WorkareaId
 from tests.support.archives import wheel
+from tests.support.files import write_files
 from tests.support.loopback import serving_folder
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls
-from tests.support.sandboxes import BASE, open_launcher
+from tests.support.registries import npm_files
+from tests.support.sandboxes import BASE, open_launcher, output_of
 
 HOSTS = ("index.example.org", "files.example.org", "git.example.org", "other.example.org")
 INDEX = "https://index.example.org/simple/"
@@ -45,9 +45,7 @@ def start(tmp_path, network):
 
 
 async def output(sandbox, line):
-    result = await sandbox.run(Command(line))
-    assert result.exit_code == 0, result
-    return result.stdout.splitlines()[-1]
+    return (await output_of(sandbox, line)).splitlines()[-1]
 
 
 def publish_wheel(served):
@@ -110,17 +108,10 @@ async def test_git_clones_over_https_and_http_also_after_the_worker_is_replaced(
 
 
 @pytest.mark.slow
-async def test_npm_installs_locally_and_globally(start, served, tmp_path, monkeypatch):
+async def test_npm_installs_locally_and_globally(start, served, monkeypatch):
     manifest = {"name": "greet", "version": "1.0.0", "bin": {"greet": "index.js"}}
-    (package := tmp_path / "package").mkdir()
-    (package / "package.json").write_text(json.dumps(manifest))
-    (package / "index.js").write_text("#!/usr/bin/env node\nconsole.log('hello from npm')")
-    with tarfile.open(served / "greet.tgz", "w:gz") as archive:
-        archive.add(package, "package")
-    versions = {"1.0.0": manifest | {"dist": {"tarball": "https://index.example.org/greet.tgz"}}}
-    (served / "greet").write_text(
-        json.dumps({"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": versions})
-    )
+    code = "#!/usr/bin/env node\nconsole.log('hello from npm')"
+    write_files(served, npm_files(manifest, code, "https://index.example.org"))
     monkeypatch.setenv("npm_config_registry", "https://index.example.org/")
     async with start(Environment("node", "llmfun/node"), allowNet="packages") as sandbox:
         local = (

@@ -19,7 +19,7 @@ from llmfun.environments.environment import Environment
 from llmfun.errors import UsageError
 from llmfun.events import HostBlocked
 from llmfun.sandbox.base import Command
-from tests.support.loopback import free_port
+from tests.support.loopback import exchange, free_port
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls
 from tests.support.sandboxes import host_sandbox
 
@@ -102,16 +102,6 @@ async def bench(tmp_path, monkeypatch):
         bench = Bench(stack, tmp_path)
         await bench.start()
         yield bench
-
-
-async def exchange(port, data):
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    writer.write(data)
-    writer.write_eof()
-    try:
-        return await reader.read()
-    finally:
-        writer.close()
 
 
 async def test_bytes_cross_unchanged_both_ways_and_the_connection_is_logged(bench):

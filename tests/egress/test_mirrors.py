@@ -16,6 +16,7 @@ from tests.support.archives import tarball
 from tests.support.files import write_files
 from tests.support.loopback import serving_folder
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls
+from tests.support.registries import npm_files
 from tests.support.sandboxes import open_launcher, output_of
 
 INDEX, FILES = "https://index.example.org", "https://files.example.org"
@@ -122,17 +123,7 @@ async def test_maven_and_gradle_use_the_mirror_the_proxy_and_the_certificates(st
 @pytest.mark.slow
 @pytest.mark.parametrize("manager", ["pnpm", "yarn 1", "yarn 4"])
 async def test_pnpm_and_yarn_use_npms_mirror(start, home, manager):
-    manifest = {"name": "greet", "version": "1.0.0"}
-    package = tarball({"package/package.json": json.dumps(manifest), "package/index.js": ""})
-    version = manifest | {
-        "dist": {"tarball": f"{INDEX}/greet.tgz", "shasum": hashlib.sha1(package).hexdigest()}
-    }
-    served = {
-        "greet": json.dumps(
-            {"name": "greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
-        ),
-        "greet.tgz": package,
-    }
+    served = npm_files({"name": "greet", "version": "1.0.0"}, "", INDEX)
     write_files(home, {".npmrc": f"registry={INDEX}\n"})
     async with start(served, manager) as sandbox:
         add = f"echo {{}} > package.json && YARN_NODE_LINKER=node-modules {manager.split()[0]} add greet >&2"

@@ -13,6 +13,7 @@ import pytest
 from llmfun.errors import UsageError
 from llmfun.evals.versions import earlier_version
 from llmfun.skills.skill import parse_skill
+from tests.support.archives import wheel
 from tests.support.evaluations import DESCRIPTION, answer_has, door_skill, doorkeeper, is_for_judge
 from tests.support.model_server import (
     ModelServer,
@@ -345,13 +346,8 @@ def test_a_prompt_case_fails_if_the_skill_plays_no_part(bench, folder):
 def test_a_test_reports_the_files_packages_and_hosts_of_the_skills_own_work(bench, folder):
     with ModelServer([]) as allowed, ModelServer([]) as refused:
         fetch = "import sys, urllib.request as u; u.urlopen(u.Request(sys.argv[1]))"
-        wheel = "import zipfile; z = zipfile.ZipFile('/tmp/tiny-1.0-py3-none-any.whl', 'w'); w = z.writestr; "
-        wheel += "w('tiny-1.0.dist-info/METADATA', 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1.0'); "
-        wheel += "w('tiny-1.0.dist-info/RECORD', ''); "
-        wheel += "w('tiny-1.0.dist-info/WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true'); z.close()"
         lines = [
-            f'python3 -c "{wheel}"',
-            "python3 -m pip install -q --no-index --target $HOME/lib /tmp/*.whl",
+            "python3 -m pip install -q --no-index --target $HOME/lib $SKILL_DIR/*.whl",
             "rm old; touch new",
         ]
         lines += [
@@ -360,6 +356,7 @@ def test_a_test_reports_the_files_packages_and_hosts_of_the_skills_own_work(benc
         ]
         case = "setup: touch old by-setup\nscript: run.sh\ncheck: touch by-check"
         door_skill(folder, files={"run.sh": "\n".join(lines), "tests/a/case.yaml": case})
+        (folder / "tiny-1.0-py3-none-any.whl").write_bytes(wheel("tiny", "1.0", {}))
         hosts = [each.root.removeprefix("http://") for each in (allowed, refused)]
         done = bench.run("skills", "test", "--activity", "--env", "python", "--allow-net", hosts[0])
     assert [line.strip() for line in done.stdout.splitlines()[1:]] == [

@@ -9,6 +9,7 @@ from llmfun.chat import Message, ProviderState, Usage
 from llmfun.errors import ModelError
 from llmfun.events import AttemptDiscarded
 from tests.models.anthropic_replies import CALL, OPENING, REDACTED, TEXT, THINKING, events, reply
+from tests.support.claude import without_cache_marks
 from tests.support.model_server import fail, stream, whole
 from tests.support.remote_models import PICTURE, TASK, asked, connect, result
 from tests.support.sdk_types import mismatch
@@ -17,10 +18,7 @@ SERVER = {"type": "anthropic", "apiKey": "secret"}
 
 
 def unmarked(turns):
-    return [
-        [{key: value for key, value in block.items() if key != "cache_control"} for block in turn["content"]]
-        for turn in turns
-    ]
+    return [without_cache_marks(turn["content"]) for turn in turns]
 
 
 async def test_a_reply_goes_back_exactly_as_the_official_client_assembles_it():

@@ -2,16 +2,15 @@
 
 import json
 import random
-from dataclasses import replace
 
 import pytest
 
-from llmfun.chat import Message, ProviderState, ToolSchema
+from llmfun.chat import Message, ToolSchema
 from llmfun.errors import ModelError
 from llmfun.models.remote.dialect import claude_version
 from tests.support.claude import Claude, refusal, thoughts
 from tests.support.model_server import say, stream
-from tests.support.remote_models import READ_FILE, TASK, chunk, connect
+from tests.support.remote_models import READ_FILE, TASK, chunk, connect, saved_and_loaded
 
 SERVER = {"type": "anthropic"}
 BOUND = "claude-fable-5-1"
@@ -21,8 +20,7 @@ MORE_TOOLS = (READ_FILE, ToolSchema("grep", "Searches.", {"type": "object"}))
 async def go_on(link, history, **options):
     """Adds a reply, as a chat session would store and load it, and the user's next message."""
     message = (await link.ask(*history, **options)).message
-    stored = ProviderState(message.provider.origin, json.loads(json.dumps(message.provider.fields)))
-    history += [replace(message, provider=stored), TASK]
+    history += [saved_and_loaded(message), TASK]
     return thoughts(link.sent)
 
 

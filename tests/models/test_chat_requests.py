@@ -6,7 +6,7 @@ import pytest
 from llmfun.chat import Message, ProviderState
 from tests.support.history_rules import find_fault
 from tests.support.model_server import call, calls, fail, say, stream
-from tests.support.remote_models import PICTURE, TASK, asked, chunk, connect, piece, result
+from tests.support.remote_models import PICTURE, TASK, asked, chunk, connect, piece, result, saved_and_loaded
 
 REPLY = Message("assistant", "Done.")
 AWKWARD = {
@@ -161,13 +161,6 @@ async def test_a_refused_field_is_not_sent_again(complaint, dropped, added):
         await link.ask(one_call=True)
     first, second = link.server.requests
     assert (first.keys() - second.keys(), second.keys() - first.keys()) == ({dropped}, added)
-
-
-def saved_and_loaded(message):
-    return replace(
-        message,
-        provider=ProviderState(message.provider.origin, json.loads(json.dumps(message.provider.fields))),
-    )
 
 
 async def test_deepseek_gets_reasoning_back_on_every_assistant_turn():

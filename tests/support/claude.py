@@ -29,11 +29,11 @@ class Claude:
         self._numbers = itertools.count(1)
 
     def __call__(self, body: dict) -> Scripted:
-        prefix, last = [_unmarked(body.get("system")), body.get("tools")], None
+        prefix, last = [without_cache_marks(body.get("system")), body.get("tools")], None
         for index, turn in enumerate(body["messages"]):
             for block in turn["content"]:
                 if block["type"] != "thinking":
-                    prefix.append([turn["role"], _unmarked([block])])
+                    prefix.append([turn["role"], without_cache_marks([block])])
                 elif fault := self._fault(block["signature"], prefix, last):
                     self.refusals.append(fault)
                     return refusal(f"messages.{index}.content.0: {fault}")
@@ -58,7 +58,7 @@ class Claude:
         return None
 
 
-def _unmarked(blocks: list[dict] | None) -> list[dict]:
+def without_cache_marks(blocks: list[dict] | None) -> list[dict]:
     return [{key: value for key, value in one.items() if key != "cache_control"} for one in blocks or ()]
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 
 from tests.support.loopback import free_port
+from tests.support.projects import git
 from tests.support.waiting import wait_until
 
 OWNER, BOT, STRANGER = "owner", "robot", "stranger"
@@ -44,11 +45,6 @@ ISSUE_INDEXER_TYPE = db
 [log]
 LEVEL = Warn
 """
-_GIT_VARIABLES = {
-    **{f"GIT_{role}_NAME": "Tester" for role in ("AUTHOR", "COMMITTER")},
-    **{f"GIT_{role}_EMAIL": "tester@example.org" for role in ("AUTHOR", "COMMITTER")},
-    "GIT_CONFIG_GLOBAL": os.devnull,
-}
 
 
 class Gitea:
@@ -84,8 +80,7 @@ class Gitea:
 
     def push(self, checkout, repo, *refspecs, user=OWNER):
         """Pushes, and waits until the API knows the branches. No token is left in the checkout."""
-        command = ["git", "-C", checkout, "push", "--quiet", "--force", self.remote(repo, user), *refspecs]
-        subprocess.run(command, check=True, env={**os.environ, **_GIT_VARIABLES})
+        git(checkout, "push", "--quiet", "--force", self.remote(repo, user), *refspecs)
         wait_until(lambda: not self.api("GET", f"/repos/{repo}")["empty"])
 
     def open_pull(self, repo, head, base="main", *, user=OWNER):

@@ -55,15 +55,16 @@ def serving_image(architecture=None):
     kinds = {manifest: kind, listing: list_kind}
 
     class Handler(QuietHandler):
-        def send_head(self):
+        def do_GET(self):
             missing = b'{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}'
             body = pages.get(self.path, missing)
-            self.send_response(200 if self.path in pages else 404)
-            self.send_header("Content-Type", kinds.get(body, "application/json"))
-            self.send_header("Content-Length", str(len(body)))
-            self.send_header("Docker-Content-Digest", digest(body))
-            self.end_headers()
-            return io.BytesIO(body)
+            headers = {
+                "Content-Type": kinds.get(body, "application/json"),
+                "Docker-Content-Digest": digest(body),
+            }
+            self.respond(200 if self.path in pages else 404, body, headers)
+
+        do_HEAD = do_GET
 
         def handle(self):
             if self.connection.recv(1, socket.MSG_PEEK).isalpha():  # The engine tries TLS first.

@@ -1,5 +1,6 @@
 """HTTP servers on loopback, for tests to give their own handlers to."""
 
+import asyncio
 import socket
 import threading
 from contextlib import contextmanager
@@ -7,7 +8,15 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 
-class LoopbackServer(ThreadingHTTPServer):
+class QuickServer(ThreadingHTTPServer):
+    def server_bind(self):
+        # The base class looks the host's name up, which takes seconds on some machines.
+        self.socket.bind(self.server_address)
+        self.server_address = self.socket.getsockname()
+        self.server_name, self.server_port = self.server_address
+
+
+class LoopbackServer(QuickServer):
     """Serves on a free port, from when it is made until `stop` or the end of its `with` block."""
 
     def __init__(self, handler, tls=None):
@@ -53,3 +62,14 @@ def serving_folder(folder, tls=None):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+async def exchange(port, data=b""):
+    """Sends the data to a port, and returns all that comes back."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(data)
+    writer.write_eof()
+    try:
+        return await reader.read()
+    finally:
+        writer.close()

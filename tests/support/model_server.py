@@ -8,10 +8,11 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from typing import Any, Self
 
 from tests.support.history_rules import find_fault
+from tests.support.loopback import QuickServer
 
 Body = dict[str, Any]
 MODEL = "scripted"
@@ -263,15 +264,9 @@ def _encode(event: Any) -> bytes:
     return f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
 
 
-class _Listener(ThreadingHTTPServer):
+class _Listener(QuickServer):
     request_queue_size = 128
     model: ModelServer
-
-    def server_bind(self) -> None:
-        # The base class looks the host's name up, which takes seconds on some machines.
-        self.socket.bind(self.server_address)
-        self.server_address = self.socket.getsockname()
-        self.server_port = self.server_address[1]
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -42,15 +42,28 @@ def npm(path, url):
 
 
 def npm_package(manifest, code, path, url):
+    """Returns the archive or the metadata, whichever `path` asks for."""
     name, _, file = path.partition("/")
-    archive = tarball({"package/package.json": json.dumps(manifest), "package/index.js": code})
-    if file:
-        return archive
+    archive = _npm_archive(manifest, code)
+    return archive if file else _npm_metadata(manifest, archive, f"{url}/{name}/-/{name}-1.0.0.tgz")
+
+
+def npm_files(manifest, code, url):
+    """Returns the files that make a folder, served at `url`, a registry with that one package."""
+    name, archive = manifest["name"], _npm_archive(manifest, code)
+    return {name: _npm_metadata(manifest, archive, f"{url}/{name}.tgz"), f"{name}.tgz": archive}
+
+
+def _npm_archive(manifest, code):
+    return tarball({"package/package.json": json.dumps(manifest), "package/index.js": code})
+
+
+def _npm_metadata(manifest, archive, archive_url):
     integrity = "sha512-" + base64.b64encode(hashlib.sha512(archive).digest()).decode()
-    hashes = {"integrity": integrity, "shasum": hashlib.sha1(archive).hexdigest()}
-    version = {**manifest, "dist": {"tarball": f"{url}/{name}/-/{name}-1.0.0.tgz", **hashes}}
+    dist = {"tarball": archive_url, "integrity": integrity, "shasum": hashlib.sha1(archive).hexdigest()}
+    versions = {"1.0.0": {**manifest, "dist": dist}}
     return json.dumps(
-        {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
+        {"name": manifest["name"], "dist-tags": {"latest": "1.0.0"}, "versions": versions}
     ).encode()
 
 

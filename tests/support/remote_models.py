@@ -1,9 +1,10 @@
 """A remote model joined to a scripted server, and the pieces of conversation that its tests share."""
 
+import json
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from llmfun.chat import Image, Message, ToolCall, ToolSchema
+from llmfun.chat import Image, Message, ProviderState, ToolCall, ToolSchema
 from llmfun.config.schema import Config
 from llmfun.events import Event
 from llmfun.models.base import Model, Reply, Request
@@ -70,3 +71,10 @@ async def connect(script, *, window=None, pages=None, strict=False, server=None,
 
 def error(message: str, **fields) -> dict:
     return {"error": {"message": message, **fields}}
+
+
+def saved_and_loaded(message):
+    return replace(
+        message,
+        provider=ProviderState(message.provider.origin, json.loads(json.dumps(message.provider.fields))),
+    )

@@ -21,9 +21,8 @@ def registry(bench):
     class Handler(QuietHandler):
         def do_GET(self):
             asked.append(self.path[1:])
-            self.send_response(404 if self.path == "/missing" else 200)
-            self.end_headers()
-            self.wfile.write(f"#!/bin/sh\necho I am {self.path[1:]}\n".encode())
+            script = f"#!/bin/sh\necho I am {self.path[1:]}\n"
+            self.respond(404 if self.path == "/missing" else 200, script.encode())
 
     with serving(Handler) as port:
         bench.configure(sandboxConfig={"packageRegistries": [f"127.0.0.1:{port}"]})

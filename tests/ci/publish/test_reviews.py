@@ -1,6 +1,5 @@
 """Reviews reach each forge: GitHub and GitLab as mocks, and a real Gitea."""
 
-import cmarkgfm
 import pytest
 
 from llmfun.ci.forges.http import ForgeError
@@ -9,6 +8,7 @@ from llmfun.ci.publish.steps import Refused
 from tests.ci.publish.site import BRANCH, finding, only
 from tests.support.forges.server import Reply
 from tests.support.gitea import BOT, STRANGER
+from tests.support.markup import by_cmark_gfm
 from tests.support.projects import git
 
 HOSTILE = (
@@ -141,7 +141,7 @@ def test_hostile_text_stays_text_and_the_folders_own_markdown_is_not_used(site):
         text = body.partition("\n")[2]
         assert not any(raw in text for raw in ("@owner", "/approve", "<!--", "Closes #1", "FROM THE FOLDER"))
         assert "approve" in text
-        html = cmarkgfm.github_flavored_markdown_to_html(text, cmarkgfm.Options.CMARK_OPT_UNSAFE)
+        html = by_cmark_gfm(text)
         assert not any(tag in html for tag in ("<a ", "<img", "</details"))
 
 
