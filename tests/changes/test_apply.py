@@ -9,7 +9,6 @@ from tests.support.projects import (
     Link,
     Script,
     agent_edits,
-    begin_turn,
     git,
     open_changes,
     read_tree,
@@ -163,7 +162,7 @@ def test_an_unattended_apply_takes_only_this_runs_changes(start, root, data_dir)
     assert changes.apply(unattended=True)
     agent_edits(changes, {"left": "x"})
     later = open_changes(root, data_dir)
-    begin_turn(later, 2)
+    later.begin_work(2)
     refused(later, "earlier runs left changes to left", unattended=True)
 
 

@@ -13,7 +13,6 @@ from tests.support.projects import (
     Link,
     Script,
     agent_edits,
-    begin_turn,
     commit,
     git,
     open_changes,
@@ -30,7 +29,7 @@ def edited(root, data_dir):
         if at == root and not (root / ".git").exists():
             commit(root, {"a": "one\n", "b": "one\n"})
         changes = open_changes(at, data_dir)
-        begin_turn(changes, 1)
+        changes.begin_work(1)
         agent_edits(changes, tree or {"a": "two\n"})
         return changes
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from llmfun.errors import UsageError
-from tests.support.projects import Link, Script, agent_edits, begin_turn, open_changes, read_tree, write_tree
+from tests.support.projects import Link, Script, agent_edits, open_changes, read_tree, write_tree
 
 TEXT = "".join(f"line {number}\n" for number in range(12))
 
@@ -75,7 +75,7 @@ def test_conflicts_without_lines_lose_neither_side(start, root, agent, user, kep
 def test_undo_reverses_one_turn_at_a_time_and_keeps_what_flowed_in_during_it(start, root):
     changes = start({"a": TEXT})
     agent_edits(changes, {"a": edited(n1="first"), "new": "x"})
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     agent_edits(changes, {"a": edited(n1="second"), "new": None})
     write_tree(root, {"a": edited(n5="user")})
     changes.flow_in()
@@ -109,7 +109,7 @@ def test_forks_merge_back_three_ways(start, root):
     agent_edits(parent, {"shared": "parent\n"})
     left, right = (parent.fork(parent.state_dir / name) for name in ("left", "right"))
     write_tree(root, {"later": "user"})
-    begin_turn(left, 1)
+    left.begin_work(1)
     assert (left.read("shared"), left.read("later"), left.changed_paths()) == (b"parent\n", None, ())
     agent_edits(left, {"a": edited(n1="left"), "shared": "left\n"})
     agent_edits(right, {"a": edited(n9="right"), "shared": "right\n"})

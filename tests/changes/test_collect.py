@@ -3,7 +3,7 @@
 import pytest
 
 from llmfun.errors import ApplyRefused
-from tests.support.projects import begin_turn, open_changes, open_workarea, step, write_tree
+from tests.support.projects import open_changes, open_workarea, step, write_tree
 
 MB = 1 << 20
 
@@ -49,7 +49,7 @@ async def test_discard_gives_the_space_back_and_spares_other_chat_sessions(start
 async def test_a_store_that_another_process_has_open_is_full_until_it_can_shrink(start, root, data_dir):
     changes = start({}, workarea_config={"max_project_mb": 6})
     holder = open_changes(root, data_dir, "other")
-    begin_turn(holder, 1)
+    holder.begin_work(1)
     async with open_workarea(changes) as workarea:
         assert await write_versions(changes, workarea) <= 24 * MB
         with pytest.raises(ApplyRefused, match="content store is full"):

@@ -10,7 +10,7 @@ from llmfun.changes.snapshot import FILE, TreeEntry, encode
 from llmfun.changes.storage import framed
 from llmfun.changes.sync_state import SyncState
 from llmfun.errors import ApplyRefused
-from tests.support.projects import agent_edits, begin_turn, commit, git, open_changes, read_tree, write_tree
+from tests.support.projects import agent_edits, commit, git, open_changes, read_tree, write_tree
 
 
 def conflicts_in(changes):
@@ -26,7 +26,7 @@ def conflicted(start, root):
         changes = start({"f": "old\n", "other": "old\n"})
         agent_edits(changes, {"f": agent, "other": "new\n"})
         write_tree(root, {"f": user})
-        assert begin_turn(changes, 2) == ("f",)
+        assert changes.begin_work(2) == ("f",)
         return changes
 
     return make
@@ -95,7 +95,7 @@ def test_a_file_about_gits_markers_can_be_resolved(start, root):
     changes = start({"f": manual + "old\n"})
     agent_edits(changes, {"f": manual + "agent\n"})
     write_tree(root, {"f": manual + "user\n"})
-    assert begin_turn(changes, 2) == ("f",)
+    assert changes.begin_work(2) == ("f",)
     agent_edits(changes, {"f": manual + "both\n"})
     assert conflicts_in(changes) == {}
 
@@ -117,7 +117,7 @@ def test_a_late_checkpoint_conflicts_only_while_the_users_edit_lasts(start, root
     changes = start({"f": "old\n"})
     checkpoint = held_by_a_command(changes)
     write_tree(root, {"f": "user\n"})
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     checkpoint("f", b"agent\n")
     assert set(conflicts_in(changes)) == {"f"}
     write_tree(root, {"f": "old\n"})
@@ -137,7 +137,7 @@ def test_many_binary_conflicts_take_one_pass_over_the_tree(start, root, monkeypa
 
 def test_unattended_apply_refuses_after_a_branch_switch(root, data_dir):
     changes = open_changes(commit(root, {"f": "old\n"}), data_dir)
-    begin_turn(changes, 1)
+    changes.begin_work(1)
     agent_edits(changes, {"f": "new\n"})
     git(root, "switch", "-qc", "other")
     with pytest.raises(ApplyRefused, match="from trunk to other"):
@@ -165,7 +165,7 @@ def test_a_refusal_after_undo_names_the_new_edits_and_not_the_undone_ones(start)
     agent_edits(changes, {"undone": "x"})
     changes.diff()
     changes.undo(1)
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     agent_edits(changes, {"fresh": "x"})
     with pytest.raises(ApplyRefused, match=r"changes to fresh\. "):
         changes.apply()
@@ -185,7 +185,7 @@ def test_the_work_in_a_log_of_the_first_format_survives_a_detour(root, data_dir)
     before = changes.diff().patch()
     assert b"-old\n+agent\n" in before and log.read_bytes() == first
     write_tree(root, {"f": "user\n"})
-    assert begin_turn(changes, 2) == ("f",)
+    assert changes.begin_work(2) == ("f",)
     write_tree(root, {"f": "old\n"})
     assert log.read_bytes().startswith(b"llmfun snapshots 2\n")
     assert open_changes(root, data_dir).diff().patch() == before

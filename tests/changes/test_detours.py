@@ -12,7 +12,6 @@ from llmfun.changes.collect import collect_garbage
 from llmfun.changes.log import LOG_NAME
 from tests.support.projects import (
     agent_edits,
-    begin_turn,
     commit,
     commit_all,
     git,
@@ -130,7 +129,7 @@ def test_what_the_user_takes_back_leaves_the_changes_as_they_were(root, data_dir
     project = read_tree(write_tree(root, varied(pick, committed)))
 
     changes = open_changes(root, data_dir)
-    begin_turn(changes, 1)
+    changes.begin_work(1)
     edits = varied(pick, project)
     edits |= {path: committed.get(path) for path in TEXTS if pick.random() < 0.25}  # As a stash would.
     agent_edits(changes, edits)
@@ -151,7 +150,7 @@ def test_what_the_user_takes_back_leaves_the_changes_as_they_were(root, data_dir
             changes.diff()
             assert (changes.state_dir / LOG_NAME).read_bytes() == log
             if pick.random() < 0.8:
-                begin_turn(changes, turn)
+                changes.begin_work(turn)
                 if pick.random() < 0.7:
                     undone = pick.random() < 0.2
                     work_on(pick, changes, turn, project, tuple(map(dict, expected)) if undone else expected)
@@ -162,7 +161,7 @@ def test_what_the_user_takes_back_leaves_the_changes_as_they_were(root, data_dir
             changes = open_changes(root, data_dir)
         assert read_tree(root) == project
         if pick.random() < 0.3:
-            begin_turn(changes, 100 + turn)
+            changes.begin_work(100 + turn)
         assert shown(changes) == expected
 
     changes.apply(markers=True)
@@ -185,7 +184,7 @@ def test_work_right_next_to_what_was_taken_back_is_kept(start, root, meanwhile, 
     changes = start({"f": "a\nb\n"})
     agent_edits(changes, {"f": "A\nb\n"})
     write_tree(root, {"f": meanwhile})
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     agent_edits(changes, {"f": left})
     write_tree(root, {"f": "a\nb\n"})
     assert shown(changes) == ({"f": [b"a\nb\n", kept]}, {})
@@ -195,7 +194,7 @@ def test_new_work_inside_a_conflict_that_was_taken_back_is_kept_as_a_conflict(st
     changes = start({"f": "a\n"})
     agent_edits(changes, {"f": "first\n"})
     write_tree(root, {"f": "user\n"})
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     agent_edits(changes, {"f": "second\n"})
     write_tree(root, {"f": "a\n"})
     both = b"<<<<<<< agent\nfirst\n=======\nsecond\n>>>>>>> agent, later\n"
@@ -208,7 +207,7 @@ def test_a_resolution_holds_while_the_user_goes_on_editing(start, root):
     changes = start({"f": "a\nb\nc\n"})
     agent_edits(changes, {"f": "agent\nb\nc\n"})
     write_tree(root, {"f": "user\nb\nc\n"})
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     agent_edits(changes, {"f": "both\nb\nc\n"})
     write_tree(root, {"f": "user\nb\nC\n"})
     assert shown(changes) == ({"f": [b"user\nb\nC\n", b"both\nb\nC\n"]}, {})
@@ -216,10 +215,10 @@ def test_a_resolution_holds_while_the_user_goes_on_editing(start, root):
 
 def test_work_that_the_user_has_committed_does_not_conflict_with_later_edits(root, data_dir):
     changes = open_changes(commit(root, {"f": "old\n"}), data_dir)
-    begin_turn(changes, 1)
+    changes.begin_work(1)
     agent_edits(changes, {"f": "agent\n"})
     commit(root, {"f": "agent\n"})
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     write_tree(root, {"f": "improved\n"})
     assert shown(changes) == ({}, {})
     git(root, "reset", "-q", "--hard", "HEAD~")
@@ -230,11 +229,11 @@ def test_work_that_the_user_has_committed_does_not_conflict_with_later_edits(roo
 @pytest.mark.parametrize("meanwhile", ["agent\n", "user\n"])
 def test_work_that_is_dropped_during_a_detour_stays_dropped(root, data_dir, ending, meanwhile):
     changes = open_changes(commit(root, {"f": "old\n"}), data_dir)
-    begin_turn(changes, 1)
+    changes.begin_work(1)
     agent_edits(changes, {"f": "agent\n"})
     git(root, "switch", "-qc", "other")
     write_tree(root, {"f": meanwhile})
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     changes.discard() if ending == "discard" else changes.undo(1)
     assert shown(changes) == ({}, {})
     write_tree(root, {"f": "old\n"})
@@ -250,7 +249,7 @@ IMPROVED = AGENTS.replace("agent\n", "improved\n")
 def offered(root, data_dir):
     """Returns changes to a checkout: two edits in one file, and a new file."""
     changes = open_changes(commit(root, {"f": LONG}), data_dir)
-    begin_turn(changes, 1)
+    changes.begin_work(1)
     agent_edits(changes, {"f": AGENTS, "new": "agent\n"})
     return changes
 
@@ -261,17 +260,17 @@ def test_a_patch_that_the_user_took_does_not_conflict_with_later_edits(offered, 
         git(write_tree(root, {"f": "aside\n"}), "stash")
     before = shown(offered)
     git(root, "apply", stdin=offered.diff().patch())
-    begin_turn(offered, 2)
+    offered.begin_work(2)
     write_tree(root, {"f": IMPROVED, "new": "improved\n"})
     assert shown(offered) == ({}, {})
-    assert begin_turn(offered, 3) == ()
+    assert offered.begin_work(3) == ()
     write_tree(root, {"f": LONG, "new": None})
     assert shown(offered) == before
 
 
 def test_a_patch_that_the_user_took_and_dropped_conflicts_with_a_rival_edit(offered, root):
     git(root, "apply", stdin=offered.diff().patch())
-    begin_turn(offered, 2)
+    offered.begin_work(2)
     write_tree(root, {"f": LONG.replace("line 1\n", "rival\n")})
     versions, conflicts = shown(offered)
     assert conflicts == {"f": ""} and b"agent too" in versions["f"][1]
@@ -279,10 +278,10 @@ def test_a_patch_that_the_user_took_and_dropped_conflicts_with_a_rival_edit(offe
 
 def test_a_stash_that_equals_the_agents_edit_is_not_taken_for_it(root, data_dir):
     changes = open_changes(write_tree(commit(root, {"f": "clean\n"}), {"f": "debug\n"}), data_dir)
-    begin_turn(changes, 1)
+    changes.begin_work(1)
     agent_edits(changes, {"f": "clean\n"})
     git(write_tree(root, {"f": "more debug\n"}), "stash")
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     git(root, "stash", "pop")
     assert shown(changes)[1] == {"f": ""}
 
@@ -297,7 +296,7 @@ def test_committed_work_stays_out_of_the_way_until_its_commit_is_taken_back(
     commit(root, {"f": AGENTS, "new": "agent\n"})
     (commit_all if is_committed else write_tree)(root, later)
     assert shown(offered) == ({}, {})
-    assert begin_turn(offered, 2) == ()
+    assert offered.begin_work(2) == ()
     agent_edits(offered, {"other": "x"})
     assert (offered.undo(2), offered.undelivered_paths()) == ((), ())
     git(root, "reset", "-q", "--hard", "HEAD~2" if is_committed else "HEAD~")
@@ -305,7 +304,7 @@ def test_committed_work_stays_out_of_the_way_until_its_commit_is_taken_back(
 
 
 def test_a_commit_of_one_turn_leaves_the_next_turns_work(offered, root):
-    begin_turn(offered, 2)
+    offered.begin_work(2)
     agent_edits(offered, {"f": AGENTS + "second\n"})
     commit(root, {"f": AGENTS, "new": "agent\n"})
     write_tree(root, {"f": IMPROVED})
@@ -318,7 +317,7 @@ def test_undo_after_apply_offers_the_reversal_wherever_the_project_has_the_edit(
     git(root, *then.split())
     offered.undo(1)
     assert ("f" in shown(offered)[0], shown(offered)[1]) == (then.startswith("commit"), {})
-    begin_turn(offered, 2)
+    offered.begin_work(2)
     if then.startswith("stash"):
         git(root, "stash", "pop")
     offered.diff()
@@ -328,8 +327,8 @@ def test_undo_after_apply_offers_the_reversal_wherever_the_project_has_the_edit(
 
 def test_work_that_a_stash_hides_still_counts_as_undelivered(root, data_dir):
     changes = open_changes(write_tree(commit(root, {"f": "clean\n"}), {"f": "debug\n"}), data_dir)
-    begin_turn(changes, 1)
+    changes.begin_work(1)
     agent_edits(changes, {"f": "clean\n"})
     git(root, "stash")
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     assert (changes.changed_paths(), changes.undelivered_paths()) == ((), ("f",))

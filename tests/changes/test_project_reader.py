@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.support.projects import Link, agent_edits, begin_turn, commit, git, read_tree, write_tree
+from tests.support.projects import Link, agent_edits, commit, git, read_tree, write_tree
 
 NAMES = ["a", "b", "a.conflict", "d", "d/e", "d/f", ".env", ".gitignore", "tests/t"]
 CONTENTS = [None, None, "1\n2\n3\n", "one\n2\n3\n", "1\n2\nthree\n", b"\0", b"\0\0", "b\n", Link("b")]
@@ -31,7 +31,7 @@ def test_diff_is_the_same_as_after_a_look_at_every_file(start, root, seed):
     pick = random.Random(seed)
     changes = start(dict.fromkeys(["a", "b", "d/e", "tests/t"], "1\n2\n3\n"))
     for turn in (2, 3, 4):
-        begin_turn(changes, turn)
+        changes.begin_work(turn)
         with changes.state() as state:
             head = set(state.head)
         agent_edits(changes, some_edits(pick, head))
@@ -54,7 +54,7 @@ def test_a_file_in_the_way_of_revived_work_is_shown_as_it_is_now(start, root):
     agent_edits(changes, {"d/e": "agent"})
     commit(root, {"d/e": "agent"})
     write_tree(root, {"d": "first"})
-    begin_turn(changes, 2)
+    changes.begin_work(2)
     git(root, "reset", "HEAD~")
     write_tree(root, {"d": "second"})
     assert "d" in changes.diff().conflicts

@@ -13,7 +13,6 @@ from tests.support.projects import (
     Link,
     Script,
     agent_edits,
-    begin_turn,
     commit,
     git,
     open_changes,
@@ -28,7 +27,7 @@ def proposed(data_dir):  # noqa: F811
     def make(project, edits, task="", answer="", meanwhile=lambda: None):
         changes = open_changes(project, data_dir)
         try:
-            begin_turn(changes, 1)
+            changes.begin_work(1)
             agent_edits(changes, edits)
             meanwhile()
             return propose(changes, task, answer, Redactor(changes.config, project))

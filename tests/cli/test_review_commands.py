@@ -4,7 +4,7 @@ from typer.testing import CliRunner
 from llmfun.cli.main import build
 from llmfun.errors import ApplyRefused, UsageError
 from llmfun.invocation import Invocation
-from tests.support.projects import agent_edits, begin_turn, git, open_changes, read_tree, write_tree
+from tests.support.projects import agent_edits, git, open_changes, read_tree, write_tree
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def llmfun(root, data_dir, monkeypatch):
     sessions = Invocation.load(root).sessions
     sessions.activate(session := sessions.create())
     changes = open_changes(root, data_dir, session.id)
-    begin_turn(changes, 1)
+    changes.begin_work(1)
     agent_edits(changes, {"src/a.py": "new \x1b[2J\n", "b": None, ".envrc": "run\n"})
     app = build(["diff", "apply", "discard"])
     return lambda *words: CliRunner().invoke(app, words, catch_exceptions=False)

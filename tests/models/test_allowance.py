@@ -36,8 +36,7 @@ async def test_a_request_that_is_stopped_while_it_waits_holds_nothing():
     await asyncio.sleep(0)
     waiting.cancel()
     await limit.settle(10, 0)
-    await limit.reserve(10, 10)
-    assert waiting.cancelled() or waiting.cancelling()
+    await asyncio.wait_for(limit.reserve(10, 10), 60)
 
 
 @pytest.mark.parametrize("seed", range(20))

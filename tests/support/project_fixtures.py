@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.projects import begin_turn, open_changes, write_tree
+from tests.support.projects import open_changes, write_tree
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def start(root, data_dir):
 
     def begin(tree, **options):
         changes = open_changes(write_tree(root, tree), data_dir, **options)
-        begin_turn(changes, 1)
+        changes.begin_work(1)
         return changes
 
     return begin

@@ -14,7 +14,7 @@ import pytest
 
 from llmfun.workarea import pristine
 from llmfun_worker.tree import inotify, watch
-from tests.support.projects import agent_edits, begin_turn, open_changes, open_workarea, write_tree
+from tests.support.projects import agent_edits, open_changes, open_workarea, write_tree
 from tests.support.sandboxes import BASE, HOST, output_of, remove_leftovers
 from tests.workarea.edits import MAPPER, wait_for
 
@@ -116,7 +116,7 @@ async def test_notifications_and_scans_give_the_same_snapshot(tmp_path, seed):
     roots = [write_tree(tmp_path / name, PROJECT) for name in ("notified", "scanned")]
     pair = [open_changes(root, tmp_path / "data", workarea_config={"max_file_mb": 1}) for root in roots]
     for changes in pair:
-        begin_turn(changes, 1)
+        changes.begin_work(1)
     pick = random.Random(seed)
     async with watched(pair[0]) as notified, open_workarea(pair[1]) as scanned:
         folders = [Path((await output_of(await w.sandbox(), "pwd -P")).strip()) for w in (notified, scanned)]
