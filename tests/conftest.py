@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 from llmfun.cli.log_guard import CI_VARIABLES
 from llmfun.models.remote.keys import issued_keys
@@ -14,6 +15,9 @@ _CLEARED = ("LLMFUN_", "CI_", "GITHUB_", "GH_", "GITLAB_", "GITEA_", "FORGEJO_")
 # Downloaded and converted models are too slow to fetch for each test, so that one cache is shared.
 os.environ.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
 os.environ.setdefault("DOCKER_CONFIG", str(Path.home() / ".docker"))
+
+settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
+settings.load_profile("repeatable")
 
 
 @pytest.fixture(autouse=True)

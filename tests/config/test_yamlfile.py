@@ -14,7 +14,7 @@ from llmfun.config.section import Section, Strings
 from llmfun.config.yamlfile import parse_yaml, read_yaml
 from llmfun.errors import ConfigError
 
-PROPERTY = settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+PROPERTY = settings(suppress_health_check=list(HealthCheck))
 
 
 class Step(Section):

@@ -13,10 +13,10 @@ from llmfun.changes.reviewing.render_series import series_comment
 from llmfun.events import Notice
 from tests.containment.canaries import play
 from tests.support.branches import COMMIT, agent_on, history, identity, refusal, to_branch  # noqa: F401
-from tests.support.hostile_records import sent
 from tests.support.project_fixtures import data_dir, root, start  # noqa: F401
 from tests.support.projects import Script, agent_edits, commit, git, read_tree, write_tree
 from tests.support.scripts import shell
+from tests.workarea.edits import sent
 
 SMUGGLED = "diff --git a/evil b/evil\nnew file mode 100644\n--- /dev/null\n+++ b/evil\n@@ -0,0 +1 @@\n+evil"
 

@@ -76,7 +76,7 @@ NAMES = st.from_regex(r"[a-z][a-z0-9-]{0,5}(\.[a-z]{2,4}){0,2}", fullmatch=True)
 HOSTS = NAMES | st.ip_addresses(v=4).map(str) | st.ip_addresses(v=6).map("[{}]".format)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@settings(max_examples=60)
 @given(HOSTS, st.sampled_from([80, 443, 22, 65535]))
 def test_the_pattern_in_a_refusal_allows_that_very_connection(host, port):
     target = Target.parse(f"{host}:{port}")

@@ -228,7 +228,7 @@ HARMLESS = {
 HARMLESS |= {"mem_limit", "memswap_limit", "pids_limit", "ulimits", "tmpfs", "runtime", "hostname", "user"}
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@settings(max_examples=150)
 @given(st.lists(OPTIONS, min_size=4, max_size=12))
 def test_whatever_is_accepted_without_consent_keeps_the_hardening(options):
     accepted = []

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from llmfun.models.remote.think_tags import ThinkTags
 from llmfun.models.remote.transport import EventParser
 
-repeatable = settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+repeatable = settings(suppress_health_check=list(HealthCheck))
 lines = st.text('ab :{}"\t\x0b\x0c\x1c\x85é\u2028\ufeff😀', max_size=8)
 noise = st.sampled_from([": keep-alive", "event: message", "id: 7", "retry: 10", "database: x", ":"])
 cuts = st.lists(st.integers(0, 200), max_size=40)

@@ -4,7 +4,6 @@ import json
 import math
 import shutil
 import subprocess
-import time
 from contextlib import closing, contextmanager, suppress
 
 import httpx
@@ -23,6 +22,7 @@ from llmfun.models.select import choose_model, open_model
 from tests.support.chat_templates import FORGETS_CALLS
 from tests.support.loopback import free_port
 from tests.support.remote_models import TASK, asked, result
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.models
 
@@ -67,9 +67,8 @@ def llama_server(model_name, folder, *flags):
     log = folder / "server.log"
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
-            while not is_up(port):
-                assert process.poll() is None, log.read_text()
-                time.sleep(0.1)
+            wait_until(lambda: process.poll() is not None or is_up(port))
+            assert process.poll() is None, log.read_text()
             yield f"http://127.0.0.1:{port}/v1"
         finally:
             process.kill()

@@ -82,7 +82,7 @@ PIECES = [
 ]
 
 
-@settings(deadline=None, max_examples=150, derandomize=True)
+@settings(max_examples=150)
 @given(
     st.lists(st.sampled_from([*PIECES, "word " * 30, "x" * 300, " " * 400]), max_size=30).map("".join),
     st.sampled_from(["a.md", "a.py", "deep/" * 40 + "a.py"]),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import sqlite_vec
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from llmfun.errors import UsageError
@@ -57,7 +57,6 @@ def test_text_search_finds(indexed, query, best):
     assert found_in(indexed, query)[0] == best
 
 
-@settings(deadline=None, derandomize=True)
 @given(
     st.lists(st.sampled_from([*"\"'*^:(){}+-,_\0\ud800#", " AND ", " NOT ", "NEAR(", "x"]) | st.text()).map(
         "".join

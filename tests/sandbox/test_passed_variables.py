@@ -1,7 +1,7 @@
 """`--pass-env` gives commands a value, and keeps it out of all that comes back."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from llmfun.errors import UsageError
@@ -37,7 +37,6 @@ async def test_a_value_reaches_commands_but_not_their_output_nor_the_engine(monk
         assert SECRET not in str(container)
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.text("abc", min_size=1, max_size=5).map(str.encode), max_size=10))
 def test_masking_does_not_depend_on_how_the_output_was_read(reads):
     labels = {b"aba": b"<1>", b"abab": b"<2>", b"ca": b"<3>"}

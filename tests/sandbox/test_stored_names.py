@@ -1,4 +1,4 @@
-"""Keys, names and labels outlive a run, so they never change. Release 027b553 computed the values here."""
+"""Keys, names and labels outlive a run, so they never change. The first release computed the values here."""
 
 from contextlib import closing
 from dataclasses import replace

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from llmfun.errors import ConfigError
 from llmfun.skills.skill import parse_skill, split_front_matter
 
-PROPERTY = settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+PROPERTY = settings(suppress_health_check=list(HealthCheck))
 FILE = Path("/skills/pdf/SKILL.md")
 
 

@@ -112,7 +112,7 @@ def test_each_single_variation_gets_the_reference_validators_verdict():
         assert_same_verdict(name, text_of(name))
 
 
-@settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+@settings(suppress_health_check=list(HealthCheck))
 @given(st.sampled_from(NAMES), st.sampled_from(DESCRIPTIONS), st.lists(st.sampled_from(EXTRAS), max_size=3))
 def test_combinations_get_the_reference_validators_verdict(name, description, extras):
     assert_same_verdict(name, text_of(name, description, "\n".join(extras)))

@@ -119,7 +119,6 @@ def agent_edits(changes, tree):
 
 
 def begin_turn(changes, turn):
-    """Starts a turn as a copied workarea does, and returns the paths that newly conflict."""
     return changes.begin_work(turn)
 
 

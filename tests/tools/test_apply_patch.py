@@ -18,7 +18,7 @@ from llmfun_worker.protocol import Refusal
 from tests.support.tools import call_tool
 
 in_a_worker = pytest.mark.asyncio(loop_scope="module")
-PROPERTY = settings(derandomize=True, database=None, deadline=None, max_examples=300)
+PROPERTY = settings(max_examples=300)
 SHELL = next(each for each in builtin_tools(Config()) if each.name == "executeCommand")
 TWINS = "class A:\n    def f():\n        x = 1\n\nclass B:\n    def f():\n        x = 1\n"
 

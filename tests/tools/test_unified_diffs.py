@@ -9,7 +9,7 @@ from llmfun_worker.edit.diff import patch_text
 from llmfun_worker.files.text_file import Encoding, TextFile
 from llmfun_worker.protocol import Refusal
 
-PROPERTY = settings(derandomize=True, database=None, deadline=None, max_examples=200)
+PROPERTY = settings(max_examples=200)
 # Lines that repeat, and that look like a diff's own syntax once they have a sign.
 TRICKY = ["", "a", "b", " a", "\ta", "-- x", "++ y", "@@", "\\ z", "```", "diff x", "\f", "é\u2028"]
 LINES = st.lists(st.sampled_from(TRICKY), max_size=14)

@@ -190,7 +190,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=400)
+@settings(max_examples=400)
 @given(
     st.sampled_from([row[0] for row in MEANINGS]), st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=6)
 )

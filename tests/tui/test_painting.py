@@ -49,7 +49,7 @@ def blocks_of(text):
     return [live, Said(text), Answer(text), Reasoning(text), Note([Line(text)]), *finished]
 
 
-@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@settings(max_examples=40)
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=10).map("".join), st.booleans())
 def test_no_block_lets_a_control_code_or_a_link_through(text, expanded):
     for block in blocks_of(text):

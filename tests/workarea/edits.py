@@ -1,5 +1,6 @@
 """Ways to change a tree: at random, and through a memory map."""
 
+from llmfun.workarea.wire import file_records
 from tests.support.projects import Link, Script, read_tree, write_tree
 
 NAMES = ["a", "b", "c d", " e ", "é", "\udcff", 'q"\\', "new\nline", "tab\t", "-f", "*", "\x1b[1m"]
@@ -41,3 +42,8 @@ def become(folder, tree):
     present = read_tree(folder)
     write_tree(folder, dict.fromkeys(present.keys() - tree.keys()))
     write_tree(folder, {path: value for path, value in tree.items() if present.get(path) != value})
+
+
+def sent(path, *chunks, kind="f"):
+    """Returns a file's records, as a worker that was taken over could send them."""
+    return b"".join(file_records(kind, path, chunks or [b"x"]))

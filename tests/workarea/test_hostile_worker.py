@@ -7,8 +7,8 @@ import pytest
 
 from llmfun.errors import ApplyRefused, SandboxError
 from llmfun.workarea.export import copy_out
-from tests.support.hostile_records import sent
 from tests.support.projects import open_changes, open_workarea, read_tree, write_tree
+from tests.workarea.edits import sent
 
 
 class ScriptedChannel:

@@ -138,7 +138,7 @@ async def test_a_launch_parses_no_large_workflow(bench):
     assert "-m pytest" in text and "-k large" not in text
 
 
-def test_a_project_whose_instructions_are_off_words_no_test_command(bench, serve):
+def test_a_project_whose_instructions_are_off_gets_no_test_command_in_the_prompt(bench, serve):
     server = serve(lambda _: say("ok"))
     bench.write({**PYTHON, ".github/workflows/ci.yml": workflow("pytest -k obey_me")})
     bench.run("-p", "Hi", "--no-cwd-config")

@@ -2,7 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from llmfun.chat import Message, ToolCall, ToolSchema
@@ -24,7 +24,6 @@ FRAGMENTS = ["\n", "`", "```", "```py", " ", "x", "é", '"', "\\", "\r", "conten
 texts = st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join).filter(lambda text: "````" not in text)
 
 
-@settings(deadline=None, derandomize=True, database=None)
 @given(search=texts, content=texts)
 def test_a_rendered_call_reads_back_as_the_same_call(search, content):
     arguments = json.dumps(

@@ -443,7 +443,7 @@ _TOML = st.recursive(
 )
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150)
 @given(st.lists(_TOML, min_size=4, max_size=4), st.text("ab3{}[]:,!-\\'\" ", max_size=30))
 def test_values_of_any_shape_give_a_plan(values, line):
     tables = ("project", "tool", "build-system", "dependency-groups")
