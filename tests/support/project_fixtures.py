@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.projects import open_changes, write_tree
+from tests.support.sandboxes import remove_leftovers
 
 
 @pytest.fixture
@@ -23,3 +24,10 @@ def start(root, data_dir):
         return changes
 
     return begin
+
+
+@pytest.fixture
+def no_leftovers(data_dir):
+    """Removes the containers and volumes that the test's chat sessions leave on the engine."""
+    yield
+    remove_leftovers(data_dir)

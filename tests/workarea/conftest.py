@@ -1,1 +1,1 @@
-from tests.support.project_fixtures import data_dir, root, start  # noqa: F401
+from tests.support.project_fixtures import data_dir, no_leftovers, root, start  # noqa: F401

@@ -123,15 +123,13 @@ async def test_the_copy_has_the_projects_times_and_later_files_are_newer_than_wh
     assert await step(workarea, "ls -tr") == "built.pyc\nb\na\n"
 
 
+@pytest.mark.usefixtures("no_leftovers")
 async def test_removed_volumes_are_rebuilt_with_their_git_and_the_model_is_told(root, data_dir):
     commit(root, {"a": "", "b": "old\n"}, "First")
-    try:
-        async with open_workarea(open_changes(root, data_dir), BASE) as workarea:
-            await step(workarea, "echo kept > b")
-            await asyncio.to_thread(remove_leftovers, data_dir)
-            await workarea.checkpoint()
-            result = await (await workarea.sandbox()).run(Command(STATE))
-    finally:
+    async with open_workarea(open_changes(root, data_dir), BASE) as workarea:
+        await step(workarea, "echo kept > b")
         await asyncio.to_thread(remove_leftovers, data_dir)
+        await workarea.checkpoint()
+        result = await (await workarea.sandbox()).run(Command(STATE))
     assert result.stdout == "First\n## trunk\n M b\n"
     assert "has been rebuilt" in " ".join(result.notes)

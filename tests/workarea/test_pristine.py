@@ -21,7 +21,7 @@ from llmfun.workarea import pristine, pristine_copy, sync
 from llmfun.workarea.pristine_copy import PristineCopy
 from llmfun.workarea.pristine_git import git_origins, is_in_scope
 from tests.support.projects import Link, Script, commit, git, open_changes, open_workarea, step, write_tree
-from tests.support.sandboxes import BASE, base_image, remove_leftovers
+from tests.support.sandboxes import BASE, base_image
 from tests.workarea.edits import become, random_tree
 
 TREE = {f"src/{number}.txt": b"file %d\n" % number for number in range(40)} | {
@@ -33,7 +33,7 @@ LIST = (
 )
 
 
-class Bench:
+class LargeCheckout:
     """A checkout that counts as large, and what its chat sessions leave on the engine."""
 
     def __init__(self, root, data_dir, engine):
@@ -74,50 +74,49 @@ class Bench:
 
 
 @pytest.fixture
-def bench(root, data_dir, monkeypatch):
+def large(root, data_dir, no_leftovers, monkeypatch):
     git(root, "init", "-b", "main")
     commit(root, TREE)
     monkeypatch.setattr(pristine, "MIN_FILES", 10)
     records = sync.delta_records
     with closing(Engine()) as engine:
-        bench = Bench(root, data_dir, engine)
+        large = LargeCheckout(root, data_dir, engine)
         monkeypatch.setattr(
-            sync, "delta_records", lambda delta, *rest: bench.sent.extend(delta) or records(delta, *rest)
+            sync, "delta_records", lambda delta, *rest: large.sent.extend(delta) or records(delta, *rest)
         )
-        yield bench
-    remove_leftovers(data_dir)
+        yield large
 
 
-async def test_a_new_chat_session_is_sent_only_what_changed_and_gets_nothing_of_the_last(bench, root):
+async def test_a_new_chat_session_is_sent_only_what_changed_and_gets_nothing_of_the_last(large, root):
     wreck = """set -e; ln src/1.txt hard; echo x >> hard; chmod +x src/2.txt; rm src/3.txt
         python3 -c 'import os; os.rename("src", "moved")'
         git -c user.name=a -c user.email=a@b commit -qam x"""
-    await bench.run("one", wreck)
-    assert bench.sent == []
-    copies = bench.volumes("pristine")
+    await large.run("one", wreck)
+    assert large.sent == []
+    copies = large.volumes("pristine")
 
     commit(root, {"src/5.txt": b"new\n", "src/6.txt": None, "added": b"a\n"}, "Later")
     os.utime(root / "src/7.txt", (1e9, 1e9))
-    output = await bench.run("two", f"{LIST}; git status -s; git log --format=%s; stat -c %Y src/7.txt")
+    output = await large.run("two", f"{LIST}; git status -s; git log --format=%s; stat -c %Y src/7.txt")
 
-    assert output == await bench.on_host() + "Later\nWork\n1000000000\n"
-    assert sorted(bench.sent) == ["added", "src/5.txt", "src/6.txt", "src/7.txt"]
-    assert (bench.changed, bench.volumes("pristine")) == (set(), copies)
-    assert await bench.run("one", "cat moved/1.txt") == "file 1\nx\n"
+    assert output == await large.on_host() + "Later\nWork\n1000000000\n"
+    assert sorted(large.sent) == ["added", "src/5.txt", "src/6.txt", "src/7.txt"]
+    assert (large.changed, large.volumes("pristine")) == (set(), copies)
+    assert await large.run("one", "cat moved/1.txt") == "file 1\nx\n"
 
 
 async def test_no_command_can_reach_the_layers_and_a_clean_workarea_holds_exactly_base_and_the_patch(
-    bench, tmp_path
+    large, tmp_path
 ):
-    async with bench.session("one", replace(BASE, options=ContainerOptions("0:0"))) as workarea:
+    async with large.session("one", replace(BASE, options=ContainerOptions("0:0"))) as workarea:
         sandbox = await workarea.sandbox()
         folder = (await step(workarea, "echo /.llmfun-*")).strip()
         assert f" {folder}/0 " in await step(workarea, "cat /proc/mounts")
         for line in (f"ls {folder}/0", f"chmod 755 {folder}", f"umount {folder}"):
             assert (await sandbox.run(Command(line))).exit_code
-        for name in bench.volumes("pristine") + bench.volumes("layer"):
+        for name in large.volumes("pristine") + large.volumes("layer"):
             with pytest.raises(Exception, match="in use"):
-                bench.engine.client.api.remove_volume(name)
+                large.engine.client.api.remove_volume(name)
 
         edits = "echo new > src/1.txt; rm src/2.txt; echo b > b; chmod -x run"
         expected = await step(workarea, f"{edits}; {LIST}")
@@ -130,93 +129,93 @@ async def test_no_command_can_reach_the_layers_and_a_clean_workarea_holds_exactl
         finally:
             await clean.close()
 
-    assert sorted(bench.sent) == ["b", "run", "src/1.txt", "src/2.txt"]
-    assert len(bench.volumes("layer")) == 2
+    assert sorted(large.sent) == ["b", "run", "src/1.txt", "src/2.txt"]
+    assert len(large.volumes("layer")) == 2
 
 
-async def test_any_change_of_the_project_gives_the_files_of_a_plain_copy(bench, tmp_path, monkeypatch):
+async def test_any_change_of_the_project_gives_the_files_of_a_plain_copy(large, tmp_path, monkeypatch):
     monkeypatch.setattr(pristine, "MIN_FILES", 1)
     monkeypatch.setattr(pristine, "_MAX_DRIFT", 99)
     pick, tree, copies = random.Random(3), {}, set()
-    bench.root = write_tree(tmp_path / "folder", {})
+    large.root = write_tree(tmp_path / "folder", {})
     listing = "find . -mindepth 1 -printf '%p %y %m %l' ! -type d -printf ' %T@' , -printf '\\0' | sort -z"
     line = f"({listing}; {LIST}) | od -c"
     for number in range(2):
         for _ in range(3):
-            become(bench.root, tree := random_tree(pick, tree))
-        laid = await bench.run(f"laid-{number}", line)
-        copies.update(bench.volumes("pristine"))
-    assert laid == await bench.run("plain", line, sandbox_config={"pristine_limit_mb": 0})
+            become(large.root, tree := random_tree(pick, tree))
+        laid = await large.run(f"laid-{number}", line)
+        copies.update(large.volumes("pristine"))
+    assert laid == await large.run("plain", line, sandbox_config={"pristine_limit_mb": 0})
     assert len(copies) == 1
 
 
-async def test_a_copy_that_holds_what_no_longer_goes_in_is_replaced(bench, root):
+async def test_a_copy_that_holds_what_no_longer_goes_in_is_replaced(large, root):
     commit(root, {"notes": b"a secret\n"})
     blob = git(root, "hash-object", "notes").strip()
-    await bench.run("one", "grep secret notes")
-    old = bench.volumes("pristine")
+    await large.run("one", "grep secret notes")
+    old = large.volumes("pristine")
     git(root, "reset", "--hard", "HEAD^")
 
-    await bench.run("two", f"test ! -e notes && ! git cat-file -e {blob}")
+    await large.run("two", f"test ! -e notes && ! git cat-file -e {blob}")
 
-    assert len(bench.volumes("pristine")) == 2  # The first chat session still lies over the old one.
-    for name in bench.volumes("workarea"):
-        bench.engine.client.api.remove_volume(name)
-    bench.sweep(14)
-    (kept,) = bench.volumes("pristine")
+    assert len(large.volumes("pristine")) == 2  # The first chat session still lies over the old one.
+    for name in large.volumes("workarea"):
+        large.engine.client.api.remove_volume(name)
+    large.sweep(14)
+    (kept,) = large.volumes("pristine")
     assert [kept] != old
 
 
-async def test_a_damaged_or_removed_copy_ends_in_a_right_workarea(bench):
-    await bench.run("one", "echo mine > src/1.txt")
-    (first,) = bench.volumes("pristine")
-    bench.as_root(first, "cd /v/src; printf F | dd of=2.txt conv=notrunc; touch -r 3.txt 2.txt")
-    assert await bench.run("two", LIST) == await bench.on_host()
+async def test_a_damaged_or_removed_copy_ends_in_a_right_workarea(large):
+    await large.run("one", "echo mine > src/1.txt")
+    (first,) = large.volumes("pristine")
+    large.as_root(first, "cd /v/src; printf F | dd of=2.txt conv=notrunc; touch -r 3.txt 2.txt")
+    assert await large.run("two", LIST) == await large.on_host()
 
-    for name in bench.volumes("pristine"):
-        bench.engine.client.api.remove_volume(name)
-    assert await bench.run("one", "cat src/1.txt src/2.txt") == "mine\nfile 2\n"
-    assert bench.changed == {"src/1.txt"}
+    for name in large.volumes("pristine"):
+        large.engine.client.api.remove_volume(name)
+    assert await large.run("one", "cat src/1.txt src/2.txt") == "mine\nfile 2\n"
+    assert large.changed == {"src/1.txt"}
 
-    assert await asyncio.gather(*(bench.run(name, LIST) for name in "ab")) == [await bench.on_host()] * 2
-    assert len(bench.volumes("pristine")) == 1  # Runs that start together make one copy.
+    assert await asyncio.gather(*(large.run(name, LIST) for name in "ab")) == [await large.on_host()] * 2
+    assert len(large.volumes("pristine")) == 1  # Runs that start together make one copy.
 
 
-async def test_damaged_records_of_the_copy_and_the_history_are_made_again(bench, data_dir):
-    await bench.run("first", "true")
+async def test_damaged_records_of_the_copy_and_the_history_are_made_again(large, data_dir):
+    await large.run("first", "true")
     patterns = ("projects/*/pristine-*.cache", "projects/*/git-history-*.cache")
     caches = [next(data_dir.glob(pattern)) for pattern in patterns]
     for number, files in enumerate((caches, list(data_dir.glob("sandboxes/pristine/llmfun-*")))):
         assert files
         for file in files:
             file.write_bytes(file.read_bytes()[:-5])
-        assert await bench.run(f"after{number}", f"git fsck --no-progress && {LIST}") == await bench.on_host()
-    await bench.run("last", "true")
-    assert bench.sent == [] and all(file.exists() for file in caches)
+        assert await large.run(f"after{number}", f"git fsck --no-progress && {LIST}") == await large.on_host()
+    await large.run("last", "true")
+    assert large.sent == [] and all(file.exists() for file in caches)
 
 
-async def test_a_workarea_whose_run_died_before_the_copy_was_checked_is_not_used(bench, root, monkeypatch):
+async def test_a_workarea_whose_run_died_before_the_copy_was_checked_is_not_used(large, root, monkeypatch):
     write_tree(root, {"notes": b"a secret\n"})
-    await bench.run("one", "true")
+    await large.run("one", "true")
     write_tree(root, {".gitignore": b"notes\n"})
-    before = set(bench.volumes("workarea"))
+    before = set(large.volumes("workarea"))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(DockerPristineStore, "discard", lambda _: 1 / 0)
-        await bench.run("two", "true")
-    with closing(ResourceOwner(bench.data_dir)) as dead:  # Its container was never started.
-        (name,) = set(bench.volumes("workarea")) - before
+        await large.run("two", "true")
+    with closing(ResourceOwner(large.data_dir)) as dead:  # Its container was never started.
+        (name,) = set(large.volumes("workarea")) - before
         labels = dead.labels("worker", owned=True)
-        bench.engine.create_container(
-            base_image(bench.engine), command=["true"], volumes=[f"{name}:/v"], labels=labels
+        large.engine.create_container(
+            base_image(large.engine), command=["true"], volumes=[f"{name}:/v"], labels=labels
         )
 
-    await bench.run("two", "test ! -e notes", sandbox_config={"pristine_limit_mb": 1})
+    await large.run("two", "test ! -e notes", sandbox_config={"pristine_limit_mb": 1})
 
-    assert "src/1.txt" in bench.sent  # No new copy fits in that limit.
+    assert "src/1.txt" in large.sent  # No new copy fits in that limit.
 
 
 @pytest.mark.parametrize("fault", ["full disk", "no overlay"])
-async def test_a_workarea_is_a_plain_copy_if_it_cannot_have_a_pristine_one(bench, monkeypatch, fault):
+async def test_a_workarea_is_a_plain_copy_if_it_cannot_have_a_pristine_one(large, monkeypatch, fault):
     async def full(*_):
         raise ToolError("No space left on device.")
 
@@ -225,43 +224,43 @@ async def test_a_workarea_is_a_plain_copy_if_it_cannot_have_a_pristine_one(bench
     else:
         monkeypatch.setattr(layers, "_FLAGS", "redirect_dir=unknown")
 
-    assert await bench.run("one", LIST) == await bench.on_host()
-    assert sorted(bench.sent) == sorted(TREE)
-    assert bench.volumes("pristine") + bench.volumes("layer") == []
+    assert await large.run("one", LIST) == await large.on_host()
+    assert sorted(large.sent) == sorted(TREE)
+    assert large.volumes("pristine") + large.volumes("layer") == []
 
 
-async def test_projects_share_no_copy_and_the_least_used_makes_room(bench, tmp_path):
+async def test_projects_share_no_copy_and_the_least_used_makes_room(large, tmp_path):
     settings = {"sandbox_config": {"pristine_limit_mb": 3}}
     names = []
     for number in range(2):  # They are plain folders, with equal files.
-        bench.root = write_tree(tmp_path / str(number), TREE | {"big": random.Random(0).randbytes(2 << 20)})
-        await bench.run("one", "true", **settings)
-        names += bench.volumes("pristine")
-        bench.engine.client.api.remove_volume(*bench.volumes("workarea"))
+        large.root = write_tree(tmp_path / str(number), TREE | {"big": random.Random(0).randbytes(2 << 20)})
+        await large.run("one", "true", **settings)
+        names += large.volumes("pristine")
+        large.engine.client.api.remove_volume(*large.volumes("workarea"))
 
     assert len(names) == len(set(names)) == 2
-    bench.sweep(0)
-    assert bench.volumes("pristine") + bench.volumes("layer") == []
+    large.sweep(0)
+    assert large.volumes("pristine") + large.volumes("layer") == []
 
 
 @pytest.mark.parametrize("cause", ["small project", "new data folder", "capability"])
-async def test_no_copy_is_made_for(bench, monkeypatch, cause):
+async def test_no_copy_is_made_for(large, monkeypatch, cause):
     environments = [BASE]
     if cause == "small project":
         monkeypatch.setattr(pristine, "MIN_FILES", len(TREE) + 1)
     elif cause == "capability":  # It shares the workarea, though it never starts.
         environments += [replace(BASE, tag="other", options=ContainerOptions(added_capabilities=("CHOWN",)))]
-    changes = open_changes(bench.root, bench.data_dir)
+    changes = open_changes(large.root, large.data_dir)
     async with open_workarea(changes, *environments, throwaway=cause == "new data folder") as workarea:
         await workarea.sandbox()
 
-    assert bench.volumes("pristine") + bench.volumes("layer") == []
+    assert large.volumes("pristine") + large.volumes("layer") == []
 
 
-def test_a_throwaway_workarea_may_make_a_copy_once_the_data_folder_has_lasted(bench):
+def test_a_throwaway_workarea_may_make_a_copy_once_the_data_folder_has_lasted(large):
     workarea = WorkareaId("project", "main", throwaway=True)
-    with closing(ResourceOwner(bench.data_dir)) as owner:
-        store = DockerPristineStore(bench.engine, owner, Config().sandbox_config, BASE, workarea)
+    with closing(ResourceOwner(large.data_dir)) as owner:
+        store = DockerPristineStore(large.engine, owner, Config().sandbox_config, BASE, workarea)
         assert not store.may_make()
         os.utime(owner.folder / "scope", (1e9, 1e9))
         assert store.may_make()

@@ -11,7 +11,7 @@ from llmfun.environments.environment import ContainerOptions
 from llmfun.workarea import pristine
 from tests.support.daemons import BASE_IMAGE, own_daemon, own_podman
 from tests.support.projects import commit, git, open_changes, open_workarea, step
-from tests.support.sandboxes import BASE, owned_by, remove_leftovers
+from tests.support.sandboxes import BASE, owned_by
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -73,20 +73,18 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.usefixtures("no_leftovers")
 async def test_a_copy_whose_filler_was_killed_is_never_used_and_is_removed(checkout, data_dir, pytestconfig):
     def copies():
         return [name for name in owned_by(data_dir)[1] if name.endswith("-pristine")]
 
-    try:
-        command = [sys.executable, "-c", FILLER, checkout, data_dir]
-        assert subprocess.run(command, cwd=pytestconfig.rootpath).returncode == -9
-        await eventually(lambda: not owned_by(data_dir)[0])
-        (unfinished,) = copies()
+    command = [sys.executable, "-c", FILLER, checkout, data_dir]
+    assert subprocess.run(command, cwd=pytestconfig.rootpath).returncode == -9
+    await eventually(lambda: not owned_by(data_dir)[0])
+    (unfinished,) = copies()
 
-        async with open_workarea(open_changes(checkout, data_dir), BASE) as workarea:
-            assert await step(workarea, PROBE) == f"1\n{len(TREE)}\n1\n0\n"
+    async with open_workarea(open_changes(checkout, data_dir), BASE) as workarea:
+        assert await step(workarea, PROBE) == f"1\n{len(TREE)}\n1\n0\n"
 
-        (finished,) = copies()
-        assert finished != unfinished
-    finally:
-        remove_leftovers(data_dir)
+    (finished,) = copies()
+    assert finished != unfinished

@@ -295,21 +295,19 @@ async def test_what_setup_made_with_a_passed_variable_never_seeds_a_run_without_
     assert found == ["[[masked:REGISTRY_KEY]]", "[]"]
 
 
+@pytest.mark.usefixtures("no_leftovers")
 async def test_in_docker_a_chat_session_resumes_after_its_volumes_are_deleted(start, root, data_dir):
     commit(root, {"a": "1", "run": Script(b"echo ran")}, "First")
     changes = start({".env": "canary"})
-    try:
-        async with open_workarea(changes, BASE) as workarea:
-            await step(workarea, "printf 2 > a; git commit -qam Second; mkdir d; touch d/new; chmod 0 d")
-            assert (changes.changed_paths(), set(changes.diff().left_out)) == (("a",), {"d"})
-            await step(workarea, "chmod 755 d")
-            assert not changes.diff().left_out
-        remove_leftovers(data_dir)
-        async with open_workarea(open_changes(root, data_dir), BASE) as workarea:
-            seen = await step(workarea, "./run; git log --format=%s; git status --short; ls -A")
-        assert seen.split("\n") == ["ran", "First", " M a", "?? d/", ".git", "a", "d", "run", ""]
-    finally:
-        remove_leftovers(data_dir)
+    async with open_workarea(changes, BASE) as workarea:
+        await step(workarea, "printf 2 > a; git commit -qam Second; mkdir d; touch d/new; chmod 0 d")
+        assert (changes.changed_paths(), set(changes.diff().left_out)) == (("a",), {"d"})
+        await step(workarea, "chmod 755 d")
+        assert not changes.diff().left_out
+    remove_leftovers(data_dir)
+    async with open_workarea(open_changes(root, data_dir), BASE) as workarea:
+        seen = await step(workarea, "./run; git log --format=%s; git status --short; ls -A")
+    assert seen.split("\n") == ["ran", "First", " M a", "?? d/", ".git", "a", "d", "run", ""]
     changes.apply()
     assert read_tree(root) == {"a": b"2", "run": Script(b"echo ran"), "d/new": b"", ".env": b"canary"}
 

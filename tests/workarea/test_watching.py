@@ -15,7 +15,7 @@ import pytest
 from llmfun.workarea import pristine
 from llmfun_worker.tree import inotify, watch
 from tests.support.projects import agent_edits, open_changes, open_workarea, write_tree
-from tests.support.sandboxes import BASE, HOST, output_of, remove_leftovers
+from tests.support.sandboxes import BASE, HOST, output_of
 from tests.workarea.edits import MAPPER, wait_for
 
 FILLER = {f"filler/{number}": "" for number in range(watch.MIN_FILES)}
@@ -164,19 +164,17 @@ async def test_what_a_job_does_during_a_checkpoint_is_found_by_the_next(start, s
             assert await changes.look(lambda state: state.head) == found
 
 
-async def test_in_a_container_a_step_relies_on_notifications_and_a_turn_ends_with_a_scan(start, data_dir):
+@pytest.mark.usefixtures("no_leftovers")
+async def test_in_a_container_a_step_relies_on_notifications_and_a_turn_ends_with_a_scan(start):
     changes = start(PROJECT)
-    try:
-        async with watched(changes, BASE) as workarea:
-            await quick_step(workarea, "mkdir -p new/deep; echo 4 > new/deep/c; mv a/b new")
-            await quick_step(workarea, "echo 5 > new/b/a")
-            assert changes.changed_paths() == ("a/b/a", "new/b/a", "new/deep/c")
-            assert changes.read("new/b/a") == b"5\n"
-            assert await relies_on_notifications(workarea)
-            await workarea.end_turn(1)
-        assert changes.read("probe") == b"more\n"
-    finally:
-        remove_leftovers(data_dir)
+    async with watched(changes, BASE) as workarea:
+        await quick_step(workarea, "mkdir -p new/deep; echo 4 > new/deep/c; mv a/b new")
+        await quick_step(workarea, "echo 5 > new/b/a")
+        assert changes.changed_paths() == ("a/b/a", "new/b/a", "new/deep/c")
+        assert changes.read("new/b/a") == b"5\n"
+        assert await relies_on_notifications(workarea)
+        await workarea.end_turn(1)
+    assert changes.read("probe") == b"more\n"
 
 
 ON_AN_OVERLAY = [
@@ -195,24 +193,22 @@ ON_AN_OVERLAY = [
 ]
 
 
-async def test_notifications_are_used_and_miss_nothing_over_a_pristine_copy(start, data_dir, monkeypatch):
+@pytest.mark.usefixtures("no_leftovers")
+async def test_notifications_are_used_and_miss_nothing_over_a_pristine_copy(start, monkeypatch):
     monkeypatch.setattr(pristine, "MIN_FILES", 10)
     changes = start({**PROJECT, "data": "0", "mapper.py": MAPPER})
     hashes = "find . -path ./out -prune -o -type f ! -name '*.log' -printf '%P\\0' | xargs -0 sha256sum"
-    try:
-        async with watched(changes, BASE) as workarea:
-            assert await quick_step(workarea, "stat -fc %T .") == "overlayfs\n"
-            for line in ON_AN_OVERLAY:
-                rows = (await quick_step(workarea, f"set -e; {line}; {hashes}")).splitlines()
-                with changes.state() as state:
-                    head = {f"{entry.digest.hex()}  {path}" for path, entry in state.head.items()}
-                assert head == set(rows), line
-            assert await relies_on_notifications(workarea)
-            await quick_step(workarea, f"touch go1.log; {wait_for('wrote2.log')}")
-            await workarea.end_turn(1)
-        assert (changes.read("probe"), changes.read("data")) == (b"more\n", b"2")
-    finally:
-        remove_leftovers(data_dir)
+    async with watched(changes, BASE) as workarea:
+        assert await quick_step(workarea, "stat -fc %T .") == "overlayfs\n"
+        for line in ON_AN_OVERLAY:
+            rows = (await quick_step(workarea, f"set -e; {line}; {hashes}")).splitlines()
+            with changes.state() as state:
+                head = {f"{entry.digest.hex()}  {path}" for path, entry in state.head.items()}
+            assert head == set(rows), line
+        assert await relies_on_notifications(workarea)
+        await quick_step(workarea, f"touch go1.log; {wait_for('wrote2.log')}")
+        await workarea.end_turn(1)
+    assert (changes.read("probe"), changes.read("data")) == (b"more\n", b"2")
 
 
 async def test_a_write_that_no_event_reports_is_merged_and_not_overwritten_by_a_push(start):
