@@ -1,30 +1,17 @@
 """`llmfun doctor --try-model` says which part of an agent's conversation a server fails at."""
 
 import json
-import re
 
 import pytest
 
 from llmfun.cli.commands import doctor
 from llmfun.config.schema import Config
 from tests.cli.doctors import doctor as run_doctor
-from tests.support.model_server import ModelServer, call, fail, raw_call, say, slow, stream
+from tests.cli.doctors import trial_model
+from tests.support.model_server import ModelServer, fail, raw_call, say, slow, stream
 from tests.support.remote_models import chunk
 
-NUMBERS = ", ".join(map(str, range(1, 151)))
 STEPS = ("call", "result", "turn", "length")
-
-
-def model(**faults):
-    def answer(body):
-        last = body["messages"][-1]
-        if last["role"] == "tool":
-            return faults.get("result") or say(f"It holds {last['content']}")
-        if path := re.search(r"\w+\.txt", last["content"]):
-            return faults.get("call" if path[0] == "notes.txt" else "turn") or call("readFile", path=path[0])
-        return faults.get("length") or say(NUMBERS)
-
-    return answer
 
 
 async def tried(script, **settings):
@@ -37,7 +24,7 @@ async def tried(script, **settings):
 
 
 async def test_a_sound_model_passes_in_four_requests():
-    code, found, server = await tried(model())
+    code, found, server = await tried(trial_model())
     assert (code, [found[step].verdict for step in STEPS], len(server.requests)) == (0, ["ok"] * 4, 4)
     assert found["window"].detail.startswith("32,000 tokens")
 
@@ -57,30 +44,30 @@ async def test_a_sound_model_passes_in_four_requests():
     ],
 )
 async def test_the_step_that_fails_is_named_with_its_cause(step, fault, why, left_out):
-    code, found, _ = await tried(model(**{step: fault}))
+    code, found, _ = await tried(trial_model(**{step: fault}))
     assert (code, [each for each in found if found[each].verdict == "failed"]) == (3, [step])
     assert why in found[step].detail and set(STEPS) - found.keys() == left_out
 
 
 async def test_a_silent_server_ends_at_max_time():
-    code, found, _ = await tried(model(call=slow(3600, say("Late"))), agent={"maxTime": 0.2})
+    code, found, _ = await tried(trial_model(call=slow(3600, say("Late"))), agent={"maxTime": 0.2})
     assert code == 3 and "0.2 seconds ran out" in found["call"].detail
 
 
 async def test_a_reply_that_never_ends_is_stopped_once_it_is_long():
-    code, found, _ = await tried(model(length=stream(chunk(content="1, " * 600), 3600.0)))
+    code, found, _ = await tried(trial_model(length=stream(chunk(content="1, " * 600), 3600.0)))
     assert code == 0 and "stopped there" in found["length"].detail
 
 
 async def test_the_cap_on_cost_holds():
     defaults = {"price": {"input": 1000, "output": 1000}}
-    code, _, server = await tried(model(), agent={"maxCost": 0.0001}, modelDefaults=defaults)
+    code, _, server = await tried(trial_model(), agent={"maxCost": 0.0001}, modelDefaults=defaults)
     assert (code, server.requests) == (5, [])
 
 
 @pytest.mark.parametrize("flags", [["--try-model"], []])
 def test_the_model_is_contacted_only_on_request_and_json_lists_each_step(flags, tmp_path):
-    with ModelServer(model()) as server:
+    with ModelServer(trial_model()) as server:
         url = server.url.replace("://", "://me:hunter2@")
         no_docker = f"unix://{tmp_path}/missing.sock"
         _, found = run_doctor(tmp_path, "--model", "m", "--base-url", url, *flags, DOCKER_HOST=no_docker)

@@ -14,17 +14,12 @@ from llmfun import events
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
 from llmfun.config.yamlfile import parse_yaml
+from tests.support.guides import DOCS, FENCE, examples
 from tests.support.model_server import ModelServer, call, say
 from tests.support.plugins import install_plugin
 from tests.support.references import PAGES, commands
 
-DOCS = RESOURCES / "docs"
 ALL_PAGES = [RESOURCES / "README.md", *sorted(DOCS.glob("*.md"))]
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
-
-
-def examples(page, *languages):
-    return [code for language, code in FENCE.findall(page.read_text()) if language in languages]
 
 
 def anchors(page):

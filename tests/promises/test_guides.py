@@ -7,11 +7,9 @@ import shlex
 import pytest
 
 from llmfun.config.resources import RESOURCES
-from tests.cli.doctors import doctor
-from tests.cli.test_doctor_trial import model as sound_model
-from tests.promises.test_docs import DOCS, examples
+from tests.cli.doctors import doctor, trial_model
 from tests.support.forges.github import GitHubMock
-from tests.support.guides import follow, shows
+from tests.support.guides import DOCS, examples, follow, shows
 from tests.support.model_server import ModelServer, call, results_of, say
 from tests.support.network import mirror_addresses
 from tests.support.projects import git
@@ -63,7 +61,7 @@ def test_the_variables_for_a_model_choose_one_that_has_a_key_and_a_price(page, t
 
 @pytest.mark.slow
 def test_a_bug_becomes_a_checked_patch_on_a_branch(reader):
-    trial, fix = sound_model(), iter(FIX)
+    trial, fix = trial_model(), iter(FIX)
 
     def answer(request):
         return next(fix) if "Fix the failing test" in json.dumps(request) else trial(request)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from llmfun.config.resources import RESOURCES
 
+DOCS = RESOURCES / "docs"
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 _BLOCK = re.compile(r"(?:[Ww]rite\s`([^`]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.M | re.S)
 _SHOW_STATUS = "echo $?"
 
@@ -30,7 +32,7 @@ def follow(page, bench, **variables):
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment["LLMFUN_SYSTEM_CONFIG"] = str(bench.config_file)
     folder, status, note = bench.root, 0, bench.folder / "working-folder"
-    for path, language, text in _BLOCK.findall((RESOURCES / "docs" / page).read_text()):
+    for path, language, text in _BLOCK.findall((DOCS / page).read_text()):
         if path:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text)
@@ -46,3 +48,7 @@ def follow(page, bench, **variables):
                 print(report)
                 assert status == 0 or following == _SHOW_STATUS, report
                 assert shows(shown, done.stdout), "\n".join([report, "The page shows:", *shown])
+
+
+def examples(page, *languages):
+    return [code for language, code in FENCE.findall(page.read_text()) if language in languages]
