@@ -1,10 +1,7 @@
 """What the terminal shows of a run with `--check`."""
 
-import threading
-
 import pytest
 
-from llmfun.sandbox.docker.image_store import one_at_a_time
 from tests.support.model_server import ModelServer, call, say
 
 GREP, FIX, DONE = "grep fixed value", call("executeCommand", command="echo fixed > value"), say("Done.")
@@ -67,18 +64,3 @@ def test_a_checks_workareas_do_not_repeat_the_lines_of_setup(bench):
         "Installing dependencies into the workarea",
     ]
     assert len(installing) == 3 and installing[2].startswith("Installing dependencies took ")
-
-
-def test_a_run_does_not_say_that_it_waits_for_itself():
-    events = []
-
-    def install():
-        with one_at_a_time("test-own-wait", events.append, "install it"):
-            events.append("second")
-
-    with one_at_a_time("test-own-wait", events.append, "install it"):
-        (waiter := threading.Thread(target=install)).start()
-        waiter.join(0.2)
-        events.append("first")
-    waiter.join()
-    assert events == ["first", "second"]

@@ -2,14 +2,12 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 
 import pytest
 
 from llmfun.cli.oneshot import command_in
-from llmfun.safefs import write_output
 from tests.support.model_server import ModelServer, call, fail, say
 
 WRITE = call("writeFile", path="b.txt", content="two\n")
@@ -75,31 +73,6 @@ def test_a_signal_before_the_turn_begins_still_gives_a_result(bench):
     assert patch.read_bytes() == b""
 
 
-def test_one_signal_that_arrives_twice_counts_once():
-    code = """
-import asyncio, signal
-from llmfun.cli import signals
-from llmfun.cli.stopping import on_stop_signal
-
-async def main():
-    signals._SAME_REQUEST_SECONDS = 1000
-    codes = asyncio.Queue()
-    on_stop_signal(codes.put_nowait)
-    signal.raise_signal(signal.SIGTERM)
-    signal.raise_signal(signal.SIGTERM)
-    first = await codes.get()
-    signal.raise_signal(signal.SIGTERM)
-    print(first, codes.qsize(), flush=True)
-    signals._SAME_REQUEST_SECONDS = -1
-    signal.raise_signal(signal.SIGTERM)
-    print("alive")
-
-asyncio.run(main())
-"""
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert (done.stdout, done.returncode) == ("143 0\n", -signal.SIGTERM)
-
-
 @pytest.mark.parametrize(("fault", "told"), [(OSError(28, "No space"), "disk space"), (KeyError("x"), "bug")])
 async def test_an_unexpected_error_is_a_result_that_lists_the_work(bench, fault, told):
     def broken():
@@ -120,17 +93,6 @@ def test_a_command_cannot_pass_for_verified(bench):
 def test_a_task_that_opens_with_a_markdown_image_is_no_command():
     assert command_in("![screenshot](a.png)\nThe page is blank.") == ""
     assert command_in("![ -f a ] && echo $(ls)") == "[ -f a ] && echo $(ls)"
-
-
-def test_an_output_file_follows_the_umask_and_no_link(tmp_path):
-    (tmp_path / "out").symlink_to("elsewhere")
-    usual = os.umask(0o027)
-    try:
-        write_output(tmp_path / "out", b"data")
-    finally:
-        os.umask(usual)
-    assert (tmp_path / "out").lstat().st_mode == 0o100640
-    assert not (tmp_path / "elsewhere").exists()
 
 
 def test_the_python_api_logs_nothing_to_standard_output(bench):

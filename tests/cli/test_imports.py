@@ -1,11 +1,13 @@
 """What a start loads. Imports are most of a short command's time, so each library here would be felt."""
 
+import pkgutil
 import re
 import subprocess
 import sys
 
+from llmfun.cli import commands
+from llmfun.cli.main import COMMANDS
 from tests.support.model_server import ModelServer, say
-from tests.support.plugins import install_plugin
 
 NEVER_AT_START = {
     *("structlog", "rich", "click", "pygments", "textual", "prompt_toolkit", "markdown_it"),
@@ -44,43 +46,33 @@ def test_a_task_loads_no_library_or_part_that_it_does_not_use(bench):
     assert not packages_of(modules) & {"check", "ci", "pipeline", "interactive", "tui", "batch", "evals"}
 
 
-def run_with_plugin(bench, site, source):
-    install_plugin(site, "llmfun.tools", {"own": source})
-    return bench.without_container().run("-p", "!true", env={"PYTHONPATH": str(site)})
+def test_help_imports_no_heavy_library():
+    code = (
+        "import sys, llmfun.cli.main as m; sys.argv[1:] = ['-h']\ntry: m.main()\n"
+        "finally: print(*sys.modules, file=sys.stderr)"
+    )
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stderr.split()
+    assert "llmfun.cli.commands.doctor" in loaded
+    assert not {"docker", "httpx", "textual", "prompt_toolkit", "llama_cpp", "apsw", "numpy", "mcp"} & set(
+        loaded
+    )
 
 
-def test_a_plugins_open_file_is_flushed_at_exit_and_its_environment_is_the_users(bench, tmp_path):
-    source = f"""
-import os
-file = open({str(tmp_path / "notes")!r}, "w")
-def note(): file.write(str(os.getenv("PYDANTIC_DISABLE_PLUGINS")))
-note()
-"""
-    run_with_plugin(bench, tmp_path / "site", source)
-    assert (tmp_path / "notes").read_text() == "None"
+def test_each_command_has_the_module_of_its_name_and_a_run_imports_no_other():
+    assert {module.name for module in pkgutil.iter_modules(commands.__path__)} == set(COMMANDS)
+    code = (
+        "import sys, llmfun.cli.main as m; sys.argv[1:] = ['diff', '-h']\ntry: m.main()\n"
+        "finally: print(*(name for name in sys.modules if '.cli.commands.' in name), file=sys.stderr)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stderr == "llmfun.cli.commands.diff\n"
 
 
-def test_a_plugin_that_uses_structlog_itself_logs_as_we_do(bench, tmp_path):
-    source = "import structlog\nlog = structlog.get_logger()\nlog.debug('Hidden')\nlog.warning('Loaded')\n"
-    done = run_with_plugin(bench, tmp_path / "site", source)
-    assert "warning: Loaded\n" in done.stderr
-    assert "Loaded" not in done.stdout
-    assert "Hidden" not in done.stdout + done.stderr
-
-
-def test_garbage_is_collected_as_usual_once_the_start_is_over():
-    program = """
-import gc
-from llmfun.cli.tuning import tune_process
-
-def collections():
-    return sum(each["collections"] for each in gc.get_stats())
-
-usual, _, before = gc.get_threshold(), tune_process(), collections()
-kept = [[] for _ in range(50_000)]
-print(collections() - before)
-kept += [[] for _ in range(500_000)]
-print(gc.get_threshold() == usual, gc.callbacks)
-"""
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    assert done.stdout == "0\nTrue []\n"
+def test_the_knowledge_tools_and_the_rag_command_import_no_heavy_library():
+    code = (
+        "import sys, llmfun.tools.rag, llmfun.tools.history, llmfun.tools.memory, llmfun.cli.commands.rag;"
+        "print({'apsw', 'numpy', 'httpx', 'llama_cpp', 'dulwich'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -1,15 +1,11 @@
 """The real program, from a task to its applied changes."""
 
 import json
-import pkgutil
 import signal
 import subprocess
-import sys
 
 import pytest
 
-from llmfun.cli import commands
-from llmfun.cli.main import COMMANDS
 from tests.support.model_server import ModelServer, call, fail, say
 from tests.support.sandboxes import owned_by
 
@@ -132,20 +128,6 @@ def test_another_branch_gets_a_new_chat_session(bench):
     assert "branch is now two" in events[0]["text"]
 
 
-def test_help_imports_no_heavy_library():
-    code = (
-        "import sys, llmfun.cli.main as m; sys.argv[1:] = ['-h']\ntry: m.main()\n"
-        "finally: print(*sys.modules, file=sys.stderr)"
-    )
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stderr.split()
-    assert "llmfun.cli.commands.doctor" in loaded
-    assert not {"docker", "httpx", "textual", "prompt_toolkit", "llama_cpp", "apsw", "numpy", "mcp"} & set(
-        loaded
-    )
-
-
 def test_a_projects_link_cannot_steer_the_patch_elsewhere(bench, tmp_path):
     (tmp_path / "outside").mkdir()
     (bench.root / "out").symlink_to(tmp_path / "outside")
@@ -157,13 +139,3 @@ def test_the_env_flag_wins_over_a_configured_image_and_clashes_with_the_image_fl
     bench.without_container().configure(sandboxConfig={"image": "llmfun/base"})
     assert "host environment" in bench.run("exec", "--env", "here", "--", "true").stderr
     assert "together" in bench.run("exec", "--env", "here", "--image", "llmfun/base", "true", expect=2).stderr
-
-
-def test_each_command_has_the_module_of_its_name_and_a_run_imports_no_other():
-    assert {module.name for module in pkgutil.iter_modules(commands.__path__)} == set(COMMANDS)
-    code = (
-        "import sys, llmfun.cli.main as m; sys.argv[1:] = ['diff', '-h']\ntry: m.main()\n"
-        "finally: print(*(name for name in sys.modules if '.cli.commands.' in name), file=sys.stderr)"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stderr == "llmfun.cli.commands.diff\n"

@@ -4,6 +4,7 @@ import re
 from types import SimpleNamespace
 
 from llmfun.cli import progress
+from llmfun.cli.progress import ProgressPrinter
 from llmfun.events import Progress
 from tests.support.model_server import ModelServer, call, say
 
@@ -30,3 +31,14 @@ def test_slow_work_ends_with_the_time_since_its_first_line(monkeypatch, capsys):
         "Installing dependencies again",
         "Installing dependencies took 1.0 s",
     ]
+
+
+def test_each_step_is_shown_however_soon_it_follows(capsys):
+    show = ProgressPrinter()
+    for event in (
+        Progress("Install", "$ one"),
+        Progress("Install", "$ two"),
+        Progress("Install", finished=True),
+    ):
+        show(event)
+    assert capsys.readouterr().err == "Install: one\nInstall: two\n"

@@ -126,14 +126,6 @@ def test_a_terminal_gets_a_progress_bar(run):
     assert "━" in shown
 
 
-def test_the_tools_and_the_command_import_no_heavy_library():
-    code = (
-        "import sys, llmfun.tools.rag, llmfun.tools.history, llmfun.tools.memory, llmfun.cli.commands.rag;"
-        "print({'apsw', 'numpy', 'httpx', 'llama_cpp', 'dulwich'} & sys.modules.keys())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
-
-
 def test_a_projects_link_cannot_choose_where_a_database_is_written(run, tmp_path):
     (tmp_path / "outside").mkdir()
     (tmp_path / "project/indexes").symlink_to(tmp_path / "outside")

@@ -5,6 +5,7 @@ import secrets
 import subprocess
 import sys
 import tarfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from llmfun.events import Progress
 from llmfun.sandbox.base import Command
 from llmfun.sandbox.docker import debian_root
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.image_store import ImageStore
+from llmfun.sandbox.docker.image_store import ImageStore, one_at_a_time
 from llmfun.sandbox.docker.images import Images
 from tests.support.image_registry import digest, serving_image
 from tests.support.sandboxes import BASE, base_image, docker_sandbox
@@ -179,3 +180,18 @@ def test_the_images_command_builds_and_lists(tmp_path, images):
     listed = json.loads(llmfun("list", "--json"))
     assert [each["tag"] for each in listed] == ["base", "python", "node", "c"]
     assert (listed[0]["default"], listed[0]["imageId"]) == (True, images.find(BASE))
+
+
+def test_a_run_does_not_say_that_it_waits_for_itself():
+    events = []
+
+    def install():
+        with one_at_a_time("test-own-wait", events.append, "install it"):
+            events.append("second")
+
+    with one_at_a_time("test-own-wait", events.append, "install it"):
+        (waiter := threading.Thread(target=install)).start()
+        waiter.join(0.2)
+        events.append("first")
+    waiter.join()
+    assert events == ["first", "second"]
