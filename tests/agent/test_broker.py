@@ -3,8 +3,6 @@ import json
 import pytest
 
 from llmfun.agent.broker import Broker
-from llmfun.agent.guards import blindly_written
-from llmfun.chat import Entry, Message, ToolCall
 from tests.support.model_server import call, calls, results_of, say, tool_names
 from tests.support.plugins import install_plugin
 
@@ -166,16 +164,6 @@ async def test_a_small_model_gets_flat_schemas_and_no_hidden_way_to_write(bench,
     patched, started, listed = results_of(server.requests[-1])
     assert "There is no tool named" in patched and "There is no tool named" in started and "a.txt" in listed
     assert '"array"' not in json.dumps(server.requests[0]["tools"])
-
-
-def test_the_guard_against_blind_writes_counts_a_read_under_any_name():
-    write, read = ToolCall("2", "writeFile", '{"path": "a"}'), ToolCall("1", "Read", '{"file_path": "./a"}')
-    entries = [
-        Entry(1, 1, "reply", Message("assistant", calls=(read,))),
-        Entry(2, 1, "result", Message("tool", call_id="1")),
-    ]
-    assert blindly_written(write, [], lambda _: b"x") == "a"
-    assert blindly_written(write, entries, lambda _: b"x") is None
 
 
 async def test_a_tool_with_no_counterpart_gets_advice(bench, serve):

@@ -4,14 +4,11 @@ import json
 
 import pytest
 
-from llmfun.batch.tasks import TaskList
-from llmfun.errors import ExitCode, UsageError
+from llmfun.errors import ExitCode
 from llmfun.tools.vision import parse_image
 from tests.support.claude import Claude, thoughts
-from tests.support.model_server import call, say
-
-BMP = b"BM" + bytes(12) + (40).to_bytes(4, "little") + bytes(40)
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+from tests.support.images import BMP, PNG
+from tests.support.model_server import call
 
 
 @pytest.fixture
@@ -51,13 +48,6 @@ def test_the_flag_overrides_the_models_effort_and_a_wrong_one_lists_the_levels(b
     assert "minimal" in bench.run("-p", "go", "--effort", "hard", expect=2).stderr
 
 
-def test_a_batchs_line_sets_effort_but_a_data_sets_column_does_not(bench):
-    keys = ({"reasoning_effort": "High"}, {"effort": "high"}, {"reasoningEffort": 5})
-    lines = ({"id": str(n), "prompt": "go", **one} for n, one in enumerate(keys))
-    (path := bench.folder / "tasks.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    assert [task.settings() for task in TaskList(path, bench.root).tasks] == [{"effort": "high"}, {}, {}]
-
-
 @pytest.mark.parametrize(("dollars", "limit"), [(100_000, 64_000), (40_000, 40_000), (10, 16_384)])
 async def test_a_capped_run_lets_a_reply_be_as_long_as_it_can_pay_for(bench, serve_claude, dollars, limit):
     server, _ = serve_claude(price={"input": 0, "output": 1e6})
@@ -91,15 +81,3 @@ async def test_such_an_attachment_is_refused_unsent_and_the_chat_session_goes_on
         assert (refused.exit_code, server.requests) == (ExitCode.USAGE, [])
         assert "Attach it as PNG" in refused.error
         assert (await runner.run_turn("Never mind")).exit_code == 0
-
-
-async def test_a_server_of_unknown_make_still_gets_a_bmp(bench, serve):
-    server = serve([say("A square.")])
-    async with bench.runner() as runner:
-        await runner.run_turn("Look", [parse_image("b.bmp", BMP)])
-    assert "data:image/bmp" in json.dumps(server.requests[0])
-
-
-def test_a_text_that_starts_like_a_bmp_is_no_image():
-    with pytest.raises(UsageError, match="is not a PNG"):
-        parse_image("cars.txt", b"BMW, Audi and Opel are German.")

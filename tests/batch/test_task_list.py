@@ -224,3 +224,10 @@ def test_a_line_takes_the_setup_flags_singly_or_as_lists(read):
         "sandboxConfig.packages": ["jq", "zip"],
     }
     assert read(line(setup="FALSE")).tasks[0].settings() == {"sandboxConfig.setup": False}
+
+
+def test_a_batchs_line_sets_effort_but_a_data_sets_column_does_not(bench):
+    keys = ({"reasoning_effort": "High"}, {"effort": "high"}, {"reasoningEffort": 5})
+    lines = ({"id": str(n), "prompt": "go", **one} for n, one in enumerate(keys))
+    (path := bench.folder / "tasks.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert [task.settings() for task in TaskList(path, bench.root).tasks] == [{"effort": "high"}, {}, {}]

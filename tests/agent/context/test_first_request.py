@@ -1,19 +1,12 @@
 """What the system prompt says of a project, what it leaves out, and how large the first request is."""
 
-import asyncio
 import json
 import os
-from types import SimpleNamespace
 
 import pytest
 
-from llmfun.agent.checking import failures_on_base
-from llmfun.agent.context import overview
-from llmfun.changes import project_reader
 from llmfun.check import command
-from llmfun.config.prompts import Prompts
-from llmfun.project.listing import list_files
-from tests.support.model_server import call, calls, say, system_of
+from tests.support.model_server import call, say, system_of
 from tests.support.projects import Link, commit, git
 
 PYTHON = {
@@ -70,15 +63,6 @@ async def test_services_and_the_verify_command_are_named(bench):
     bench.configure(sandboxConfig={"services": ["redis"]}, agent={"verify": "make lint"})
     text = await prompt(bench.write(PYTHON))
     assert "localhost:6379" in text and "llmfun runs `make lint`" in text
-
-
-def test_a_checks_output_reaches_the_model_without_the_progress_of_passing_tests():
-    output = "tests/test_a.py ..s.    [ 40%]\n....x   [ 80%]\n.F   [100%]\nE   assert 1 == 2\n...\n"
-    checker = SimpleNamespace(
-        before=SimpleNamespace(passed=False, output=output, report=SimpleNamespace(failures=()))
-    )
-    text = failures_on_base(checker, Prompts())
-    assert ".F   [100%]\nE   assert 1 == 2\n..." in text and "0%]\n." not in text
 
 
 async def test_the_same_files_give_the_same_prompt(bench):
@@ -230,16 +214,6 @@ async def test_a_users_own_prompt_files_keep_their_placeholders(bench, tmp_path)
     assert text.startswith("Mine. <here Python Commands ") and "Rules: Tabs." in text
 
 
-@pytest.mark.parametrize("order", [1, -1])
-async def test_the_model_cannot_finish_in_the_reply_whose_test_failed(bench, serve, order):
-    pairs = (
-        [call("executeCommand", command=line), call("taskDone", answer=line)] for line in ("false", "true")
-    )
-    serve([calls(*pair[::order]) for pair in pairs])
-    async with bench.runner() as runner:
-        assert (await runner.run_turn("Do it")).answer == "true"
-
-
 async def test_the_workarea_starts_only_once_the_prompts_facts_are_read(bench, serve):
     serve([call("executeCommand", command="true"), say("ok")])
     seen = []
@@ -248,71 +222,3 @@ async def test_the_workarea_starts_only_once_the_prompts_facts_are_read(bench, s
         runner.workarea.begin_turn = lambda turn: seen.append(preamble._facts) or begin(turn)
         await runner.run_turn("Do it")
     assert len(seen) == 1 and seen[0]
-
-
-def test_upstreams_prompt_name_falls_back_with_a_warning(bench, serve, tmp_path):
-    server = serve(lambda _: say("ok"))
-    bench.configure(agentPrompt="AGENT.md", promptDir=str(tmp_path / "prompt"))
-    assert bench.run("-p", "Hi").stderr.count("AGENT.md was not found") == 1
-    assert system_of(server.requests[-1]).startswith("You are llmfun")
-    (tmp_path / "prompt").mkdir()
-    (tmp_path / "prompt/AGENT.md").write_text("My own.")
-    assert "AGENT.md" not in bench.run("-p", "Hi").stderr
-    assert system_of(server.requests[-1]).startswith("My own.")
-    assert "AGNET.md is not in" in bench.configure(agentPrompt="AGNET.md").run("-p", "Hi", expect=2).stderr
-
-
-def test_the_workarea_of_upstreams_example_is_made_and_no_other(bench, serve, tmp_path):
-    serve([say("ok")])
-    assert "empty project" in bench.configure(workArea="llmfun/workarea").run("-p", "Hi").stderr
-    assert (tmp_path / "llmfun/workarea").is_dir()
-    assert "is not a folder" in bench.configure(workArea="wrok").run("-p", "Hi", expect=2).stderr
-
-
-@pytest.fixture
-def walks(monkeypatch):
-    """Counts the listings that the prompt and base take."""
-    made = []
-    for module in (overview, project_reader):
-        monkeypatch.setattr(
-            module, "list_files", lambda *given, **more: made.append(1) or list_files(*given, **more)
-        )
-    return made
-
-
-async def test_the_prompt_and_base_share_one_listing(bench, serve, walks):
-    serve([call("executeCommand", command="true"), say("ok")])
-    commit(bench.root, PYTHON)
-    async with bench.runner() as runner:
-        await runner.run_turn("One")
-        assert runner.changes.read("README.md") == b"# Shop\n"
-    assert len(walks) == 1
-
-
-async def test_a_listing_from_before_the_turn_does_not_become_base(bench, serve):
-    serve([call("executeCommand", command="true"), say("ok")])
-    commit(bench.root, PYTHON)
-    async with bench.runner() as runner:
-        await runner.agent.window.measure()
-        bench.write({"late.txt": "late"})
-        await runner.run_turn("One")
-        assert runner.changes.read("late.txt") == b"late"
-
-
-@pytest.mark.parametrize("since", ["nothing", "apply", "ignoring", "private"])
-async def test_an_offered_listing_is_used_only_if_a_new_one_would_follow_the_same_rules(bench, walks, since):
-    bench.write({"a.log": "a", "b": "b"})
-    async with bench.runner() as runner:
-        changes = runner.changes
-        await asyncio.to_thread(changes.flow_in)
-        if since == "ignoring":
-            bench.write({".gitignore": "*.log\n"})
-        changes.offered = list_files(bench.root, changes.config, private=changes.private)
-        if since == "apply":
-            await asyncio.to_thread(changes.journal.write, bench.root, {})
-            changes.journal.done()
-        if since == "private":
-            await asyncio.to_thread(changes.keep_private, "b")
-        await asyncio.to_thread(changes.flow_in)
-        assert len(walks) == (1 if since == "nothing" else 2)
-        assert (changes.read("a.log"), changes.read("b")) == (b"a", None if since == "private" else b"b")

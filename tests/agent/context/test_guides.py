@@ -212,3 +212,36 @@ async def test_with_a_commit_no_guide_comes_from_the_branch(bench, serve):
     assert [sent(server).count(f"{name}-RULE") for name in ("TOP", "PAY", "TAX")] == [1, 1, 1]
     assert "BRANCH" not in sent(server)
     assert all(name in "".join(invocation.loaded.warnings) for name in changed)
+
+
+async def system_prompt(bench, server):
+    """Runs a turn, and returns its system prompt and not a summary's."""
+    await bench.turn()
+    return system_of([request for request in server.requests if request.get("tools")][-1])
+
+
+async def test_agents_md_joins_the_prompt_however_it_was_saved(bench, serve):
+    bench.write({"AGENTS.md": "Indent with tabs.\r\n".encode("utf-16")})
+    assert "Indent with tabs." in await system_prompt(bench, serve([say("ok")]))
+
+
+async def test_agents_md_that_links_out_of_the_project_is_not_read(bench, serve, tmp_path):
+    (tmp_path / "secret").write_text("canary")
+    (bench.root / "AGENTS.md").symlink_to(tmp_path / "secret")
+    assert "canary" not in await system_prompt(bench, serve([say("ok")]))
+
+
+async def test_a_long_agents_md_starts_cut_and_is_summarised_once(bench, serve):
+    bench.write({"AGENTS.md": "First rule. " + "filler " * 6000})
+    server = serve(lambda body: say("ok" if body.get("tools") else "- the gist"))
+    assert "First rule." in await system_prompt(bench, server)
+    assert server.requests[0].get("tools")
+    assert "- the gist" in await system_prompt(bench, server)
+    assert sum(not request.get("tools") for request in server.requests) == 1
+
+
+async def test_a_long_guide_in_another_script_is_cut_to_the_same_size(bench, serve):
+    bench.write({"AGENTS.md": "規則" * 20_000})
+    server = serve([say("Read")], window=4096)
+    await bench.turn("Do it")
+    assert 0 < system_of(server.requests[0]).count("規則") <= 60
