@@ -9,6 +9,7 @@ from tests.support.projects import (
     Link,
     Script,
     agent_edits,
+    commit,
     git,
     open_changes,
     read_tree,
@@ -183,3 +184,39 @@ def test_a_change_of_line_endings_is_visible(start):
     changes = start({"a": "x\n"})
     agent_edits(changes, {"a": "x\r\n"})
     assert [line.text for line in file_lines(changes.diff().files[0])][-2:] == ["-x", r"+x\r"]
+
+
+def test_unattended_apply_refuses_after_a_branch_switch(root, data_dir):
+    changes = open_changes(commit(root, {"f": "old\n"}), data_dir)
+    changes.begin_work(1)
+    agent_edits(changes, {"f": "new\n"})
+    git(root, "switch", "-qc", "other")
+    with pytest.raises(ApplyRefused, match="from trunk to other"):
+        changes.apply(unattended=True)
+    git(root, "switch", "-q", "trunk")
+    commit(root, {"unrelated": "x"})
+    assert [file.path for file in changes.apply(unattended=True)] == ["f"]
+
+
+def test_after_one_diff_a_called_out_file_needs_a_diff_that_showed_it(start, root):
+    changes = start({"f": "old\n"})
+    agent_edits(changes, {"f": "new\n"})
+    changes.diff()
+    changes.apply()
+    agent_edits(changes, {".envrc": "run\n"})
+    with pytest.raises(ApplyRefused, match=r"no diff has shown the changes to \.envrc"):
+        changes.apply()
+    changes.diff()
+    changes.apply()
+    assert read_tree(root) == {"f": b"new\n", ".envrc": b"run\n"}
+
+
+def test_a_refusal_after_undo_names_the_new_edits_and_not_the_undone_ones(start):
+    changes = start({})
+    agent_edits(changes, {"undone": "x"})
+    changes.diff()
+    changes.undo(1)
+    changes.begin_work(2)
+    agent_edits(changes, {"fresh": "x"})
+    with pytest.raises(ApplyRefused, match=r"changes to fresh\. "):
+        changes.apply()

@@ -10,7 +10,7 @@ from llmfun.changes.snapshot import FILE, TreeEntry, encode
 from llmfun.changes.storage import framed
 from llmfun.changes.sync_state import SyncState
 from llmfun.errors import ApplyRefused
-from tests.support.projects import agent_edits, commit, git, open_changes, read_tree, write_tree
+from tests.support.projects import agent_edits, git, open_changes, read_tree, write_tree
 
 
 def conflicts_in(changes):
@@ -133,42 +133,6 @@ def test_many_binary_conflicts_take_one_pass_over_the_tree(start, root, monkeypa
     passes, clashes = [], merge.clashes
     monkeypatch.setattr(merge, "clashes", lambda *trees: passes.append(1) or clashes(*trees))
     assert (len(set(changes.diff().conflicts.values())), len(passes)) == (300, 1)
-
-
-def test_unattended_apply_refuses_after_a_branch_switch(root, data_dir):
-    changes = open_changes(commit(root, {"f": "old\n"}), data_dir)
-    changes.begin_work(1)
-    agent_edits(changes, {"f": "new\n"})
-    git(root, "switch", "-qc", "other")
-    with pytest.raises(ApplyRefused, match="from trunk to other"):
-        changes.apply(unattended=True)
-    git(root, "switch", "-q", "trunk")
-    commit(root, {"unrelated": "x"})
-    assert [file.path for file in changes.apply(unattended=True)] == ["f"]
-
-
-def test_after_one_diff_a_called_out_file_needs_a_diff_that_showed_it(start, root):
-    changes = start({"f": "old\n"})
-    agent_edits(changes, {"f": "new\n"})
-    changes.diff()
-    changes.apply()
-    agent_edits(changes, {".envrc": "run\n"})
-    with pytest.raises(ApplyRefused, match=r"no diff has shown the changes to \.envrc"):
-        changes.apply()
-    changes.diff()
-    changes.apply()
-    assert read_tree(root) == {"f": b"new\n", ".envrc": b"run\n"}
-
-
-def test_a_refusal_after_undo_names_the_new_edits_and_not_the_undone_ones(start):
-    changes = start({})
-    agent_edits(changes, {"undone": "x"})
-    changes.diff()
-    changes.undo(1)
-    changes.begin_work(2)
-    agent_edits(changes, {"fresh": "x"})
-    with pytest.raises(ApplyRefused, match=r"changes to fresh\. "):
-        changes.apply()
 
 
 def test_the_work_in_a_log_of_the_first_format_survives_a_detour(root, data_dir):

@@ -2,10 +2,12 @@ import re
 from pathlib import Path
 
 import pytest
+from pydantic import ValidationError
 
 from llmfun.config.loader import EXAMPLE, load_config, user_config
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
+from llmfun.config.sections.tui import TuiConfig
 from llmfun.config.shapes import find_key
 from llmfun.config.upstream import CONFIG_VERSION, NO_EFFECT
 from llmfun.errors import ConfigError
@@ -175,3 +177,10 @@ def test_the_example_changes_nothing_and_each_of_its_suggestions_loads(project):
     assert load_over(project, EXAMPLE.read_text()).config == Config()
     loaded = load_over(project, re.sub(r"(?m)^# ", "", EXAMPLE.read_text()))
     assert (loaded.warnings, loaded.config.agent.check) == ((), "make test")
+
+
+@pytest.mark.parametrize("width", [-1, 1, 39, 10_001])
+def test_an_unusable_width_is_refused(width):
+    assert [TuiConfig(maxWidth=good).max_width for good in (0, 40, 10_000)] == [0, 40, 10_000]
+    with pytest.raises(ValidationError, match="from 40 to 10000"):
+        TuiConfig(maxWidth=width)

@@ -121,17 +121,6 @@ async def test_npm_installs_locally_and_globally(start, served, monkeypatch):
         assert await output(sandbox, "npm install --global greet && cd /tmp && greet") == "hello from npm"
 
 
-@pytest.mark.slow
-async def test_make_and_cmake_build_c_and_cpp(start):
-    script = r"""
-        printf '#include <stdio.h>\nint main() { puts("built"); }\n' | tee a.c > b.cpp
-        printf 'project(b CXX)\nadd_executable(b b.cpp)\n' > CMakeLists.txt
-        make a && cmake -B out -G Ninja && cmake --build out && echo $(./a; out/b)
-    """
-    async with start(Environment("c", "llmfun/c")) as sandbox:
-        assert await output(sandbox, script) == "built built"
-
-
 async def test_one_refusal_names_all_that_an_installation_needs(start, served, network, monkeypatch):
     publish_wheel(served)
     monkeypatch.setenv("PIP_INDEX_URL", INDEX)

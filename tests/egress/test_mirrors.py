@@ -9,7 +9,9 @@ import pytest
 from structlog.testing import capture_logs
 
 from llmfun.egress.mirrors import user_mirrors
+from llmfun.egress.registries import registry_rules
 from llmfun.environments.environment import Environment
+from llmfun.environments.hosts import Rule
 from llmfun.environments.toolchains import ToolchainSpec
 from llmfun.sandbox.base import Command, WorkareaId
 from tests.support.archives import tarball
@@ -128,3 +130,22 @@ async def test_pnpm_and_yarn_use_npms_mirror(start, home, manager):
     async with start(served, manager) as sandbox:
         add = f"echo {{}} > package.json && YARN_NODE_LINKER=node-modules {manager.split()[0]} add greet >&2"
         assert await output_of(sandbox, f"{add} && ls node_modules") == "greet\n"
+
+
+def test_the_users_own_registries_are_found_without_their_passwords(home, monkeypatch):
+    forget_host_settings(monkeypatch)
+    (home / ".pip").mkdir()
+    (home / ".pip/pip.conf").write_text("[global]\nindex-url = https://me:p%40ss@pip.example.org/simple\n")
+    (home / ".npmrc").write_text("registry=http://old.example.org/\n//npm.example.org/:_authToken=secret\n")
+    monkeypatch.setenv("npm_config_registry", "http://npm.example.org:4873/")
+    chosen = user_mirrors().variables
+    assert chosen["PIP_INDEX_URL"] == "https://pip.example.org/simple"
+    assert chosen["NPM_CONFIG_REGISTRY"] == "http://npm.example.org:4873/"
+    assert {Rule("pip.example.org", 443), Rule("npm.example.org", 4873)} <= set(
+        registry_rules(chosen.values())
+    )
+
+
+def test_a_registry_is_one_host_and_never_a_pattern_or_a_range():
+    rules = registry_rules(["https://*.example.org/ http://10.0.0.0/8 https://a.example.org,direct"])
+    assert rules == [Rule.parse("10.0.0.0:80"), Rule("a.example.org", 443)]

@@ -4,11 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmfun.egress.mirrors import user_mirrors
-from llmfun.egress.registries import registry_rules
 from llmfun.environments.hosts import Rule, Target, address_of, forward_of, is_public, rules_of
 from llmfun.errors import UsageError
-from tests.support.network import PUBLIC, forget_host_settings
+from tests.support.network import PUBLIC
 
 
 @pytest.mark.parametrize(
@@ -89,22 +87,3 @@ def test_a_forward_names_its_local_port_or_keeps_the_services():
     for text in ("5432", "db", "0:db:1", "a:b:c"):
         with pytest.raises(UsageError, match=r"sandboxConfig\.forward"):
             forward_of(text)
-
-
-def test_the_users_own_registries_are_found_without_their_passwords(home, monkeypatch):
-    forget_host_settings(monkeypatch)
-    (home / ".pip").mkdir()
-    (home / ".pip/pip.conf").write_text("[global]\nindex-url = https://me:p%40ss@pip.example.org/simple\n")
-    (home / ".npmrc").write_text("registry=http://old.example.org/\n//npm.example.org/:_authToken=secret\n")
-    monkeypatch.setenv("npm_config_registry", "http://npm.example.org:4873/")
-    chosen = user_mirrors().variables
-    assert chosen["PIP_INDEX_URL"] == "https://pip.example.org/simple"
-    assert chosen["NPM_CONFIG_REGISTRY"] == "http://npm.example.org:4873/"
-    assert {Rule("pip.example.org", 443), Rule("npm.example.org", 4873)} <= set(
-        registry_rules(chosen.values())
-    )
-
-
-def test_a_registry_is_one_host_and_never_a_pattern_or_a_range():
-    rules = registry_rules(["https://*.example.org/ http://10.0.0.0/8 https://a.example.org,direct"])
-    assert rules == [Rule.parse("10.0.0.0:80"), Rule("a.example.org", 443)]

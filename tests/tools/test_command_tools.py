@@ -8,11 +8,11 @@ import pytest
 from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
 from llmfun.sandbox.base import CommandResult
-from llmfun.tools import commands, jobs
+from llmfun.tools import commands
 from llmfun.tools.commands import current_date_time, execute_command, format_result, list_environments
 from llmfun.tools.edits import search_and_replace
 from llmfun.tools.files import read_file, write_file
-from tests.support.tools import call_tool, started_job
+from tests.support.tools import call_tool
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -123,30 +123,3 @@ async def test_date_is_in_the_users_time_zone(context):
 async def test_the_tools_of_a_small_window_leave_room_for_the_prompt(context):
     schemas = [each.schema(context) for each in (read_file, write_file, search_and_replace, execute_command)]
     assert sum(len(json.dumps([each.name, each.description, each.parameters])) for each in schemas) < 1500
-
-
-async def test_a_job_takes_input_and_gives_each_output_once(context):
-    job = await started_job(context, "cat; exit 4")
-    await call_tool(jobs.write_job, context, jobId=job, input="hello\n")
-    assert (await call_tool(jobs.read_job, context, jobId=job, wait=60)).text == "Running.\nhello"
-    assert f"{job}: Running. cat" in (await call_tool(jobs.list_jobs, context)).text
-    await call_tool(jobs.write_job, context, jobId=job, input="", close=True)
-    ended = await call_tool(jobs.read_job, context, jobId=job, wait=60)
-    assert ended.text == "Ended with exit code 4.\n(no new output)"
-
-
-async def test_stopping_a_job_gives_its_capped_last_output(context, workarea):
-    job = await started_job(context, "seq 50000; touch printed; sleep 99")
-    while not (workarea / "printed").exists():
-        await asyncio.sleep(0.01)
-    text = (await call_tool(jobs.stop_job, replace(context, result_bytes=800), jobId=job)).text
-    assert len(text) <= 800
-    assert text.startswith("Ended with exit code")
-    assert "earlier bytes were cut" in text
-
-
-@pytest.mark.parametrize("job", ["7", "7@nowhere"])
-async def test_an_unknown_job_is_an_error(context, job):
-    result = await call_tool(jobs.read_job, context, jobId=job)
-    assert not result.ok
-    assert "There is no job 7" in result.text

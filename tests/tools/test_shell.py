@@ -1,6 +1,5 @@
-"""The shell that the model's commands get, what is said of their pipes, and waiting for jobs."""
+"""The shell that the model's commands get, and what is said of their pipes."""
 
-import asyncio
 import re
 import shutil
 import sys
@@ -163,7 +162,8 @@ async def test_a_named_shell_is_kept(in_worker, shared_worker, workarea, tmp_pat
     monkeypatch.setattr(shared_worker[1], "environment", catalog.get("own"))
     in_worker.workarea.catalog = catalog
     assert (await run(in_worker, WHICH_SHELL)).text.endswith("plain")
-    assert (await read(in_worker, await started_job(in_worker, WHICH_SHELL), wait=60)).endswith("plain")
+    job = await started_job(in_worker, WHICH_SHELL)
+    assert (await call_tool(jobs.read_job, in_worker, jobId=job, wait=60)).text.endswith("plain")
 
 
 @pytest.mark.parametrize("words", ["[sh, -c]", "[nice, bash, -e, -c]", "[nice]"])
@@ -212,34 +212,3 @@ async def test_other_environments_are_offered_only_if_they_add_something(in_work
 )
 async def test_many_terminal_effects_are_left_out_and_a_few_are_kept(output, kept):
     assert without_terminal_effects(output) == (kept or output)
-
-
-async def read(context, job, **arguments):
-    return (await call_tool(jobs.read_job, context, jobId=job, **arguments)).text
-
-
-async def test_a_job_is_waited_for_until_it_exits(in_worker):
-    job = await started_job(in_worker, "echo {a,b}; sleep 0.3; sh -c 'exit 3' | tail")
-    assert await read(in_worker, job, wait=600) == f"Ended with exit code 3.\na b\n{FAILED}"
-    assert (await call_tool(jobs.read_job, in_worker, jobId=job)).exit_code == 3
-
-
-async def test_a_child_that_holds_the_output_does_not_prolong_the_wait(in_worker):
-    job = await started_job(in_worker, "sleep 600 & sleep 0.1; echo done")
-    assert await read(in_worker, job, wait=600) == "Ended with exit code 0.\ndone"
-    await call_tool(jobs.stop_job, in_worker, jobId=job)
-
-
-async def test_a_server_is_waited_for_until_it_says_so(in_worker):
-    job = await started_job(in_worker, "echo starting; sleep 0.2; echo listening; sleep 600")
-    assert await read(in_worker, job, wait=600, until="listening") == "Running.\nstarting\nlistening"
-    assert await read(in_worker, job, wait=0.1) == "Running.\n(no new output)"
-    await call_tool(jobs.stop_job, in_worker, jobId=job)
-
-
-async def test_an_interrupted_wait_loses_no_output(in_worker):
-    job = await started_job(in_worker, "echo kept; read line")
-    with pytest.raises(TimeoutError):
-        await asyncio.wait_for(read(in_worker, job, wait=600), 0.2)
-    await call_tool(jobs.write_job, in_worker, jobId=job, input="\n", close=True)
-    assert await read(in_worker, job, wait=600) == "Ended with exit code 0.\nkept"

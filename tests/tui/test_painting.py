@@ -4,14 +4,11 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import ValidationError
 
 from llmfun import events
 from llmfun.changes.reviewing.render import Line
 from llmfun.chat import Message, Usage
-from llmfun.config.sections.tui import TuiConfig
 from llmfun.interactive.blocks import Answer, Card, Note, Reasoning, Said
-from llmfun.interactive.session_list import Listed, search
 from llmfun.interactive.transcript import Transcript
 from llmfun.sandbox.base import CommandResult
 from llmfun.sessions.history import History
@@ -180,19 +177,3 @@ def test_a_discarded_attempt_leaves_the_chat_and_an_answer_shows_once():
     ):
         transcript.feed(event)
     assert painted(transcript.blocks) == "  Trying again: the stream was cut\n  Whole."
-
-
-def test_the_filter_is_a_case_blind_subsequence_and_titles_count_double():
-    rows = [("Other", "fix login"), ("Unrelated", "nothing"), ("Fix Login", ""), ("İ fan-out index", "")]
-    sessions = [Listed(None, title, preview, 0) for title, preview in rows]
-    hits = search(sessions, "FIX")
-    assert [hit.listed.title for hit in hits] == ["Fix Login", "İ fan-out index", "Other"]
-    assert hits[0].score == 2 * hits[2].score
-    assert (hits[1].in_title, hits[2].in_preview) == ((2, 10, 14), (0, 1, 2))
-
-
-@pytest.mark.parametrize("width", [-1, 1, 39, 10_001])
-def test_an_unusable_width_is_refused(width):
-    assert [TuiConfig(maxWidth=good).max_width for good in (0, 40, 10_000)] == [0, 40, 10_000]
-    with pytest.raises(ValidationError, match="from 40 to 10000"):
-        TuiConfig(maxWidth=width)

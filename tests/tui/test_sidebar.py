@@ -1,3 +1,4 @@
+from llmfun.interactive.session_list import Listed, search
 from tests.support.chat_drivers import Held, on_screen, store_session
 from tests.support.model_server import say
 from tests.support.waiting import eventually
@@ -79,3 +80,12 @@ async def test_the_way_out_that_ctrl_c_names_quits_and_deletes_nothing(project):
         await ui.sees("To leave, press Ctrl+D")
         await ui.press("ctrl+d")
         await eventually(lambda: ui.chat.exit_code == 0)
+
+
+def test_the_filter_is_a_case_blind_subsequence_and_titles_count_double():
+    rows = [("Other", "fix login"), ("Unrelated", "nothing"), ("Fix Login", ""), ("İ fan-out index", "")]
+    sessions = [Listed(None, title, preview, 0) for title, preview in rows]
+    hits = search(sessions, "FIX")
+    assert [hit.listed.title for hit in hits] == ["Fix Login", "İ fan-out index", "Other"]
+    assert hits[0].score == 2 * hits[2].score
+    assert (hits[1].in_title, hits[2].in_preview) == ((2, 10, 14), (0, 1, 2))

@@ -21,7 +21,7 @@ from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.image_store import ImageStore, one_at_a_time
 from llmfun.sandbox.docker.images import Images
 from tests.support.image_registry import digest, serving_image
-from tests.support.sandboxes import BASE, base_image, docker_sandbox
+from tests.support.sandboxes import BASE, base_image, docker_sandbox, output_of
 
 
 @pytest.fixture
@@ -195,3 +195,14 @@ def test_a_run_does_not_say_that_it_waits_for_itself():
         events.append("first")
     waiter.join()
     assert events == ["first", "second"]
+
+
+@pytest.mark.slow
+async def test_make_and_cmake_build_c_and_cpp():
+    script = r"""
+        printf '#include <stdio.h>\nint main() { puts("built"); }\n' | tee a.c > b.cpp
+        printf 'project(b CXX)\nadd_executable(b b.cpp)\n' > CMakeLists.txt
+        make a && cmake -B out -G Ninja && cmake --build out && echo $(./a; out/b)
+    """
+    async with docker_sandbox(Environment("c", "llmfun/c")) as sandbox:
+        assert (await output_of(sandbox, script)).endswith("\nbuilt built\n")
