@@ -2,10 +2,7 @@ import pytest
 
 from llmfun.errors import UnsafeFile
 from llmfun.setup.files import MAX_FILE_BYTES, MAX_YAML_BYTES, ProjectFiles
-
-
-def files_of(tree):
-    return ProjectFiles(tree, tree.__getitem__)
+from tests.setup.support import files_of
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,5 +1,4 @@
 import shlex
-from textwrap import dedent
 
 import pytest
 from hypothesis import given, settings
@@ -9,8 +8,8 @@ from llmfun.environments.services import ServiceSpec
 from llmfun.setup.detect import detect, fetches
 from llmfun.setup.ecosystems import python
 from llmfun.setup.ecosystems.python.poetry import specifier
-from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import SetupPlan, Sourced
+from tests.setup.support import files_of
 
 PACKAGE = """
 [build-system]
@@ -21,10 +20,6 @@ name = "Kettle"
 version = "1"
 """
 WORKFLOW = ".github/workflows/test.yml"
-
-
-def files_of(tree):
-    return ProjectFiles(tree, lambda path: dedent(tree[path]).encode())
 
 
 def plan_of(tree):
@@ -526,3 +521,16 @@ def test_a_command_keeps_the_plain_variables_that_its_imports_need(written, comm
 def test_a_linters_settings_at_the_top_do_not_hide_the_project_below(top, command):
     plan = detect(files_of({"backend/pyproject.toml": PACKAGE, "backend/tests/test_a.py": "", **top}))
     assert command_of(plan)[0] == command
+
+
+@pytest.mark.parametrize(
+    ("settings", "ending"),
+    [
+        ("markers =\n  slow\n  network: needs it\n", "tests -m 'not (network)'"),
+        ("markers =\n  network_layer: does not\n", "pytest tests"),
+        ("addopts = -m slow\nmarkers = network\n", "pytest tests"),
+    ],
+)
+def test_tests_that_are_marked_as_needing_the_internet_are_left_out(settings, ending):
+    tree = {"pytest.ini": f"[pytest]\n{settings}", "tests/test_a.py": ""}
+    assert detect(files_of(tree)).test_command.endswith(ending)

@@ -1,20 +1,19 @@
 """The services and toolchain versions that a project's files come to, and what the plan says of the rest."""
 
 import json
-from textwrap import dedent
 
 import pytest
 
 from llmfun.environments.services import ServiceSpec
-from llmfun.setup.files import ProjectFiles
 from llmfun.setup.resolve import detected_plan
+from tests.setup.support import files_of
 
 WORKFLOW = ".github/workflows/test.yml"
 PYTHON = {"requirements.txt": "", "tests/test_a.py": ""}
 
 
 def plan_of(tree):
-    return detected_plan(ProjectFiles(tree, lambda path: dedent(tree[path]).encode()))
+    return detected_plan(files_of(tree))
 
 
 def outcome(tree):

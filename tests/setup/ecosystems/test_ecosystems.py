@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from llmfun.setup.detect import detect, fetches
+from llmfun.setup.detect import detect, fetches, removed_packages
 from llmfun.setup.files import ProjectFiles
 
 TESTED = {"scripts": {"test": "mocha"}}
@@ -153,3 +153,12 @@ def test_a_workspace_has_a_test_command_only_if_a_member_has_tests(workspaces, f
         f"{folder}/package.json": {"scripts": {"test": script}},
     }
     assert bool(detect(project(tree)).tests) == has_tests
+
+
+def test_a_removed_package_is_named_and_one_with_another_version_is_not():
+    base = {
+        "requirements.txt": "six[a]>=1\nrich==12\nidna\n",
+        "package.json": {"dependencies": {"@a/b": "1", "c": "1"}},
+    }
+    head = {"requirements.txt": "rich>=13\nidna\nattrs\n", "package.json": {"dependencies": {"c": "2"}}}
+    assert removed_packages(project(base), project(head)) == ["@a/b", "six"]
