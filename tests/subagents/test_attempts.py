@@ -5,7 +5,6 @@ import json
 import re
 import shlex
 import signal
-import subprocess
 import sys
 import threading
 from collections import defaultdict
@@ -20,6 +19,7 @@ from llmfun.sandbox.docker.engine import Engine
 from llmfun.subagents.fork import Fork
 from tests.support.chat_drivers import headless, on_screen
 from tests.support.model_server import MODEL, ModelServer, call, calls, fail, say
+from tests.support.projects import commit_all, git
 from tests.support.sandboxes import owned_by
 from tests.support.scripts import edit, together, write
 from tests.support.waiting import eventually
@@ -361,24 +361,20 @@ async def test_attempts_are_told_of_a_conflict_with_the_users_edit(bench, models
 
 @pytest.mark.slow
 def test_the_kept_attempts_commits_reach_a_branch(bench, models):
-    def git(*words):
-        line = ["git", "-c", "user.name=T", "-c", "user.email=t@localhost", *words]
-        return subprocess.run(line, cwd=bench.root, check=True, capture_output=True, text=True).stdout
-
     def committing(text, message):
         line = f"git -c user.name=A -c user.email=a@localhost commit -qam '{message}'"
         return calls(edit("value", text), call("executeCommand", command=line), done())
 
-    git("init", "-q"), git("add", "."), git("commit", "-qm", "Start")
-    git("config", "user.name", "T"), git("config", "user.email", "t@localhost")
+    commit_all(bench.root, "Start")
+    git(bench.root, "config", "user.name", "T"), git(bench.root, "config", "user.email", "t@localhost")
     models.play(
         a=[committing(WRONG, "Guess"), committing(SMALL, "Trim it")],
         b=[committing(LARGE, "Fix it"), committing(LARGE * 2, "Pad it")],
     )
     bench.run("-p", "Fix it"), bench.run("-p", "Tidy up")
     bench.run("diff"), bench.run("apply", "--branch", "fix")
-    assert git("log", "--format=%s", "fix").splitlines() == ["Trim it", "Fix it", "Start"]
-    assert [git("show", f"{commit}:value") for commit in ("fix~", "fix")] == [LARGE, SMALL]
+    assert git(bench.root, "log", "--format=%s", "fix").splitlines() == ["Trim it", "Fix it", "Start"]
+    assert [git(bench.root, "show", f"{commit}:value") for commit in ("fix~", "fix")] == [LARGE, SMALL]
 
 
 async def test_a_stopped_turn_goes_on_from_the_attempt_that_was_kept(bench, models):

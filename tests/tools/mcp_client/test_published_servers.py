@@ -1,13 +1,13 @@
 """Servers that `uvx` and `npx` name. Their toolchains, and the Python ones, are downloaded."""
 
 import json
-import subprocess
 
 import pytest
 
 from tests.support.mcp_clients import TOKEN, Run
 from tests.support.model_server import call
 from tests.support.network import mirror_addresses
+from tests.support.projects import commit_all
 from tests.support.registries import npm_package, registry
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -28,9 +28,7 @@ require('readline').createInterface({input: process.stdin}).on('line', line => {
 
 def test_the_real_git_and_time_servers(bench):
     bench.write({"a.txt": "one\n"})
-    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "The first commit"]):
-        author = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
-        subprocess.run(["git", *author, *words], cwd=bench.root, check=True)
+    commit_all(bench.root, "The first commit")
     both = ["--from", "mcp-server-git", "--with", "mcp-server-time"]  # One install then serves the two.
     servers = {
         "git": {"command": "uvx", "args": [*both, "mcp-server-git", "--repository", str(bench.root)]},
