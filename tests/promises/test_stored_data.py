@@ -14,13 +14,10 @@ SAMPLE = Path(__file__).with_name("samples") / "0.1"
 
 
 @pytest.fixture
-def bench(bench):
+def bench(bench, with_store):
     bench.without_container().configure(embedConfig={"type": "none"})
     shutil.copytree(SAMPLE / "project", bench.root, dirs_exist_ok=True)
-    bench.store = bench.invocation().project.store_dir
-    shutil.copytree(SAMPLE / "store", bench.store, dirs_exist_ok=True)
-    yield bench
-    assert list(bench.data_dir.rglob("*.corrupt")) == []
+    return with_store(bench, SAMPLE)
 
 
 async def test_the_chat_session_opens_with_its_compaction_undo_and_changes(bench):

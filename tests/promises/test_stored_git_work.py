@@ -1,6 +1,5 @@
 """A chat session with a commit, a conflict and a review, as 0.2 stores them, opens in every later release."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -12,14 +11,12 @@ SAMPLE = Path(__file__).with_name("samples") / "0.2"
 
 
 @pytest.fixture
-def bench(bench):
+def bench(bench, with_store):
     commit(bench.without_container().root, {"calc.txt": "one\n", "notes.txt": "start\n"})
     git(bench.root, "config", "user.name", "Test")
     git(bench.root, "config", "user.email", "test@example.org")
     bench.write({"notes.txt": "mine\n"})
-    shutil.copytree(SAMPLE / "store", bench.invocation().project.store_dir, dirs_exist_ok=True)
-    yield bench
-    assert list(bench.data_dir.rglob("*.corrupt")) == []
+    return with_store(bench, SAMPLE)
 
 
 def test_the_conflict_is_open_until_the_users_edit_is_taken_back(bench):

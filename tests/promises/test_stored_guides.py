@@ -1,7 +1,6 @@
 """A chat session with a folder's guide and signed thinking, as 0.3 stores them, opens in later releases."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,13 +12,10 @@ GUIDE = "Indent with tabs."
 
 
 @pytest.fixture
-def bench(bench):
+def bench(bench, with_store):
     bench.without_container().configure(embedConfig={"type": "none"})
     bench.write({"api/AGENTS.md": f"{GUIDE}\n", "api/a.txt": "a\n"})
-    bench.store = bench.invocation().project.store_dir
-    shutil.copytree(SAMPLE / "store", bench.store, dirs_exist_ok=True)
-    yield bench
-    assert list(bench.data_dir.rglob("*.corrupt")) == []
+    return with_store(bench, SAMPLE)
 
 
 async def test_the_thinking_and_the_changes_open(bench):
