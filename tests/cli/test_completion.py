@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.terminals import on_terminal
+from tests.tui.terminal import on_terminal
 
 CTRL_U = "\x15"
 LINES = {

@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from tests.support.keyboard import at_keyboard
 from tests.support.sandboxes import output_of
-from tests.support.terminals import at_keyboard
 from tests.support.waiting import eventually
 
 

@@ -7,7 +7,7 @@ from llmfun.interactive.setup_offer import offer_record
 from tests.support.chat_drivers import headless, on_screen
 from tests.support.model_server import ModelServer, say
 from tests.support.scripts import write
-from tests.support.terminals import on_terminal
+from tests.tui.terminal import on_terminal
 
 
 def checked(project, command="grep two notes.txt", **more):

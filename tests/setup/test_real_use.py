@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.model_server import ModelServer
-from tests.support.terminals import on_terminal
+from tests.tui.terminal import on_terminal
 
 pytestmark = pytest.mark.slow
 DEVCONTAINER = {".devcontainer.json": json.dumps({"postCreateCommand": "echo $((6 * 7))nd > ~/tool"})}

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from tests.support.model_server import ModelServer, say, slow
-from tests.support.terminals import on_terminal
+from tests.tui.terminal import on_terminal
 
 CTRL_C, CTRL_D, UP = "\x03", "\x04", "\x1b[A"
 

@@ -9,8 +9,8 @@ from tests.support.model_server import (
     say,
     tool_names,
 )
-from tests.support.terminals import on_terminal
 from tests.support.waiting import eventually
+from tests.tui.terminal import on_terminal
 
 GATED = "nodes: [{id: coder, role: coder}, {id: ship, ask: 'Ship it?', needs: coder, retry: coder}]"
 

@@ -9,8 +9,8 @@ import pytest
 
 from llmfun.errors import UsageError
 from llmfun.sandbox.client.terminal import run_terminal
+from tests.support.keyboard import at_keyboard
 from tests.support.sandboxes import docker_sandbox, host_sandbox
-from tests.support.terminals import at_keyboard
 from tests.support.waiting import eventually
 
 

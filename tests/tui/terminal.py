@@ -1,6 +1,5 @@
-"""Pseudo-terminals: the real program's screen through an emulator, and a user who types in async tests."""
+"""Runs the real program on a pseudo-terminal, and reads its screen through a terminal emulator."""
 
-import asyncio
 import fcntl
 import os
 import select
@@ -11,8 +10,6 @@ from collections.abc import Callable
 from contextlib import contextmanager, suppress
 
 import pyte
-
-from tests.support.waiting import eventually
 
 PATIENCE_SECONDS = 90
 
@@ -74,33 +71,3 @@ def on_terminal(bench, *arguments, columns=80, rows=60, term="xterm-256color"):
         process.kill()
         os.close(ours)
         process.wait()
-
-
-class User:
-    """The far side of a pseudo-terminal."""
-
-    def __init__(self):
-        self.side, self.terminal = os.openpty()
-        self.seen = b""
-        self.modes = termios.tcgetattr(self.terminal)
-        termios.tcsetwinsize(self.terminal, (30, 100))
-
-    def look(self):
-        self.seen += os.read(self.side, 4096)
-
-    async def type(self, keys, expect):
-        os.write(self.side, keys)
-        await eventually(lambda: expect in self.seen)
-
-
-@contextmanager
-def at_keyboard():
-    """Yields a `User`, whose reading the running event loop does."""
-    user, loop = User(), asyncio.get_running_loop()
-    loop.add_reader(user.side, user.look)
-    try:
-        yield user
-    finally:
-        loop.remove_reader(user.side)
-        os.close(user.side)
-        os.close(user.terminal)
