@@ -36,7 +36,11 @@ def test_a_missing_image_is_reported_and_not_pulled(tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "cause"),
-    [("openai:gpt-5", "OPENAI_API_KEY is not set"), ("absent.gguf", ""), ("no-server", "")],
+    [
+        ("openai:gpt-5", "OPENAI_API_KEY is not set"),
+        ("absent.gguf", "absent.gguf does not exist"),
+        ("no-server", "name a server with --base-url"),
+    ],
 )
 def test_it_says_plainly_when_no_model_is_usable(bench, model, cause):
     done = bench.without_container().run("doctor", "--model", model, env={"OPENAI_API_KEY": ""})
