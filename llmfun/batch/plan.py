@@ -12,7 +12,8 @@ from llmfun import logs
 from llmfun.batch.output import RESERVED_NAMES
 from llmfun.batch.permissions import require_network_consent
 from llmfun.batch.staleness import ProjectDigests
-from llmfun.batch.tasks import RECEIPT, BatchTask, TaskList, refuse
+from llmfun.batch.task_list import TaskList, refuse
+from llmfun.batch.tasks import RECEIPT, BatchTask
 from llmfun.chat import Json
 from llmfun.config.loader import user_config
 from llmfun.config.sections.agent import AgentConfig

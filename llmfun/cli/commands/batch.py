@@ -114,7 +114,7 @@ def batch(
     from llmfun.batch.cluster import RayExecutor
     from llmfun.batch.local import LocalExecutor
     from llmfun.batch.plan import Plan
-    from llmfun.batch.tasks import TaskList
+    from llmfun.batch.task_list import TaskList
 
     show_diagnostics(verbose=project.verbose)
     task_list = TaskList(tasks, project.workarea)
