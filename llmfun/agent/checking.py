@@ -11,7 +11,7 @@ from llmfun.project.paths import listed
 from llmfun.sandbox.base import Command, succeeded
 from llmfun.sandbox.commands import stopping_on_failure
 from llmfun.text import cut_middle
-from llmfun.tools.commands import NO_OUTPUT, format_result, output_bytes
+from llmfun.tools.command_output import NO_OUTPUT, format_result, output_bytes
 from llmfun.tools.registry import ToolContext
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from llmfun.changes.reviewing.render import Line, Style
 from llmfun.chat import parse_arguments
 from llmfun.text import size_of
-from llmfun.tools.commands import EVENT_BYTES, TOTAL_BYTES, without_heading
+from llmfun.tools.command_output import EVENT_BYTES, TOTAL_BYTES, without_heading
 
 CardState = Literal["running", "ok", "failed", "stopped", "ended"]  # "ended": no exit code is on record.
 DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}  # By a line's first character.

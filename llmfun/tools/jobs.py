@@ -7,7 +7,8 @@ from llmfun.sandbox.base import Sandbox
 from llmfun.sandbox.client.worker import GRACE_SECONDS
 from llmfun.sandbox.commands import command_argv
 from llmfun.text import cut_end, cut_middle, size_of
-from llmfun.tools.commands import CommandLine, CommandTool, output_bytes, sandbox_for
+from llmfun.tools.command_output import output_bytes
+from llmfun.tools.commands import CommandLine, CommandTool, sandbox_for
 from llmfun.tools.output import without_terminal_effects
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 from llmfun_worker.protocol import (

@@ -12,7 +12,7 @@ from llmfun.skills.files import files_of, skill_dir
 from llmfun.skills.library import Skills
 from llmfun.skills.skill import Skill
 from llmfun.text import cut_end
-from llmfun.tools.commands import LiveOutput, tool_result
+from llmfun.tools.command_output import LiveOutput, tool_result
 from llmfun.tools.registry import Parameters, ToolContext, ToolResult, tool
 
 
