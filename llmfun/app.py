@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from llmfun.agent import broker
-from llmfun.agent.broker import Broker
+from llmfun.agent import discovery
+from llmfun.agent.broker import Broker, LateTools
 from llmfun.agent.check_settings import CheckSettings
 from llmfun.agent.context.client import ModelClient
 from llmfun.agent.context.preamble import Preamble
@@ -247,7 +247,7 @@ class App:
     def tools(self) -> list[Tool]:
         """Every tool that works without an agent loop."""
         ours = builtin_tools(self.config) + ([install_dependencies] if self._detects_setup else [])
-        return with_plugins(ours, reserved=tools_in(turn, broker))
+        return with_plugins(ours, reserved=tools_in(turn, discovery))
 
     @cached_property
     def mcp_servers(self) -> "McpServers | None":
@@ -484,7 +484,7 @@ class App:
         return AgentPool(session, limits, self.library, self.build_agent, self.bus.emit, delegate)
 
     def build_agent(self, spec: AgentSpec) -> Agent:
-        offered = [*self.tools, *tools_in(turn, broker)]
+        offered = [*self.tools, *tools_in(turn, discovery)]
         if spec.tools is not None:
             offered = [tool for tool in offered if tool.name in (*spec.tools, turn.task_done.name)]
         if spec.output:  # Its taskDone takes the place of the usual one.
@@ -497,7 +497,7 @@ class App:
         window = ContextWindow(spec.history, client, preamble, self.config.agent, context.emit)
         return Agent(spec, client, preamble, window, tools, self.dispatcher, self.prompts, context)
 
-    def _mcp_tools(self, spec: AgentSpec) -> broker.LateTools | None:
+    def _mcp_tools(self, spec: AgentSpec) -> LateTools | None:
         async def load() -> list[Tool]:
             assert self.mcp_servers
             return await self.mcp_servers.tools(spec.workarea, spec.tools, read_only=spec.is_tentative)

@@ -13,18 +13,17 @@ from pydantic import Field
 from llmfun.chat import ToolCall
 from llmfun.config.schema import Config
 from llmfun.config.sections.tools import NameFilter
-from llmfun.errors import ConfigError, ToolError
-from llmfun.metrics.monitor import Monitor
+from llmfun.errors import ConfigError
 from llmfun.sessions.history import History
 from llmfun.tools.dispatch import BadCall
 from llmfun.tools.edits import ApplyPatch
-from llmfun.tools.registry import MCP_PREFIX, Parameters, Tool, ToolContext, ToolResult, tool
+from llmfun.tools.registry import MCP_PREFIX, Parameters, Tool, ToolContext, ToolResult
 from llmfun.tools.variants.names import PLANNERS, RELATED, folded
 from llmfun.tools.variants.resolve import CALL_TOOL, resolve
 
 HISTORY_TAGS = ("dialogue", "reasoning")  # Their tools search what compaction has evicted.
 _STATE_KEY = "activeTools"
-_DISCOVERY = ("listToolTags", "toolSearch")
+DISCOVERY = ("listToolTags", "toolSearch")
 _FAMILIES = ("jobs",)  # Tags whose tools are of no use alone.
 _PATCH_DOES = ("writeFile", "applyDiff", "removeFile")  # To exclude one is to exclude our `applyPatch`.
 _SMALL_MODEL_TOOLS = ("readFile", "writeFile", "searchAndReplace", "executeCommand", "taskDone")
@@ -73,7 +72,7 @@ class Broker:
         if self.small:
             return [each.simple for each in self.tools.values() if _suits_a_small_model(each)]
         if not self._hides:
-            return [each for name, each in self.tools.items() if name not in _DISCOVERY]
+            return [each for name, each in self.tools.items() if name not in DISCOVERY]
         first = [each for each in self.tools.values() if not self._starts_hidden(each)]
         if "toolSearch" in self.tools and "listToolTags" not in self._always:  # It takes a tag too.
             first = [each for each in first if each.name != "listToolTags"]
@@ -122,7 +121,7 @@ class Broker:
         """Tells the model of the tools that it activated, with their schemas if a fixed list lacks those."""
         tools = self.with_families(tools)
         if not self._wraps or not (hidden := [each for each in tools if self._starts_hidden(each)]):
-            return f"You can now call: {_names(tools)}."
+            return f"You can now call: {names_of(tools)}."
         schemas = (each.schema(context) for each in hidden)
         lines = (
             f"{s.name} {json.dumps(s.parameters, separators=(',', ':'))} {s.description}" for s in schemas
@@ -170,7 +169,7 @@ class Broker:
 
     @property
     def _hides(self) -> bool:
-        return self._settings.enabled and any(name in self.tools for name in _DISCOVERY)
+        return self._settings.enabled and any(name in self.tools for name in DISCOVERY)
 
     @property
     def _wraps(self) -> bool:
@@ -202,58 +201,6 @@ def filtered(tools: Iterable[Tool], names: NameFilter, keep: Collection[str] = (
     return [each for each in tools if each.name in keep or passes(each)]
 
 
-class ListToolTags(Parameters):
-    tag: str = Field("", description="The tag to activate. Leave it out to list each tag's tools.")
-
-
-def _tags(context: ToolContext) -> str:
-    tags = context.service(Broker).tags
-    told = {tag: "MCP server" for tag, tools in tags.items() if tools[0].name.startswith(MCP_PREFIX)}
-    told |= context.config.tool_broker.tool_tag_descriptions
-    return ", ".join(f"{tag} ({told[tag]})" if tag in told else tag for tag in tags)
-
-
-@tool(lambda context: f"Get more tools by activating a tag: {_tags(context)}.", side="host")
-async def list_tool_tags(params: ListToolTags, context: ToolContext) -> str:
-    broker, monitor = context.service(Broker), context.service(Monitor)
-    if not params.tag:
-        return _catalog(broker)
-    tools = broker.tags.get(params.tag.strip().lower()) or broker.tags.get(params.tag)
-    monitor.record_event("tag_discovery", context.agent, tag=params.tag, known=bool(tools))
-    if not tools:
-        raise ToolError(f"There is no tag {params.tag!r}. Choose from: {', '.join(broker.tags)}.")
-    activated = broker.activate(tools)
-    monitor.record_event("tag_activation", context.agent, tag=params.tag, toolsActivated=len(activated))
-    return broker.offer(tools, context)
-
-
-class ToolSearch(Parameters):
-    query: str
-
-
-@tool(lambda context: f"Get more tools, by a word or a tag: {_tags(context)}.", side="host")
-async def tool_search(params: ToolSearch, context: ToolContext) -> str:
-    broker = context.service(Broker)
-    hits = _search(params.query, broker, context)
-    activated = broker.activate(hits)
-    context.service(Monitor).record_event(
-        "tool_search", context.agent, query=params.query, matched=len(hits), activated=len(activated)
-    )
-    return broker.offer(hits, context) if hits else f"No tool matches. These exist:\n{_catalog(broker)}"
-
-
-def _search(query: str, broker: Broker, context: ToolContext) -> list[Tool]:
-    """Finds the tools that the words name, by tag or by name, or else those whose text has every word."""
-    words = re.findall(r"[\w-]+", query.casefold())
-    tools = [each for name, each in broker.tools.items() if name not in _DISCOVERY]
-    keys = {folded(word) for word in words}
-    if named := [each for each in tools if keys & set(map(folded, (each.name, *each.tags)))]:
-        return named
-    words = [word.removesuffix("s") or word for word in words]
-    texts = (f"{each.name} {each.schema(context).description} {each.tags}".casefold() for each in tools)
-    return [each for each, text in zip(tools, texts, strict=True) if words and all(w in text for w in words)]
-
-
 class _CallTool(Parameters):
     name: str
     arguments: dict[str, Any] = Field(default_factory=dict)
@@ -268,9 +215,5 @@ def _call_tool() -> Tool:
     return Tool(CALL_TOOL, "Run a tool that is not listed here.", _CallTool, _never_runs, "host")
 
 
-def _catalog(broker: Broker) -> str:
-    return "\n".join(f"{tag}: {_names(tools)}" for tag, tools in broker.tags.items())
-
-
-def _names(tools: Iterable[Tool]) -> str:
+def names_of(tools: Iterable[Tool]) -> str:
     return ", ".join(each.name for each in tools)

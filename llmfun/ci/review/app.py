@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from llmfun.agent import broker
+from llmfun.agent import discovery
 from llmfun.agent.session import SessionRunner
 from llmfun.agent.spec import AgentSpec
 from llmfun.aio import to_the_end
@@ -104,7 +104,7 @@ class ReviewApp(App):
     def _tool_names(self) -> tuple[str, ...]:
         """Leaves out the host's stores, which a branch could otherwise poison or have quoted in public."""
         in_sandbox = (each for each in self.tools if each.side == "sandbox")
-        return tuple(each.name for each in (*in_sandbox, *tools_in(broker), request_compression))
+        return tuple(each.name for each in (*in_sandbox, *tools_in(discovery), request_compression))
 
     @asynccontextmanager
     async def _at(self, side: Side, origin: Workarea) -> AsyncIterator[Workarea]:
