@@ -22,6 +22,7 @@ from llmfun.agent.context.window import ContextWindow
 from llmfun.agent.cost import Spending
 from llmfun.agent.loop import Agent
 from llmfun.agent.session import SessionRunner
+from llmfun.agent.setup_settings import SetupSettings
 from llmfun.agent.spec import AgentSpec
 from llmfun.agent.summaries import BackgroundSummaries
 from llmfun.aio import in_abandonable_thread
@@ -50,7 +51,6 @@ from llmfun.sandbox.launcher import Launcher
 from llmfun.sandbox.removal import remove_workareas
 from llmfun.sessions.history import History
 from llmfun.sessions.store import ChatSession
-from llmfun.setup.plan import SetupPlan
 from llmfun.skills.library import Skills
 from llmfun.subagents.delegate import delegate, role_models
 from llmfun.subagents.fork import recover_forks
@@ -95,9 +95,10 @@ class App:
         self.config, self.project, self.sessions = invocation.config, invocation.project, invocation.sessions
         self.prompts = Prompts(self.config.prompt_dir)
         self.bus = EventBus()
-        self.hint_at_setup = self.config.sandbox_config.setup is None
         self.project_files = self._files_on_disk  # What setup and the test command are detected from.
-        self._detects_setup = bool(self.config.sandbox_config.setup)
+        self.setup_settings = SetupSettings(
+            self.config, lambda: self.offered, lambda: self.project_files(), self.bus.emit
+        )
         self._outputs = [*outputs, *filter(None, [self.config.agent.receipt])]
         self._launch_counted = False
         self._closing = AsyncExitStack()
@@ -117,59 +118,26 @@ class App:
         """The environments. The default one has the setup plan's toolchains, packages and services."""
         return self.offered.with_default(self.setup.environment) if self.setup else self.offered
 
-    @cached_property
+    @property
     def setup(self) -> "RunSetup | None":
         """The run's setup plan and the environment that it gives, or None if the user asked for none."""
-        settings = self.config.sandbox_config
-        if not (self._detects_setup or settings.setup_commands or settings.packages):
-            return None
-        from llmfun.setup.resolve import detected_plan, requested_plan, settle
-
-        detected = SetupPlan()
-        if self._detects_setup:
-            detected = detected_plan(self.project_files())
-        setup = settle(detected + requested_plan(self.config), self.offered)
-        for warning in setup.plan.warnings:
-            self.bus.emit(Notice(warning.value, "warning"))
-        return setup
+        return self.setup_settings.resolved
 
     def _files_on_disk(self) -> "ProjectFiles":
         from llmfun.setup.resolve import files_on_disk
 
         return files_on_disk(self.project.root, self.config)
 
-    def setup_needed_by(self, changes: ChangeSet | None = None) -> str:
-        """Names the project's files that ask for setup. It is empty if none does, or that is seen to."""
-        default = self.offered.default
-        if (
-            self.setup
-            or default.setup.commands
-            or not default.is_confined
-            or self.config.sandbox_config.image
-        ):
-            return ""
-        if not self.offered.language:
-            return ""
-        if changes:
-            from llmfun.workarea.setup_hint import files_that_need_setup
-
-            return files_that_need_setup(changes)
-        from llmfun.setup.resolve import detected_plan, needed_by
-
-        return needed_by(detected_plan(self.project_files()))
-
     def turn_on_setup(self) -> None:
         """Acts as `--setup` does, for the workareas that are opened from now on. It reads the project."""
-        self._detects_setup, self.hint_at_setup = True, False
-        for name in ("setup", "catalog", "_provisioner", "tools", "check"):
+        self.setup_settings.turn_on()
+        for name in ("catalog", "_provisioner", "tools", "check"):  # The parts that were built without it.
             vars(self).pop(name, None)
         _ = self.catalog
 
     @cached_property
     def check(self) -> CheckSettings:
-        def planned_command() -> str | None:
-            return self.setup.plan.test_command if self.setup and self._detects_setup else None
-
+        planned_command = self.setup_settings.test_command
         return CheckSettings(self.invocation, planned_command, lambda: self.project_files(), self.model)
 
     @cached_property
@@ -246,7 +214,7 @@ class App:
     @cached_property
     def tools(self) -> list[Tool]:
         """Every tool that works without an agent loop."""
-        ours = builtin_tools(self.config) + ([install_dependencies] if self._detects_setup else [])
+        ours = builtin_tools(self.config) + ([install_dependencies] if self.setup_settings.detects else [])
         return with_plugins(ours, reserved=tools_in(turn, discovery))
 
     @cached_property
@@ -417,29 +385,19 @@ class App:
             hints: list[asyncio.Task[None]] = []
 
             async def on_open(sandbox: Sandbox) -> None:
-                hints.append(asyncio.create_task(self._hint_at_setup(changes)))
+                hints.append(asyncio.create_task(self.setup_settings.hint(changes)))
                 await expose(sandbox)
 
-            workarea.on_open, workarea.detects_setup = on_open, self._detects_setup
+            workarea.on_open, workarea.detects_setup = on_open, self.setup_settings.detects
             try:
                 yield workarea
             finally:
                 await workarea.close()
-                await asyncio.gather(*hints, self._hint_at_setup(changes))
+                await asyncio.gather(*hints, self.setup_settings.hint(changes))
 
     def open_changes(self, state_dir: Path) -> ChangeSet:
         """Opens the changes that a workarea starts from. It waits for locks."""
         return ChangeSet(self.project, state_dir, self.config, self._outputs)
-
-    async def _hint_at_setup(self, changes: ChangeSet) -> None:
-        """Names `--setup` once, if the project needs it. It waits for base, to list no folder again."""
-        if not (self.hint_at_setup and changes.listing):
-            return
-        self.hint_at_setup = False
-        if sources := await asyncio.to_thread(self.setup_needed_by, changes):
-            self.bus.emit(
-                Notice(f"The dependencies in {sources} are not installed. To get them, add --setup.")
-            )
 
     @asynccontextmanager
     async def throwaway(self, *, copied: bool = False) -> AsyncIterator[Workarea]:

@@ -24,7 +24,7 @@ def offer_setup(chat: Controller) -> None:
     record = offer_record(chat.app.project)
 
     async def ask() -> None:
-        if not (sources := await asyncio.to_thread(chat.app.setup_needed_by)):
+        if not (sources := await asyncio.to_thread(chat.app.setup_settings.needed_by)):
             return
         await asyncio.to_thread(record.update, made=True)
         text = (
@@ -44,7 +44,7 @@ def offer_setup(chat: Controller) -> None:
     if (earlier := record.read()).accepted:
         chat.queue.add("setup", lambda: _turn_on(chat), "regardless")
     elif not earlier.made:
-        chat.app.hint_at_setup = False
+        chat.app.setup_settings.may_hint = False
         chat.queue.spawn(ask)
 
 
