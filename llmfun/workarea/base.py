@@ -319,27 +319,10 @@ class Workarea(ABC):
             await asyncio.gather(task, return_exceptions=True)
 
     async def _set_up(self, sandbox: Sandbox, is_new: bool) -> None:
-        """A copy that is not new may hold an agent's files outside the diff, as in HOME."""
         for folder, files in self._placed.items():
             await _place(sandbox, files, folder)
         if sandbox.environment.setup.commands:
-            cache_dir = self.changes.project.store_dir / "setup"
-            inputs = await asyncio.to_thread(self._setup_inputs)
-            pristine = is_new and await asyncio.to_thread(self._holds_only_base)
-            self.own_setup_failure = await prepare(
-                sandbox,
-                self._launcher.egress,
-                cache_dir if self.seeds_own_setup else None,
-                inputs,
-                self._emit,
-                pristine=pristine,
-            )
-            await self._checkpoint("setup")
-            if late := self.after_own_setup:
-                edits = await self.changes.look(lambda state: edits_to(state.head, late))
-                await in_thread_to_the_end(self.changes.merge_edits, edits)
-                self.after_own_setup = {}
-                await self._bring_to_head(sandbox)
+            await self._run_own_setup(sandbox, is_new)
         if provisioner := self._provisioner_of(sandbox):
             try:
                 await provisioner.provision(self, sandbox, self._emit)
@@ -349,6 +332,26 @@ class Workarea(ABC):
                     f"Setup {error}" if isinstance(error, SetupFailed) else f"Setup did not finish. {error}"
                 )
                 self._emit(Notice(text, "warning"))
+
+    async def _run_own_setup(self, sandbox: Sandbox, is_new: bool) -> None:
+        """A copy that is not new may hold an agent's files outside the diff, as in HOME."""
+        cache_dir = self.changes.project.store_dir / "setup"
+        inputs = await asyncio.to_thread(self._setup_inputs)
+        pristine = is_new and await asyncio.to_thread(self._holds_only_base)
+        self.own_setup_failure = await prepare(
+            sandbox,
+            self._launcher.egress,
+            cache_dir if self.seeds_own_setup else None,
+            inputs,
+            self._emit,
+            pristine=pristine,
+        )
+        await self._checkpoint("setup")
+        if late := self.after_own_setup:
+            edits = await self.changes.look(lambda state: edits_to(state.head, late))
+            await in_thread_to_the_end(self.changes.merge_edits, edits)
+            self.after_own_setup = {}
+            await self._bring_to_head(sandbox)
 
     def _holds_only_base(self) -> bool:
         with self.origin.state() as state:
