@@ -9,6 +9,8 @@ from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
 from llmfun.environments.environment import Environment
 from llmfun.environments.schema import package_names
+from llmfun.environments.services import merged
+from llmfun.environments.toolchains import completed
 from llmfun.errors import UsageError
 from llmfun.project.listing import list_files
 from llmfun.project.paths import listed
@@ -36,6 +38,25 @@ def files_on_disk(root: Path, config: Config) -> ProjectFiles:
 def detected_plan(files: ProjectFiles) -> SetupPlan:
     """Returns what the project asks for and may have."""
     return vetted(detect(files))
+
+
+def with_own_parts(plan: SetupPlan, environment: Environment) -> SetupPlan:
+    """Adds what the user's environment and flags bring. Their versions replace the project's."""
+    source = f"the environment {environment.tag}"
+    packages = [each.value for each in plan.packages]
+    own = SetupPlan(
+        packages=tuple(Sourced(name, source) for name in environment.packages if name not in packages),
+        install=tuple(Sourced(line, source) for line in environment.setup.commands),
+    )
+    asked = {str(each.value): each.source for each in plan.toolchains}
+    asked |= {str(each.value): each.source for each in plan.services}
+    named = {each.name for each in environment.toolchains if str(each) not in asked}
+    toolchains = [
+        Sourced(each, asked.get(str(each), source if each.name in named else "the default"))
+        for each in completed(environment.toolchains)
+    ]
+    services = [Sourced(each, asked.get(str(each), "--service")) for each in merged(environment.services)]
+    return replace(own + plan, toolchains=tuple(toolchains), services=tuple(services))
 
 
 def needed_by(plan: SetupPlan) -> str:

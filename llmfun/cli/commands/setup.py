@@ -12,7 +12,6 @@ from llmfun.errors import ExitCode
 from llmfun.text import printable
 
 if TYPE_CHECKING:
-    from llmfun.environments.environment import Environment
     from llmfun.setup.plan import SetupPlan, Sourced
 
 _LABELS = {
@@ -37,9 +36,11 @@ async def setup(
     as_json: Json = False,
 ) -> int:
     """Show what the project needs and the file that says so, then install it into the cache."""
+    from llmfun.setup.resolve import with_own_parts
+
     async with common.opened(project, replace(sandbox, setup=True)) as app:
         assert app.setup
-        plan, failure = _with_own_parts(*app.setup), None
+        plan, failure = with_own_parts(*app.setup), None
         if not as_json:
             print(printable(_as_text(plan)))
         if not dry_run:
@@ -51,29 +52,6 @@ async def setup(
     elif not (dry_run or failure):
         say("Setup is done, and cached for later runs with --setup.")
     return ExitCode.FAILED if failure else ExitCode.FINISHED
-
-
-def _with_own_parts(plan: "SetupPlan", environment: "Environment") -> "SetupPlan":
-    """Adds what the user's environment and flags bring. Their versions replace the project's."""
-    from llmfun.environments.services import merged
-    from llmfun.environments.toolchains import completed
-    from llmfun.setup.plan import SetupPlan, Sourced
-
-    source = f"the environment {environment.tag}"
-    packages = [each.value for each in plan.packages]
-    own = SetupPlan(
-        packages=tuple(Sourced(name, source) for name in environment.packages if name not in packages),
-        install=tuple(Sourced(line, source) for line in environment.setup.commands),
-    )
-    asked = {str(each.value): each.source for each in plan.toolchains}
-    asked |= {str(each.value): each.source for each in plan.services}
-    named = {each.name for each in environment.toolchains if str(each) not in asked}
-    toolchains = [
-        Sourced(each, asked.get(str(each), source if each.name in named else "the default"))
-        for each in completed(environment.toolchains)
-    ]
-    services = [Sourced(each, asked.get(str(each), "--service")) for each in merged(environment.services)]
-    return replace(own + plan, toolchains=tuple(toolchains), services=tuple(services))
 
 
 def _value(item: "Sourced[Any]") -> str:

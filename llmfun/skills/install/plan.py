@@ -21,6 +21,7 @@ from llmfun.skills.install.tree import MAX_ENTRIES, MAX_TOTAL_BYTES, FoundSkill
 
 # The entries that one fetch serves, by their source and the commit to fetch.
 Groups = dict[tuple[Source, str | None], list[Entry]]
+_FORCE = "`--force` saves a copy, and goes ahead."
 
 
 @dataclass
@@ -32,6 +33,27 @@ class Plan:
     def include(self, installed: Installed, entry: Entry, skill: FoundSkill) -> None:
         self.changes.append(change := installed.change(entry, skill.files))
         self.notes += [f"{skill.name}: {note}" for note in skill.notes if change.writes]
+
+    def refuse_edited(self, *, force: bool, whole: bool = False) -> None:
+        """Takes edited skills out, unless `force`. With `whole`, one of them stops the rest too."""
+        if not force and (edited := {c.entry.name: f"{c.edited} {_FORCE}" for c in self.changes if c.edited}):
+            self.refused |= edited
+            self.changes = [change for change in self.changes if not (whole or change.edited)]
+
+
+def plan_sync(installed: Installed, names: list[str], *, force: bool) -> tuple[Plan, list[Entry]]:
+    """Returns the plan for the pinned skills that are on the disk, and the entries that must be fetched."""
+    plan, wanted = Plan(), []
+    for entry in installed.lock.select(names):
+        files = installed.files(entry)
+        edits = files and installed.edits(entry, files)
+        if files and not edits:
+            plan.changes.append(installed.change(entry, files))
+        elif edits and not force:
+            plan.refused[entry.name] = f"{edits} {_FORCE}"
+        else:
+            wanted.append(entry)
+    return plan, wanted
 
 
 def find_skills(

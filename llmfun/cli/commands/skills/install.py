@@ -66,7 +66,7 @@ def add(
                 print(printable(f"{skill.name:<{width}}  {shorten(skill.description, 90)}"))
             return ExitCode.FINISHED
         plan = plan_add(installed, found)
-        _refuse_edited(plan, force=force, whole=True)
+        plan.refuse_edited(force=force, whole=True)
         if _show_diffs([change for change in plan.changes if change.old is not None]):
             _confirm("Replace the installed skills?", yes=yes)
         return _carry_out(installed, plan)
@@ -82,25 +82,16 @@ def sync(
     allow_net: AllowNet = None,
 ) -> int:
     """Install exactly what skills-lock.json pins. It shows the sources and asks first."""
-    from llmfun.skills.install.plan import Plan, group_sources, plan_locked
+    from llmfun.skills.install.plan import group_sources, plan_locked, plan_sync
 
     invocation = common.load(project)
     with _installed(invocation, needs_lock=True) as installed:
-        plan, wanted = Plan(), []
-        for entry in installed.lock.select(names or []):
-            files = installed.files(entry)
-            edits = files and installed.edits(entry, files)
-            if files and not edits:
-                plan.changes.append(installed.change(entry, files))
-            elif edits and not force:
-                plan.refused[entry.name] = f"{edits} {_FORCE}"
-            else:
-                wanted.append(entry)
+        plan, wanted = plan_sync(installed, names or [], force=force)
         if groups := group_sources(wanted, plan, pinned=True):
             _show_sources(groups)
             _confirm("Fetch and install them?", yes=yes)
             plan_locked(installed, groups, plan, _allowed(invocation, allow_net), pinned=True)
-        _refuse_edited(plan, force=force)
+        plan.refuse_edited(force=force)
         return _carry_out(installed, plan)
 
 
@@ -130,7 +121,7 @@ def update(
             _show_sources(groups)
             _confirm("Fetch them?", yes=yes)
             plan_locked(installed, groups, plan, _allowed(invocation, allow_net), pinned=False)
-        _refuse_edited(plan, force=force or dry_run)
+        plan.refuse_edited(force=force or dry_run)
         differs = _show_diffs(plan.changes)
         if dry_run:
             say("Nothing was changed." if differs else "There is nothing to update.")
@@ -152,7 +143,7 @@ def remove(
 
     with _installed(common.load(project)) as installed:
         plan = Plan([installed.change(entry, None) for entry in installed.lock.select(names)])
-        _refuse_edited(plan, force=force, whole=True)
+        plan.refuse_edited(force=force, whole=True)
         return _carry_out(installed, plan)
 
 
@@ -195,9 +186,6 @@ def pack(
         print(printable(f"Packed {target}: {size}, SHA-256 {hashlib.sha256(package.data).hexdigest()}"))
 
 
-_FORCE = "`--force` saves a copy, and goes ahead."
-
-
 @contextmanager
 def _installed(invocation: "Invocation", *, needs_lock: bool = False) -> Iterator["Installed"]:
     """Opens the project's skills, and keeps other llmfun commands from changing them meanwhile."""
@@ -228,13 +216,6 @@ def _allowed(invocation: "Invocation", patterns: list[str] | None) -> list["Rule
     from llmfun.environments.hosts import rules_of
 
     return rules_of([*invocation.config.sandbox_config.allow_net, *(patterns or ())])
-
-
-def _refuse_edited(plan: "Plan", *, force: bool, whole: bool = False) -> None:
-    """Takes edited skills out of the plan, unless `force`. With `whole`, one of them stops the rest too."""
-    if not force and (edited := {c.entry.name: f"{c.edited} {_FORCE}" for c in plan.changes if c.edited}):
-        plan.refused |= edited
-        plan.changes = [change for change in plan.changes if not (whole or change.edited)]
 
 
 def _show_sources(groups: "Groups") -> None:
