@@ -20,7 +20,8 @@ from llmfun.safefs import locked
 from llmfun.sandbox.commands import USER_NAME
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.hardening import SEARCH_DOMAIN
-from llmfun.sandbox.docker.volumes import Volume, create_volume, helper_container
+from llmfun.sandbox.docker.helper_containers import helper_container
+from llmfun.sandbox.docker.volumes import Volume, create_volume
 from llmfun.sandbox.owner import ResourceOwner
 
 _ETC = PurePosixPath("/etc")

@@ -13,18 +13,14 @@ from llmfun.sandbox.docker import in_place
 from llmfun.sandbox.docker.accounts import Accounts
 from llmfun.sandbox.docker.containers import Containers
 from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.helper_containers import remove_container
 from llmfun.sandbox.docker.images import BASE_IMAGE, Images
 from llmfun.sandbox.docker.machine import machine_of
 from llmfun.sandbox.docker.pristine import DockerPristineStore, PristineVolumes, allows_layers
 from llmfun.sandbox.docker.toolbox import TOOLBOX_KIND, Toolbox
 from llmfun.sandbox.docker.toolchains import ToolchainMounts, ToolchainStore
-from llmfun.sandbox.docker.volumes import (
-    PRISTINE_KIND,
-    WorkareaVolumes,
-    list_volumes,
-    remove_container,
-    remove_volume,
-)
+from llmfun.sandbox.docker.volumes import list_volumes, remove_volume
+from llmfun.sandbox.docker.workarea_volumes import PRISTINE_KIND, WorkareaVolumes
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
 
 TOOLBOX_EXPIRY_DAYS = 30  # Fixed, not the setting, as other users of the engine may share a toolbox.

@@ -11,11 +11,12 @@ from llmfun.errors import SandboxError
 from llmfun.sandbox.client.worker import FoldersNotWritable, Link, greet
 from llmfun.sandbox.docker.accounts import Accounts, name_resolver
 from llmfun.sandbox.docker.attach import attach
-from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.engine import Engine, warning_instead
 from llmfun.sandbox.docker.hardening import NO_IPV6, container_parameters, naming
+from llmfun.sandbox.docker.helper_containers import remove_container
 from llmfun.sandbox.docker.toolbox import Toolbox
 from llmfun.sandbox.docker.toolchains import ToolchainMounts
-from llmfun.sandbox.docker.volumes import WorkareaVolumes, remove_container, warning_instead
+from llmfun.sandbox.docker.workarea_volumes import WorkareaVolumes
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER, WorkerSettings
 
 RESTART_SECONDS = 60

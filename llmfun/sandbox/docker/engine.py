@@ -16,6 +16,7 @@ from docker.errors import DockerException, InvalidConfigFile
 from docker.models.containers import Container, _create_container_args  # type: ignore[attr-defined]
 from urllib3.exceptions import HTTPError
 
+from llmfun import logs
 from llmfun.errors import SandboxError
 
 PROJECT_LABEL = "llmfun.project"
@@ -171,3 +172,12 @@ def _context_endpoint() -> str | None:
     if context is None:
         raise SandboxError(f"There is no Docker context named {name}. See `docker context ls`.")
     return str(context.Host)
+
+
+@contextmanager
+def warning_instead() -> Iterator[None]:
+    """Logs a cleanup failure as a warning, so it cannot hide the real outcome. A later run cleans up."""
+    try:
+        yield
+    except SandboxError as error:
+        logs.warning(f"{error} `llmfun prune` removes what was left behind.")

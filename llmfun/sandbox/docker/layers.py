@@ -6,28 +6,17 @@ The workarea's volume has no files of its own. Two more volumes take its writes,
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from docker.errors import NotFound
 from docker.types import Mount
 
 from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.volumes import inspect_volume
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL
 
 LOWER_LABEL = "llmfun.lower"  # On a workarea's volume: the pristine copy that it lies over.
 MADE_LABEL = "llmfun.made"  # The engine puts an empty volume in the place of a missing one, without this.
 # Without `redirect_dir`, the copy's folders cannot be renamed. The kernel's defaults for the others vary.
 _FLAGS = "redirect_dir=on,index=off,metacopy=off"
-
-
-def inspect_volume(engine: Engine, name: str) -> Mapping[str, Any]:
-    """Returns the engine's description of a volume, which is empty if there is none."""
-    with engine.doing("look up a volume"):
-        try:
-            found = engine.client.api.inspect_volume(name)
-        except NotFound:
-            return {}
-    return {**found, "Labels": found.get("Labels") or {}}
 
 
 def own_layers(workarea: str) -> tuple[str, str]:

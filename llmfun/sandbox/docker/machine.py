@@ -9,8 +9,8 @@ from llmfun.errors import SandboxError
 from llmfun.safefs import write_atomically
 from llmfun.sandbox.conda.download import Machine
 from llmfun.sandbox.docker.engine import CALL_SECONDS, Engine
+from llmfun.sandbox.docker.helper_containers import helper_container
 from llmfun.sandbox.docker.toolbox import Toolbox
-from llmfun.sandbox.docker.volumes import helper_container
 from llmfun.sandbox.owner import ResourceOwner
 from llmfun_worker.protocol import TOOLBOX, TOOLBOX_LOADER
 

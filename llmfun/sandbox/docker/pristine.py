@@ -14,7 +14,8 @@ from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.images import BASE_IMAGE
 from llmfun.sandbox.docker.layers import LOWER_LABEL
-from llmfun.sandbox.docker.volumes import PRISTINE_KIND, WorkareaVolumes, list_volumes, remove_volume
+from llmfun.sandbox.docker.volumes import list_volumes, remove_volume
+from llmfun.sandbox.docker.workarea_volumes import PRISTINE_KIND, WorkareaVolumes
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, KIND_LABEL, ResourceOwner
 
 _PAUSE_DAYS = 0.25

@@ -6,7 +6,8 @@ from llmfun.errors import SandboxError
 from llmfun.events import Emit, progress
 from llmfun.sandbox.client.bundle import TOOLBOX_SCRIPT
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.volumes import Volume, create_volume, helper_container
+from llmfun.sandbox.docker.helper_containers import helper_container
+from llmfun.sandbox.docker.volumes import Volume, create_volume
 from llmfun.sandbox.owner import KIND_LABEL, ResourceOwner
 from llmfun.text import printable
 from llmfun_worker.protocol import TOOLBOX

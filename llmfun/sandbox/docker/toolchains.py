@@ -19,9 +19,9 @@ from llmfun.errors import SandboxError
 from llmfun.events import Emit, Notice, Progress, progress
 from llmfun.sandbox.conda.download import Machine, downloaded, remove_leftovers
 from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.helper_containers import helper_container
 from llmfun.sandbox.docker.image_store import one_at_a_time
-from llmfun.sandbox.docker.layers import inspect_volume
-from llmfun.sandbox.docker.volumes import Volume, create_volume, helper_container, list_volumes, remove_volume
+from llmfun.sandbox.docker.volumes import Volume, create_volume, inspect_volume, list_volumes, remove_volume
 from llmfun.sandbox.owner import DAY, KIND_LABEL, ResourceOwner
 
 TOOLCHAIN_KIND = "toolchain"
