@@ -10,6 +10,8 @@ from llmfun.config.sections.agent import AgentConfig
 from llmfun.errors import BudgetSpent
 from llmfun.text import counted
 
+WORK_IS_KEPT = "The work is kept: run again, or raise"  # A review keeps less, and rewords this.
+
 
 class Budget:
     def __init__(self, limits: AgentConfig) -> None:
@@ -49,4 +51,4 @@ class Budget:
 
 
 def _spent(amount: str, flag: str) -> BudgetSpent:
-    return BudgetSpent(f"The budget of {amount} is spent. The work is kept: run again, or raise {flag}.")
+    return BudgetSpent(f"The budget of {amount} is spent. {WORK_IS_KEPT} {flag}.")

@@ -1,10 +1,19 @@
 """The network policy of one sandbox: decides whether each connection is allowed."""
 
 import asyncio
-import shlex
 from collections.abc import Awaitable, Callable, Iterable
 
-from llmfun.environments.hosts import PACKAGES, Address, Rule, Target, address_of, is_public, rules_of
+from llmfun.environments.hosts import (
+    HOW_TO_ALLOW,
+    PACKAGES,
+    Address,
+    Rule,
+    Target,
+    address_of,
+    allow_flags,
+    is_public,
+    rules_of,
+)
 
 _LOOPBACK = "127.0.0.1"
 _HTTPS = 443
@@ -15,10 +24,9 @@ class Blocked(Exception):
 
     def __init__(self, target: Target, reason: str, patterns: Iterable[str]) -> None:
         self.target, self.reason = target, reason
-        self.flag = " ".join(f"--allow-net {shlex.quote(pattern)}" for pattern in patterns)
+        self.flag = allow_flags(patterns)
         super().__init__(
-            f"The connection to {target.authority} was blocked, as {reason}. "
-            f"The user can allow it with: {self.flag}"
+            f"The connection to {target.authority} was blocked, as {reason}. {HOW_TO_ALLOW}{self.flag}"
         )
 
 

@@ -1,6 +1,7 @@
 """Which hosts and addresses commands may reach. Pure rules: nothing here touches the network."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
@@ -8,6 +9,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from llmfun.errors import UsageError
 
 PACKAGES = "packages"
+HOW_TO_ALLOW = "The user can allow it with: "  # In the note on a blocked connection, before the flags.
 Address = IPv4Address | IPv6Address
 _WEB_PORTS = (80, 443)
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
@@ -149,3 +151,13 @@ def _name(text: str) -> str:
     if len(name) > 253 or not _NAME.fullmatch(name) or _NUMERIC.search(name):
         raise ValueError(problem)
     return name
+
+
+def allow_flags(patterns: Iterable[str]) -> str:
+    """Returns the command-line text that allows the patterns."""
+    return " ".join(f"--allow-net {shlex.quote(pattern)}" for pattern in patterns)
+
+
+def patterns_in(flags: str) -> list[str]:
+    """Reverses `allow_flags`."""
+    return shlex.split(flags)[1::2]

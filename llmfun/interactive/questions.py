@@ -1,10 +1,10 @@
 """Questions for the user: whether to allow a blocked host, and whether a pipeline may pass a human gate."""
 
 import asyncio
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from llmfun.environments.hosts import patterns_in
 from llmfun.errors import UsageError
 from llmfun.events import HostBlocked
 from llmfun.interactive.view import View
@@ -48,7 +48,7 @@ class Questions:
             self.answer(question, False)
 
     def offer_to_allow(self, blocked: HostBlocked, allow: Callable[[Sequence[str]], None]) -> None:
-        patterns = shlex.split(blocked.flag)[1::2]
+        patterns = patterns_in(blocked.flag)
         text = f"Let commands reach {' and '.join(patterns)} until you quit?"
         if patterns and all(question.text != text for question in self.open):
             self.open.append(Question(text, lambda yes, _: allow(patterns) if yes else None))

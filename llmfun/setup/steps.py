@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from llmfun.environments.environment import WORKAREA
+from llmfun.environments.hosts import HOW_TO_ALLOW
 from llmfun.errors import ToolError
 from llmfun.events import Emit, Notice, Progress
 from llmfun.sandbox.base import Command, CommandResult, Sandbox, succeeded
@@ -16,7 +17,7 @@ _KEPT_BYTES, _ADVISED_BYTES = 256 << 10, 16 << 10
 _COMPILER_ERROR = re.compile(r"[\w)]:[0-9]{1,9}: (?:fatal )?error: |^ *error\[E[0-9]{4}\]")
 _ERROR_LINES = 12
 _SHOWN_LINES, _SHOWN_CHARACTERS = 25, 2500
-_FLAG = re.compile(r" The user can allow it with: (--allow-net .*)")
+_FLAG = re.compile(f" {re.escape(HOW_TO_ALLOW)}(--allow-net .*)")
 # A word such as `.`, `./cmd/...` or `".[test]"`, unless it is sourced or installed as editable.
 _FOLDER_WORD = re.compile(
     rf"""(?<=[\w"'] )(?<!-e )(?<!--editable )["']?(?:{WORKAREA}|\.)(/[\w./-]*)?(?![^\s"'\[;&|)])"""

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from llmfun.agent.budget import Budget
+from llmfun.agent.budget import WORK_IS_KEPT, Budget
 from llmfun.agent.inputs import Input
 from llmfun.agent.loop import Agent, AgentLoop
 from llmfun.agent.spec import Outcome
@@ -27,7 +27,6 @@ from llmfun.project.paths import listed, shown
 from llmfun.text import counted
 
 _MAX_UNREAD_NAMED = 20
-_WORK_IS_KEPT = "The work is kept: run again, or raise"
 _FINDINGS_ARE_KEPT = "Only the findings are kept. For a whole review, raise"
 
 
@@ -57,7 +56,7 @@ class ReviewRun:
         if result.status == "interrupted":
             result = replace(result, error="Stopped.")
         elif result.status == "budget" and result.error:
-            result = replace(result, error=result.error.replace(_WORK_IS_KEPT, _FINDINGS_ARE_KEPT))
+            result = replace(result, error=result.error.replace(WORK_IS_KEPT, _FINDINGS_ARE_KEPT))
         elif result.exit_code and not result.error:
             result = replace(result, error="The model said that it could not review the branch.")
         review = Review(

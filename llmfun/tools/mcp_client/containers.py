@@ -2,12 +2,14 @@
 
 import asyncio
 import secrets
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from llmfun.config.schema import Config
 from llmfun.egress.gateway import EgressGateway
 from llmfun.environments.environment import Environment
+from llmfun.environments.hosts import patterns_in
 from llmfun.environments.schema import BackendEntry, EnvironmentEntry, environment_of
 from llmfun.errors import ToolError
 from llmfun.events import Emit, Event, HostBlocked, Notice
@@ -90,7 +92,7 @@ class OwnContainer(Container):
     ) -> None:
         def tell(event: Event) -> None:
             if isinstance(event, HostBlocked):
-                hosts = event.flag.replace("--allow-net ", "")
+                hosts = shlex.join(patterns_in(event.flag))
                 text = f"The MCP server {server.name} was refused {event.host}. To allow it, add {hosts}"
                 event = Notice(server.masked.mask(f"{text} to the server's allowNet."), "warning")
             emit(event)
