@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -132,6 +132,20 @@ class Environment:
         parts = (self.image, self.dockerfile, self.packages, self.options.user)
         platform = (self.options.platform,) if self.options.platform else ()
         return hashlib.sha256(ascii((*parts, *platform)).encode()).hexdigest()[:16]
+
+    def without_project(self) -> "Environment":
+        """Drops what a project's files added, for a container that installs someone else's packages."""
+        return replace(self, services=(), programs=(), project_variables={})
+
+    def with_toolchains(self, *added: ToolchainSpec) -> "Environment":
+        """Returns an environment with a tag of its own, in which these replace those of the same names."""
+        names = {each.name for each in added}
+        return replace(
+            self,
+            tag="+".join([self.tag, *(f"{each.name}{each.version}" for each in added)]),
+            toolchains=(*(each for each in self.toolchains if each.name not in names), *added),
+            programs=() if "python" in names else self.programs,  # The project's are for its own Python.
+        )
 
 
 def in_workarea(path: str) -> str:

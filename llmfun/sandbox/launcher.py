@@ -2,9 +2,10 @@
 
 import asyncio
 import pkgutil
+import secrets
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -92,6 +93,15 @@ class Launcher:
         if backend not in self._sweeps:
             self._sweeps[backend] = asyncio.create_task(asyncio.to_thread(self._sweep, backend))
         return sandbox
+
+    @asynccontextmanager
+    async def empty(self, environment: Environment, purpose: str) -> AsyncIterator[Sandbox]:
+        """Opens a throwaway sandbox that holds nothing of the project or the agent."""
+        sandbox = await self.open(environment, WorkareaId(purpose, secrets.token_hex(6), throwaway=True))
+        try:
+            yield sandbox
+        finally:
+            await sandbox.close()
 
     async def close(self) -> None:
         try:

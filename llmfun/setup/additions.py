@@ -1,13 +1,12 @@
 """Adds the dependencies that the agent wrote into a manifest. None of its code runs with the network open."""
 
-import secrets
 import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from llmfun.environments.environment import Environment, Setup
 from llmfun.events import Emit, Progress
-from llmfun.sandbox.base import Sandbox, WorkareaId
+from llmfun.sandbox.base import Sandbox
 from llmfun.sandbox.launcher import Launcher
 from llmfun.setup.cache import SetupCache, digest_of
 from llmfun.setup.plan import DependencyFetch, Sourced
@@ -45,13 +44,10 @@ async def add_dependencies(
 async def _download(
     fetch: DependencyFetch, launcher: Launcher, online: Environment, cache: SetupCache, emit: Emit
 ) -> None:
-    empty = WorkareaId("dependencies", secrets.token_hex(6), throwaway=True)
-    sandbox = await launcher.open(replace(online, setup=Setup(timeout=online.setup.timeout)), empty)
-    try:
+    environment = replace(online, setup=Setup(timeout=online.setup.timeout))
+    async with launcher.empty(environment, "dependencies") as sandbox:
         for path, text in fetch.files.items():
             await sandbox.call(WriteFileRequest(path=path, content=text))
         lines = (f'mkdir -p "$HOME"/{shlex.quote(fetch.folder)}', *fetch.fetch)
         await run_steps(sandbox, [Sourced(line, _SOURCE) for line in lines], _TASK, emit, _ADVICE)
         await cache.save(sandbox, CachePackRequest(whole=[f"home/{fetch.folder}"], added=False))
-    finally:
-        await sandbox.close()

@@ -51,18 +51,29 @@ class SetupFailed(ToolError):
     def __init__(self, step: Sourced[str], result: CommandResult, advice: str) -> None:
         """`advice` is given if the output points to nothing better."""
         self.step, self.status = step, result.exit_code
-        output = "\n".join(filter(None, (result.stdout.strip(), result.stderr.strip())))
-        self.output = _end_of(output)
-        if error := _first_compiler_error(output):
-            advice = "The source does not compile. The first error is shown above."
-            if error.partition("\n")[0] not in self.output:  # A build tool can go on for pages after it.
-                self.output = f"{error}\n[...]\n{_end_of(output, _ERROR_LINES // 2)}"
-        ending = result.ending.replace("_", " ")
-        how = f"exit code {result.exit_code}" if result.ending == "exited" else ending
+        self.output, details = _explained(result, advice)
+        how = (
+            f"exit code {result.exit_code}" if result.ending == "exited" else result.ending.replace("_", " ")
+        )
         heading = f"failed at `{shorten(step.value, 1000)}` ({how}), from {step.source}."
-        notes = (_FLAG.sub("", note) for note in result.notes)  # The advice gathers their flags.
-        lines = (heading, self.output, *notes, _advice(result) or advice)
-        super().__init__("\n".join(filter(None, lines)))
+        super().__init__(f"{heading}\n{details}" if details else heading)
+
+
+def failure_details(result: CommandResult, advice: str) -> str:
+    """Returns what `SetupFailed` says below its heading, for an install that is no step of setup."""
+    return _explained(result, advice)[1]
+
+
+def _explained(result: CommandResult, advice: str) -> tuple[str, str]:
+    """Returns the part of the output that is shown, and that part with the notes and the advice."""
+    output = "\n".join(filter(None, (result.stdout.strip(), result.stderr.strip())))
+    shown = _end_of(output)
+    if error := _first_compiler_error(output):
+        advice = "The source does not compile. The first error is shown above."
+        if error.partition("\n")[0] not in shown:  # A build tool can go on for pages after it.
+            shown = f"{error}\n[...]\n{_end_of(output, _ERROR_LINES // 2)}"
+    notes = (_FLAG.sub("", note) for note in result.notes)  # The advice gathers their flags.
+    return shown, "\n".join(filter(None, (shown, *notes, _advice(result) or advice)))
 
 
 async def run_steps(

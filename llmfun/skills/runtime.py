@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -83,12 +83,7 @@ async def with_interpreters(sandbox: Sandbox, needs: Needs) -> Environment:
         added.append(ToolchainSpec("node"))
     if series := await other_python(sandbox, needs):
         added.append(ToolchainSpec("python", series))
-        environment = replace(environment, programs=())  # The project's packages are for its own Python.
-    if not added:
-        return environment
-    kept = (each for each in environment.toolchains if all(each.name != other.name for other in added))
-    tag = "+".join([environment.tag, *(f"{each.name}{each.version}" for each in added)])
-    return replace(environment, tag=tag, toolchains=(*kept, *added))
+    return environment.with_toolchains(*added) if added else environment
 
 
 async def other_python(sandbox: Sandbox, needs: Needs) -> str | None:

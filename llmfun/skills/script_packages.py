@@ -15,8 +15,8 @@ from llmfun.events import Notice, Progress
 from llmfun.project.paths import listed
 from llmfun.sandbox.base import Command, Sandbox, Stream, succeeded
 from llmfun.setup.cache import CACHE_ERRORS, CacheLost, SetupCache, digest_of
-from llmfun.setup.plan import Installed, Sourced
-from llmfun.setup.steps import SetupFailed
+from llmfun.setup.plan import Installed
+from llmfun.setup.steps import failure_details
 from llmfun.skills.dependencies import FROM_IMPORTS, Dependencies
 from llmfun.skills.files import SkillFile, skill_dir
 from llmfun.skills.old_packages import old_key, old_name, take_over
@@ -129,12 +129,9 @@ class Installation(ABC):
         site, own = self._site, self._site.sandbox.environment
         site.workarea.emit(Notice(f"{self._task}: {shorten(str(self._dependencies), 1000)}."))
         environment = replace(
-            own,
+            own.without_project(),
             allow_net=(*own.allow_net, *([PACKAGES] if self._online else [])),
             setup=Setup(timeout=own.setup.timeout),
-            services=(),
-            programs=(),
-            project_variables={},
         )
         inputs = self._dependencies.inputs
         async with site.workarea.empty_sandbox(environment, inputs, skill_dir(site.skill)) as sandbox:
@@ -145,15 +142,14 @@ class Installation(ABC):
                 # The environment's own setup may have installed them, or said where they are.
                 if own.setup.commands and not self._online and succeeded(await site.sandbox.run(install)):
                     return False
-                raise ToolError(self._failure(SetupFailed(Sourced("", ""), result, _OPEN * self._online)))
+                raise ToolError(self._failure(failure_details(result, _OPEN * self._online)))
             try:
                 await self._cache.save(sandbox, CachePackRequest(whole=[f"home/{self._name}"], added=False))
             except CACHE_ERRORS as error:
                 raise ToolError(f"{_FAILED} They could not be stored: {error}") from error
         return True
 
-    def _failure(self, failed: SetupFailed) -> str:
-        details = str(failed).partition("\n")[2]
+    def _failure(self, details: str) -> str:
         needs = f"It needs {shorten(str(self._dependencies), 300)}."
         return "\n".join(filter(None, (f"{_FAILED} {needs}", details, "" if self._online else _CLOSED)))
 

@@ -6,7 +6,6 @@
 import asyncio
 import hashlib
 import os
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
@@ -205,13 +204,9 @@ class Workarea(ABC):
         self, environment: Environment, files: Files, dest: str
     ) -> AsyncIterator[Sandbox]:
         """Opens a throwaway sandbox that holds only `files`, and nothing of the project or the agent."""
-        empty = WorkareaId("dependencies", secrets.token_hex(6), throwaway=True)
-        sandbox = await self._launcher.open(environment, empty)
-        try:
+        async with self._launcher.empty(environment, "dependencies") as sandbox:
             await _place(sandbox, files, dest)
             yield sandbox
-        finally:
-            await sandbox.close()
 
     def unrecorded(self, sandbox: Sandbox, folders: Sequence[str] = ()) -> AbstractAsyncContextManager[None]:
         """Keeps what setup writes during the block, and `folders` for good, out of the changes if it can."""

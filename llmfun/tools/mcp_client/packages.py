@@ -1,6 +1,5 @@
 """Installs a `uvx` or `npx` server in an empty container, caches it for the project, and copies it in."""
 
-import secrets
 import shlex
 from dataclasses import replace
 
@@ -9,11 +8,10 @@ from llmfun.environments.hosts import PACKAGES
 from llmfun.environments.toolchains import ToolchainSpec
 from llmfun.errors import ToolError
 from llmfun.events import Emit, Notice
-from llmfun.sandbox.base import Command, Sandbox, WorkareaId
+from llmfun.sandbox.base import Command, Sandbox, succeeded
 from llmfun.sandbox.launcher import Launcher
 from llmfun.setup.cache import CacheLost, SetupCache, digest_of
-from llmfun.setup.plan import Sourced
-from llmfun.setup.steps import SetupFailed
+from llmfun.setup.steps import failure_details
 from llmfun.tools.mcp_client.definitions import ServerDefinition
 from llmfun.tools.mcp_client.programs import Program
 from llmfun.workarea.base import Workarea
@@ -40,13 +38,7 @@ async def with_runtime(sandbox: Sandbox, program: Program) -> Environment:
     environment, runtime = sandbox.environment, program.runtime
     if not runtime or not (program.python or (await sandbox.run(Command(_HAS_RUNTIME[runtime]))).exit_code):
         return environment
-    kept = (each for each in environment.toolchains if each.name != runtime)
-    return replace(
-        environment,
-        tag=f"{environment.tag}+{runtime}{program.python}",
-        toolchains=(*kept, ToolchainSpec(runtime, program.python)),
-        programs=() if runtime == "python" else environment.programs,
-    )
+    return environment.with_toolchains(ToolchainSpec(runtime, program.python))
 
 
 class Installation:
@@ -103,23 +95,17 @@ class Installation:
             raise ToolError(f"It is the project's, and needs {names}. To download that, add --setup.")
         emit(Notice(f"Installing {names} for the MCP server {self._server.name}."))
         environment = replace(
-            own,
+            own.without_project(),
             toolchains=(*own.toolchains, *[ToolchainSpec("uv")] * (self._program.runtime == "python")),
             allow_net=(*own.allow_net, PACKAGES),
             setup=Setup(),
-            services=(),
-            programs=(),
-            project_variables={},
         )
-        empty = await launcher.open(environment, WorkareaId("mcp", secrets.token_hex(6), throwaway=True))
-        try:
+        async with launcher.empty(environment, "mcp") as empty:
             result = await empty.run(Command(self._line(), own.setup.timeout, 64 << 10))
-            if result.exit_code or result.ending != "exited":
-                failed = SetupFailed(Sourced("", ""), result, "Check the package's name and version.")
-                raise ToolError("\n".join([f"{names} did not install.", *str(failed).split("\n")[1:]]))
+            if not succeeded(result):
+                details = failure_details(result, "Check the package's name and version.")
+                raise ToolError(f"{names} did not install.\n{details}")
             await self._cache.save(empty, CachePackRequest(whole=[f"home/{self._name}"], added=False))
-        finally:
-            await empty.close()
 
     def _line(self) -> str:
         folder, wanted = self._folder, shlex.join([*self._program.options, "--", *self._program.packages])
