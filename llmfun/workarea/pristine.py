@@ -22,6 +22,7 @@ from llmfun.project.git.checkout import checkout_at
 from llmfun.project.git.files import UnreadableGit
 from llmfun.sandbox.backend import PristineStore
 from llmfun.sandbox.base import Sandbox, WorkareaId
+from llmfun.sandbox.client.worker import FoldersNotWritable
 from llmfun.sandbox.launcher import Launcher
 from llmfun.workarea.git.scratch import HeadStart
 from llmfun.workarea.pristine_copy import Inheritance, PristineCopy, fill, seal_of, size_on_disk
@@ -31,7 +32,7 @@ from llmfun_worker.protocol import REMOVED, GitStatusRequest, TreePlaceRequest
 MIN_FILES = 2000  # A smaller project is copied in less time than a container takes to start.
 _INDEX_BYTES_PER_FILE = 100
 _MAX_DRIFT = 0.2  # The share of its files that may be out of date before a copy is replaced.
-_MOUNT_FAILURES = ("mount", "read-only file system", "cannot write to")
+_MOUNT_FAILURES = ("mount", "read-only file system")
 
 
 @dataclass
@@ -106,7 +107,8 @@ class PristineStart:
         except ToolError as error:
             logs.warning(f"The pristine copy could not be checked: {error}")
         except SandboxError as error:
-            if not any(sign in str(error).lower() for sign in _MOUNT_FAILURES):
+            is_mount_failure = any(sign in str(error).lower() for sign in _MOUNT_FAILURES)
+            if not (is_mount_failure or isinstance(error, FoldersNotWritable)):
                 raise
             logs.info(f"The workarea is a plain copy, as an overlay failed. {error}")
             await asyncio.to_thread(store.pause)

@@ -14,16 +14,20 @@ from llmfun.project.paths import flaw, shown
 from llmfun.workarea.wire import ProtocolViolation
 from llmfun_worker.protocol import (
     LEFT_OUT,
+    NO_ROOM,
     REMOVED,
+    SPECIAL,
+    TOO_LARGE,
+    UNREADABLE,
     FileRecord,
 )
 
 _MAX_LINK_BYTES = 4096
 _REASONS = {
-    b"special": "it is a special file",
-    b"unreadable": "it cannot be read",
-    b"large": "it is over workareaConfig.maxFileMb",
-    b"no room": "one step wrote more than workareaConfig.maxProjectMb, or the content store is full",
+    SPECIAL: "it is a special file",
+    UNREADABLE: "it cannot be read",
+    TOO_LARGE: "it is over workareaConfig.maxFileMb",
+    NO_ROOM: "one step wrote more than workareaConfig.maxProjectMb, or the content store is full",
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from llmfun_worker.edit.matching import Span
+from llmfun_worker.files.notebook import is_cell_view
 from llmfun_worker.files.text_file import split_lines
 
 _CONTEXT = 3
@@ -89,7 +90,7 @@ def _parse_python(text: str) -> object:
 
 def _parse_notebook(text: str) -> object:
     """A sound notebook comes as its cells, so other text is JSON that had to be edited as it is."""
-    return text.startswith("# %% cell 1 (") or json.loads(text)
+    return is_cell_view(text) or json.loads(text)
 
 
 def _parse_toml(text: str) -> object:

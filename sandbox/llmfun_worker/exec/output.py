@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+CUT_MARK = "bytes were cut here"
+
 
 class Masker:
     """Replaces secrets in a stream, also those that straddle two reads. Use it before cutting the stream."""
@@ -54,7 +56,5 @@ class Clip:
         cut = self._total - len(self._head) - len(self._tail)
         if not cut:
             return (self._head + self._tail).decode(errors="replace")
-        notice = (
-            f"[{cut:,} bytes were cut here. To see them, send the output to a file and read or grep that.]"
-        )
+        notice = f"[{cut:,} {CUT_MARK}. To see them, send the output to a file and read or grep that.]"
         return "\n".join((self._head.decode(errors="replace"), notice, self._tail.decode(errors="replace")))

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from llmfun_worker.exec.output import CUT_MARK
+
 _LOGGED_CHARACTERS = 300  # Of each command.
 _SIGPIPE = 141
 _PYTHON_COULD_NOT_FLUSH = 120
@@ -129,7 +131,7 @@ def _may_be_cut_short(pipe: _Pipe, index: int, stdout: str, stderr: str) -> bool
         return False
     readers = pipe.commands[index + 1 :]
     if (head := _HEAD.fullmatch(readers[-1])) and stdout.count("\n") < int(head[1] or 10):
-        was_cut = "bytes were cut here" in stdout
+        was_cut = CUT_MARK in stdout
         readers = readers if was_cut or not pipe.is_last else readers[:-1]  # It never got all that it wanted.
     if _BROKEN_PIPE.search(stderr) and not all(map(_READS_ALL.match, readers)):
         return True

@@ -149,6 +149,11 @@ def _new_cell(cell: _Cell) -> Json:
     return new | ({"execution_count": None, "outputs": []} if cell.kind == "code" else {})
 
 
+def is_cell_view(text: str) -> bool:
+    """Returns True if the text is a notebook shown as its cells, and not as JSON."""
+    return text.startswith("# %% cell 1 (")
+
+
 def _lines(cell: _Cell, stored: Json) -> Iterator[str]:
     yield f"# %% cell {cell.number} ({cell.kind})"
     yield from cell.source.split("\n") if cell.source else ()

@@ -24,6 +24,8 @@ TOOLBOX_LOADER = (f"{TOOLBOX}/lib/ld.so", "--library-path", f"{TOOLBOX}/lib")
 # The kinds of file record.
 FILE, EXECUTABLE, LINK, REMOVED = "f", "x", "l", "-"
 LEFT_OUT, NO_LONGER_LEFT_OUT, QUESTION, IGNORED_PATHS = "!", "~", "?", "i"
+# Why a file is left out.
+SPECIAL, UNREADABLE, TOO_LARGE, NO_ROOM = b"special", b"unreadable", b"large", b"no room"
 MAX_IGNORED_PATHS = 100_000  # In one scan.
 COMMIT = "c"  # Its path is a key and its data a message. The commit's files follow.
 IGNORED, WANTED, REFUSED = range(3)  # The host's answers to a question, one byte for each path in it.

@@ -5,14 +5,23 @@ import os
 import stat
 from collections.abc import Iterator
 
-from llmfun_worker.protocol import IGNORED, LEFT_OUT, NO_LONGER_LEFT_OUT, REFUSED, REMOVED
+from llmfun_worker.protocol import (
+    IGNORED,
+    LEFT_OUT,
+    NO_LONGER_LEFT_OUT,
+    NO_ROOM,
+    REFUSED,
+    REMOVED,
+    SPECIAL,
+    TOO_LARGE,
+    UNREADABLE,
+)
 from llmfun_worker.tree.ignored import VIRTUALENV_MARKERS
 from llmfun_worker.tree.index import INDEX, listing, settled, status_of
 from llmfun_worker.tree.records import PATHS_AT_ONCE, RecordSender, chunks_of, kind_of
 from llmfun_worker.tree.watch import WATCHER, Region
 
-_NO_ROOM, _UNREADABLE = b"no room", b"unreadable"
-_WORTH_A_RETRY = {LEFT_OUT.encode() + reason for reason in (_NO_ROOM, _UNREADABLE)}
+_WORTH_A_RETRY = {LEFT_OUT.encode() + reason for reason in (NO_ROOM, UNREADABLE)}
 
 
 class Scan:
@@ -100,7 +109,7 @@ class Scan:
             self._seen += inside.difference(self._seen)
             self._pending = [path for path in self._pending if not path.startswith(prefix)]
             self._unreadable.add(prefix[:-1] or ".")
-            self._records.send(LEFT_OUT, prefix[:-1] or ".", _UNREADABLE)
+            self._records.send(LEFT_OUT, prefix[:-1] or ".", UNREADABLE)
 
     def _compare(self, prefix: str, folder: int) -> None:
         """Compares a folder's entries with the index. Keep it fast: it runs on every file at every step."""
@@ -154,7 +163,7 @@ class Scan:
         except FileNotFoundError:
             return
         except OSError:
-            status, identity = None, self._leave_out(path, _UNREADABLE)
+            status, identity = None, self._leave_out(path, UNREADABLE)
         if identity in _WORTH_A_RETRY:
             status = None
             INDEX.unfinished.add(path)
@@ -170,13 +179,13 @@ class Scan:
     def _report(self, path: str, found: os.stat_result) -> bytes:
         """Sends the file if it differs from the host's copy. Returns its identity."""
         if not (kind := kind_of(found)):
-            return self._leave_out(path, b"special")
+            return self._leave_out(path, SPECIAL)
         if found.st_size > self._max_file_bytes:
-            return self._leave_out(path, b"large")
+            return self._leave_out(path, TOO_LARGE)
         if (known := INDEX.identities.get(path)) and known == _identify(kind, chunks_of(path, found)):
             return known
         if found.st_size > self.room:
-            return self._leave_out(path, _NO_ROOM)
+            return self._leave_out(path, NO_ROOM)
         self.room -= found.st_size
         return self._records.send_file(kind, path, chunks_of(path, found))
 

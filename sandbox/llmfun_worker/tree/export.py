@@ -3,7 +3,13 @@
 import os
 from collections.abc import Iterator
 
-from llmfun_worker.protocol import LEFT_OUT, ExportReply, Refusal, TreeExportRequest
+from llmfun_worker.protocol import (
+    LEFT_OUT,
+    SPECIAL,
+    ExportReply,
+    Refusal,
+    TreeExportRequest,
+)
 from llmfun_worker.runtime.calls import Call
 from llmfun_worker.tree.records import RecordSender, chunks_of, kind_of
 
@@ -21,7 +27,7 @@ def tree_export(request: TreeExportRequest, call: Call) -> ExportReply:
         if kind := kind_of(found := os.lstat(path)):
             records.send_file(kind, name, chunks_of(path, found))
         else:
-            records.send(LEFT_OUT, name, b"special")
+            records.send(LEFT_OUT, name, SPECIAL)
     records.flush()
     return ExportReply(is_folder=is_folder)
 
