@@ -22,9 +22,8 @@ from llmfun_worker.protocol import (
     SetVariablesRequest,
 )
 from llmfun_worker.runtime.calls import Call
-from llmfun_worker.runtime.processes import Process, Wiring
+from llmfun_worker.runtime.processes import READ_BYTES, Process, Wiring
 
-READ_BYTES = 64 << 10
 TERMINATION_SECONDS = 0.5
 DRAIN_SECONDS = 0.1
 SAMPLED_BYTES_PER_SECOND = 128 << 10

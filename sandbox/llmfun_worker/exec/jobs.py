@@ -21,7 +21,7 @@ from llmfun_worker.protocol import (
     WriteJobRequest,
 )
 from llmfun_worker.runtime.calls import Call, Cancelled
-from llmfun_worker.runtime.processes import Process
+from llmfun_worker.runtime.processes import READ_BYTES, Process
 
 MAX_RUNNING = 16
 MAX_REMEMBERED = 64
@@ -59,7 +59,7 @@ class Job:
         return JobStatus(id=self.id, command=self._command, exit_code=reported)
 
     def collect(self) -> None:
-        while data := os.read(self.process.stdout, 64 << 10):
+        while data := os.read(self.process.stdout, READ_BYTES):
             self._keep(data)
         self._keep(b"")
         self.process.wait()
@@ -158,8 +158,7 @@ def start_job(request: StartJobRequest, call: Call) -> JobStatus:
 
 @ReadJobRequest.handler
 def read_job(request: ReadJobRequest, call: Call) -> JobOutput:
-    job, cancelled = _named_job(request.id), threading.Event()
-    call.on_cancel(cancelled.set)
+    job, cancelled = _named_job(request.id), call.cancellation()
     job.wait(request.wait, request.until, cancelled)
     if cancelled.is_set():
         raise Cancelled("The output stays for the next read.")

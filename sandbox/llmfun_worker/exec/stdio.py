@@ -7,7 +7,7 @@ from llmfun_worker.exec.attached import DRAIN_READS, attached
 from llmfun_worker.exec.stdin import feed_input
 from llmfun_worker.protocol import STDERR, STDOUT, RunStdioRequest, TerminalReply
 from llmfun_worker.runtime.calls import Call
-from llmfun_worker.runtime.processes import Process
+from llmfun_worker.runtime.processes import READ_BYTES, Process
 
 
 @RunStdioRequest.handler
@@ -26,7 +26,7 @@ def _forward_output(call: Call, process: Process) -> None:
         poll.register(descriptor, select.POLLIN)
     while reads_left and (ready := [each for each, _ in poll.poll() if each in tags]):
         for descriptor in ready:
-            if data := os.read(descriptor, 64 << 10):
+            if data := os.read(descriptor, READ_BYTES):
                 call.write(tags[descriptor] + data)
             else:
                 poll.unregister(descriptor)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from llmfun_worker.exec.attached import DRAIN_READS, attached
 from llmfun_worker.protocol import RESIZE, WINDOW_SIZE, RunTerminalRequest, TerminalReply
 from llmfun_worker.runtime.calls import Call, Cancelled
-from llmfun_worker.runtime.processes import Process
+from llmfun_worker.runtime.processes import READ_BYTES, Process
 
 
 @RunTerminalRequest.handler
@@ -29,7 +29,7 @@ def _forward_output(call: Call, process: Process) -> None:
     reads_left = DRAIN_READS
     while reads_left and process.stdout in select.select([process.stdout, process.exited], [], [])[0]:
         try:
-            data = os.read(process.stdout, 64 << 10)
+            data = os.read(process.stdout, READ_BYTES)
         except OSError as error:
             if error.errno != errno.EIO:  # How Linux says that the other end is closed.
                 raise

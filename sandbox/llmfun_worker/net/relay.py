@@ -10,7 +10,6 @@ import resource
 import selectors
 import socket
 import struct
-import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -76,8 +75,7 @@ def relay_close(request: RelayCloseRequest, call: Call) -> Done:
 
 @RelayAwaitRequest.handler
 def relay_await(request: RelayAwaitRequest, call: Call) -> Done:
-    cancelled = threading.Event()
-    call.on_cancel(cancelled.set)
+    cancelled = call.cancellation()
     for port in request.ports:
         while not (connection := connect_to_loopback(port)):
             if cancelled.wait(POLL_SECONDS):

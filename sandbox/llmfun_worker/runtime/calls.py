@@ -64,6 +64,12 @@ class Call:
                 return
         callback()
 
+    def cancellation(self) -> threading.Event:
+        """Returns an event that is set if the host cancels the operation."""
+        cancelled = threading.Event()
+        self.on_cancel(cancelled.set)
+        return cancelled
+
     def receive(self, data: bytes) -> None:
         """Queues bytes from the host. An empty `data` marks the end of the input."""
         with self._changed:

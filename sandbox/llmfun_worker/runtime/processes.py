@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
+READ_BYTES = 64 << 10  # Of a process's output at a time.
+
 Wiring = Literal["command", "helper", "job", "terminal"]
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 

@@ -76,8 +76,7 @@ def git_status(request: GitStatusRequest, call: Call) -> GitStatus:
 
 @GitUpdateRequest.handler
 def git_update(request: GitUpdateRequest, call: Call) -> Done:
-    cancelled = threading.Event()
-    call.on_cancel(cancelled.set)
+    cancelled = call.cancellation()
     with _BUILDING:
         if cancelled.is_set():
             raise Cancelled("The operation was cancelled.")
