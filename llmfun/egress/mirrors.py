@@ -42,9 +42,8 @@ _STAND_INS = {
 @dataclass
 class Mirrors:
     variables: dict[str, str] = field(default_factory=dict)
-    files: dict[str, str] = field(
-        default_factory=dict
-    )  # By their path in HOME, for what no variable can say.
+    # By their path in HOME, for what no variable can say.
+    files: dict[str, str] = field(default_factory=dict)
     urls: list[str] = field(default_factory=list)  # Those in the files.
 
     @property

@@ -33,9 +33,8 @@ class Job:
     name: str
     data: Data
     commands: tuple[tuple[str, ...], ...]  # The words of each simple command. An expression becomes `$_`.
-    variables: tuple[
-        tuple[str, str], ...
-    ]  # Those of the workflow, the job and its steps that are plain text.
+    # Those of the workflow, the job and its steps that are plain text.
+    variables: tuple[tuple[str, str], ...]
 
 
 def jobs(files: ProjectFiles) -> list[Job]:

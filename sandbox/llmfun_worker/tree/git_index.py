@@ -97,9 +97,8 @@ def commit_baseline(git: GitCommand, names: list[bytes], nested: list[str], earl
             line = (*_BULK, *before, "update-index", *words, "-z", "--stdin")
             git.run(*line, feed=join_records(paths), index=NEW_INDEX, check=check)
 
-    if is_baseline := os.path.exists(
-        git.path(_BASELINE_INDEX)
-    ):  # It spares git the files that are unchanged.
+    # It spares git the files that are unchanged.
+    if is_baseline := os.path.exists(git.path(_BASELINE_INDEX)):
         os.replace(git.path(_BASELINE_INDEX), git.path(NEW_INDEX))
         gone = set(split_records(git.run("ls-files", "-z", index=NEW_INDEX))).difference(names)
         update(sorted(gone), "--force-remove")

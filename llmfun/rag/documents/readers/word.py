@@ -21,9 +21,8 @@ def read(data: bytes) -> Iterator[Part]:
         style_map=_STYLES,
         include_embedded_style_map=False,
         external_file_access=False,
-        convert_image=mammoth.images.img_element(
-            lambda image: {}
-        ),  # Keeps the description, and opens nothing.
+        # Keeps the description, and opens nothing.
+        convert_image=mammoth.images.img_element(lambda image: {}),
     )
     page = parsed(converted.value)
     # mammoth puts notes and comments last, where they would seem to be in the last section.
