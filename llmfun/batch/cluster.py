@@ -162,9 +162,8 @@ async def _cancel(reference: Any, outcome: asyncio.Future[TaskRecord]) -> None:
 
 def _environments(invocation: Invocation) -> tuple[Environment, ...]:
     """Returns this machine's environments, even if the one that `--env` names is only on the nodes."""
-    config = invocation.config
-    sandbox = config.sandbox_config.model_copy(update={"default_environment": None, "services": ()})
-    return Catalog.load(config.model_copy(update={"sandbox_config": sandbox}), invocation.project.root).all()
+    config = invocation.config.with_section("sandbox_config", default_environment=None, services=())
+    return Catalog.load(config, invocation.project.root).all()
 
 
 def _endpoint(address: str) -> tuple[str, int] | None:

@@ -56,8 +56,7 @@ def with_environment(task: BatchTask, invocation: Invocation) -> Invocation:
     if not (task.environment or task.image):
         return invocation
     users, root = invocation.config, invocation.project.root
-    choice = {"default_environment": task.environment, "image": task.image}
-    config = users.model_copy(update={"sandbox_config": users.sandbox_config.model_copy(update=choice)})
+    config = users.with_section("sandbox_config", default_environment=task.environment, image=task.image)
     usual, wanted = (Catalog.load(each, root).default for each in (users, config))
     if gained := _gains(wanted, usual):
         what = f"--env {task.environment}" if task.environment else f"--image {task.image}"

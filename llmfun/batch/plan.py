@@ -232,8 +232,7 @@ def in_copy(invocation: Invocation, copy: Project, instructions: Path, label: st
     """Moves a run to a copy of its project. With a `label`, it reads `instructions` for its own."""
     source = CopiedInstructions(copy.root, instructions, label) if label else ON_DISK
     # A copy has no history, so a workarea should not look for one and report it missing.
-    workarea = invocation.config.workarea_config.model_copy(update={"max_history_mb": 0})
-    config = invocation.config.model_copy(update={"workarea_config": workarea})
+    config = invocation.config.with_section("workarea_config", max_history_mb=0)
     return Invocation(copy, replace(invocation.loaded, config=config, source=source))
 
 
@@ -242,6 +241,4 @@ def with_receipt(invocation: Invocation, path: Path | None) -> Invocation:
 
 
 def _with_agent(invocation: Invocation, **settings: object) -> Invocation:
-    config = invocation.config
-    config = config.model_copy(update={"agent": config.agent.model_copy(update=settings)})
-    return replace(invocation, loaded=replace(invocation.loaded, config=config))
+    return invocation.with_config(invocation.config.with_section("agent", **settings))

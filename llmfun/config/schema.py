@@ -1,6 +1,7 @@
 """All settings, joined into the one validated value that the rest of llmfun reads."""
 
 from pathlib import Path
+from typing import Self
 
 from pydantic import Field
 
@@ -47,3 +48,7 @@ class Config(ModelSettings, KnowledgeSettings, SkillSettings):
     tool_limits: ToolLimits = Field(default_factory=ToolLimits)
     tool_filter: NameFilter = Field(default_factory=NameFilter)
     tool_broker: ToolBrokerConfig = Field(default_factory=ToolBrokerConfig)
+
+    def with_section(self, name: str, **values: object) -> Self:
+        """Returns a copy in which one section, such as `agent`, has other values. They are not validated."""
+        return self.model_copy(update={name: getattr(self, name).model_copy(update=values)})

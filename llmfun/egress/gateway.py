@@ -205,8 +205,7 @@ class EgressGateway:
         patterns = self._all_patterns(environment)
         online = PACKAGES in patterns
         allowed = tuple(pattern for pattern in patterns if online and pattern != PACKAGES)
-        closed = self._settings.model_copy(update={"allow_net": allowed, "forward": (), "pass_env": ()})
-        config = self._config.model_copy(update={"sandbox_config": closed})
+        config = self._config.with_section("sandbox_config", allow_net=allowed, forward=(), pass_env=())
         gateway = EgressGateway(config, lambda _: None, explains=False)  # Its refusals concern no command.
         gateway.dialer = self.dialer
         try:

@@ -115,6 +115,4 @@ def _without_project_skills(invocation: Invocation) -> Config:
 
 def _including(config: Config, names: Sequence[str]) -> Config:
     patterns = ("/" + re.sub(r"[*?[\\ ]", r"\\\g<0>", name) for name in names)
-    workarea = config.workarea_config
-    workarea = workarea.model_copy(update={"include": (*workarea.include, *patterns)})
-    return config.model_copy(update={"workarea_config": workarea})
+    return config.with_section("workarea_config", include=(*config.workarea_config.include, *patterns))

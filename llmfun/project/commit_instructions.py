@@ -137,11 +137,9 @@ class CommitInstructions(CopiedInstructions):
         for written in config.workarea_config.hide:
             known = hidden_patterns([written], copy)
             patterns += [written, *(p for p in hidden_patterns([written], self._project) if p not in known)]
-        workarea = config.workarea_config
-        if tuple(patterns) == workarea.hide:
+        if tuple(patterns) == config.workarea_config.hide:
             return config
-        workarea = workarea.model_copy(update={"hide": tuple(patterns)})
-        return config.model_copy(update={"workarea_config": workarea})
+        return config.with_section("workarea_config", hide=tuple(patterns))
 
     def _differing(self, top: str) -> Iterator[str]:
         """Yields the paths at or below `top` that are not the same in the checkout. No link is followed."""

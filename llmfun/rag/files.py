@@ -67,11 +67,13 @@ class Selector:
     def __init__(self, project: Project, config: Config) -> None:
         self._project = project
         unlimited = dict.fromkeys(("max_files", "max_project_mb", "max_file_mb"), _NO_LIMIT)
-        workarea = config.workarea_config.model_copy(update=unlimited)
-        self._config = config.model_copy(update={"workarea_config": workarea})
+        self._config = config.with_section("workarea_config", **unlimited)
         private = inside(project.root, [project.data_dir])
         self._rules = IgnoreRules(
-            project.root, workarea, lambda path: read_ignore_file(project.root / path), private
+            project.root,
+            self._config.workarea_config,
+            lambda path: read_ignore_file(project.root / path),
+            private,
         )
         self.skips: dict[str, Skip] = {}
 

@@ -98,8 +98,9 @@ class OwnContainer(Container):
             emit(event)
 
         super().__init__(server, program, config, launcher)
-        own = {"allow_net": server.entry.allow_net, "forward": (), "pass_env": ()}
-        apart = config.model_copy(update={"sandbox_config": config.sandbox_config.model_copy(update=own)})
+        apart = config.with_section(
+            "sandbox_config", allow_net=server.entry.allow_net, forward=(), pass_env=()
+        )
         self._own_launcher = Launcher(apart, tell, egress.sibling(apart, tell))
         self._sandbox: Sandbox | None = None
 

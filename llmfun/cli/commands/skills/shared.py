@@ -39,9 +39,8 @@ def for_trials(project: ProjectOptions, flags: SandboxOptions) -> "Invocation":
             "Skills are tried on a throwaway copy. Leave out --in-place; --out keeps the results."
         )
     invocation = common.load(project, flags)
-    sandbox = invocation.config.sandbox_config.model_copy(update={"in_place": False})
-    config = invocation.config.model_copy(update={"sandbox_config": sandbox, "no_memory": True})
-    return invocation.with_config(config)
+    config = invocation.config.with_section("sandbox_config", in_place=False)
+    return invocation.with_config(config.model_copy(update={"no_memory": True}))
 
 
 def under_flags(flags: SandboxOptions, skill: "Skill") -> "Skill":
