@@ -27,6 +27,7 @@ from llmfun.models.select import ModelCache, choose_model, known_model, open_mod
 from llmfun.models.trial import ModelTrial
 from llmfun.sandbox.base import Command, CommandResult, WorkareaId
 from llmfun.sandbox.launcher import Launcher
+from llmfun.text import last_line
 from llmfun.tools.mcp_client.definitions import defined_servers
 
 LOW_DISK_BYTES = 2 << 30
@@ -160,7 +161,7 @@ def _note_download(result: CommandResult, events: list[Event], report: Report) -
     elif result.exit_code == _NO_PIP:
         report.note("packages", "The image has no pip, so no download was tried.", fine=False)
     else:
-        said = " ".join(result.notes) or result.stderr.strip().rpartition("\n")[2] or result.ending
+        said = " ".join(result.notes) or last_line(result.stderr) or result.ending
         report.note("packages", f"pip may reach its registry, but the download failed: {said}", fine=False)
 
 

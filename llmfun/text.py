@@ -47,6 +47,11 @@ def shorten(text: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def last_line(text: str) -> str:
+    """Returns the last line that is not blank, which in an error's output is usually its cause."""
+    return text.strip().rpartition("\n")[2]
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     """Returns a number with its noun, as in `1 file` and `1,200 files`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
@@ -59,6 +64,11 @@ def _encode(text: str) -> bytes:
 def encodable(text: str) -> str:
     """Escapes lone surrogates, which file names and JSON can hold but UTF-8 cannot."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def storable(text: str) -> str:
+    """Replaces lone surrogates, which JSON and file names can hold but UTF-8 and SQLite cannot."""
+    return text.encode(errors="replace").decode()
 
 
 def uncoloured(text: str) -> str:

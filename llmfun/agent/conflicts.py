@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from llmfun.changes.changeset import ChangeSet
 from llmfun.changes.state import ChangeState
 from llmfun.config.prompts import Prompts
-from llmfun.project.paths import shown
+from llmfun.project.paths import capped, shown
 
 _MAX_NAMED = 30
 
@@ -41,7 +41,5 @@ def conflict_advice(state: ChangeState) -> dict[str, str]:
 
 
 def conflict_message(advice: dict[str, str], prompts: Prompts) -> str:
-    lines = [f"- {shown(path)}: {advice[path]}" for path in sorted(advice)[:_MAX_NAMED]]
-    if len(advice) > _MAX_NAMED:
-        lines.append(f"- and {len(advice) - _MAX_NAMED:,} more")
-    return prompts.render("nudges/conflicts.md", conflicts="\n".join(lines))
+    lines = capped([f"{shown(path)}: {advice[path]}" for path in sorted(advice)], _MAX_NAMED)
+    return prompts.render("nudges/conflicts.md", conflicts="\n".join(f"- {line}" for line in lines))

@@ -30,6 +30,7 @@ from llmfun.errors import LlmfunError, SandboxError, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.invocation import Invocation
 from llmfun.project.paths import listed
+from llmfun.text import last_line
 
 RETRIES = 3  # Only for a lost node or worker process. A task that fails is not run again.
 _CONNECT_SECONDS = 10
@@ -131,7 +132,7 @@ class RayExecutor:
         try:
             record, warnings = await reference
         except RayError as error:
-            cause = str(error).strip().rpartition("\n")[2]
+            cause = last_line(str(error))
             raise LlmfunError(
                 f"Ray could not run the task: {cause} Check that each node has this llmfun and enough memory."
             ) from error

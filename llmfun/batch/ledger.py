@@ -10,6 +10,7 @@ from typing import Any
 from llmfun.aio import stop_all, to_the_end
 from llmfun.errors import BudgetSpent, SandboxError
 from llmfun.models.allowance import CostLimit
+from llmfun.text import last_line
 
 SILENCE_SECONDS = 30.0
 _BEATS = 10  # In that time.
@@ -129,7 +130,7 @@ class RemoteAllowance:
         try:
             return await self._call(method, self._run, *amounts)
         except Exception as error:
-            cause = str(error).strip().rpartition("\n")[2]
+            cause = last_line(str(error))
             raise SandboxError(
                 f"The batch's count of --max-cost cannot be reached: {cause} See `ray status`."
             ) from error

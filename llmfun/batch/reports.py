@@ -10,7 +10,7 @@ from llmfun.batch.results import TaskResult
 from llmfun.chat import Usage
 from llmfun.events import Check, Verification
 from llmfun.project.paths import listed
-from llmfun.text import printable, shorten
+from llmfun.text import counted, printable, shorten
 
 Rows = Sequence[tuple[str, TaskResult | None]]  # Each task's id and result, or None if it has not run.
 
@@ -89,7 +89,7 @@ def _totals(rows: Rows) -> str:
     usage = sum((result.usage for _, result in rows if result), Usage())
     statuses = ", ".join(f"{count} {status}" for status, count in counts.most_common())
     cost = "" if usage.cost is None else f", ${usage.cost:.4f}"
-    return f"{len(rows)} task{'s' * (len(rows) > 1)}: {statuses}. {usage.total_tokens:,} tokens{cost}."
+    return f"{counted(len(rows), 'task')}: {statuses}. {usage.total_tokens:,} tokens{cost}."
 
 
 def _case(name: str, result: TaskResult | None) -> Element:

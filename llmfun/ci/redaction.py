@@ -22,6 +22,7 @@ from llmfun.ci.publication import (
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError
 from llmfun.events import Result
+from llmfun.text import storable
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Masker:
         return cls(Redactor(Config.model_validate({}), root))
 
     def text(self, text: str, limit: int) -> str:
-        safe: str = self.data(text).encode(errors="replace").decode()
+        safe = storable(self.data(text))
         return safe if len(safe) <= limit else f"{safe[: limit - 1]}…"
 
     def data(self, value: Any) -> Any:

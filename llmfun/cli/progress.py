@@ -7,7 +7,7 @@ import time
 from llmfun import events
 from llmfun.cli.render import say
 from llmfun.events import MAIN_AGENT, Event
-from llmfun.text import printable, shorten
+from llmfun.text import counted, printable, shorten
 
 _LINE_WIDTH = 160
 _SECONDS_BETWEEN_PROGRESS_LINES = 5
@@ -38,7 +38,7 @@ def _changes(result: events.Result, flags: str, *, checked: bool) -> str:
     count, is_proven = len(result.changed_files), checked and not result.exit_code
     if not count:
         return "No file was changed. The check passes on the project as it is." if is_proven else ""
-    files = f"{count} changed file{'s' * (count > 1)}"
+    files = counted(count, "changed file")
     advice = f"Review with `llmfun diff{flags}`, then `llmfun apply{flags}`."
     if is_proven and result.check:
         before = "passes without the patch too" if result.check.passed_before else "fails without the patch"

@@ -16,7 +16,7 @@ from llmfun.memory.ranking import rank
 from llmfun.memory.topic import USER, Topic, read_topic, topic_bytes
 from llmfun.project.root import Project
 from llmfun.safefs import locked, read_regular, write_atomically
-from llmfun.text import revealed
+from llmfun.text import revealed, storable
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*")
 _LONGEST_NAME = 200  # Leaves room in the file name for an archived copy's timestamp.
@@ -138,7 +138,7 @@ class Memory:
         return f"{name}.md"
 
     def _checked(self, text: str) -> str:
-        data = revealed(text.encode(errors="replace").decode()).encode()
+        data = revealed(storable(text)).encode()
         if not data.strip():
             raise UsageError("The content is blank. To forget a topic, remove it.")
         if len(data) > self._limits.max_topic_bytes:

@@ -12,8 +12,9 @@ from llmfun.rag.database import Access, Database, column, rows
 from llmfun.rag.embeddings import Embeddings
 from llmfun.rag.index import Index
 from llmfun.rag.indexer import Indexer
-from llmfun.rag.records import Found, Query, Source, SourceText, digest_of, storable
+from llmfun.rag.records import Found, Query, Source, SourceText, digest_of
 from llmfun.rag.search import search
+from llmfun.text import storable
 
 _MAX_UTTERANCE = 100_000  # Characters. A pasted log should not cost minutes of embedding.
 

@@ -14,8 +14,9 @@ from llmfun.project.ignore import IgnoreRules, looks_secret, read_ignore_file
 from llmfun.project.listing import SECRET, inside, list_files
 from llmfun.project.patterns import levels
 from llmfun.project.root import Project
-from llmfun.rag.records import Skip, storable
+from llmfun.rag.records import Skip
 from llmfun.safefs import names_git
+from llmfun.text import storable
 
 # Text that is neither source code nor documentation. An `include` pattern brings it in.
 _GENERATED = re.compile(

@@ -16,8 +16,9 @@ from llmfun.errors import StoreError, UnsafeFile, UsageError
 from llmfun.events import Emit, Notice
 from llmfun.project.root import Project
 from llmfun.rag.embeddings import Embeddings
-from llmfun.rag.records import Found, Owner, Query, Source, SourceText, Stored, digest_of, storable
+from llmfun.rag.records import Found, Owner, Query, Source, SourceText, Stored, digest_of
 from llmfun.safefs import locate, read_regular
+from llmfun.text import storable
 
 if TYPE_CHECKING:
     from llmfun.rag.index import Index

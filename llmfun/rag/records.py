@@ -137,8 +137,3 @@ def digest_of(text: str) -> str:
 
 def is_document(digest: str) -> bool:
     return digest.startswith(DOCUMENT)
-
-
-def storable(text: str) -> str:
-    """Replaces lone surrogates, which JSON and file names can hold but SQLite cannot."""
-    return text.encode(errors="replace").decode()

@@ -9,8 +9,9 @@ from llmfun.errors import StoreError
 from llmfun.rag import vectors
 from llmfun.rag.embeddings import Embeddings, NoEmbedder
 from llmfun.rag.index import Index
-from llmfun.rag.records import Found, Query, storable
+from llmfun.rag.records import Found, Query
 from llmfun.rag.terms import match_expression
+from llmfun.text import storable
 
 _CANDIDATES = 100
 _RANK_OFFSET = 10  # Low, so that hits ranked midway in both lists do not outscore the top hit of one.

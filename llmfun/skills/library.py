@@ -15,6 +15,7 @@ from llmfun.errors import ConfigError, UsageError
 from llmfun.safefs import holds_home, lies_in
 from llmfun.skills.discovery import SearchPath, own_paths, project_paths, search
 from llmfun.skills.skill import MAX_DESCRIPTION, Skill, slug
+from llmfun.text import size_of
 
 _MAX_WARNINGS = 20
 _TRUST = "Read it, then run `llmfun config trust`."
@@ -160,4 +161,4 @@ def _line(skill: Skill, length: int) -> str:
 
 
 def _tokens(text: str) -> int:
-    return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)
+    return -(-size_of(text) // _BYTES_PER_TOKEN)

@@ -10,7 +10,7 @@ from pydantic import Field
 from llmfun.errors import SandboxError, StoreError, ToolError
 from llmfun.rag.knowledge import EVERY_DATABASE, Knowledge, LoadResult
 from llmfun.rag.records import Hit, Query, Stored
-from llmfun.text import cut_end
+from llmfun.text import cut_end, size_of
 from llmfun.tools.registry import Parameters, ToolContext, tool
 from llmfun.tools.stores import fitting, use_store
 from llmfun.tools.worker_calls import read_bytes
@@ -164,7 +164,7 @@ async def load_file_to_rag(params: LoadFile, context: ToolContext) -> str:
 @tool("Indexes text under a topic, replacing what the topic held.", side="host", tags=_TAGS, writes=True)
 async def load_content_to_rag(params: LoadContent, context: ToolContext) -> str:
     _check_topic(params.topic, context)
-    if not params.content.strip() or len(params.content.encode(errors="replace")) > _MAX_CONTENT_BYTES:
+    if not params.content.strip() or size_of(params.content) > _MAX_CONTENT_BYTES:
         raise ToolError(
             "The content is blank or over 1 MiB. Give some text, and split a long one into topics."
         )

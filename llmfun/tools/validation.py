@@ -15,7 +15,7 @@ from typing import Any
 
 from llmfun.chat import Json
 from llmfun.errors import LlmfunError
-from llmfun.text import cut_middle, shorten
+from llmfun.text import cut_middle, last_line, shorten
 
 MAX_DEPTH = 64
 CPU_SECONDS = 10
@@ -72,7 +72,7 @@ async def _faults_from_child(value: object, schema: Json) -> list[str]:
     if child.returncode in (-signal.SIGKILL, -signal.SIGXCPU):
         return [_TOO_SLOW]
     if child.returncode:
-        cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = last_line(errors.decode(errors="replace"))
         raise LlmfunError(f"The value could not be checked against its schema: {shorten(cause, 200)}")
     return list(json.loads(output))
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from llmfun.chat import Entry, Message, ToolSchema
 from llmfun.models.memo import Memo
+from llmfun.text import size_of
 
 BYTES_PER_TOKEN = 3
 _MESSAGE_TOKENS = 6
@@ -29,12 +30,12 @@ class ContextReport:
 
 @lru_cache(maxsize=256)
 def estimate_text(text: str) -> int:
-    return len(text.encode(errors="replace")) // BYTES_PER_TOKEN
+    return size_of(text) // BYTES_PER_TOKEN
 
 
 def estimate_message(message: Message) -> int:
     texts = (message.content, message.reasoning, *(call.name + call.arguments for call in message.calls))
-    size = sum(len(text.encode(errors="replace")) for text in texts)
+    size = sum(size_of(text) for text in texts)
     frames = 1 + len(message.calls)
     return size // BYTES_PER_TOKEN + _MESSAGE_TOKENS * frames + _IMAGE_TOKENS * len(message.images)
 

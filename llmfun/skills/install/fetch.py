@@ -19,7 +19,7 @@ from llmfun.project.patterns import levels
 from llmfun.project.secrets import Withheld
 from llmfun.skills.install.source import Source
 from llmfun.skills.install.tree import FoundSkill, Node, Tree, first_notes, folder_node
-from llmfun.text import shorten
+from llmfun.text import last_line, shorten
 
 MAX_SECONDS = 300
 MAX_MEMORY = 2 << 30
@@ -88,7 +88,7 @@ def _in_child(request: Request) -> Fetched:
     if child is None or child.returncode == -signal.SIGALRM:
         raise LlmfunError(f"It was not read in {MAX_SECONDS} seconds. Fetch it yourself, and add the folder.")
     if child.returncode:
-        last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        last = last_line(child.stderr.decode(errors="replace"))
         raise LlmfunError(f"Reading it failed with status {child.returncode}. {shorten(last, 300)}")
     result: Fetched | LlmfunError = pickle.loads(child.stdout)
     if isinstance(result, LlmfunError):

@@ -15,7 +15,7 @@ from llmfun.skills.install.hashes import Files, computed_hash, content_hash
 from llmfun.skills.install.source import GITHUB, GITLAB, Source, parse_remote, plain_path
 from llmfun.skills.install.tree import FoundSkill
 from llmfun.skills.skill import slug
-from llmfun.text import decode_document, paste_advice, size_of
+from llmfun.text import decode_document, paste_advice, size_of, storable
 
 LOCK_FILE = "skills-lock.json"
 MAX_ENTRIES = 1000
@@ -128,7 +128,7 @@ class Entry:
     def _text(self, key: str) -> str:
         value = self.fields.get(key)
         # JSON can spell half of a surrogate pair, which no path or address can hold.
-        return value.strip().encode(errors="replace").decode() if isinstance(value, str) else ""
+        return storable(value.strip()) if isinstance(value, str) else ""
 
 
 class Lock:
