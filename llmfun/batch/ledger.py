@@ -91,7 +91,7 @@ class RemoteAllowance:
         try:
             yield self
         finally:
-            await to_the_end(stop_all([beating, *self._abandoned]))
+            await stop_all([beating, *self._abandoned])
             with suppress(SandboxError):  # A ledger that is gone holds nothing.
                 await to_the_end(self._ask("close"))
 

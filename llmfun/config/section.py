@@ -23,6 +23,12 @@ class Section(BaseModel):
     )
 
 
+class Strict(Section):
+    """Refuses unknown keys, since a misspelt one could switch a check or a limit off."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 class StackedLines(str):
     """Unquoted lines, one below the other. YAML joins them with spaces, but a list may have been meant."""
 

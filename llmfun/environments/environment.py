@@ -17,6 +17,8 @@ BACKEND_NAMES = ("host", "container", *sorted(_BACKEND_FOLDERS - {"docker"}))
 JoinMode = Literal["single", "whitespace", "append"]
 WORKAREA = "/workarea"
 HOME = "/home/llmfun"
+SHIPPED_PREFIX = "llmfun/"  # Of the images that llmfun builds itself.
+BASE_IMAGE = f"{SHIPPED_PREFIX}base"
 NO_NEW_PRIVILEGES = "no-new-privileges"
 
 

@@ -13,12 +13,11 @@ from llmfun.config.sections.sandbox import SandboxConfig
 from llmfun.config.sections.services import ServiceDefinition
 from llmfun.config.yamlfile import read_yaml
 from llmfun.environments.conda import PackageSet, version_choices
-from llmfun.environments.environment import Environment
+from llmfun.environments.environment import BASE_IMAGE, Environment
 from llmfun.environments.options import translate
 from llmfun.environments.services import MAX_SERVICES, ServiceSpec, merged
 from llmfun.errors import ConfigError, UsageError
 
-_BASE_IMAGE = "llmfun/base"
 _PACKAGE = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,127}")
 
 
@@ -148,7 +147,7 @@ def _service(asked: ServiceSpec, definition: ServiceDefinition, runtime: str | N
     options = translate({"10_options": definition.options}, allow_unsafe=False)
     environment = Environment(
         tag=spec.name,
-        image=definition.image or _BASE_IMAGE,
+        image=definition.image or BASE_IMAGE,
         shell=(),
         join_mode="append",
         options=replace(options, runtime=options.runtime or runtime),

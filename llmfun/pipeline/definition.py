@@ -8,9 +8,9 @@ from typing import Literal, Self
 from pydantic import AliasChoices, Field, field_validator, model_validator
 
 from llmfun.chat import Json
-from llmfun.config.section import CheckCommand, Strings, Words
+from llmfun.config.section import CheckCommand, Strict, Strings, Words
 from llmfun.events import MAIN_AGENT
-from llmfun.subagents.roles import ProjectPaths, Strict
+from llmfun.subagents.roles import ProjectPaths
 
 _SYNTAX = re.compile(
     r"(?P<not>not\s+)?(?P<node>[\w-]+)\.(?P<field>[\w-]+)"

@@ -187,6 +187,6 @@ def _exported(entry: Entry, answers: dict[str, str]) -> dict[str, Any]:
 def _content(message: Message) -> object:
     if not message.images:
         return message.content or None
-    urls = (f"data:{image.media_type};base64,{image.base64}" for image in message.images)
+    urls = (image.data_url for image in message.images)
     images = ({"type": "image_url", "image_url": {"url": url}} for url in urls)
     return [{"type": "text", "text": message.content}, *images]

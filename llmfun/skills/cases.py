@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from llmfun.config.schema import Config
-from llmfun.config.section import Arguments, CheckCommands, Section, Strings
+from llmfun.config.section import Arguments, CheckCommands, Strict, Strings
 from llmfun.config.yamlfile import parse_yaml
 from llmfun.errors import UsageError
 from llmfun.project.paths import flaw
@@ -18,9 +18,7 @@ from llmfun.skills.skill import Skill, read_skill_text
 MAX_EXPECTATIONS = 50
 
 
-class Case(Section):
-    model_config = ConfigDict(extra="forbid")  # A misspelt `check` would otherwise pass by checking nothing.
-
+class Case(Strict):
     description: str = ""
     files: dict[str, str] = Field({})
     setup: CheckCommands = ()

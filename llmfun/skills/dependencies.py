@@ -16,7 +16,7 @@ from llmfun.config.sections.knowledge import SkillDependencies
 from llmfun.errors import ToolError, UsageError
 from llmfun.project.data import Data, load_toml
 from llmfun.setup.cache import digest_of
-from llmfun.setup.ecosystems.python.requirements import parse
+from llmfun.setup.ecosystems.python.requirements import ARCHIVES, parse
 from llmfun.setup.plan import Sourced
 from llmfun.skills.files import SkillFile
 from llmfun.skills.imports import NODE_SUFFIXES
@@ -36,7 +36,6 @@ _FROM_ELSEWHERE = re.compile(r" (?:-[ife]\b|--(?:extra-|default-)?index|--find-l
 # A path or an option may lead to any of the skill's files.
 _LOCAL_PYTHON = re.compile(r"(?m)^[ \t]*+(?:-(?!-hash)|\.|[\w-]++/)|\bfile:")
 _LOCAL_NODE = re.compile(r'"(?:file:|link:|\.\.?/|workspaces"|(?:pre|post)?(?:install|prepare)")')
-_ARCHIVES = (".whl", ".tar.gz", ".zip")
 _NODE_FILES = ("package.json", "package-lock.json", "npm-shrinkwrap.json", ".npmrc", ".tgz")
 
 
@@ -88,7 +87,7 @@ def declared_for_python(script: str, files: Mapping[str, SkillFile]) -> Dependen
         return Dependencies(packages, "", files if _LOCAL_PYTHON.search("\n".join(names)) else {})
     if manifest := _nearest("requirements.txt", script, files):
         is_local = _LOCAL_PYTHON.search(decode_document(files[manifest].data))
-        return Dependencies((), manifest, files if is_local else _inputs(files, (manifest, *_ARCHIVES)))
+        return Dependencies((), manifest, files if is_local else _inputs(files, (manifest, *ARCHIVES)))
     return None
 
 

@@ -3,10 +3,10 @@
 import posixpath
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, field_validator
+from pydantic import AfterValidator, BeforeValidator, field_validator
 
 from llmfun.chat import Json
-from llmfun.config.section import Section, Words, split_items
+from llmfun.config.section import Strict, Words, split_items
 from llmfun.config.yamltree import leaves
 from llmfun.project.paths import flaw
 
@@ -34,12 +34,6 @@ def _as_paths(value: object) -> object:
 
 
 ProjectPaths = Annotated[tuple[Annotated[str, AfterValidator(_in_project)], ...], BeforeValidator(_as_paths)]
-
-
-class Strict(Section):
-    """Refuses unknown keys, since a misspelt one could switch a gate or a limit off."""
-
-    model_config = ConfigDict(extra="forbid")
 
 
 class Role(Strict):

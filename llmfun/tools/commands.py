@@ -7,7 +7,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from llmfun.chat import ToolSchema
-from llmfun.environments.environment import Environment
+from llmfun.environments.environment import SHIPPED_PREFIX, Environment
 from llmfun.errors import ToolError, UsageError
 from llmfun.events import Notice
 from llmfun.sandbox.base import Command, CommandResult, Sandbox
@@ -18,7 +18,6 @@ from llmfun.tools.worker_calls import ask_worker
 from llmfun_worker.protocol import CurrentDateTimeRequest
 
 _SETUP_BYTES = 1000
-_SHIPPED_IMAGES = "llmfun/"
 _SMALL_RESULT_BYTES = 8000  # A window this small has no room for a choice of environments.
 
 
@@ -61,13 +60,13 @@ def _alternatives(context: ToolContext) -> list[Environment]:
         each
         for each in context.workarea.catalog.all()
         if each.tag != current.tag
-        and (each.image != _SHIPPED_IMAGES + each.tag or each.privileges or set(each.capabilities) - has)
+        and (each.image != SHIPPED_PREFIX + each.tag or each.privileges or set(each.capabilities) - has)
     ]
 
 
 def _describe_execute_command(context: ToolContext) -> str:
     current = context.workarea.current
-    has_bash = current.image.startswith(_SHIPPED_IMAGES) and not (current.dockerfile or current.names_shell)
+    has_bash = current.image.startswith(SHIPPED_PREFIX) and not (current.dockerfile or current.names_shell)
     shell, limit = "bash" if has_bash and context.for_model else "shell", _time_limit(current.timeout)
     return f"Run a {shell} command in the project's root. Time limit: {limit}, or timeout seconds (0: none)."
 

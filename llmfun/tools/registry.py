@@ -14,6 +14,7 @@ from llmfun.chat import Image, Json, SessionId, ToolSchema, TurnId, Usage
 from llmfun.config.schema import Config
 from llmfun.errors import ToolError
 from llmfun.events import Emit
+from llmfun.plugins import declared_in
 from llmfun.sandbox.base import Command, CommandResult
 from llmfun.workarea.base import Workarea
 
@@ -174,7 +175,7 @@ def tool(
 
 
 def tools_in(*modules: ModuleType) -> list[Tool]:
-    return [value for module in modules for value in vars(module).values() if isinstance(value, Tool)]
+    return declared_in(Tool, *modules)
 
 
 def _lean(schema: Json) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from llmfun.agent.context.instructions import Instructions
 from llmfun.agent.context.overview import Overview
 from llmfun.agent.spec import AgentSpec
 from llmfun.config.prompts import Prompts
-from llmfun.environments.environment import Environment
+from llmfun.environments.environment import SHIPPED_PREFIX, Environment
 from llmfun.errors import StoreError
 from llmfun.invocation import Invocation
 from llmfun.memory.store import Memory
@@ -174,7 +174,7 @@ class PromptBuilder:
         """Says what is installed, how the project is imported, and how its tests run."""
         plan, environment, checker = audience.plan, audience.environment, audience.spec.checker
         is_bare = not (plan or environment.setup.commands or environment.dockerfile)
-        is_bare = is_bare and environment.image.startswith("llmfun/")  # Another image may hold anything.
+        is_bare = is_bare and environment.image.startswith(SHIPPED_PREFIX)  # Another image may hold anything.
         # Ignored folders such as node_modules are there in place, or if the user includes them.
         has_ignored = audience.spec.workarea.is_mounted or self._invocation.config.workarea_config.include
         command = (plan and plan.test_command) or facts.test_command

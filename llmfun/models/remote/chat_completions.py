@@ -17,7 +17,7 @@ from llmfun.models.remote.encoding import rendered
 from llmfun.models.remote.failures import Failure
 from llmfun.models.remote.history import alternate
 from llmfun.models.remote.think_tags import ThinkTags, split_unopened
-from llmfun.models.remote.wire import CACHE_MARK, Attempt, Body, ModelTarget, count, data_url, own_fields
+from llmfun.models.remote.wire import CACHE_MARK, Attempt, Body, ModelTarget, count, own_fields
 
 # The placeholder signature that Gemini documents for a call made by another model.
 FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -247,7 +247,7 @@ def _tool(tool: ToolSchema) -> Body:
 
 def _parts(message: Message) -> list[Body]:
     text: list[Body] = [{"type": "text", "text": message.content}] if message.content else []
-    return text + [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in message.images]
+    return text + [{"type": "image_url", "image_url": {"url": image.data_url}} for image in message.images]
 
 
 def _lift_images(history: Sequence[Message]) -> Iterator[Message]:

@@ -10,7 +10,7 @@ from llmfun.models.base import Request
 from llmfun.models.remote.call_pieces import DraftCall
 from llmfun.models.remote.encoding import rendered
 from llmfun.models.remote.failures import from_event
-from llmfun.models.remote.wire import Attempt, Body, ModelTarget, count, data_url, own_fields
+from llmfun.models.remote.wire import Attempt, Body, ModelTarget, count, own_fields
 
 SMALLEST_CAP = 16
 
@@ -129,7 +129,7 @@ def _content(message: Message) -> str | list[Body]:
         return message.content
     text = [{"type": "input_text", "text": message.content}] if message.content else []
     return text + [
-        {"type": "input_image", "image_url": data_url(one), "detail": "auto"} for one in message.images
+        {"type": "input_image", "image_url": one.data_url, "detail": "auto"} for one in message.images
     ]
 
 

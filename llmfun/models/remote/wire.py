@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from llmfun.chat import Image, Json, Message, ProviderState, ToolCall, Usage
+from llmfun.chat import Json, Message, ProviderState, ToolCall, Usage
 from llmfun.config.prompts import Prompts
 from llmfun.config.sections.models import ModelConfig
 from llmfun.events import Emit, ReasoningDelta, TextDelta
@@ -97,10 +97,6 @@ class Attempt(ABC):
 
 def own_fields(message: Message) -> Json:
     return message.provider.fields if message.provider else {}
-
-
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{image.base64}"
 
 
 def count(usage: Json | None, key: str) -> int:

@@ -5,7 +5,7 @@ from functools import partial
 from docker.types import Mount
 
 from llmfun.config.schema import Config
-from llmfun.environments.environment import HOME, WORKAREA, ContainerOptions, Environment
+from llmfun.environments.environment import BASE_IMAGE, HOME, WORKAREA, ContainerOptions, Environment
 from llmfun.events import Emit
 from llmfun.sandbox.backend import Backend, ImageDefaults, PristineStore, Report, WorkerFactory
 from llmfun.sandbox.base import WorkareaId
@@ -14,7 +14,7 @@ from llmfun.sandbox.docker.accounts import Accounts
 from llmfun.sandbox.docker.containers import Containers
 from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.helper_containers import remove_container
-from llmfun.sandbox.docker.images import BASE_IMAGE, Images
+from llmfun.sandbox.docker.images import Images
 from llmfun.sandbox.docker.machine import machine_of
 from llmfun.sandbox.docker.pristine import DockerPristineStore, PristineVolumes, allows_layers
 from llmfun.sandbox.docker.toolbox import TOOLBOX_KIND, Toolbox

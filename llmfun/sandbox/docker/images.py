@@ -12,7 +12,7 @@ from docker.utils.build import exclude_paths
 from llmfun.config.resources import RESOURCES
 from llmfun.config.schema import Config
 from llmfun.config.sections.sandbox import platform_of
-from llmfun.environments.environment import Environment
+from llmfun.environments.environment import BASE_IMAGE, SHIPPED_PREFIX, Environment
 from llmfun.errors import ConfigError, SandboxError
 from llmfun.events import Emit
 from llmfun.sandbox.docker.debian_root import ensure_debian_root
@@ -20,8 +20,6 @@ from llmfun.sandbox.docker.engine import Engine
 from llmfun.sandbox.docker.image_store import ImageStore
 
 _FOLDER = RESOURCES / "images"
-_SHIPPED_PREFIX = "llmfun/"
-BASE_IMAGE = "llmfun/base"
 _SHIPPED_PARENT = re.compile(r"^\s*FROM\s+(?:--\S+\s+)*(llmfun/[\w-]+)(?::latest)?(?=\s|$)", re.I | re.M)
 _NO_SUCH_PLATFORM = re.compile(
     r"no match(ing manifest)? for|no image found in|does not match the specified", re.I
@@ -136,7 +134,7 @@ class Images:
 
     def _pull(self, reference: str, platform: str | None) -> None:
         # Never pull under our prefix: anyone could publish there, and pass for a shipped image.
-        if reference.startswith(_SHIPPED_PREFIX):
+        if reference.startswith(SHIPPED_PREFIX):
             shipped = ", ".join(f"llmfun/{path.parent.name}" for path in sorted(_FOLDER.glob("*/Dockerfile")))
             raise SandboxError(f"There is no image {reference}. The shipped ones are {shipped}.")
         try:
@@ -179,7 +177,7 @@ class Images:
 
 
 def _dockerfile(reference: str) -> Path:
-    return _FOLDER / reference.removeprefix(_SHIPPED_PREFIX) / "Dockerfile"
+    return _FOLDER / reference.removeprefix(SHIPPED_PREFIX) / "Dockerfile"
 
 
 def _shipped_parents(dockerfile: Path) -> list[str]:

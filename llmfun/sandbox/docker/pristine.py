@@ -7,12 +7,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 
 from llmfun.config.sections.sandbox import ContainerLimits
-from llmfun.environments.environment import WORKAREA, ContainerOptions, Environment, Mount
+from llmfun.environments.environment import BASE_IMAGE, WORKAREA, ContainerOptions, Environment, Mount
 from llmfun.safefs import locked, write_atomically
 from llmfun.sandbox.backend import PristineStore
 from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.images import BASE_IMAGE
 from llmfun.sandbox.docker.layers import LOWER_LABEL
 from llmfun.sandbox.docker.volumes import list_volumes, remove_volume
 from llmfun.sandbox.docker.workarea_volumes import PRISTINE_KIND, WorkareaVolumes

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from llmfun.config.schema import Config
 from llmfun.egress.gateway import EgressGateway
-from llmfun.environments.environment import Environment
+from llmfun.environments.environment import BASE_IMAGE, Environment
 from llmfun.environments.hosts import patterns_in
 from llmfun.environments.schema import BackendEntry, EnvironmentEntry, environment_of
 from llmfun.errors import ToolError
@@ -22,7 +22,6 @@ from llmfun.tools.mcp_client.stdio import StdioLink
 from llmfun.workarea.base import Workarea
 from llmfun_worker.protocol import RunStdioRequest
 
-_IMAGE = "llmfun/base"
 _ENTER = 'cd "$1" && PATH="${2:+$2:}$PATH" && shift 2 && exec "$@"'
 
 
@@ -62,7 +61,7 @@ class Container:
 
     def _first_environment(self, workarea: Workarea) -> Environment:
         default = workarea.catalog.default
-        return default if default.is_confined else self._plain_environment(_IMAGE)
+        return default if default.is_confined else self._plain_environment(BASE_IMAGE)
 
     def _plain_environment(self, image: str) -> Environment:
         entry = EnvironmentEntry(tag=f"mcp-{self._server.name}", config=BackendEntry(image=image))
@@ -108,7 +107,7 @@ class OwnContainer(Container):
         await self._own_launcher.close()
 
     def _first_environment(self, workarea: Workarea) -> Environment:
-        environment = self._plain_environment(self._server.entry.image or _IMAGE)
+        environment = self._plain_environment(self._server.entry.image or BASE_IMAGE)
         return replace(environment, allow_net=())
 
     async def _open(self, workarea: Workarea, environment: Environment) -> Sandbox:

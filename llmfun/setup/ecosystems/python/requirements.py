@@ -16,7 +16,7 @@ MAX_FILES = 100
 PACKAGE_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _OPTION = re.compile(r"(--[a-z-]+|-[a-zA-Z])[\s=]*(.*)")
 _LOCAL = re.compile(r"(?:file:)?([^\[\]:;]*?)/?(?:\[([\w\s,.-]*)\])?")
-_ARCHIVES = (".whl", ".tar.gz", ".zip")
+ARCHIVES = (".whl", ".tar.gz", ".zip")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
 
 
@@ -28,7 +28,7 @@ def parse(text: str) -> Requirement | None:
         requirement = Requirement(text)
     except (InvalidRequirement, RecursionError):
         return None
-    if requirement.name.endswith(_ARCHIVES):
+    if requirement.name.endswith(ARCHIVES):
         return None
     requirement.name = canonicalize_name(requirement.name)
     return requirement
