@@ -18,8 +18,8 @@ from llmfun.evals.subject import Attempt, Offer, ask
 from llmfun.sandbox.base import Command, CommandResult
 from llmfun.skills.activity import Activity, Observer
 from llmfun.skills.cases import LoadedCase
-from llmfun.skills.files import SkillFile, files_of, read_part
-from llmfun.skills.scripts import ScriptCall, environment_for, place, place_skill, run_script, skill_dir
+from llmfun.skills.files import SkillFile, files_of, read_part, skill_dir
+from llmfun.skills.scripts import ScriptCall, environment_for, place, place_skill, run_script
 from llmfun.skills.skill import Skill
 from llmfun.text import cut_middle
 from llmfun.workarea.base import Workarea

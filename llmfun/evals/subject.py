@@ -15,10 +15,10 @@ from llmfun.config.sections.agent import AgentConfig
 from llmfun.errors import ExitCode
 from llmfun.evals.bench import AppBench
 from llmfun.sessions.history import History
-from llmfun.skills.files import files_of
+from llmfun.skills.files import files_of, skill_dir
 from llmfun.skills.library import Skills
 from llmfun.skills.paths import FullPaths
-from llmfun.skills.scripts import place_skill, skill_dir
+from llmfun.skills.scripts import place_skill
 from llmfun.skills.skill import Skill
 
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from llmfun.config.sections.workarea import MEGABYTE, WorkareaConfig
 from llmfun.errors import UsageError
-from llmfun.project.excludes import excludes_file
-from llmfun.project.excludes import read_ignore_file as read_ignore_file
+from llmfun.project.excludes import excludes_file, read_ignore_file
 from llmfun.project.git.checkout import Checkout, checkout_at, enclosing_checkout
 from llmfun.project.git.config import read_config
 from llmfun.project.hidden import hidden_patterns

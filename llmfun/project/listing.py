@@ -13,8 +13,9 @@ from llmfun.cancellation import stop_if_cancelled
 from llmfun.config.schema import Config
 from llmfun.config.sections.workarea import MEGABYTE
 from llmfun.errors import UsageError
+from llmfun.project.excludes import read_ignore_file
 from llmfun.project.git.checkout import Checkout, checkout_at, enclosing_checkout
-from llmfun.project.ignore import IGNORE_FILE, IgnoreRules, looks_secret, read_ignore_file
+from llmfun.project.ignore import IGNORE_FILE, IgnoreRules, looks_secret
 from llmfun.project.paths import flaw, folder_of, folders_of, shown
 from llmfun.project.patterns import lower_ascii
 from llmfun.safefs import names_git

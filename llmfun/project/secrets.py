@@ -7,7 +7,8 @@ from pathlib import Path
 from llmfun.config.schema import Config
 from llmfun.config.trust import PROJECT_SKILL_FOLDERS
 from llmfun.errors import UnsafeFile
-from llmfun.project.ignore import IgnoreRules, looks_secret, read_ignore_file
+from llmfun.project.excludes import read_ignore_file
+from llmfun.project.ignore import IgnoreRules, looks_secret
 from llmfun.project.listing import inside, list_files
 from llmfun.project.paths import is_under
 from llmfun.project.patterns import levels

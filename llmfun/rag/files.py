@@ -10,7 +10,8 @@ from pathlib import Path
 
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError
-from llmfun.project.ignore import IgnoreRules, looks_secret, read_ignore_file
+from llmfun.project.excludes import read_ignore_file
+from llmfun.project.ignore import IgnoreRules, looks_secret
 from llmfun.project.listing import SECRET, inside, list_files
 from llmfun.project.patterns import levels
 from llmfun.project.root import Project

@@ -11,8 +11,7 @@ from typing import Any
 import yaml
 
 from llmfun.errors import LlmfunError
-from llmfun.project.data import Data as Data
-from llmfun.project.data import load_toml
+from llmfun.project.data import Data, load_toml
 from llmfun.setup.plan import Sourced
 from llmfun.text import decode_document, paste_advice, shorten
 

@@ -14,8 +14,7 @@ from llmfun.project.paths import folders_of, listed
 from llmfun.sandbox.base import Command, CommandResult, OnOutput
 from llmfun.setup.plan import Installed
 from llmfun.skills.dependencies import NPM, requested, settings_for
-from llmfun.skills.files import SkillFile, files_of
-from llmfun.skills.files import skill_dir as skill_dir
+from llmfun.skills.files import SkillFile, files_of, skill_dir
 from llmfun.skills.hints import hint_for
 from llmfun.skills.imports import NODE_SUFFIXES, PythonImports
 from llmfun.skills.paths import for_the_workarea

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from llmfun.environments.environment import WORKAREA
+from llmfun.project.data import Data
 from llmfun.project.paths import listed
-from llmfun.setup.files import Data, ProjectFiles
+from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import SetupPlan, Sourced
 from llmfun.text import shorten
 

@@ -1,5 +1,6 @@
 """Takes from a Compose file its databases, as llmfun's services, and the project's own variables."""
 
+from llmfun.project.data import Data
 from llmfun.setup.ecosystems.allowlist import (
     literal,
     name_own_image,
@@ -10,7 +11,7 @@ from llmfun.setup.ecosystems.allowlist import (
 )
 from llmfun.setup.ecosystems.devcontainer import definition_path, read_definition
 from llmfun.setup.ecosystems.service_images import PARAMETERS, published_port, service_for
-from llmfun.setup.files import Data, ProjectFiles
+from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import SetupPlan, Sourced
 from llmfun.text import shorten
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from llmfun.config.jsonc import plain_json
 from llmfun.environments.environment import WORKAREA
+from llmfun.project.data import Data
 from llmfun.setup.ecosystems.allowlist import (
     name_own_image,
     name_skipped,
@@ -15,7 +16,7 @@ from llmfun.setup.ecosystems.allowlist import (
     plain_variables,
     with_variables,
 )
-from llmfun.setup.files import Data, ProjectFiles
+from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import SetupPlan, Sourced
 
 # `initializeCommand` is not here, as it is meant for the host.

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from llmfun.environments.environment import HOME, WORKAREA
 from llmfun.environments.toolchains import ToolchainSpec
+from llmfun.project.data import Data
 from llmfun.setup.ecosystems.downloads import MAX_MANIFESTS, Declared, new_dependencies, through_cache
 from llmfun.setup.ecosystems.folders import COMPILED_PROJECTS, entering, in_each, project_folders
 from llmfun.setup.ecosystems.versions import number_in, pinned
-from llmfun.setup.files import Data, ProjectFiles
+from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import DependencyFetch, SetupPlan, Sourced
 
 _MANIFEST = "package.json"

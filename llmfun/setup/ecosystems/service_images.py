@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from llmfun.environments.service_catalog import usual_variables
 from llmfun.environments.services import HOST_NAME, MAX_PORTS, ServiceSpec, merged
+from llmfun.project.data import Data
 from llmfun.project.paths import listed
 from llmfun.setup.ecosystems.allowlist import literal
-from llmfun.setup.files import Data
 from llmfun.setup.plan import SetupPlan, Sourced
 
 SERVICES = {"postgres": "postgres", "postgresql": "postgres", "redis": "redis", "valkey": "redis"}

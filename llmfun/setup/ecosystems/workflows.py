@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 
 from llmfun.environments.services import ServiceSpec
+from llmfun.project.data import Data
 from llmfun.setup.ecosystems.allowlist import with_variables
 from llmfun.setup.ecosystems.service_images import PORTS, SERVICES, service_for
-from llmfun.setup.files import Data, ProjectFiles
+from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import SetupPlan, Sourced
 from llmfun.setup.shell import simple_commands
 from llmfun.text import shorten

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from llmfun.config.schema import Config
 from llmfun.errors import LlmfunError, UsageError
-from llmfun.project.ignore import IgnoreRules, read_ignore_file
+from llmfun.project.excludes import read_ignore_file
+from llmfun.project.ignore import IgnoreRules
 from llmfun.project.paths import listed, shown
 from llmfun.project.secrets import Withheld
 from llmfun.safefs import lies_in

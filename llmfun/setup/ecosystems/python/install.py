@@ -7,10 +7,11 @@ from packaging.utils import canonicalize_name
 
 from llmfun.environments.environment import HOME
 from llmfun.environments.toolchains import ToolchainSpec
+from llmfun.project.data import Data
 from llmfun.setup.ecosystems.python.manifest import Manifest
 from llmfun.setup.ecosystems.python.needs import Needs
 from llmfun.setup.ecosystems.python.requirements import RequirementList, is_package_folder, within
-from llmfun.setup.files import Data, ProjectFiles
+from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import SetupPlan, Sourced
 
 VENV = f"{HOME}/.venv"

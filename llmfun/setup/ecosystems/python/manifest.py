@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
 
+from llmfun.project.data import Data
 from llmfun.setup.ecosystems.python import poetry
 from llmfun.setup.ecosystems.python.requirements import parse, within
 from llmfun.setup.ecosystems.python.setup_py import setup_arguments
-from llmfun.setup.files import Data, ProjectFiles
+from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import Sourced
 
 MAX_SETS = 500  # Of extras, and of groups.

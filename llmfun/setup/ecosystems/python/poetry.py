@@ -2,7 +2,7 @@
 
 import re
 
-from llmfun.setup.files import Data
+from llmfun.project.data import Data
 
 _CLAUSE = re.compile(r"(\^|~=|~|[<>]=?|!=|===?|=)?\s*v?([0-9][\w.*+!-]{0,40})")
 _LOCATIONS = ("git", "url", "file", "path")

@@ -6,8 +6,9 @@ import shlex
 from collections.abc import Iterable, Sequence
 from itertools import dropwhile, takewhile
 
+from llmfun.project.data import Data
 from llmfun.setup.ecosystems.folders import entering
-from llmfun.setup.files import Data, ProjectFiles
+from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import Sourced
 from llmfun.setup.shell import simple_commands
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 
-from llmfun.setup.files import Data, ProjectFiles, load_ini
+from llmfun.project.data import Data
+from llmfun.setup.files import ProjectFiles, load_ini
 from llmfun.setup.shell import simple_commands
 
 MAX_NAMES = 500
