@@ -9,7 +9,7 @@ import sys
 import tempfile
 import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from llmfun import logs
@@ -160,3 +160,12 @@ def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[N
         yield
     finally:
         os.close(descriptor)
+
+
+def try_lock(stack: ExitStack, path: Path) -> bool:
+    """Takes a file lock for as long as `stack` is open. Returns False if another process has it."""
+    try:
+        stack.enter_context(locked(path, wait=False))
+    except BlockingIOError:
+        return False
+    return True

@@ -14,7 +14,7 @@ from llmfun.memory.ranking import rank
 from llmfun.memory.store import Memory
 from llmfun.memory.topic import Topic
 from llmfun.memory_agents.runner import MemoryAgentRunner
-from llmfun.safefs import locked
+from llmfun.safefs import try_lock
 from llmfun.sessions.history import History
 from llmfun.sessions.jsonfile import Fields, JsonFile
 from llmfun.tools import memory as memory_tools
@@ -50,9 +50,7 @@ class Maintenance:
             self._schedule.change, lambda old: old.model_copy(update={"launches": old.launches + 1})
         )
         with ExitStack() as stack:
-            try:
-                stack.enter_context(locked(self._folder / "running.lock", wait=False))
-            except BlockingIOError:
+            if not try_lock(stack, self._folder / "running.lock"):
                 return
             for kind in self._schedule.read().unfinished:  # Its process was killed.
                 await in_thread_to_the_end(self._settle, kind, False)

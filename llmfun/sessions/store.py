@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, cast
 from pydantic import Field
 
 from llmfun.errors import UsageError
-from llmfun.safefs import locked
+from llmfun.safefs import try_lock
 from llmfun.sessions.jsonfile import Fields, JsonFile
 
 if TYPE_CHECKING:  # `diff` and `apply` have no other use for the conversation's classes.
@@ -80,13 +80,11 @@ class ChatSession:
     def held(self) -> Iterator[None]:
         """Keeps every other process from running or deleting this chat session."""
         with ExitStack() as stack:
-            try:
-                stack.enter_context(locked(self.folder / "run.lock", wait=False))
-            except BlockingIOError:
+            if not try_lock(stack, self.folder / "run.lock"):
                 raise UsageError(
                     f"Chat session {self.id} is in use by another llmfun process. "
                     "Wait for it to end, or start another chat session with --new."
-                ) from None
+                )
             yield
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from llmfun.errors import StoreError, ToolError
-from llmfun.safefs import locked
+from llmfun.safefs import try_lock
 from llmfun.sandbox.base import Sandbox
 from llmfun_worker.protocol import CachePackRequest, CacheUnpackRequest
 
@@ -43,12 +43,8 @@ class SetupCache:
     async def lock(self) -> AsyncIterator[None]:
         """Holds the key's lock, so that of several runs at once only the first runs setup."""
         with ExitStack() as stack:
-            while True:
-                try:
-                    stack.enter_context(locked(self.folder / f"{self.key}.lock", wait=False))
-                    break
-                except BlockingIOError:
-                    await asyncio.sleep(_POLL_SECONDS)
+            while not try_lock(stack, self.folder / f"{self.key}.lock"):
+                await asyncio.sleep(_POLL_SECONDS)
             yield
 
     async def save(

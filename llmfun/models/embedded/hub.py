@@ -13,7 +13,7 @@ from typing import Any
 from llmfun.config.resources import user_cache_dir
 from llmfun.errors import ModelError, UsageError
 from llmfun.events import Emit, Notice, Progress
-from llmfun.safefs import locked
+from llmfun.safefs import try_lock
 
 _NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<quantization>\w[\w.-]*))?", re.ASCII)
 _PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
@@ -127,20 +127,12 @@ def _sole_fetcher(entry: Path, name: str, emit: Emit) -> Iterator[None]:
     lock = entry.with_suffix(".lock")
     task = f"Waiting for another llmfun to fetch {name}"
     with ExitStack() as stack:
-        if not _take(lock, stack):
-            while not _take(lock, stack):
+        if not try_lock(stack, lock):
+            while not try_lock(stack, lock):
                 emit(Progress(task))
                 time.sleep(0.5)
             emit(Progress(task, finished=True))
         yield
-
-
-def _take(lock: Path, stack: ExitStack) -> bool:
-    try:
-        stack.enter_context(locked(lock, wait=False))
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _list(repository: str) -> _Listing:

@@ -18,7 +18,7 @@ from llmfun.config.resources import user_cache_dir
 from llmfun.environments.hosts import address_of
 from llmfun.errors import SandboxError
 from llmfun.events import Emit, Progress, progress
-from llmfun.safefs import locked
+from llmfun.safefs import locked, try_lock
 from llmfun.sandbox.docker.credentials import Credentials
 from llmfun.sandbox.docker.engine import Engine, engine_errors
 from llmfun.text import uncoloured
@@ -157,9 +157,7 @@ def one_at_a_time(name: str, emit: Emit, work: str) -> Iterator[None]:
     """Holds a lock among this user's runs. It reports a wait for another process, but not for a thread."""
     path = user_cache_dir() / "locks" / name
     with _THREAD_LOCKS.setdefault(name, threading.Lock()), ExitStack() as stack:
-        try:
-            stack.enter_context(locked(path, wait=False))
-        except BlockingIOError:
+        if not try_lock(stack, path):
             with progress(emit, f"Waiting for another run to {work}"):
                 stack.enter_context(locked(path))
         yield

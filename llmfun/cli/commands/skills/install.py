@@ -189,16 +189,12 @@ def pack(
 @contextmanager
 def _installed(invocation: "Invocation", *, needs_lock: bool = False) -> Iterator["Installed"]:
     """Opens the project's skills, and keeps other llmfun commands from changing them meanwhile."""
-    from llmfun.safefs import locked
+    from llmfun.safefs import try_lock
     from llmfun.skills.install.installed import Installed
 
     with ExitStack() as stack:
-        try:
-            stack.enter_context(locked(invocation.project.store_dir / "skills.lock", wait=False))
-        except BlockingIOError:
-            raise ApplyRefused(
-                "Another `llmfun skills` command is changing this project. Wait for it."
-            ) from None
+        if not try_lock(stack, invocation.project.store_dir / "skills.lock"):
+            raise ApplyRefused("Another `llmfun skills` command is changing this project. Wait for it.")
         installed = Installed(invocation.project)
         if needs_lock and installed.lock.saved is None:
             raise UsageError(f"There is no {installed.lock.path}. `llmfun skills add SOURCE` makes one.")
