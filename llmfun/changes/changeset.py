@@ -108,6 +108,14 @@ class ChangeSet:
                 return True
             return any(move.turn is not None and move.turn >= turn for move in state.moves)
 
+    def base(self) -> Snapshot:
+        with self.state() as state:
+            return dict(state.base)
+
+    def head(self) -> Snapshot:
+        with self.state() as state:
+            return dict(state.head)
+
     def read(self, path: str) -> bytes | None:
         """Returns a file's bytes or a link's target, as head has it, or None if head has no such path."""
         with self.state() as state:

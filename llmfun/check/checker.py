@@ -77,7 +77,7 @@ class Checker:
 
     async def require_start(self) -> None:
         """Waits for the run on base. Raises `UsageError` if the command cannot start there."""
-        base = await asyncio.to_thread(self._base)
+        base = await asyncio.to_thread(self._workarea.changes.base)
         before = await self._run(base, base)
         if missing := await self._missing(before):
             self._runs.pop(self._key(base, base), None)
@@ -86,7 +86,7 @@ class Checker:
 
     def patch_of(self, workarea: Workarea) -> Edits:
         """Returns what a workarea, or a fork of it, would deliver. It waits for a lock."""
-        base = self._base()
+        base = self._workarea.changes.base()
         with workarea.changes.state() as state:
             delta, conflicts = delta_between(base, state.head), {*state.conflicts, *state.conflicts.values()}
         return edits_to(base, {path: delta[path] for path in sorted(delta.keys() - conflicts)})
@@ -98,7 +98,7 @@ class Checker:
 
         It emits `Checked`, unless the latest verdict was a pass of the same patch.
         """
-        base, emit = await asyncio.to_thread(self._base), emit or self._emit
+        base, emit = await asyncio.to_thread(self._workarea.changes.base), emit or self._emit
         if self.latest and self.latest.passed and (self.latest.base, self.latest.edits) == (base, edits):
             return self.latest
         if self.latest and self.latest.passed:  # It must not vouch for this patch, if this run is stopped.
@@ -213,10 +213,6 @@ class Checker:
         if text not in self._warned:
             self._warned.add(text)
             self._emit(Notice(text, "warning"))
-
-    def _base(self) -> Snapshot:
-        with self._workarea.changes.state() as state:
-            return dict(state.base)
 
     def _key(self, base: Snapshot, head: Snapshot) -> bytes:
         delta = dict(sorted(delta_between(base, head).items()))

@@ -349,8 +349,7 @@ class Workarea(ABC):
             await self._bring_to_head(sandbox)
 
     def _holds_only_base(self) -> bool:
-        with self.origin.state() as state:
-            base = dict(state.base)
+        base = self.origin.base()
         with self.changes.state() as state:
             return state.head == base
 

@@ -70,8 +70,7 @@ class PristineCopy:
         return not is_in_scope(changes, self.git)
 
     def inheritance(self, changes: ChangeSet) -> "Inheritance":
-        with changes.state() as state:
-            head = dict(state.head)
+        head = changes.head()
         times, dated = times_in_new_copy(changes.listing, head), zip(self.files, self.times, strict=True)
         misdated = [path for path, time in dated if times.get(path, NOW) not in (time, NOW)]
         drift = len(delta_between(self.files, head).keys() | misdated) / len(self.files)

@@ -8,8 +8,7 @@ from llmfun.setup.files import MAX_FILE_BYTES, ProjectFiles
 
 
 def base_files(changes: ChangeSet) -> ProjectFiles:
-    with changes.state() as state:
-        return snapshot_files(dict(state.base), changes.blobs)
+    return snapshot_files(changes.base(), changes.blobs)
 
 
 def snapshot_files(snapshot: Snapshot, blobs: BlobStore) -> ProjectFiles:

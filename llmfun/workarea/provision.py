@@ -210,8 +210,7 @@ class PlanProvisioner:
 
         The second takes a result in which handwritten steps wrote into the project, as that may be a build.
         """
-        with changes.state() as state:
-            base = dict(state.base)
+        base = changes.base()
         environment = self.environment
         recipe = (
             [step.value for step in self.plan.install],
@@ -279,9 +278,7 @@ async def _marker(sandbox: Sandbox, name: str) -> str:
 
 def _manifests(workarea: Workarea) -> tuple[ProjectFiles, ProjectFiles | None]:
     """Returns the project's own files, and the workarea's if they differ."""
-    with workarea.origin.state() as state:
-        base = dict(state.base)
-    with workarea.changes.state() as state:
-        head = dict(state.head)
+    base = workarea.origin.base()
+    head = workarea.changes.head()
     blobs = workarea.changes.blobs
     return snapshot_files(base, blobs), None if head == base else snapshot_files(head, blobs)
