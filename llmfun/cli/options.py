@@ -11,7 +11,7 @@ from llmfun.errors import UsageError
 _PROJECT, _SANDBOX, _CHECK, _RUN = "Project and settings", "Sandbox", "The check", "Model and budgets"
 _TASK = "Input and output"
 
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Paths = Annotated[
     list[str] | None, Argument(metavar="[PATH]...", help="Files or folders. Default: every change.")
 ]

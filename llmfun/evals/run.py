@@ -14,7 +14,7 @@ from llmfun.errors import BudgetSpent, ExitCode, ModelError, ToolError, UsageErr
 from llmfun.evals.bench import AppBench, Benches
 from llmfun.evals.judge import Judge
 from llmfun.evals.results import Grade, Output, Run, RunError
-from llmfun.evals.subject import Attempt, Offer, ask
+from llmfun.evals.subject import Offer, SubjectRun, ask
 from llmfun.sandbox.base import Command, CommandResult
 from llmfun.skills.activity import Activity, Observer
 from llmfun.skills.cases import LoadedCase
@@ -192,7 +192,7 @@ async def _ending_new_processes(workarea: Workarea) -> AsyncIterator[None]:
     await (await workarea.sandbox(tag)).run(Command(line))
 
 
-def _run_of(attempt: Attempt, activity: Activity, mask: Callable[[str], str]) -> Run:
+def _run_of(attempt: SubjectRun, activity: Activity, mask: Callable[[str], str]) -> Run:
     # The skill's own instructions are left out, as they could talk the judge into a pass.
     entries = (entry for entry in attempt.entries if "skill" not in entry.notes)
     return Run(

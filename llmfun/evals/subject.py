@@ -32,7 +32,7 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class SubjectRun:
     outcome: Outcome
     loaded: bool
     could_load: bool
@@ -60,7 +60,7 @@ class _WatchedSkills(Skills):
 
 async def ask(
     bench: AppBench, offer: Offer, prompt: str, limits: AgentConfig, *, until_loaded: bool = False
-) -> Attempt:
+) -> SubjectRun:
     app, skill, role = bench.app, offer.skill, ""
     app.check_prices()
     app.skills = skills = _WatchedSkills(await asyncio.to_thread(lambda: app.skills), offer, app.config)
@@ -91,7 +91,9 @@ async def ask(
     had_all_steps = budget.steps >= limits.max_steps and seconds < (limits.max_time or math.inf)
     had_all_steps &= sum(entry.kind == "reply" for entry in entries) >= budget.steps
     could_load = not agent.broker.small
-    return Attempt(outcome, loaded, could_load, entries, budget.usage, budget.steps, seconds, had_all_steps)
+    return SubjectRun(
+        outcome, loaded, could_load, entries, budget.usage, budget.steps, seconds, had_all_steps
+    )
 
 
 def _was_read(skill: Skill, entries: Sequence[Entry]) -> bool:

@@ -16,7 +16,7 @@ from llmfun.ci.forges.base import (
     PullRequest,
     segment,
 )
-from llmfun.ci.forges.http import ForgeError, Json, page_numbers
+from llmfun.ci.forges.http import ForgeError, ReplyPart, page_numbers
 from llmfun.ci.forges.repos_api import ReposApi
 from llmfun.project.git.trees import GitEntry
 
@@ -111,7 +111,7 @@ class Gitea(ReposApi):
     def _user(self) -> int:
         return self._api.get("/user")["id"].number
 
-    def _own_reviews(self, pull: PullRequest) -> Iterator[tuple[str, Json]]:
+    def _own_reviews(self, pull: PullRequest) -> Iterator[tuple[str, ReplyPart]]:
         """Yields each with its path. This list has no links to its further pages."""
         path = f"{self._root}/pulls/{pull.number}/reviews"
         for page in page_numbers():

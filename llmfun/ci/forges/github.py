@@ -6,7 +6,7 @@ from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
 from llmfun.ci.forges.base import Comment, Diff, FileChange, FilePatch, InlineComment, PullRequest
-from llmfun.ci.forges.http import ForgeError, Json
+from llmfun.ci.forges.http import ForgeError, ReplyPart
 from llmfun.ci.forges.repos_api import ReposApi
 from llmfun.project.git.trees import GitEntry
 
@@ -112,7 +112,7 @@ class GitHub(ReposApi):
         blob = self._create("blobs", content=base64.b64encode(change.content).decode(), encoding="base64")
         return {**entry, "sha": blob["sha"].text}
 
-    def _create(self, kind: str, **fields: object) -> Json:
+    def _create(self, kind: str, **fields: object) -> ReplyPart:
         return self._api.write("POST", f"{self._root}/git/{kind}", fields)
 
 

@@ -15,7 +15,7 @@ from llmfun.ci.forges.base import (
     Repository,
     segment,
 )
-from llmfun.ci.forges.http import ForgeError, Json
+from llmfun.ci.forges.http import ForgeError, ReplyPart
 from llmfun.project.git.trees import GitEntry
 
 _FULL_PAGES = {"per_page": 100}
@@ -125,7 +125,7 @@ class GitLab(Forge):
         return f"{self._root}/merge_requests/{pull.number}"
 
 
-def _pull(request: Json) -> PullRequest:
+def _pull(request: ReplyPart) -> PullRequest:
     is_own = request["source_project_id"].value == request["target_project_id"].number
     return PullRequest(
         number=request["iid"].number,
@@ -137,7 +137,7 @@ def _pull(request: Json) -> PullRequest:
     )
 
 
-def _comment(pull: PullRequest, note: Json) -> Comment:
+def _comment(pull: PullRequest, note: ReplyPart) -> Comment:
     return Comment(note["id"].number, note["body"].text, f"{pull.url}#note_{note['id'].number}")
 
 

@@ -36,17 +36,17 @@ class ForgeError(LlmfunError):
 
 
 @dataclass(frozen=True)
-class Json:
+class ReplyPart:
     """A part of a reply. Taking it as a type that it does not have raises `ForgeError`."""
 
     value: Any
     name: str = "body"
 
-    def __getitem__(self, key: str) -> "Json":
-        return Json(self.value.get(key) if isinstance(self.value, dict) else None, key)
+    def __getitem__(self, key: str) -> "ReplyPart":
+        return ReplyPart(self.value.get(key) if isinstance(self.value, dict) else None, key)
 
-    def __iter__(self) -> Iterator["Json"]:
-        return (Json(item, self.name) for item in self._as(list))
+    def __iter__(self) -> Iterator["ReplyPart"]:
+        return (ReplyPart(item, self.name) for item in self._as(list))
 
     def __bool__(self) -> bool:
         return bool(self.value)
@@ -72,9 +72,9 @@ class _Reply:
     content: bytes
     next_page: str | None
 
-    def json(self) -> Json:
+    def json(self) -> ReplyPart:
         try:
-            return Json(json.loads(self.content))
+            return ReplyPart(json.loads(self.content))
         except (ValueError, RecursionError):
             raise ForgeError("The forge's reply is not JSON. Check --forge and --url.") from None
 
@@ -109,10 +109,12 @@ class Api:
     def close(self) -> None:
         self._client.close()
 
-    def get(self, path: str, query: Query | None = None) -> Json:
+    def get(self, path: str, query: Query | None = None) -> ReplyPart:
         return self._request("GET", self._at(path, query)).json()
 
-    def find(self, path: str, query: Query | None = None, absent: Collection[int] = (404,)) -> Json | None:
+    def find(
+        self, path: str, query: Query | None = None, absent: Collection[int] = (404,)
+    ) -> ReplyPart | None:
         """As `get`, but returns None if the status is one of `absent`."""
         try:
             return self.get(path, query)
@@ -124,7 +126,7 @@ class Api:
     def download(self, path: str) -> bytes:
         return self._request("GET", self._at(path)).content
 
-    def pages(self, path: str, query: Query | None = None) -> Iterator[Json]:
+    def pages(self, path: str, query: Query | None = None) -> Iterator[ReplyPart]:
         """Yields the items of every page. Only a link's query is used, so it cannot lead elsewhere."""
         url = self._at(path, query)
         for _ in page_numbers():
@@ -134,12 +136,12 @@ class Api:
                 return
             url = url.copy_with(query=_joined(url, reply.next_page).query)
 
-    def write(self, method: str, path: str, body: Mapping[str, object] | None = None) -> Json:
+    def write(self, method: str, path: str, body: Mapping[str, object] | None = None) -> ReplyPart:
         """Is repeated only after a rate limit or a redirect, which show that the forge did nothing."""
         reply = self._request(method, self._at(path), body)
-        return reply.json() if reply.content else Json(None)
+        return reply.json() if reply.content else ReplyPart(None)
 
-    def query(self, url: str, graphql: str) -> Json:
+    def query(self, url: str, graphql: str) -> ReplyPart:
         return self._request("POST", httpx.URL(url), {"query": graphql}, only_reads=True).json()
 
     def _at(self, path: str, query: Query | None = None) -> httpx.URL:

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable, Iterator
 
 from llmfun.ci.forges.base import Comment, Forge, PullRequest, Repository
-from llmfun.ci.forges.http import ForgeError, Json
+from llmfun.ci.forges.http import ForgeError, ReplyPart
 from llmfun.project.git.trees import GitEntry
 
 
@@ -42,7 +42,7 @@ class ReposApi(Forge):
         return self._pull(self._api.write("POST", f"{self._root}/pulls", request))
 
     @staticmethod
-    def _pull(pull: Json) -> PullRequest:
+    def _pull(pull: ReplyPart) -> PullRequest:
         head, base = pull["head"], pull["base"]
         is_own = head["repo"]["id"].value == base["repo"]["id"].number
         return PullRequest(
@@ -55,14 +55,14 @@ class ReposApi(Forge):
         )
 
     @staticmethod
-    def _written_by(user: int, comments: Iterable[Json]) -> Iterator[Comment]:
+    def _written_by(user: int, comments: Iterable[ReplyPart]) -> Iterator[Comment]:
         return (_comment(comment) for comment in comments if comment["user"]["id"].value == user)
 
     @staticmethod
-    def _entries(tree: Json) -> dict[str, GitEntry]:
+    def _entries(tree: ReplyPart) -> dict[str, GitEntry]:
         rows = tree["tree"] or ()
         return {row["path"].text: GitEntry(int(row["mode"].text, 8), row["sha"].text) for row in rows}
 
 
-def _comment(comment: Json) -> Comment:
+def _comment(comment: ReplyPart) -> Comment:
     return Comment(comment["id"].number, comment["body"].text, comment["html_url"].text)

@@ -14,7 +14,7 @@ from llmfun.ci.forges.base import Forge
 from llmfun.ci.forges.gitea import Gitea
 from llmfun.ci.forges.github import GitHub
 from llmfun.ci.forges.gitlab import GitLab
-from llmfun.ci.forges.http import Api, Json, is_loopback
+from llmfun.ci.forges.http import Api, ReplyPart, is_loopback
 from llmfun.errors import ConfigError, UnsafeFile, UsageError
 from llmfun.safefs import read_regular
 
@@ -123,7 +123,7 @@ def _from_ci() -> Target:
 
 def _pull_of(path: Path) -> int | None:
     try:
-        event = Json(json.loads(read_regular(path.resolve(), _MAX_EVENT_BYTES)))
+        event = ReplyPart(json.loads(read_regular(path.resolve(), _MAX_EVENT_BYTES)))
     except (OSError, UnsafeFile, ValueError, RecursionError) as error:
         raise ConfigError(f"The job's event cannot be read: {error}. Check GITHUB_EVENT_PATH.") from error
     commented_on = event["issue"]["pull_request"] and event["issue"]

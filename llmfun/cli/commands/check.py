@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from llmfun.cli import common
-from llmfun.cli.options import CheckOptions, Json, ProjectOptions
+from llmfun.cli.options import AsJson, CheckOptions, ProjectOptions
 from llmfun.cli.render import CommandPrinter, say
 from llmfun.errors import ExitCode, UsageError
 from llmfun.project.paths import listed, shown
@@ -41,7 +41,7 @@ async def check(
     receipt: Annotated[
         Path | None, Option(metavar="FILE", help="Repeat a receipt's check. With -, standard input.")
     ] = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Run the project's tests, or a command, in a clean workarea. Exit 0 if they pass, and 1 if not."""
     from llmfun.check.changes import read_input, read_patch, require_fit

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, RunOptions
+from llmfun.cli.options import AsJson, ProjectOptions, RunOptions
 from llmfun.cli.render import print_data, say
 from llmfun.errors import ConfigError, LlmfunError, UsageError
 from llmfun.text import decode_document, printable
@@ -27,7 +27,7 @@ def show(
     project: ProjectOptions,
     flags: RunOptions,
     origin: Annotated[bool, typer.Option("--origin", help="Say where each value comes from.")] = False,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print the settings in force, with keys masked."""
     from llmfun.config.display import as_yaml, shown_settings

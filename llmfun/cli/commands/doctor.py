@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, RunOptions
+from llmfun.cli.options import AsJson, ProjectOptions, RunOptions
 from llmfun.cli.progress import ProgressPrinter
 from llmfun.text import printable
 
@@ -17,7 +17,7 @@ TryModel = Annotated[
 
 @common.command
 async def doctor(
-    project: ProjectOptions, flags: RunOptions, as_json: Json = False, try_model: TryModel = False
+    project: ProjectOptions, flags: RunOptions, as_json: AsJson = False, try_model: TryModel = False
 ) -> int:
     """Check that a run with these flags could start, and say how to fix what would stop it."""
     from llmfun.doctor import NO_MODEL, Finding, Report, examine

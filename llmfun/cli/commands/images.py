@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions
+from llmfun.cli.options import AsJson, ProjectOptions
 from llmfun.cli.progress import ProgressPrinter
 from llmfun.text import printable
 
@@ -19,7 +19,7 @@ app = typer.Typer(help="List and build the images that commands run in.", no_arg
 
 @app.command("list")
 @common.command
-def list_images(project: ProjectOptions, as_json: Json = False) -> None:
+def list_images(project: ProjectOptions, as_json: AsJson = False) -> None:
     """Show each environment, and whether its image is ready. A star marks this project's default."""
     catalog, backends = _open(project)
     found = [(each, backends[each.backend].find_image(each)) for each in _with_images(catalog)]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from llmfun.cli import common, stopping
-from llmfun.cli.options import Json, ProjectOptions, SandboxOptions, SessionRef, refuse_new_with_session
+from llmfun.cli.options import AsJson, ProjectOptions, SandboxOptions, SessionRef, refuse_new_with_session
 from llmfun.errors import UsageError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def mcp(
     exclude: Annotated[Patterns, Option(metavar="REGEX", help="Leave out the tools that match.")] = None,
     new: Annotated[bool, Option("--new", help="Work in a new chat session.")] = False,
     session: SessionRef = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Serve the sandbox's tools to an MCP client. Review its work with diff and apply."""
     from llmfun.config.sections.tools import NameFilter

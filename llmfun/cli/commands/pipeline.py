@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from llmfun.cli import common
 from llmfun.cli.options import (
-    Json,
+    AsJson,
     ProjectOptions,
     RunOptions,
     SessionRef,
@@ -99,7 +99,7 @@ def run(
 
 @app.command("list")
 @common.command
-def list_pipelines(project: ProjectOptions, as_json: Json = False) -> None:
+def list_pipelines(project: ProjectOptions, as_json: AsJson = False) -> None:
     """List the pipelines and roles that can be used here."""
     from llmfun.app import App
 

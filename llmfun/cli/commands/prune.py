@@ -6,13 +6,13 @@ from typing import Annotated
 from typer import Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions
+from llmfun.cli.options import AsJson, ProjectOptions
 
 Everything = Annotated[bool, Option("--all", help="Remove every workarea that is not in use, however new.")]
 
 
 @common.command
-def prune(project: ProjectOptions, everything: Everything = False, as_json: Json = False) -> None:
+def prune(project: ProjectOptions, everything: Everything = False, as_json: AsJson = False) -> None:
     """Remove stopped containers, old workareas and unreferenced contents. No unapplied change is lost."""
     from pydantic.alias_generators import to_camel
 

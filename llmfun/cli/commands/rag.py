@@ -11,7 +11,7 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, SettingOptions
+from llmfun.cli.options import AsJson, ProjectOptions, SettingOptions
 from llmfun.cli.progress import ProgressPrinter
 from llmfun.cli.rag_output import ProgressBar, print_hits, print_report
 from llmfun.cli.render import say
@@ -143,7 +143,7 @@ def rm(
 @app.command("list")
 @common.command
 def list_sources(
-    where: PathOptions, database: DatabaseOptions, project: ProjectOptions, json: Json = False
+    where: PathOptions, database: DatabaseOptions, project: ProjectOptions, json: AsJson = False
 ) -> None:
     """List the indexed sources."""
     with _opened(project, database, existing=True) as knowledge:
@@ -186,7 +186,7 @@ def query(
     project: ProjectOptions,
     mode: Annotated[Mode, Option(case_sensitive=False, help="Rank by words, meaning or both.")] = Mode.HYBRID,
     k: Annotated[int, Option("-k", "--top-k", min=1, max=10_000, metavar="N", help="How many hits.")] = 5,
-    json: Json = False,
+    json: AsJson = False,
 ) -> None:
     """Search every database."""
     with _opened(project, database, existing=True) as knowledge:
@@ -196,7 +196,7 @@ def query(
 
 @app.command()
 @common.command
-def dialogue(project: ProjectOptions, json: Json = False) -> None:
+def dialogue(project: ProjectOptions, json: AsJson = False) -> None:
     """Report on each chat session's searchable history, without changing it."""
     from llmfun.rag.dialogue import Dialogue
 

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions
+from llmfun.cli.options import AsJson, ProjectOptions
 from llmfun.cli.render import say
 from llmfun.errors import UsageError
 from llmfun.text import printable
@@ -26,7 +26,7 @@ OptionalRef = Annotated[str | None, Argument(help=f"{_REF} Default: the active o
 
 @app.command("list")
 @common.command
-def list_sessions(project: ProjectOptions, as_json: Json = False) -> None:
+def list_sessions(project: ProjectOptions, as_json: AsJson = False) -> None:
     """List the chat sessions, most recently used first. A star marks the active one."""
     store = common.load(project).sessions
     active, rows = store.active(), store.listing()
@@ -51,7 +51,7 @@ def show(
     agent: Annotated[
         str | None, Option("--agent", metavar="NAME", help="An attempt or a subagent, such as attempt-2.")
     ] = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print a chat session as Markdown."""
     from llmfun.sessions.history import History

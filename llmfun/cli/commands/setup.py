@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions, SandboxOptions
+from llmfun.cli.options import AsJson, ProjectOptions, SandboxOptions
 from llmfun.cli.render import say
 from llmfun.errors import ExitCode
 from llmfun.text import printable
@@ -33,7 +33,7 @@ async def setup(
     project: ProjectOptions,
     sandbox: SandboxOptions,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and run nothing.")] = False,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Show what the project needs and the file that says so, then install it into the cache."""
     from llmfun.setup.resolve import with_own_parts

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from llmfun.cli import common
-from llmfun.cli.options import Json, ProjectOptions
+from llmfun.cli.options import AsJson, ProjectOptions
 from llmfun.errors import UsageError
 
 _POLL_SECONDS = 0.5
@@ -25,7 +25,7 @@ def tool_metrics(
         int | None, typer.Option("-n", "--number", metavar="N", min=1, help="Show the N most called tools.")
     ] = None,
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Keep printing new calls.")] = False,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show counts, failure rates and times of tool calls."""
     from llmfun.metrics.records import RecordReader, calls_in

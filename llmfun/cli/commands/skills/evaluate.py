@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from llmfun.cli import common, stopping
 from llmfun.cli.commands.skills.shared import Targets, chosen_skills, for_trials, under_flags
-from llmfun.cli.options import Json, ProjectOptions, RunOptions
+from llmfun.cli.options import AsJson, ProjectOptions, RunOptions
 from llmfun.cli.progress import ProgressPrinter
 from llmfun.cli.render import say
 from llmfun.errors import ExitCode, UsageError
@@ -54,7 +54,7 @@ async def test(
     activity: Annotated[
         bool, Option("--activity", help="Show each case's changed files, packages and hosts.")
     ] = False,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Run skills' own test cases, each in a workarea of its own. Exits 1 if any fails."""
     from llmfun.evals.bench import Benches
@@ -124,7 +124,7 @@ def evaluate(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Write JSON, JUnit and an HTML page here.")
     ] = None,
-    as_json: Json = False,
+    as_json: AsJson = False,
 ) -> int:
     """Measure whether a skill helps: run its prompt cases with and without it, and its trigger queries."""
     from llmfun.evals.evaluation import Options

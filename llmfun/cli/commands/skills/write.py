@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from llmfun.cli import common
 from llmfun.cli.commands.skills.shared import Targets, all_skills
-from llmfun.cli.options import Json, ProjectOptions
+from llmfun.cli.options import AsJson, ProjectOptions
 from llmfun.errors import ExitCode
 from llmfun.text import printable
 
@@ -22,7 +22,7 @@ app = typer.Typer()
 
 @app.command("list")
 @common.command
-def list_skills(project: ProjectOptions, as_json: Json = False) -> None:
+def list_skills(project: ProjectOptions, as_json: AsJson = False) -> None:
     """List the skills that a run would have."""
     skills = all_skills(common.load(project)).all()
     if as_json:
@@ -61,7 +61,7 @@ def new(
 
 @app.command()
 @common.command
-def validate(project: ProjectOptions, targets: Targets = None, as_json: Json = False) -> int:
+def validate(project: ProjectOptions, targets: Targets = None, as_json: AsJson = False) -> int:
     """Check skills against the Agent Skills standard. Exits 1 if any is invalid."""
     from llmfun.skills import validation
     from llmfun.skills.targets import find_targets
