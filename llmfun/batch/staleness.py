@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from llmfun.changes.capture import disk_chunks, kind_of
+from llmfun.changes.capture import digest_on_disk, kind_of
 from llmfun.config.schema import Config
 from llmfun.project.listing import FileStatus, inside, list_files
 
@@ -35,7 +35,6 @@ class ProjectDigests:
 
 
 def _row(root: Path, path: str, status: FileStatus) -> bytes:
-    content = hashlib.sha256()
-    for chunk in disk_chunks(root / path, status.mode):
-        content.update(chunk)
-    return kind_of(status.mode).encode() + content.digest() + os.fsencode(path) + b"\0"
+    return (
+        kind_of(status.mode).encode() + digest_on_disk(root / path, status.mode) + os.fsencode(path) + b"\0"
+    )

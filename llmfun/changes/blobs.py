@@ -19,6 +19,7 @@ from typing import BinaryIO
 from weakref import finalize
 
 from llmfun import logs
+from llmfun.changes.snapshot import TreeEntry
 from llmfun.changes.storage import Damaged, FileFormat, flush_to_disk, store_errors
 from llmfun.errors import StoreError
 from llmfun.project.paths import shown
@@ -101,6 +102,12 @@ def naming(path: str) -> Iterator[None]:
         yield
     except LostBlob as error:
         raise LostBlob(f"{shown(path)}: {error}") from error
+
+
+def data_of(read: Callable[[bytes], bytes], path: str, entry: TreeEntry | None) -> bytes:
+    """Returns an entry's bytes, or b"" if there is none. A `LostBlob` error names the path."""
+    with naming(path):
+        return read(entry.digest) if entry else b""
 
 
 class BlobStore:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from llmfun.changes.blobs import BlobStore, naming
+from llmfun.changes.blobs import BlobStore, data_of
 from llmfun.changes.diffing.diff import MODES
 from llmfun.changes.diffing.lines import is_text, merge_text
 from llmfun.changes.series import same_but_for_crlf
@@ -190,8 +190,7 @@ class BranchTrees:
         return self._builder.blob(entry.name) if entry and stat.S_ISREG(entry.mode) else b""
 
     def _data(self, path: str, entry: TreeEntry | None) -> bytes:
-        with naming(path):
-            return self._blobs.read(entry.digest) if entry else b""
+        return data_of(self._blobs.read, path, entry)
 
     def _attributes_now(self, full: str) -> bytes:
         """Reads a `.gitattributes` from the disk, and like git falls back on the committed one."""

@@ -79,6 +79,14 @@ def disk_chunks(file: str | Path, mode: int) -> Iterator[bytes]:
     return _drain(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
 
 
+def digest_on_disk(file: str | Path, mode: int) -> bytes:
+    """Returns the digest that the blob store would give a file or a link."""
+    digest = hashlib.sha256()
+    for chunk in disk_chunks(file, mode):
+        digest.update(chunk)
+    return digest.digest()
+
+
 def _drain(descriptor: int) -> Iterator[bytes]:
     try:
         status = os.fstat(descriptor)

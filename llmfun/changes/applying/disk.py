@@ -1,13 +1,12 @@
 """Looks at the files of a folder on the host, before anything is written there."""
 
-import hashlib
 import os
 import stat
 import time
 from itertools import takewhile
 from pathlib import Path
 
-from llmfun.changes.capture import disk_chunks, is_settled, kind_of
+from llmfun.changes.capture import digest_on_disk, is_settled, kind_of
 from llmfun.changes.snapshot import TreeEntry
 from llmfun.project.paths import parents
 
@@ -67,10 +66,7 @@ class Disk:
             return entry
         if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
             return OTHER
-        digest = hashlib.sha256()
-        for chunk in disk_chunks(found.path, mode):
-            digest.update(chunk)
-        entry = TreeEntry(kind_of(mode), digest.digest())
+        entry = TreeEntry(kind_of(mode), digest_on_disk(found.path, mode))
         if status.st_ino and is_settled(status.st_ctime_ns, self._began_ns):
             self._hashed[key] = entry
         return entry

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from llmfun.changes.blobs import naming
+from llmfun.changes.blobs import data_of
 from llmfun.changes.diffing.binary_patch import binary_patch
 from llmfun.changes.diffing.lines import LineChange, Lines, compare, split
 from llmfun.changes.diffing.readable import readable
@@ -67,8 +67,7 @@ class FileDiff:
         return sum(line.startswith(sign) for hunk in self.hunks or () for line in hunk.lines)
 
     def data(self, entry: TreeEntry | None) -> bytes:
-        with naming(self.path):
-            return self.read(entry.digest) if entry else b""
+        return data_of(self.read, self.path, entry)
 
     def patch(self) -> bytes:
         old, new = self.edit

@@ -3,9 +3,10 @@
 import posixpath
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 
-from llmfun.changes.blobs import naming
-from llmfun.changes.snapshot import Edits, Snapshot, TreeEntry
+from llmfun.changes.blobs import data_of
+from llmfun.changes.snapshot import Edits, Snapshot
 from llmfun.project.paths import listed
 
 _MAX_RUST_BYTES = 1 << 20  # In all, as it is slow to read. Past it, any edit below the first test counts.
@@ -20,9 +21,7 @@ def consulted(base: Collection[str], changed: Collection[str]) -> set[str]:
 def changed_tests(base: Snapshot, edits: Edits, read: Callable[[bytes], bytes]) -> dict[str, str]:
     """Returns what each such change does, by path. A new test is not one."""
 
-    def data(path: str, entry: TreeEntry | None) -> bytes:
-        with naming(path):
-            return read(entry.digest) if entry else b""
+    data = partial(data_of, read)
 
     def before(path: str) -> bytes:
         return data(path, (edits[path].old or edits[path].new) if path in edits else base.get(path))
