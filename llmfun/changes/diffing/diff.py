@@ -24,8 +24,19 @@ _ORDINARY = re.compile("\f|\r(?=\n)|(?<=\n[-+ ])\ufeff")
 
 
 class Hunk(NamedTuple):
-    header: str
+    old: range  # Its lines' numbers. An empty range starts at the line before, as in git.
+    new: range
     lines: list[bytes]  # Each starts with a space, `-`, `+` or a backslash, and ends in LF.
+
+    @property
+    def header(self) -> str:
+        old, new = (f"{s.start}" if len(s) == 1 else f"{s.start},{len(s)}" for s in (self.old, self.new))
+        return f"@@ -{old} +{new} @@"
+
+    def bare_lines(self) -> list[bytes]:
+        """Returns the lines without their ends. A CR stays unless every line has one, so a change shows."""
+        all_crlf = all(line.endswith(b"\r\n") or line.startswith(b"\\") for line in self.lines)
+        return [line[:-1].removesuffix(b"\r") if all_crlf else line[:-1] for line in self.lines]
 
 
 @dataclass(frozen=True)
@@ -156,7 +167,7 @@ def _hunk(old: Lines, new: Lines, group: list[LineChange]) -> Hunk:
         done = change.end
     lines += _signed(b" ", old[done : done + after])
     spans = _span(first.start - before, done + after), _span(first.new_start - before, last.new_end + after)
-    return Hunk(f"@@ -{spans[0]} +{spans[1]} @@", lines)
+    return Hunk(*spans, lines)
 
 
 def _signed(sign: bytes, lines: Lines) -> list[bytes]:
@@ -166,5 +177,5 @@ def _signed(sign: bytes, lines: Lines) -> list[bytes]:
     return signed
 
 
-def _span(start: int, end: int) -> str:
-    return str(end) if end - start == 1 else f"{start + (end > start)},{end - start}"
+def _span(start: int, end: int) -> range:
+    return range(start + 1, end + 1) if end > start else range(start, start)

@@ -91,12 +91,9 @@ def _section(title: str, reasons: Mapping[str, str], style: Style) -> Iterator[L
 
 
 def _hunk_lines(hunk: Hunk) -> Iterator[Line]:
-    """Yields a hunk's lines. A CR is shown escaped unless every line has one, so changed endings show."""
-    all_crlf = all(line.endswith(b"\r\n") or line.startswith(b"\\") for line in hunk.lines)
     yield Line(hunk.header, "cyan")
-    for line in hunk.lines:
-        body = line[:-1].removesuffix(b"\r") if all_crlf else line[:-1]
-        yield Line(shown_line(body), _STYLES[line[:1]])
+    for line in hunk.bare_lines():
+        yield Line(shown_line(line), _STYLES[line[:1]])
 
 
 def _name(file: FileDiff) -> str:

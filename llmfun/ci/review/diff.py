@@ -14,7 +14,6 @@ Side = Literal["head", "base"]
 
 MAX_FILE_BYTES, MAX_BYTES = 1 << 20, 16 << 20  # Of one file's diff, and of the whole.
 _ROW_CHARACTERS = 200  # A longer line goes on in the next row, so that any window has room for a row.
-_SPANS = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 _GENERATED = re.compile(
     r"(?:[.-]lock(?:\.json|\.yaml)?|shrinkwrap\.json|go\.sum|\.min\.(?:js|css)|\.map|\.snap)$"
 )
@@ -93,7 +92,7 @@ class NumberedDiff:
         if not is_shown:
             self._rows.append("It is binary or too large, so its changes are not shown.")
         # With a note, the hunks are those of a conversion or an excerpt, and a forge has no such lines.
-        spans = [] if file.note else [_spans(hunk) for hunk in hunks]
+        spans = [] if file.note else [(hunk.old, hunk.new) for hunk in hunks]
         return ChangedFile(
             file.path,
             file.source,
@@ -116,20 +115,12 @@ def _heading(file: FileDiff) -> str:
     return f"{shown(file.path)} ({', '.join(notes)})"
 
 
-def _spans(hunk: Hunk) -> tuple[range, range]:
-    found = _SPANS.match(hunk.header)
-    assert found
-    old, old_count, new, new_count = (int(number or 1) for number in found.groups())
-    return range(old, old + old_count), range(new, new + new_count)
-
-
 def _numbered(hunk: Hunk) -> Iterator[tuple[str, int, bytes]]:
     """Yields each line's sign, number and text. A removed line has base's number, and any other head's."""
-    old, new = (span.start for span in _spans(hunk))
-    all_crlf = all(line.endswith(b"\r\n") or line.startswith(b"\\") for line in hunk.lines)
+    old, new = hunk.old.start, hunk.new.start
     yield "@", 0, hunk.header[1:].encode()
-    for line in hunk.lines:
-        sign, text = chr(line[0]), line[1:-1].removesuffix(b"\r") if all_crlf else line[1:-1]
+    for line in hunk.bare_lines():
+        sign, text = chr(line[0]), line[1:]
         yield sign, {"-": old, "\\": 0}.get(sign, new), text
         old, new = old + (sign in " -"), new + (sign in " +")
 
