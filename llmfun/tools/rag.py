@@ -1,12 +1,12 @@
 """Tools over the RAG databases. None opens a host path that the model chose."""
 
-import posixpath
 import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import Field
 
+from llmfun.environments.environment import in_workarea
 from llmfun.errors import SandboxError, StoreError, ToolError
 from llmfun.rag.knowledge import EVERY_DATABASE, Knowledge, LoadResult
 from llmfun.rag.records import Hit, Query, Stored
@@ -147,7 +147,7 @@ async def load_file_to_rag(params: LoadFile, context: ToolContext) -> str:
     from llmfun.rag.documents.formats import Unreadable
     from llmfun.rag.reading import size_limit
 
-    name = _relative(params.path)
+    name = in_workarea(params.path)
     if name.startswith("/") or name.split("/")[0] == "..":
         raise ToolError(f"{params.path} is outside the workarea. Give a path inside it.")
     data = await read_bytes(context, name, size_limit(name, context.config.rag_config))
@@ -228,7 +228,7 @@ async def _is_stale(stored: Stored, database: str, context: ToolContext) -> bool
 
 
 async def _source(params: OneSource, context: ToolContext) -> tuple["Index", Stored]:
-    wanted = _relative(params.file_path)
+    wanted = in_workarea(params.file_path)
     sources = await _use(context, lambda knowledge: knowledge.sources(params.database))
     exact = [pair for pair in sources if wanted in (_name(pair[1], context), pair[1].source.key)]
     matches = exact[:1] or [pair for pair in sources if pair[1].source.key.endswith(f"/{wanted}")]
@@ -238,10 +238,6 @@ async def _source(params: OneSource, context: ToolContext) -> tuple["Index", Sto
     if len(names) > 1:
         raise ToolError(f"{params.file_path} fits several sources. Name one: {', '.join(names[:10])}.")
     return matches[0]
-
-
-def _relative(path: str) -> str:
-    return posixpath.normpath(path).removeprefix("/workarea/")
 
 
 def _name(stored: Stored, context: ToolContext) -> str:
