@@ -10,7 +10,7 @@ from llmfun.batch.local import LocalExecutor
 from llmfun.batch.output import Output
 from llmfun.batch.plan import Plan
 from llmfun.batch.run import Batch
-from llmfun.batch.tasks import TaskList
+from llmfun.batch.task_list import TaskList
 from tests.support.model_server import call, fail, say
 from tests.support.projects import commit_all, git
 from tests.support.waiting import wait_until

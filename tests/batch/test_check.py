@@ -7,7 +7,7 @@ import pytest
 
 from llmfun.batch.plan import Plan
 from llmfun.batch.remote_task import RemoteTask
-from llmfun.batch.tasks import TaskList
+from llmfun.batch.task_list import TaskList
 from tests.batch.support import result_of, text_of, write_tasks
 
 CHECK = "sh tests/run.sh"

@@ -7,7 +7,7 @@ import pytest
 from llmfun.batch.cluster import RayExecutor
 from llmfun.batch.local import LocalExecutor
 from llmfun.batch.plan import Plan
-from llmfun.batch.tasks import TaskList
+from llmfun.batch.task_list import TaskList
 from llmfun.errors import UsageError
 from tests.batch.support import Obedient, result_of, text_of, write_tasks
 from tests.support.model_server import ModelServer

@@ -2,7 +2,7 @@ import pytest
 
 from llmfun.batch.local import LocalExecutor
 from llmfun.batch.plan import Plan
-from llmfun.batch.tasks import TaskList
+from llmfun.batch.task_list import TaskList
 from llmfun.errors import UsageError
 from tests.batch.support import write_tasks
 

@@ -4,7 +4,7 @@ import os
 import pytest
 from structlog.testing import capture_logs
 
-from llmfun.batch.tasks import MAX_LIST_BYTES, TaskList
+from llmfun.batch.task_list import MAX_LIST_BYTES, TaskList
 from llmfun.errors import UsageError
 
 LINE = '{"id": "a", "project": "app", "prompt": "Größe ändern"}'

@@ -12,7 +12,8 @@ from llmfun.batch.archive import ArchivedFile, ProjectArchive, pack, unpack
 from llmfun.batch.cluster import RayExecutor
 from llmfun.batch.plan import Plan
 from llmfun.batch.remote_task import RemoteTask, check_travel, left_behind
-from llmfun.batch.tasks import BatchTask, TaskList
+from llmfun.batch.task_list import TaskList
+from llmfun.batch.tasks import BatchTask
 from llmfun.changes.snapshot import FILE, LINK
 from llmfun.config.schema import Config
 from llmfun.errors import UnsafeFile, UsageError

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from llmfun.cli.commands import doctor
+from llmfun import doctor
 from llmfun.config.schema import Config
 from tests.cli.doctors import doctor as run_doctor
 from tests.cli.doctors import trial_model
@@ -15,7 +15,7 @@ STEPS = ("call", "result", "turn", "length")
 
 
 async def tried(script, **settings):
-    report = doctor._Report(show=False)
+    report = doctor.Report(lambda finding: None, lambda event: None)
     with ModelServer(script, 32_000) as server, report.checking("model"):
         config = Config.model_validate({"model": "scripted", "baseUrl": server.url, **settings})
         await doctor._check_model(config, report, will_try=True)

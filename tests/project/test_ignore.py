@@ -11,7 +11,8 @@ from llmfun.aio import in_stoppable_thread
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError
 from llmfun.project import ignore
-from llmfun.project.ignore import IgnoreRules, read_ignore_file
+from llmfun.project.excludes import read_ignore_file
+from llmfun.project.ignore import IgnoreRules
 from llmfun.project.listing import list_files
 from llmfun.project.patterns import Patterns
 from tests.support.projects import Link, commit, git, open_changes, write_tree

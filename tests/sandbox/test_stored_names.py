@@ -10,7 +10,7 @@ from llmfun.environments.environment import ContainerOptions, Environment
 from llmfun.environments.options import translate
 from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.volumes import WorkareaVolumes
+from llmfun.sandbox.docker.workarea_volumes import WorkareaVolumes
 from llmfun.sandbox.local import HostWorkarea
 from llmfun.sandbox.owner import ResourceOwner
 from tests.support.sandboxes import BASE, HOST

@@ -11,8 +11,9 @@ from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.sandbox.client.worker import WorkerSandbox
 from llmfun.sandbox.commands import standard_variables
 from llmfun.sandbox.docker.engine import Engine
+from llmfun.sandbox.docker.helper_containers import remove_container
 from llmfun.sandbox.docker.images import Images
-from llmfun.sandbox.docker.volumes import remove_container, remove_volume
+from llmfun.sandbox.docker.volumes import remove_volume
 from llmfun.sandbox.launcher import Launcher
 from llmfun.sandbox.local import start_on_host
 from llmfun.sandbox.owner import DATA_FOLDER_LABEL, ResourceOwner

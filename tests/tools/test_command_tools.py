@@ -9,7 +9,8 @@ from llmfun.config.schema import Config
 from llmfun.environments.catalog import Catalog
 from llmfun.sandbox.base import CommandResult
 from llmfun.tools import commands
-from llmfun.tools.commands import current_date_time, execute_command, format_result, list_environments
+from llmfun.tools.command_output import TOTAL_BYTES, format_result
+from llmfun.tools.commands import current_date_time, execute_command, list_environments
 from llmfun.tools.edits import search_and_replace
 from llmfun.tools.files import read_file, write_file
 from tests.support.tools import call_tool
@@ -104,7 +105,7 @@ async def test_live_output_is_bounded_and_keeps_split_characters(context):
     assert events[0].text + events[1].text == "é"
     assert "skipped" in events[2].text
     assert "live output ends" in events[-1].text
-    assert sum(len(event.text) for event in events) < commands.TOTAL_BYTES * 1.1
+    assert sum(len(event.text) for event in events) < TOTAL_BYTES * 1.1
 
 
 async def test_environments_are_listed_with_the_current_one_first(context):

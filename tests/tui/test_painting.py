@@ -13,7 +13,7 @@ from llmfun.interactive.transcript import Transcript
 from llmfun.sandbox.base import CommandResult
 from llmfun.sessions.history import History
 from llmfun.text import printable
-from llmfun.tools.commands import format_result
+from llmfun.tools.command_output import format_result
 from llmfun.tui.markdown import markdown_rows
 from llmfun.tui.paint import block_rows
 from llmfun.tui.rows import plain

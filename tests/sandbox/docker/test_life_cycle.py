@@ -12,7 +12,8 @@ import pytest
 from llmfun.sandbox.base import WorkareaId
 from llmfun.sandbox.docker import toolbox
 from llmfun.sandbox.docker.engine import Engine
-from llmfun.sandbox.docker.volumes import WorkareaVolumes, create_volume, remove_volume
+from llmfun.sandbox.docker.volumes import create_volume, remove_volume
+from llmfun.sandbox.docker.workarea_volumes import WorkareaVolumes
 from llmfun.sandbox.owner import ResourceOwner
 from tests.support.sandboxes import BASE, open_launcher, output_of, owned_by, remove_leftovers, sweep_all
 from tests.support.waiting import eventually
