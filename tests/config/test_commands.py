@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from llmfun.cli.commands.config import app
 from llmfun.config.loader import load_config, user_config_file
-from llmfun.config.reference import render_reference
 from llmfun.errors import UsageError
+from tests.support.settings_reference import render_reference
 
 SECRETS = """
 baseUrl: https://me:hunter2@example.org/v1?api_key=hunter2

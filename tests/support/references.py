@@ -4,8 +4,8 @@ import typer
 
 from llmfun.cli.main import build
 from llmfun.cli.root import name_values
-from llmfun.config.reference import render_reference
 from llmfun.config.resources import RESOURCES
+from tests.support.settings_reference import render_reference
 
 _INTRODUCTION = """# Commands
 

@@ -1,4 +1,4 @@
-"""Renders docs/settings.md from the schema: `python -m llmfun.config.reference > docs/settings.md`."""
+"""Renders docs/settings.md from the schema."""
 
 import json
 from collections.abc import Iterator
@@ -86,7 +86,3 @@ def _default(field: FieldInfo) -> str:
 def _idle_keys() -> Iterator[str]:
     yield from ("## Upstream keys with no effect", "", "| Key | Why, or what to use |", "|---|---|")
     yield from (f"| `{key}` | {reason} |" for key, reason in NO_EFFECT.items())
-
-
-if __name__ == "__main__":
-    print(render_reference(), end="")
