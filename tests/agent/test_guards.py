@@ -112,3 +112,7 @@ def test_the_guard_against_blind_writes_counts_a_read_under_any_name():
     ]
     assert blindly_written(write, [], lambda _: b"x") == "a"
     assert blindly_written(write, entries, lambda _: b"x") is None
+
+
+def test_the_guard_against_blind_writes_survives_deeply_nested_arguments():
+    assert blindly_written(ToolCall("1", "writeFile", "[" * 100_000), [], {"a": b"x"}.get) is None

@@ -368,3 +368,10 @@ def test_another_programs_lock_is_left_alone(root, edited):
         apply_to_branch(changes, BranchRequest("fix"))
     assert (root / ".git/refs/heads/fix.lock").read_text() == "theirs"
     assert git(root, "branch", "--list", "fix") == ""
+
+
+def test_a_link_in_a_folder_that_replaces_a_link_is_judged_from_that_folder(root, edited, tmp_path):
+    commit(root, {"d": Link("sub/deep"), "sub/deep/a": ""})
+    (root / ".git/info/exclude").write_text("/out\n")
+    (root / "out").symlink_to(tmp_path)
+    assert "leads outside" in refusal(edited({"d": None, "d/link": Link("../out")}))

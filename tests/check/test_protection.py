@@ -1,6 +1,7 @@
 """What the second run of a check has in place of a patch's tests, and which changes are red outright."""
 
 import json
+import warnings
 from typing import NamedTuple
 
 import pytest
@@ -9,6 +10,7 @@ from llmfun.changes.blobs import BlobStore
 from llmfun.changes.snapshot import FILE, LINK, TreeEntry, clashes, delta_between, edits_to, update
 from llmfun.check.patterns import protected_patterns, unmatched_patterns
 from llmfun.check.protection import protect
+from llmfun.project.manifests import Uses, changed_settings
 
 
 class Link(str):
@@ -553,3 +555,9 @@ def test_a_pattern_that_can_match_nothing_is_refused_and_one_that_does_not_is_na
     flags = ("check", "--patch", "-", "--protect", "valeu", "--protect", f"{bench.root}/value")
     done = bench.run(*flags, "--", "grep b value", input=patch, expect=1)
     assert "--protect valeu matches no file" in done.stderr and "changes to value taken back" in done.stderr
+
+
+def test_a_changed_setup_py_prints_no_warning_of_the_parser():
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert changed_settings("setup.py", "", 'pattern = "\\d pytest"', Uses()) == []
+    assert not caught

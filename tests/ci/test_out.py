@@ -6,13 +6,24 @@ import threading
 
 import pytest
 
+from llmfun.check.redaction import Redactor
+from llmfun.ci import redaction
 from llmfun.ci.out import OutFolder
 from llmfun.ci.publication import MAX_TITLE, CommandRun, Finding, Publication, Reproduction, Review
 from llmfun.config.schema import Config
 from llmfun.errors import UsageError
 from llmfun.events import Result
 from tests.support.model_server import call, calls, fail, say, slow
-from tests.support.projects import Link, commit, git, read_tree, write_tree
+from tests.support.projects import (
+    Link,
+    agent_edits,
+    begin_turn,
+    commit,
+    git,
+    open_changes,
+    read_tree,
+    write_tree,
+)
 from tests.support.scripts import write
 
 KEY, PASSED = "canary-key-0123", "canary-passed-4567"
@@ -275,3 +286,13 @@ def test_a_link_that_appears_during_the_run_is_not_followed(tmp_path):
     with pytest.raises(UsageError, match="does not follow"):
         folder.write_run(Result("finished", 0), None)
     assert read_tree(root / "docs") == read_tree(write_tree(tmp_path / "same", {"summary.md": "mine"}))
+
+
+def test_a_patch_is_searched_for_a_binary_part_once_however_many_files_it_has(tmp_path, monkeypatch):
+    root = write_tree(tmp_path / "many", {"a": "one\n"})
+    changes, searches = open_changes(root, tmp_path / "data"), []
+    begin_turn(changes, 1)
+    agent_edits(changes, dict.fromkeys("abc", "two\n"))
+    monkeypatch.setattr(redaction, "has_binary_part", searches.append)
+    assert redaction.secret_in_changes(changes, changes.patch(), Redactor(changes.config, root)) is None
+    assert len(searches) == 1

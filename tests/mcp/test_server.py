@@ -219,3 +219,8 @@ def test_a_server_that_could_serve_no_call_does_not_start(bench, flags):
     with bench.start("mcp", "--stdio", *flags, stdin=-1) as process:
         process.stdin.close()
     assert process.returncode == 2
+
+
+def test_a_new_chat_session_and_a_named_one_cannot_both_be_asked_for(bench):
+    done = bench.run("mcp", "--stdio", "--new", "--session", "1", expect=2)
+    assert "--new and --session cannot be used together" in done.stderr

@@ -1,7 +1,9 @@
 """Setup commands, their own hosts, and the cache that seeds new workareas."""
 
 import asyncio
+import errno
 import io
+import os
 import secrets
 import tarfile
 from dataclasses import replace
@@ -13,10 +15,11 @@ from llmfun.events import Notice
 from llmfun.sandbox.base import Command, WorkareaId
 from llmfun.setup import cache
 from llmfun.setup.prepare import is_lock_file, prepare
-from llmfun_worker.protocol import CachePackRequest
+from llmfun_worker.protocol import CachePackRequest, CacheUnpackRequest
+from llmfun_worker.tree.write import delete
 from tests.support.loopback import serving_folder
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings
-from tests.support.sandboxes import BASE, host_sandbox, open_launcher
+from tests.support.sandboxes import BASE, docker_sandbox, host_sandbox, open_launcher, output_of
 
 # Each run leaves its own stamp, which tells a seeded workarea from one that ran the commands.
 STAMP = "mkdir -p .venv ~/.local/bin && od -An -N8 -tx8 /dev/urandom > .venv/stamp"
@@ -146,3 +149,25 @@ async def test_packing_can_be_confined_to_one_folder(tmp_path):
 def test_lock_files_are_those_that_name_dependencies():
     locks = ["requirements-dev.txt", "requirements/test.txt", "web/package-lock.json", "uv.lock", "go.sum"]
     assert list(filter(is_lock_file, [*locks, "src/lock.py", "notes.txt", "mypackage.json"])) == locks
+
+
+async def test_unpacking_replaces_a_folder_that_cannot_be_read(tmp_path):
+    saved = cache.SetupCache(tmp_path, "key")
+    async with docker_sandbox() as sandbox:
+        await output_of(sandbox, "mkdir -p deps/a && touch deps/a/kept")
+        await saved.save(sandbox, CachePackRequest(whole=["workarea/deps"], added=False))
+        await output_of(sandbox, "mkdir -p deps/a/locked/inner && chmod 0 deps/a/locked")
+        await saved.restore(sandbox, CacheUnpackRequest(replacing=["workarea/deps"]))
+        assert (await output_of(sandbox, "ls deps/a")).split() == ["kept"]
+
+
+def test_a_folder_is_replaced_where_an_overlay_refuses_to_move_its_inner_ones(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    (tmp_path / "deps/a/b").mkdir(parents=True)
+    (tmp_path / "deps/a/b/file").touch()
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "rename", refuse)
+        delete(str(tmp_path / "deps"))
+    assert not (tmp_path / "deps").exists()

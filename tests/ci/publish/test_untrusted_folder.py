@@ -58,6 +58,7 @@ def attempt(tmp_path, monkeypatch):
         (b"", "not valid JSON"),
         (b'{"format": "llmfun-publication", "rev', "not valid JSON"),
         (b"[" * 100_000, "not valid JSON"),
+        (b'{"format": "llmfun-publication", "version": 1, "reason": "a", "reason": "b"}', "appears twice"),
         ([], "not one of llmfun's"),
         ({"reason": "x"}, "not one of llmfun's"),
         (document(version=2, novelty={}), "newer llmfun"),

@@ -162,3 +162,17 @@ def test_a_removed_package_is_named_and_one_with_another_version_is_not():
     }
     head = {"requirements.txt": "rich>=13\nidna\nattrs\n", "package.json": {"dependencies": {"c": "2"}}}
     assert removed_packages(project(base), project(head)) == ["@a/b", "six"]
+
+
+@pytest.mark.parametrize(
+    "build", ["pom.xml", "build.gradle", "build.gradle.kts", "meson.build", "configure.ac"]
+)
+def test_a_package_json_with_no_tests_is_not_installed_beside_a_compiled_project(build):
+    plan = detect(project({build: "", "package.json": {}}))
+    assert "package.json" not in [step.source for step in plan.install]
+
+
+@pytest.mark.parametrize("folder", ["", "web/"])
+def test_a_node_projects_own_programs_are_on_path(folder):
+    plan = detect(project({f"{folder}package.json": TESTED}))
+    assert values(plan.programs) == [f"/workarea/{folder}node_modules/.bin"]
