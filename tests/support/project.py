@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.support.files import write_files
+from tests.support.forking import forked
 from tests.support.model_server import MODEL
 from tests.support.sandboxes import remove_leftovers
 
@@ -69,17 +70,19 @@ class Bench:
     def config_file(self):
         return self.folder / "config.yaml"
 
-    def start(self, *arguments, env=None, **options):
+    def start(self, *arguments, env=None, fork=False, **options):
         """Starts the real program, in the project."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        variables = {**os.environ, "LLMFUN_SYSTEM_CONFIG": str(self.config_file), **(env or {})}
+        program = str(Path(sys.executable).with_name("llmfun"))
         return subprocess.Popen(
-            [str(Path(sys.executable).with_name("llmfun")), *map(str, arguments)],
-            env={**os.environ, "LLMFUN_SYSTEM_CONFIG": str(self.config_file), **(env or {})},
+            [*(forked(program, variables) if fork else [program]), *map(str, arguments)],
+            env=variables,
             **{"cwd": self.root, "text": True, **pipes, **options},
         )
 
     def run(self, *arguments, expect=0, input=None, **options):
-        with self.start(*arguments, stdin=subprocess.PIPE, **options) as process:
+        with self.start(*arguments, stdin=subprocess.PIPE, fork=options.keys() <= {"env", "cwd"}, **options) as process:
             stdout, stderr = process.communicate(input)
         assert process.returncode == expect, f"exit {process.returncode}\n{stdout}\n{stderr}"
         assert "Traceback (most recent call last)" not in stderr, stderr

@@ -1,0 +1,47 @@
+"""Starts llmfun from a fork server that has done the imports, which are most of a short run's time.
+
+The program still runs in a process of its own, with the caller's streams, variables, folder and umask.
+"""
+
+import atexit
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
+
+
+def _start_variables(variables):
+    return {name: value for name, value in variables.items() if name.startswith(_READ_AT_START)}
+
+
+_AT_START = _start_variables(os.environ)
+
+
+def forked(program, variables):
+    """Returns a command that stands for `program`, or that itself if `variables` need a new interpreter."""
+    if _start_variables(variables) != _AT_START:
+        return [program]
+    return [sys.executable, "-IS", str(_HERE / "client.py"), _server_address(), program]
+
+
+@cache
+def _server_address():
+    folder = tempfile.TemporaryDirectory(prefix="fork-server-", dir="/tmp")  # A socket's path must be short.
+    address = f"{folder.name}/socket"
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        server = subprocess.Popen(
+            [sys.executable, "-P", str(_HERE / "server.py"), str(listener.fileno())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[listener.fileno()],
+            cwd="/",
+        )
+    atexit.register(folder.cleanup)
+    atexit.register(server.communicate)
+    return address
