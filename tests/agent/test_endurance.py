@@ -26,7 +26,7 @@ def test_kill_9_at_100_points_of_a_run_loses_nothing_that_was_acknowledged(bench
     server = serve(lambda _: call("writeFile", path=f"f{(n := next(written))}", content=str(n)))
     replies, files = 0, set()
     for _ in range(100):
-        with bench.start("-p", "Write", "--json") as process:
+        with bench.start("-p", "Write", "--json", fork=True) as process:
             seen = [json.loads(process.stdout.readline()) for _ in range(dice.randint(1, 12))]
             time.sleep(dice.random() * 0.01)
             process.kill()

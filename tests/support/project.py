@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.support.files import write_files
-from tests.support.forking import forked
+from tests.support.forking import Forked, can_fork
 from tests.support.model_server import MODEL
 from tests.support.sandboxes import remove_leftovers
 
@@ -74,9 +74,8 @@ class Bench:
         """Starts the real program, in the project."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         variables = {**os.environ, "LLMFUN_SYSTEM_CONFIG": str(self.config_file), **(env or {})}
-        program = str(Path(sys.executable).with_name("llmfun"))
-        return subprocess.Popen(
-            [*(forked(program, variables) if fork else [program]), *map(str, arguments)],
+        return (Forked if fork and can_fork(variables) else subprocess.Popen)(
+            [str(Path(sys.executable).with_name("llmfun")), *map(str, arguments)],
             env=variables,
             **{"cwd": self.root, "text": True, **pipes, **options},
         )

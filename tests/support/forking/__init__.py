@@ -23,11 +23,24 @@ def _start_variables(variables):
 _AT_START = _start_variables(os.environ)
 
 
-def forked(program, variables):
-    """Returns a command that stands for `program`, or that itself if `variables` need a new interpreter."""
-    if _start_variables(variables) != _AT_START:
-        return [program]
-    return [sys.executable, "-IS", str(_HERE / "client.py"), _server_address(), program]
+def can_fork(variables):
+    """Returns False if the variables differ in one that an interpreter reads as it starts."""
+    return _start_variables(variables) == _AT_START
+
+
+class Forked(subprocess.Popen):
+    """A run of llmfun. `pid` is that of its stand-in, which passes on its exit code."""
+
+    def __init__(self, command, **options):
+        with socket.socket(socket.AF_UNIX) as server:
+            server.connect(_server_address())
+            self._run = int(server.recv(32))
+            client = [sys.executable, "-IS", _HERE / "client.py", str(server.fileno())]
+            super().__init__([*client, *command], pass_fds=[server.fileno()], **options)
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self._run, number)
 
 
 @cache

@@ -6,8 +6,7 @@ import socket
 import sys
 
 if __name__ == "__main__":
-    with socket.socket(socket.AF_UNIX) as server:
-        server.connect(sys.argv[1])
+    with socket.socket(fileno=int(sys.argv[1])) as server:
         socket.send_fds(server, [b"."], [0, 1, 2])
         server.sendall(marshal.dumps((sys.argv[2:], dict(os.environ), os.getcwd(), os.umask(0))))
         server.shutdown(socket.SHUT_WR)

@@ -58,6 +58,7 @@ def take_place_of(client):
     if run := os.fork():
         client.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(run, 0)[1]))
         os._exit(0)
+    client.sendall(b"%d" % os.getpid())
     for number, descriptor in enumerate(socket.recv_fds(client, 1, 3)[1]):
         os.dup2(descriptor, number)
         os.close(descriptor)
