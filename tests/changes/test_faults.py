@@ -19,7 +19,6 @@ from tests.support.projects import (
     Link,
     Script,
     agent_edits,
-    begin_turn,
     open_changes,
     open_workarea,
     read_tree,
@@ -65,7 +64,7 @@ def attempt():
 
 def pending(folder):
     changes = open_changes(write_tree(folder / "project", BEFORE), folder / "data")
-    begin_turn(changes, 1)
+    changes.begin_work(1)
     agent_edits(changes, EDITS)
     return changes
 

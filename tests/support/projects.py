@@ -118,10 +118,6 @@ def agent_edits(changes, tree):
     changes.record_checkpoint("tests", held, delta, {}, leftover=False)
 
 
-def begin_turn(changes, turn):
-    return changes.begin_work(turn)
-
-
 @asynccontextmanager
 async def open_workarea(changes, *environments, events=None, name="main", throwaway=False):
     """On host environments unless others are given. The first is the default."""
