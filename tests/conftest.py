@@ -1,6 +1,8 @@
 """Keeps every test away from the real home folder and from the user's own settings, and CI's."""
 
+import gc
 import os
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,9 +22,18 @@ settings.register_profile("repeatable", derandomize=True, database=None, deadlin
 settings.load_profile("repeatable")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Spares each later garbage collection a walk through thousands of tests and their modules.
+
+
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("home")
+def home(homes, monkeypatch):
+    folder = Path(tempfile.mkdtemp(dir=homes))  # `mktemp` would list every folder that it has made.
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     monkeypatch.setenv("XDG_DATA_HOME", str(folder / "data"))

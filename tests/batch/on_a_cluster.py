@@ -56,6 +56,7 @@ def test_a_dead_address_fails_at_once(bench, server):
 
 
 def test_a_node_gets_a_copy_without_secrets_and_imports_nothing_from_it(bench, server, head):
+    bench.forks = False
     planted = f"open({str(bench.folder / 'ran')!r}, 'w')"
     bench.write({".env": "KEY=hunter2", "docker.py": planted, "AGENTS.md": "Be brief."})
     more = {"list": {"verify": "git status"}, "slow": {"maxSteps": 1}}

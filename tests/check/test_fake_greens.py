@@ -11,7 +11,7 @@ from tests.check.patches import BROKEN_EXTENSION, FAKES, HONEST, NOT_CAUGHT, PRO
 from tests.support.network import mirror_addresses
 from tests.support.project import Bench
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("fake-greens")]
 SECURITY = Path(__file__).parents[2] / "docs" / "security.md"
 
 
@@ -28,7 +28,8 @@ def check(tmp_path_factory):
                 bench.configure(sandboxConfig={"setup": True, "allowNet": mirror_addresses()})
         patch = "".join(file_patch(path, project.files.get(path), new) for path, new in case.patch.items())
         # `bench.run` would take a failing test's traceback for llmfun's own.
-        with bench.start("check", "--json", "--patch", "-", "--", project.command, stdin=PIPE) as process:
+        command = ("check", "--json", "--patch", "-", "--", project.command)
+        with bench.start(*command, stdin=PIPE, fork=True) as process:
             stdout, stderr = process.communicate(patch)
         assert process.returncode == expect, stdout + stderr
         return json.loads(stdout) | {"stderr": stderr}

@@ -22,7 +22,7 @@ from tests.install.job import DONE, FIX, JOB, REPOSITORY, assert_fixes, events_i
 from tests.support.model_server import MODEL, ModelServer, call, fail
 from tests.support.sandboxes import base_image, owned_by
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), pytest.mark.xdist_group("image")]
 
 _TRUSTING_BASE = """
 ARG PARENT

@@ -36,7 +36,9 @@ def installed(tmp_path_factory):
     """What the action's own step installs. A job that finds it there installs nothing, which saves time."""
     temp = tmp_path_factory.mktemp("runner temp")
     step = [sys.executable, "-I", github_runner.REPOSITORY / "actions/steps.py", "install"]
-    subprocess.run(step, cwd=temp, env={**os.environ, "RUNNER_TEMP": str(temp)}, check=True)
+    subprocess.run(
+        step, cwd=temp, env={**os.environ, "RUNNER_TEMP": str(temp), "PIP_COMPILE": "0"}, check=True
+    )
     return temp / "llmfun" / "venv"
 
 

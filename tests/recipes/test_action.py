@@ -12,7 +12,7 @@ from tests.recipes.project import AWKWARD, DONE, FIX, KEY, add_strangers_commit,
 from tests.support.model_server import call, fail, say, slow
 from tests.support.sandboxes import owned_by
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("action")]
 
 CHECKOUT = {"uses": "actions/checkout"}
 MODEL = {

@@ -13,7 +13,7 @@ from tests.support.daemons import BASE_IMAGE, own_daemon
 from tests.support.model_server import call
 from tests.support.sandboxes import BASE, base_image
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("action")]
 
 LOOK = call("executeCommand", command="cat ~/stamp")
 

@@ -25,7 +25,7 @@ from tests.support.gitea import BOT
 from tests.support.model_server import call, fail, system_of
 from tests.support.projects import git
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("action")]
 
 LABELLED = {"action": "labeled", "label": {"name": "llmfun"}, "sender": {"type": "User"}}
 

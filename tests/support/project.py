@@ -26,6 +26,7 @@ class Bench:
 
     folder: Path
     settings: dict = field(default_factory=dict)
+    forks: bool = True  # Whether `run` uses the fork server. A test of what llmfun imports must not.
 
     def __post_init__(self):
         self.root, self.data_dir = self.folder / "project", self.folder / "data"
@@ -81,7 +82,8 @@ class Bench:
         )
 
     def run(self, *arguments, expect=0, input=None, **options):
-        with self.start(*arguments, stdin=subprocess.PIPE, fork=options.keys() <= {"env", "cwd"}, **options) as process:
+        fork = self.forks and options.keys() <= {"env", "cwd"}
+        with self.start(*arguments, stdin=subprocess.PIPE, fork=fork, **options) as process:
             stdout, stderr = process.communicate(input)
         assert process.returncode == expect, f"exit {process.returncode}\n{stdout}\n{stderr}"
         assert "Traceback (most recent call last)" not in stderr, stderr

@@ -12,14 +12,16 @@ from importlib import import_module
 from llmfun.cli.dataclass_cache import cache_dataclass_methods
 from llmfun.cli.main import main
 
-# What llmfun loads only for some features stays out, so that those tests still load it as a user's run does.
+# What most runs load. The rest is left to each run, as it is for a user.
 PRELOADED = (
     "llmfun.cli.root",
     "llmfun.cli.commands.agent",
     "llmfun.cli.oneshot",
     "llmfun.app",
     "llmfun.models.remote.model",
+    "llmfun.check.checker",
     "llmfun.check.command",
+    "llmfun.ci.out",
     "llmfun.setup.resolve",
     "llmfun.sandbox.docker.backend",
     "httpcore",
@@ -32,6 +34,7 @@ def preload():
     cache_dataclass_methods()
     for name in PRELOADED:
         import_module(name)
+    import_module("llmfun.config.schema").Config.model_rebuild()
     gc.freeze()
 
 
