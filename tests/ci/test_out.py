@@ -17,7 +17,6 @@ from tests.support.model_server import call, calls, fail, say, slow
 from tests.support.projects import (
     Link,
     agent_edits,
-    begin_turn,
     commit,
     git,
     open_changes,
@@ -291,7 +290,7 @@ def test_a_link_that_appears_during_the_run_is_not_followed(tmp_path):
 def test_a_patch_is_searched_for_a_binary_part_once_however_many_files_it_has(tmp_path, monkeypatch):
     root = write_tree(tmp_path / "many", {"a": "one\n"})
     changes, searches = open_changes(root, tmp_path / "data"), []
-    begin_turn(changes, 1)
+    changes.begin_work(1)
     agent_edits(changes, dict.fromkeys("abc", "two\n"))
     monkeypatch.setattr(redaction, "has_binary_part", searches.append)
     assert redaction.secret_in_changes(changes, changes.patch(), Redactor(changes.config, root)) is None
