@@ -12,13 +12,10 @@ from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import SetupPlan, Sourced
 
 MAX_FOLDERS = 8
-COMPILED_PROJECTS = (
-    *("Cargo.toml", "go.mod", "pom.xml", "build.gradle", "build.gradle.kts"),
-    *("CMakeLists.txt", "meson.build", "configure.ac"),
-)
 _BUILD_FILES = (
-    *COMPILED_PROJECTS,
-    *("pyproject.toml", "setup.py", "package.json", "go.work", "settings.gradle", "settings.gradle.kts"),
+    *("pyproject.toml", "setup.py", "package.json", "Cargo.toml", "go.mod", "go.work", "pom.xml"),
+    *("build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"),
+    *("CMakeLists.txt", "meson.build", "configure.ac"),
 )
 SIDE_FOLDERS = frozenset(
     {"doc", "docs", "example", "examples", "scripts", "tools", "test", "tests", "ci", "benchmarks", "website"}

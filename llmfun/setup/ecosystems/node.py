@@ -11,7 +11,7 @@ from llmfun.environments.environment import HOME, WORKAREA
 from llmfun.environments.toolchains import ToolchainSpec
 from llmfun.project.data import Data
 from llmfun.setup.ecosystems.downloads import MAX_MANIFESTS, Declared, new_dependencies, through_cache
-from llmfun.setup.ecosystems.folders import COMPILED_PROJECTS, entering, in_each, project_folders
+from llmfun.setup.ecosystems.folders import entering, in_each, project_folders
 from llmfun.setup.ecosystems.versions import number_in, pinned
 from llmfun.setup.files import ProjectFiles
 from llmfun.setup.plan import DependencyFetch, SetupPlan, Sourced
@@ -103,7 +103,7 @@ class NodePackage(NamedTuple):
 
 def detect(files: ProjectFiles, found: SetupPlan) -> SetupPlan:
     # Beside another ecosystem, a package.json with no tests only serves its docs or its linters.
-    has_other = found.toolchains or files.first(*COMPILED_PROJECTS)
+    has_other = found.toolchains or files.first("Cargo.toml", "go.mod", "pom.xml", "CMakeLists.txt")
     if has_other and not any(map(_TEST_FILE.search, files.paths)):
         return SetupPlan()
     plan = in_each(files, (_MANIFEST,), _plan)

@@ -165,11 +165,12 @@ def test_a_removed_package_is_named_and_one_with_another_version_is_not():
 
 
 @pytest.mark.parametrize(
-    "build", ["pom.xml", "build.gradle", "build.gradle.kts", "meson.build", "configure.ac"]
+    ("build", "installed"),
+    [("pom.xml", False), ("build.gradle", True), ("meson.build", True), ("configure.ac", True)],
 )
-def test_a_package_json_with_no_tests_is_not_installed_beside_a_compiled_project(build):
+def test_a_package_json_with_no_tests_is_installed_beside_some_other_builds(build, installed):
     plan = detect(project({build: "", "package.json": {}}))
-    assert "package.json" not in [step.source for step in plan.install]
+    assert ("package.json" in [step.source for step in plan.install]) == installed
 
 
 @pytest.mark.parametrize("folder", ["", "web/"])

@@ -7,7 +7,7 @@ from llmfun.environments.conda import TOOLCHAINS_FOLDER
 from llmfun.environments.service_catalog import usual_variables
 from llmfun.environments.toolchains import ToolchainSpec
 from llmfun.setup.ecosystems import workflows
-from llmfun.setup.ecosystems.folders import COMPILED_PROJECTS, SIDE_FOLDERS, moved
+from llmfun.setup.ecosystems.folders import SIDE_FOLDERS, moved
 from llmfun.setup.ecosystems.python import install, runner
 from llmfun.setup.ecosystems.python.build import package_build
 from llmfun.setup.ecosystems.python.install import UV, VENV
@@ -23,6 +23,10 @@ from llmfun.setup.plan import SetupPlan, Sourced
 MAX_PACKAGES = 30
 _PYTHON = f"{TOOLCHAINS_FOLDER}/python/bin/python"
 _MANIFESTS = (*PACKAGE_FILES, "Pipfile", "requirements.txt")
+_COMPILED_PROJECTS = (
+    *("Cargo.toml", "go.mod", "pom.xml", "build.gradle", "build.gradle.kts"),
+    *("CMakeLists.txt", "meson.build", "configure.ac"),
+)
 # These have no wheels for Linux. The values are the Debian packages that their builds also need.
 _BUILT_FROM_SOURCE = {
     "psycopg2": "libpq-dev",
@@ -51,7 +55,7 @@ def detect(files: ProjectFiles, found: SetupPlan) -> SetupPlan:
 
 def project_folder(files: ProjectFiles) -> str:
     """Returns the folder of the Python project if it is not the top one, as with a `backend/`."""
-    if files.first("setup.py", "Pipfile", *COMPILED_PROJECTS) or requirement_files(files):
+    if files.first("setup.py", "Pipfile", *_COMPILED_PROJECTS) or requirement_files(files):
         return ""
     folders = {path.partition("/")[0] for path in files.glob(*(f"[!.]*/{name}" for name in _MANIFESTS))}
     folders = folders.difference(SIDE_FOLDERS)
@@ -112,8 +116,8 @@ def _evidence(files: ProjectFiles, manifest: Manifest) -> str:
     """Returns the file that makes this a Python project. Another kind's scripts and docs do not."""
     tests = runner.test_files(files)
     has_c = "Makefile" in files and bool(files.glob("*.c", "*.cpp", "src/*.c", "src/*.cpp"))
-    if has_c or files.first(*COMPILED_PROJECTS, "package.json"):
-        if not tests and not (manifest.is_package and not files.first(*COMPILED_PROJECTS)):
+    if has_c or files.first(*_COMPILED_PROJECTS, "package.json"):
+        if not tests and not (manifest.is_package and not files.first(*_COMPILED_PROJECTS)):
             return ""
         return manifest.source or "".join(requirement_files(files)[:1])
     return (
