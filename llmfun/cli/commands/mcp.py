@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from llmfun.cli import common, stopping
-from llmfun.cli.options import AsJson, ProjectOptions, SandboxOptions, SessionRef, refuse_new_with_session
+from llmfun.cli.options import AsJson, ProjectOptions, SandboxOptions, SessionRef
 from llmfun.errors import UsageError
 
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ def mcp(
 
     if stdio == list_tools:
         raise UsageError("Give one of --stdio and --list-tools.")
-    refuse_new_with_session(new, session)
     names = NameFilter(include=tuple(include or ()), exclude=tuple(exclude or ()))
 
     async def work() -> int:
