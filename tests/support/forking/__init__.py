@@ -4,16 +4,20 @@ The program still runs in a process of its own, with the caller's streams, varia
 """
 
 import atexit
+import itertools
 import os
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 _HERE = Path(__file__).parent
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
+# Forks share their server's hash seed. With two servers, a key that depends on it differs from run to run.
+_servers = itertools.cycle(range(2))
 
 
 def _start_variables(variables):
@@ -33,18 +37,19 @@ class Forked(subprocess.Popen):
 
     def __init__(self, command, **options):
         with socket.socket(socket.AF_UNIX) as server:
-            server.connect(_server_address())
+            server.connect(_server_address(next(_servers)))
             self._run = int(server.recv(32))
             client = [sys.executable, "-IS", _HERE / "client.py", str(server.fileno())]
             super().__init__([*client, *command], pass_fds=[server.fileno()], **options)
 
     def send_signal(self, number):
         if self.poll() is None:
-            os.kill(self._run, number)
+            with suppress(ProcessLookupError):
+                os.kill(self._run, number)
 
 
 @cache
-def _server_address():
+def _server_address(_number):
     folder = tempfile.TemporaryDirectory(prefix="fork-server-", dir="/tmp")  # A socket's path must be short.
     address = f"{folder.name}/socket"
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
