@@ -5,8 +5,8 @@ LLAMA := $(CURDIR)/.tools/llama
 CI_TOOLS := $(CURDIR)/.tools/ci
 # Debian's builds of these make up the Maven repository that the tests serve.
 MAVEN_REPOSITORY := junit4 libguava-java libsurefire-java $(patsubst %,libmaven-%-plugin-java,compiler resources dependency)
-PRINT_EXTRA := import sys, tomllib; \
-    print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"][sys.argv[1]], sep="\n")
+PRINT_REQUIREMENTS := import sys, tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+    print(*project["dependencies"], *project["optional-dependencies"][sys.argv[1]], sep="\n")
 export PATH := $(BIN):$(PATH):$(LLAMA)/bin:$(CI_TOOLS)/bin
 # The tests start llmfun hundreds of times, which without bytecode takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
@@ -82,10 +82,10 @@ image-%: images
 	$(BIN)/pip wheel -q --no-deps -w $(@D) "$$(grep -o 'llama-cpp-python[^"]*' pyproject.toml)"
 	touch $@
 
-# Only the extra's libraries are installed, since other targets may be running llmfun.
+# llmfun itself is not installed again, since other targets may be running it.
 .venv/.local: export PIP_FIND_LINKS += .tools/wheels
 .venv/.local: .tools/wheels/.built
 .venv/.local .venv/.cluster .venv/.bench .venv/.fuzz: .venv/.%: .venv/.dev
-	$(BIN)/python -c '$(PRINT_EXTRA)' $* > $@.txt
+	$(BIN)/python -c '$(PRINT_REQUIREMENTS)' $* > $@.txt
 	$(BIN)/pip install -q $(PIP_FLAGS) -r $@.txt
 	touch $@
