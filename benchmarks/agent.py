@@ -20,7 +20,7 @@ from benchmarks.measure import is_quick, report, report_ratio, report_speedup
 from benchmarks.steps import canned_call, mini_swe_agent_step, timed_steps
 from llmfun.config.resources import RESOURCES
 from llmfun.sandbox.docker.engine import Engine
-from tests.support.project import Bench
+from tests.support.bench import Bench
 from tests.support.sandboxes import base_image
 from tests.support.soak import Soak
 

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.measure import duration, is_quick, medians, report, report_ratio
+from tests.support.bench import Bench
 from tests.support.model_server import ModelServer, Scripted, say
-from tests.support.project import Bench
 
 OURS = Path(__file__).parents[1]
 IMPORTS = "import asyncio, typer, docker, httpx, yaml, structlog; from pydantic import BaseModel"

@@ -23,7 +23,7 @@ from benchmarks.repository import describe, project, regular_files
 from benchmarks.runs import peak_megabytes, without_data
 from benchmarks.steps import canned_call, mini_swe_agent_step, timed_steps
 from llmfun.sandbox.docker.engine import Engine
-from tests.support.project import Bench
+from tests.support.bench import Bench
 from tests.support.sandboxes import base_image
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.project import Bench
+from tests.support.bench import Bench
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from llmfun.events import Replied, Result
+from tests.support.bench import Bench
 from tests.support.model_server import ModelServer, Scripted, stream
-from tests.support.project import Bench
 
 
 def canned(delta: dict[str, Any]) -> Scripted:

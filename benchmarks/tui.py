@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import duration, is_quick, report, report_ratio
+from tests.support.bench import Bench
 from tests.support.chat_drivers import store_session
 from tests.support.model_server import ModelServer, stream
-from tests.support.project import Bench
 from tests.tui.terminal import Terminal, on_terminal
 
 LIMIT_SECONDS = 0.05

@@ -51,7 +51,7 @@ def no_key_of_an_earlier_test_is_masked():
 @pytest.fixture
 def bench(tmp_path):
     """A project whose commands run in real containers, which are removed afterwards with their volumes."""
-    from tests.support.project import Bench
+    from tests.support.bench import Bench
 
     made = Bench(tmp_path)
     yield made

@@ -8,8 +8,8 @@ from subprocess import PIPE
 import pytest
 
 from tests.check.patches import BROKEN_EXTENSION, FAKES, HONEST, NOT_CAUGHT, PROJECTS, REMOVED_DEPENDENCY
+from tests.support.bench import Bench
 from tests.support.network import mirror_addresses
-from tests.support.project import Bench
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("fake-greens")]
 SECURITY = Path(__file__).parents[2] / "docs" / "security.md"

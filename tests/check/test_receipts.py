@@ -8,9 +8,9 @@ import pytest
 
 import llmfun
 from llmfun.check.receipt import parse_receipt
+from tests.support.bench import Bench
 from tests.support.loopback import serving_folder
 from tests.support.model_server import MODEL, ModelServer, call, say
-from tests.support.project import Bench
 from tests.support.projects import commit, git, read_tree
 
 PROJECT = {"value": "broken\n", "tests/run.sh": "grep fixed value\n", "old.bin": b"\0\1\2"}

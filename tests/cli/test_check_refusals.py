@@ -3,8 +3,8 @@
 import pytest
 
 from llmfun.mcp.toolset import Toolset
+from tests.support.bench import Bench
 from tests.support.model_server import ModelServer
-from tests.support.project import Bench
 
 
 @pytest.fixture

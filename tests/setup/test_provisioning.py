@@ -10,9 +10,9 @@ from llmfun.sandbox.base import Command
 from llmfun.setup.plan import Sourced
 from llmfun.setup.steps import naming
 from llmfun.subagents.fork import Fork
+from tests.support.bench import Bench
 from tests.support.model_server import ModelServer, call, calls, say
 from tests.support.network import forget_host_settings
-from tests.support.project import Bench
 from tests.support.toy_ecosystem import registry, use_toys
 from tests.support.waiting import eventually
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.project import Bench
+from tests.support.bench import Bench
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import pytest
 from llmfun.changes.left_out import IGNORED_FOLDER, IGNORED_SOURCE, UNIGNORED
 from llmfun.environments.environment import Setup
 from llmfun.errors import ApplyRefused
+from tests.support.bench import Bench
 from tests.support.model_server import ModelServer, call, say
-from tests.support.project import Bench
 from tests.support.projects import commit, open_changes, open_workarea, read_tree, step
 from tests.support.sandboxes import HOST
 from tests.workarea.edits import MAPPER, wait_for
