@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 LLAMA := $(CURDIR)/.tools/llama
+LLAMA_CMAKE := config/llama-build.cmake
 CI_TOOLS := $(CURDIR)/.tools/ci
 # Debian's builds of these make up the Maven repository that the tests serve.
 MAVEN_REPOSITORY := junit4 libguava-java libsurefire-java $(patsubst %,libmaven-%-plugin-java,compiler resources dependency)
@@ -17,10 +18,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.local images
 	sh examples/demo.sh
 
+# Many tests wait for a container, a download or a time limit, so there are more workers than two cores need.
 test: images test-tools
-	$(BIN)/pytest -q -n 2 -m "not slow and not models"
+	$(BIN)/pytest -q -n 3 -m "not slow and not models"
 
-# Many of these wait for a download or a time limit, so there are more workers than two cores need.
 test-slow: slow-test-tools
 	$(BIN)/pytest -q -n 3 --dist loadgroup --durations=10 -m "slow and not models"
 
@@ -77,7 +78,7 @@ image-%: images
 	touch $@
 
 # The compiling is a step of its own, which can run while .venv is being filled or used.
-.tools/wheels/.built: export CMAKE_ARGS += -DCMAKE_PROJECT_llama_cpp_INCLUDE=$(CURDIR)/config/llama-build.cmake
+.tools/wheels/.built: export CMAKE_ARGS += -DCMAKE_PROJECT_llama_cpp_INCLUDE=$(CURDIR)/$(LLAMA_CMAKE)
 .tools/wheels/.built: pyproject.toml .venv/.made
 	$(BIN)/pip wheel -q --no-deps -w $(@D) "$$(grep -o 'llama-cpp-python[^"]*' pyproject.toml)"
 	touch $@
