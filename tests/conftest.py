@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -83,6 +84,28 @@ def no_lock_is_waited_for_on_the_event_loop(monkeypatch):
     watch(monkeypatch.setattr, offences.append)
     yield
     assert offences[:1] == [], offences[0]
+
+
+# Loading an image into an engine is slow, so the tests of these two are in the xdist group "engines".
+@pytest.fixture(scope="session")
+def tls_engine():
+    """A Docker engine behind TLS, with gVisor as a further runtime, and no image but `BASE_IMAGE`."""
+    from tests.support.daemons import own_daemon
+
+    runsc = {"path": shutil.which("runsc"), "runtimeArgs": ["--network=none"]}
+    with own_daemon(tls=True, runtimes={"runsc": runsc}) as daemon:
+        daemon.load_base_image()
+        yield daemon
+
+
+@pytest.fixture(scope="session")
+def podman():
+    """Podman's service, with no image but `BASE_IMAGE`."""
+    from tests.support.daemons import own_podman
+
+    with own_podman() as daemon:
+        daemon.load_base_image()
+        yield daemon
 
 
 @pytest.fixture(scope="session")

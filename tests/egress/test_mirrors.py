@@ -18,7 +18,7 @@ from tests.support.archives import tarball
 from tests.support.files import write_files
 from tests.support.loopback import serving_folder
 from tests.support.network import PUBLIC, StubNetwork, forget_host_settings, private_tls
-from tests.support.registries import npm_files
+from tests.support.registries import QUICK_JVM, npm_files
 from tests.support.sandboxes import open_launcher, output_of
 
 INDEX, FILES = "https://index.example.org", "https://files.example.org"
@@ -116,9 +116,10 @@ async def test_maven_and_gradle_use_the_mirror_the_proxy_and_the_certificates(st
         println configurations.x.singleFile.name"""
     write_files(home, {".m2/settings.xml": MAVEN})
     async with start({"m/a/b/1/b-1.pom": pom("b")}, "maven", "gradle") as sandbox:
-        maven = f"unset JAVA_TOOL_OPTIONS; echo '{pom('c', parent)}' > pom.xml && mvn -B validate"
+        only_ours = f"export JAVA_TOOL_OPTIONS='{QUICK_JVM}'"  # In place of llmfun's.
+        maven = f"{only_ours}; echo '{pom('c', parent)}' > pom.xml && mvn -B validate"
         assert f"Downloaded from ours: {INDEX}/m/a/b/1/b-1.pom" in await output_of(sandbox, maven)
-        gradle = f"unset JAVA_TOOL_OPTIONS; echo '{build}' > build.gradle && gradle -q --no-daemon help"
+        gradle = f"{only_ours}; echo '{build}' > build.gradle && gradle -q --no-daemon help"
         assert "b-1.pom" in await output_of(sandbox, gradle)
 
 

@@ -29,7 +29,7 @@ ARG PARENT
 FROM ${PARENT}
 LABEL test=%s
 COPY ca.pem /etc/host-ca.pem
-ENV PIP_CERT=/etc/host-ca.pem
+ENV PIP_CERT=/etc/host-ca.pem PIP_COMPILE=0
 """
 
 
@@ -105,6 +105,7 @@ def job(image, checkout, monkeypatch):
         DockerContainer(image, command="infinity")
         .with_volume_mapping(str(socket), "/var/run/docker.sock", "rw")
         .with_env("LLMFUN_AGENT__TITLES", "false")
+        .with_env("PYTHONPYCACHEPREFIX", "/tmp/bytecode")  # The test's build compiles none, to save time.
         .with_kwargs(entrypoint="sleep", user=f"{Job.USER}:{socket.stat().st_gid}", network_mode="host")
     )
     with container:

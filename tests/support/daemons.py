@@ -57,8 +57,7 @@ class Daemon:
         )
 
     def take_over(self, monkeypatch):
-        """Makes this the engine that llmfun finds, with the base image in it."""
-        self.load_base_image()
+        """Makes this the engine that llmfun finds."""
         for name, value in self.variables.items():
             monkeypatch.setenv(name, value)
 

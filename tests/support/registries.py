@@ -13,6 +13,9 @@ from tests.support.loopback import QuietHandler, serving
 DEBIAN_MAVEN = Path("/usr/share/maven-repo")
 NEEDS = {"one": [], "two": ["deep"], "deep": []}
 
+# A short run of Java spends half its time in the optimising compiler.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+
 
 @contextmanager
 def registry(content, content_type=None):

@@ -1,6 +1,5 @@
 """Pristine copies on other engines, and under `kill -9`."""
 
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,7 +8,7 @@ import pytest
 
 from llmfun.environments.environment import ContainerOptions
 from llmfun.workarea import pristine
-from tests.support.daemons import BASE_IMAGE, own_daemon, own_podman
+from tests.support.daemons import BASE_IMAGE
 from tests.support.projects import commit, git, open_changes, open_workarea, step
 from tests.support.sandboxes import BASE, owned_by
 from tests.support.waiting import eventually
@@ -34,23 +33,21 @@ def copies_on(daemon):
     return daemon.docker("volume", "ls", "-q", "--filter", "label=llmfun.kind=pristine").stdout.split()
 
 
+@pytest.mark.xdist_group("engines")
 @pytest.mark.parametrize("kind", ["runsc", "podman"])
 async def test_each_chat_session_gets_the_project_and_nothing_of_the_last(
-    checkout, data_dir, monkeypatch, kind
+    checkout, data_dir, monkeypatch, request, kind
 ):
-    runtimes = {"runsc": {"path": shutil.which("runsc"), "runtimeArgs": ["--network=none"]}}
-    engine = own_daemon(tls=True, runtimes=runtimes) if kind == "runsc" else own_podman()
+    daemon = request.getfixturevalue("tls_engine" if kind == "runsc" else "podman")
     environment = replace(BASE, options=ContainerOptions(runtime="runsc" if kind == "runsc" else None))
     count, seen = int(kind != "podman"), set()
-    with engine as daemon:
-        daemon.take_over(monkeypatch)
-        for name in ("one", "two"):
-            changes = open_changes(checkout, data_dir, name, sandbox_config={"base_image": BASE_IMAGE})
-            async with open_workarea(changes, environment, name=name) as workarea:
-                assert await step(workarea, PROBE) == f"1\n{len(TREE)}\n{count}\n0\n"
-                await step(workarea, "echo edited > src/1; git mv src moved")
-            seen.update(copies_on(daemon))
-
+    daemon.take_over(monkeypatch)
+    for name in ("one", "two"):
+        changes = open_changes(checkout, data_dir, name, sandbox_config={"base_image": BASE_IMAGE})
+        async with open_workarea(changes, environment, name=name) as workarea:
+            assert await step(workarea, PROBE) == f"1\n{len(TREE)}\n{count}\n0\n"
+            await step(workarea, "echo edited > src/1; git mv src moved")
+        seen.update(copies_on(daemon))
     assert len(seen) == count
 
 

@@ -1,7 +1,6 @@
 """Engines other than the machine's own: over TLS, restarted under a running command, Podman, and gVisor."""
 
 import asyncio
-import shutil
 
 import pytest
 
@@ -9,12 +8,12 @@ from llmfun.environments.environment import ContainerOptions, Environment
 from llmfun.errors import SandboxError, WorkerLost
 from llmfun.sandbox.base import Command
 from tests.support import probe_operations
-from tests.support.daemons import BASE_IMAGE, own_daemon, own_podman
+from tests.support.daemons import BASE_IMAGE, own_daemon
 from tests.support.loopback import serving_folder
 from tests.support.sandboxes import docker_sandbox, output_of
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("engines")]
 
 
 async def check_basics(sandbox, refusal="Read-only"):
@@ -27,8 +26,9 @@ async def check_basics(sandbox, refusal="Read-only"):
     assert (await sandbox.call(probe_operations.give_back(value="x" * 5_000_000))).value == "x" * 5_000_000
 
 
-async def test_a_daemon_behind_tls_works_and_may_restart_under_a_command(monkeypatch):
-    with own_daemon(tls=True) as daemon, probe_operations.shipped():
+async def test_a_daemon_behind_tls_works_and_may_restart_under_a_command(monkeypatch, tls_engine):
+    daemon = tls_engine
+    with probe_operations.shipped():
         daemon.take_over(monkeypatch)
         async with docker_sandbox(base_image=BASE_IMAGE) as sandbox:
             await check_basics(sandbox)
@@ -52,8 +52,8 @@ async def test_a_daemon_with_a_certificate_from_another_authority_is_refused(mon
                 pass
 
 
-async def test_podman_works_through_its_docker_socket(monkeypatch):
-    with own_podman() as podman, probe_operations.shipped():
+async def test_podman_works_through_its_docker_socket(monkeypatch, podman):
+    with probe_operations.shipped():
         podman.take_over(monkeypatch)
         async with docker_sandbox(base_image=BASE_IMAGE) as sandbox:
             await check_basics(sandbox)
@@ -67,16 +67,13 @@ async def test_podman_works_through_its_docker_socket(monkeypatch):
         assert podman.docker("ps", "--all", "--quiet").stdout == b""
 
 
-async def test_gvisor_runs_commands_reaches_the_proxy_and_ends_with_its_owner(monkeypatch, tmp_path):
-    runsc = {"path": shutil.which("runsc"), "runtimeArgs": ["--network=none"]}
+async def test_gvisor_runs_commands_reaches_the_proxy_and_ends_with_its_owner(
+    monkeypatch, tmp_path, tls_engine
+):
     environment = Environment("base", "llmfun/base", options=ContainerOptions(runtime="runsc"))
     (tmp_path / "page").write_text("host")
-    with (
-        own_daemon(runtimes={"runsc": runsc}) as daemon,
-        probe_operations.shipped(),
-        serving_folder(tmp_path) as port,
-    ):
-        daemon.take_over(monkeypatch)
+    with probe_operations.shipped(), serving_folder(tmp_path) as port:
+        tls_engine.take_over(monkeypatch)
         allowed = [f"127.0.0.1:{port}"]
         async with docker_sandbox(environment, base_image=BASE_IMAGE, allow_net=allowed) as sandbox:
             await check_basics(sandbox, refusal="Permission denied")  # It checks the owner before the mount.
@@ -84,5 +81,5 @@ async def test_gvisor_runs_commands_reaches_the_proxy_and_ends_with_its_owner(mo
             assert await output_of(sandbox, f"curl -s --noproxy '' 127.0.0.1:{port}/page") == "host"
             assert (await sandbox.run(Command("sleep 999", timeout=1))).ending != "exited"
             (await sandbox.connect()).drop("its owner died")
-            await eventually(lambda: daemon.docker("ps", "--all", "--quiet").stdout == b"")
+            await eventually(lambda: tls_engine.docker("ps", "--all", "--quiet").stdout == b"")
             assert await output_of(sandbox, "cat file") == "kept\n"

@@ -141,6 +141,7 @@ def test_maven(bench, maven_mirror):
         )
 
     bench.write({"pom.xml": pom(JUNIT), JAVA_TEST: java_test(""), ".gitignore": "target\n"})
+    bench.write({".mvn/jvm.config": registries.QUICK_JVM})
     passes_and_then_needs_no_registry(bench, maven_mirror)
     agent_adds(bench, {"pom.xml": pom(JUNIT, ADDED), JAVA_TEST: USES_ADDED}, "mvn -B --offline test")
     red = bench.write({JAVA_TEST: java_test("assert false;")}).run("check", "--json", expect=1)
@@ -157,6 +158,7 @@ def test_gradle(bench, maven_mirror):
         return f"plugins {{ id 'java' }}\nrepositories {{ mavenCentral() }}\ndependencies {{\n{wanted}}}\n"
 
     bench.write({"build.gradle": script(JUNIT), JAVA_TEST: java_test(""), ".gitignore": "build\n.gradle\n"})
+    bench.write({"gradle.properties": f"org.gradle.jvmargs={registries.QUICK_JVM}\n"})
     passes_and_then_needs_no_registry(bench, maven_mirror)
     edits = {"build.gradle": script(JUNIT, ADDED), JAVA_TEST: USES_ADDED}
     agent_adds(bench, edits, "gradle --no-daemon --offline test")
