@@ -102,7 +102,9 @@ def test_go(bench, monkeypatch):
         allow(bench.write(files("one")), url)
         monkeypatch.setenv("GOPROXY", url)
         monkeypatch.setenv("GOSUMDB", "off")
-        bench.configure(sandboxConfig={"passEnv": ["GOSUMDB"]})
+        # Each new container compiles the standard library.
+        monkeypatch.setenv("GOFLAGS", "'-gcflags=all=-N -l -dwarf=false' -vet=off")
+        bench.configure(sandboxConfig={"passEnv": ["GOSUMDB", "GOFLAGS"]})
         lock_file(bench, "go mod tidy", "go.sum")
         passes_and_then_needs_no_registry(bench, asked)
         agent_adds(bench, files("one", "two"), "GOPROXY=off go test ./...", ["go.sum"])
