@@ -103,6 +103,7 @@ class NodePackage(NamedTuple):
 
 def detect(files: ProjectFiles, found: SetupPlan) -> SetupPlan:
     # Beside another ecosystem, a package.json with no tests only serves its docs or its linters.
+    # Gradle, Meson and Autotools do not count, since their builds may call npm.
     has_other = found.toolchains or files.first("Cargo.toml", "go.mod", "pom.xml", "CMakeLists.txt")
     if has_other and not any(map(_TEST_FILE.search, files.paths)):
         return SetupPlan()
