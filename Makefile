@@ -78,9 +78,10 @@ image-%: images
 	touch $@
 
 # The compiling is a step of its own, which can run while .venv is being filled or used.
+# pip's cache would hand the wheel to later installs, whatever their CMAKE_ARGS.
 .tools/wheels/.built: export CMAKE_ARGS += -DCMAKE_PROJECT_llama_cpp_INCLUDE=$(CURDIR)/$(LLAMA_CMAKE)
 .tools/wheels/.built: pyproject.toml .venv/.made
-	$(BIN)/pip wheel -q --no-deps -w $(@D) "$$(grep -o 'llama-cpp-python[^"]*' pyproject.toml)"
+	$(BIN)/pip wheel -q --no-cache-dir --no-deps -w $(@D) "$$(grep -o 'llama-cpp-python[^"]*' pyproject.toml)"
 	touch $@
 
 # llmfun itself is not installed again, since other targets may be running it.
