@@ -116,10 +116,10 @@ async def test_maven_and_gradle_use_the_mirror_the_proxy_and_the_certificates(st
         println configurations.x.singleFile.name"""
     write_files(home, {".m2/settings.xml": MAVEN})
     async with start({"m/a/b/1/b-1.pom": pom("b")}, "maven", "gradle") as sandbox:
-        only_ours = f"export JAVA_TOOL_OPTIONS='{QUICK_JVM}'"  # In place of llmfun's.
-        maven = f"{only_ours}; echo '{pom('c', parent)}' > pom.xml && mvn -B validate"
+        plain_java = f"export JAVA_TOOL_OPTIONS='{QUICK_JVM}'"  # In place of llmfun's.
+        maven = f"{plain_java}; echo '{pom('c', parent)}' > pom.xml && mvn -B validate"
         assert f"Downloaded from ours: {INDEX}/m/a/b/1/b-1.pom" in await output_of(sandbox, maven)
-        gradle = f"{only_ours}; echo '{build}' > build.gradle && gradle -q --no-daemon help"
+        gradle = f"{plain_java}; echo '{build}' > build.gradle && gradle -q --no-daemon help"
         assert "b-1.pom" in await output_of(sandbox, gradle)
 
 

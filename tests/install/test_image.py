@@ -137,7 +137,7 @@ def test_a_job_in_the_image_yields_a_patch_and_truthful_exit_codes(job, checkout
 
     containers, volumes = job.leftovers()
     assert volumes and not containers
-    job.run("llmfun", "prune", "--all")
+    job.run("llmfun", "prune", "--all", PYTHONPYCACHEPREFIX="")  # As shipped, it can keep no bytecode.
     assert job.leftovers() == ([], [])
 
 

@@ -221,6 +221,6 @@ def test_a_server_that_could_serve_no_call_does_not_start(bench, flags):
     assert process.returncode == 2
 
 
-def test_a_new_chat_session_and_a_named_one_may_both_be_given_and_the_name_wins(bench):
+def test_a_new_chat_session_and_a_named_one_may_both_be_given(bench):
     done = bench.run("mcp", "--stdio", "--new", "--session", "absent", expect=2)
     assert "absent" in done.stderr and "--new" not in done.stderr

@@ -1,4 +1,4 @@
-"""Container engines of a test's own: empty, with their own state, and with no bridge or firewall rules."""
+"""Container engines of the tests' own: empty, with their own state, and with no bridge or firewall rules."""
 
 import json
 import os
