@@ -18,10 +18,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.local images
 	sh examples/demo.sh
 
-# Many tests wait for a container, a download or a time limit, so there are more workers than two cores need.
 test: images test-tools
-	$(BIN)/pytest -q -n 3 -m "not slow and not models"
+	$(BIN)/pytest -q -n 2 -m "not slow and not models"
 
+# Many of these wait for a download or a time limit, so there are more workers than two cores need.
 test-slow: slow-test-tools
 	$(BIN)/pytest -q -n 3 --dist loadgroup --durations=10 -m "slow and not models"
 
