@@ -40,6 +40,8 @@ ENABLED = false
 ENABLED = false
 [actions]
 ENABLED = false
+[queue]
+TYPE = channel
 [indexer]
 ISSUE_INDEXER_TYPE = db
 [log]
@@ -115,7 +117,8 @@ def own_gitea():
         port = free_port()
         (folder / "app.ini").write_text(_SETTINGS.format(folder=folder, port=port))
         command = [program, "--config", str(folder / "app.ini"), "--work-path", name]
-        options = {"env": {"PATH": os.environ["PATH"], "HOME": name}, "cwd": name}
+        # Each push starts the program three more times, as hooks. GOGC takes a third off each start.
+        options = {"env": {"PATH": os.environ["PATH"], "HOME": name, "GOGC": "800"}, "cwd": name}
         gitea = Gitea(f"http://127.0.0.1:{port}")
         with (folder / "output").open("w") as log:
             process = subprocess.Popen([*command, "web"], stdout=log, stderr=log, **options)

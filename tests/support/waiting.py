@@ -7,11 +7,12 @@ import time
 
 def wait_until(condition, process=None, seconds=200):
     """Blocks while it polls. It fails at once if `process` ends."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not condition():
         assert process is None or process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline, "it never came about"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < seconds, "it never came about"
+        time.sleep(min(0.02 + waited / 10, 0.25))  # Some conditions start a program each time.
 
 
 async def eventually(condition, seconds=240, describe=lambda: ""):
