@@ -235,9 +235,11 @@ CARGO = """cargo new -q a && cd a && echo 'fn main() { println!("built"); }' > s
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "script"), [("python", EXTENSION), ("go", CGO), ("rust", CARGO)], ids=["python", "go", "rust"]
+    ("toolchain", "script"),
+    [("python", EXTENSION), ("go >=1.21", CGO), ("rust", CARGO)],  # Those that other tests install.
+    ids=["python", "go", "rust"],
 )
-async def test_a_real_toolchain_links_with_the_images_compiler(tmp_path, name, script):
-    environment = Environment("c", "llmfun/c", toolchains=(ToolchainSpec(name),))
+async def test_a_real_toolchain_links_with_the_images_compiler(tmp_path, toolchain, script):
+    environment = Environment("c", "llmfun/c", toolchains=(ToolchainSpec(*toolchain.split()),))
     async with open_launcher(tmp_path) as launcher:
         assert await output_of(await launcher.open(environment, WORKAREA), script) == "built\n"

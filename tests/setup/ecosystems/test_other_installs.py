@@ -11,7 +11,8 @@ from tests.support import registries
 from tests.support.model_server import ModelServer, call, say
 from tests.support.network import mirror_addresses
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+# A group starts before the single tests do, so these long ones are not left for the end.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.xdist_group("installs")]
 
 JAVA_TEST = "src/test/java/ATest.java"
 
@@ -29,7 +30,7 @@ def passes_and_then_needs_no_registry(bench, asked):
     bench.run("check")
     assert asked
     asked.clear()
-    bench.run("check")
+    assert "from the cache" in bench.run("check", "--", "true").stderr  # `agent_adds` tests on the cache.
     assert not asked
 
 
@@ -135,15 +136,15 @@ def test_maven(bench, maven_mirror):
         plugins = [f"maven-{name}-plugin" for name in ("resources", "compiler", "surefire")]
         pinned = [form.format("org.apache.maven.plugins", p, registries.release(folder / p)) for p in plugins]
         return (
-            f"<project><modelVersion>4.0.0</modelVersion>{form.format('a', 'a', 1)}<properties>"
-            "<maven.compiler.release>17</maven.compiler.release></properties><dependencies>"
+            f"<project><modelVersion>4.0.0</modelVersion>{form.format('a', 'a', 1)}<dependencies>"
             + "".join(f"<dependency>{form.format(*name.split(':'))}</dependency>" for name in names)
             + f"</dependencies><build><plugins>{''.join(f'<plugin>{p}</plugin>' for p in pinned)}"
             "</plugins></build></project>"
         )
 
     bench.write({"pom.xml": pom(JUNIT), JAVA_TEST: java_test(""), ".gitignore": "target\n"})
-    bench.write({".mvn/jvm.config": registries.QUICK_JVM})
+    # A level in pom.xml would bring another Java than Gradle's test has.
+    bench.write({".mvn/jvm.config": registries.QUICK_JVM, ".mvn/maven.config": "-Dmaven.compiler.release=17"})
     passes_and_then_needs_no_registry(bench, maven_mirror)
     agent_adds(bench, {"pom.xml": pom(JUNIT, ADDED), JAVA_TEST: USES_ADDED}, "mvn -B --offline test")
     red = bench.write({JAVA_TEST: java_test("assert false;")}).run("check", "--json", expect=1)
