@@ -32,9 +32,9 @@ mmdebstrap:
 test-tools: mmdebstrap
 	scripts/need git-lfs jq curl zsh fish
 
-slow-test-tools: slow-test-programs .venv/.cluster .tools/ci image-c image-node
+slow-test-tools: slow-test-programs image-c image-node
 
-slow-test-programs: test-tools
+slow-test-programs: test-tools .venv/.cluster .tools/ci
 	scripts/need podman runsc chromium \
 	    "/usr/share/maven-repo/org/apache/maven/plugins/maven-dependency-plugin=$(MAVEN_REPOSITORY)"
 
