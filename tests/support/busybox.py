@@ -33,10 +33,13 @@ def busybox_image(*changes, without=()):
         for applet in set(applets) - {"busybox", *without}:
             root.addfile(_entry(f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox"))
     api, tag = Engine().client.api, secrets.token_hex(4)
-    api.import_image_from_data(archive.getvalue(), "busybox-for-tests", tag, [f"LABEL test={tag}", *changes])
+    label = f"busybox-for-tests={tag}"
+    api.import_image_from_data(archive.getvalue(), "busybox-for-tests", tag, [f"LABEL {label}", *changes])
     try:
         yield f"busybox-for-tests:{tag}"
     finally:
+        for left_by_a_failed_build in api.images(quiet=True, filters={"label": label, "dangling": True}):
+            api.remove_image(left_by_a_failed_build, force=True)
         api.remove_image(f"busybox-for-tests:{tag}", force=True)
         api.close()
 
