@@ -83,7 +83,7 @@ USER_MOVES = [
 ]
 AGENT_WORK = [EDIT, f"{EDIT}; git add -A", f"{EDIT}; {COMMIT}", f"{EDIT}; {COMMIT}; {EDIT}"]
 FOLLOWED = ["packed_refs_and_tags", "autocrlf_with_both_line_ends", "lfs", "custom_filter", "no_file_modes"]
-SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 0)) for seed in range(len(FOLLOWED))]
+SEEDS = [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 0)) for seed in range(10)]
 
 
 def as_user(root, line):

@@ -26,11 +26,13 @@ def allow(bench, url):
     bench.configure(sandboxConfig={"allowNet": [*mirror_addresses(), url.removeprefix("http://")]})
 
 
-def passes_and_then_needs_no_registry(bench, asked):
+def passes_and_then_needs_no_registry(bench, asked, *command):
+    """The second check runs `command`, if given, in place of tests that are slow to build again."""
+    asked.clear()
     bench.run("check")
     assert asked
     asked.clear()
-    assert "from the cache" in bench.run("check", "--", "true").stderr  # `agent_adds` tests on the cache.
+    assert "from the cache" in bench.run("check", "--", *command).stderr
     assert not asked
 
 
@@ -107,7 +109,7 @@ def test_go(bench, monkeypatch):
         monkeypatch.setenv("GOFLAGS", "'-gcflags=all=-N -l -dwarf=false' -vet=off")
         bench.configure(sandboxConfig={"passEnv": ["GOSUMDB", "GOFLAGS"]})
         lock_file(bench, "go mod tidy", "go.sum")
-        passes_and_then_needs_no_registry(bench, asked)
+        passes_and_then_needs_no_registry(bench, asked, "sh", "-c", "GOPROXY=off go list -deps -test ./...")
         agent_adds(bench, files("one", "two"), "GOPROXY=off go test ./...", ["go.sum"])
 
 
@@ -136,16 +138,16 @@ def test_maven(bench, maven_mirror):
         plugins = [f"maven-{name}-plugin" for name in ("resources", "compiler", "surefire")]
         pinned = [form.format("org.apache.maven.plugins", p, registries.release(folder / p)) for p in plugins]
         return (
-            f"<project><modelVersion>4.0.0</modelVersion>{form.format('a', 'a', 1)}<dependencies>"
+            f"<project><modelVersion>4.0.0</modelVersion>{form.format('a', 'a', 1)}<properties>"
+            "<maven.compiler.release>17</maven.compiler.release></properties><dependencies>"
             + "".join(f"<dependency>{form.format(*name.split(':'))}</dependency>" for name in names)
             + f"</dependencies><build><plugins>{''.join(f'<plugin>{p}</plugin>' for p in pinned)}"
             "</plugins></build></project>"
         )
 
     bench.write({"pom.xml": pom(JUNIT), JAVA_TEST: java_test(""), ".gitignore": "target\n"})
-    # A level in pom.xml would bring another Java than Gradle's test has.
-    bench.write({".mvn/jvm.config": registries.QUICK_JVM, ".mvn/maven.config": "-Dmaven.compiler.release=17"})
-    passes_and_then_needs_no_registry(bench, maven_mirror)
+    bench.write({".mvn/jvm.config": registries.QUICK_JVM})
+    passes_and_then_needs_no_registry(bench, maven_mirror, "true")  # The first check's tests ran --offline.
     agent_adds(bench, {"pom.xml": pom(JUNIT, ADDED), JAVA_TEST: USES_ADDED}, "mvn -B --offline test")
     red = bench.write({JAVA_TEST: java_test("assert false;")}).run("check", "--json", expect=1)
     assert "Tests run: 1, Failures: 1" in json.loads(red.stdout)["output"]
@@ -162,7 +164,7 @@ def test_gradle(bench, maven_mirror):
 
     bench.write({"build.gradle": script(JUNIT), JAVA_TEST: java_test(""), ".gitignore": "build\n.gradle\n"})
     bench.write({"gradle.properties": f"org.gradle.jvmargs={registries.QUICK_JVM}\n"})
-    passes_and_then_needs_no_registry(bench, maven_mirror)
+    passes_and_then_needs_no_registry(bench, maven_mirror, "true")  # The first check's tests ran --offline.
     edits = {"build.gradle": script(JUNIT, ADDED), JAVA_TEST: USES_ADDED}
     agent_adds(bench, edits, "gradle --no-daemon --offline test")
 
