@@ -25,9 +25,12 @@ async def test_a_shell_gets_keys_sizes_and_ctrl_c_and_the_terminal_is_restored(u
         shell = asyncio.create_task(run_terminal(sandbox, keyboard=user.terminal, screen=user.terminal))
         await user.type(b"", expect=b"/workarea$")
         await user.type(b"stty size\r", expect=b"30 100")
+        # At each prompt readline reads the size and writes it back, which can undo a change made just then.
+        waits = b"echo $((3 * 7))st; until stty size | grep 40; do sleep 0.02; done\r"
+        await user.type(waits, expect=b"21st")
         termios.tcsetwinsize(user.terminal, (40, 120))
         os.kill(os.getpid(), signal.SIGWINCH)
-        await user.type(b"until stty size | grep 40; do sleep 0.02; done\r", expect=b"40 120")
+        await user.type(b"", expect=b"40 120")
         await user.type(b"sh -c 'echo $((6 * 7))nd; exec sleep 999'\r", expect=b"42nd")
         await user.type(b"\x03", expect=b"^C")
         await user.type(b"echo status $?\r", expect=b"status 130")
